@@ -184,6 +184,8 @@ facts! {
         Title title: Text(Text),
         /// The directory that it worked in.
         Project project: Path(Text),
+        /// The agent's own id for the project, which all clones of a repository may share.
+        ProjectId project_id: Text(Text),
         /// The git remote of the project.
         Repo repo: Text(Text),
         /// What started it, such as `cli` or `cron`.
