@@ -60,7 +60,11 @@ pub(crate) fn tables() -> [Table; 11] {
         of_project(table("permission").id("id")).text("action resource"),
         of_project(table("workspace").id("id")).text("type directory"),
         table("account").id("id").text("email url access_token refresh_token"),
-        table("account_state").int("id").key("id").text("active_account_id active_org_id"),
+        table("account_state")
+            .int("id")
+            .key("id")
+            .text("active_account_id active_org_id")
+            .set_null("active_account_id", "account(id)"),
         of_session(table("message").id("id")).int(TIMES).text("data!").index("session_id, time_created, id"),
         table("part")
             .id("id")

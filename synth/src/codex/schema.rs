@@ -11,7 +11,11 @@ pub(super) fn databases() -> [(&'static str, String); 7] {
     ];
     let turns = vec![
         table("turns").int("id").key("id").text("rollout! turn_id!").unique("rollout, turn_id"),
-        table("facts").int("turn! ordinal=0").blob("payload").key("turn, ordinal").cascade("turn", "turns(id)"),
+        table("facts")
+            .int("turn! ordinal=0 fact_index=0")
+            .blob("payload")
+            .key("turn, ordinal, fact_index")
+            .cascade("turn", "turns(id)"),
     ];
     let logs = table("logs").serial("id").int("ts!").text("thread_id feedback_log_body").index("thread_id");
     [
