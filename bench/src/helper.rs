@@ -1,0 +1,59 @@
+//! What the benchmark starts itself for, as a process of its own.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use rusqlite::Connection;
+use wait4::Wait4;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Helper {
+    /// Runs a program and prints its seconds and peak bytes. A child's peak starts at its parent's, so the parent
+    /// must be a small process and not the one that generated the stores.
+    #[command(hide = true)]
+    Time {
+        stdout: PathBuf,
+        program: PathBuf,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Runs SQL with the SQLite that retain bundles, and the settings that Zuno and OpenCode use.
+    #[command(hide = true)]
+    Sql { db: PathBuf, sql: String },
+    /// Compresses the given share of a file with zstd's default level, and discards the result.
+    #[command(hide = true)]
+    Compress { file: PathBuf, share: f64 },
+}
+
+impl Helper {
+    pub(crate) fn run(self) -> Result<()> {
+        match self {
+            Self::Time { stdout, program, arguments } => {
+                let stdout = File::create(stdout)?;
+                let start = Instant::now();
+                let used = Command::new(program).args(arguments).stdout(stdout).spawn()?.wait4()?;
+                let seconds = start.elapsed().as_secs_f64();
+                ensure!(used.status.success(), "{}", used.status);
+                println!("[{seconds}, {}]", used.rusage.maxrss);
+            }
+            Self::Sql { db, sql } => {
+                let connection = Connection::open(db)?;
+                connection.execute_batch(
+                    "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -64000; PRAGMA foreign_keys = ON",
+                )?;
+                connection.execute_batch(&sql)?;
+            }
+            Self::Compress { file, share } => {
+                let file = File::open(file)?;
+                let bytes = (file.metadata()?.len() as f64 * share) as u64;
+                zstd::stream::copy_encode(file.take(bytes), io::sink(), 0)?;
+            }
+        }
+        Ok(())
+    }
+}

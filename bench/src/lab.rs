@@ -1,0 +1,157 @@
+//! The scratch folder: cached stores, fresh copies of them, and the processes that run there.
+
+use std::iter::Sum;
+use std::num::NonZero;
+use std::path::{self, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::case::Line;
+use crate::fixture::{Fixture, NOW};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// How often each side runs
+    #[arg(long, default_value = "3")]
+    runs: NonZero<usize>,
+    /// Multiplies the size of every store; the goals are for 1
+    #[arg(long, default_value_t = 1.0)]
+    pub(crate) scale: f64,
+    /// Where stores are generated, cached and copied, in a folder `retain-bench`
+    #[arg(long, default_value = "target")]
+    dir: PathBuf,
+    /// The binary to time [default: $RETAIN, else target/release/retain]
+    #[arg(long)]
+    retain: Option<PathBuf>,
+    /// The real Hermes 0.19 [default: from PATH]
+    #[arg(long)]
+    hermes: Option<PathBuf>,
+    /// The real OpenCode 1.x [default: from PATH]
+    #[arg(long)]
+    opencode: Option<PathBuf>,
+}
+
+/// What a process took.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub(crate) seconds: f64,
+    pub(crate) peak_bytes: u64,
+}
+
+impl Usage {
+    /// The median time and the highest peak.
+    pub(crate) fn summary(mut runs: Vec<Self>) -> Option<Self> {
+        runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        let peak_bytes = runs.iter().map(|run| run.peak_bytes).max()?;
+        Some(Self { seconds: runs[runs.len() / 2].seconds.midpoint(runs[(runs.len() - 1) / 2].seconds), peak_bytes })
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(steps: I) -> Self {
+        steps.fold(Self::default(), |total, step| Self {
+            seconds: total.seconds + step.seconds,
+            peak_bytes: total.peak_bytes.max(step.peak_bytes),
+        })
+    }
+}
+
+pub(crate) struct Lab {
+    options: Options,
+    root: PathBuf,
+    /// Where every store is generated and every copy goes, so that the paths in a copy are its own.
+    pub(crate) home: PathBuf,
+    _lock: fs::File,
+}
+
+impl Lab {
+    pub(crate) fn open(options: Options) -> Result<Self> {
+        let root = options.dir.join("retain-bench");
+        fs::create_dir_all(root.join("stores"))?;
+        let root = root.canonicalize()?;
+        let lock = fs::File::create(root.join("lock"))?;
+        lock.try_lock().with_context(|| format!("another benchmark is using {}", root.display()))?;
+        let lab = Self { options, home: root.join("home"), root, _lock: lock };
+        lab.program("retain").context("run `cargo build --release`, or set RETAIN")?;
+        Ok(lab)
+    }
+
+    pub(crate) fn runs(&self) -> usize {
+        self.options.runs.get()
+    }
+
+    pub(crate) fn scale(&self) -> f64 {
+        self.options.scale
+    }
+
+    pub(crate) fn program(&self, name: &str) -> Result<PathBuf> {
+        let Options { retain, hermes, opencode, .. } = &self.options;
+        let given = match name {
+            "bench" => Some(env::current_exe()?),
+            "retain" => {
+                retain.clone().or(env::var_os("RETAIN").map(Into::into)).or(Some("target/release/retain".into()))
+            }
+            "hermes" => hermes.clone(),
+            "opencode" => opencode.clone(),
+            _ => None,
+        };
+        let search = env::var_os("PATH").unwrap_or_default();
+        let found =
+            given.or_else(|| env::split_paths(&search).map(|folder| folder.join(name)).find(|path| path.is_file()));
+        Ok(path::absolute(found.filter(|path| path.is_file()).with_context(|| format!("cannot find `{name}`"))?)?)
+    }
+
+    /// Replaces the home with a copy of `fixture`, which is generated if it is not cached.
+    pub(crate) fn fresh_copy(&self, fixture: Fixture) -> Result<()> {
+        let cached = self.root.join(format!("stores/{fixture:?}-{}", self.scale()));
+        if self.home.exists() {
+            fs::remove_dir_all(&self.home)?;
+        }
+        if !cached.exists() {
+            eprintln!("generating {}", cached.display());
+            fs::create_dir(&self.home)?;
+            fixture.generate(self)?;
+            fs::rename(&self.home, &cached)?;
+        }
+        output(Command::new("cp").args(["--archive", "--reflink=never"]).args([&cached, &self.home])).map(drop)
+    }
+
+    /// Writes out the copy, so that no run pays for it.
+    pub(crate) fn sync(&self) -> Result<()> {
+        output(Command::new("sync").arg("--file-system").arg(&self.home)).map(drop)
+    }
+
+    /// Runs a line in the home, with an emptied environment. Retain gets the stores' clock, and agents no network.
+    pub(crate) fn run(&self, line: &Line) -> Result<Usage> {
+        let (name, arguments) = line.split_first().context("a line needs a program")?;
+        let bench = env::current_exe()?;
+        let mut command = Command::new(&bench);
+        if matches!(name.as_str(), "hermes" | "opencode") {
+            command = Command::new("unshare");
+            command.args(["--net", "--map-root-user"]).arg(bench);
+        }
+        command.arg("time").arg(self.root.join("stdout")).arg(self.program(name)?).args(arguments);
+        if name == "retain" {
+            command.arg(format!("--now={NOW}"));
+        }
+        command.current_dir(&self.home).env_clear().env("HOME", &self.home).env("TZ", "UTC");
+        command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        let usage =
+            output(&mut command).with_context(|| format!("`{name} {}`", arguments.first().map_or("", |a| a)))?;
+        let (seconds, peak_bytes) = serde_json::from_str(&usage)?;
+        Ok(Usage { seconds, peak_bytes })
+    }
+
+    /// What the last line wrote to stdout.
+    pub(crate) fn printed(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.root.join("stdout"))?)
+    }
+}
+
+fn output(command: &mut Command) -> Result<String> {
+    let done = command.stdin(Stdio::null()).output()?;
+    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr).trim());
+    Ok(String::from_utf8(done.stdout)?)
+}
