@@ -1,0 +1,137 @@
+"""Takes each real agent's store through a trim, a delete, a trash and a restore. Start it with `interop/run`."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from drivers import Agent, AgentsSdk, Codex, Failure, Hermes, Home, OpenCode
+from model import Model
+
+SDK_POLICY = Path(__file__).parent.parent / "policies/openai-agents.kdl"
+AGENTS: dict[str, type[Agent]] = {agent.kind: agent for agent in (OpenCode, Codex, Hermes, AgentsSdk)}
+
+# Each session's name and age in days.
+AGES = {"ancient": 200, "old": 100, "fresh": 2}
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise Failure(f"{what}: expected {wanted}, found {found}")
+
+
+class Check:
+    """One agent's sessions, by name, and everything that was said in each."""
+
+    def __init__(self, retain: Path, agent: Agent) -> None:
+        self.retain, self.agent, self.home = retain, agent, agent.home
+        self.ids: dict[str, str] = {}
+        self.prompts: dict[str, list[str]] = {}
+
+    def steps(self) -> Iterator[str]:
+        """Runs the check, and yields the name of each step that passes."""
+        for name, days in AGES.items():
+            self.start(name, days)
+        self.verify()
+        yield "the agent writes its sessions"
+
+        if isinstance(self.agent, AgentsSdk):
+            self.apply(SDK_POLICY.read_text())
+            yield from self.after_trash("ancient", "old")
+            return
+
+        store = f'store "{self.agent.kind}"'
+        if isinstance(self.agent, OpenCode):
+            expect("there are events to trim", self.agent.events() > 0, True)
+            self.apply(f'{store} trim="1h"')
+            expect("events after the trim", self.agent.events(), 0)
+            self.verify()
+            yield "trim"
+        if isinstance(self.agent, Codex):
+            self.start_fork(self.agent)
+
+        # Hermes leaves a session that was started with one query unended.
+        rule = store + '\nrule "expire" {{\n include "open"\n {}\n}}'
+        self.apply(rule.format('delete after="150d"'))
+        self.verify("ancient")
+        del self.ids["ancient"]
+        yield "delete"
+
+        self.apply(rule.format('trash after="90d"'))
+        yield from self.after_trash("old")
+
+    def after_trash(self, *trashed: str) -> Iterator[str]:
+        self.verify(*trashed)
+        yield "trash"
+        self.restore()
+        self.verify()
+        for name in trashed:
+            self.resume(name)
+        yield "restore"
+
+    def start(self, name: str, days: int) -> None:
+        # The Chinese is there for Hermes, which searches it through a second index.
+        self.prompts[name] = [f"Tell me about the {name} topic 清理会话"]
+        self.ids[name] = self.agent.start(self.prompts[name][0])
+        self.agent.backdate(self.ids[name], days)
+
+    def start_fork(self, codex: Codex) -> None:
+        """Replaces the fresh session by a fork, which cannot be resumed if its expired base is removed."""
+        self.start("base", 300)
+        self.prompts["fresh"] = [*self.prompts["base"], "Try it another way"]
+        self.ids["earlier"] = self.ids["fresh"]
+        self.ids["fresh"] = codex.fork(self.ids["base"], self.prompts["fresh"][-1])
+
+    def apply(self, policy: str) -> None:
+        self.home.run(self.retain, "apply", self.home.write("policy.kdl", policy), "--yes")
+
+    def restore(self) -> None:
+        own_store = ["--policy", self.home.path / "policy.kdl"] if isinstance(self.agent, AgentsSdk) else []
+        self.home.run(self.retain, "restore", "--all", "--yes", *map(str, own_store))
+
+    def verify(self, *gone: str) -> None:
+        """The agent has every session but those `gone`, and goes on with the fresh one."""
+        present = {session for name, session in self.ids.items() if name not in gone}
+        expect("listed sessions", self.agent.listed(), present)
+        if isinstance(self.agent, Hermes):
+            for words in ("topic", "清理会话"):
+                expect(f"search for {words}", self.agent.search(words), present)
+        self.resume("fresh")
+
+    def resume(self, name: str) -> None:
+        """Takes a turn. The model must be sent every earlier prompt, which shows that they were stored."""
+        session, prompts = self.ids[name], self.prompts[name]
+        word = f"{name}{len(prompts)}"
+        prompts.append(f"Go on with {word}")
+        self.agent.model.requests.clear()
+        self.agent.resume(session, prompts[-1])
+        expect(f"the model is sent {prompts}", self.agent.model.was_sent(*prompts), True)
+        if isinstance(self.agent, Hermes):
+            expect(f"search for {word}", self.agent.search(word), {session})
+
+
+def passes(retain: Path, kind: str, program: Path) -> bool:
+    scratch = Path(tempfile.mkdtemp(prefix=f"retain-interop-{kind}-")).resolve()
+    try:
+        for step in Check(retain, AGENTS[kind](program, Home(scratch), Model())).steps():
+            print(f"ok    {kind}: {step}", flush=True)
+    except (Failure, OSError, subprocess.TimeoutExpired) as failure:
+        print(f"FAIL  {kind}: {failure}\n      its home is kept at {scratch}", flush=True)
+        return False
+    shutil.rmtree(scratch)
+    return True
+
+
+def main() -> int:
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        sys.exit("the agents must not reach a network: start this with interop/run")
+    retain, *programs = sys.argv[1:]
+    results = [passes(Path(retain), kind, Path(path)) for kind, path in (p.split("=", 1) for p in programs)]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
