@@ -1,91 +1,42 @@
 //! Deciding: a pure function from a policy, an inventory and a moment to a verdict for each session.
+//!
+//! Sessions are grouped into families, and each family's holds and protections are gathered. A rule then governs a
+//! *unit*: a whole family, or a subagent's subtree. Windows, keeps, sizes and dependencies settle each unit in turn.
+
+mod budget;
+mod decision;
+mod explain;
+mod family;
+mod keep;
+mod needs;
+mod standing;
+mod unit;
+mod verdict;
+mod wording;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use crate::policy::{Action, Fate};
-use crate::session::Text;
+pub use explain::{Explanation, Matched, ProtectionFound, Trial};
+pub use verdict::{Cause, Due, Verdict, Verdicts};
 
-/// The verdicts on one store.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Verdicts {
-    /// One for each session, in the inventory's order.
-    pub sessions: Vec<Verdict>,
-    /// For each hold that was passed in, how many sessions it matches itself; 0 for one that has ended.
-    pub hold_matches: Vec<u64>,
+use crate::policy::{Hold, Policy};
+use crate::session::Inventory;
+use decision::Decision;
+
+/// The verdict on each session of a store. `holds` are all that bind it: those of `policy` count only if among them.
+pub fn decide(policy: &Policy, holds: &[Hold], inventory: &Inventory, now: Timestamp) -> Verdicts {
+    Decision::new(policy, holds, inventory, now).verdicts()
 }
 
-/// What happens to one session, and why.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
-    /// What happens.
-    pub fate: Fate,
-    /// The rule that governs it.
-    pub rule: Option<Text>,
-    /// Why, as a code.
-    pub cause: Cause,
-    /// Why, in words, such as `idle 41d, over 14d`. It never quotes a title.
-    pub reason: String,
-    /// Where the root of its whole family is in the inventory.
-    pub family: usize,
-    /// The first live hold on any member of its family, whatever the cause.
-    pub held_by: Option<Text>,
-    /// Whether it stays although it is past a window, kept by neither a hold nor a `keep`.
-    pub overdue: bool,
-    /// The next action that falls due if nothing changes.
-    pub next: Option<Due>,
-    /// When it will first be trashed or deleted if nothing changes; `None` if never, or if no date can be given.
-    pub removal: Option<Timestamp>,
+/// Why the session at index `session` of the inventory has the verdict that [`decide`] gives it.
+pub fn explain(policy: &Policy, holds: &[Hold], inventory: &Inventory, now: Timestamp, session: usize) -> Explanation {
+    Decision::new(policy, holds, inventory, now).explain(session)
 }
 
-/// An action, and when it falls due.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Due {
-    /// The action.
-    pub action: Action,
-    /// It is due after this moment.
-    pub at: Timestamp,
-}
-
-/// Why a session has its fate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Cause {
-    /// It is past a window.
-    Expired,
-    /// Its rule's families are over their size.
-    OverBudget,
-    /// No action is due yet.
-    NotDue,
-    /// No rule matches it.
-    NoRule,
-    /// A `keep` line exempts it.
-    Kept,
-    /// A hold covers its family.
-    Held,
-    /// It is due for the archive and is there already.
-    AlreadyArchived,
-    /// It is due for the archive, and its kind has none.
-    NoArchive,
-    /// A member of its family is in use.
-    Active,
-    /// A member of its family was touched within the hour.
-    Recent,
-    /// A member of its family is pinned.
-    Pinned,
-    /// A member of its family has a remote copy.
-    Shared,
-    /// A member of its family has not ended.
-    Open,
-    /// A member of its family is the only evidence of a long-term memory.
-    MemorySource,
-    /// A session that stays cannot be resumed without it.
-    Needed,
-    /// Its store cannot give it up.
-    Blocked,
-    /// A fact could not be read, or a condition failed.
-    Unknown,
-    /// It was due, and the run left it for a later one.
-    Deferred,
+/// Why a run that removes `leaving` of a store's `total` sessions needs approval, if it does.
+pub fn over_limit(policy: &Policy, leaving: usize, total: usize) -> Option<String> {
+    policy
+        .limit
+        .exceeded_by(leaving, total)
+        .map(|cap| format!("{leaving} of {total} sessions would go, which is past {cap}"))
 }

@@ -1,7 +1,11 @@
 //! Layouts: what belongs to a session in one kind of store. KDL names things here; SQL computes them.
 
+use schemars::JsonSchema;
+use serde::Serialize;
+
 use crate::session::{FactName, LinkKind};
 
+mod parse;
 mod pattern;
 
 pub use pattern::Pattern;
@@ -76,7 +80,7 @@ pub struct Line<T> {
 }
 
 /// The lines that a policy may also add under `store`. A table that the database lacks is passed over.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Tables {
     /// `rows "TABLE"… column="COLUMN" key="KEY" shared=#true`, one entry for each table.
     pub rows: Vec<Rows>,
@@ -188,7 +192,7 @@ pub struct Root {
 }
 
 /// Rows that belong to the holder of a key.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Rows {
     /// The table.
     pub table: String,
@@ -201,7 +205,7 @@ pub struct Rows {
 }
 
 /// A reference that is set to NULL when its target goes, and set again by a restore.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Detach {
     /// The table whose rows stay.
     pub table: String,

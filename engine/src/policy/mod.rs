@@ -1,160 +1,115 @@
 //! The policy language: KDL text compiled into a typed [`Policy`]. No I/O.
 
-use std::fmt;
+mod action;
+mod compile;
+mod condition;
+mod glob;
+mod hold;
+mod limit;
+mod lints;
+mod rule;
+mod store;
+mod when;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Serialize, Serializer};
 
-use crate::layout::{Layout, Tables};
+pub use action::{Action, Fate};
+pub use compile::{compile, lint};
+pub use condition::Condition;
+pub(crate) use condition::Doubt;
+pub use glob::escape_glob;
+pub use hold::Hold;
+pub use limit::Limit;
+pub use rule::{Clock, Keep, Per, Period, Protection, Rule, Step, Trigger};
+pub use store::{Compact, Kind, Notify, StoreSpec};
+
+use crate::layout::Layout;
 use crate::session::{FactSet, Text};
+use crate::syntax::Span;
+pub use crate::syntax::format;
 
 /// A compiled policy.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Policy {
     /// The text that it was compiled from.
+    #[serde(skip)]
     pub text: Text,
     /// Its `store` lines.
     pub stores: Vec<StoreSpec>,
-    /// Its own kinds of store.
+    /// Its own kinds of store, each as it was written.
+    #[serde(serialize_with = "as_written")]
+    #[schemars(with = "Vec<String>")]
     pub layouts: Vec<Layout>,
+    /// For each of `layouts`, where the head of its block is in `text`.
+    #[serde(skip)]
+    pub layout_spans: Vec<Span>,
     /// Its holds, ended ones included.
     pub holds: Vec<Hold>,
+    /// Its rules. The first that matches governs a session.
+    pub rules: Vec<Rule>,
+    /// How much one run may remove from a store.
+    pub limit: Limit,
     /// Who is told about runs and about a low disk.
     pub notify: Vec<Notify>,
 }
 
-/// What the compiler knows about a built-in kind of store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kind {
-    /// What `kind=` calls it.
-    pub name: &'static str,
-    /// The stored facts that its sessions can have.
-    pub facts: FactSet,
-    /// Whether it has an archive marker that retain can set.
-    pub archives: bool,
-    /// Whether it has redundant rows to `trim`.
-    pub trims: bool,
-    /// Whether its own settings have a window for `after="native"`.
-    pub native: bool,
+fn as_written<S: Serializer>(layouts: &[Layout], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(layouts.iter().map(|layout| &layout.text))
 }
 
-/// `store "NAME" kind="…" path="…" trim="…" trash="…" compact="…" { rows …; detach …; ignore … }`
-#[derive(Clone, Debug, Default)]
-pub struct StoreSpec {
-    /// Its name.
-    pub name: Text,
-    /// A built-in kind, or a layout of the policy.
-    pub kind: Text,
-    /// As written: it may be relative, begin with `~/` or be a glob.
-    pub path: Option<String>,
-    /// How long a session is idle before it is trimmed.
-    pub trim: Option<SignedDuration>,
-    /// Where bundles go, as written.
-    pub trash: Option<String>,
-    /// When its databases are compacted.
-    pub compact: Compact,
-    /// Lines that add to the kind's layout.
-    pub tables: Tables,
-}
-
-/// When `apply` compacts an idle database.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Compact {
-    /// When that returns at least a fifth of it.
-    #[default]
-    Auto,
-    /// Whenever it has free pages.
-    Always,
-    /// Only to erase.
-    Never,
-}
-
-/// `notify webhook="URL"` or `notify "PROGRAM" "ARGUMENT"…`
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Notify {
-    /// The JSON is posted to this URL.
-    Webhook(String),
-    /// This program gets the JSON on its standard input. No shell is involved.
-    Command(Vec<String>),
-}
-
-/// A hold.
-#[derive(Clone, Debug)]
-pub struct Hold {
-    /// Its name.
-    pub name: Text,
-    /// Why it was placed.
-    pub reason: String,
-    /// The moment at which it ends.
-    pub until: Option<Timestamp>,
-    /// The block as it was written, which is what a store records.
-    pub text: String,
-}
-
-/// What happens to a session, from the weakest to the strongest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Action {
-    /// It stays as it is.
-    #[default]
-    Keep,
-    /// It gets the agent's archive marker.
-    Archive,
-    /// It moves into a bundle.
-    Trash,
-    /// It goes for good.
-    Delete,
-}
-
-impl Action {
-    /// Whether the session leaves its store.
-    pub fn removes(self) -> bool {
-        self >= Self::Trash
+impl Policy {
+    /// A policy that names `stores` and keeps everything in them.
+    pub fn for_stores(stores: Vec<StoreSpec>) -> Self {
+        Self { stores, ..Self::default() }
     }
-}
 
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Keep => "keep",
-            Self::Archive => "archive",
-            Self::Trash => "trash",
-            Self::Delete => "delete",
-        })
+    /// The facts that its rules and holds need.
+    pub fn facts(&self) -> FactSet {
+        let of_rules = self.rules.iter().map(Rule::facts);
+        of_rules.chain(self.holds.iter().map(Hold::facts)).fold(FactSet::default(), FactSet::union)
     }
-}
 
-/// An action with its options.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Fate {
-    /// It stays as it is.
-    #[default]
-    Keep,
-    /// It gets the agent's archive marker.
-    Archive,
-    /// It moves into a bundle.
-    Trash {
-        /// How long the bundle is kept; `None` is forever.
-        grace: Option<SignedDuration>,
-    },
-    /// It goes for good.
-    Delete {
-        /// Whether every trace goes too.
-        erase: bool,
-    },
-}
+    /// Whether an action takes its window from the agent's own settings.
+    pub fn uses_native(&self) -> bool {
+        self.steps().any(|step| step.trigger == Trigger::Native)
+    }
 
-impl Fate {
-    /// The action without its options.
-    pub fn action(self) -> Action {
-        match self {
-            Self::Keep => Action::Keep,
-            Self::Archive => Action::Archive,
-            Self::Trash { .. } => Action::Trash,
-            Self::Delete { .. } => Action::Delete,
+    /// Whether an action has `erase=#true`.
+    pub fn erases(&self) -> bool {
+        self.steps().any(|step| step.fate == Fate::Delete { erase: true })
+    }
+
+    /// The BLAKE3 hash of its text, in hexadecimal.
+    pub fn hash(&self) -> String {
+        blake3::hash(self.text.as_bytes()).to_string()
+    }
+
+    /// The same policy with no cap on a run.
+    pub fn without_limit(self) -> Self {
+        Self { limit: Limit::Caps { sessions: None, percent: None }, ..self }
+    }
+
+    /// The same policy with every window at zero. Ages must still be known, and protections still apply.
+    pub fn at_any_age(mut self) -> Self {
+        for step in self.rules.iter_mut().flat_map(|rule| &mut rule.steps) {
+            step.trigger = match step.trigger {
+                Trigger::After { .. } | Trigger::Native => Trigger::After { window: SignedDuration::ZERO },
+                Trigger::Over { bytes, .. } => Trigger::Over { bytes, min_age: SignedDuration::ZERO },
+            };
         }
+        self
+    }
+
+    /// Says what `~` stands for in `project` globs. Until then, whether such a glob matches is unknown.
+    pub fn with_home(mut self, home: &str) -> Self {
+        self.rules.iter_mut().for_each(|rule| rule.condition.set_home(home));
+        self.holds.iter_mut().for_each(|hold| hold.condition.set_home(home));
+        self
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.rules.iter().flat_map(|rule| &rule.steps)
     }
 }

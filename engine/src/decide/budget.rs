@@ -1,0 +1,77 @@
+//! `over=`: a rule's oldest units go until the rest fit.
+
+use std::cmp::Reverse;
+
+use super::decision::Decision;
+use super::standing::Obstacle;
+use crate::policy::{Step, Trigger};
+use crate::session::FactName;
+
+impl Decision<'_> {
+    /// `governed` has the indexes of each rule's units.
+    pub(super) fn fit_budgets(&mut self, governed: &[Vec<usize>]) {
+        // Subagents go first, so that a family is not taken for bytes that leave anyway.
+        let mut rules: Vec<_> = self.rules.iter().zip(governed).collect();
+        rules.sort_by_key(|(rule, _)| !rule.condition.is_for_subagents());
+        for (rule, governed) in rules {
+            let mut steps: Vec<_> = rule.steps.iter().enumerate().collect();
+            steps.sort_by_key(|(_, step)| Reverse(step.fate.strength()));
+            for (index, step) in steps {
+                self.fit(governed, index, step);
+            }
+        }
+    }
+
+    fn fit(&mut self, governed: &[usize], index: usize, step: &Step) {
+        let Trigger::Over { bytes: budget, min_age } = step.trigger else { return };
+        let (mut total, mut candidates, mut covered) = (0_u128, Vec::new(), 0);
+        for &unit in governed {
+            let head = self.units[unit].head;
+            // A subtree within another of the same rule is counted, and taken, with that one.
+            if self.families.subtree(head).start < covered {
+                continue;
+            }
+            covered = self.families.subtree(head).end;
+            let fate = self.outcome(self.decider(head)).fate();
+            if fate.strength() >= step.fate.strength() || (fate.action().removes() && self.decider(head).head != head) {
+                continue;
+            }
+            let (size, unsized_member) = self.size(unit);
+            total += size;
+            let time = self.units[unit].times.by(step.by).ok().filter(|time| self.now.duration_since(*time) > min_age);
+            candidates.extend(time.map(|time| (time, unit, size, unsized_member)));
+        }
+        candidates.sort_unstable();
+        for (_, unit, size, unsized_member) in candidates {
+            if total <= budget.into() {
+                break;
+            }
+            let before = self.units[unit].due.replace(index);
+            if let Some(member) = unsized_member.filter(|_| before.is_none()) {
+                self.units[unit].exempt.get_or_insert(Obstacle::Unread(FactName::Bytes, member));
+            }
+            if unsized_member.is_none() && self.outcome(&self.units[unit]).obstacle.is_none() {
+                total -= size;
+            } else if before.is_some() {
+                self.units[unit].due = before;
+            }
+        }
+        self.choose_deciders();
+    }
+
+    /// The known bytes of `unit` that no other unit removes, and a member whose size is unknown.
+    fn size(&self, unit: usize) -> (u128, Option<usize>) {
+        let head = self.units[unit].head;
+        let (mut size, mut unsized_member) = (0, None);
+        for &member in self.families.members(head) {
+            let decider = self.decider(member);
+            if decider.head == head || !self.outcome(decider).fate().action().removes() {
+                match self.inventory.sessions[member].bytes.known() {
+                    Some(bytes) => size += u128::from(*bytes),
+                    None => unsized_member = Some(member),
+                }
+            }
+        }
+        (size, unsized_member)
+    }
+}

@@ -1,0 +1,215 @@
+//! The stages of deciding, and what each unit comes to.
+
+use jiff::{SignedDuration, Timestamp};
+use rayon::prelude::*;
+
+use super::family::Families;
+use super::needs::Reprieves;
+use super::standing::{Obstacle, RECENT, Standing};
+use super::unit::{Unit, units};
+use super::{Due, Verdicts, keep};
+use crate::policy::{Action, Clock, Fate, Hold, Policy, Protection, Rule, Step, Trigger};
+use crate::session::{Fact, Inventory};
+
+/// The actions that can fall due, weakest first.
+const ACTIONS: [Action; 3] = [Action::Archive, Action::Trash, Action::Delete];
+
+pub(super) struct Decision<'a> {
+    pub(super) rules: &'a [Rule],
+    pub(super) holds: &'a [Hold],
+    pub(super) inventory: &'a Inventory,
+    pub(super) now: Timestamp,
+    pub(super) families: Families,
+    pub(super) units: Vec<Unit>,
+    /// For each session, the innermost unit that it is in.
+    pub(super) unit_of: Vec<usize>,
+    /// For each unit, the one among it and those around it whose outcome its sessions share.
+    pub(super) deciders: Vec<usize>,
+    pub(super) reprieves: Reprieves,
+    standings: Vec<Standing>,
+    hold_matches: Vec<u64>,
+    rule_matches: Vec<u64>,
+}
+
+/// What becomes of a unit.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Outcome<'a> {
+    /// The strongest step that is due.
+    pub(super) due: Option<&'a Step>,
+    /// Why that step does not happen.
+    pub(super) obstacle: Option<Obstacle>,
+    /// The step that does happen.
+    pub(super) taken: Option<&'a Step>,
+}
+
+impl Outcome<'_> {
+    pub(super) fn fate(self) -> Fate {
+        self.taken.map_or(Fate::Keep, |step| step.fate)
+    }
+}
+
+/// For each of [`ACTIONS`], the moment after which it can happen.
+pub(super) type Dates = [Option<Timestamp>; 3];
+
+impl<'a> Decision<'a> {
+    pub(super) fn new(policy: &'a Policy, holds: &'a [Hold], inventory: &'a Inventory, now: Timestamp) -> Self {
+        let (rules, families) = (policy.rules.as_slice(), Families::new(inventory));
+        let standing = |root: &usize| Standing::new(families.members(*root), holds, inventory, now);
+        let (standings, matches): (Vec<_>, Vec<_>) = families.roots.par_iter().map(standing).unzip();
+        let mut hold_matches = vec![0; holds.len()];
+        matches.into_iter().flatten().for_each(|(hold, members)| hold_matches[hold] += members as u64);
+
+        let (mut units, unit_of) = units(rules, &families, inventory, now);
+        let mut governed = vec![Vec::new(); rules.len()];
+        for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.doubt.is_none()) {
+            unit.rule.into_iter().for_each(|rule| governed[rule].push(index));
+        }
+        rules.iter().zip(&governed).for_each(|(rule, governed)| keep::exempt(rule, governed, &mut units, inventory));
+
+        let rule_matches = governed.iter().map(|units| units.len() as u64).collect();
+        let (deciders, reprieves) = Default::default();
+        let mut decision = Self {
+            rules,
+            holds,
+            inventory,
+            now,
+            families,
+            units,
+            unit_of,
+            deciders,
+            reprieves,
+            standings,
+            hold_matches,
+            rule_matches,
+        };
+        for index in 0..decision.units.len() {
+            decision.units[index].due = decision.strongest_expired(&decision.units[index], Action::Delete);
+        }
+        decision.choose_deciders();
+        decision.fit_budgets(&governed);
+        decision.spare_the_needed();
+        decision
+    }
+
+    pub(super) fn verdicts(self) -> Verdicts {
+        let dates = self.dates();
+        let verdict = |session| self.verdict(session, dates[self.unit_of[session]]);
+        let sessions = (0..self.inventory.sessions.len()).into_par_iter().map(verdict).collect();
+        Verdicts { sessions, hold_matches: self.hold_matches, rule_matches: self.rule_matches }
+    }
+
+    /// The rule that is known to govern `unit`.
+    pub(super) fn rule(&self, unit: &Unit) -> Option<&'a Rule> {
+        unit.rule.filter(|_| unit.doubt.is_none()).map(|rule| &self.rules[rule])
+    }
+
+    pub(super) fn standing(&self, session: usize) -> &Standing {
+        &self.standings[self.families.family_of(session)]
+    }
+
+    /// The unit whose outcome `session` shares.
+    pub(super) fn decider(&self, session: usize) -> &Unit {
+        &self.units[self.deciders[self.unit_of[session]]]
+    }
+
+    pub(super) fn window(&self, step: &Step) -> Option<SignedDuration> {
+        match step.trigger {
+            Trigger::After { window } => Some(window),
+            Trigger::Native => self.inventory.native_window,
+            Trigger::Over { .. } => None,
+        }
+    }
+
+    /// The moment after which `unit` is past the window of `step`.
+    fn expiry(&self, unit: &Unit, step: &Step) -> Option<Timestamp> {
+        unit.times.by(step.by).ok()?.checked_add(self.window(step)?).ok()
+    }
+
+    /// The strongest step, up to `most`, whose window `unit` is past. Of equals, the first.
+    fn strongest_expired(&self, unit: &Unit, most: Action) -> Option<usize> {
+        let steps = self.rule(unit)?.steps.iter().enumerate().filter(|(_, step)| step.fate.action() <= most);
+        let expired = steps.filter(|(_, step)| self.expiry(unit, step).is_some_and(|expiry| self.now > expiry));
+        expired.rev().max_by_key(|(_, step)| step.fate.strength()).map(|(index, _)| index)
+    }
+
+    pub(super) fn outcome(&self, unit: &Unit) -> Outcome<'a> {
+        let Some((rule, due)) = self.rule(unit).zip(unit.due) else { return Outcome::default() };
+        let (due, standing) = (&rule.steps[due], self.standing(unit.head));
+        let held = standing.hold().map(|(hold, member)| Obstacle::Held { hold, member });
+        if let obstacle @ Some(_) = held.or(unit.exempt).or_else(|| standing.against(rule).next()) {
+            return Outcome { due: Some(due), obstacle, taken: None };
+        }
+        let obstacle = self.bar_to_removal(unit.head).filter(|_| due.fate.action().removes());
+        let archive = || self.strongest_expired(unit, Action::Archive).map(|step| &rule.steps[step]);
+        Outcome { due: Some(due), obstacle, taken: if obstacle.is_some() { archive() } else { Some(due) } }
+    }
+
+    /// What keeps the family of `session` in its store, and still lets it be archived.
+    fn bar_to_removal(&self, session: usize) -> Option<Obstacle> {
+        self.standing(session).block().or_else(|| self.reprieves.obstacle(self.families.family_of(session)))
+    }
+
+    /// A subtree has its own outcome where that is stronger than the one around it, or where neither is due.
+    pub(super) fn choose_deciders(&mut self) {
+        let weight = |unit: &Unit| {
+            let outcome = self.outcome(unit);
+            (outcome.fate().strength(), outcome.due.map(|step| step.fate.action()))
+        };
+        let mut deciders = Vec::with_capacity(self.units.len());
+        for (index, unit) in self.units.iter().enumerate() {
+            let around = unit.outer.map(|outer| deciders[outer]).filter(|&around: &usize| {
+                let around = &self.units[around];
+                around.due.is_some() && weight(around) >= weight(unit)
+            });
+            deciders.push(around.unwrap_or(index));
+        }
+        self.deciders = deciders;
+    }
+
+    /// For each unit, the earliest dates by its own rule or by those around it.
+    pub(super) fn dates(&self) -> Vec<Dates> {
+        let mut dates: Vec<Dates> =
+            self.units.par_iter().map(|unit| self.own_dates(unit).unwrap_or_default()).collect();
+        for (index, unit) in self.units.iter().enumerate() {
+            let around = unit.outer.map(|outer| dates[outer]).unwrap_or_default();
+            for (own, around) in dates[index].iter_mut().zip(around) {
+                *own = own.iter().copied().chain(around).min();
+            }
+        }
+        dates
+    }
+
+    fn own_dates(&self, unit: &Unit) -> Option<Dates> {
+        let rule = self.rule(unit).filter(|_| unit.exempt.is_none())?;
+        // Only holds with an end and the `recent` protection pass with time alone.
+        let mut free = Timestamp::MIN;
+        for obstacle in self.standing(unit.head).against(rule) {
+            free = free.max(match obstacle {
+                Obstacle::Held { hold, .. } => self.holds[hold].until?,
+                Obstacle::Protected(Protection::Recent, _) => {
+                    let family = &self.units[self.unit_of[self.families.root_of(unit.head)]];
+                    family.times.by(Clock::Updated).ok()?.checked_add(RECENT).ok()?
+                }
+                _ => return None,
+            });
+        }
+        let may_leave = self.bar_to_removal(unit.head).is_none();
+        Some(ACTIONS.map(|action| {
+            let steps =
+                rule.steps.iter().filter(|step| step.fate.action() == action && (may_leave || !action.removes()));
+            steps.filter_map(|step| self.expiry(unit, step)).min().map(|expiry| expiry.max(free))
+        }))
+    }
+
+    /// The actions still to come for `session` after its `fate` in this run, in order. None follows a removal.
+    pub(super) fn coming(&self, session: usize, fate: Fate, dates: Dates) -> impl Iterator<Item = Due> {
+        let unarchived = self.inventory.can_archive && self.inventory.sessions[session].archived == Fact::Known(false);
+        let [archive, trash, delete] = if fate.action().removes() { Dates::default() } else { dates };
+        let trash = trash.filter(|trash| delete.is_none_or(|delete| *trash < delete));
+        let delete = delete.filter(|_| trash.is_none());
+        let archive = archive.filter(|archive| {
+            unarchived && fate == Fate::Keep && trash.or(delete).is_none_or(|removal| *archive < removal)
+        });
+        ACTIONS.into_iter().zip([archive, trash, delete]).filter_map(|(action, at)| Some(Due { action, at: at? }))
+    }
+}

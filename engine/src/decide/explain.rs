@@ -1,0 +1,138 @@
+//! The working behind one verdict.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::decision::Decision;
+use super::standing::Obstacle;
+use super::{Cause, Due};
+use crate::policy::{Action, Clock, Condition, Protection};
+use crate::session::{Subject, Text};
+
+/// Why one session stays or goes, and when.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Explanation {
+    /// The session.
+    pub id: Text,
+    /// The name of the policy's `store` line.
+    pub store: Text,
+    /// What happens to it.
+    pub action: Action,
+    /// The rule that governs it.
+    pub rule: Option<Text>,
+    /// Why, as a code.
+    pub cause: Cause,
+    /// Why, in words.
+    pub reason: String,
+    /// Whether it stays although it is past a window, kept by neither a hold nor a `keep`.
+    pub overdue: bool,
+    /// The session that picked the rule: the root of its family, or a subagent that can go earlier.
+    pub judged_as: Text,
+    /// The last activity of that session or of any below it.
+    pub updated: Option<Timestamp>,
+    /// Each rule that was tried on that session, up to the one that governs.
+    pub rules: Vec<Trial>,
+    /// The actions of the rule that governs, in words.
+    pub steps: Vec<String>,
+    /// Each hold, tried on the whole family.
+    pub holds: Vec<Trial>,
+    /// The protections of its family.
+    pub protections: Vec<ProtectionFound>,
+    /// Every member of its family, the root first.
+    pub family: Vec<Text>,
+    /// The actions that fall due if nothing changes, in order.
+    pub coming: Vec<Due>,
+}
+
+/// A rule or a hold, tried on a session.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Trial {
+    /// Its name.
+    pub name: Text,
+    /// Whether it matched.
+    pub matched: Matched,
+    /// Why, in words.
+    pub why: String,
+}
+
+/// Whether a condition held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Matched {
+    /// It did.
+    Yes,
+    /// It did not.
+    No,
+    /// It could not be told, which keeps the session.
+    Unknown,
+}
+
+/// A protection that a family has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct ProtectionFound {
+    /// Which one.
+    pub protection: Protection,
+    /// The first member that has it.
+    pub session: Text,
+    /// What it means here, in words.
+    pub why: String,
+    /// Whether the rule that governs lifts it.
+    pub lifted: bool,
+}
+
+impl Decision<'_> {
+    pub(super) fn explain(&self, session: usize) -> Explanation {
+        let id = |session: usize| self.inventory.sessions[session].id.clone();
+        let (unit, dates) = (self.decider(session), self.dates()[self.unit_of[session]]);
+        let (verdict, rule) = (self.verdict(session, dates), self.rule(unit));
+        let tried = &self.rules[..unit.rule.map_or(self.rules.len(), |rule| rule + 1)];
+        let protection = |obstacle| match obstacle {
+            Obstacle::Protected(protection, member) => Some(ProtectionFound {
+                protection,
+                session: id(member),
+                why: self.obstacle(obstacle, session, unit).1,
+                lifted: rule.is_some_and(|rule| rule.lifted.contains(&protection)),
+            }),
+            _ => None,
+        };
+        Explanation {
+            id: id(session),
+            store: self.inventory.store.clone(),
+            action: verdict.fate.action(),
+            rule: verdict.rule,
+            cause: verdict.cause,
+            reason: verdict.reason,
+            overdue: verdict.overdue,
+            judged_as: id(unit.head),
+            updated: unit.times.by(Clock::Updated).ok(),
+            rules: tried.iter().map(|rule| self.trial(&rule.name, &rule.condition, unit.head)).collect(),
+            steps: rule.iter().flat_map(|rule| &rule.steps).map(ToString::to_string).collect(),
+            holds: (0..self.holds.len()).map(|hold| self.hold_trial(hold, session)).collect(),
+            protections: self.standing(session).all().filter_map(protection).collect(),
+            family: self.families.members(verdict.family).iter().copied().map(id).collect(),
+            coming: self.coming(session, verdict.fate, dates).collect(),
+        }
+    }
+
+    fn trial(&self, name: &Text, condition: &Condition, session: usize) -> Trial {
+        let subject = Subject { inventory: self.inventory, session: &self.inventory.sessions[session], now: self.now };
+        let matched =
+            condition.holds(subject).map_or(Matched::Unknown, |holds| if holds { Matched::Yes } else { Matched::No });
+        Trial { name: name.clone(), matched, why: condition.explain(subject) }
+    }
+
+    fn hold_trial(&self, index: usize, session: usize) -> Trial {
+        let hold = &self.holds[index];
+        if !hold.is_live(self.now) {
+            return Trial { name: hold.name.clone(), matched: Matched::No, why: "it has ended".to_owned() };
+        }
+        let held = self.standing(session).all().find_map(|obstacle| match obstacle {
+            Obstacle::Held { hold, member } if hold == index => Some(member),
+            _ => None,
+        });
+        let member = held.unwrap_or(session);
+        let trial = self.trial(&hold.name, &hold.condition, member);
+        Trial { why: self.about(member, session, trial.why), ..trial }
+    }
+}

@@ -1,0 +1,59 @@
+//! `keep`: the units that a rule exempts from its own actions.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use jiff::tz::Offset;
+
+use super::standing::Obstacle;
+use super::unit::Unit;
+use crate::policy::{Per, Period, Rule};
+use crate::session::{Fact, FactName, Inventory};
+
+/// Marks those of `governed`, which are indexes into `units`, that `rule` exempts.
+pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], inventory: &Inventory) {
+    if rule.forever {
+        return governed.iter().for_each(|unit| units[*unit].exempt = Some(Obstacle::Kept(None)));
+    }
+    if rule.keeps.is_empty() {
+        return;
+    }
+    // A unit with no known age stays anyway, and takes no other's place.
+    let mut ranked: Vec<_> = governed.iter().filter_map(|&unit| Some((units[unit].times.rank()?, unit))).collect();
+    ranked.sort_unstable_by_key(|&ranking| Reverse(ranking));
+    for (index, keep) in rule.keeps.iter().enumerate() {
+        let mut groups = HashMap::default();
+        for &(time, unit) in &ranked {
+            let unit = &mut units[unit];
+            let project = match (keep.per, &inventory.sessions[unit.head].project) {
+                (Per::Store, _) | (_, Fact::NotApplicable) => None,
+                (_, Fact::Known(project)) => Some(project.trim_end_matches('/')),
+                (_, Fact::Unknown) => {
+                    unit.exempt.get_or_insert(Obstacle::Unread(FactName::Project, unit.head));
+                    continue;
+                }
+            };
+            let (kept, last_bucket) = groups.entry(project).or_insert((0, None));
+            if *kept == keep.count {
+                continue;
+            }
+            let bucket = bucket(keep.period, time);
+            if bucket.is_none() || bucket != *last_bucket {
+                (*kept, *last_bucket) = (*kept + 1, bucket);
+                unit.exempt.get_or_insert(Obstacle::Kept(Some(index)));
+            }
+        }
+    }
+}
+
+/// The year, and the day, week or month in it. For `last`, no two units share a bucket.
+fn bucket(period: Period, time: Timestamp) -> Option<(i16, i16)> {
+    let date = Offset::UTC.to_datetime(time).date();
+    match period {
+        Period::Last => None,
+        Period::Daily => Some((date.year(), date.day_of_year())),
+        Period::Weekly => Some(date.iso_week_date()).map(|week| (week.year(), week.week().into())),
+        Period::Monthly => Some((date.year(), date.month().into())),
+    }
+}

@@ -1,0 +1,61 @@
+//! `needs` links: a base lasts at least as long as any session that cannot be resumed without it.
+
+use foldhash::HashMap;
+use jiff::SignedDuration;
+
+use super::decision::Decision;
+use super::standing::Obstacle;
+use crate::policy::Fate;
+use crate::session::LinkKind;
+
+/// By family: the fate of the longest-lasting session that needs it, and that session.
+#[derive(Default)]
+pub(super) struct Reprieves(HashMap<usize, (Fate, usize)>);
+
+impl Reprieves {
+    /// Why `family` cannot leave at all.
+    pub(super) fn obstacle(&self, family: usize) -> Option<Obstacle> {
+        self.0.get(&family).filter(|(fate, _)| !fate.action().removes()).map(|(_, by)| Obstacle::NeededBy(*by))
+    }
+
+    /// The fate that a member of `family` has in place of `fate`, and for whose sake.
+    pub(super) fn soften(&self, family: usize, fate: Fate) -> Option<(Fate, usize)> {
+        self.0.get(&family).copied().filter(|(softer, _)| lifetime(*softer) > lifetime(fate))
+    }
+}
+
+/// Orders fates by how long the session can still be had.
+fn lifetime(fate: Fate) -> (u8, SignedDuration) {
+    match fate {
+        Fate::Delete { .. } => (0, SignedDuration::ZERO),
+        Fate::Trash { grace } => (1, grace.unwrap_or(SignedDuration::MAX)),
+        Fate::Keep | Fate::Archive => (2, SignedDuration::ZERO),
+    }
+}
+
+impl Decision<'_> {
+    pub(super) fn spare_the_needed(&mut self) {
+        let inventory = self.inventory;
+        let needs =
+            |session: usize| inventory.sessions[session].links.iter().filter(|link| link.kind == LinkKind::Needs);
+        let mut pending: Vec<_> =
+            (0..inventory.sessions.len()).filter(|session| needs(*session).next().is_some()).collect();
+        while let Some(dependent) = pending.pop() {
+            for base in needs(dependent).filter_map(|link| inventory.position(&link.to)) {
+                let fate = self.fate(dependent);
+                if lifetime(fate) > lifetime(self.fate(base)) {
+                    self.reprieves.0.insert(self.families.family_of(base), (fate, dependent));
+                    pending.extend(self.families.members(self.families.root_of(base)));
+                }
+            }
+        }
+        if !self.reprieves.0.is_empty() {
+            self.choose_deciders();
+        }
+    }
+
+    fn fate(&self, session: usize) -> Fate {
+        let fate = self.outcome(self.decider(session)).fate();
+        self.reprieves.soften(self.families.family_of(session), fate).map_or(fate, |(softer, _)| softer)
+    }
+}

@@ -1,0 +1,109 @@
+//! What binds a whole family, whatever its rule: holds, protections and facts that could not be read.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::policy::{Hold, Protection, Rule};
+use crate::session::{Fact, FactName, Inventory, Session, Subject};
+
+/// A session that was touched within this time is `recent`.
+pub(super) const RECENT: SignedDuration = SignedDuration::from_hours(1);
+
+/// Why an action does not happen. Each `usize` but a hold's is a session's index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    Held {
+        hold: usize,
+        member: usize,
+    },
+    /// The `keep` at this index of the rule; with none, `keep "forever"`.
+    Kept(Option<usize>),
+    Protected(Protection, usize),
+    Unread(FactName, usize),
+    Blocked(usize),
+    NeededBy(usize),
+}
+
+/// All that binds one family. For most families it is empty, and takes no heap.
+#[derive(Debug, Default)]
+pub(super) struct Standing {
+    /// The first member for each hold, protection and unread fact, in the order in which they are reported.
+    obstacles: Vec<Obstacle>,
+}
+
+impl Standing {
+    /// Also gives the index of each hold that matches, with the number of members that it matches.
+    pub(super) fn new(
+        members: &[usize],
+        holds: &[Hold],
+        inventory: &Inventory,
+        now: Timestamp,
+    ) -> (Self, Vec<(usize, usize)>) {
+        let sessions = || members.iter().map(|&member| (member, &inventory.sessions[member]));
+        let first =
+            |test: &dyn Fn(&Session) -> bool| sessions().find(|(_, session)| test(session)).map(|(member, _)| member);
+        let (mut obstacles, mut matches) = (Vec::new(), Vec::new());
+        for (index, hold) in holds.iter().enumerate().filter(|(_, hold)| hold.is_live(now)) {
+            let held = sessions()
+                .filter(|(_, session)| hold.condition.holds(Subject { inventory, session, now }) != Ok(false));
+            let held: Vec<_> = held.map(|(member, _)| member).collect();
+            if let Some(&member) = held.first() {
+                obstacles.push(Obstacle::Held { hold: index, member });
+                matches.push((index, held.len()));
+            }
+        }
+        for protection in Protection::ALL {
+            let member = first(&|session| has(session, protection, now) == Fact::Known(true));
+            obstacles.extend(member.map(|member| Obstacle::Protected(protection, member)));
+        }
+        let undated = first(&|session| session.updated.known().is_none());
+        obstacles.extend(undated.map(|member| Obstacle::Unread(FactName::Updated, member)));
+        for (protection, fact) in FLAGS {
+            let member = first(&|session| has(session, protection, now) == Fact::Unknown);
+            obstacles.extend(member.map(|member| Obstacle::Unread(fact, member)));
+        }
+        obstacles.extend(first(&|session| session.blocked.is_some()).map(Obstacle::Blocked));
+        (Self { obstacles }, matches)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = Obstacle> {
+        self.obstacles.iter().copied()
+    }
+
+    /// What stands in the way of every action of `rule`.
+    pub(super) fn against(&self, rule: &Rule) -> impl Iterator<Item = Obstacle> {
+        self.all().filter(|obstacle| match obstacle {
+            Obstacle::Protected(protection, _) => !rule.lifted.contains(protection),
+            Obstacle::Unread(fact, _) => !FLAGS.iter().any(|(flag, its)| its == fact && rule.lifted.contains(flag)),
+            Obstacle::Blocked(_) => false,
+            _ => true,
+        })
+    }
+
+    /// The first hold, and the member that it matches.
+    pub(super) fn hold(&self) -> Option<(usize, usize)> {
+        if let Some(&Obstacle::Held { hold, member }) = self.obstacles.first() { Some((hold, member)) } else { None }
+    }
+
+    /// What stands in the way of removal alone.
+    pub(super) fn block(&self) -> Option<Obstacle> {
+        self.obstacles.last().copied().filter(|last| matches!(last, Obstacle::Blocked(_)))
+    }
+}
+
+/// The protections that are facts of the same name.
+const FLAGS: [(Protection, FactName); 3] = [
+    (Protection::Pinned, FactName::Pinned),
+    (Protection::Shared, FactName::Shared),
+    (Protection::Open, FactName::Open),
+];
+
+fn has(session: &Session, protection: Protection, now: Timestamp) -> Fact<bool> {
+    match protection {
+        Protection::Active => Fact::Known(session.active.is_some()),
+        Protection::Recent => session.updated.map(|updated| now.duration_since(updated) <= RECENT),
+        Protection::Pinned => session.pinned,
+        Protection::Shared => session.shared,
+        Protection::Open => session.open,
+        Protection::MemorySource => Fact::Known(session.memory_source),
+    }
+}

@@ -1,0 +1,169 @@
+//! `database` blocks.
+
+use super::tables::{TABLE_LINES, names, session_column};
+use super::{Uses, pattern, text};
+use crate::layout::{
+    self, Archive, Database, FactSource, Guard, GuardEffect, Key, LinkSource, Mention, Orphans, Requirement, Root,
+    Search, TimeUnit, Trim,
+};
+use crate::session::{FactName, FactType, LinkKind};
+use crate::syntax::{Code, Entry, Line};
+
+/// The lines that only a database with `sessions=` can have.
+const SESSION_LINES: [&str; 11] =
+    ["require", "fact", "link", "active", "memory-source", "key", "mention", "root", "archive", "trim", "orphans"];
+const MAX_MENTION_LENGTH: usize = 128;
+
+pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
+    let file = line.argument("a file name", r#"database "state.db" sessions="session" { … }"#).and_then(pattern);
+    if file.as_ref().is_some_and(|file| file.keys().next().is_some()) {
+        line.report(
+            Code::InvalidPattern,
+            "a database's name takes no placeholder",
+            "write `*` for the part that varies",
+        );
+    }
+    let sessions = line.property("sessions");
+    let mut database = Database {
+        file: file.unwrap_or_default(),
+        sessions: sessions.and_then(Entry::string),
+        id: line.text("id").unwrap_or_else(|| "id".to_owned()),
+        ..Database::default()
+    };
+    line.lines(&[&SESSION_LINES[..], &TABLE_LINES, &["keep", "search"]].concat(), |line| {
+        let asks_sessions =
+            SESSION_LINES.contains(&line.name) || (line.name == "keep" && line.property("table").is_none());
+        if asks_sessions && sessions.is_none() {
+            let message = format!("this `{}` needs a table of sessions", line.name);
+            line.report(Code::InvalidLayout, message, r#"add `sessions="TABLE"` to the `database` line"#);
+        }
+        match line.name {
+            "require" => database.requirements.extend(requirement(line)),
+            "fact" => database.facts.extend(conditional(line, fact)),
+            "link" => database.links.extend(conditional(line, link)),
+            "active" | "keep" | "memory-source" => database.guards.extend(conditional(line, guard)),
+            "key" => database.keys.extend(conditional(line, key)),
+            "mention" => database.mentions.extend(conditional(line, mention)),
+            "root" => database.roots.extend(conditional(line, root)),
+            "archive" => database.archive = archive(line.once()),
+            "trim" => database.trim = trim(line.once()),
+            "orphans" => database.orphans.extend(orphans(line)),
+            "search" => database.search.extend(search(line)),
+            _ => database.tables.read_line(line, uses),
+        }
+    });
+    database
+}
+
+fn conditional<T>(line: &mut Line<'_>, read: fn(&mut Line<'_>) -> Option<T>) -> Option<layout::Line<T>> {
+    let says = read(line);
+    let needs = line.text("needs").unwrap_or_default().split_whitespace().map(str::to_owned).collect();
+    Some(layout::Line { needs, says: says? })
+}
+
+/// Two arguments of text.
+fn pair(line: &mut Line<'_>, first: &str, second: &str, usage: &str) -> Option<(String, String)> {
+    text(line, first, usage).zip(text(line, second, usage))
+}
+
+fn requirement(line: &mut Line<'_>) -> Option<Requirement> {
+    let usage = r#"require "SELECT version <= 3 FROM meta" "the format is newer than 3""#;
+    pair(line, "a query", "a message", usage).map(|(query, message)| Requirement { query, message })
+}
+
+fn fact(line: &mut Line<'_>) -> Option<FactSource> {
+    let usage = r#"fact "updated" "updated_at" unit="ms""#;
+    let stored = FactName::STORED.iter().filter(|fact| **fact != FactName::Bytes);
+    let choices: Vec<_> = stored.map(|fact| (fact.name(), *fact)).collect();
+    let fact = line.argument("a fact", usage).and_then(|name| name.one_of("a fact that a layout supplies", &choices));
+    let sql = text(line, "an SQL expression", usage);
+    let unit = match (line.property("unit"), fact?.fact_type()) {
+        (Some(unit), FactType::Time) => unit.one_of(
+            "a unit of time",
+            &[("s", TimeUnit::Seconds), ("ms", TimeUnit::Milliseconds), ("iso", TimeUnit::Iso)],
+        ),
+        (Some(unit), _) => unit.refuse(Code::Unexpected, "only a time has a unit", |finding| finding.help("remove it")),
+        (None, FactType::Time) => {
+            line.lacks(r#"`unit=` for a time: "s", "ms" or "iso""#, usage);
+            None
+        }
+        (None, _) => None,
+    };
+    Some(FactSource { fact: fact?, sql: sql?, unit })
+}
+
+fn link(line: &mut Line<'_>) -> Option<LinkSource> {
+    let (usage, kinds) = (r#"link "subagent-of" "parent_id""#, LinkKind::ALL.map(|kind| (kind.name(), kind)));
+    let kind = line.argument("a kind of link", usage).and_then(|kind| kind.one_of("a kind of link", &kinds));
+    let (sql, condition) = (text(line, "an SQL expression", usage), line.text("where"));
+    Some(LinkSource { kind: kind?, sql: sql?, condition })
+}
+
+fn guard(line: &mut Line<'_>) -> Option<Guard> {
+    let reasoned = format!(r#"{} "a job is running" "status = 'busy'""#, line.name);
+    let (effect, usage) = match line.name {
+        "active" => (text(line, "a reason", &reasoned).map(GuardEffect::Active), reasoned.as_str()),
+        "keep" => (text(line, "a reason", &reasoned).map(GuardEffect::Keep), reasoned.as_str()),
+        _ => (Some(GuardEffect::MemorySource), r#"memory-source "session_id" table="memory""#),
+    };
+    let (sql, table) = (text(line, "an SQL expression", usage), line.text("table"));
+    Some(Guard { effect: effect?, sql: sql?, table })
+}
+
+fn key(line: &mut Line<'_>) -> Option<Key> {
+    let only_keeps = line.flag("keeps");
+    let (name, query) = pair(line, "a name", "a query", r#"key "prompt" "SELECT id, prompt_hash FROM session""#)?;
+    Some(Key { name, query, only_keeps })
+}
+
+fn mention(line: &mut Line<'_>) -> Option<Mention> {
+    let usage = r#"mention "output" "message" "body" prefix="output/""#;
+    let (key, place) = (text(line, "a key", usage), pair(line, "a table", "a column", usage));
+    let (prefix, session_column) = (line.property("prefix"), session_column(line));
+    if prefix.is_none() {
+        line.lacks("`prefix=`", usage);
+    }
+    let length = line.property("length").map_or(Some(MAX_MENTION_LENGTH), |length| match length.count(1)? {
+        count @ ..=MAX_MENTION_LENGTH => Some(count),
+        _ => {
+            length.refuse(Code::InvalidValue, "this is too long", |finding| finding.fix(MAX_MENTION_LENGTH.to_string()))
+        }
+    });
+    let (table, text_column) = place?;
+    Some(Mention { key: key?, table, text_column, session_column, prefix: prefix?.string()?, length: length? })
+}
+
+fn root(line: &mut Line<'_>) -> Option<Root> {
+    let usage = r#"root "checkout" "SELECT directory FROM session""#;
+    pair(line, "a name", "a query", usage).map(|(name, query)| Root { name, query })
+}
+
+fn archive(line: &mut Line<'_>) -> Option<Archive> {
+    let set = line.text("set").unwrap_or_else(|| "1".to_owned());
+    let clear = line.text("clear").unwrap_or_else(|| "0".to_owned());
+    Some(Archive { column: text(line, "a column", r#"archive "archived" set="1" clear="0""#)?, set, clear })
+}
+
+fn trim(line: &mut Line<'_>) -> Option<Trim> {
+    let (column, unless) = (session_column(line), line.text("unless"));
+    Some(Trim { table: text(line, "a table", r#"trim "event" column="session_id""#)?, column, unless })
+}
+
+fn orphans(line: &mut Line<'_>) -> Option<Orphans> {
+    let usage = r#"orphans "upload" "session_id IS NULL AND created < :now - 86400000""#;
+    let (table, condition) = pair(line, "a table", "an SQL expression", usage)?;
+    if !condition.contains(":now") {
+        let help = "compare a time with `:now`: a fresh orphan may be about to get its session";
+        line.report(Code::InvalidLayout, "these orphans would go at any age", help);
+    }
+    Some(Orphans { table, condition })
+}
+
+fn search(line: &mut Line<'_>) -> Option<Search> {
+    let usage = r#"search "message_fts" of="message""#;
+    let (indexes, table, unless) = (names(line, usage), line.property("of"), line.text("unless"));
+    if table.is_none() {
+        line.lacks("`of=`", usage);
+    }
+    Some(Search { indexes, table: table?.string()?, unless })
+}

@@ -1,0 +1,173 @@
+//! Reading `layout` blocks, and the lines of a layout that a policy may add under `store`.
+
+mod database;
+mod tables;
+
+use super::{FileRole, Files, ID_KEY, Layout, Pattern, SessionLock};
+use crate::session::{FactName, FactSet, LinkKind};
+use crate::syntax::{Code, Diagnostics, Entry, Finding, Line, Reader, Source, Span};
+
+impl Layout {
+    /// Reads a text of exactly one `layout` block.
+    pub fn parse(source: &Source) -> Result<Self, Diagnostics> {
+        Reader::only(source, "layout", |line| {
+            let name = line.argument("a name", r#"layout "my-agent" { … }"#).and_then(Entry::text);
+            Some(Self::read(line, name.unwrap_or_default()))
+        })
+    }
+
+    /// The stored facts that its sessions can have.
+    pub fn facts(&self) -> FactSet {
+        let mut facts = FactSet::of(&[FactName::Bytes]);
+        for database in &self.databases {
+            facts = database.facts.iter().fold(facts, |facts, line| facts.with(line.says.fact));
+            if database.links.iter().any(|line| line.says.kind == LinkKind::SubagentOf) {
+                facts = facts.with(FactName::Subagent);
+            }
+        }
+        if facts.contains(FactName::Project) {
+            facts = facts.with(FactName::Repo);
+        }
+        if self.has_transcripts() {
+            facts = facts.with(FactName::Created).with(FactName::Updated);
+        }
+        facts
+    }
+
+    /// Reads the block of a `layout` line whose name has been taken.
+    pub(crate) fn read(line: &mut Line<'_>, name: &str) -> Self {
+        let mut layout = Self { name: name.to_owned(), text: line.written().to_owned(), ..Self::default() };
+        let mut uses = Uses::default();
+        let flawless = line.reader.flawless(|| {
+            let names = ["database", "transcripts", "files", "spare", "lock", "survives"];
+            line.lines(&names, |line| match line.name {
+                "database" => layout.databases.push(database::read(line, &mut uses)),
+                "transcripts" => layout.files.extend(transcripts(line)),
+                "files" => layout.files.extend(files(line, &mut uses)),
+                "spare" => {
+                    layout
+                        .spared
+                        .extend(line.arguments("a pattern", r#"spare "memory""#).into_iter().filter_map(pattern));
+                }
+                "lock" => layout.lock = lock(line.once()),
+                _ => layout.survives.extend(text(line, "a sentence", r#"survives "the usage log""#)),
+            });
+        });
+        if flawless.is_some() {
+            layout.check(line, &uses);
+        }
+        layout
+    }
+
+    fn has_transcripts(&self) -> bool {
+        self.files.iter().any(|files| files.role == FileRole::Transcript)
+    }
+
+    /// The keys that can claim rows.
+    fn row_keys(&self) -> Vec<&str> {
+        let keys = self.databases.iter().flat_map(|database| &database.keys);
+        keys.map(|key| key.says.name.as_str()).chain([ID_KEY]).collect()
+    }
+
+    fn check(&self, line: &Line<'_>, uses: &Uses) {
+        let dated = self.facts().contains(FactName::Updated) || self.files.iter().any(|f| f.role == FileRole::Activity);
+        if !self.has_transcripts() && self.databases.iter().all(|database| database.sessions.is_none()) {
+            let help = r#"add `database "FILE" sessions="TABLE" { … }` or `transcripts "{id}.jsonl"`"#;
+            line.report(Code::InvalidLayout, "this layout does not say where its sessions are", help);
+        } else if !dated {
+            let help = r#"add a line such as `fact "updated" "updated_at" unit="iso"` to its database"#;
+            line.report(Code::InvalidLayout, "this layout gives its sessions no age, so none would ever go", help);
+        }
+        let mut keys = self.row_keys();
+        check_declared(line.reader, "key", &uses.row_keys, &keys);
+        keys.extend(self.databases.iter().flat_map(|database| &database.mentions).map(|line| line.says.key.as_str()));
+        check_declared(line.reader, "key", &uses.file_keys, &keys);
+        let roots = self.databases.iter().flat_map(|database| &database.roots).map(|root| root.says.name.as_str());
+        check_declared(line.reader, "root", &uses.roots, &roots.collect::<Vec<_>>());
+    }
+}
+
+/// The names that a layout's lines refer to, and where. They may be declared further down.
+#[derive(Default)]
+struct Uses {
+    row_keys: Vec<(String, Span)>,
+    file_keys: Vec<(String, Span)>,
+    roots: Vec<(String, Span)>,
+}
+
+fn check_declared(reader: &Reader<'_>, what: &str, uses: &[(String, Span)], declared: &[&str]) {
+    for (name, span) in uses.iter().filter(|(name, _)| !declared.contains(&name.as_str())) {
+        let finding = Finding::new(Code::UnknownName, *span, format!("no `{what}` line declares `{name}`"));
+        reader.report(match declared {
+            [] => finding.help(format!("add `{what} \"{name}\" \"SELECT …\"` to a database")),
+            _ => finding.suggest(name, declared, str::to_owned),
+        });
+    }
+}
+
+/// Notes that `entry` mentions `name`.
+fn mention(entry: Entry<'_>, name: &str) -> (String, Span) {
+    let start = entry.text().and_then(|text| text.find(&format!("{{{name}}}"))).map_or(0, |brace| brace + 1);
+    (name.to_owned(), entry.locate(Span::new(start, start + name.len())))
+}
+
+/// The next argument, as text.
+fn text(line: &mut Line<'_>, what: &str, usage: &str) -> Option<String> {
+    line.argument(what, usage)?.string()
+}
+
+fn pattern(entry: Entry<'_>) -> Option<Pattern> {
+    let error = match entry.text()?.parse() {
+        Ok(pattern) => return Some(pattern),
+        Err(error) => error,
+    };
+    entry.refuse(Code::InvalidPattern, "this pattern cannot be used", |finding| finding.help(error))
+}
+
+/// A pattern whose only placeholder is `{id}`.
+fn session_pattern(entry: Entry<'_>, example: &str) -> Option<Pattern> {
+    let pattern = pattern(entry)?;
+    if pattern.keys().next().is_some() && pattern.keys().all(|key| key == ID_KEY) {
+        return Some(pattern);
+    }
+    let why = "this pattern needs `{id}`, and takes no other placeholder";
+    entry.refuse(Code::InvalidPattern, why, |finding| finding.help(format!("for example: {example}")))
+}
+
+fn transcripts(line: &mut Line<'_>) -> Option<Files> {
+    let usage = r#"transcripts "sessions/{id}.jsonl""#;
+    let pattern = line.argument("a pattern", usage).and_then(|entry| session_pattern(entry, usage));
+    let (label, longest, tidy) = (line.text("label"), line.flag("longest"), line.flag("tidy"));
+    let role = FileRole::Transcript;
+    Some(Files { pattern: pattern?, role, root: None, label, longest, tidy, needs_survivor: false, unclaimed: None })
+}
+
+fn files(line: &mut Line<'_>, uses: &mut Uses) -> Option<Files> {
+    let entry = line.argument("a pattern", r#"files "output/{id}_*""#);
+    let (root, unclaimed) = (line.property("root"), line.property("unclaimed"));
+    let role = if line.flag("activity") { FileRole::Activity } else { FileRole::Side };
+    let (label, longest, tidy) = (line.text("label"), line.flag("longest"), line.flag("tidy"));
+    let needs_survivor = line.flag("needs-survivor");
+    let root = root.and_then(|entry| entry.string().inspect(|name| uses.roots.push(mention(entry, name))));
+    let (entry, pattern) = entry.zip(entry.and_then(pattern))?;
+    uses.file_keys.extend(pattern.keys().map(|key| mention(entry, key)));
+    if pattern.keys().next().is_none() && unclaimed.is_none() {
+        let help = r#"put `{id}` in the pattern, or let them go by age with `unclaimed="7d"`"#;
+        line.report(Code::InvalidLayout, "no session can claim these files", help);
+    }
+    let unclaimed = unclaimed.and_then(Entry::duration);
+    Some(Files { pattern, role, root, label, longest, tidy, needs_survivor, unclaimed })
+}
+
+fn lock(line: &mut Line<'_>) -> Option<SessionLock> {
+    let usage = r#"lock "locks/{id}.lock" guard="locks/.guard""#;
+    let file = line.argument("a pattern", usage).and_then(|entry| session_pattern(entry, usage));
+    let guard = line.property("guard");
+    if guard.is_none() {
+        line.lacks("`guard=`", usage);
+    }
+    if file.as_ref().is_some_and(Pattern::has_wildcard) {
+        line.report(Code::InvalidPattern, "a session has one lock file", "remove the `*` or `?`");
+    }
+    Some(SessionLock { guard: pattern(guard?)?.to_string(), file: file? })
+}

@@ -1,0 +1,52 @@
+//! `rows`, `detach` and `ignore`.
+
+use super::{Uses, mention, text};
+use crate::layout::{Detach, ID_KEY, Layout, Rows, Tables};
+use crate::syntax::{Entry, Line};
+
+/// The names of the lines that [`Tables`] holds.
+pub(super) const TABLE_LINES: [&str; 3] = ["rows", "detach", "ignore"];
+
+impl Tables {
+    /// Reads the block of a `store` line. Keys are checked where its kind is a `layout` of the same policy.
+    pub(crate) fn read_block(line: &mut Line<'_>, layout: Option<&Layout>) -> Self {
+        let (mut tables, mut uses) = (Self::default(), Uses::default());
+        line.lines(&TABLE_LINES, |line| tables.read_line(line, &mut uses));
+        if let Some(layout) = layout {
+            super::check_declared(line.reader, "key", &uses.row_keys, &layout.row_keys());
+        }
+        tables
+    }
+
+    pub(super) fn read_line(&mut self, line: &mut Line<'_>, uses: &mut Uses) {
+        match line.name {
+            "rows" => {
+                let tables = names(line, r#"rows "message" column="session_id""#);
+                let (column, shared) = (session_column(line), line.flag("shared"));
+                let key = line
+                    .property("key")
+                    .and_then(|key| key.string().inspect(|name| uses.row_keys.push(mention(key, name))));
+                let key = key.unwrap_or_else(|| ID_KEY.to_owned());
+                let rows = |table| Rows { table, column: column.clone(), key: key.clone(), shared };
+                self.rows.extend(tables.into_iter().map(rows));
+            }
+            "detach" => {
+                let usage = r#"detach "memory" "session_id""#;
+                let target = text(line, "a table", usage).zip(text(line, "a column", usage));
+                let (also, note) = (line.text("also"), line.text("note"));
+                self.detaches.extend(target.map(|(table, column)| Detach { table, column, also, note }));
+            }
+            _ => self.ignored.extend(names(line, r#"ignore "audit_log""#)),
+        }
+    }
+}
+
+/// The remaining arguments, which name tables.
+pub(super) fn names(line: &mut Line<'_>, usage: &str) -> Vec<String> {
+    line.arguments("a table", usage).into_iter().filter_map(Entry::string).collect()
+}
+
+/// `column=`, or its default.
+pub(super) fn session_column(line: &mut Line<'_>) -> String {
+    line.text("column").unwrap_or_else(|| "session_id".to_owned())
+}

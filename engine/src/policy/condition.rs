@@ -1,0 +1,276 @@
+//! Conditions: `match`, `unless` and `when`, in a logic with a third value for what cannot be told.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Serialize, Serializer};
+
+use super::glob::{Globs, tidy_directory, translate};
+use super::when::Predicate;
+use crate::session::{Fact, FactName, FactSet, FactType, Subject, Value};
+use crate::syntax::{Code, Entry, Line, Span, quote};
+
+/// The lines of a rule or a hold that make up its condition.
+pub(super) const CONDITION_LINES: [&str; 3] = ["match", "unless", "when"];
+
+/// Clauses that must all hold.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Condition {
+    pub(super) clauses: Vec<Clause>,
+}
+
+/// One line of a condition.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub(super) struct Clause {
+    #[serde(flatten)]
+    pub(super) test: Test,
+    #[serde(skip)]
+    pub(super) span: Span,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Test {
+    /// A fact matches any of some globs.
+    Text {
+        #[serde(serialize_with = "by_name")]
+        #[schemars(with = "String")]
+        fact: FactName,
+        #[serde(serialize_with = "as_patterns")]
+        #[schemars(with = "Vec<String>")]
+        globs: Box<Globs>,
+    },
+    /// A flag has this value.
+    Flag {
+        #[serde(serialize_with = "by_name")]
+        #[schemars(with = "String")]
+        fact: FactName,
+        value: bool,
+    },
+    /// These clauses do not all hold.
+    Unless(Condition),
+    /// A Rhai expression is true.
+    When(#[schemars(with = "String")] Box<Predicate>),
+}
+
+fn by_name<S: Serializer>(fact: &FactName, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(fact.name())
+}
+
+fn as_patterns<S: Serializer>(globs: &Globs, serializer: S) -> Result<S::Ok, S::Error> {
+    globs.patterns().serialize(serializer)
+}
+
+/// Why a condition is neither true nor false.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    Unread(FactName),
+    NoHome,
+    Failed(Box<str>),
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unread(fact) => write!(f, "`{}` is unknown", fact.name()),
+            Self::NoHome => f.write_str("the home directory for `~` is unknown"),
+            Self::Failed(error) => write!(f, "`when` failed: {error}"),
+        }
+    }
+}
+
+impl Condition {
+    /// One false clause settles it, even beside a doubtful one.
+    pub(crate) fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
+        let mut doubt = None;
+        for clause in &self.clauses {
+            match clause.test.holds(subject) {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                Err(found) => doubt = doubt.or(Some(found)),
+            }
+        }
+        doubt.map_or(Ok(true), Err)
+    }
+
+    /// Why [`Self::holds`] gives what it does, in words.
+    pub(crate) fn explain(&self, subject: Subject<'_>) -> String {
+        let mut tests = self.clauses.iter().map(|clause| &clause.test);
+        match (self.holds(subject), tests.find(|test| test.holds(subject) == Ok(false))) {
+            (Err(doubt), _) => doubt.to_string(),
+            (_, Some(Test::Text { fact, .. } | Test::Flag { fact, .. }))
+                if subject.fact(*fact) == Fact::NotApplicable =>
+            {
+                format!("it has no `{}`", fact.name())
+            }
+            (_, Some(unless @ Test::Unless(_))) => format!("`{unless}` leaves it out"),
+            (_, Some(test)) => format!("`{test}` is false"),
+            (_, None) if self.clauses.is_empty() => "there is no condition".to_owned(),
+            (_, None) => format!("`{self}` is true"),
+        }
+    }
+
+    /// Whether one of its own lines says `subagent #true`.
+    pub(crate) fn is_for_subagents(&self) -> bool {
+        self.clauses.iter().any(|clause| matches!(clause.test, Test::Flag { fact: FactName::Subagent, value: true }))
+    }
+
+    pub(super) fn facts(&self) -> FactSet {
+        self.clauses.iter().map(|clause| clause.test.facts()).fold(FactSet::default(), FactSet::union)
+    }
+
+    /// A form that two spellings of one condition share.
+    pub(super) fn canonical(&self) -> BTreeSet<String> {
+        let canonical = |clause: &Clause| match &clause.test {
+            Test::Text { fact, globs } => format!("{} {:?}", fact.name(), globs.patterns()),
+            Test::Unless(condition) => format!("unless {:?}", condition.canonical()),
+            Test::When(predicate) => format!("when {}", predicate.canonical()),
+            flag @ Test::Flag { .. } => flag.to_string(),
+        };
+        self.clauses.iter().map(canonical).collect()
+    }
+
+    pub(super) fn set_home(&mut self, home: &str) {
+        for clause in &mut self.clauses {
+            match &mut clause.test {
+                Test::Text { globs, .. } => globs.set_home(home),
+                Test::Unless(condition) => condition.set_home(home),
+                Test::Flag { .. } | Test::When(_) => {}
+            }
+        }
+    }
+
+    /// Adds one of [`CONDITION_LINES`], or a line that names a fact.
+    pub(super) fn read_line(&mut self, line: &mut Line<'_>) {
+        let test = match (line.name, FactName::parse(line.name)) {
+            (_, Some(fact)) => read_test(line, fact),
+            ("match", _) => return self.read_block(line.once()),
+            ("unless", _) => {
+                let mut negated = Self::default();
+                negated.read_block(line);
+                Some(Test::Unless(negated))
+            }
+            _ => Predicate::read(line).map(|predicate| Test::When(Box::new(predicate))),
+        };
+        self.clauses.extend(test.map(|test| Clause { test, span: line.head() }));
+    }
+
+    fn read_block(&mut self, line: &mut Line<'_>) {
+        if line.is_leaf() {
+            let help = format!(r#"remove it, or fill it in: `{} {{ project "/srv/work" }}`"#, line.name);
+            line.report(Code::EmptyCondition, format!("this `{}` has no lines", line.name), help);
+            return line.abandon();
+        }
+        let names: Vec<_> = FactName::ALL.iter().map(|fact| fact.name()).chain(["unless", "when"]).collect();
+        line.lines(&names, |line| self.read_line(line));
+    }
+}
+
+impl Test {
+    fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
+        let read = |fact| match subject.fact(fact) {
+            Fact::Known(value) => Ok(Some(value)),
+            Fact::NotApplicable => Ok(None),
+            Fact::Unknown => Err(Doubt::Unread(fact)),
+        };
+        match self {
+            Self::Text { fact, globs } => match read(*fact)? {
+                Some(Value::Text(text) | Value::Path(text)) => globs.matches(&text).ok_or(Doubt::NoHome),
+                Some(Value::List(texts)) => Ok(texts.iter().any(|text| globs.matches(text) == Some(true))),
+                _ => Ok(false),
+            },
+            Self::Flag { fact, value } => Ok(read(*fact)? == Some(Value::Flag(*value))),
+            Self::Unless(condition) => condition.holds(subject).map(|holds| !holds),
+            Self::When(predicate) => predicate.holds(subject),
+        }
+    }
+
+    pub(super) fn facts(&self) -> FactSet {
+        match self {
+            Self::Text { fact, .. } | Self::Flag { fact, .. } => FactSet::of(&[*fact]),
+            Self::Unless(condition) => condition.facts(),
+            Self::When(predicate) => predicate.facts(),
+        }
+    }
+}
+
+fn read_test(line: &mut Line<'_>, fact: FactName) -> Option<Test> {
+    let name = fact.name();
+    let comparison = match fact.fact_type() {
+        FactType::Flag => {
+            let value = line.argument("`#true` or `#false`", &format!("{name} #true"))?.flag()?;
+            return Some(Test::Flag { fact, value });
+        }
+        FactType::Text | FactType::Path | FactType::List => return read_globs(line, fact),
+        FactType::Time => "< now - days(30)",
+        FactType::Duration => "> days(30)",
+        FactType::Count if fact == FactName::Bytes => "> mib(5)",
+        FactType::Count | FactType::Number => "< 10",
+    };
+    let help = format!("for example: when \"session.{name} {comparison}\"");
+    line.report(Code::InvalidValue, format!("`{name}` is compared in `when`, not matched"), help);
+    line.abandon();
+    None
+}
+
+fn read_globs(line: &mut Line<'_>, fact: FactName) -> Option<Test> {
+    let directories = fact.fact_type() == FactType::Path;
+    let usage = format!("{} {}", fact.name(), if directories { "\"/srv/work\"" } else { "\"a*\" \"b\"" });
+    let read = |entry: Entry<'_>| {
+        let pattern = if directories { read_directory(entry) } else { entry.string() }?;
+        entry.parse(Code::InvalidPattern, |_| translate(&pattern, directories)).map(|_| pattern)
+    };
+    let patterns = line.arguments("a value", &usage).into_iter().filter_map(read).collect();
+    let globs = Globs::new(patterns, directories, None);
+    let globs =
+        globs.map_err(|error| line.report(Code::TooLarge, error, "use fewer, or values with no wildcard")).ok()?;
+    Some(Test::Text { fact, globs: Box::new(globs) })
+}
+
+fn read_directory(entry: Entry<'_>) -> Option<String> {
+    let written = entry.text()?;
+    let pattern = tidy_directory(written);
+    let (first, rest) = pattern.split_at(pattern.find('/').unwrap_or(pattern.len()));
+    let corrected = match first {
+        _ if pattern.is_empty() || pattern.split('/').any(|part| part == "..") => None,
+        _ if matches!(first, "" | "~") || first.starts_with("**") => return Some(pattern),
+        "$HOME" | "${HOME}" => Some(format!("~{rest}")),
+        "*" => Some(format!("**{rest}")),
+        _ if first.starts_with('~') => None,
+        _ => Some(format!("**/{pattern}")),
+    };
+    let why = format!("`{written}` can never match: a project is an absolute directory");
+    entry.refuse(Code::RelativeProject, why, |finding| match corrected {
+        Some(corrected) => finding.fix(quote(&corrected)),
+        None => finding.help("begin it with `/`, `~/` or `**/`, and use no `..`"),
+    })
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.clauses.iter().map(|clause| clause.test.to_string()).collect::<Vec<_>>().join("; "))
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 5;
+        match self {
+            Self::Text { fact, globs } => {
+                let shown: Vec<_> = globs.patterns().iter().take(SHOWN).map(|pattern| quote(pattern)).collect();
+                write!(
+                    f,
+                    "{} {}{}",
+                    fact.name(),
+                    shown.join(" "),
+                    if globs.patterns().len() > SHOWN { " …" } else { "" }
+                )
+            }
+            Self::Flag { fact, value } => write!(f, "{} #{value}", fact.name()),
+            Self::Unless(condition) => write!(f, "unless {{ {condition} }}"),
+            Self::When(predicate) => write!(f, "when {predicate}"),
+        }
+    }
+}

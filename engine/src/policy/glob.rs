@@ -1,0 +1,184 @@
+//! Globs over text and over directories.
+//!
+//! `globset` matches bytes and reads its subject as a file name, so `?` misses `é`. Titles need characters.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use regex_automata::meta::Regex;
+
+/// A glob that matches exactly `text`.
+pub fn escape_glob(text: &str) -> String {
+    text.chars()
+        .flat_map(|character| r"\*?[]{}".contains(character).then_some('\\').into_iter().chain([character]))
+        .collect()
+}
+
+/// Any number of globs, any of which may match.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Globs {
+    /// As written, but for the slashes that mean nothing in a directory.
+    patterns: BTreeSet<String>,
+    directories: bool,
+    literals: HashSet<String>,
+    wildcards: Option<Regex>,
+    /// Whether a pattern begins with a `~` that has no meaning yet.
+    homeless: bool,
+}
+
+impl Globs {
+    /// With `directories`, a `*` stays within a folder and a pattern covers all that is below it.
+    pub(super) fn new(patterns: BTreeSet<String>, directories: bool, home: Option<&str>) -> Result<Self, String> {
+        let mut globs = Self { directories, ..Self::default() };
+        let mut alternatives = Vec::new();
+        for pattern in &patterns {
+            let pattern = match (pattern.strip_prefix('~').filter(|_| directories), home) {
+                (Some(rest), Some(home)) => tidy_directory(&(escape_glob(home) + rest)),
+                (Some(_), None) => {
+                    globs.homeless = true;
+                    continue;
+                }
+                (None, _) => pattern.clone(),
+            };
+            match translate(&pattern, directories)? {
+                Glob::Literal(text) => globs.literals.extend([text]),
+                Glob::Regex(regex) => alternatives.push(regex),
+            }
+        }
+        if !alternatives.is_empty() {
+            let below = if directories { "(?:/.*)?" } else { "" };
+            let regex = Regex::new(&format!("(?s)^(?:{}){below}$", alternatives.join("|")));
+            globs.wildcards = Some(regex.map_err(|_| "these globs are too many or too intricate".to_owned())?);
+        }
+        Ok(Self { patterns, ..globs })
+    }
+
+    pub(super) fn patterns(&self) -> &BTreeSet<String> {
+        &self.patterns
+    }
+
+    pub(super) fn set_home(&mut self, home: &str) {
+        if self.homeless
+            && home.starts_with('/')
+            && let Ok(globs) = Self::new(self.patterns.clone(), self.directories, Some(home))
+        {
+            *self = globs;
+        }
+    }
+
+    /// Whether a glob matches; `None` if that depends on what `~` stands for.
+    pub(super) fn matches(&self, text: &str) -> Option<bool> {
+        let mut folders = text.match_indices('/').map(|(end, _)| if end == 0 { "/" } else { &text[..end] });
+        let found = self.literals.contains(text)
+            || (self.directories && folders.any(|folder| self.literals.contains(folder)))
+            || self.wildcards.as_ref().is_some_and(|regex| regex.is_match(text));
+        (found || !self.homeless).then_some(found)
+    }
+
+    /// Whether these are sure to match all that `other` does.
+    pub(super) fn cover(&self, other: &Self) -> bool {
+        other.patterns.iter().all(|pattern| {
+            // What a pattern matches begins with its stem, so a glob that takes anything after that covers it.
+            let stem = pattern.split(['\\', '*', '?', '[', '{']).next().unwrap_or_default();
+            let is_prefix = |own: &String| {
+                let open_ended = own.strip_suffix('*').is_some_and(|prefix| stem.starts_with(prefix));
+                let above = stem.strip_prefix(own.as_str()).is_some_and(|rest| rest.starts_with('/'));
+                open_ended || (self.directories && above)
+            };
+            self.patterns.contains(pattern)
+                || (stem == pattern && self.matches(pattern) == Some(true))
+                || ((self.wildcards.is_some() || self.directories) && self.patterns.iter().any(is_prefix))
+        })
+    }
+
+    /// Whether no value can match both these and `other`.
+    pub(super) fn exclude(&self, other: &Self) -> bool {
+        let is_plain = |globs: &Self| globs.wildcards.is_none() && !globs.homeless;
+        let misses = |one: &Self, other: &Self| one.literals.iter().all(|text| other.matches(text) == Some(false));
+        match self.directories {
+            true => is_plain(self) && is_plain(other) && misses(self, other) && misses(other, self),
+            false => (is_plain(self) && misses(self, other)) || (is_plain(other) && misses(other, self)),
+        }
+    }
+}
+
+/// Drops doubled and trailing slashes, `.` and a trailing `**`, none of which changes what a directory covers.
+pub(super) fn tidy_directory(pattern: &str) -> String {
+    let mut parts: Vec<_> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    while parts.len() > 1 && parts.last() == Some(&"**") {
+        parts.pop();
+    }
+    format!("{}{}", if pattern.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}
+
+pub(super) enum Glob {
+    Literal(String),
+    Regex(String),
+}
+
+/// Reads one glob. The error is `what is wrong: what to do`.
+pub(super) fn translate(pattern: &str, directories: bool) -> Result<Glob, String> {
+    let unclosed =
+        |opening| format!("a `{opening}` in this glob is never closed: write `[{opening}]` for the character");
+    let (any, mut regex, mut literal, mut braces) =
+        (if directories { "[^/]" } else { "." }, String::new(), String::new(), 0);
+    let (mut characters, mut is_wild) = (pattern.chars(), false);
+    while let Some(character) = characters.next() {
+        let rest = characters.as_str();
+        let (wild, skip) = match character {
+            '/' if directories && rest.starts_with("**/") => ("(?:/.*)?".to_owned(), 2),
+            '*' if rest.starts_with('*') => (".*".to_owned(), 1),
+            '*' => (format!("{any}*"), 0),
+            '?' => (any.to_owned(), 0),
+            '[' => class(rest).ok_or_else(|| unclosed('['))??,
+            '{' => {
+                braces += 1;
+                ("(?:".to_owned(), 0)
+            }
+            ',' if braces > 0 => ("|".to_owned(), 0),
+            '}' if braces > 0 => {
+                braces -= 1;
+                (")".to_owned(), 0)
+            }
+            _ => {
+                let character = if character == '\\' { characters.next().unwrap_or('\\') } else { character };
+                literal.push(character);
+                regex += &escaped(character);
+                continue;
+            }
+        };
+        regex += &wild;
+        (characters, is_wild) = (rest[skip..].chars(), true);
+    }
+    match (braces, is_wild) {
+        (0, true) => Ok(Glob::Regex(regex)),
+        (0, false) => Ok(Glob::Literal(literal)),
+        _ => Err(unclosed('{')),
+    }
+}
+
+/// The class whose `[` came before `rest`, and the bytes that it takes; `None` if it never closes.
+fn class(rest: &str) -> Option<Result<(String, usize), String>> {
+    let body = rest.strip_prefix(['!', '^']).unwrap_or(rest);
+    let (end, _) = body.char_indices().skip(1).find(|(_, character)| *character == ']')?;
+    let members: Vec<char> = body[..end].chars().collect();
+    let (mut regex, mut left) = (String::from(if body.len() < rest.len() { "[^" } else { "[" }), members.as_slice());
+    while let [first, others @ ..] = left {
+        regex += &escaped(*first);
+        left = match others {
+            ['-', last, ..] if last < first => {
+                return Some(Err(format!("the range `{first}-{last}` runs backwards: write `[[]` for a plain `[`")));
+            }
+            ['-', last, others @ ..] => {
+                regex += &format!("-{}", escaped(*last));
+                others
+            }
+            _ => others,
+        };
+    }
+    Some(Ok((regex + "]", rest.len() - body.len() + end + 1)))
+}
+
+fn escaped(character: char) -> String {
+    if character.is_alphanumeric() { character.into() } else { format!("\\x{{{:x}}}", u32::from(character)) }
+}

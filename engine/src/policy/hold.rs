@@ -1,0 +1,78 @@
+//! Holds: sessions that no rule may touch.
+
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::condition::{CONDITION_LINES, Condition};
+use crate::session::{FactSet, Text};
+use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
+
+/// A hold.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Hold {
+    /// Its name.
+    pub name: Text,
+    /// Why it was placed.
+    pub reason: String,
+    /// The moment at which it ends.
+    pub until: Option<Timestamp>,
+    /// The sessions that it holds. With no condition it holds all.
+    pub condition: Condition,
+    /// The block as it was written, which is what a store records.
+    #[serde(skip)]
+    pub text: String,
+    #[serde(skip)]
+    pub(super) span: Span,
+}
+
+impl Hold {
+    /// Compiles the [`text`](Self::text) of a hold that a store has recorded.
+    pub fn parse(text: &str) -> Result<Self, Diagnostics> {
+        Reader::only(&Source::new("recorded hold", text), "hold", |line| {
+            let name = line.argument("a name", r#"hold "NAME""#).and_then(Entry::text);
+            Some(Self::read(line, name.unwrap_or_default()))
+        })
+    }
+
+    /// Whether it still binds at `now`.
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+
+    /// The facts that its condition needs.
+    pub fn facts(&self) -> FactSet {
+        self.condition.facts()
+    }
+
+    /// Whether both have the same condition, whatever its spacing, its quoting and the order of its lines and values.
+    pub fn same_conditions(&self, other: &Self) -> bool {
+        self.condition.canonical() == other.condition.canonical()
+    }
+
+    /// Says what `~` stands for in `project` globs.
+    pub fn with_home(mut self, home: &str) -> Self {
+        self.condition.set_home(home);
+        self
+    }
+
+    /// Reads a `hold` line whose name has been taken.
+    pub(super) fn read(line: &mut Line<'_>, name: &str) -> Self {
+        let mut condition = Condition::default();
+        line.lines(&CONDITION_LINES, |line| condition.read_line(line));
+        Self {
+            name: name.into(),
+            reason: line.text("reason").unwrap_or_default(),
+            until: line.property("until").and_then(|until| until.parse(Code::InvalidValue, parse_end)),
+            condition,
+            text: line.written().to_owned(),
+            span: line.head(),
+        }
+    }
+}
+
+/// A date without a time lasts through the whole of that day.
+fn parse_end(text: &str) -> Result<Timestamp, String> {
+    let rest_of_day = SignedDuration::from_hours(if text.trim().len() == "YYYY-MM-DD".len() { 24 } else { 0 });
+    Ok(parse_time(text)?.checked_add(rest_of_day).unwrap_or(Timestamp::MAX))
+}

@@ -1,0 +1,118 @@
+//! The lines of a policy that are about its surroundings: `store` and `notify`.
+
+use jiff::SignedDuration;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::layout::{Layout, Tables};
+use crate::session::{FactSet, Text};
+use crate::syntax::{Code, Entry, Finding, Line, quote};
+
+/// What the compiler knows about a built-in kind of store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    /// What `kind=` calls it.
+    pub name: &'static str,
+    /// The stored facts that its sessions can have.
+    pub facts: FactSet,
+    /// Whether it has an archive marker that retain can set.
+    pub archives: bool,
+    /// Whether it has redundant rows to `trim`.
+    pub trims: bool,
+    /// Whether its own settings have a window for `after="native"`.
+    pub native: bool,
+}
+
+/// `store "NAME" kind="…" path="…" trim="…" trash="…" compact="…" { rows …; detach …; ignore … }`
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct StoreSpec {
+    /// Its name.
+    pub name: Text,
+    /// A built-in kind, or a layout of the policy.
+    pub kind: Text,
+    /// As written: it may be relative, begin with `~/` or be a glob.
+    pub path: Option<String>,
+    /// How long a session is idle before it is trimmed.
+    pub trim: Option<SignedDuration>,
+    /// Where bundles go, as written.
+    pub trash: Option<String>,
+    /// When its databases are compacted.
+    pub compact: Compact,
+    /// Lines that add to the kind's layout.
+    pub tables: Tables,
+}
+
+/// When `apply` compacts an idle database.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Compact {
+    /// When that returns at least a fifth of it.
+    #[default]
+    Auto,
+    /// Whenever it has free pages.
+    Always,
+    /// Only to erase.
+    Never,
+}
+
+/// `notify webhook="URL"` or `notify "PROGRAM" "ARGUMENT"…`
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Notify {
+    /// The JSON is posted to this URL.
+    Webhook(String),
+    /// This program gets the JSON on its standard input. No shell is involved.
+    Command(Vec<String>),
+}
+
+impl StoreSpec {
+    /// Reads a `store` line whose name has been taken. Its kind is one of `kinds` or of `layouts`.
+    pub(super) fn read(line: &mut Line<'_>, name: Option<Entry<'_>>, kinds: &[Kind], layouts: &[Layout]) -> Self {
+        let text = |entry: Option<Entry<'_>>| Text::from(entry.and_then(Entry::text).unwrap_or_default());
+        let (given_kind, path) = (line.property("kind"), line.property("path"));
+        let (kind_entry, name) = (given_kind.or(name), text(name));
+        let kind = if given_kind.is_some() { text(given_kind) } else { name.clone() };
+        let layout = layouts.iter().find(|layout| *layout.name == *kind);
+        let built_in = kinds.iter().any(|known| *known.name == *kind);
+        if let Some(entry) = kind_entry.filter(|_| !built_in && layout.is_none() && !kind.is_empty()) {
+            let own = layouts.iter().map(|layout| layout.name.as_str());
+            let names: Vec<_> = kinds.iter().map(|known| known.name).chain(own).collect();
+            let aside = if given_kind.is_some() { "" } else { ", and there is no `kind=`" };
+            let finding =
+                Finding::new(Code::UnknownName, entry.span(), format!("`{kind}` is not a kind of store{aside}"));
+            line.reader.report(finding.suggest(&kind, &names, quote));
+        }
+        if !built_in && layout.is_some() && path.is_none() {
+            line.lacks("`path=` for a kind of your own", format!(r#"store {} path="data""#, quote(&name)));
+        }
+        let modes = [("auto", Compact::Auto), ("always", Compact::Always), ("never", Compact::Never)];
+        Self {
+            name,
+            kind,
+            path: path.and_then(Entry::string),
+            trim: line.property("trim").and_then(Entry::duration),
+            trash: line.text("trash"),
+            compact: line
+                .property("compact")
+                .and_then(|mode| mode.one_of("a way to compact", &modes))
+                .unwrap_or_default(),
+            tables: Tables::read_block(line, layout),
+        }
+    }
+}
+
+impl Notify {
+    pub(super) fn read(line: &mut Line<'_>) -> Option<Self> {
+        let Some(webhook) = line.property("webhook") else {
+            let words = line.arguments("a program, or `webhook=`", r#"notify webhook="https://example.com/hook""#);
+            return Some(Self::Command(words.into_iter().filter_map(Entry::string).collect()));
+        };
+        let url = webhook.string()?;
+        match url.split_once("://") {
+            Some(("http" | "https", rest)) if !rest.is_empty() => Some(Self::Webhook(url)),
+            _ => webhook.refuse(Code::InvalidValue, "a webhook is an HTTP address", |finding| {
+                finding.help("begin it with `https://` or `http://`")
+            }),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! KDL text with spans: reading it, formatting it, and saying what is wrong with it.
+
+mod code;
+mod diagnostic;
+mod format;
+mod reader;
+mod scan;
+mod source;
+mod token;
+mod tree;
+mod units;
+
+pub use code::{Code, Severity};
+pub use diagnostic::{Diagnostic, Diagnostics, Finding, Fix};
+pub use format::format;
+pub(crate) use reader::{Entry, Line, Reader};
+pub use source::{Position, Source, Span};
+pub use units::{parse_duration, parse_size, parse_time, quote, short_duration};
