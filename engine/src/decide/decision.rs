@@ -14,6 +14,9 @@ use crate::session::{Fact, Inventory};
 /// The actions that can fall due, weakest first.
 const ACTIONS: [Action; 3] = [Action::Archive, Action::Trash, Action::Delete];
 
+/// When a size has taken a family that turns out to be needed, it takes others. Stopping early only keeps more.
+const BUDGET_ROUNDS: usize = 4;
+
 pub(super) struct Decision<'a> {
     pub(super) rules: &'a [Rule],
     pub(super) holds: &'a [Hold],
@@ -86,8 +89,12 @@ impl<'a> Decision<'a> {
             decision.units[index].due = decision.strongest_expired(&decision.units[index], Action::Delete);
         }
         decision.choose_deciders();
-        decision.fit_budgets(&governed);
-        decision.spare_the_needed();
+        for _ in 0..BUDGET_ROUNDS {
+            decision.fit_budgets(&governed);
+            if !decision.spare_the_needed() {
+                break;
+            }
+        }
         decision
     }
 
@@ -128,7 +135,10 @@ impl<'a> Decision<'a> {
     /// The strongest step, up to `most`, whose window `unit` is past. Of equals, the first.
     fn strongest_expired(&self, unit: &Unit, most: Action) -> Option<usize> {
         let steps = self.rule(unit)?.steps.iter().enumerate().filter(|(_, step)| step.fate.action() <= most);
-        let expired = steps.filter(|(_, step)| self.expiry(unit, step).is_some_and(|expiry| self.now > expiry));
+        let expired = steps.filter(|(_, step)| {
+            let at_any_age = step.trigger == Trigger::After { window: SignedDuration::ZERO };
+            self.expiry(unit, step).is_some_and(|expiry| at_any_age || self.now > expiry)
+        });
         expired.rev().max_by_key(|(_, step)| step.fate.strength()).map(|(index, _)| index)
     }
 

@@ -13,7 +13,7 @@ pub(super) struct Families {
     subtree: Vec<Range<usize>>,
     /// For each session, the index of its family in `roots`.
     family: Vec<usize>,
-    /// For each session, whether its subtree hangs by one `subagent-of` link and so can go alone.
+    /// For each session but a root, whether its subtree hangs only by a `subagent-of` link and so can go alone.
     detachable: Vec<bool>,
     pub(super) roots: Vec<usize>,
 }
@@ -22,11 +22,10 @@ impl Families {
     pub(super) fn new(inventory: &Inventory) -> Self {
         let count = inventory.sessions.len();
         let ties: Vec<_> = (0..count).into_par_iter().flat_map_iter(|child| ties(inventory, child)).collect();
-        let (mut parents, mut detachable, mut extra) = (vec![None; count], vec![false; count], Vec::new());
+        let (mut parents, mut detachable, mut extra) = (vec![None; count], vec![true; count], Vec::new());
         for (child, parent, kind) in ties {
-            if *parents[child].get_or_insert(parent) == parent {
-                detachable[child] = kind == LinkKind::SubagentOf;
-            } else {
+            detachable[child] &= kind == LinkKind::SubagentOf;
+            if *parents[child].get_or_insert(parent) != parent {
                 extra.push((child, parent));
             }
         }

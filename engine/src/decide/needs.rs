@@ -34,8 +34,9 @@ fn lifetime(fate: Fate) -> (u8, SignedDuration) {
 }
 
 impl Decision<'_> {
-    pub(super) fn spare_the_needed(&mut self) {
-        let inventory = self.inventory;
+    /// Tells whether any family was spared.
+    pub(super) fn spare_the_needed(&mut self) -> bool {
+        let (inventory, mut spared) = (self.inventory, false);
         let needs =
             |session: usize| inventory.sessions[session].links.iter().filter(|link| link.kind == LinkKind::Needs);
         let mut pending: Vec<_> =
@@ -45,13 +46,15 @@ impl Decision<'_> {
                 let fate = self.fate(dependent);
                 if lifetime(fate) > lifetime(self.fate(base)) {
                     self.reprieves.0.insert(self.families.family_of(base), (fate, dependent));
+                    spared = true;
                     pending.extend(self.families.members(self.families.root_of(base)));
                 }
             }
         }
-        if !self.reprieves.0.is_empty() {
+        if spared {
             self.choose_deciders();
         }
+        spared
     }
 
     fn fate(&self, session: usize) -> Fate {

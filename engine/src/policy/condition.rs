@@ -11,8 +11,14 @@ use super::when::Predicate;
 use crate::session::{Fact, FactName, FactSet, FactType, Subject, Value};
 use crate::syntax::{Code, Entry, Line, Span, quote};
 
-/// The lines of a rule or a hold that make up its condition.
-pub(super) const CONDITION_LINES: [&str; 3] = ["match", "unless", "when"];
+/// Visits the block of a rule or a hold, which has the lines of a condition and those called `others`.
+pub(super) fn body(line: &mut Line<'_>, others: &[&str], visit: impl FnMut(&mut Line<'_>)) {
+    line.lines_but(&[&["match", "unless", "when"], others].concat(), &fact_names(), "match", visit);
+}
+
+fn fact_names() -> Vec<&'static str> {
+    FactName::ALL.iter().map(|fact| fact.name()).collect()
+}
 
 /// Clauses that must all hold.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
@@ -142,7 +148,7 @@ impl Condition {
         }
     }
 
-    /// Adds one of [`CONDITION_LINES`], or a line that names a fact.
+    /// Adds a `match`, an `unless`, a `when`, or a line that names a fact.
     pub(super) fn read_line(&mut self, line: &mut Line<'_>) {
         let test = match (line.name, FactName::parse(line.name)) {
             (_, Some(fact)) => read_test(line, fact),
@@ -163,8 +169,7 @@ impl Condition {
             line.report(Code::EmptyCondition, format!("this `{}` has no lines", line.name), help);
             return line.abandon();
         }
-        let names: Vec<_> = FactName::ALL.iter().map(|fact| fact.name()).chain(["unless", "when"]).collect();
-        line.lines(&names, |line| self.read_line(line));
+        line.lines(&[fact_names(), vec!["unless", "when"]].concat(), |line| self.read_line(line));
     }
 }
 

@@ -68,6 +68,9 @@ impl Globs {
 
     /// Whether a glob matches; `None` if that depends on what `~` stands for.
     pub(super) fn matches(&self, text: &str) -> Option<bool> {
+        let is_untidy = self.directories && (text.ends_with('/') || text.contains("//"));
+        let tidied = is_untidy.then(|| tidy_directory(text));
+        let text = tidied.as_deref().unwrap_or(text);
         let mut folders = text.match_indices('/').map(|(end, _)| if end == 0 { "/" } else { &text[..end] });
         let found = self.literals.contains(text)
             || (self.directories && folders.any(|folder| self.literals.contains(folder)))

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::condition::{CONDITION_LINES, Condition};
+use super::condition::{Condition, body};
 use crate::session::{FactSet, Text};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
 
@@ -59,7 +59,7 @@ impl Hold {
     /// Reads a `hold` line whose name has been taken.
     pub(super) fn read(line: &mut Line<'_>, name: &str) -> Self {
         let mut condition = Condition::default();
-        line.lines(&CONDITION_LINES, |line| condition.read_line(line));
+        body(line, &[], |line| condition.read_line(line));
         Self {
             name: name.into(),
             reason: line.text("reason").unwrap_or_default(),

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::condition::{CONDITION_LINES, Condition};
+use super::condition::{Condition, body};
 use super::{Action, Fate};
 use crate::session::{FactName, FactSet, Text};
 use crate::syntax::{Code, Entry, Finding, Line, Span, parse_size, short_duration};
@@ -196,8 +196,7 @@ impl Rule {
     /// Reads a `rule` line whose name has been taken.
     pub(super) fn read(line: &mut Line<'_>, name: &str) -> Self {
         let mut rule = Self { name: name.into(), span: line.head(), ..Self::default() };
-        let names = [&CONDITION_LINES[..], &["keep", "include", "archive", "trash", "delete"]].concat();
-        line.lines(&names, |line| match line.name {
+        body(line, &["keep", "include", "archive", "trash", "delete"], |line| match line.name {
             "keep" => rule.read_keep(line),
             "include" => rule.read_include(line),
             "archive" | "trash" | "delete" => rule.steps.extend(read_step(line)),

@@ -153,6 +153,10 @@ impl Diagnostics {
     pub fn has_errors(&self) -> bool {
         self.iter().any(|diagnostic| diagnostic.severity == Severity::Error)
     }
+
+    fn worst(&self) -> Option<&Diagnostic> {
+        self.iter().min_by_key(|diagnostic| diagnostic.severity)
+    }
 }
 
 /// The text with its control characters masked byte for byte, so that spans still fit.
@@ -219,16 +223,12 @@ impl miette::Diagnostic for Diagnostic {
     }
 }
 
-/// One line that stands alone; miette adds each finding in full.
+/// The first of the worst findings, in one line that stands alone. Through miette it comes in full, then the others.
 impl Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(worst) = self.iter().min_by_key(|diagnostic| diagnostic.severity) else {
-            return f.write_str("no findings");
-        };
-        write!(f, "{}: {}", worst.location(), worst.finding.message)?;
-        match self.0.len() - 1 {
-            0 => Ok(()),
-            others => write!(f, " (and {others} more)"),
+        match self.worst() {
+            Some(worst) => write!(f, "{}: {}", worst.location(), worst.finding.message),
+            None => f.write_str("no findings"),
         }
     }
 }
@@ -236,11 +236,29 @@ impl Display for Diagnostics {
 impl std::error::Error for Diagnostics {}
 
 impl miette::Diagnostic for Diagnostics {
+    fn code(&self) -> Option<Box<dyn Display + '_>> {
+        self.worst()?.code()
+    }
+
     fn severity(&self) -> Option<miette::Severity> {
-        Some(if self.has_errors() { miette::Severity::Error } else { miette::Severity::Warning })
+        self.worst()?.severity()
+    }
+
+    fn help(&self) -> Option<Box<dyn Display + '_>> {
+        self.worst()?.help()
+    }
+
+    fn source_code(&self) -> Option<&dyn SourceCode> {
+        self.worst()?.source_code()
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
+        self.worst()?.labels()
     }
 
     fn related(&self) -> Option<Box<dyn Iterator<Item = &dyn miette::Diagnostic> + '_>> {
-        Some(Box::new(self.iter().map(|diagnostic| diagnostic as &dyn miette::Diagnostic)))
+        let worst = self.worst()?;
+        let others = self.iter().filter(move |other| !std::ptr::eq(*other, worst));
+        Some(Box::new(others.map(|other| other as &dyn miette::Diagnostic)))
     }
 }

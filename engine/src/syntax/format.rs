@@ -47,7 +47,11 @@ impl Printer<'_> {
                 self.breaks += 1;
                 self.in_line &= std::mem::take(&mut self.continued);
             }
-            Kind::Semicolon => self.ended |= std::mem::take(&mut self.in_line),
+            Kind::Semicolon => {
+                // After a `\`, it takes an empty line to do the work of a `;`.
+                self.breaks += usize::from(self.in_line && self.breaks > 0);
+                self.ended |= std::mem::take(&mut self.in_line);
+            }
             Kind::LineComment | Kind::BlockComment => self.print(token),
             Kind::Close => {
                 let inline = self.blocks.pop().unwrap_or_default();

@@ -195,8 +195,18 @@ impl<'a> Line<'a> {
 
     /// Visits the lines of the block, which must have one of `names`.
     pub(crate) fn lines(&mut self, names: &[&str], visit: impl FnMut(&mut Line<'_>)) {
+        self.lines_but(names, &[], "", visit);
+    }
+
+    /// Like [`Self::lines`], but a line named in `strays` is told to move into a block called `home`.
+    pub(crate) fn lines_but(&mut self, names: &[&str], strays: &[&str], home: &str, visit: impl FnMut(&mut Line<'_>)) {
         self.has_block = true;
-        let children = self.node.children.as_deref().unwrap_or_default();
+        let is_stray = |node: &&Node| node.name.as_str().is_some_and(|name| strays.contains(&name));
+        let (misplaced, children): (Vec<_>, Vec<_>) = self.node.children.iter().flatten().partition(is_stray);
+        for node in misplaced {
+            let finding = Finding::new(Code::Unexpected, node.span, format!("this line belongs in a `{home}` block"));
+            self.reader.report(finding.fix(format!("{home} {{ {} }}", self.reader.source.slice(node.span))));
+        }
         self.reader.visit(children, &format!("in `{}`", self.name), names, visit);
     }
 

@@ -1,52 +1,50 @@
 //! The check that runs before the `kdl` crate sees a text.
 //!
 //! That parser recurses on nesting, on comments and on each error, and words its errors for those who know the grammar.
-//! So mistakes are found here, on tokens, and it is given a text of the same length that has none.
+//! So mistakes are found here, on tokens, and it is given only what is sound.
 
 use kdl::KdlEntry;
 
-use super::token::{Kind, Token};
+use super::token::{Kind, Token, tokenize};
 use super::{Code, Finding, Span, quote};
 
 const MAX_DEPTH: usize = 8;
 
-/// Reports each mistake. Unless one leaves the structure in doubt, returns the text with bad values masked by `_`.
-pub(super) fn scan(text: &str, tokens: &[Token<'_>], findings: &mut Vec<Finding>) -> Option<String> {
-    let mut masked = text.to_owned();
-    let mut mask = |span: Span, with: &str| {
-        masked.replace_range(span.start..span.end, &with.repeat(span.end - span.start));
-    };
-    let mut grammar = Grammar::default();
-    let mut fatal = forbidden_character(text);
-    for token in tokens {
-        if fatal.is_some() {
-            break;
+/// Reports each mistake. Unless one leaves the structure in doubt, gives the tokens that mean something: a line ends
+/// with one `Newline`, and a bad value is `Malformed`.
+pub(super) fn scan<'a>(text: &'a str, findings: &mut Vec<Finding>) -> Option<Vec<Token<'a>>> {
+    let scanned = forbidden_character(text).map_or_else(|| meaningful_tokens(text, findings), Err);
+    scanned.map_err(|fatal| findings.push(fatal)).ok()
+}
+
+fn meaningful_tokens<'a>(text: &'a str, findings: &mut Vec<Finding>) -> Result<Vec<Token<'a>>, Finding> {
+    let (mut grammar, mut kept) = (Grammar::default(), Vec::new());
+    for token in tokenize(text) {
+        if grammar.slashdash.is_some() && grammar.blocks.is_empty() && token.text == "hold" {
+            let finding = Finding::new(Code::DisabledHold, token.span, "this hold is commented out and holds nothing");
+            findings.push(finding.help("remove the `/-`; to end a hold, give it an `until`"));
         }
         let mistake = match token.kind {
-            Kind::Word => check_word(token),
-            Kind::Quoted => check_string(token),
+            Kind::Word => check_word(&token),
+            Kind::Quoted => check_string(&token),
             Kind::LineComment if token.text.starts_with('#') => {
                 let hash = Span::new(token.span.start, token.span.start + 1);
                 Some(Finding::new(Code::Syntax, hash, "a comment begins with `//`").fix("//"))
             }
             _ => None,
         };
-        let ends_nothing = token.kind == Kind::Semicolon && grammar.place == Place::LineStart;
-        if mistake.is_some() || ends_nothing || token.kind == Kind::BlockComment {
-            mask(token.span, if token.kind.is_value() { "_" } else { " " });
-        }
+        let (is_sound, was_in_line) = (mistake.is_none(), grammar.place != Place::LineStart);
         findings.extend(mistake);
-        if grammar.slashdash.is_some() && grammar.blocks.is_empty() && token.text == "hold" {
-            let finding = Finding::new(Code::DisabledHold, token.span, "this hold is commented out and holds nothing");
-            findings.push(finding.help("remove the `/-`; to end a hold, give it an `until`"));
-        }
-        fatal = grammar.accept(token).err();
+        grammar.accept(&token)?;
+        let kind = match token.kind {
+            Kind::Newline | Kind::Semicolon if was_in_line && grammar.place == Place::LineStart => Kind::Newline,
+            Kind::Word | Kind::Quoted if !is_sound => Kind::Malformed,
+            Kind::Word | Kind::Quoted | Kind::Slashdash | Kind::Open | Kind::Close | Kind::Equals => token.kind,
+            _ => continue,
+        };
+        kept.push(Token { kind, ..token });
     }
-    match fatal.or_else(|| grammar.finish().err()) {
-        Some(finding) => findings.push(finding),
-        None => return Some(masked),
-    }
-    None
+    grammar.finish().map(|()| kept)
 }
 
 fn forbidden_character(text: &str) -> Option<Finding> {
@@ -60,7 +58,7 @@ fn forbidden_character(text: &str) -> Option<Finding> {
     Some(finding.help(format!("remove it, or write `\\u{{{number:x}}}` in a string; the file must be UTF-8")))
 }
 
-fn is_numeric(word: &str) -> bool {
+pub(super) fn is_numeric(word: &str) -> bool {
     let unsigned = word.strip_prefix(['+', '-']).unwrap_or(word);
     unsigned.strip_prefix('.').unwrap_or(unsigned).starts_with(|first: char| first.is_ascii_digit())
 }
@@ -170,7 +168,7 @@ impl Grammar {
                 };
                 self.place = Place::AfterBlock { may_have_another };
             }
-            Kind::Quoted | Kind::Word => self.value(token)?,
+            Kind::Quoted | Kind::Word | Kind::Malformed => self.value(token)?,
         }
         Ok(())
     }

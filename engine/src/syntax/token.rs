@@ -20,6 +20,8 @@ pub(super) enum Kind {
     Quoted,
     /// Any other run of text. It takes in slashes, so that an unquoted path is one token.
     Word,
+    /// A word or a string that has been found not to be KDL.
+    Malformed,
     /// A string or a comment that never ends.
     Unclosed,
 }
@@ -29,12 +31,6 @@ pub(super) struct Token<'a> {
     pub(super) kind: Kind,
     pub(super) text: &'a str,
     pub(super) span: Span,
-}
-
-impl Kind {
-    pub(super) fn is_value(self) -> bool {
-        matches!(self, Self::Quoted | Self::Word)
-    }
 }
 
 pub(super) fn tokenize(text: &str) -> Vec<Token<'_>> {

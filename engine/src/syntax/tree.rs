@@ -3,8 +3,8 @@
 use kdl::{KdlDocument, KdlEntry, KdlNode, KdlValue};
 use miette::SourceSpan;
 
-use super::scan::scan;
-use super::token::{Kind, Token, tokenize};
+use super::scan::{is_numeric, scan};
+use super::token::{Kind, Token};
 use super::{Code, Finding, Span};
 
 const MAX_MIB: usize = 4;
@@ -38,30 +38,52 @@ pub(super) fn parse(text: &str, findings: &mut Vec<Finding>) -> Option<Vec<Node>
         findings.push(finding.help("check that it is the right file; a glob can stand for many values"));
         return None;
     }
-    let tokens = tokenize(text);
-    let masked = scan(text, &tokens, findings)?;
-    match KdlDocument::parse_v2(&masked) {
-        Ok(document) => {
-            let marks = tokens.into_iter().filter(|token| token.kind.is_value() || token.kind == Kind::Close).collect();
-            Some(Lowering { masked: &masked, marks }.nodes(&document))
-        }
-        Err(error) => {
-            let first = error.diagnostics.first();
-            let at = text.floor_char_boundary(first.map_or(0, |first| first.span.offset()));
-            let finding = Finding::new(Code::Syntax, Span::new(at, at), "this is not valid KDL 2");
-            findings.push(finding.help(first.map_or_else(|| error.to_string(), ToString::to_string)));
-            None
-        }
+    let skeleton = Skeleton::new(scan(text, findings)?);
+    let document = KdlDocument::parse_v2(&skeleton.text).map_err(|error| {
+        let first = error.diagnostics.first();
+        let span = first.map_or_else(Span::default, |first| skeleton.last_mark(first.span).span);
+        let finding = Finding::new(Code::Syntax, span, "this is not valid KDL 2");
+        findings.push(finding.help(first.map_or_else(|| error.to_string(), ToString::to_string)));
+    });
+    Some(skeleton.nodes(&document.ok()?))
+}
+
+/// What the parser is given: no comments or spare space, and `_` for each text that needs no decoding. It takes about
+/// a microsecond a byte, and the built-in layouts are read on every run.
+struct Skeleton<'a> {
+    text: String,
+    /// The tokens that a node or an entry can end with, and where each is in `text`.
+    marks: Vec<(usize, Token<'a>)>,
+}
+
+/// The text that `token` stands for, where that is written out as it is.
+fn verbatim<'a>(token: &Token<'a>) -> Option<&'a str> {
+    match token.kind {
+        Kind::Word if !is_numeric(token.text) && !token.text.starts_with('#') => Some(token.text),
+        Kind::Quoted => token.text.strip_prefix('"')?.strip_suffix('"').filter(|body| !body.contains(['"', '\\'])),
+        _ => None,
     }
 }
 
-struct Lowering<'a> {
-    masked: &'a str,
-    /// The tokens that a node or an entry can end with.
-    marks: Vec<Token<'a>>,
-}
+impl<'a> Skeleton<'a> {
+    fn new(tokens: Vec<Token<'a>>) -> Self {
+        let (mut text, mut marks) = (String::new(), Vec::new());
+        for token in tokens {
+            if !matches!(token.kind, Kind::Newline | Kind::Equals) && !text.ends_with(['\n', '=']) {
+                text.push(' ');
+            }
+            if matches!(token.kind, Kind::Word | Kind::Quoted | Kind::Malformed | Kind::Close) {
+                marks.push((text.len(), token));
+            }
+            text += match token.kind {
+                Kind::Newline => "\n",
+                _ if token.kind == Kind::Malformed || verbatim(&token).is_some() => "_",
+                _ => token.text,
+            };
+        }
+        Self { text, marks }
+    }
 
-impl Lowering<'_> {
     fn nodes(&self, document: &KdlDocument) -> Vec<Node> {
         document.nodes().iter().map(|node| self.node(node)).collect()
     }
@@ -80,14 +102,15 @@ impl Lowering<'_> {
         }
     }
 
-    fn scalar(&self, value: KdlValue, within: SourceSpan) -> Scalar {
-        let Token { text, span, .. } = self.last_mark(within);
-        Scalar { value: (self.masked[span.start..span.end] == *text).then_some(value), span }
+    fn scalar(&self, decoded: KdlValue, within: SourceSpan) -> Scalar {
+        let token = self.last_mark(within);
+        let value = (token.kind != Kind::Malformed).then(|| verbatim(&token).map_or(decoded, KdlValue::from));
+        Scalar { value, span: token.span }
     }
 
     /// The parser's spans take in keys and trailing space, but each has at least one mark.
-    fn last_mark(&self, within: SourceSpan) -> Token<'_> {
-        let after = self.marks.partition_point(|mark| mark.span.start < within.offset() + within.len());
-        self.marks[after.saturating_sub(1)]
+    fn last_mark(&self, within: SourceSpan) -> Token<'a> {
+        let after = self.marks.partition_point(|(at, _)| *at < within.offset() + within.len());
+        self.marks[after.saturating_sub(1)].1
     }
 }

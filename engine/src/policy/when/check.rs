@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use rhai::{Engine, Expr, FnCallExpr, LexError, OptimizationLevel, ParseError, ParseErrorType, Position, Stmt};
+use rhai::{Engine, Expr, FnCallExpr, LexError, OptimizationLevel, ParseError, ParseErrorType, Position, Stmt, Token};
 
 use super::bounds;
 use super::functions::{self, Type};
@@ -33,6 +33,12 @@ pub(super) fn check(text: &str) -> Result<Checked, Vec<Finding>> {
     let mut parser = Engine::new_raw();
     parser.set_optimization_level(OptimizationLevel::None).set_max_expr_depths(MAX_DEPTH, 1);
     parser.set_allow_anonymous_fn(false).set_allow_switch_expression(false).set_allow_looping(false);
+    // Rhai reserves `shared`, which is a fact.
+    #[expect(deprecated, reason = "Rhai marks this as unstable, and its minor version is pinned")]
+    parser.on_parse_token(|token, _, _| match token {
+        Token::Reserved(word) if FactName::parse(&word).is_some() => Token::Identifier(word),
+        other => other,
+    });
     let mut checker = Checker { text, findings: Vec::new(), facts: FactSet::default(), reads_now: false };
     let ast = parser.compile_expression(text).map_err(|error| vec![checker.syntax_error(&error)])?;
     let whole = Span::new(0, text.len());

@@ -99,7 +99,7 @@ pub(super) fn call(name: &str, arguments: &[(Type, &str)]) -> Option<(Type, Stri
     use Type::{Duration, Flag, Number, Numbers, Range, Text, Texts, Time};
     Some(match (name, arguments) {
         ("-", [(result @ (Number | Duration), a)]) => (*result, format!("(0 - {a})")),
-        ("contains", [(Text | Texts, a), (Text, b)] | [(Numbers | Range, a), (Number, b)])
+        ("contains", [(Text | Texts, a), (Text, b)] | [(Numbers, a), (Number, b)])
         | ("starts_with" | "ends_with", [(Text, a), (Text, b)]) => (Flag, format!("{name}({a}, {b})")),
         ("min" | "max", [(result @ (Number | Duration | Time), a), (same, b)]) if result == same => {
             (*result, format!("{name}({a}, {b})"))
@@ -107,6 +107,8 @@ pub(super) fn call(name: &str, arguments: &[(Type, &str)]) -> Option<(Type, Stri
         ("to_lower" | "to_upper", [(result @ Text, a)]) | ("abs", [(result @ (Number | Duration), a)]) => {
             (*result, format!("{name}({a})"))
         }
+        (".." | "..=", [(Number, a), (Number, b)]) => (Range, format!("span({a} * 1.0, {b} * 1.0, {})", name == "..=")),
+        ("contains", [(Range, a), (Number, b)]) => (Flag, format!("within({a}, {b} * 1.0)")),
         ("trim", [(Text, a)]) => (Text, format!("trimmed({a})")),
         ("len", [(Text | Texts | Numbers, a)]) => (Number, format!("len({a})")),
         ("is_empty", [(Text | Texts | Numbers, a)]) => (Flag, format!("is_empty({a})")),
@@ -120,14 +122,13 @@ pub(super) fn call(name: &str, arguments: &[(Type, &str)]) -> Option<(Type, Stri
                 {
                     Flag
                 }
-                ("+" | "-" | "*" | "/" | "%" | "**", Number, Number) | ("/", Duration, Duration) => Number,
+                ("+" | "-" | "*" | "/" | "%", Number, Number) | ("/", Duration, Duration) => Number,
                 ("+" | "-", Duration, Duration)
                 | ("-", Time, Time)
                 | ("*" | "/", Duration, Number)
                 | ("*", Number, Duration) => Duration,
                 ("+" | "-", Time, Duration) | ("+", Duration, Time) => Time,
                 ("+", Text, Text) => Text,
-                (".." | "..=", Number, Number) => Range,
                 _ => return None,
             };
             (
@@ -160,6 +161,7 @@ pub(super) fn misuse(name: &str, types: &[Type], span: Span) -> Finding {
             r#"look in a list with `in`, as in `"keep" in session.tags`"#.to_owned()
         }
         None if matches!(name, "&" | "|") => format!("write `{name}{name}`"),
+        None if matches!(name, "**" | "^" | "<<" | ">>") => "`when` does not have this operator".to_owned(),
         None => "give both sides the same type; a number has no quotes".to_owned(),
     })
 }

@@ -8,6 +8,7 @@ mod check;
 mod functions;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
@@ -29,6 +30,9 @@ static SANDBOX: LazyLock<Engine> = LazyLock::new(|| {
     MoreStringPackage::new().register_into_engine(&mut engine);
     BasicArrayPackage::new().register_into_engine(&mut engine);
     engine.register_fn("trimmed", |text: &str| text.trim().to_owned());
+    // Rhai's own ranges hold only whole numbers.
+    engine.register_fn("span", |low: f64, high: f64, closed: bool| low..=if closed { high } else { high.next_down() });
+    engine.register_fn("within", |range: RangeInclusive<f64>, number: f64| range.contains(&number));
     // A float divided by zero would quietly compare as false.
     engine.register_fn("divisor", |number: Dynamic| -> Result<Dynamic, Box<EvalAltResult>> {
         let is_zero = number.as_int() == Ok(0) || number.as_float() == Ok(0.0);

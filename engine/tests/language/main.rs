@@ -1,0 +1,11 @@
+//! The policy language and the decision code, through the engine's public API. Nothing here touches a store.
+
+mod conditions;
+mod deciding;
+mod diagnostics;
+mod docs;
+mod formatting;
+mod layouts;
+mod properties;
+mod reading;
+mod support;
