@@ -38,7 +38,11 @@ impl Decision<'_> {
             }
             let (size, unsized_member) = self.size(unit);
             total += size;
-            let time = self.units[unit].times.by(step.by).ok().filter(|time| self.now.duration_since(*time) > min_age);
+            let time = self.units[unit]
+                .newest
+                .by(step.by, self.inventory)
+                .ok()
+                .filter(|time| self.now.duration_since(*time) > min_age);
             candidates.extend(time.map(|time| (time, unit, size, unsized_member)));
         }
         candidates.sort_unstable();

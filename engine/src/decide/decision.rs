@@ -1,5 +1,8 @@
 //! The stages of deciding, and what each unit comes to.
 
+use std::sync::atomic::AtomicU64;
+
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
@@ -57,10 +60,10 @@ pub(super) type Dates = [Option<Timestamp>; 3];
 impl<'a> Decision<'a> {
     pub(super) fn new(policy: &'a Policy, holds: &'a [Hold], inventory: &'a Inventory, now: Timestamp) -> Self {
         let (rules, families) = (policy.rules.as_slice(), Families::new(inventory));
-        let standing = |root: &usize| Standing::new(families.members(*root), holds, inventory, now);
-        let (standings, matches): (Vec<_>, Vec<_>) = families.roots.par_iter().map(standing).unzip();
-        let mut hold_matches = vec![0; holds.len()];
-        matches.into_iter().flatten().for_each(|(hold, members)| hold_matches[hold] += members as u64);
+        let matches: Vec<_> = holds.iter().map(|_| AtomicU64::new(0)).collect();
+        let standing = |root: &usize| Standing::new(families.members(*root), holds, &matches, inventory, now);
+        let standings = families.roots.par_iter().map(standing).collect();
+        let hold_matches = matches.into_iter().map(AtomicU64::into_inner).collect();
 
         let (mut units, unit_of) = units(rules, &families, inventory, now);
         let mut governed = vec![Vec::new(); rules.len()];
@@ -99,8 +102,8 @@ impl<'a> Decision<'a> {
     }
 
     pub(super) fn verdicts(self) -> Verdicts {
-        let dates = self.dates();
-        let verdict = |session| self.verdict(session, dates[self.unit_of[session]]);
+        let inherited = self.inherited_dates();
+        let verdict = |session| self.verdict(session, self.dates(self.unit_of[session], &inherited));
         let sessions = (0..self.inventory.sessions.len()).into_par_iter().map(verdict).collect();
         Verdicts { sessions, hold_matches: self.hold_matches, rule_matches: self.rule_matches }
     }
@@ -129,7 +132,7 @@ impl<'a> Decision<'a> {
 
     /// The moment after which `unit` is past the window of `step`.
     fn expiry(&self, unit: &Unit, step: &Step) -> Option<Timestamp> {
-        unit.times.by(step.by).ok()?.checked_add(self.window(step)?).ok()
+        unit.newest.by(step.by, self.inventory).ok()?.checked_add(self.window(step)?).ok()
     }
 
     /// The strongest step, up to `most`, whose window `unit` is past. Of equals, the first.
@@ -176,17 +179,21 @@ impl<'a> Decision<'a> {
         self.deciders = deciders;
     }
 
-    /// For each unit, the earliest dates by its own rule or by those around it.
-    pub(super) fn dates(&self) -> Vec<Dates> {
-        let mut dates: Vec<Dates> =
-            self.units.par_iter().map(|unit| self.own_dates(unit).unwrap_or_default()).collect();
-        for (index, unit) in self.units.iter().enumerate() {
-            let around = unit.outer.map(|outer| dates[outer]).unwrap_or_default();
-            for (own, around) in dates[index].iter_mut().zip(around) {
-                *own = own.iter().copied().chain(around).min();
-            }
+    /// The dates of each unit that has another within it.
+    pub(super) fn inherited_dates(&self) -> HashMap<usize, Dates> {
+        let mut inherited = HashMap::default();
+        for outer in self.units.iter().filter_map(|unit| unit.outer) {
+            inherited.insert(outer, self.dates(outer, &inherited));
         }
-        dates
+        inherited
+    }
+
+    /// The earliest dates for `unit`, by its own rule or by those around it.
+    pub(super) fn dates(&self, unit: usize, inherited: &HashMap<usize, Dates>) -> Dates {
+        let unit = &self.units[unit];
+        let own = self.own_dates(unit).unwrap_or_default();
+        let around = unit.outer.map(|outer| inherited[&outer]).unwrap_or_default();
+        std::array::from_fn(|action| own[action].into_iter().chain(around[action]).min())
     }
 
     fn own_dates(&self, unit: &Unit) -> Option<Dates> {
@@ -198,7 +205,7 @@ impl<'a> Decision<'a> {
                 Obstacle::Held { hold, .. } => self.holds[hold].until?,
                 Obstacle::Protected(Protection::Recent, _) => {
                     let family = &self.units[self.unit_of[self.families.root_of(unit.head)]];
-                    family.times.by(Clock::Updated).ok()?.checked_add(RECENT).ok()?
+                    family.newest.by(Clock::Updated, self.inventory).ok()?.checked_add(RECENT).ok()?
                 }
                 _ => return None,
             });

@@ -84,7 +84,7 @@ pub struct ProtectionFound {
 impl Decision<'_> {
     pub(super) fn explain(&self, session: usize) -> Explanation {
         let id = |session: usize| self.inventory.sessions[session].id.clone();
-        let (unit, dates) = (self.decider(session), self.dates()[self.unit_of[session]]);
+        let (unit, dates) = (self.decider(session), self.dates(self.unit_of[session], &self.inherited_dates()));
         let (verdict, rule) = (self.verdict(session, dates), self.rule(unit));
         let tried = &self.rules[..unit.rule.map_or(self.rules.len(), |rule| rule + 1)];
         let protection = |obstacle| match obstacle {
@@ -105,7 +105,7 @@ impl Decision<'_> {
             reason: verdict.reason,
             overdue: verdict.overdue,
             judged_as: id(unit.head),
-            updated: unit.times.by(Clock::Updated).ok(),
+            updated: unit.newest.by(Clock::Updated, self.inventory).ok(),
             rules: tried.iter().map(|rule| self.trial(&rule.name, &rule.condition, unit.head)).collect(),
             steps: rule.iter().flat_map(|rule| &rule.steps).map(ToString::to_string).collect(),
             holds: (0..self.holds.len()).map(|hold| self.hold_trial(hold, session)).collect(),

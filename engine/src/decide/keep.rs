@@ -20,7 +20,8 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
         return;
     }
     // A unit with no known age stays anyway, and takes no other's place.
-    let mut ranked: Vec<_> = governed.iter().filter_map(|&unit| Some((units[unit].times.rank()?, unit))).collect();
+    let mut ranked: Vec<_> =
+        governed.iter().filter_map(|&unit| Some((units[unit].newest.last_turn(inventory)?, unit))).collect();
     ranked.sort_unstable_by_key(|&ranking| Reverse(ranking));
     for (index, keep) in rule.keeps.iter().enumerate() {
         let mut groups = HashMap::default();

@@ -1,5 +1,7 @@
 //! What binds a whole family, whatever its rule: holds, protections and facts that could not be read.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use jiff::{SignedDuration, Timestamp};
 
 use crate::policy::{Hold, Protection, Rule};
@@ -27,28 +29,29 @@ pub(super) enum Obstacle {
 #[derive(Debug, Default)]
 pub(super) struct Standing {
     /// The first member for each hold, protection and unread fact, in the order in which they are reported.
-    obstacles: Vec<Obstacle>,
+    obstacles: Box<[Obstacle]>,
 }
 
 impl Standing {
-    /// Also gives the index of each hold that matches, with the number of members that it matches.
+    /// Also adds to `matches`, for each hold, the members that it matches.
     pub(super) fn new(
         members: &[usize],
         holds: &[Hold],
+        matches: &[AtomicU64],
         inventory: &Inventory,
         now: Timestamp,
-    ) -> (Self, Vec<(usize, usize)>) {
+    ) -> Self {
         let sessions = || members.iter().map(|&member| (member, &inventory.sessions[member]));
         let first =
             |test: &dyn Fn(&Session) -> bool| sessions().find(|(_, session)| test(session)).map(|(member, _)| member);
-        let (mut obstacles, mut matches) = (Vec::new(), Vec::new());
+        let mut obstacles = Vec::new();
         for (index, hold) in holds.iter().enumerate().filter(|(_, hold)| hold.is_live(now)) {
             let held = sessions()
                 .filter(|(_, session)| hold.condition.holds(Subject { inventory, session, now }) != Ok(false));
             let held: Vec<_> = held.map(|(member, _)| member).collect();
             if let Some(&member) = held.first() {
                 obstacles.push(Obstacle::Held { hold: index, member });
-                matches.push((index, held.len()));
+                matches[index].fetch_add(held.len() as u64, Ordering::Relaxed);
             }
         }
         for protection in Protection::ALL {
@@ -62,7 +65,7 @@ impl Standing {
             obstacles.extend(member.map(|member| Obstacle::Unread(fact, member)));
         }
         obstacles.extend(first(&|session| session.blocked.is_some()).map(Obstacle::Blocked));
-        (Self { obstacles }, matches)
+        Self { obstacles: obstacles.into() }
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = Obstacle> {

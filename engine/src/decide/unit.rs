@@ -17,45 +17,46 @@ pub(super) struct Unit {
     pub(super) rule: Option<usize>,
     /// Why that rule may or may not match.
     pub(super) doubt: Option<Box<Doubt>>,
-    pub(super) times: Times,
+    pub(super) newest: Newest,
     /// Why a `keep` exempts it, or might.
     pub(super) exempt: Option<Obstacle>,
     /// The index of the rule's strongest step that is due.
     pub(super) due: Option<usize>,
 }
 
-/// The newest times among some sessions. An error is a member that lacks that time.
+/// For each kind of time, the member whose time is the newest, or else one that lacks it.
 #[derive(Clone, Copy)]
-pub(super) struct Times {
-    updated: Result<Timestamp, usize>,
-    created: Result<Timestamp, usize>,
-    last_turn: Option<Timestamp>,
-}
+pub(super) struct Newest([usize; 3]);
 
-impl Times {
-    fn of(index: usize, session: &Session) -> Self {
-        let updated = session.updated.known().copied();
-        let created = session.created.known().copied().ok_or(index);
-        Self { updated: updated.ok_or(index), created, last_turn: session.last_turn.or(updated) }
+/// How to read each time of [`Newest`].
+const TIMES: [fn(&Session) -> Option<Timestamp>; 3] = [
+    |session| session.updated.known().copied(),
+    |session| session.created.known().copied(),
+    |session| session.updated.known().map(|updated| session.last_turn.unwrap_or(*updated)),
+];
+
+impl Newest {
+    fn of(session: usize) -> Self {
+        Self([session; 3])
     }
 
-    fn include(&mut self, other: Self) {
-        self.updated = self.updated.and_then(|time| Ok(time.max(other.updated?)));
-        self.created = self.created.and_then(|time| Ok(time.max(other.created?)));
-        self.last_turn = self.last_turn.max(other.last_turn);
-    }
-
-    /// The moment that ages are measured from.
-    pub(super) fn by(self, clock: Clock) -> Result<Timestamp, Obstacle> {
-        match clock {
-            Clock::Updated => self.updated.map_err(|member| Obstacle::Unread(FactName::Updated, member)),
-            Clock::Created => self.created.map_err(|member| Obstacle::Unread(FactName::Created, member)),
+    fn include(&mut self, other: Self, sessions: &[Session]) {
+        for ((own, other), time) in self.0.iter_mut().zip(other.0).zip(TIMES) {
+            if time(&sessions[*own]).is_some_and(|own| time(&sessions[other]).is_none_or(|other| other > own)) {
+                *own = other;
+            }
         }
     }
 
+    /// The moment that ages are measured from.
+    pub(super) fn by(self, clock: Clock, inventory: &Inventory) -> Result<Timestamp, Obstacle> {
+        let (which, fact) = if clock == Clock::Updated { (0, FactName::Updated) } else { (1, FactName::Created) };
+        TIMES[which](&inventory.sessions[self.0[which]]).ok_or(Obstacle::Unread(fact, self.0[which]))
+    }
+
     /// What `keep` ranks by.
-    pub(super) fn rank(self) -> Option<Timestamp> {
-        self.updated.ok().and(self.last_turn)
+    pub(super) fn last_turn(self, inventory: &Inventory) -> Option<Timestamp> {
+        TIMES[2](&inventory.sessions[self.0[2]])
     }
 }
 
@@ -82,22 +83,22 @@ pub(super) fn units(
     let (mut unit_of, mut open) = (vec![0; picks.len()], Vec::<usize>::new());
     for (position, (&session, pick)) in families.order().iter().zip(picks).enumerate() {
         while open.pop_if(|unit| families.subtree(units[*unit].head).end <= position).is_some() {}
-        let (times, mut outer) = (Times::of(session, &inventory.sessions[session]), open.last().copied());
+        let (newest, mut outer) = (Newest::of(session), open.last().copied());
         // A family whose own rule is in doubt stays whole.
         let pick = pick.filter(|_| outer.is_none_or(|outer| units[outer].doubt.is_none()));
         if let Some((rule, doubt)) = pick {
             open.push(units.len());
-            units.push(Unit { head: session, outer, rule, doubt, times, exempt: None, due: None });
+            units.push(Unit { head: session, outer, rule, doubt, newest, exempt: None, due: None });
             outer = open.last().copied();
         }
         if let Some(unit) = outer {
-            units[unit].times.include(times);
+            units[unit].newest.include(newest, &inventory.sessions);
             unit_of[session] = unit;
         }
     }
     for inner in (0..units.len()).rev() {
-        if let Unit { outer: Some(outer), times, .. } = units[inner] {
-            units[outer].times.include(times);
+        if let Unit { outer: Some(outer), newest, .. } = units[inner] {
+            units[outer].newest.include(newest, &inventory.sessions);
         }
     }
     (units, unit_of)

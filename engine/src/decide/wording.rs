@@ -70,7 +70,9 @@ impl Decision<'_> {
 
     /// Such as `idle 41d`.
     fn age(&self, unit: &Unit, clock: Clock) -> String {
-        let age = short_duration(unit.times.by(clock).map(|time| self.now.duration_since(time)).unwrap_or_default());
+        let age = short_duration(
+            unit.newest.by(clock, self.inventory).map(|time| self.now.duration_since(time)).unwrap_or_default(),
+        );
         if clock == Clock::Created { format!("created {age} ago") } else { format!("idle {age}") }
     }
 
@@ -94,7 +96,9 @@ impl Decision<'_> {
         };
         let clocks = || rule.steps.iter().map(|step| step.by);
         let obstacle = unit.exempt.filter(|_| rule.forever || rule.steps.is_empty());
-        if let Some(obstacle) = obstacle.or_else(|| clocks().find_map(|clock| unit.times.by(clock).err())) {
+        if let Some(obstacle) =
+            obstacle.or_else(|| clocks().find_map(|clock| unit.newest.by(clock, self.inventory).err()))
+        {
             return self.obstacle(obstacle, session, unit);
         }
         let soonest =

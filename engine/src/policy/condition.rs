@@ -11,6 +11,9 @@ use super::when::Predicate;
 use crate::session::{Fact, FactName, FactSet, FactType, Subject, Value};
 use crate::syntax::{Code, Entry, Line, Span, quote};
 
+/// Each line of a condition is checked against all before it.
+const MAX_CLAUSES: usize = 1000;
+
 /// Visits the block of a rule or a hold, which has the lines of a condition and those called `others`.
 pub(super) fn body(line: &mut Line<'_>, others: &[&str], visit: impl FnMut(&mut Line<'_>)) {
     line.lines_but(&[&["match", "unless", "when"], others].concat(), &fact_names(), "match", visit);
@@ -160,6 +163,10 @@ impl Condition {
             }
             _ => Predicate::read(line).map(|predicate| Test::When(Box::new(predicate))),
         };
+        if self.clauses.len() == MAX_CLAUSES {
+            let help = "lines must all hold; put alternatives on one line, which takes any number of values";
+            line.report(Code::TooLarge, format!("this condition has more than {MAX_CLAUSES} lines"), help);
+        }
         self.clauses.extend(test.map(|test| Clause { test, span: line.head() }));
     }
 

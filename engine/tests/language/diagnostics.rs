@@ -224,6 +224,7 @@ fn hostile_text_is_refused_and_stays_text() {
         policy(&format!("@when \"session.title{}.len() > 1\"", ".trim()".repeat(2000))),
         policy(&format!("@when \"1{} > 0\"", "+1".repeat(5000))),
         policy(&format!("@match {{ title \"{}{}\" }}", many("{"), many("}"))),
+        policy(&format!("@{}keep last=1", many("unless { id a }\n"))),
         policy("@include \"\\u{1b}[2J\""),
     ] {
         let found = lint(&text);

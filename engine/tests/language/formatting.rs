@@ -5,7 +5,7 @@ use retain_engine::policy::format;
 use crate::support::{source, with_snapshots};
 
 fn formatted(text: &str) -> String {
-    format(&source(text)).unwrap()
+    format(&source(text)).expect("the text is KDL")
 }
 
 #[test]

@@ -35,7 +35,8 @@ notify "logger" "-t" "retain"
 "#;
 
 fn compiled(text: &str) -> String {
-    serde_json::to_string_pretty(&policy::compile(&source(text), &KINDS).unwrap()).unwrap()
+    let policy = policy::compile(&source(text), &KINDS).expect("the policy is sound");
+    serde_json::to_string_pretty(&policy).expect("a policy has only text for keys")
 }
 
 #[test]
