@@ -1,7 +1,32 @@
 //! A retention engine for the session stores of coding agents.
+//!
+//! [`policy::compile`] turns KDL text into a [`policy::Policy`]. A [`Job`] finds that policy's stores on a [`Host`],
+//! previews it as a [`report::Report`], and begins a [`Run`] that carries it out. [`decide`] is the pure core of both.
+//!
+//! The engine has no terminal, environment or clock of its own. `docs/architecture.md` has the layers.
 
 pub mod decide;
+pub mod host;
+pub mod job;
 pub mod layout;
+pub mod one_off;
 pub mod policy;
+pub mod report;
 pub mod session;
 pub mod syntax;
+
+mod agents;
+mod apply;
+mod error;
+mod plan;
+mod state;
+mod store;
+mod warning;
+
+pub use agents::kinds;
+pub use error::{Error, Refusal, Result};
+pub use host::Host;
+pub use job::{Job, Run};
+pub use plan::purge::Selection;
+pub use state::record::{Provenance, Receipt};
+pub use warning::Warning;

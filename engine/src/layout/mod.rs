@@ -9,6 +9,7 @@ mod parse;
 mod pattern;
 
 pub use pattern::Pattern;
+pub(crate) use pattern::Segment;
 
 /// The key that every session holds: its own id.
 pub const ID_KEY: &str = "id";
@@ -30,6 +31,16 @@ pub struct Layout {
     pub lock: Option<SessionLock>,
     /// `survives "TEXT"`: what an erasure leaves by design.
     pub survives: Vec<String>,
+}
+
+impl Layout {
+    pub(crate) fn session_databases(&self) -> impl Iterator<Item = &Database> {
+        self.databases.iter().filter(|database| database.sessions.is_some())
+    }
+
+    pub(crate) fn has_transcripts(&self) -> bool {
+        self.files.iter().any(|line| line.role == FileRole::Transcript)
+    }
 }
 
 /// `database "FILE" sessions="TABLE" id="COLUMN" { … }`

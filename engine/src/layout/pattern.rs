@@ -77,7 +77,8 @@ impl Segment {
         heads.filter(move |&head| name.get(..head).is_some_and(|head| wildcard_match(before, head))).flat_map(
             move |head| {
                 let ends = tails.clone().filter_map(move |tail| name.len().checked_sub(tail));
-                ends.filter(move |&end| end > head && wildcard_match(after, &name[end..])).map(move |end| &name[head..end])
+                ends.filter(move |&end| end > head && wildcard_match(after, &name[end..]))
+                    .map(move |end| &name[head..end])
             },
         )
     }

@@ -65,14 +65,19 @@ impl Finding {
 
     /// Offers the name nearest to `written` in the form that `spell` gives it, or else lists the names.
     pub(crate) fn suggest(self, written: &str, names: &[&str], spell: impl Fn(&str) -> String) -> Self {
-        let written: String = written.to_lowercase().chars().take(64).collect();
-        let scored = names.iter().map(|name| (strsim::normalized_damerau_levenshtein(&written, name), name));
-        match scored.rev().max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((score, name)) if score >= 0.6 => self.fix(spell(name)).help(format!("did you mean `{name}`?")),
-            Some(_) => self.help(format!("expected one of: {}", names.join(", "))),
-            None => self.help("remove it"),
+        match nearest(written, names.iter().copied()) {
+            Some(name) => self.fix(spell(name)).help(format!("did you mean `{name}`?")),
+            None if names.is_empty() => self.help("remove it"),
+            None => self.help(format!("expected one of: {}", names.join(", "))),
         }
     }
+}
+
+/// The name that `written` is most likely a misspelling of, if any is near.
+pub(crate) fn nearest<'a>(written: &str, names: impl DoubleEndedIterator<Item = &'a str>) -> Option<&'a str> {
+    let written: String = written.to_lowercase().chars().take(64).collect();
+    let scored = names.map(|name| (strsim::normalized_damerau_levenshtein(&written, name), name));
+    scored.rev().max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score >= 0.6).map(|(_, name)| name)
 }
 
 /// Messages quote what the user wrote, which must neither drive a terminal nor fill it.

@@ -11,6 +11,7 @@ mod tree;
 mod units;
 
 pub use code::{Code, Severity};
+pub(crate) use diagnostic::nearest;
 pub use diagnostic::{Diagnostic, Diagnostics, Finding, Fix};
 pub use format::format;
 pub(crate) use reader::{Entry, Line, Reader};

@@ -59,10 +59,6 @@ impl Layout {
         layout
     }
 
-    fn has_transcripts(&self) -> bool {
-        self.files.iter().any(|files| files.role == FileRole::Transcript)
-    }
-
     /// The keys that can claim rows.
     fn row_keys(&self) -> Vec<&str> {
         let keys = self.databases.iter().flat_map(|database| &database.keys);

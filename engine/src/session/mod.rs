@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+mod record;
+
 /// Text that many sessions may share, such as a project or a model.
 pub type Text = Arc<str>;
 

@@ -1,12 +1,15 @@
 //! The report: the one type that `plan` and `apply` print.
 
+use std::ops::Add;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::decide::{Cause, Due};
+use crate::decide::{Cause, Due, Verdict};
 use crate::policy::Action;
-use crate::session::Text;
+use crate::session::{Inventory, Session, Text};
+use crate::warning::Warning;
 
 /// The format number of reports, saved plans and receipts.
 pub const REPORT_FORMAT: u32 = 1;
@@ -55,12 +58,21 @@ pub struct StoreReport {
     pub files: Vec<FileReport>,
     /// Trash bundles that go for good.
     pub purges: Vec<TrashEntry>,
+    /// Bundles that come back, in a restore.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restored: Vec<TrashEntry>,
+    /// Sessions that lose the archive marker, in an unarchive.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unarchived: Vec<Text>,
+    /// Databases that are compacted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compacted: Vec<Compacted>,
     /// The holds that bind this store.
     pub holds: Vec<HoldReport>,
     /// Set when more sessions go than the limit allows.
     pub over_limit: Option<String>,
-    /// What becomes of the databases' free pages.
-    pub compaction: Option<String>,
+    /// Why free pages stay in a database, if any do.
+    pub waiting: Option<String>,
     /// What the operator should know.
     pub warnings: Vec<Warning>,
     /// The sums for this store.
@@ -145,6 +157,9 @@ pub struct FileReport {
     /// The session that it belongs to, if it is one session's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<Text>,
+    /// Whether it goes for its age, since nobody claims it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unclaimed: bool,
 }
 
 /// A family in the trash.
@@ -171,6 +186,17 @@ pub struct TrashEntry {
     pub held_by: Option<Text>,
 }
 
+/// The size of a database before and after compaction.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Compacted {
+    /// Its path.
+    pub path: String,
+    /// Its size before the run, with its WAL.
+    pub before: u64,
+    /// Its size afterwards: estimated in a preview, measured in a run.
+    pub after: u64,
+}
+
 /// A hold, and how far it reaches in one store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HoldReport {
@@ -182,15 +208,6 @@ pub struct HoldReport {
     pub until: Option<Timestamp>,
     /// How many sessions it matches.
     pub sessions: u64,
-}
-
-/// Something that the operator should know.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Warning {
-    /// A stable name for this kind of warning.
-    pub code: String,
-    /// What happened, and what to do.
-    pub message: String,
 }
 
 /// Sums over a store or a run.
@@ -226,4 +243,140 @@ pub struct Totals {
     pub bytes_waiting: u64,
     /// The most that the run's bundles can take.
     pub bytes_needed: u64,
+}
+
+impl Report {
+    /// Whether a store could not be read or changed.
+    pub fn failed(&self) -> bool {
+        self.stores.iter().any(|store| store.error.is_some())
+    }
+
+    /// Whether applying it changes anything in a store or its trash.
+    pub fn has_work(&self) -> bool {
+        self.stores.iter().any(StoreReport::has_work)
+    }
+
+    /// Whether any session is due, or overdue.
+    pub fn has_due(&self) -> bool {
+        let totals = self.totals;
+        totals.archived + totals.trashed + totals.deleted + totals.overdue > 0
+    }
+
+    /// Every title in it.
+    pub(crate) fn titles(&mut self) -> impl Iterator<Item = &mut Option<Text>> {
+        self.stores.iter_mut().flat_map(|StoreReport { sessions, purges, restored, .. }| {
+            let bundles = purges.iter_mut().chain(restored).map(|bundle| &mut bundle.title);
+            sessions.iter_mut().map(|session| &mut session.title).chain(bundles)
+        })
+    }
+
+    /// A preview of these stores.
+    pub fn new(now: Timestamp, stores: Vec<StoreReport>) -> Self {
+        let totals = stores.iter().fold(Totals::default(), |sum, store| sum + store.totals);
+        let (applied, forecast, interrupted) = (false, false, false);
+        Self {
+            format: REPORT_FORMAT,
+            now,
+            applied,
+            forecast,
+            interrupted,
+            run: None,
+            stores,
+            notes: Vec::new(),
+            totals,
+        }
+    }
+}
+
+impl StoreReport {
+    /// Whether applying it changes anything in the store or its trash.
+    pub fn has_work(&self) -> bool {
+        let totals = self.totals;
+        let changes = totals.archived + totals.trashed + totals.deleted + totals.purged + totals.rows + totals.files;
+        changes > 0 || !(self.restored.is_empty() && self.unarchived.is_empty() && self.compacted.is_empty())
+    }
+
+    /// Derives the totals that follow from its lists and from the sessions that `inventory` describes.
+    pub fn add_up(&mut self, inventory: &Inventory) {
+        let mut totals = Totals { bytes_waiting: self.totals.bytes_waiting, ..Totals::default() };
+        for entry in &self.sessions {
+            *match entry.action {
+                Action::Keep => &mut totals.kept,
+                Action::Archive => &mut totals.archived,
+                Action::Trash => &mut totals.trashed,
+                Action::Delete => &mut totals.deleted,
+            } += 1;
+            totals.trimmed += u64::from(entry.trimmed);
+            totals.overdue += u64::from(entry.overdue);
+            if entry.action == Action::Trash {
+                totals.bytes_needed += entry.bytes.unwrap_or(0);
+            }
+        }
+        let leaving = self.sessions.iter().zip(&inventory.sessions).filter(|(entry, _)| entry.action.removes());
+        for (_, session) in leaving {
+            totals.cost += session.cost.known().unwrap_or(&0.0);
+            totals.tokens = totals.tokens.saturating_add(*session.tokens.known().unwrap_or(&0));
+        }
+        totals.purged = self.purges.len() as u64;
+        totals.files = self.files.len() as u64;
+        totals.rows = self.tables.iter().map(|table| table.rows).sum();
+        let unlinked: u64 =
+            self.files.iter().map(|file| file.bytes).chain(self.purges.iter().map(|bundle| bundle.bytes)).sum();
+        totals.bytes_freed = unlinked + self.tables.iter().map(|table| table.bytes).sum::<u64>();
+        totals.bytes_returned =
+            unlinked + self.compacted.iter().map(|size| size.before.saturating_sub(size.after)).sum::<u64>();
+        self.totals = totals;
+    }
+}
+
+impl SessionReport {
+    /// What a verdict says about a session of `inventory`.
+    pub fn new(inventory: &Inventory, session: &Session, verdict: Verdict) -> Self {
+        let root = &inventory.sessions[verdict.family].id;
+        Self {
+            id: session.id.clone(),
+            action: verdict.fate.action(),
+            rule: verdict.rule,
+            reason: verdict.reason,
+            cause: verdict.cause,
+            title: session.title.known().cloned(),
+            project: session.project.known().cloned(),
+            family: (*root != session.id).then(|| root.clone()),
+            updated: session.updated.known().copied(),
+            bytes: session.bytes.known().copied(),
+            next: verdict.next,
+            overdue: verdict.overdue,
+            trimmed: false,
+        }
+    }
+
+    /// Leaves a session that was due as it is.
+    pub(crate) fn defer(&mut self, why: &str) {
+        self.reason = format!("due for {}, but {why}", self.action);
+        (self.action, self.cause, self.overdue) = (Action::Keep, Cause::Deferred, true);
+    }
+}
+
+impl Add for Totals {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            kept: self.kept + other.kept,
+            archived: self.archived + other.archived,
+            trashed: self.trashed + other.trashed,
+            deleted: self.deleted + other.deleted,
+            trimmed: self.trimmed + other.trimmed,
+            overdue: self.overdue + other.overdue,
+            purged: self.purged + other.purged,
+            rows: self.rows + other.rows,
+            files: self.files + other.files,
+            cost: self.cost + other.cost,
+            tokens: self.tokens.saturating_add(other.tokens),
+            bytes_freed: self.bytes_freed + other.bytes_freed,
+            bytes_returned: self.bytes_returned + other.bytes_returned,
+            bytes_waiting: self.bytes_waiting + other.bytes_waiting,
+            bytes_needed: self.bytes_needed + other.bytes_needed,
+        }
+    }
 }

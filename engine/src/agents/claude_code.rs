@@ -1,0 +1,265 @@
+//! Claude Code: transcripts of JSON lines, running processes, and the settings of its own sweep.
+
+use std::borrow::Cow;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Agent, jsonl, settings};
+use crate::error::Result;
+use crate::host::{Host, platform};
+use crate::policy::Kind;
+use crate::session::FactName::{Archived, Branch, Cost, Messages, Model, Open, ProjectId, Shared, Tags, Title, Tokens};
+use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
+use crate::store::Store;
+use crate::store::reader::{Home, OwnCleanup, Reader, Signals, Sweep, Transcript};
+
+pub(super) static AGENT: Agent = Agent::new(
+    Kind {
+        name: "claude-code",
+        facts: FactSet::ALL.without(ProjectId).without(Cost).without(Archived).without(Shared).without(Open),
+        archives: false,
+        trims: false,
+        native: true,
+    },
+    include_str!("claude_code.kdl"),
+    &ClaudeCode,
+);
+
+const DESKTOP: &str = "claude-desktop";
+const PERIOD: &str = "cleanupPeriodDays";
+const DEFAULT_PERIOD_DAYS: f64 = 30.0;
+
+struct ClaudeCode;
+
+/// The top-level keys of a record. The same names occur inside tool inputs, where they mean nothing.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Record<'a> {
+    #[serde(rename = "type")]
+    kind: Option<&'a str>,
+    timestamp: Option<&'a str>,
+    session_id: Option<&'a str>,
+    entrypoint: Option<&'a str>,
+    is_sidechain: Option<bool>,
+    is_meta: Option<bool>,
+    #[serde(borrow)]
+    cwd: Option<Cow<'a, str>>,
+    #[serde(borrow)]
+    git_branch: Option<Cow<'a, str>>,
+    custom_title: Option<String>,
+    ai_title: Option<String>,
+    last_prompt: Option<String>,
+    summary: Option<String>,
+    tag: Option<String>,
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Reply<'a> {
+    id: Option<&'a str>,
+    model: Option<&'a str>,
+    usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct Usage {
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+}
+
+/// What the records read so far add up to.
+#[derive(Default)]
+struct Reading {
+    session: Session,
+    /// From the strongest to the weakest: the user's, the model's, the last prompt, a summary, the first prompt.
+    titles: [Option<Text>; 5],
+    tag: Option<Text>,
+    last_entrypoint_is_desktop: bool,
+    last_reply: String,
+    messages: u64,
+    tokens: u64,
+}
+
+impl Reading {
+    fn add(&mut self, line: &[u8]) {
+        let Some(record) = jsonl::record::<Record>(line) else { return self.messages += u64::from(line.is_empty()) };
+        let (session, time) = (&mut self.session, jsonl::time(record.timestamp));
+        keep_first(&mut session.created, time);
+        keep_first(&mut session.project, record.cwd.map(Text::from));
+        keep_first(&mut session.source, record.entrypoint.map(Text::from));
+        if session.subagent == Fact::Unknown {
+            session.subagent = Fact::Known(record.is_sidechain == Some(true));
+            let parent = record.session_id.filter(|_| record.is_sidechain == Some(true));
+            session.links.extend(parent.map(|to| Link { kind: LinkKind::SubagentOf, to: to.into() }));
+        }
+        if let Some(branch) =
+            record.git_branch.filter(|branch| session.branch.known().is_none_or(|known| **known != **branch))
+        {
+            session.branch = Fact::or_not_applicable((!branch.is_empty()).then(|| branch.into()));
+        }
+        self.last_entrypoint_is_desktop =
+            record.entrypoint.map_or(self.last_entrypoint_is_desktop, |entrypoint| entrypoint == DESKTOP);
+        for (title, said) in
+            self.titles.iter_mut().zip([record.custom_title, record.ai_title, record.last_prompt, record.summary])
+        {
+            if let Some(said) = said {
+                *title = jsonl::title(&said);
+            }
+        }
+        let message = record.message.map_or(&b""[..], |message| message.get().as_bytes());
+        match record.kind {
+            Some("tag") => return self.tag = record.tag.filter(|tag| !tag.is_empty()).map(Text::from),
+            Some("user") if self.titles[4].is_none() && record.is_meta != Some(true) => {
+                self.titles[4] = prompt(message)
+            }
+            Some("user") => {}
+            Some("assistant") => self.add_reply(message),
+            _ => return,
+        }
+        self.messages += 1;
+        self.session.last_turn = self.session.last_turn.max(time);
+    }
+
+    /// One reply can take several records, each with the usage of the whole.
+    fn add_reply(&mut self, message: &[u8]) {
+        let Some(reply) = jsonl::record::<Reply>(message).filter(|reply| reply.id != Some(&self.last_reply)) else {
+            return;
+        };
+        reply.id.unwrap_or_default().clone_into(&mut self.last_reply);
+        if let Some(model) = reply.model.filter(|model| !model.starts_with('<')) {
+            self.session.model = Fact::Known(model.into());
+        }
+        let counts = reply.usage.into_iter().flat_map(|usage| [usage.input_tokens, usage.output_tokens]).flatten();
+        self.tokens = counts.fold(self.tokens, u64::saturating_add);
+    }
+}
+
+fn keep_first<T>(fact: &mut Fact<T>, value: Option<T>) {
+    if let (None, Some(value)) = (fact.known(), value) {
+        *fact = Fact::Known(value);
+    }
+}
+
+/// The text of a user's message, unless it is a tool's result or a command's markup.
+fn prompt(message: &[u8]) -> Option<Text> {
+    let content = &jsonl::record::<Value>(message)?["content"];
+    let text = content.as_str().or_else(|| content.as_array()?.iter().find_map(|block| block["text"].as_str()))?;
+    jsonl::title(text).filter(|title| !title.starts_with('<'))
+}
+
+impl Reader for ClaudeCode {
+    fn home(&self, host: &Host) -> Result<Option<Home>> {
+        Ok(Some(host.folder("CLAUDE_CONFIG_DIR", ".claude")?.into()))
+    }
+
+    /// A UUID, or a subagent from before those moved into their session's folder.
+    fn is_session(&self, id: &str) -> bool {
+        let is_uuid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+            && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        is_uuid || id.starts_with("agent-")
+    }
+
+    fn describe(&self, transcript: Transcript, wanted: FactSet, session: &mut Session) -> io::Result<()> {
+        // A title or a tag can be anywhere in the file.
+        let needs_all = [Title, Tags, Messages, Tokens, Model, Branch].into_iter().any(|fact| wanted.contains(fact));
+        let mut reading = Reading::default();
+        let mut is_whole = !needs_all && jsonl::ends(&transcript, |line| reading.add(line))?;
+        // So can the last turn, behind long records, and it decides whether Desktop continued the session.
+        if needs_all || (!is_whole && reading.session.source == Fact::Unknown) {
+            (reading, is_whole) = (Reading::default(), true);
+            io::Seek::rewind(&mut &transcript.file)?;
+            jsonl::lines(&transcript.file, |line| reading.add(line))?;
+        }
+        let Reading { session: read, titles, tag, .. } = reading;
+        let if_said = |fact: Fact<Text>| if fact == Fact::Unknown && is_whole { Fact::NotApplicable } else { fact };
+        let started_in_desktop = read.source.known().is_some_and(|source| **source == *DESKTOP);
+        session.pinned = Fact::Known(started_in_desktop || reading.last_entrypoint_is_desktop);
+        session.title = Fact::or_not_applicable(titles.into_iter().flatten().next());
+        session.tags = Fact::or_unknown(is_whole.then(|| Arc::from_iter(tag)));
+        session.messages = Fact::or_unknown(is_whole.then_some(reading.messages));
+        session.tokens = Fact::or_unknown(is_whole.then_some(reading.tokens));
+        session.subagent = Fact::Known(read.subagent == Fact::Known(true));
+        (session.source, session.model, session.branch) =
+            (if_said(read.source), if_said(read.model), if_said(read.branch));
+        (session.project, session.created, session.last_turn, session.links) =
+            (read.project, read.created, read.last_turn, read.links);
+        Ok(())
+    }
+
+    fn signals(&self, store: &Store, _host: &Host) -> Signals {
+        let mut signals = Signals::default();
+        let is_json = |path: &&std::path::PathBuf| path.extension().is_some_and(|extension| extension == "json");
+        for file in settings::entries(&store.data.join("sessions")).iter().filter(is_json) {
+            match settings::read_json(file) {
+                Ok(process) => {
+                    let process = process.filter(|process| may_be_running(process, file));
+                    signals.active.extend(
+                        process.iter().flat_map(session_ids).map(|id| (id, "a running Claude Code has it loaded")),
+                    );
+                }
+                Err(why) if may_be_running(&Value::Null, file) => {
+                    signals.doubt = Some(format!("a running Claude Code's {why}"))
+                }
+                Err(_) => {}
+            }
+        }
+        let jobs = settings::entries(&store.data.join("jobs")).into_iter().map(|job| job.join("state.json"));
+        for state in
+            jobs.chain([store.data.join("daemon/roster.json")]).filter_map(|file| settings::read_json(&file).ok()?)
+        {
+            signals.active.extend(session_ids(&state).into_iter().map(|id| (id, "a background job uses it")));
+        }
+        signals
+    }
+
+    fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
+        let user = store.data.join("settings.json");
+        let files =
+            [user.clone(), host.cwd.join(".claude/settings.json"), host.cwd.join(".claude/settings.local.json")];
+        let (mut days, mut deciding) = (Some(DEFAULT_PERIOD_DAYS), &user);
+        for file in &files {
+            // The sweep pauses while any settings file cannot be read.
+            let Ok(scope) = settings::read_json(file) else { return OwnCleanup::default() };
+            if let Some(period) = scope.as_ref().and_then(|scope| scope.get(PERIOD)) {
+                (days, deciding) = (settings::whole_days(period), file);
+            }
+        }
+        let window = days.and_then(settings::window);
+        let sweep = window.map(|after| Sweep {
+            after,
+            counts_from: |session| session.updated.known().copied().filter(|_| session.pinned != Fact::Known(true)),
+            remedy: format!("set `{PERIOD}` to 3650 in `{}`", deciding.display()),
+        });
+        OwnCleanup { window, sweep, decided: false }
+    }
+}
+
+/// Whether the process that wrote `file` may still run. A pid of another namespace cannot be checked, so it may.
+fn may_be_running(process: &Value, file: &Path) -> bool {
+    let named = || file.file_stem()?.to_str()?.parse().ok();
+    let Some(pid) = process["pid"].as_i64().and_then(|pid| i32::try_from(pid).ok()).or_else(named) else { return true };
+    let is_foreign = process["pidDomain"].as_str().is_some_and(|domain| !platform::is_own_pid_namespace(domain));
+    let recorded = process["procStart"].as_str().filter(|ticks| ticks.bytes().all(|byte| byte.is_ascii_digit()));
+    let is_reused = recorded.zip(platform::start_ticks(pid)).is_some_and(|(recorded, actual)| recorded != actual);
+    is_foreign || (platform::is_running(pid) && !is_reused)
+}
+
+/// Every `sessionId` in a value, at any depth.
+fn session_ids(value: &Value) -> Vec<String> {
+    match value {
+        Value::Object(fields) => value["sessionId"]
+            .as_str()
+            .map(str::to_owned)
+            .into_iter()
+            .chain(fields.values().flat_map(session_ids))
+            .collect(),
+        Value::Array(items) => items.iter().flat_map(session_ids).collect(),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,64 @@
+//! Finds and reads the small files in which agents keep settings and state.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::host::Host;
+use crate::store::reader::Home;
+
+/// Far above any settings file.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// The text of a file, or `None` if there is none.
+pub(super) fn read(path: &Path) -> io::Result<Option<String>> {
+    match path.metadata() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Ok(file) if !file.is_file() || file.len() > MAX_BYTES => Err(io::Error::other("it is no file of settings")),
+        _ => Ok(Some(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').to_owned())),
+    }
+}
+
+/// The JSON in a file, or `None` if there is no file. The error names the file.
+pub(super) fn read_json(path: &Path) -> Result<Option<Value>, String> {
+    let parse = || -> io::Result<_> { Ok(read(path)?.map(|text| serde_json::from_str(&text)).transpose()?) };
+    parse().map_err(|error| format!("`{}` cannot be read ({error})", path.display()))
+}
+
+/// What is in a folder, sorted; nothing if it cannot be listed.
+pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// A whole, non-negative number of days.
+pub(super) fn whole_days(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|days| *days >= 0.0 && days.fract() == 0.0)
+}
+
+/// A window of so many days; `None` for none at all, or for more than a date can hold.
+pub(super) fn window(days: f64) -> Option<SignedDuration> {
+    (days > 0.0 && days < 1e6).then(|| SignedDuration::from_secs_f64(days * 86_400.0))
+}
+
+/// The data directory of an agent that follows XDG, and the database that `variable` names in or outside it.
+pub(super) fn xdg_home(host: &Host, agent: &str, variable: &str) -> Result<Option<Home>> {
+    let data = host.folder("XDG_DATA_HOME", ".local/share")?.join(agent);
+    let database = host.var(variable).filter(|name| *name != ":memory:").map(|name| data.join(name));
+    Ok(Some(Home { data, database }))
+}
+
+/// An agent's XDG folder of another sort, such as `.local/state`, for the user who owns `data`.
+pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, default: &str) -> Option<PathBuf> {
+    let is_ours = host.folder("XDG_DATA_HOME", ".local/share").is_ok_and(|share| share.join(agent) == data);
+    let their_home =
+        data.ancestors().nth(3).filter(|_| !is_ours && data.ends_with(Path::new(".local/share").join(agent)));
+    their_home
+        .map(|home| home.join(default))
+        .or_else(|| host.folder(variable, default).ok())
+        .map(|folder| folder.join(agent))
+}

@@ -1,0 +1,160 @@
+//! Wave: transcripts of JSON lines, and the settings of its own cleanup.
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::io;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::{Agent, jsonl, settings};
+use crate::error::Result;
+use crate::host::Host;
+use crate::policy::Kind;
+use crate::session::FactName::{Branch, Bytes, Created, Messages, Project, Repo, Subagent, Title, Tokens, Updated};
+use crate::session::{Fact, FactSet, Session};
+use crate::store::Store;
+use crate::store::reader::{Home, OwnCleanup, Reader, Sweep, Transcript};
+
+pub(super) static AGENT: Agent = Agent::new(
+    Kind {
+        name: "wave",
+        facts: FactSet::of(&[Title, Project, Repo, Branch, Created, Updated, Bytes, Messages, Tokens, Subagent]),
+        archives: false,
+        trims: false,
+        native: true,
+    },
+    include_str!("wave.kdl"),
+    &Wave,
+);
+
+const SUBAGENT_PREFIX: &str = "subagent-";
+const PERIOD: &str = "cleanupPeriodDays";
+const DEFAULT_PERIOD_DAYS: f64 = 30.0;
+
+struct Wave;
+
+/// The header, or a message.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Record<'a> {
+    #[serde(borrow)]
+    workdir: Option<Cow<'a, str>>,
+    #[serde(borrow)]
+    git_branch: Option<Cow<'a, str>>,
+    created_at: Option<&'a str>,
+    timestamp: Option<&'a str>,
+    is_meta: Option<bool>,
+    #[serde(borrow)]
+    blocks: Option<&'a RawValue>,
+    usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct Usage {
+    total_tokens: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Block<'a> {
+    #[serde(borrow)]
+    content: Option<Cow<'a, str>>,
+}
+
+impl Reader for Wave {
+    fn home(&self, host: &Host) -> Result<Option<Home>> {
+        Ok(Some(host.home()?.join(".wave").into()))
+    }
+
+    fn aliases(&self, id: &str, _transcripts: &[&OsStr]) -> Vec<String> {
+        id.strip_prefix(SUBAGENT_PREFIX).map(str::to_owned).into_iter().collect()
+    }
+
+    fn describe(&self, transcript: Transcript, wanted: FactSet, session: &mut Session) -> io::Result<()> {
+        let (mut created, mut messages, mut tokens) = (None, 0, 0_u64);
+        // Transcripts from before headers existed say nothing about where they ran.
+        (session.project, session.branch) = (Fact::Unknown, Fact::Unknown);
+        let visit = |line: &[u8]| {
+            let Some(record) = jsonl::record::<Record>(line) else { return messages += u64::from(line.is_empty()) };
+            if let Some(workdir) = record.workdir {
+                session.project = Fact::Known(workdir.into());
+                session.branch = Fact::or_not_applicable(record.git_branch.map(Into::into));
+            }
+            // Compaction repeats old messages at the end, so the last need not be the newest.
+            let time = jsonl::time(record.timestamp);
+            created = created.or_else(|| jsonl::time(record.created_at)).or(time);
+            session.last_turn = session.last_turn.max(time);
+            messages += u64::from(record.blocks.is_some());
+            tokens = tokens.saturating_add(record.usage.and_then(|usage| usage.total_tokens).unwrap_or(0));
+            if session.title == Fact::NotApplicable && record.is_meta != Some(true) {
+                let blocks = record.blocks.and_then(|blocks| jsonl::record::<Vec<Block>>(blocks.get().as_bytes()));
+                session.title = Fact::or_not_applicable(
+                    blocks.into_iter().flatten().find_map(|block| jsonl::title(&block.content?)),
+                );
+            }
+        };
+        let is_whole = if wanted.contains(Messages) || wanted.contains(Tokens) {
+            jsonl::lines(&transcript.file, visit).map(|()| true)?
+        } else {
+            jsonl::ends(&transcript, visit)?
+        };
+        session.created = Fact::or_unknown(created);
+        session.messages = Fact::or_unknown(is_whole.then_some(messages));
+        session.tokens = Fact::or_unknown(is_whole.then_some(tokens));
+        session.subagent = Fact::Known(transcript.name.as_encoded_bytes().starts_with(SUBAGENT_PREFIX.as_bytes()));
+        Ok(())
+    }
+
+    fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
+        let user = store.data.join("settings.json");
+        let files = [user.clone(), host.cwd.join(".wave/settings.json"), host.cwd.join(".wave/settings.local.json")];
+        let (mut merged, mut deciding, mut corrupt, mut sound) = (Map::new(), &user, 0, 0);
+        for file in &files {
+            match settings::read_json(file) {
+                Ok(None) => {}
+                Ok(Some(Value::Object(scope))) => {
+                    sound += 1;
+                    deciding = if scope.contains_key(PERIOD) { file } else { deciding };
+                    merge(&mut merged, scope);
+                }
+                _ => corrupt += 1,
+            }
+        }
+        let days = match merged.get(PERIOD) {
+            None => Some(DEFAULT_PERIOD_DAYS),
+            Some(days) => settings::whole_days(days).filter(|_| is_valid(&merged)),
+        };
+        let window = days.and_then(settings::window);
+        // Wave runs on whatever it could read, even when the corrupt file held a longer period.
+        let sweep = window.filter(|_| corrupt == 0 || sound > 0).map(|after| Sweep {
+            after,
+            counts_from: |session| session.updated.known().copied(),
+            remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
+        });
+        OwnCleanup { window: window.filter(|_| corrupt == 0), sweep, decided: false }
+    }
+}
+
+/// A later scope wins, key by key.
+fn merge(merged: &mut Map<String, Value>, scope: Map<String, Value>) {
+    for (key, value) in scope {
+        match (merged.get_mut(&key), value) {
+            (Some(Value::Object(earlier)), Value::Object(later)) => earlier.extend(later),
+            (_, value) => drop(merged.insert(key, value)),
+        }
+    }
+}
+
+/// Whether Wave accepts the settings other than the period.
+fn is_valid(settings: &Map<String, Value>) -> bool {
+    const MODES: [&str; 5] = ["default", "bypassPermissions", "acceptEdits", "plan", "dontAsk"];
+    let permission = |key: &str| settings.get("permissions").and_then(|permissions| permissions.get(key));
+    let is_strings = |list: &Value| list.as_array().is_some_and(|list| list.iter().all(Value::is_string));
+    ["hooks", "enabledPlugins", "permissions", "models"]
+        .iter()
+        .all(|key| settings.get(*key).is_none_or(Value::is_object))
+        && ["allow", "deny"].iter().all(|key| permission(key).is_none_or(is_strings))
+        && permission("permissionMode").is_none_or(|mode| mode.as_str().is_some_and(|mode| MODES.contains(&mode)))
+        && settings.get("autoMemoryEnabled").is_none_or(Value::is_boolean)
+}

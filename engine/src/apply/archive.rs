@@ -1,0 +1,89 @@
+//! Sets and clears the agent's archive marker, and touches nothing else.
+
+use super::batches::{Attempt, Batches};
+use super::recheck::CHANGED;
+use super::writer::Writer;
+use super::{Outcome, Site};
+use crate::error::{Error, Result};
+use crate::layout::Archive;
+use crate::plan::Work;
+use crate::report::StoreReport;
+use crate::store::rows::Database;
+use crate::store::rows::marks::load_ids;
+use crate::store::sqlite::quoted;
+use crate::store::survey::primary;
+
+/// What changing one row weighs in a batch: about a page.
+const ROW_WEIGHT: u64 = 4096;
+
+fn set_marker<'a>(database: &Database, value: fn(&Archive) -> &str, ids: impl Iterator<Item = &'a str>) -> Result<()> {
+    let layout = &database.layout;
+    let (Some(archive), Some(table)) = (&layout.archive, &layout.sessions) else { return Ok(()) };
+    load_ids(&database.db, "retain_archived", ids.map(|id| (0, id)))?;
+    let (table, column, id) = (quoted(table), quoted(&archive.column), quoted(&layout.id));
+    let sql = format!(
+        "UPDATE {table} SET {column} = ({}\n) WHERE {id} IN (SELECT value FROM temp.retain_archived)",
+        value(archive)
+    );
+    database.db.change(&sql).map(drop)
+}
+
+pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outcome) -> Result<()> {
+    let Some(database) = primary(&writer.databases) else { return Ok(()) };
+    let weights = work.archives.iter().map(|family| family.len() as u64 * ROW_WEIGHT).collect();
+    let mut left = Vec::new();
+    let batches = Batches { writer, host: site.host, task: "Archiving", weights, disk_factor: 2, ceiling: u64::MAX };
+    let finished = batches.run(&mut left, |places, pace| {
+        let sessions: Vec<_> = places.iter().flat_map(|place| &work.archives[*place]).copied().collect();
+        let mut changed = work.newly_signalled(&sessions, site.host);
+        writer.turn(pace, |turn| {
+            let recheck = turn.change(|| work.recheck(&writer.databases, &sessions, &Default::default()))?;
+            changed
+                .extend(sessions.iter().filter(|at| recheck.changed.contains(at) || !recheck.present.contains_key(at)));
+            let dropped = places.iter().filter(|place| work.archives[**place].iter().any(|at| changed.contains(at)));
+            let dropped: Vec<_> = dropped.map(|place| (*place, CHANGED.to_owned())).collect();
+            if !dropped.is_empty() {
+                return Ok(Attempt::Without(dropped));
+            }
+            turn.change(|| {
+                set_marker(
+                    database,
+                    |archive| &archive.set,
+                    sessions.iter().map(|at| &*work.survey.inventory.sessions[*at].id),
+                )
+            })?;
+            turn.commit(database)?;
+            outcome.archived.extend(&sessions);
+            Ok(Attempt::Done)
+        })
+    });
+    left.into_iter().for_each(|(place, why)| outcome.defer(&work.archives[place], why));
+    finished
+}
+
+impl Site<'_> {
+    /// Clears the marker of the sessions in `report.unarchived`, and leaves there those for which that was done.
+    pub(crate) fn unarchive(&self, report: &mut StoreReport) -> Result<()> {
+        let ids = std::mem::take(&mut report.unarchived);
+        let writer = Writer::open(&self.target.store, self.host)?;
+        let Some(database) = primary(&writer.databases) else { return Ok(()) };
+        let (weights, mut left) = (vec![ROW_WEIGHT; ids.len()], Vec::new());
+        let batches = Batches {
+            writer: &writer,
+            host: self.host,
+            task: "Unarchiving",
+            weights,
+            disk_factor: 2,
+            ceiling: u64::MAX,
+        };
+        batches.run(&mut left, |places, pace| {
+            writer.turn(pace, |turn| {
+                turn.change(|| set_marker(database, |archive| &archive.clear, places.iter().map(|at| &*ids[*at])))?;
+                turn.commit(database)
+            })?;
+            report.unarchived.extend(places.iter().map(|at| ids[*at].clone()));
+            Ok(Attempt::Done)
+        })?;
+        left.pop().map_or(Ok(()), |(at, why)| Err(Error::Invalid(format!("`{}` is still archived: {why}", ids[at]))))
+    }
+}

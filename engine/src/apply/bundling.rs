@@ -1,0 +1,229 @@
+//! Writes the bundles of a batch.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::recheck::CHANGED;
+use super::remove::{Batch, Marked, Removal, Unless};
+use super::{Outcome, Site, writer};
+use crate::error::{Error, IoContext, Result};
+use crate::layout::FileRole;
+use crate::plan::{Family, Work};
+use crate::policy::Fate;
+use crate::session::{Fact, FactName, FactSet, Session};
+use crate::state::bundle::{BundleWriter, BundledItem, Compressor, Manifest};
+use crate::state::trash::{EXTENSION, PENDING};
+use crate::store::dir::Dir;
+use crate::store::files::claims::{LeftBehind, Why};
+use crate::store::rows::copy::{Copier, Sink};
+use crate::store::rows::marks::Owner;
+use crate::store::rows::sessions::SessionQuery;
+use crate::store::survey::{Survey, absorb, blank};
+
+pub(super) struct Bundler<'a> {
+    site: &'a Site<'a>,
+    work: &'a Work<'a>,
+    folder: Dir,
+    reserve: u64,
+    left_behind: HashMap<usize, Vec<&'a LeftBehind>>,
+    /// The places in the listing of each trashed session's transcripts.
+    transcripts: HashMap<usize, Vec<usize>>,
+}
+
+/// One bundle to write.
+struct Job<'a> {
+    place: usize,
+    sessions: &'a [usize],
+    owners: Range<Owner>,
+    items: Vec<BundledItem>,
+}
+
+fn trashed<'a>(batch: &Batch<'a>) -> impl Iterator<Item = (usize, &'a Family, Range<Owner>)> {
+    let families = batch.families.iter().filter(|(_, family, _)| family.trashed > 0);
+    families.map(|(place, family, owners)| (*place, *family, owners.start..owners.start + family.trashed as Owner))
+}
+
+fn copy_rows(copiers: &[Copier], owners: &Range<Owner>, sink: Sink) -> Result<blake3::Hash> {
+    let mut digest = blake3::Hasher::new();
+    copiers.iter().try_for_each(|copier| copier.copy(owners, &mut digest, sink))?;
+    Ok(digest.finalize())
+}
+
+impl<'a> Bundler<'a> {
+    pub(super) fn new(site: &'a Site, work: &'a Work) -> Result<Self> {
+        let folder = site.state.make_trash_folder(site.target.trash.as_deref(), site.host)?;
+        let (mut left_behind, mut transcripts) = (HashMap::<_, Vec<_>>::default(), HashMap::<_, Vec<_>>::default());
+        work.files.left_behind.iter().for_each(|need| left_behind.entry(need.session).or_default().push(need));
+        for (at, item) in
+            work.survey.listing.items.iter().enumerate().filter(|(_, item)| item.line.role == FileRole::Transcript)
+        {
+            work.survey.holders(item).for_each(|session| transcripts.entry(session).or_default().push(at));
+        }
+        Ok(Self { site, work, reserve: writer::reserve(folder.path(), site.host)?, folder, left_behind, transcripts })
+    }
+
+    /// The name of the bundle of the family at `place` in the plan.
+    pub(super) fn name(&self, place: usize) -> String {
+        format!("{}-{place:06}{EXTENSION}", self.site.record_name)
+    }
+
+    fn pending_name(&self, place: usize) -> String {
+        self.name(place) + PENDING
+    }
+
+    pub(super) fn discard(&self, batch: &Batch) -> Result<()> {
+        trashed(batch).try_for_each(|(place, ..)| self.folder.remove(self.pending_name(place)))
+    }
+
+    /// Writes a durable, pending bundle for each family that has sessions for the trash, and gives its rows' digest.
+    pub(super) fn write(
+        &self,
+        removal: &Removal,
+        batch: &Batch,
+        marked: &Marked,
+        outcome: &mut Outcome,
+    ) -> Result<Unless<Vec<blake3::Hash>>> {
+        let job = |(place, family, owners): (usize, &'a Family, _)| {
+            let sessions = &family.leaving[..family.trashed];
+            let going = removal.files(sessions).map(|at| &self.work.files.going[at]);
+            let item = |going: &crate::store::files::claims::Going| BundledItem {
+                place: going.file.place.clone(),
+                shows_activity: going.file.shows_activity,
+                shared: !matches!(going.why, Why::Owned(_)),
+            };
+            Job { place, sessions, owners, items: going.map(item).collect() }
+        };
+        let jobs: Vec<_> =
+            trashed(batch).map(|(place, _, owners)| job((place, &self.work.families[place], owners))).collect();
+        let rows = self.whole_rows(&jobs, marked)?;
+        let written: Vec<_> = if marked.marks.is_empty() {
+            jobs.par_iter()
+                .map_init(Compressor::default, |compressor, job| self.write_one(job, &rows, &[], compressor))
+                .collect()
+        } else {
+            let (copiers, mut compressor) =
+                (marked.marks.iter().map(Copier::new).collect::<Result<Vec<_>>>()?, Compressor::default());
+            let write = |(done, job)| {
+                self.site.host.monitor.progress("Writing bundles", done as u64, jobs.len() as u64);
+                self.write_one(job, &rows, &copiers, &mut compressor)
+            };
+            jobs.iter().enumerate().map(write).collect()
+        };
+
+        let (mut digests, mut dropped) = (Vec::new(), Vec::new());
+        for (job, written) in jobs.iter().zip(written) {
+            match written {
+                _ if self.site.host.monitor.cancelled() => return Err(Error::Interrupted),
+                Ok(digest) => digests.push(digest),
+                Err(error) if error.is_io(ErrorKind::StorageFull) || error.is_io(ErrorKind::QuotaExceeded) => {
+                    let folder = self.folder.path().display();
+                    return Err(Error::NoRoom(format!(
+                        "bundles in `{folder}`; `trash=\"DIR\"` on `store` puts them on another disk"
+                    )));
+                }
+                Err(error) if error.is_io(ErrorKind::NotFound) => dropped.push((job.place, CHANGED.to_owned())),
+                // One unreadable file keeps its own family, and no other.
+                Err(error @ Error::Io { .. }) => {
+                    dropped.push((job.place, error.to_string()));
+                    outcome.fault.get_or_insert(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if !dropped.is_empty() {
+            return Ok(Err(dropped));
+        }
+        self.folder.sync_files(&jobs.iter().map(|job| self.pending_name(job.place)).collect::<Vec<_>>())?;
+        Ok(Ok(digests))
+    }
+
+    /// Goes on only if the rows that are marked now are those in the bundles.
+    pub(super) fn compare(batch: &Batch, marked: &Marked, digests: &[blake3::Hash]) -> Result<Unless<()>> {
+        let copiers =
+            marked.marks.iter().filter(|_| !digests.is_empty()).map(Copier::new).collect::<Result<Vec<_>>>()?;
+        let mut dropped = Vec::new();
+        for ((place, _, owners), digest) in trashed(batch).zip(digests) {
+            let discard: Sink = &mut |name, _, bytes| io::copy(bytes, &mut io::sink()).map(drop).while_("read", name);
+            if copy_rows(&copiers, &owners, discard)? != *digest {
+                dropped.push((place, CHANGED.to_owned()));
+            }
+        }
+        Ok(if dropped.is_empty() { Ok(()) } else { Err(dropped) })
+    }
+
+    /// Every fact in the sessions' rows. A hold that is placed later may ask about any.
+    fn whole_rows(&self, jobs: &[Job], marked: &Marked) -> Result<HashMap<usize, Session>> {
+        let (survey, mut rows) = (&self.work.survey, HashMap::default());
+        for marks in marked.marks.iter().filter(|marks| marks.database.is_primary()) {
+            let ids = jobs.iter().flat_map(|job| job.sessions).map(|at| &*survey.inventory.sessions[*at].id);
+            if let Some(query) = SessionQuery::new(marks.database, FactSet::ALL)? {
+                query.around(ids, |row| rows.extend(survey.position(&row.session.id).map(|at| (at, row.session))))?;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// A session as planned, with the facts that the plan had no need of.
+    fn whole_session(&self, at: usize, rows: &HashMap<usize, Session>) -> Result<Session> {
+        let (survey, facts): (&Survey, _) = (&self.work.survey, self.work.facts);
+        let mut whole = rows.get(&at).cloned().unwrap_or_else(blank);
+        for item in self.transcripts.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
+            absorb(
+                &mut whole,
+                &survey.describe(&item.place.open_folder(&self.site.state.data)?, item, FactSet::ALL)?.0,
+            );
+        }
+        if whole.repo == Fact::NotApplicable {
+            whole.repo = Fact::Unknown;
+        }
+        let mut session = survey.inventory.sessions[at].clone();
+        for &fact in FactName::STORED.iter().filter(|fact| !facts.contains(**fact) && **fact != FactName::Bytes) {
+            session.set(fact, whole.stored(fact));
+        }
+        Ok(session)
+    }
+
+    fn write_one(
+        &self,
+        job: &Job,
+        rows: &HashMap<usize, Session>,
+        copiers: &[Copier],
+        compressor: &mut Compressor,
+    ) -> Result<blake3::Hash> {
+        let Site { host, state, target, .. } = self.site;
+        let purge = |at: &usize| match self.work.fates[*at] {
+            Fate::Trash { grace } => host.now.checked_add(grace?).ok(),
+            _ => Some(host.now),
+        };
+        let needs = |only_keeps| {
+            let needs = job.sessions.iter().filter_map(|at| self.left_behind.get(at)).flatten();
+            needs.filter(|need| need.only_keeps == only_keeps).map(|need| need.claim.clone()).collect()
+        };
+        let manifest = Manifest {
+            run: self.site.run.to_owned(),
+            kind: target.spec.kind.clone(),
+            channel: state.channel.clone(),
+            trashed: host.now,
+            purge: job.sessions.iter().map(purge).collect::<Option<Vec<_>>>().and_then(|dates| dates.into_iter().max()),
+            sessions: job.sessions.iter().map(|at| self.whole_session(*at, rows)).collect::<Result<_>>()?,
+            items: job.items.clone(),
+            claims: needs(false),
+            keeps: needs(true),
+        };
+        let mut bundle = BundleWriter::create(
+            &self.folder,
+            &self.pending_name(job.place),
+            &manifest,
+            self.reserve,
+            compressor,
+            host,
+        )?;
+        let digest = copy_rows(copiers, &job.owners, &mut |name, size, bytes| bundle.add(name, size, bytes))?;
+        job.items.iter().enumerate().try_for_each(|(index, item)| bundle.add_item(&state.data, index, item))?;
+        bundle.finish()?;
+        Ok(digest)
+    }
+}

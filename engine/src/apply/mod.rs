@@ -1,0 +1,167 @@
+//! Carrying out the plan of one store, and the ways back from it.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+use foldhash::{HashMap, HashSet};
+
+use self::remove::Removal;
+use self::writer::Writer;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::plan::tally::{self, Tally};
+use crate::plan::{Target, Work};
+use crate::policy::Action;
+use crate::report::{Report, StoreReport};
+use crate::session::Fact;
+use crate::state::State;
+use crate::state::record::{Entry, FamilyIntent, Record};
+use crate::store::files::claims::Why;
+use crate::warning::{Warning, counted};
+
+pub(crate) mod archive;
+mod batches;
+mod bundling;
+mod recheck;
+pub(crate) mod reclaim;
+pub(crate) mod recover;
+mod remove;
+pub(crate) mod restore;
+mod settle;
+pub(crate) mod shares;
+mod sweep;
+mod trim;
+mod writer;
+
+/// One store during one run. Its lock is held.
+pub(crate) struct Site<'a> {
+    target: &'a Target,
+    state: State,
+    host: &'a Host,
+    run: &'a str,
+    record_name: String,
+    record: Mutex<Record>,
+}
+
+/// What has been done so far, by places in the plan.
+#[derive(Default)]
+struct Outcome {
+    removed: HashSet<usize>,
+    archived: HashSet<usize>,
+    trimmed: HashSet<usize>,
+    /// Why each session that was left was.
+    deferred: HashMap<usize, String>,
+    files: BTreeSet<usize>,
+    purged: usize,
+    tally: Tally,
+    /// An error that kept only some sessions from going.
+    fault: Option<Error>,
+}
+
+impl Outcome {
+    fn defer(&mut self, sessions: &[usize], why: String) {
+        self.deferred.extend(sessions.iter().map(|at| (*at, why.clone())));
+    }
+}
+
+impl<'a> Site<'a> {
+    pub(crate) fn new(target: &'a Target, run: &'a str, record: Record, host: &'a Host) -> Result<Self> {
+        Ok(Self {
+            target,
+            state: State::of(&target.store)?,
+            host,
+            run,
+            record_name: record.name().to_owned(),
+            record: record.into(),
+        })
+    }
+
+    fn journal(&self, entry: &Entry<&[FamilyIntent]>) -> Result<()> {
+        self.record.lock().unwrap_or_else(PoisonError::into_inner).write(entry, self.host)
+    }
+
+    /// Completes the run's record with its report on this store.
+    pub(crate) fn close(self, report: &mut Report) -> Result<()> {
+        self.record.into_inner().unwrap_or_else(PoisonError::into_inner).close(report, self.host)
+    }
+
+    /// Does what `work` says or less, and turns the plan's `report` into that of what was done.
+    pub(crate) fn apply(&self, work: &Work, report: &mut StoreReport) -> Result<()> {
+        let mut outcome = Outcome::default();
+        let compacts = !std::mem::take(&mut report.compacted).is_empty();
+        let finished = self.take_steps(work, compacts, report, &mut outcome);
+        let fault = outcome.fault.take();
+        self.write_down(work, outcome, report);
+        finished.and(fault.map_or(Ok(()), Err))
+    }
+
+    fn take_steps(&self, work: &Work, compacts: bool, report: &mut StoreReport, outcome: &mut Outcome) -> Result<()> {
+        let (host, store) = (self.host, &self.target.store);
+        // First, so that whatever happens a later run knows what is owed. A claim is void while its session stays.
+        self.state.update_channel(host, |memory| {
+            let shared = work
+                .files
+                .going
+                .iter()
+                .flat_map(|going| if let Why::Shared { claims, .. } = &going.why { &claims[..] } else { &[] });
+            memory.owed.claims.extend(work.files.owed.claims.iter().chain(shared).cloned());
+            memory.owed.roots.extend(work.files.owed.roots.iter().cloned());
+            memory.erasure_pending = work.erases && store.database.is_some();
+        })?;
+        for bundle in work.purges.iter().take_while(|_| !host.monitor.cancelled()) {
+            bundle.remove(host)?;
+            outcome.purged += 1;
+        }
+
+        let changes_rows = !(work.families.is_empty() && work.archives.is_empty() && work.trims.is_empty());
+        if changes_rows || compacts || work.erases {
+            let writer = Writer::open(store, host)?;
+            let sizes_before: Vec<_> = writer.databases.iter().map(|database| database.db.disk_bytes()).collect();
+            writer.check_health()?;
+            // In an idle store the compaction that follows does this, and more.
+            if work.erases && !writer.is_idle() {
+                writer.databases.iter().try_for_each(|database| database.db.run("PRAGMA secure_delete = ON"))?;
+            }
+            trim::run(self, work, &writer, outcome)?;
+            Removal::new(self, work, &writer, &report.sessions)?.run(outcome)?;
+            archive::run(self, work, &writer, outcome)?;
+            sweep::run(self, work, &writer.databases, outcome)?;
+            reclaim::after_run(self, work, &writer, &sizes_before, report)?;
+        } else {
+            sweep::run(self, work, &[], outcome)?;
+        }
+
+        self.state.update_channel(host, |memory| {
+            let staying = |id: &str| work.survey.position(id).filter(|at| !outcome.removed.contains(at));
+            // A restore's time matters until the session is used again.
+            let is_newest = |at: usize, restored| {
+                work.survey.inventory.sessions[at].updated.known().is_none_or(|updated| *updated == restored)
+            };
+            memory.restored.retain(|id, restored| staying(id).is_some_and(|at| is_newest(at, *restored)));
+            memory.revoked.retain(|id| {
+                staying(id).is_some_and(|at| work.survey.inventory.sessions[at].shared == Fact::Known(true))
+            });
+        })
+    }
+
+    fn write_down(&self, work: &Work, outcome: Outcome, report: &mut StoreReport) {
+        let mut reasons = std::collections::BTreeMap::<_, usize>::new();
+        let unreached = if self.host.monitor.cancelled() { batches::STOPPED } else { "the run ended in an error" };
+        for (at, entry) in report.sessions.iter_mut().enumerate() {
+            entry.trimmed = entry.trimmed && outcome.trimmed.contains(&at);
+            if entry.action != Action::Keep && !outcome.removed.contains(&at) && !outcome.archived.contains(&at) {
+                let why = outcome.deferred.get(&at).map_or(unreached, String::as_str);
+                entry.defer(why);
+                *reasons.entry(why).or_default() += 1;
+            }
+        }
+        let deferred = |(why, count)| {
+            Warning::new("deferred", format!("{} left for a later run: {why}", counted(count, "session")))
+        };
+        report.warnings.extend(reasons.into_iter().map(deferred));
+        (report.tables, report.detached) = outcome.tally.reports();
+        report.files = tally::file_reports(outcome.files.iter().map(|at| &work.files.going[*at]), &work.survey);
+        report.purges.truncate(outcome.purged);
+        report.add_up(&work.survey.inventory);
+    }
+}

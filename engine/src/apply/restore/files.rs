@@ -1,0 +1,158 @@
+//! Puts a bundle's files back, each under a temporary name first, and never over anything.
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::FileType;
+use tar::EntryType;
+
+use crate::apply::Site;
+use crate::error::{Error, IfExists, IoContext, Result};
+use crate::host::{Step, platform};
+use crate::state::bundle::{self, BundledItem, Entry};
+use crate::state::damaged;
+use crate::state::trash::Bundle;
+use crate::store::dir::{Dir, split};
+use crate::store::rows::copy::{EDITS_FOLDER, ROWS_FOLDER, VALUES_FOLDER};
+
+/// What a file is called until it is whole.
+const DRAFT: &str = ".retain-restoring";
+
+/// From this many bundles on, one flush of the disk is faster than one for each file.
+const WORTH_ONE_FLUSH: usize = 32;
+
+/// Finds where each entry of a bundle belongs. Entries come in the order of the manifest's items.
+pub(super) struct Targets<'a> {
+    data: &'a Dir,
+    items: &'a [BundledItem],
+    current: usize,
+}
+
+/// Where an entry belongs.
+struct Target<'a> {
+    item: &'a BundledItem,
+    /// `None` if it is outside the data directory, and cannot be reached.
+    root: Option<Dir>,
+    path: PathBuf,
+}
+
+impl<'a> Targets<'a> {
+    pub(super) fn new(site: &'a Site, bundle: &'a Bundle) -> Self {
+        Self { data: &site.state.data, items: &bundle.manifest.items, current: 0 }
+    }
+
+    fn find(&mut self, entry: &Path) -> Result<Target<'a>> {
+        for (index, item) in self.items.iter().enumerate().skip(self.current) {
+            if let Ok(path) = entry.strip_prefix(item.prefix(index))
+                && path.starts_with(&item.place.path.0)
+            {
+                self.current = index;
+                return Ok(Target { item, root: item.place.open_root(self.data).ok(), path: path.to_owned() });
+            }
+        }
+        Err(damaged("the bundle", format!("its manifest does not list `{}`", entry.display())))
+    }
+
+    /// Fails if something else is where an entry belongs. Gives the entry's root, if that cannot be reached.
+    pub(super) fn check(&mut self, name: &Path, entry: &mut Entry) -> Result<Option<String>> {
+        let Target { item, root, path } = self.find(name)?;
+        let Some(root) = root else {
+            return Ok(item.place.root.as_ref().map(|root| root.0.to_string_lossy().into_owned()));
+        };
+        let (folder, name) = split(&path)?;
+        let Some(folder) = root.descend(folder).if_exists()? else { return Ok(None) };
+        let Some(found) = folder.meta(name).if_exists()? else { return Ok(None) };
+        let is_same = match (entry.header().entry_type(), found.kind) {
+            (EntryType::Directory, kind) => kind == FileType::Directory,
+            _ if item.shared => true,
+            (EntryType::Symlink, FileType::Symlink) => entry
+                .link_name()
+                .ok()
+                .flatten()
+                .is_some_and(|to| folder.link_target(name).is_ok_and(|found| found == to)),
+            (EntryType::Regular, FileType::RegularFile) if found.bytes == entry.size() => {
+                let digest = |bytes: &mut dyn io::Read| {
+                    blake3::Hasher::new().update_reader(bytes).map(|digest| digest.finalize()).while_("read", &path)
+                };
+                digest(entry)? == digest(&mut folder.open_file(name)?.0)?
+            }
+            _ => false,
+        };
+        if is_same {
+            Ok(None)
+        } else {
+            Err(Error::Invalid(format!("`{}` is in the way", root.path().join(&path).display())))
+        }
+    }
+}
+
+pub(super) struct Unpacker<'a> {
+    site: &'a Site<'a>,
+    syncs_at_once: bool,
+}
+
+impl<'a> Unpacker<'a> {
+    pub(super) fn new(site: &'a Site, bundles: usize) -> Self {
+        Self { site, syncs_at_once: bundles >= WORTH_ONE_FLUSH && platform::CAN_SYNC_FILE_SYSTEM }
+    }
+
+    pub(super) fn unpack(&self, bundle: &Bundle) -> Result<()> {
+        if bundle.manifest.items.is_empty() {
+            return Ok(());
+        }
+        let mut targets = Targets::new(self.site, bundle);
+        bundle::read_entries(&bundle.folder, &bundle.name, |name, entry| {
+            let is_file = ![ROWS_FOLDER, VALUES_FOLDER, EDITS_FOLDER].iter().any(|folder| name.starts_with(folder));
+            if is_file { self.put(targets.find(name)?, entry) } else { Ok(()) }
+        })
+    }
+
+    /// Makes durable whatever is not yet.
+    pub(super) fn sync(&self) -> Result<()> {
+        if self.syncs_at_once { self.site.state.data.sync_file_system() } else { Ok(()) }
+    }
+
+    fn put(&self, Target { item, root, path }: Target, entry: &mut Entry) -> Result<()> {
+        let (Some(root), host) = (root, self.site.host) else { return Ok(()) };
+        host.before(Step::RestoreFile, &path)?;
+        let ((folder, name), header) = (split(&path)?, entry.header().clone());
+        let (folder, mode) = (root.make_path(folder)?, header.mode().unwrap_or(0o600) & 0o777);
+        // What is there was found to be the same, or is shared. If it has appeared since, it is the agent's.
+        if folder.meta(name).if_exists()?.is_some() {
+            return Ok(());
+        }
+        let syncs_now = !self.syncs_at_once || item.place.root.is_some();
+        match header.entry_type() {
+            EntryType::Directory => drop(folder.make_child(name, mode | 0o700)?),
+            EntryType::Symlink => {
+                folder.make_link(name, &entry.link_name().while_("read", &path)?.unwrap_or_default())?
+            }
+            _ => {
+                folder.remove(DRAFT)?;
+                let mut file = folder.create(DRAFT, 0o600)?;
+                // A fresh time keeps an agent's sweep from taking a transcript straight back.
+                let old = || SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(header.mtime().ok()?));
+                let modified = old().filter(|_| !item.shows_activity).unwrap_or(host.clock.into());
+                let mut write = || {
+                    io::copy(
+                        &mut io::BufReader::with_capacity(header.size()?.min(1 << 18) as usize, &mut *entry),
+                        &mut file,
+                    )?;
+                    file.set_permissions(Permissions::from_mode(mode))?;
+                    file.set_modified(modified)?;
+                    if syncs_now { file.sync_all() } else { Ok(()) }
+                };
+                let placed =
+                    write().while_("write", folder.path().join(name)).and_then(|()| folder.rename(DRAFT, name));
+                if let Err(error) = placed {
+                    folder.remove(DRAFT)?;
+                    return Err(error);
+                }
+            }
+        }
+        if syncs_now { folder.sync() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,174 @@
+//! Takes turns with an agent at its databases.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rusqlite::ErrorCode;
+
+use crate::error::{Error, Result};
+use crate::host::{Host, Step};
+use crate::store::Store;
+use crate::store::company::{Company, PATIENCE};
+use crate::store::rows::watch::{Limit, PAUSE};
+use crate::store::rows::{Access, Database};
+
+/// What retain leaves free on a disk, where there is twice as much.
+const RESERVE: u64 = 64 << 20;
+
+/// How long one transaction may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// Nobody else has the store open: as long as that lasts.
+    Idle,
+    /// An agent has it open: this long.
+    Shared(Duration),
+}
+
+/// A store's databases, open to be changed.
+pub(crate) struct Writer<'a> {
+    pub(crate) databases: Vec<Database>,
+    host: &'a Host,
+    company: Vec<Company>,
+    /// A folder on the databases' disk.
+    folder: PathBuf,
+    reserve: u64,
+    /// When the write lock was last taken, and when it was let go.
+    last_turn: Cell<Option<(Instant, Instant)>>,
+    health: RefCell<Option<JoinHandle<Result<()>>>>,
+}
+
+/// The bytes that must stay free on the disk of `folder`.
+pub(crate) fn reserve(folder: &std::path::Path, host: &Host) -> Result<u64> {
+    Ok(RESERVE.min(host.disk(folder)?.free / 4))
+}
+
+impl<'a> Writer<'a> {
+    pub(crate) fn open(store: &Store, host: &'a Host) -> Result<Self> {
+        let databases = store.open_databases(Access::Write, host.now)?;
+        let company = databases.iter().map(|database| database.db.company()).collect::<Result<_>>()?;
+        let folder =
+            databases.first().and_then(|database| database.db.path().parent()).unwrap_or(&store.data).to_owned();
+        let reserve = reserve(&folder, host)?;
+        Ok(Self { databases, host, company, folder, reserve, last_turn: Cell::new(None), health: RefCell::new(None) })
+    }
+
+    /// Starts looking for damage, on another thread. Nothing is committed until none has been found.
+    pub(crate) fn check_health(&self) -> Result<()> {
+        let (mut checks, mut can_overlap) = (Vec::new(), true);
+        for (database, company) in self.databases.iter().zip(&self.company) {
+            // Without a WAL a long read shuts writers out: the agent, which must not be, or ourselves.
+            let is_wal = database.db.is_wal()?;
+            checks.extend((is_wal || !company.is_present()).then(|| database.health_check()));
+            can_overlap &= is_wal;
+        }
+        let host = self.host.clone();
+        self.health.replace(Some(thread::spawn(move || checks.iter().try_for_each(|check| check.run(&host)))));
+        if can_overlap { Ok(()) } else { self.await_health(&mut Limit::when_cancelled(self.host)) }
+    }
+
+    pub(crate) fn await_health(&self, limit: &mut Limit) -> Result<()> {
+        while self.health.borrow().as_ref().is_some_and(|check| !check.is_finished()) {
+            limit.check()?;
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.health.take().map_or(Ok(()), |check| check.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.company.iter().any(Company::is_present)
+    }
+
+    /// The bytes that a run may write on the databases' disk.
+    pub(crate) fn room(&self) -> Result<u64> {
+        Ok(self.host.disk(&self.folder)?.free.saturating_sub(self.reserve))
+    }
+
+    /// How long the write lock was last held.
+    pub(crate) fn last_turn(&self) -> Duration {
+        self.last_turn.get().map_or(Duration::ZERO, |(taken, released)| released - taken)
+    }
+
+    /// When work at this pace must be given up, counting from now.
+    pub(crate) fn limit(&self, pace: Pace) -> Limit {
+        match pace {
+            Pace::Idle => Limit::while_alone(&self.company, self.host),
+            Pace::Shared(time) => Limit::after(time, self.host),
+        }
+        .leaving_free(&self.folder, self.reserve)
+    }
+
+    /// Runs `work` with every write lock held. What it does not commit is rolled back.
+    pub(crate) fn turn<T>(&self, pace: Pace, work: impl FnOnce(&Turn) -> Result<T>) -> Result<T> {
+        if pace != Pace::Idle {
+            self.await_health(&mut Limit::when_cancelled(self.host))?;
+            thread::sleep(
+                self.last_turn.get().map_or(Duration::ZERO, |(_, released)| PAUSE.saturating_sub(released.elapsed())),
+            );
+        }
+        self.host.before(Step::Lock, &self.folder)?;
+        let outcome = self.lock().and_then(|()| {
+            let taken = Instant::now();
+            let outcome = work(&Turn { writer: self, limit: self.limit(pace) });
+            self.last_turn.set(Some((taken, Instant::now())));
+            outcome
+        });
+        self.databases.iter().try_for_each(|database| database.db.roll_back())?;
+        outcome
+    }
+
+    fn lock(&self) -> Result<()> {
+        for (at, database) in self.databases.iter().enumerate() {
+            // Waiting for a second lock keeps the first from the agent.
+            database.db.connection.busy_timeout(if at == 0 { PATIENCE } else { PAUSE })?;
+            database.lock().map_err(|error| match error.is_sqlite(ErrorCode::DatabaseBusy) {
+                true if at == 0 => {
+                    Error::Invalid(format!("another process has kept the write lock for {PATIENCE:?}; run again later"))
+                }
+                true => Error::Interrupted,
+                false => error,
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Gives the disk back what the WALs have taken.
+    pub(crate) fn empty_wals(&self) -> Result<()> {
+        self.databases.iter().try_for_each(|database| database.db.empty_wal().map(drop))
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        // Its connection must close before ours, or the WAL is left behind.
+        self.health.take().map(JoinHandle::join);
+    }
+}
+
+/// The time during which the write locks are held.
+pub(crate) struct Turn<'a> {
+    writer: &'a Writer<'a>,
+    pub(crate) limit: Limit,
+}
+
+impl Turn<'_> {
+    /// Changes rows, within the turn's limit.
+    pub(crate) fn change<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.writer.host.before(Step::ChangeRows, &self.writer.folder)?;
+        let outcome = self.limit.enforce(&self.writer.databases, work);
+        // Damage is the better explanation of whatever went wrong.
+        self.writer.await_health(&mut self.limit.clone())?;
+        outcome
+    }
+
+    pub(crate) fn commit(&self, database: &Database) -> Result<()> {
+        self.writer.host.before(Step::Commit, database.db.path())?;
+        database.db.run("COMMIT")
+    }
+
+    /// Commits the database of sessions last, since it is what makes the rows in the others count.
+    pub(crate) fn commit_all(&self) -> Result<()> {
+        self.writer.databases.iter().rev().try_for_each(|database| self.commit(database))
+    }
+}

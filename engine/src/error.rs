@@ -1,0 +1,131 @@
+//! What can go wrong, and the safety gates that can say no.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rusqlite::ErrorCode;
+
+use crate::syntax::Diagnostics;
+
+/// The result of anything that touches a store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Each message includes its cause.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A safety gate said no, and nothing was changed.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The request, or something stored, makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    /// A policy has mistakes.
+    #[error(transparent)]
+    Policy(Box<Diagnostics>),
+    /// A file operation failed.
+    #[error("cannot {doing} `{}`: {cause}", path.display())]
+    Io {
+        /// What was being done.
+        doing: &'static str,
+        /// To what.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The database fails SQLite's own checks.
+    #[error("the database is damaged ({0}); repair it with its agent, or restore a backup")]
+    Damaged(String),
+    /// Any other database operation failed.
+    #[error("the database says: {0}")]
+    Sqlite(rusqlite::Error),
+    /// A write would fill the disk.
+    #[error("too little free space for {0}")]
+    NoRoom(String),
+    /// Work under the write lock was given up: its time ran out, an agent arrived, or the run was asked to stop.
+    #[error("the work was interrupted and rolled back")]
+    Interrupted,
+}
+
+/// Why a run was refused.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// Another run holds the store's lock.
+    #[error("another run of retain is working in `{}`; try again when it has ended", .0.display())]
+    Locked(PathBuf),
+    /// The plan is for a moment in the future.
+    #[error("a plan for a future `--now` is a forecast and cannot change a store; plan again without `--now`")]
+    Forecast,
+    /// The policy no longer has a hold that is recorded and live.
+    #[error(
+        "the policy has dropped the hold `{hold}`, which is recorded in `{store}`; put it back, and end it with an \
+         `until` date in the past"
+    )]
+    DroppedHold {
+        /// The hold's name.
+        hold: String,
+        /// The store's path.
+        store: String,
+    },
+    /// More would go than the limit allows, or the clock looks wrong.
+    #[error("{0}; nothing was changed. Review the plan, then pass `--over-limit`")]
+    OverLimit(String),
+    /// A remote copy could not be revoked.
+    #[error("remote unshare failed for shared session {session}: {detail}; local rows were not deleted")]
+    Unshare {
+        /// The session's id.
+        session: String,
+        /// What went wrong.
+        detail: String,
+    },
+    /// The store is in no state for what was asked.
+    #[error("{0}")]
+    Unsafe(String),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::OperationInterrupted) => Self::Interrupted,
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error.to_string()),
+            Some(ErrorCode::DiskFull) => Self::NoRoom("the database's journal".to_owned()),
+            _ => Self::Sqlite(error),
+        }
+    }
+}
+
+impl Error {
+    /// Whether SQLite gave this code.
+    pub(crate) fn is_sqlite(&self, code: ErrorCode) -> bool {
+        matches!(self, Self::Sqlite(error) if error.sqlite_error_code() == Some(code))
+    }
+
+    /// Whether the system gave this kind of error.
+    pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
+    }
+}
+
+/// Says which file an I/O error is about.
+pub(crate) trait IoContext<T> {
+    fn while_(self, doing: &'static str, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
+    fn while_(self, doing: &'static str, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| Error::Io { doing, path: path.as_ref().to_owned(), cause: cause.into() })
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub(crate) trait IfExists<T> {
+    fn if_exists(self) -> Result<Option<T>>;
+}
+
+impl<T> IfExists<T> for Result<T> {
+    fn if_exists(self) -> Result<Option<T>> {
+        match self {
+            Err(error) if error.is_io(io::ErrorKind::NotFound) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}

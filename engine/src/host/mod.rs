@@ -1,0 +1,150 @@
+//! The world outside the stores. The engine has no environment, clock or terminal but the [`Host`] that it is given.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::error::{Error, IoContext, Result};
+
+pub(crate) mod platform;
+
+/// The machine and the moment that a command runs in.
+#[derive(Clone)]
+pub struct Host {
+    /// The environment variables.
+    pub env: BTreeMap<OsString, OsString>,
+    /// The working directory.
+    pub cwd: PathBuf,
+    /// The real time.
+    pub clock: Timestamp,
+    /// The moment that ages are measured from: `--now`, or else the real time.
+    pub now: Timestamp,
+    /// Who follows the work.
+    pub monitor: Arc<dyn Monitor>,
+}
+
+/// Follows long work, and can stop it. Tests also use it to bring about faults.
+pub trait Monitor: Send + Sync {
+    /// `done` of `total` units of `task` are finished; `total` is 0 where it is not known.
+    fn progress(&self, _task: &str, _done: u64, _total: u64) {}
+
+    /// Whether the run should stop at the next safe point.
+    fn cancelled(&self) -> bool {
+        false
+    }
+
+    /// Called before each write. An error is handled as if the write had failed.
+    fn before(&self, _step: Step) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The size of the disk that holds `path`.
+    fn disk(&self, path: &Path) -> io::Result<Disk> {
+        platform::disk(path)
+    }
+}
+
+/// A [`Monitor`] that only lets the work run.
+pub struct Unwatched;
+
+impl Monitor for Unwatched {}
+
+/// A write that a run is about to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Saving holds, or what a later run must know.
+    SaveState,
+    /// Adding to the run's journal.
+    Journal,
+    /// Writing a bundle.
+    WriteBundle,
+    /// Taking a database's write lock.
+    Lock,
+    /// Changing rows, with the write lock held.
+    ChangeRows,
+    /// Committing.
+    Commit,
+    /// Giving a bundle its final name.
+    PublishBundle,
+    /// Removing a file, a folder or a bundle.
+    Unlink,
+    /// Putting a file back.
+    RestoreFile,
+    /// Building a compact copy of a database.
+    Copy,
+    /// Writing a compact copy back.
+    WriteBack,
+    /// Completing the run's record.
+    Receipt,
+}
+
+/// The size of a file system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Disk {
+    /// All of it, in bytes.
+    pub total: u64,
+    /// What an ordinary user can still write, in bytes.
+    pub free: u64,
+}
+
+impl Host {
+    /// A host whose `now` is the real time, and that nobody watches.
+    pub fn new(env: impl IntoIterator<Item = (OsString, OsString)>, cwd: PathBuf, clock: Timestamp) -> Self {
+        Self { env: env.into_iter().collect(), cwd, clock, now: clock, monitor: Arc::new(Unwatched) }
+    }
+
+    /// Whether `now` is in the future.
+    pub fn is_forecast(&self) -> bool {
+        self.now > self.clock
+    }
+
+    /// A variable's value. A blank one counts as unset.
+    pub fn var(&self, name: &str) -> Option<&OsStr> {
+        let value = self.env.get(OsStr::new(name))?;
+        (!value.as_encoded_bytes().trim_ascii().is_empty()).then_some(value)
+    }
+
+    /// A variable that names a path.
+    pub fn path_var(&self, name: &str) -> Option<PathBuf> {
+        self.var(name).map(|path| self.cwd.join(path))
+    }
+
+    /// The home directory. Only `HOME` names it, so that an emptied environment never reaches real stores.
+    pub fn home(&self) -> Result<PathBuf> {
+        self.path_var("HOME")
+            .ok_or_else(|| Error::Invalid("`HOME` is not set; set it, or give the store's path".into()))
+    }
+
+    /// The folder that `variable` names, or else `default` in the home directory.
+    pub fn folder(&self, variable: &str, default: &str) -> Result<PathBuf> {
+        self.path_var(variable).map_or_else(|| Ok(self.home()?.join(default)), Ok)
+    }
+
+    /// The size of the disk that holds `path`.
+    pub fn disk(&self, path: &Path) -> Result<Disk> {
+        self.monitor.disk(path).while_("measure the free space at", path)
+    }
+
+    /// What git prints in `folder`, or `None` if it fails. The error is for a git that cannot be started there.
+    pub fn git(&self, folder: &Path, arguments: &[&str]) -> io::Result<Option<String>> {
+        let mut git = Command::new("git");
+        git.env_clear().envs(&self.env).current_dir(folder).args(arguments).stdin(Stdio::null());
+        let output = git.output()?;
+        Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
+    }
+
+    pub(crate) fn before(&self, step: Step, path: &Path) -> Result<()> {
+        self.monitor.before(step).while_("write", path)
+    }
+}
+
+/// An HTTP client that goes straight to the address it is given, and gives up after `timeout`.
+pub fn http_client(timeout: Duration) -> ureq::Agent {
+    ureq::Agent::config_builder().timeout_global(Some(timeout)).proxy(None).max_redirects(0).build().into()
+}

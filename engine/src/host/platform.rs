@@ -1,0 +1,86 @@
+//! Everything in the engine that differs between Linux and macOS, or asks the kernel directly.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::process::{self, Flock, FlockOffsetType, FlockType, Pid, Resource, Rlimit};
+
+use super::Disk;
+
+pub(crate) fn disk(path: &Path) -> io::Result<Disk> {
+    let stats = rustix::fs::statvfs(path)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
+    Ok(Disk { total: bytes(stats.f_blocks), free: bytes(stats.f_bavail) })
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub(crate) fn is_root() -> bool {
+    process::geteuid().is_root()
+}
+
+/// Whether another process has a POSIX lock on one byte of `file`. Asking takes no lock.
+pub(crate) fn is_byte_locked(file: &File, byte: u64) -> io::Result<bool> {
+    let wanted =
+        Flock { start: byte, length: 1, pid: None, typ: FlockType::WriteLock, offset_type: FlockOffsetType::Set };
+    Ok(process::fcntl_getlk(file, &wanted)?.is_some())
+}
+
+/// Whether another process has `path` open; `None` where the system cannot show that.
+pub(crate) fn is_open_elsewhere(path: &Path) -> Option<bool> {
+    let wanted = fs::metadata(path).ok()?;
+    let own_pid = fs::read_link("/proc/self").ok()?;
+    let is_other_process = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        name.as_encoded_bytes().iter().all(u8::is_ascii_digit) && name != own_pid.as_os_str()
+    };
+    let processes = fs::read_dir("/proc").ok()?.flatten().filter(is_other_process);
+    let descriptors = processes.flat_map(|entry| fs::read_dir(entry.path().join("fd"))).flatten().flatten();
+    let mut files = descriptors.flat_map(|descriptor| fs::metadata(descriptor.path()));
+    Some(files.any(|file| (file.dev(), file.ino()) == (wanted.dev(), wanted.ino())))
+}
+
+/// Whether a process with this id exists, whoever owns it.
+pub(crate) fn is_running(pid: i32) -> bool {
+    pid > 0 && Pid::from_raw(pid).is_some_and(|pid| process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+}
+
+/// When a process started, in the kernel's ticks; `None` where the system cannot show that.
+pub(crate) fn start_ticks(pid: i32) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let (_, after_name) = stat.rsplit_once(')')?;
+    after_name.split_whitespace().nth(19).map(str::to_owned)
+}
+
+pub(crate) const CAN_SYNC_FILE_SYSTEM: bool = cfg!(target_os = "linux");
+
+/// Flushes the whole file system that holds `folder`.
+#[cfg(target_os = "linux")]
+pub(crate) fn sync_file_system(folder: impl AsFd) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(folder)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn sync_file_system(_folder: impl AsFd) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Makes room for `count` more descriptors, as far as the hard limit allows.
+pub(crate) fn allow_descriptors(count: u64) -> io::Result<()> {
+    let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
+    let wanted = (count + 256).min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < wanted) {
+        process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })?;
+    }
+    Ok(())
+}
+
+/// Whether `description` names this process's pid namespace, or the system has no such thing.
+pub(crate) fn is_own_pid_namespace(description: &str) -> bool {
+    fs::metadata("/proc/self/ns/pid").map_or(true, |namespace| description.contains(&namespace.ino().to_string()))
+}

@@ -1,0 +1,81 @@
+//! What earlier runs have left: bundles and receipts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Job;
+use crate::error::Result;
+use crate::host::Host;
+use crate::plan::Target;
+use crate::plan::purge::judge;
+use crate::report::TrashEntry;
+use crate::session::{Inventory, Text};
+use crate::state::State;
+use crate::state::record::Receipt;
+
+/// The trash of one store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct StoreTrash {
+    /// The name of its `store` line.
+    pub name: Text,
+    /// Its kind.
+    pub kind: Text,
+    /// Its database of sessions, or else its data directory.
+    pub path: String,
+    /// Its bundles, the oldest first.
+    pub bundles: Vec<TrashEntry>,
+    /// What could not be read.
+    pub errors: Vec<String>,
+}
+
+impl Job {
+    /// What is in each store's trash. No database is opened.
+    pub fn trash(&self, host: &Host) -> Vec<StoreTrash> {
+        let list = |target: &Target| {
+            let (bundles, errors) =
+                self.trash_of(target, host).unwrap_or_else(|error| (Vec::new(), vec![error.to_string()]));
+            let store = target.blank_report();
+            StoreTrash { name: store.name, kind: store.kind, path: store.path, bundles, errors }
+        };
+        self.located.targets.iter().map(list).collect()
+    }
+
+    pub(super) fn trash_of(&self, target: &Target, host: &Host) -> Result<(Vec<TrashEntry>, Vec<String>)> {
+        let (state, policy) = (State::of(&target.store)?, self.only_holds());
+        let (trash, holds) = (state.trash()?, state.binding(&policy.holds, host)?.holds);
+        let store = state.channel_memory()?.name.unwrap_or_else(|| target.spec.name.clone());
+        let like = Inventory { store, kind: target.spec.kind.clone(), ..Inventory::default() };
+        let bundles = trash.bundles.iter().filter(|bundle| bundle.manifest.channel == state.channel).map(|bundle| {
+            let verdicts =
+                if holds.is_empty() { Vec::new() } else { judge(&bundle.manifest, &policy, &holds, &like, host.now) };
+            TrashEntry { held_by: verdicts.into_iter().find_map(|verdict| verdict.held_by), ..bundle.entry() }
+        });
+        Ok((bundles.collect(), trash.unreadable.iter().map(ToString::to_string).collect()))
+    }
+
+    /// The receipts of the last `count` runs whose ids begin with `prefix`, the newest first. Each has all its stores.
+    pub fn log(&self, prefix: &str, count: usize) -> Result<Vec<Receipt>> {
+        let (mut runs, mut seen) = (BTreeMap::<_, Receipt>::new(), BTreeSet::new());
+        for target in self.located.targets.iter().filter(|target| seen.insert(&target.store.data)) {
+            let mut ids = BTreeSet::new();
+            for receipt in State::of(&target.store)?.receipts(|name| name.starts_with(prefix))? {
+                let receipt = receipt?;
+                ids.insert(receipt.report.run.clone());
+                if ids.len() > count {
+                    break;
+                }
+                match runs.get_mut(&receipt.report.run) {
+                    None => drop(runs.insert(receipt.report.run.clone(), receipt)),
+                    Some(Receipt { report, .. }) => {
+                        report.totals = report.totals + receipt.report.totals;
+                        report.interrupted |= receipt.report.interrupted;
+                        report.stores.extend(receipt.report.stores);
+                    }
+                }
+            }
+        }
+        Ok(runs.into_values().rev().take(count).collect())
+    }
+}

@@ -1,0 +1,222 @@
+//! A policy and the stores that it finds on a host: where every command starts.
+
+use std::path::{Path, PathBuf};
+
+use self::locate::{Located, locate};
+use crate::agents::{Agent, kinds};
+use crate::decide::Verdicts;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::layout::Layout;
+use crate::plan::purge::Purge;
+use crate::plan::{Planner, Target};
+use crate::policy::{Hold, Policy, StoreSpec};
+use crate::report::{Report, StoreReport};
+use crate::session::{FactSet, Inventory, Text};
+use crate::state::State;
+use crate::syntax::Source;
+use crate::warning::Warning;
+
+mod history;
+mod locate;
+mod run;
+mod saved;
+mod schema_check;
+mod status;
+
+pub use history::StoreTrash;
+pub use run::{Approval, Run, Task};
+pub use saved::SavedPlan;
+pub use status::{LastRun, Share, StoreStatus};
+
+/// A policy, and the stores that it finds.
+pub struct Job {
+    pub(crate) policy: Policy,
+    /// The policy's file. A job without one stands for a command's flags.
+    origin: Option<PathBuf>,
+    pub(crate) located: Located,
+}
+
+/// Where a store is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    /// The name of its `store` line.
+    pub name: Text,
+    /// Its kind.
+    pub kind: Text,
+    /// Its database of sessions, or else its data directory.
+    pub path: PathBuf,
+    /// Its data directory.
+    pub data: PathBuf,
+}
+
+/// A store's sessions, with all that was used to decide their fates.
+#[derive(Clone, Debug)]
+pub struct Judged {
+    /// Where the store is.
+    pub location: Location,
+    /// Its sessions, those that its rows hold back marked as blocked.
+    pub inventory: Inventory,
+    /// The policy's holds, and those on record.
+    pub holds: Vec<Hold>,
+    /// What the policy makes of them.
+    pub verdicts: Verdicts,
+}
+
+impl Job {
+    /// Finds the stores of the policy in the file `origin`. No database is opened.
+    pub fn new(policy: Policy, origin: &Path, host: &Host) -> Result<Self> {
+        let origin: PathBuf = host.cwd.join(origin).components().collect();
+        let located = locate(&policy, origin.parent().unwrap_or(&host.cwd), host)?;
+        Ok(Self { policy: at_home(policy, host), origin: Some(origin), located })
+    }
+
+    /// A job with no rules for the stores that `choices` name, each `KIND` or `KIND=PATH`; with none, for all that are found.
+    pub fn for_stores(choices: &[String], host: &Host) -> Result<Self> {
+        let all = kinds().iter().map(|kind| kind.name.to_owned()).collect::<Vec<_>>();
+        let (mut specs, mut layouts) = (Vec::new(), Vec::new());
+        for choice in if choices.is_empty() { &all } else { choices } {
+            let (kind, path) = choice.split_once('=').map_or((&**choice, None), |(kind, path)| (kind, Some(path)));
+            if Agent::named(kind).is_none() {
+                layouts.push(recorded_layout(kind, path, &all, host)?);
+            }
+            specs.push(StoreSpec {
+                name: kind.into(),
+                kind: kind.into(),
+                path: path.map(str::to_owned),
+                ..StoreSpec::default()
+            });
+        }
+        let mut policy = Policy::for_stores(specs);
+        policy.layouts = layouts;
+        let mut located = locate(&policy, &host.cwd, host)?;
+        located.notes.retain(|_| !choices.is_empty());
+        Ok(Self { policy, origin: None, located })
+    }
+
+    /// The same stores under a policy that a command's flags stand for.
+    pub(crate) fn with_rules(self, policy: Policy, host: &Host) -> Self {
+        Self { policy: at_home(policy, host), origin: None, ..self }
+    }
+
+    /// Its policy.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The stores that were found.
+    pub fn locations(&self) -> Vec<Location> {
+        self.located.targets.iter().map(Target::location).collect()
+    }
+
+    /// The stores that were looked for and are absent.
+    pub fn notes(&self) -> &[String] {
+        &self.located.notes
+    }
+
+    /// Whether the user has told an agent itself to clean up, or not to. No database is opened.
+    pub fn is_decided_in_agent(&self, host: &Host) -> bool {
+        self.located.targets.iter().any(|Target { store, .. }| store.reader.own_cleanup(store, host).decided)
+    }
+
+    /// Previews the policy. `facts` are read for every session, whether the policy needs them or not.
+    pub fn plan(&self, facts: FactSet, host: &Host) -> Report {
+        let planner = Planner { facts, ..self.planner(host) };
+        let stores = self
+            .located
+            .targets
+            .iter()
+            .map(|target| planner.plan(target).map_or_else(|error| target.failure(&error), |(_, report)| report));
+        self.report(stores.collect(), host)
+    }
+
+    /// Each store's sessions and verdicts, or the report of why it cannot be read.
+    pub fn judge(&self, facts: FactSet, host: &Host) -> Vec<Result<Judged, Box<StoreReport>>> {
+        let planner = Planner { facts, ..self.planner(host) };
+        let judge = |target: &Target| {
+            let decided = planner.decide(target, &target.snapshot(host.now)?, &State::of(&target.store)?)?;
+            Ok(Judged {
+                location: target.location(),
+                inventory: decided.survey.inventory,
+                holds: decided.binding.holds,
+                verdicts: decided.verdicts,
+            })
+        };
+        let judged =
+            self.located.targets.iter().map(|target| judge(target).map_err(|error| target.failure(&error).into()));
+        judged.chain(self.unreachable_stores().map(|report| Err(report.into()))).collect()
+    }
+
+    fn planner<'a>(&'a self, host: &'a Host) -> Planner<'a> {
+        let is_one_off = self.origin.is_none();
+        let purge = if is_one_off { &Purge::Nothing } else { &Purge::Due };
+        Planner { policy: &self.policy, is_one_off, facts: FactSet::default(), purge, saved: None, host }
+    }
+
+    fn unreachable_stores(&self) -> impl Iterator<Item = StoreReport> {
+        self.located.failures.iter().map(|(spec, path, error)| StoreReport {
+            name: spec.name.clone(),
+            kind: spec.kind.clone(),
+            path: path.to_string_lossy().into_owned(),
+            error: Some(error.clone()),
+            ..StoreReport::default()
+        })
+    }
+
+    /// The report on these stores, one for each target, and on those that could not be looked into.
+    fn report(&self, mut stores: Vec<StoreReport>, host: &Host) -> Report {
+        stores.extend(self.unreachable_stores());
+        let holds = || stores.iter().flat_map(|store| &store.holds);
+        let is_idle = |hold: &&Hold| {
+            holds().any(|found| found.name == hold.name)
+                && holds().all(|found| found.name != hold.name || found.sessions == 0)
+        };
+        let warn = |hold: &Hold| {
+            Warning::new(
+                "hold-matches-nothing",
+                format!("the hold `{}` matches no session in any store; check its conditions", hold.name),
+            )
+        };
+        let idle: Vec<_> = self.policy.holds.iter().filter(is_idle).map(warn).collect();
+        if let Some(first) = stores.iter_mut().find(|store| store.error.is_none()) {
+            first.warnings.extend(idle);
+        }
+        Report { forecast: host.is_forecast(), notes: self.located.notes.clone(), ..Report::new(host.now, stores) }
+    }
+}
+
+impl Target {
+    fn location(&self) -> Location {
+        Location {
+            name: self.spec.name.clone(),
+            kind: self.spec.kind.clone(),
+            path: self.store.path().to_owned(),
+            data: self.store.data.clone(),
+        }
+    }
+
+    fn failure(&self, error: &Error) -> StoreReport {
+        StoreReport { error: Some(error.to_string()), ..self.blank_report() }
+    }
+}
+
+fn at_home(policy: Policy, host: &Host) -> Policy {
+    match host.home() {
+        Ok(home) => policy.with_home(&home.to_string_lossy()),
+        Err(_) => policy,
+    }
+}
+
+/// The layout of a policy's own that a store was last run with.
+fn recorded_layout(kind: &str, path: Option<&str>, built_in: &[String], host: &Host) -> Result<Layout> {
+    let path = path.map(|path| locate::resolve(path, &host.cwd, host)).transpose()?;
+    let data = path.as_deref().and_then(|path| if path.is_file() { path.parent() } else { Some(path) });
+    let recorded = data.map(State::recorded_layouts).transpose()?.unwrap_or_default();
+    let mut layouts = recorded.into_iter().flat_map(|text| Layout::parse(&Source::new("the recorded layout", text)));
+    layouts.find(|layout| layout.name == kind).ok_or_else(|| {
+        Error::Invalid(format!(
+            "`{kind}` is no kind of store; the built-in ones are {}, and a policy's own needs `--policy`",
+            built_in.join(", ")
+        ))
+    })
+}

@@ -1,0 +1,48 @@
+//! One-off retention: a command's flags become a policy, and take the same path as any other.
+
+use crate::agents::kinds;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::job::Job;
+use crate::policy::{Policy, Protection, StoreSpec, compile};
+use crate::syntax::{Source, quote};
+
+mod prune;
+mod prune_report;
+mod rm;
+
+pub use prune::{Prune, PruneRequest, Scope};
+pub use prune_report::{PruneAction, PruneReport, PruneSummary};
+pub use rm::{Remove, RemoveRequest};
+
+/// The text of a policy for `stores`, with two rules of the same `body`. The first lets a subagent go without its root.
+fn policy_text(job: &Job, stores: &[StoreSpec], name: &str, conditions: &[String], body: &[String]) -> String {
+    let mut text = String::new();
+    for store in stores {
+        let path = store.path.as_ref().map_or_else(String::new, |path| format!(" path={}", quote(path)));
+        text += &format!("store {}{path}\n", quote(&store.kind));
+    }
+    job.policy().layouts.iter().for_each(|layout| text += &format!("\n{}\n", layout.text));
+    let subagents = [conditions, &["subagent #true".to_owned()]].concat();
+    for (name, conditions) in [(&*format!("{name}-subagents"), &subagents[..]), (name, conditions)] {
+        text += &format!("\nrule {} {{\n", quote(name));
+        if !conditions.is_empty() {
+            text += &format!("    match {{\n        {}\n    }}\n", conditions.join("\n        "));
+        }
+        text += &format!("    {}\n}}\n", body.join("\n    "));
+    }
+    text + "\nlimit percent=100\n"
+}
+
+fn include_line(lifted: &[Protection]) -> Option<String> {
+    let names: Vec<_> = lifted.iter().map(|protection| quote(protection.name())).collect();
+    (!names.is_empty()).then(|| format!("include {}", names.join(" ")))
+}
+
+/// Compiles a policy made from flags, keeping the holds of any policy that named the stores.
+fn into_job(job: Job, text: &str, at_any_age: bool, host: &Host) -> Result<Job> {
+    let mut policy: Policy = compile(&Source::new("the flags as a policy", text), kinds())
+        .map_err(|mistakes| Error::Policy(mistakes.into()))?;
+    policy.holds.clone_from(&job.policy().holds);
+    Ok(job.with_rules(if at_any_age { policy.at_any_age() } else { policy }, host))
+}

@@ -1,0 +1,85 @@
+//! `rm`: these sessions, with their subagents and continuations, or none of them.
+
+use std::collections::BTreeSet;
+
+use super::{include_line, into_job, policy_text};
+use crate::decide::Cause;
+use crate::error::{Error, Refusal, Result};
+use crate::host::Host;
+use crate::job::Job;
+use crate::policy::{Protection, escape_glob};
+use crate::report::Report;
+use crate::syntax::quote;
+
+/// The flags of `rm`.
+#[derive(Clone, Debug, Default)]
+pub struct RemoveRequest {
+    /// The sessions.
+    pub ids: BTreeSet<String>,
+    /// Whether they go to the trash, and not for good.
+    pub to_trash: bool,
+    /// Whether every trace goes too.
+    pub erase: bool,
+    /// The protections that are lifted.
+    pub include: Vec<Protection>,
+}
+
+/// A removal, ready to be run as its [`Remove::job`].
+pub struct Remove {
+    /// The stores that have any of the sessions, under the policy that the flags come to.
+    pub job: Job,
+    ids: BTreeSet<String>,
+}
+
+impl Remove {
+    /// Finds the sessions in `stores`.
+    pub fn new(mut stores: Job, request: RemoveRequest, host: &Host) -> Result<Self> {
+        let (mut missing, mut wanted, mut failure) = (request.ids.clone(), Vec::new(), None);
+        for judged in stores.judge(Default::default(), host) {
+            let inventory =
+                judged.map(|judged| judged.inventory).map_err(|report| failure = report.error).unwrap_or_default();
+            wanted.push(request.ids.iter().any(|id| inventory.position(id).is_some()));
+            missing.retain(|id| inventory.position(id).is_none());
+        }
+        if let Some(id) = missing.first() {
+            let unread = failure.map_or_else(String::new, |error| format!(" that could be read ({error})"));
+            return Err(Error::Invalid(format!("there is no session `{id}` in any store{unread}")));
+        }
+        let mut wanted = wanted.into_iter();
+        stores.located.targets.retain(|_| wanted.next() == Some(true));
+        stores.located.failures.clear();
+
+        let ids: Vec<_> = request.ids.iter().map(|id| quote(&escape_glob(id))).collect();
+        let action = match request {
+            RemoveRequest { to_trash: true, .. } => "trash after=\"1d\"",
+            RemoveRequest { erase: true, .. } => "delete after=\"1d\" erase=#true",
+            _ => "delete after=\"1d\"",
+        };
+        let body: Vec<_> = include_line(&request.include).into_iter().chain([action.to_owned()]).collect();
+        let mut specs: Vec<_> = stores.located.targets.iter().map(|target| target.spec.clone()).collect();
+        specs.sort_by(|a, b| a.kind.cmp(&b.kind));
+        specs.dedup_by(|a, b| a.kind == b.kind);
+        let text = policy_text(&stores, &specs, "rm", &[format!("id {}", ids.join(" "))], &body);
+        Ok(Self { job: into_job(stores, &text, true, host)?, ids: request.ids })
+    }
+
+    /// Refuses a plan in which one of the sessions stays.
+    pub fn check(&self, planned: &Report) -> Result<()> {
+        let sessions = planned.stores.iter().flat_map(|store| &store.sessions);
+        let Some(kept) =
+            sessions.filter(|session| self.ids.contains(&*session.id)).find(|session| !session.action.removes())
+        else {
+            return Ok(());
+        };
+        let why = match (kept.cause, &kept.family) {
+            (Cause::NoRule, Some(root)) => {
+                format!("it is part of the conversation `{root}`, which goes only as a whole")
+            }
+            (Cause::Shared, _) => format!("{}; `--include-shared` lifts that", kept.reason),
+            (Cause::Recent, _) => format!("{}; `--include-recent` lifts that", kept.reason),
+            (Cause::Open, _) => format!("{}; `--include-open` lifts that", kept.reason),
+            _ => kept.reason.clone(),
+        };
+        Err(Refusal::Unsafe(format!("`{}` cannot be removed: {why}. Nothing was changed", kept.id)).into())
+    }
+}

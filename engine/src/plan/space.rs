@@ -1,0 +1,79 @@
+//! Whether a database is compacted, and what that is likely to return.
+
+use super::tally::Tally;
+use crate::error::Result;
+use crate::policy::Compact;
+use crate::report::{Compacted, StoreReport};
+use crate::store::rows::Database;
+use crate::store::sqlite::Pages;
+use crate::warning::Warning;
+
+/// Enough rows of each table to tell how much of a file is indexes and slack.
+const SAMPLE: u64 = 2_000;
+
+pub(crate) const IN_USE: &str = "an agent has the database open; stop it, then run `retain optimize`";
+
+/// Why a database with these pages is left as it is; `None` if it is to be compacted.
+pub(crate) fn reason_to_wait(pages: Pages, compact: Compact, erases: bool, is_in_use: bool) -> Option<&'static str> {
+    match compact {
+        _ if erases => is_in_use.then_some(IN_USE),
+        Compact::Never => Some("the store is not compacted automatically; `retain optimize` returns them"),
+        Compact::Auto if pages.free * 5 < pages.total => {
+            Some("they are under a fifth of the database, and will be reused; `retain optimize` returns them")
+        }
+        _ if pages.free == 0 => Some("there are none"),
+        _ => is_in_use.then_some(IN_USE),
+    }
+}
+
+impl StoreReport {
+    /// Notes free pages that stay, and with them an erasure that is not complete.
+    pub(crate) fn wait(&mut self, bytes: u64, why: &str, erases: bool) {
+        self.totals.bytes_waiting += bytes;
+        if bytes > 0 || erases {
+            self.waiting.get_or_insert_with(|| why.to_owned());
+        }
+        let pending =
+            Warning::new("erasure-pending", format!("erased text stays in the database's free pages for now: {why}"));
+        if erases && !self.warnings.contains(&pending) {
+            self.warnings.push(pending);
+        }
+    }
+}
+
+/// The pages of a database once the tallied rows have gone.
+pub(crate) fn pages_after(database: &Database, tally: &Tally) -> Result<Pages> {
+    let (pages, tables) = (database.db.pages()?, || database.schema.tables.iter().map(|table| &**table));
+    let going: u64 =
+        tables().filter_map(|table| tally.tables.get(&database.label(&table.name))).map(|size| size.bytes).sum();
+    if going == 0 {
+        return Ok(pages);
+    }
+    let values: u64 = database.sizes(tables(), Some(SAMPLE), None)?.iter().map(|table| table.size.bytes).sum();
+    // A table or an index keeps its first page, however empty.
+    let roots: u64 = database
+        .db
+        .value("SELECT count(*) * (SELECT page_size FROM pragma_page_size) FROM sqlite_schema WHERE rootpage > 0")?;
+    let share = going as f64 / values.max(going) as f64;
+    Ok(Pages { free: pages.free + (share * (pages.total - pages.free).saturating_sub(roots) as f64) as u64, ..pages })
+}
+
+pub(super) fn forecast(
+    databases: &[Database],
+    tally: &Tally,
+    compact: Compact,
+    erases: bool,
+    report: &mut StoreReport,
+) -> Result<()> {
+    for database in databases {
+        let (db, pages) = (&database.db, pages_after(database, tally)?);
+        match reason_to_wait(pages, compact, erases, db.company()?.is_present()) {
+            Some(why) => report.wait(pages.free, why, erases),
+            None => {
+                let path = db.path().to_string_lossy().into_owned();
+                report.compacted.push(Compacted { path, before: db.disk_bytes(), after: pages.total - pages.free });
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! A trash bundle: one family as a tar archive in a checksummed zstd frame. `docs/formats.md` describes it.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+use tar::{EntryType, Header};
+
+use super::{Versioned, parse_versioned};
+use crate::error::{Error, IoContext, Result};
+use crate::host::{Host, Step};
+use crate::session::{Session, Text};
+use crate::store::dir::{Dir, Visit};
+use crate::store::files::Place;
+use crate::store::files::claims::Claim;
+
+const MANIFEST: &str = "manifest.json";
+
+/// Level 3 is zstd's default. Its window is wide enough to notice that an event log repeats the transcript.
+const LEVEL: i32 = 3;
+
+/// Free space is checked again after this many bytes.
+const CHECK_EVERY: u64 = 1 << 20;
+
+/// The first entry of a bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) run: String,
+    pub(crate) kind: Text,
+    /// Which of the stores in the data directory it came from.
+    pub(crate) channel: String,
+    pub(crate) trashed: Timestamp,
+    /// When its grace ends; never, if null.
+    pub(crate) purge: Option<Timestamp>,
+    /// The root first.
+    pub(crate) sessions: Vec<Session>,
+    pub(crate) items: Vec<BundledItem>,
+    /// What it claims of the files that stayed in the store. They are owed once it is purged.
+    pub(crate) claims: Vec<Claim>,
+    /// What else it needs of them.
+    pub(crate) keeps: Vec<Claim>,
+}
+
+/// A file or a folder in a bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BundledItem {
+    #[serde(flatten)]
+    pub(crate) place: Place,
+    /// Whether a restore gives it a fresh modification time.
+    pub(crate) shows_activity: bool,
+    /// Whether other sessions may have put it back meanwhile, so that a restore yields to what is there.
+    pub(crate) shared: bool,
+}
+
+impl BundledItem {
+    /// The folder of the archive that stands for the root of the item at `index`.
+    pub(crate) fn prefix(&self, index: usize) -> PathBuf {
+        if self.place.root.is_some() { format!("outside/{index}").into() } else { "files".into() }
+    }
+}
+
+/// Reused from bundle to bundle: setting one up costs more than compressing a small family.
+pub(crate) struct Compressor(zstd::zstd_safe::CCtx<'static>);
+
+impl Default for Compressor {
+    fn default() -> Self {
+        Self(zstd::zstd_safe::CCtx::create())
+    }
+}
+
+pub(crate) struct BundleWriter<'a> {
+    archive: tar::Builder<zstd::Encoder<'a, Rationed<'a>>>,
+    path: PathBuf,
+    trashed: Timestamp,
+}
+
+/// A file that refuses to grow into a disk's last free bytes, or once the run is cancelled.
+struct Rationed<'a> {
+    file: File,
+    folder: &'a Path,
+    host: &'a Host,
+    reserve: u64,
+    allowance: u64,
+}
+
+impl Write for Rationed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.allowance < bytes.len() as u64 {
+            self.allowance = self.host.monitor.disk(self.folder)?.free.saturating_sub(self.reserve).min(CHECK_EVERY);
+            if self.allowance < (bytes.len() as u64).min(CHECK_EVERY) {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            if self.host.monitor.cancelled() {
+                return Err(io::Error::other("the run was stopped"));
+            }
+        }
+        let written = self.file.write(bytes)?;
+        self.allowance = self.allowance.saturating_sub(written as u64);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl<'a> BundleWriter<'a> {
+    /// Begins a bundle that leaves `reserve` bytes of its disk free.
+    pub(crate) fn create(
+        folder: &'a Dir,
+        name: &str,
+        manifest: &Manifest,
+        reserve: u64,
+        Compressor(context): &'a mut Compressor,
+        host: &'a Host,
+    ) -> Result<Self> {
+        let path = folder.path().join(name);
+        host.before(Step::WriteBundle, &path)?;
+        let file = Rationed { file: folder.create(name, 0o600)?, folder: folder.path(), host, reserve, allowance: 0 };
+        let _ = context.reset(zstd::zstd_safe::ResetDirective::SessionOnly);
+        let mut encoder = zstd::Encoder::with_context(file, context);
+        let level = zstd::zstd_safe::CParameter::CompressionLevel(LEVEL);
+        encoder.set_parameter(level).and_then(|()| encoder.include_checksum(true)).while_("write", &path)?;
+        let json = serde_json::to_vec(&Versioned::new(manifest)).while_("write", &path)?;
+        let mut writer = Self { archive: tar::Builder::new(encoder), path, trashed: manifest.trashed };
+        writer.add(MANIFEST, json.len() as u64, &mut &json[..])?;
+        Ok(writer)
+    }
+
+    pub(crate) fn add(&mut self, name: &str, size: u64, bytes: &mut dyn Read) -> Result<()> {
+        let mut header = header(EntryType::Regular, 0o600, self.trashed, size);
+        self.archive.append_data(&mut header, name, bytes).while_("write", &self.path)
+    }
+
+    /// Adds the item at `index` of the manifest, and all below it.
+    pub(crate) fn add_item(&mut self, data: &Dir, index: usize, item: &BundledItem) -> Result<()> {
+        let folder = item.place.open_folder(data)?;
+        let start = item.prefix(index).join(item.place.path.0.parent().unwrap_or(Path::new("")));
+        folder.walk(item.place.name(), &mut |Visit { parent, name, meta }| {
+            let path = start.join(parent.path().strip_prefix(folder.path()).unwrap_or(Path::new(""))).join(name);
+            let header = |kind, size| header(kind, meta.mode, meta.modified, size);
+            let added = match meta.kind {
+                FileType::Directory => {
+                    self.archive.append_data(&mut header(EntryType::Directory, 0), path, io::empty())
+                }
+                FileType::Symlink => {
+                    self.archive.append_link(&mut header(EntryType::Symlink, 0), path, parent.link_target(name)?)
+                }
+                FileType::RegularFile => {
+                    let (file, opened) = parent.open_file(name)?;
+                    let mut content =
+                        BufReader::with_capacity(opened.bytes.min(1 << 18) as usize, file).take(opened.bytes);
+                    let added =
+                        self.archive.append_data(&mut header(EntryType::Regular, opened.bytes), path, &mut content);
+                    added.and_then(|()| {
+                        if content.limit() == 0 {
+                            Ok(())
+                        } else {
+                            Err(io::Error::other("a file shrank while it was copied"))
+                        }
+                    })
+                }
+                // A socket or a pipe holds nothing.
+                _ => Ok(()),
+            };
+            added.while_("write", &self.path)
+        })
+    }
+
+    /// Ends the bundle. It is not yet durable.
+    pub(crate) fn finish(self) -> Result<()> {
+        self.archive.into_inner().and_then(zstd::Encoder::finish).map(drop).while_("write", &self.path)
+    }
+}
+
+fn header(kind: EntryType, mode: u32, modified: Timestamp, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_mtime(modified.as_second().try_into().unwrap_or(0));
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+/// An entry of a bundle that is being read.
+pub(crate) type Entry<'a> = tar::Entry<'a, zstd::Decoder<'static, BufReader<File>>>;
+
+fn open(folder: &Dir, name: &str) -> Result<tar::Archive<zstd::Decoder<'static, BufReader<File>>>> {
+    let decoder = zstd::Decoder::new(folder.open_file(name)?.0);
+    Ok(tar::Archive::new(decoder.while_("read", folder.path().join(name))?))
+}
+
+pub(crate) fn read_manifest(folder: &Dir, name: &str) -> Result<Manifest> {
+    let mut archive = open(folder, name)?;
+    let mut read = || {
+        let first = archive.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
+        let manifest: Manifest = parse_versioned(io::read_to_string(first)?.as_bytes())?;
+        if manifest.sessions.is_empty() { Err(io::Error::other("it names no session")) } else { Ok(manifest) }
+    };
+    read().while_("read the bundle", folder.path().join(name))
+}
+
+/// Visits each entry after the manifest, and then verifies the checksum of the whole.
+pub(crate) fn read_entries(
+    folder: &Dir,
+    name: &str,
+    mut visit: impl FnMut(&Path, &mut Entry) -> Result<()>,
+) -> Result<()> {
+    let unreadable = |cause| Error::Io { doing: "read the bundle", path: folder.path().join(name), cause };
+    let mut archive = open(folder, name)?;
+    for entry in archive.entries().map_err(unreadable)?.skip(1) {
+        let mut entry = entry.map_err(unreadable)?;
+        let path = entry.path().map_err(unreadable)?.into_owned();
+        visit(&path, &mut entry)?;
+    }
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(unreadable)
+}

@@ -1,0 +1,89 @@
+//! Holds that a store has on record. They bind every command, whatever policy it comes with.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{State, damaged};
+use crate::error::Result;
+use crate::host::Host;
+use crate::policy::Hold;
+use crate::session::Text;
+
+const FILE: &str = "holds.json";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Recorded {
+    holds: Vec<RecordedHold>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct RecordedHold {
+    /// The `hold` block.
+    text: String,
+    /// Its end, which a later block of the same name can move.
+    until: Option<Timestamp>,
+    /// What `~` in it means.
+    home: Option<String>,
+}
+
+/// The holds that bind a store under one policy.
+#[derive(Default)]
+pub(crate) struct Binding {
+    /// The policy's own, then those on record that differ from them.
+    pub(crate) holds: Vec<Hold>,
+    /// Live holds on record that the policy does not have.
+    pub(crate) dropped: Vec<Text>,
+    /// Live holds on record whose conditions the policy has changed. Both versions bind.
+    pub(crate) changed: Vec<Text>,
+    to_record: Recorded,
+}
+
+impl RecordedHold {
+    fn compile(&self) -> Result<Hold> {
+        let mut hold = Hold::parse(&self.text).map_err(|error| damaged("a hold in `.retain/holds.json`", error))?;
+        hold.until = self.until;
+        Ok(match &self.home {
+            Some(home) => hold.with_home(home),
+            None => hold,
+        })
+    }
+}
+
+impl State {
+    /// Joins a policy's holds with those on record.
+    pub(crate) fn binding(&self, written: &[Hold], host: &Host) -> Result<Binding> {
+        let home = host.home().ok().map(|home| home.to_string_lossy().into_owned());
+        let mut binding = Binding::default();
+        let mut entries: Vec<_> = written
+            .iter()
+            .map(|hold| RecordedHold { text: hold.text.clone(), until: hold.until, home: home.clone() })
+            .collect();
+        binding.holds = written.to_vec();
+        for mut entry in self.load::<Recorded>(FILE)?.holds {
+            let namesake = written.iter().find(|hold| hold.text == entry.text && entry.home == home);
+            if namesake.is_some() {
+                continue;
+            }
+            let mut hold = entry.compile()?;
+            let namesake = written.iter().find(|written| written.name == hold.name);
+            hold.until = namesake.map_or(hold.until, |namesake| namesake.until);
+            if !hold.is_live(host.now)
+                || binding.holds.iter().any(|known| known.name == hold.name && known.same_conditions(&hold))
+            {
+                continue;
+            }
+            if namesake.is_some() { &mut binding.changed } else { &mut binding.dropped }.push(hold.name.clone());
+            entry.until = hold.until;
+            entries.push(entry);
+            binding.holds.push(hold);
+        }
+        let live = entries.into_iter().zip(&binding.holds).filter(|(_, hold)| hold.is_live(host.now));
+        binding.to_record.holds = live.map(|(entry, _)| entry).collect();
+        Ok(binding)
+    }
+
+    /// Puts every live hold of a binding on record, and takes those that have ended off it.
+    pub(crate) fn record_holds(&self, binding: &Binding, host: &Host) -> Result<()> {
+        self.change(FILE, host, |recorded: &mut Recorded| recorded.clone_from(&binding.to_record))
+    }
+}

@@ -1,0 +1,172 @@
+//! What retain knows about a store. It lives with the store, in `.retain/`, so that cron, sudo and CI all see the same.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{File, TryLockError};
+use std::io::BufReader;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, IfExists, IoContext, Refusal, Result};
+use crate::host::{Host, Step};
+use crate::session::Text;
+use crate::store::Store;
+use crate::store::dir::Dir;
+use crate::store::files::RawPath;
+use crate::store::files::claims::Owed;
+use crate::store::rows::copy::Edit;
+
+pub(crate) mod bundle;
+pub(crate) mod holds;
+pub(crate) mod record;
+pub(crate) mod trash;
+
+const FOLDER: &str = ".retain";
+const MEMORY: &str = "state.json";
+
+/// The format number of every file in `.retain/`, and of bundles.
+pub(crate) const FORMAT: u32 = 1;
+
+/// The state of one store. Stores that share a data directory share its lock, holds, trash and records.
+pub(crate) struct State {
+    pub(crate) data: Dir,
+    pub(crate) channel: String,
+}
+
+/// What later runs must know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Memory {
+    /// The real time at which the last run of a policy began.
+    pub(crate) last_run: Option<Timestamp>,
+    /// Every folder outside `.retain/` that has been this store's trash.
+    pub(crate) trash_folders: BTreeSet<RawPath>,
+    pub(crate) channels: BTreeMap<String, ChannelMemory>,
+}
+
+/// What later runs must know about one of the stores in a data directory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ChannelMemory {
+    /// What its policy calls it. Holds can depend on that.
+    pub(crate) name: Option<Text>,
+    /// Its layout, where that is the policy's own.
+    pub(crate) layout: Option<String>,
+    pub(crate) owed: Owed,
+    /// When each session came back from the trash.
+    pub(crate) restored: BTreeMap<Text, Timestamp>,
+    /// References that wait for a session that is still in the trash.
+    pub(crate) loose: Vec<Edit>,
+    /// Whether erased text may still lie in free pages.
+    pub(crate) erasure_pending: bool,
+    /// Sessions whose remote copies are gone, and that are still here.
+    pub(crate) revoked: BTreeSet<Text>,
+}
+
+/// A stored document with its format number.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+impl<T> Versioned<T> {
+    pub(crate) fn new(content: T) -> Self {
+        Self { format: FORMAT, content }
+    }
+}
+
+/// Parses a document of retain's own, refusing one from a newer release whatever else is in it.
+pub(crate) fn parse_versioned<T: DeserializeOwned>(json: &[u8]) -> std::io::Result<T> {
+    #[derive(Deserialize)]
+    struct Format {
+        format: u32,
+    }
+    match serde_json::from_slice::<Format>(json)?.format {
+        FORMAT => Ok(serde_json::from_slice(json)?),
+        newer => Err(std::io::Error::other(format!(
+            "it has format {newer}, which this retain does not know; upgrade retain"
+        ))),
+    }
+}
+
+impl State {
+    pub(crate) fn of(store: &Store) -> Result<Self> {
+        Ok(Self { data: store.open_data()?, channel: store.channel() })
+    }
+
+    /// `None` until retain has changed something here.
+    pub(crate) fn folder(&self) -> Result<Option<Dir>> {
+        self.data.child(FOLDER).if_exists()
+    }
+
+    pub(crate) fn make_folder(&self) -> Result<Dir> {
+        self.data.make_child(FOLDER, 0o700)
+    }
+
+    /// Takes the store's lock, which lasts as long as the file is open.
+    pub(crate) fn lock(&self) -> Result<File> {
+        let file = self.make_folder()?.open_lock("lock")?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => Err(Refusal::Locked(self.data.path().to_owned()).into()),
+            Err(TryLockError::Error(cause)) => Err(cause).while_("lock", self.data.path()),
+        }
+    }
+
+    fn load<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let Some(folder) = self.folder()? else { return Ok(T::default()) };
+        let Some((file, _)) = folder.open_file(name).if_exists()? else { return Ok(T::default()) };
+        let json = std::io::read_to_string(BufReader::new(file));
+        json.and_then(|json| parse_versioned(json.as_bytes())).while_("read", folder.path().join(name))
+    }
+
+    /// Changes one of the files, and writes it only if that made a difference. The lock must be held.
+    fn change<T, R>(&self, name: &str, host: &Host, change: impl FnOnce(&mut T) -> R) -> Result<R>
+    where
+        T: Serialize + DeserializeOwned + Default + Clone + PartialEq,
+    {
+        let before: T = self.load(name)?;
+        let mut after = before.clone();
+        let outcome = change(&mut after);
+        if after != before {
+            let folder = self.make_folder()?;
+            host.before(Step::SaveState, folder.path())?;
+            folder.replace(name, |file| Ok(serde_json::to_writer_pretty(file, &Versioned::new(after))?))?;
+        }
+        Ok(outcome)
+    }
+
+    pub(crate) fn memory(&self) -> Result<Memory> {
+        self.load(MEMORY)
+    }
+
+    pub(crate) fn channel_memory(&self) -> Result<ChannelMemory> {
+        Ok(self.memory()?.channels.remove(&self.channel).unwrap_or_default())
+    }
+
+    pub(crate) fn update<R>(&self, host: &Host, change: impl FnOnce(&mut Memory) -> R) -> Result<R> {
+        self.change(MEMORY, host, change)
+    }
+
+    pub(crate) fn update_channel<R>(&self, host: &Host, change: impl FnOnce(&mut ChannelMemory) -> R) -> Result<R> {
+        self.update(host, |memory| {
+            let outcome = change(memory.channels.entry(self.channel.clone()).or_default());
+            memory.channels.retain(|_, channel| *channel != ChannelMemory::default());
+            outcome
+        })
+    }
+
+    /// The layouts of their own that policies have used in the data directory `data`.
+    pub(crate) fn recorded_layouts(data: &std::path::Path) -> Result<Vec<String>> {
+        let state = Self { data: Dir::open(data)?, channel: String::new() };
+        Ok(state.memory()?.channels.into_values().filter_map(|channel| channel.layout).collect())
+    }
+}
+
+/// An error about a stored document that parses and still makes no sense.
+pub(crate) fn damaged(what: &str, why: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("{what} is damaged: {why}"))
+}

@@ -1,0 +1,131 @@
+//! A store's trash: the folders of its bundles, and what is in them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::State;
+use super::bundle::{self, Manifest};
+use crate::error::{Error, IfExists, IoContext, Result};
+use crate::host::{Host, Step};
+use crate::layout::ID_KEY;
+use crate::report::TrashEntry;
+use crate::store::dir::Dir;
+use crate::store::files::RawPath;
+use crate::store::files::claims::Claim;
+
+const FOLDER: &str = "trash";
+
+pub(crate) const EXTENSION: &str = ".tar.zst";
+
+/// A bundle has this after its name until its family is certainly gone from the store.
+pub(crate) const PENDING: &str = ".pending";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Bundle {
+    pub(crate) folder: Arc<Dir>,
+    pub(crate) name: String,
+    pub(crate) bytes: u64,
+    pub(crate) manifest: Manifest,
+}
+
+/// The bundles of every store in a data directory, the oldest first.
+#[derive(Debug, Default)]
+pub(crate) struct Trash {
+    pub(crate) bundles: Vec<Bundle>,
+    /// Bundles and folders that cannot be read.
+    pub(crate) unreadable: Vec<Error>,
+}
+
+impl Bundle {
+    pub(crate) fn read(folder: &Arc<Dir>, name: String) -> Result<Self> {
+        let (bytes, manifest) = (folder.meta(&name)?.bytes, bundle::read_manifest(folder, &name)?);
+        Ok(Self { folder: Arc::clone(folder), name, bytes, manifest })
+    }
+
+    pub(crate) fn entry(&self) -> TrashEntry {
+        let Manifest { run, trashed, purge, sessions, .. } = &self.manifest;
+        TrashEntry {
+            bundle: self.folder.path().join(&self.name).to_string_lossy().into_owned(),
+            run: run.clone(),
+            sessions: sessions.iter().map(|session| session.id.clone()).collect(),
+            title: sessions[0].title.known().cloned(),
+            project: sessions[0].project.known().cloned(),
+            bytes: self.bytes,
+            trashed: *trashed,
+            purge: *purge,
+            held_by: None,
+        }
+    }
+
+    pub(crate) fn remove(&self, host: &Host) -> Result<()> {
+        host.before(Step::Unlink, self.folder.path())?;
+        self.folder.remove(&self.name)
+    }
+}
+
+impl Trash {
+    /// What the bundles for which `stays` is true need of the store's files; `None` if some cannot be read.
+    pub(crate) fn needs(&self, stays: impl Fn(usize) -> bool) -> Option<BTreeSet<Claim>> {
+        let manifests =
+            self.bundles.iter().enumerate().filter(|(at, _)| stays(*at)).map(|(_, bundle)| &bundle.manifest);
+        let needs = manifests.flat_map(|manifest| {
+            let ids = manifest.sessions.iter().map(|session| (ID_KEY.to_owned(), session.id.to_string()));
+            ids.chain(manifest.claims.iter().chain(&manifest.keeps).cloned())
+        });
+        self.unreadable.is_empty().then(|| needs.collect())
+    }
+}
+
+impl State {
+    /// Every folder that may hold bundles of this store.
+    pub(crate) fn trash_folders(&self) -> Result<Vec<Result<Dir>>> {
+        let own = self.folder()?.and_then(|folder| folder.child(FOLDER).if_exists().transpose());
+        let moved = self.memory()?.trash_folders.into_iter().map(|path| Dir::open_for(&path.0, self.data.owner()));
+        Ok(own.into_iter().chain(moved).collect())
+    }
+
+    /// The folder for new bundles. Inside a policy's `trash=` folder, each store gets one of its own.
+    pub(crate) fn make_trash_folder(&self, moved_to: Option<&Path>, host: &Host) -> Result<Dir> {
+        let Some(moved_to) = moved_to else { return self.make_folder()?.make_child(FOLDER, 0o700) };
+        std::fs::create_dir_all(moved_to).while_("create", moved_to)?;
+        let folder = self.own_folder_in(moved_to)?;
+        self.update(host, |memory| memory.trash_folders.insert(RawPath(folder.path().to_owned())))?;
+        Ok(folder)
+    }
+
+    /// A folder in `parent` that is this data directory's alone, and its owner's.
+    pub(crate) fn own_folder_in(&self, parent: &Path) -> Result<Dir> {
+        let data = self.data.path();
+        let name = data.file_name().unwrap_or_default().to_string_lossy();
+        let name = format!(
+            "{}-{}",
+            name.trim_start_matches('.'),
+            &blake3::hash(data.as_os_str().as_encoded_bytes()).to_hex()[..12]
+        );
+        Dir::open(&parent.canonicalize().while_("open", parent)?)?
+            .working_for(self.data.owner())
+            .make_child(name, 0o700)
+    }
+
+    pub(crate) fn trash(&self) -> Result<Trash> {
+        let mut trash = Trash::default();
+        for folder in self.trash_folders()? {
+            let listed = folder.and_then(|folder| Ok((folder.names_ending(EXTENSION)?, Arc::new(folder))));
+            let bundles: Vec<_> = match listed {
+                Ok((names, folder)) => names.into_par_iter().map(|name| Bundle::read(&folder, name)).collect(),
+                Err(error) => vec![Err(error)],
+            };
+            for bundle in bundles {
+                match bundle {
+                    Ok(bundle) => trash.bundles.push(bundle),
+                    Err(error) => trash.unreadable.push(error),
+                }
+            }
+        }
+        trash.bundles.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(trash)
+    }
+}

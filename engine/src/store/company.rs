@@ -1,0 +1,92 @@
+//! Who else has a database open: other processes, and other connections of this one.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::host::platform;
+
+/// How long retain waits for a lock.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+
+/// In WAL mode every connection keeps a read lock on this byte of the `-shm` file.
+const CONNECTED_BYTE: u64 = 128;
+
+/// The path of a database's `-wal`, `-shm` or `-journal`.
+pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut path = database.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// Tells whether another process has a database open.
+#[derive(Clone, Debug)]
+pub(crate) struct Company {
+    pub(super) path: PathBuf,
+    pub(super) wal: bool,
+}
+
+impl Company {
+    /// True also when the system cannot tell.
+    pub(crate) fn is_present(&self) -> bool {
+        if self.wal {
+            self.has_shm_lock().unwrap_or(true)
+        } else {
+            platform::is_open_elsewhere(&self.path) != Some(false)
+        }
+    }
+
+    fn has_shm_lock(&self) -> std::io::Result<bool> {
+        // Closing any descriptor of a file drops all of this process's locks on it, SQLite's included. So a probe
+        // stays open until its file has been deleted.
+        static PROBES: Mutex<Vec<File>> = Mutex::new(Vec::new());
+        let mut probes = PROBES.lock().unwrap_or_else(PoisonError::into_inner);
+        probes.retain(|probe| probe.metadata().is_ok_and(|file| file.nlink() > 0));
+
+        let path = beside(&self.path, "-shm");
+        let shm = match fs::symlink_metadata(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(false),
+            shm => shm?,
+        };
+        let is_shm =
+            |probe: &File| probe.metadata().is_ok_and(|file| (file.dev(), file.ino()) == (shm.dev(), shm.ino()));
+        let known = probes.iter().position(is_shm).unwrap_or(probes.len());
+        if known == probes.len() {
+            let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
+            probes.push(File::options().read(true).custom_flags(flags.bits().cast_signed()).open(path)?);
+        }
+        platform::is_byte_locked(&probes[known], CONNECTED_BYTE)
+    }
+}
+
+/// Marks a connection that maps `-shm` read-only. SQLite shares that mapping within a process, so a writer that opened
+/// meanwhile, on another thread of a server, could not write.
+pub(super) struct ReadOnlyMapping;
+
+static MAPPINGS: Mutex<usize> = Mutex::new(0);
+static MAPPING_ENDED: Condvar = Condvar::new();
+
+impl ReadOnlyMapping {
+    fn count() -> MutexGuard<'static, usize> {
+        MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn new() -> Self {
+        *Self::count() += 1;
+        Self
+    }
+
+    pub(super) fn wait_for_none() -> MutexGuard<'static, usize> {
+        let waited = MAPPING_ENDED.wait_timeout_while(Self::count(), PATIENCE, |count| *count > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}
+
+impl Drop for ReadOnlyMapping {
+    fn drop(&mut self) {
+        *Self::count() -= 1;
+        MAPPING_ENDED.notify_all();
+    }
+}

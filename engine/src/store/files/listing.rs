@@ -1,0 +1,221 @@
+//! Finds the files and folders that a layout's patterns match, reading each folder once.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use super::{Doomed, Extent, Place, RawPath};
+use crate::error::{Error, Result};
+use crate::layout::{FileRole, Files, Layout};
+use crate::store::dir::Dir;
+use crate::store::rows::Database;
+use crate::store::sqlite;
+
+/// A folder that a layout's `root` line names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct NamedRoot {
+    pub(crate) name: String,
+    pub(crate) path: RawPath,
+}
+
+/// A match of a pattern.
+#[derive(Clone, Debug)]
+pub(crate) struct Item<'a> {
+    pub(crate) place: Place,
+    /// The first line that matches it.
+    pub(crate) line: &'a Files,
+    pub(crate) is_file: bool,
+    /// Each key value that its path can be read to bear.
+    pub(crate) values: Vec<(&'a str, Box<str>)>,
+}
+
+/// A folder that could not be read.
+#[derive(Debug)]
+pub(crate) struct Gap {
+    /// The root that it is, or is in.
+    pub(crate) root: Option<NamedRoot>,
+    pub(crate) error: Error,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Listing<'a> {
+    /// Folder by folder.
+    pub(crate) items: Vec<Item<'a>>,
+    pub(crate) gaps: Vec<Gap>,
+}
+
+/// A line whose pattern has matched so far, with the values read on the way.
+#[derive(Clone)]
+struct Partial<'a> {
+    line: &'a Files,
+    values: Vec<(&'a str, Box<str>)>,
+}
+
+struct Walk<'a, 'r> {
+    layout: &'a Layout,
+    root: Option<&'r NamedRoot>,
+    /// Where places start, when that is not the data directory.
+    outside: Option<RawPath>,
+}
+
+/// The roots that a database names.
+pub(crate) fn roots(database: &Database) -> Result<BTreeSet<NamedRoot>> {
+    let mut roots = BTreeSet::new();
+    for root in database.applicable(&database.layout.roots) {
+        database.db.each(&root.query, |row| {
+            let path = sqlite::bytes(row.get_ref(0)?).filter(|path| !path.is_empty()).map(OsStr::from_bytes);
+            let path = path.map(|path| RawPath(Path::new(path).components().collect()));
+            roots.extend(path.map(|path| NamedRoot { name: root.name.clone(), path }));
+            Ok(())
+        })?;
+    }
+    Ok(roots)
+}
+
+impl<'a> Listing<'a> {
+    pub(crate) fn take(layout: &'a Layout, data: &Dir, roots: &BTreeSet<NamedRoot>) -> Self {
+        let starts: Vec<_> = [None].into_iter().chain(roots.iter().map(Some)).collect();
+        let list = |root: &Option<&NamedRoot>| {
+            let outside = root.map(|root| root.path.clone()).filter(|path| path.0.is_absolute());
+            let walk = Walk { layout, root: *root, outside };
+            walk.start(data).unwrap_or_else(|error| walk.gap(error))
+        };
+        Self::joined(starts.par_iter().map(list).collect())
+    }
+
+    fn joined(parts: Vec<Self>) -> Self {
+        let mut all = Self::default();
+        for Self { items, gaps } in parts {
+            all.items.extend(items);
+            all.gaps.extend(gaps);
+        }
+        all
+    }
+
+    /// Runs `work` on the chosen items in parallel, each with its folder open.
+    pub(crate) fn each<T: Send>(
+        &self,
+        data: &Dir,
+        chosen: &[usize],
+        work: impl Fn(&Dir, &Item) -> Result<T> + Sync,
+    ) -> Vec<Result<T>> {
+        let in_one_folder = chosen.chunk_by(|a, b| self.items[*a].place.has_same_folder(&self.items[*b].place));
+        let runs: Vec<_> = in_one_folder.flat_map(|run| run.chunks(128)).collect();
+        let work_through = |run: &&[usize]| {
+            let folder = self.items[run[0]].place.open_folder(data);
+            let one = |at: &usize| match &folder {
+                Ok(folder) => work(folder, &self.items[*at]),
+                Err(_) => work(&self.items[*at].place.open_folder(data)?, &self.items[*at]),
+            };
+            run.iter().map(one).collect::<Vec<_>>()
+        };
+        runs.par_iter().flat_map_iter(work_through).collect()
+    }
+}
+
+impl Item<'_> {
+    pub(crate) fn doomed(&self, extent: Extent) -> Doomed {
+        let folders = self.line.pattern.segments().iter().rev().skip(1);
+        let tidy = folders.take_while(|folder| self.line.tidy && folder.literal().is_none()).count();
+        Doomed { place: self.place.clone(), extent, tidy, shows_activity: self.line.role != FileRole::Side }
+    }
+}
+
+impl<'a> Walk<'a, '_> {
+    fn start(&self, data: &Dir) -> Result<Listing<'a>> {
+        let lines = self.layout.files.iter().filter(|line| line.root.as_ref() == self.root.map(|root| &root.name));
+        let partials: Vec<_> = lines.map(|line| Partial { line, values: Vec::new() }).collect();
+        match self.root.map(|root| &*root.path.0) {
+            _ if partials.is_empty() => Ok(Listing::default()),
+            None => self.folder(data, Path::new(""), 0, &partials),
+            Some(path) if path.is_absolute() => {
+                self.folder(&Dir::open_for(path, data.owner())?, Path::new(""), 0, &partials)
+            }
+            Some(path) => match data.descend(path) {
+                Err(error) if error.is_io(ErrorKind::NotFound) => Ok(Listing::default()),
+                folder => self.folder(&folder?, path, 0, &partials),
+            },
+        }
+    }
+
+    fn gap(&self, error: Error) -> Listing<'a> {
+        Listing { items: Vec::new(), gaps: vec![Gap { root: self.root.cloned(), error }] }
+    }
+
+    fn folder(&self, dir: &Dir, path: &Path, depth: usize, partials: &[Partial<'a>]) -> Result<Listing<'a>> {
+        let (mut here, mut below) = (Listing::default(), Vec::new());
+        for (name, mut kind) in dir.entries()? {
+            let matched = partials.iter().filter_map(|partial| partial.advance(depth, &name));
+            let (whole, deeper): (Vec<_>, Vec<_>) =
+                matched.partition(|partial| partial.line.pattern.segments().len() == depth + 1);
+            let path = path.join(&name);
+            if (whole.is_empty() && deeper.is_empty()) || self.is_spared(&path) {
+                continue;
+            }
+            if kind == FileType::Unknown {
+                kind = dir.meta(&name)?.kind;
+            }
+            let is_named = |partial: &Partial| partial.line.pattern.segments()[depth].literal().is_some();
+            if kind == FileType::Symlink && deeper.iter().any(is_named) {
+                let why = format!("`{}` is a symlink, which retain never follows", dir.path().join(&name).display());
+                here.gaps.extend(self.gap(Error::Invalid(why)).gaps);
+            }
+            here.items.extend(self.item(&path, kind, whole));
+            if kind == FileType::Directory && !deeper.is_empty() {
+                below.push((name, path, deeper));
+            }
+        }
+        let descend = |(name, path, deeper): &(_, PathBuf, Vec<_>)| match dir.child(name) {
+            Err(error) if error.is_io(ErrorKind::NotFound) => Listing::default(),
+            child => child
+                .and_then(|child| self.folder(&child, path, depth + 1, deeper))
+                .unwrap_or_else(|error| self.gap(error)),
+        };
+        Ok(Listing::joined([here].into_iter().chain(below.par_iter().map(descend).collect::<Vec<_>>()).collect()))
+    }
+
+    fn is_spared(&self, path: &Path) -> bool {
+        self.layout.spared.iter().any(|pattern| pattern.matches(path.as_os_str().as_bytes()))
+    }
+
+    fn item(&self, path: &Path, kind: FileType, mut matches: Vec<Partial<'a>>) -> Option<Item<'a>> {
+        let (line, is_file) = (matches.first()?.line, kind == FileType::RegularFile);
+        if line.role == FileRole::Transcript {
+            // A transcript is a regular file, and is one session's.
+            is_file.then_some(())?;
+            matches.truncate(1);
+        }
+        let values = matches.into_iter().flat_map(|partial| partial.values).collect();
+        Some(Item {
+            place: Place { root: self.outside.clone(), path: RawPath(path.to_owned()) },
+            line,
+            is_file,
+            values,
+        })
+    }
+}
+
+impl<'a> Partial<'a> {
+    fn advance(&self, depth: usize, name: &OsStr) -> Option<Self> {
+        let (line, name) = (self.line, name.as_bytes());
+        let segment = &line.pattern.segments()[depth];
+        let mut next = segment.matches(name).then(|| self.clone())?;
+        if let Some(key) = segment.key() {
+            let readings = if line.longest || line.role == FileRole::Transcript { 1 } else { usize::MAX };
+            next.values.extend(segment.values(name).take(readings).map(|value| (key, as_text(value).into())));
+        }
+        Some(next)
+    }
+}
+
+/// Bytes that are not UTF-8 are escaped, so that different names never read as the same.
+fn as_text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string().into(), Cow::from)
+}

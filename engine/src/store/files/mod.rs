@@ -1,0 +1,180 @@
+//! The files of a store: finding them, deciding whose they are, and removing them.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use super::dir::{Dir, split};
+use crate::error::{IfExists, Result};
+
+pub(crate) mod claims;
+pub(crate) mod listing;
+pub(crate) mod locks;
+
+/// Where a file or a folder of the store is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    /// A folder outside the data directory; `None` is the data directory, wherever that has been moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) root: Option<RawPath>,
+    pub(crate) path: RawPath,
+}
+
+/// A path that is stored as text where it is UTF-8, and as an array of bytes where it is not.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "StoredPath", into = "StoredPath")]
+pub(crate) struct RawPath(pub(crate) PathBuf);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredPath {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl From<RawPath> for StoredPath {
+    fn from(RawPath(path): RawPath) -> Self {
+        path.into_os_string().into_string().map_or_else(|raw| Self::Bytes(raw.into_encoded_bytes()), Self::Text)
+    }
+}
+
+impl From<StoredPath> for RawPath {
+    fn from(stored: StoredPath) -> Self {
+        Self(match stored {
+            StoredPath::Text(text) => text.into(),
+            StoredPath::Bytes(bytes) => <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into(),
+        })
+    }
+}
+
+impl Place {
+    pub(crate) fn absolute(&self, data: &Path) -> PathBuf {
+        self.root.as_ref().map_or(data, |root| &root.0).join(&self.path.0)
+    }
+
+    pub(crate) fn name(&self) -> &OsStr {
+        self.path.0.file_name().unwrap_or_default()
+    }
+
+    pub(crate) fn has_same_folder(&self, other: &Self) -> bool {
+        self.root == other.root && self.path.0.parent() == other.path.0.parent()
+    }
+
+    pub(crate) fn open_root(&self, data: &Dir) -> Result<Dir> {
+        match &self.root {
+            Some(root) => Dir::open_for(&root.0, data.owner()),
+            None => data.descend(Path::new("")),
+        }
+    }
+
+    /// Opens the folder that it is in.
+    pub(crate) fn open_folder(&self, data: &Dir) -> Result<Dir> {
+        let (folder, _) = split(&self.path.0)?;
+        if self.root.is_none() { data.descend(folder) } else { self.open_root(data)?.descend(folder) }
+    }
+}
+
+/// How much is at a place, and how new it is. Folders themselves count for neither.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub(crate) bytes: u64,
+    pub(crate) newest: Option<Timestamp>,
+}
+
+impl Extent {
+    /// `None` if nothing is there. `on_link` is told where each symlink points.
+    pub(crate) fn of(folder: &Dir, name: &OsStr, mut on_link: impl FnMut(PathBuf)) -> Result<Option<Self>> {
+        let mut extent = None;
+        folder.walk(name, &mut |entry| {
+            let extent: &mut Self = extent.get_or_insert_default();
+            if entry.meta.kind != FileType::Directory {
+                extent.bytes += entry.meta.bytes;
+                extent.newest = extent.newest.max(Some(entry.meta.modified));
+            }
+            if entry.meta.kind == FileType::Symlink {
+                on_link(entry.parent.link_target(entry.name)?);
+            }
+            Ok(())
+        })?;
+        Ok(extent)
+    }
+}
+
+/// A file or a folder that a plan removes, as it was when the plan was made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Doomed {
+    #[serde(flatten)]
+    pub(crate) place: Place,
+    #[serde(flatten)]
+    pub(crate) extent: Extent,
+    /// How many folders above it go too, once they are empty.
+    pub(crate) tidy: usize,
+    /// Whether its time says when the session was last used.
+    pub(crate) shows_activity: bool,
+}
+
+/// How a [`Doomed`] item compares with the plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Found {
+    /// As planned, or with less in it.
+    Unchanged,
+    /// Written to since.
+    Changed,
+    Gone,
+}
+
+/// Looks at and removes items, keeping the last folder open: they come in runs from the same one.
+pub(crate) struct Remover<'a> {
+    data: &'a Dir,
+    open: Option<(Place, Dir)>,
+}
+
+impl<'a> Remover<'a> {
+    pub(crate) fn new(data: &'a Dir) -> Self {
+        Self { data, open: None }
+    }
+
+    fn folder(&mut self, place: &Place) -> Result<Option<&Dir>> {
+        if !self.open.as_ref().is_some_and(|(last, _)| last.has_same_folder(place)) {
+            self.open = place.open_folder(self.data).if_exists()?.map(|folder| (place.clone(), folder));
+        }
+        Ok(self.open.as_ref().map(|(_, folder)| folder))
+    }
+
+    pub(crate) fn inspect(&mut self, item: &Doomed) -> Result<Found> {
+        let Some(folder) = self.folder(&item.place)? else { return Ok(Found::Gone) };
+        Ok(match Extent::of(folder, item.place.name(), drop)? {
+            None => Found::Gone,
+            Some(now) if now.bytes <= item.extent.bytes && now.newest <= item.extent.newest => Found::Unchanged,
+            Some(_) => Found::Changed,
+        })
+    }
+
+    /// Removes an item unless it has been written to, and says how it was found.
+    pub(crate) fn remove(&mut self, item: &Doomed) -> Result<Found> {
+        let found = self.inspect(item)?;
+        if found == Found::Unchanged
+            && let Some(folder) = self.folder(&item.place)?
+        {
+            folder.remove(item.place.name())?;
+        }
+        Ok(found)
+    }
+}
+
+/// Removes the folders that removing `items` has emptied.
+pub(crate) fn tidy<'a>(data: &Dir, items: impl Iterator<Item = &'a Doomed>) {
+    let mut folders = std::collections::BTreeSet::new();
+    for item in items.filter(|item| item.tidy > 0) {
+        folders.extend(item.place.path.0.ancestors().skip(1).take(item.tidy).map(|path| (&item.place.root, path)));
+    }
+    for (root, path) in folders.into_iter().rev() {
+        let place = Place { root: root.clone(), path: RawPath(path.to_owned()) };
+        if let Ok(parent) = place.open_folder(data) {
+            parent.remove_if_empty(place.name());
+        }
+    }
+}

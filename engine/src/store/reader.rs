@@ -1,0 +1,156 @@
+//! What a layout cannot say about a kind of store. A reader only reads; the engine alone writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Store;
+use super::rows::Database;
+use super::schema::Schema;
+use crate::error::Result;
+use crate::host::Host;
+use crate::session::{Fact, FactSet, Session};
+use crate::warning::Warning;
+
+/// Every method has a default, which is all that a policy's own layout gets.
+pub(crate) trait Reader: Sync {
+    /// Where the agent keeps its data on this host.
+    fn home(&self, _host: &Host) -> Result<Option<Home>> {
+        Ok(None)
+    }
+
+    /// Further data directories that lie inside one.
+    fn profiles(&self, _data: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Whether a transcript with this id in its name is a session.
+    fn is_session(&self, _id: &str) -> bool {
+        true
+    }
+
+    /// Other names that a session goes by in file names, in links and in the databases beside that of sessions.
+    fn aliases(&self, _id: &str, _transcripts: &[&OsStr]) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Reads at least the `wanted` facts out of one transcript. All are not applicable until it sets them.
+    fn describe(&self, transcript: Transcript, _wanted: FactSet, session: &mut Session) -> io::Result<()> {
+        session.created = Fact::Known(transcript.modified);
+        Ok(())
+    }
+
+    /// Whether a transcript can hold the earlier history of another session, so that all must be readable.
+    fn transcripts_need_each_other(&self) -> bool {
+        false
+    }
+
+    /// What lies outside the layout and keeps sessions. It is asked again before each batch.
+    fn signals(&self, _store: &Store, _host: &Host) -> Signals {
+        Signals::default()
+    }
+
+    /// What the agent's settings say about its own cleanup.
+    fn own_cleanup(&self, _store: &Store, _host: &Host) -> OwnCleanup {
+        OwnCleanup::default()
+    }
+
+    /// The request that revokes a session's remote copy, or why there is none.
+    fn revocation(&self, _store: &Store, _database: &Database, _id: &str, _host: &Host) -> Result<Revocation, String> {
+        Err("this kind of store has no way to revoke a share".to_owned())
+    }
+
+    /// What only the agent itself can do about the size of a database.
+    fn advice(&self, _database: &Database) -> Result<Vec<Warning>> {
+        Ok(Vec::new())
+    }
+
+    /// The columns of the sessions table for input, output, reasoning, cache-read and cache-write tokens.
+    fn token_columns(&self) -> Option<[&'static str; 5]> {
+        None
+    }
+
+    /// The tables that the report of the agent's own prune lists even when they lose no row, in its order.
+    fn tables_in_report(&self, _schema: &Schema) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// The agent's id for the project that `named` means, or else that the working directory is in.
+    /// `None` where the agent knows projects only as directories.
+    fn project_id(&self, _store: &Store, _named: Option<&str>, _host: &Host) -> Result<Option<String>> {
+        Ok(None)
+    }
+}
+
+/// The reader of a policy's own layout.
+pub(crate) struct LayoutOnly;
+
+impl Reader for LayoutOnly {}
+
+/// Where an agent keeps its data.
+pub(crate) struct Home {
+    pub(crate) data: PathBuf,
+    /// The one database that the agent is told to use, which may lie elsewhere.
+    pub(crate) database: Option<PathBuf>,
+}
+
+impl From<PathBuf> for Home {
+    fn from(data: PathBuf) -> Self {
+        Self { data, database: None }
+    }
+}
+
+/// An open transcript.
+pub(crate) struct Transcript<'a> {
+    pub(crate) name: &'a OsStr,
+    pub(crate) file: File,
+    pub(crate) bytes: u64,
+    pub(crate) modified: Timestamp,
+}
+
+/// Signs from outside the layout, by session id.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Signals {
+    /// Sessions in use, each with the reason.
+    pub(crate) active: BTreeMap<String, &'static str>,
+    /// `None` where the kind keeps no pins outside its database.
+    pub(crate) pinned: Option<BTreeSet<String>>,
+    /// Sessions that must not be removed while they have not ended, each with the reason.
+    pub(crate) kept_while_open: BTreeMap<String, &'static str>,
+    /// Why no session can be removed, such as a list of pins that cannot be read.
+    pub(crate) doubt: Option<String>,
+    /// What to say in a run that removes sessions.
+    pub(crate) notices: Vec<Warning>,
+}
+
+/// What an agent does about old sessions by itself.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OwnCleanup {
+    /// The window for `after="native"`; `None` where the settings say never, or cannot be trusted.
+    pub(crate) window: Option<SignedDuration>,
+    /// Set when it really deletes.
+    pub(crate) sweep: Option<Sweep>,
+    /// Whether the user has told the agent to clean up, or not to.
+    pub(crate) decided: bool,
+}
+
+/// An agent's own deletion of old sessions.
+#[derive(Clone, Debug)]
+pub(crate) struct Sweep {
+    pub(crate) after: SignedDuration,
+    /// The time from which it counts, for a session that it does not spare.
+    pub(crate) counts_from: fn(&Session) -> Option<Timestamp>,
+    /// The setting that stops it, as an instruction.
+    pub(crate) remedy: String,
+}
+
+/// An HTTP `DELETE` with a JSON body.
+pub(crate) struct Revocation {
+    pub(crate) url: String,
+    pub(crate) headers: Vec<(&'static str, String)>,
+    pub(crate) body: String,
+}

@@ -1,0 +1,127 @@
+//! Gives free pages back: a compact copy is built without a lock, and written back through SQLite.
+//!
+//! `VACUUM` would do the same under the write lock throughout, and its last phase cannot be interrupted.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::Connection;
+use rusqlite::backup::{Backup, StepResult};
+
+use super::watch::{Limit, flushing_files};
+use crate::error::{Error, IoContext, Result};
+use crate::host::{Host, Step};
+use crate::store::company::{PATIENCE, beside};
+use crate::store::dir::Dir;
+use crate::store::sqlite::{Db, literal, uri};
+
+/// The name of a compact copy in its scratch folder.
+pub(crate) const COPY: &str = "compact-copy.db";
+
+/// A database being built in a scratch folder. It is removed when this is dropped.
+pub(crate) struct Scratch<'a> {
+    folder: &'a Dir,
+    pub(crate) path: PathBuf,
+}
+
+impl<'a> Scratch<'a> {
+    /// An empty file for the store's owner alone.
+    pub(crate) fn new(folder: &'a Dir, host: &Host) -> Result<Self> {
+        let path = folder.path().canonicalize().while_("open", folder.path())?.join(COPY);
+        host.before(Step::Copy, &path)?;
+        Self::discard(folder)?;
+        folder.create(COPY, 0o600)?;
+        Ok(Self { folder, path })
+    }
+
+    /// Removes a copy that a killed run has left.
+    pub(crate) fn discard(folder: &Dir) -> Result<()> {
+        ["-journal", "-wal", "-shm", ""].iter().try_for_each(|suffix| folder.remove(format!("{COPY}{suffix}")))
+    }
+
+    /// Fills it with all of `db` but the free pages. `VACUUM INTO` keeps rowids and the header's settings.
+    pub(crate) fn fill_from(&self, db: &Db) -> Result<()> {
+        db.run("PRAGMA main.synchronous = OFF")?;
+        let filled = db.run(&format!("VACUUM main INTO {}", literal(&uri(&self.path))));
+        db.run("PRAGMA main.synchronous = FULL")?;
+        filled
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        // A copy that stays is discarded by the next run.
+        let _ = Self::discard(self.folder);
+    }
+}
+
+/// Replaces a database's content with that of a copy, if nobody has written since the copy was begun.
+pub(crate) struct WriteBack {
+    /// A second connection: the one that is written to cannot be asked anything meanwhile.
+    witness: Db,
+    version: i64,
+}
+
+impl WriteBack {
+    /// Call this before reading what the copy is made from.
+    pub(crate) fn prepare(path: &Path, host: &Host) -> Result<Self> {
+        let witness = Db::write(path, host.now)?;
+        Ok(Self { version: witness.version()?, witness })
+    }
+
+    /// One transaction, which is rolled back when `limit` is reached.
+    pub(crate) fn run(self, copy: &Scratch, mut limit: Limit, host: &Host) -> Result<()> {
+        let path = self.witness.path();
+        let unchanged = || if self.witness.version()? == self.version { Ok(()) } else { Err(Error::Interrupted) };
+        let source = Connection::open_with_flags(
+            &copy.path,
+            rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY | rusqlite::OpenFlags::SQLITE_OPEN_NOFOLLOW,
+        )?;
+        host.before(Step::WriteBack, path)?;
+        let mut target = Db::write(path, host.now)?;
+        target.run("PRAGMA wal_autocheckpoint = 0")?;
+        let is_wal = target.is_wal()?;
+        if !is_wal {
+            // Here the backup's lock shuts out readers too, the witness among them. So take the lock first, and keep it.
+            target.run("BEGIN IMMEDIATE")?;
+            unchanged()?;
+            target.run("PRAGMA main.locking_mode = EXCLUSIVE; COMMIT")?;
+        }
+        let backup = Backup::new(&source, &mut target.connection)?;
+        let step = |pages| match backup.step(pages)? {
+            StepResult::Done => Ok(true),
+            StepResult::More => Ok(false),
+            _ => Err(Error::Interrupted),
+        };
+        step(0)?;
+        if is_wal {
+            unchanged()?;
+        }
+        flushing_files(&[beside(path, "-wal")], || {
+            loop {
+                limit.check()?;
+                if step(1024)? {
+                    return Ok(());
+                }
+                let progress = backup.progress();
+                host.monitor.progress(
+                    "Compacting",
+                    (progress.pagecount - progress.remaining).unsigned_abs().into(),
+                    progress.pagecount.unsigned_abs().into(),
+                );
+            }
+        })
+    }
+}
+
+impl Db {
+    /// Moves the WAL into the database and empties it, waiting for nobody. False if a reader is in the way.
+    pub(crate) fn empty_wal(&self) -> Result<bool> {
+        // The passive pass does the work and shuts out no writer; the second then holds the lock for a moment only.
+        self.run("PRAGMA main.wal_checkpoint(PASSIVE)")?;
+        self.connection.busy_timeout(Duration::ZERO)?;
+        let busy = self.value::<bool>("PRAGMA main.wal_checkpoint(TRUNCATE)");
+        self.connection.busy_timeout(PATIENCE)?;
+        Ok(!busy?)
+    }
+}

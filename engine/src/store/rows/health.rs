@@ -1,0 +1,40 @@
+//! Checks a database's pages before anything in it is changed.
+
+use std::path::PathBuf;
+
+use super::Database;
+use super::watch::Limit;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::store::sqlite::{Db, literal};
+
+/// A check that can run on another thread, beside the work that must wait for it.
+pub(crate) struct HealthCheck {
+    path: PathBuf,
+    tables: Vec<String>,
+}
+
+impl Database {
+    pub(crate) fn health_check(&self) -> HealthCheck {
+        // Table by table: a check of the whole would also tokenise every indexed text again.
+        let tables = self.schema.tables.iter().chain(&self.schema.shadows).map(|table| table.name.clone());
+        HealthCheck { path: self.db.path().to_owned(), tables: tables.chain(["sqlite_schema".to_owned()]).collect() }
+    }
+}
+
+impl HealthCheck {
+    pub(crate) fn run(&self, host: &Host) -> Result<()> {
+        let db = Db::read(&self.path, host.now)?;
+        let mut limit = Limit::when_cancelled(host);
+        db.interrupt_when(Some(Box::new(move || limit.is_reached())));
+        db.run("PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -2000")?;
+        self.tables.iter().try_for_each(|table| expect_ok(&db, &format!("PRAGMA main.quick_check({})", literal(table))))
+    }
+}
+
+/// Runs one of SQLite's checks.
+pub(crate) fn expect_ok(db: &Db, pragma: &str) -> Result<()> {
+    let verdict: String = db.value(pragma)?;
+    let first_fault = verdict.lines().find(|line| !line.starts_with("***")).unwrap_or_default();
+    if verdict == "ok" { Ok(()) } else { Err(Error::Damaged(first_fault.to_owned())) }
+}

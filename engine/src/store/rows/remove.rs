@@ -1,0 +1,125 @@
+//! Deletes marked rows, and keeps search indexes right in the cheaper of two ways.
+
+use super::Database;
+use super::marks::Marks;
+use crate::error::{Error, Result};
+use crate::layout::Search;
+use crate::store::schema::{Schema, Table, same};
+use crate::store::sqlite::{Db, quoted};
+
+/// Taking a row out of an index costs about one and a half times as much as indexing a survivor again.
+const REBUILD_FROM_SHARE: f64 = 0.4;
+
+/// The memory in which FTS5 gathers terms during a rebuild. Its default of 1 MB writes, and then merges, many segments.
+const REBUILD_BUFFER: u32 = 48 << 20;
+
+impl Marks<'_> {
+    /// Removes the marked rows, children first. A rebuild cannot be done in batches, so it needs `may_rebuild`.
+    pub(crate) fn remove(&self, may_rebuild: bool) -> Result<()> {
+        let (database, db) = (self.database, &self.database.db);
+        self.detach()?;
+        let mut stale = Vec::new();
+        for (at, node) in self.nodes().rev() {
+            let delete = format!("DELETE FROM {} WHERE {}", node.table.sql(), self.goes(at, None));
+            let indexes = if may_rebuild { database.rebuildable_indexes(&node.table)? } else { Vec::new() };
+            if indexes.is_empty() || !self.is_large_share(at, &node.table)? {
+                db.change(&delete)?;
+                continue;
+            }
+            db.without_triggers(|| db.change(&delete))?;
+            for content in indexes.iter().filter_map(|index| database.own_content(index)) {
+                db.change(&format!("DELETE FROM {} WHERE {}", content.sql(), self.goes(at, Some("id"))))?;
+            }
+            stale.extend(indexes);
+        }
+        // Last, since an index may read a view that joins the sessions.
+        stale.into_iter().try_for_each(|index| rebuild(db, index))?;
+        flush_indexes(db)?;
+        self.prove_nothing_dangles()
+    }
+
+    fn is_large_share(&self, node: usize, table: &Table) -> Result<bool> {
+        let rows: u64 = self.database.db.value(&format!("SELECT count(*) FROM {}", table.sql()))?;
+        Ok(self.gone[node] as f64 >= rows as f64 * REBUILD_FROM_SHARE)
+    }
+}
+
+impl Database {
+    /// The indexes whose rebuild can stand in for the delete triggers of `table`; none if the triggers do more.
+    pub(crate) fn rebuildable_indexes(&self, table: &Table) -> Result<Vec<&str>> {
+        let Some(Search { indexes, unless, .. }) =
+            self.layout.search.iter().find(|line| same(&line.table, &table.name))
+        else {
+            return Ok(Vec::new());
+        };
+        if !table.has_rowid || unless.as_ref().map_or(Ok(false), |unless| self.db.value(unless))? {
+            return Ok(Vec::new());
+        }
+        let writes = self.db.trigger_writes(&format!("DELETE FROM {}", table.sql()))?;
+        let is_written = |index: &&String| writes.iter().any(|(_, written)| same(written, index));
+        let is_expected =
+            |written: &str| same(written, &table.name) || indexes.iter().any(|index| same(index, written));
+        let only_upkeep = writes.iter().all(|(_, written)| is_expected(written));
+        Ok(indexes.iter().filter(is_written).filter(|_| only_upkeep).map(String::as_str).collect())
+    }
+
+    /// The table in which an index keeps its own copy of the text, if it does.
+    pub(crate) fn own_content(&self, index: &str) -> Option<&Table> {
+        self.schema.shadows.iter().map(|table| &**table).find(|table| same(&table.name, &format!("{index}_content")))
+    }
+
+    /// Why rows cannot be removed from this database, if a trigger writes an index that does not open here.
+    pub(crate) fn unwritable_index(&self) -> Result<Option<String>> {
+        for index in &self.schema.search_indexes {
+            let Some(objection) = index_objection(&self.db, index)? else { continue };
+            let mut triggers =
+                self.db.connection.prepare("SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND instr(sql, ?1)")?;
+            if triggers.exists([index])? {
+                return Ok(Some(format!(
+                    "its search index `{index}` cannot be updated from outside the agent ({objection})"
+                )));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A tokenizer is loaded only when it is needed, so only a search shows that it is missing.
+fn index_objection(db: &Db, index: &str) -> Result<Option<String>> {
+    let index = quoted(index);
+    match db.each(&format!("SELECT 1 FROM main.{index} WHERE {index} MATCH 'qzqzqz' LIMIT 1"), |_| Ok(())) {
+        Err(Error::Sqlite(objection)) => Ok(Some(objection.to_string())),
+        searched => searched.map(|()| None),
+    }
+}
+
+/// Merges each search index, which drops what is left in it of removed rows.
+pub(crate) fn merge_indexes(db: &Db, schema: &Schema) -> Result<()> {
+    for index in &schema.search_indexes {
+        if index_objection(db, index)?.is_none() {
+            command(db, index, "optimize")?;
+        }
+    }
+    Ok(())
+}
+
+fn command(db: &Db, index: &str, command: &str) -> Result<()> {
+    db.run(&format!("INSERT INTO main.{0}({0}) VALUES ('{command}')", quoted(index)))
+}
+
+/// Builds an index again from its content, and leaves its settings as they were.
+pub(crate) fn rebuild(db: &Db, index: &str) -> Result<()> {
+    let config = format!("main.{}", quoted(&format!("{index}_config")));
+    let stored: Option<u32> = db.value(&format!("SELECT (SELECT v FROM {config} WHERE k = 'hashsize')"))?;
+    let set_buffer =
+        |bytes| db.run(&format!("INSERT INTO main.{0}({0}, rank) VALUES ('hashsize', {bytes})", quoted(index)));
+    set_buffer(REBUILD_BUFFER)?;
+    command(db, index, "rebuild")?;
+    flush_indexes(db)?;
+    stored.map_or_else(|| db.run(&format!("DELETE FROM {config} WHERE k = 'hashsize'")), set_buffer)
+}
+
+/// Makes FTS5 write what it has gathered now, while that can still be interrupted, and not in the commit.
+pub(crate) fn flush_indexes(db: &Db) -> Result<()> {
+    db.run("SAVEPOINT flush; RELEASE flush")
+}

@@ -1,0 +1,101 @@
+//! Where the bytes of a database are: by table, and by session.
+
+use foldhash::HashMap;
+
+use super::Database;
+use super::graph::{Node, Target};
+use super::marks::Size;
+use crate::error::Result;
+use crate::layout::ID_KEY;
+use crate::store::schema::{ROWID, Table, qualified};
+use crate::store::sqlite;
+
+/// Is told a session's id, and the bytes of one of its rows.
+pub(crate) type Charge<'a> = &'a mut dyn FnMut(&str, u64);
+
+/// The size of one table.
+pub(crate) struct TableSize<'a> {
+    pub(crate) table: &'a Table,
+    pub(crate) size: Size,
+    /// Whether it comes from a sample of the rows.
+    pub(crate) estimated: bool,
+}
+
+impl Database {
+    /// Sums each of `tables`, and tells `charge` the bytes of each row that is one session's.
+    /// A table of more than `sample` rows is estimated from that many, spread over its rowids.
+    pub(crate) fn sizes<'a>(
+        &self,
+        tables: impl Iterator<Item = &'a Table>,
+        sample: Option<u64>,
+        mut charge: Option<Charge>,
+    ) -> Result<Vec<TableSize<'a>>> {
+        let mut sizes = Vec::new();
+        for table in tables {
+            let node = self.graph.position(&table.name).map(|at| &self.graph.nodes[at]);
+            let holder = node.filter(|_| charge.is_some()).and_then(|node| self.holder_sql(node, "c", 0));
+            let (holder_sql, key) = holder.unwrap_or(("NULL".to_owned(), ID_KEY));
+            let sessions = self.sessions_by_value(key)?;
+            let step = match sample.filter(|_| table.has_rowid) {
+                Some(sample) => table.row_bound(&self.db)?.div_ceil(sample).max(1),
+                None => 1,
+            };
+            let mut size = Size::default();
+            self.db.each(&sampled(table, &format!("{holder_sql}, {}", table.size_sql()), step), |row| {
+                let bytes = row.get::<_, u64>(1)?.saturating_mul(step);
+                size += Size { rows: step, bytes };
+                if let (Some(charge), Some(value)) = (&mut charge, sqlite::text(row.get_ref(0)?)) {
+                    charge(sessions.get(&*value).map_or(&value, String::as_str), bytes);
+                }
+                Ok(())
+            })?;
+            sizes.push(TableSize { table, size, estimated: step > 1 });
+        }
+        Ok(sizes)
+    }
+
+    /// SQL for the key value by which row `alias` of a node is held, and that key.
+    fn holder_sql<'n>(&'n self, node: &'n Node, alias: &str, depth: usize) -> Option<(String, &'n str)> {
+        if node.shared || depth > self.graph.nodes.len() {
+            return None;
+        }
+        node.claims.iter().rev().find_map(|edge| match &edge.target {
+            Target::Key(key) => Some((qualified(alias, &edge.columns), key.as_str())),
+            Target::Row { table, columns } => {
+                let (parent, inner) = (&self.graph.nodes[self.graph.position(table)?], format!("p{depth}"));
+                let (holder, key) = self.holder_sql(parent, &inner, depth + 1).filter(|_| *table != node.table.name)?;
+                let (theirs, ours) = (qualified(&inner, columns), qualified(alias, &edge.columns));
+                Some((
+                    format!("(SELECT {holder} FROM {} {inner} WHERE ({theirs}) = ({ours}))", parent.table.sql()),
+                    key,
+                ))
+            }
+        })
+    }
+
+    /// The session that holds each value of a key, where the value is not its id.
+    fn sessions_by_value(&self, key: &str) -> Result<HashMap<String, String>> {
+        let mut sessions = HashMap::default();
+        for line in self.keys().filter(|line| line.name == key && key != ID_KEY && !line.only_keeps) {
+            self.db.each(&line.query, |row| {
+                let pair = sqlite::text(row.get_ref(1)?).zip(sqlite::text(row.get_ref(0)?));
+                sessions.extend(pair.filter(|(value, id)| value != id).map(|(value, id)| (value.into(), id.into())));
+                Ok(())
+            })?;
+        }
+        Ok(sessions)
+    }
+}
+
+/// Selects from one row in each `step` rowids. The place within the step varies, since rows come in patterns.
+fn sampled(table: &Table, columns: &str, step: u64) -> String {
+    let name = table.sql();
+    if step == 1 {
+        return format!("SELECT {columns} FROM {name} c");
+    }
+    format!(
+        "WITH RECURSIVE pick(n, at) AS (SELECT 0, (SELECT min({ROWID}) FROM {name}) UNION ALL SELECT n + 1, at + {step}
+         FROM pick WHERE at + {step} <= (SELECT max({ROWID}) FROM {name}))
+         SELECT {columns} FROM pick CROSS JOIN {name} c ON c.{ROWID} = pick.at + pick.n * 2654435761 % 4294967291 % {step}"
+    )
+}

@@ -1,0 +1,120 @@
+//! Keeps the write lock from an agent no longer than the agent can bear.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Database;
+use crate::error::{Error, Result};
+use crate::host::{Host, Monitor};
+use crate::store::company::{Company, beside};
+
+/// How long one transaction may take in a store that an agent has open.
+pub(crate) const TURN: Duration = Duration::from_millis(250);
+
+/// The gap between two such transactions. SQLite's waiters retry every 100 ms, so a shorter one can starve them.
+pub(crate) const PAUSE: Duration = Duration::from_millis(150);
+
+const POLL: Duration = Duration::from_millis(20);
+
+/// When work under the write lock must be given up.
+#[derive(Clone)]
+pub(crate) struct Limit {
+    deadline: Option<Instant>,
+    /// The databases in which nobody else may turn up.
+    alone_in: Vec<Company>,
+    /// A folder, and the bytes that must stay free on its disk.
+    reserve: Option<(PathBuf, u64)>,
+    next_poll: Instant,
+    monitor: Arc<dyn Monitor>,
+}
+
+impl Limit {
+    /// For a store that an agent has open: after `time` from now.
+    pub(crate) fn after(time: Duration, host: &Host) -> Self {
+        Self { deadline: Some(Instant::now() + time), ..Self::when_cancelled(host) }
+    }
+
+    /// For an idle store: as soon as another process opens it.
+    pub(crate) fn while_alone(company: &[Company], host: &Host) -> Self {
+        Self { alone_in: company.to_vec(), ..Self::when_cancelled(host) }
+    }
+
+    /// For work that holds no lock.
+    pub(crate) fn when_cancelled(host: &Host) -> Self {
+        Self {
+            deadline: None,
+            alone_in: Vec::new(),
+            reserve: None,
+            next_poll: Instant::now(),
+            monitor: Arc::clone(&host.monitor),
+        }
+    }
+
+    /// Also when fewer than `bytes` are free on the disk of `folder`.
+    pub(crate) fn leaving_free(self, folder: &Path, bytes: u64) -> Self {
+        Self { reserve: Some((folder.to_owned(), bytes)), ..self }
+    }
+
+    pub(crate) fn is_reached(&mut self) -> bool {
+        let now = Instant::now();
+        if now < self.next_poll {
+            return false;
+        }
+        let reached = self.deadline.is_some_and(|deadline| now >= deadline)
+            || self.monitor.cancelled()
+            || self
+                .reserve
+                .as_ref()
+                .is_some_and(|(folder, bytes)| self.monitor.disk(folder).is_ok_and(|disk| disk.free < *bytes))
+            || self.alone_in.iter().any(Company::is_present);
+        if !reached {
+            self.next_poll = Instant::now() + POLL;
+        }
+        reached
+    }
+
+    pub(crate) fn check(&mut self) -> Result<()> {
+        if self.is_reached() { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Runs `work`, whose statements fail with [`Error::Interrupted`] once the limit is reached.
+    ///
+    /// Commit only afterwards: SQLite can report an interruption of a commit that has happened.
+    pub(crate) fn enforce<T>(&self, databases: &[Database], work: impl FnOnce() -> Result<T>) -> Result<T> {
+        for database in databases {
+            let mut limit = self.clone();
+            database.db.interrupt_when(Some(Box::new(move || limit.is_reached())));
+        }
+        let outcome = if self.alone_in.is_empty() { work() } else { flushing(databases, work) };
+        for database in databases {
+            database.db.interrupt_when(None);
+        }
+        // FTS5 reports an interruption of its own statements in words of its own.
+        outcome.map_err(|error| {
+            if matches!(error, Error::Sqlite(_)) && self.clone().is_reached() { Error::Interrupted } else { error }
+        })
+    }
+}
+
+/// Flushes the WALs while `work` fills them, so that the commit, which cannot be interrupted, has little left to sync.
+pub(crate) fn flushing<T>(databases: &[Database], work: impl FnOnce() -> T) -> T {
+    let wals: Vec<_> = databases.iter().map(|database| beside(database.db.path(), "-wal")).collect();
+    flushing_files(&wals, work)
+}
+
+pub(crate) fn flushing_files<T>(wals: &[PathBuf], work: impl FnOnce() -> T) -> T {
+    thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+                // SQLite locks nothing on a WAL, so closing it is safe. A failure here shows again in the commit.
+                let _ = wals.iter().flat_map(File::open).try_for_each(|wal| wal.sync_data());
+            }
+        });
+        work()
+    })
+}

@@ -1,0 +1,274 @@
+//! Connections to an agent's database that leave no trace, and that notice the agent.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use rusqlite::config::DbConfig;
+use rusqlite::functions::FunctionFlags;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::types::{FromSql, ValueRef};
+use rusqlite::{Connection, OpenFlags, Row};
+use sha2::Digest;
+
+use super::company::{Company, PATIENCE, ReadOnlyMapping, beside};
+use crate::error::{Error, IoContext, Result};
+
+/// Statements ask whether to stop after this many of SQLite's steps.
+const STEPS_BETWEEN_CHECKS: u32 = 200;
+
+/// Says whether the running statement must stop.
+type Interrupter = Box<dyn FnMut() -> bool + Send>;
+
+/// A trigger, and a table that it writes.
+type TriggerWrite = (String, String);
+
+/// What the connection's callbacks share with it.
+#[derive(Default)]
+struct Hooks {
+    interrupter: Option<Interrupter>,
+    /// Filled in while it is `Some`.
+    trigger_writes: Option<BTreeSet<TriggerWrite>>,
+}
+
+fn locked(hooks: &Mutex<Hooks>) -> MutexGuard<'_, Hooks> {
+    hooks.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An open database.
+pub(crate) struct Db {
+    pub(crate) connection: Connection,
+    /// With symlinks resolved, as SQLite sees it.
+    path: PathBuf,
+    now: Timestamp,
+    hooks: Arc<Mutex<Hooks>>,
+    /// Declared after the connection, so that it is released after it.
+    _mapping: Option<ReadOnlyMapping>,
+}
+
+/// How the pages of a database are used, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pages {
+    pub(crate) total: u64,
+    pub(crate) free: u64,
+}
+
+impl Db {
+    /// Opens a database only to query it. `query_only` would also forbid the temporary tables that previews use.
+    pub(crate) fn read(path: &Path, now: Timestamp) -> Result<Self> {
+        let real = fs::canonicalize(path).while_("open", path)?;
+        // A read-only connection would create `-wal` and `-shm` and leave them; a writable one would fold in an old `-wal`.
+        let (options, mapping) = match (beside(&real, "-wal").exists(), beside(&real, "-shm").exists()) {
+            (true, true) => ("mode=ro&readonly_shm=1", Some(ReadOnlyMapping::new())),
+            (true, false) => ("mode=ro", None),
+            (false, _) => ("mode=rw", None),
+        };
+        let db = Self::new(connect(&real, options, path)?, real, now, mapping)?;
+        // With the quirk on, a misspelt `"column"` in a layout would be a string and match every row.
+        db.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        Ok(db)
+    }
+
+    /// Opens a database to change it. Foreign keys are off: retain follows them itself, a set of rows at a time.
+    pub(crate) fn write(path: &Path, now: Timestamp) -> Result<Self> {
+        let real = fs::canonicalize(path).while_("open", path)?;
+        let _no_read_only_mapping = ReadOnlyMapping::wait_for_none();
+        let db = Self::new(connect(&real, "mode=rw", path)?, real, now, None)?;
+        db.run("PRAGMA foreign_keys = OFF; PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON")?;
+        Ok(db)
+    }
+
+    fn new(
+        mut connection: Connection,
+        path: PathBuf,
+        now: Timestamp,
+        _mapping: Option<ReadOnlyMapping>,
+    ) -> Result<Self> {
+        let hooks = Arc::<Mutex<Hooks>>::default();
+        let (for_progress, for_triggers) = (Arc::clone(&hooks), Arc::clone(&hooks));
+        let must_stop = move || locked(&for_progress).interrupter.as_mut().is_some_and(|must_stop| must_stop());
+        connection.progress_handler(STEPS_BETWEEN_CHECKS.cast_signed(), Some(must_stop))?;
+        connection.authorizer(Some(move |context: AuthContext| {
+            use AuthAction::{Delete, Insert, Update};
+            if let (Insert { table_name } | Update { table_name, .. } | Delete { table_name }, Some(trigger)) =
+                (context.action, context.accessor)
+                && let Some(writes) = &mut locked(&for_triggers).trigger_writes
+            {
+                writes.insert((trigger.to_owned(), table_name.to_owned()));
+            }
+            Authorization::Allow
+        }))?;
+        Ok(Self { connection, path, now, hooks, _mapping })
+    }
+
+    /// From now on statements fail with [`Error::Interrupted`] when `interrupter` says so.
+    pub(crate) fn interrupt_when(&self, interrupter: Option<Interrupter>) {
+        locked(&self.hooks).interrupter = interrupter;
+    }
+
+    /// Each trigger that a statement would fire, with each table that the trigger writes. Nothing is run.
+    pub(crate) fn trigger_writes(&self, statement: &str) -> Result<BTreeSet<TriggerWrite>> {
+        locked(&self.hooks).trigger_writes = Some(BTreeSet::new());
+        let prepared = self.connection.prepare(statement);
+        let writes = locked(&self.hooks).trigger_writes.take();
+        Ok(prepared.map(|_| writes.unwrap_or_default())?)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Runs statements of retain's own.
+    pub(crate) fn run(&self, sql: &str) -> Result<()> {
+        Ok(self.connection.execute_batch(sql)?)
+    }
+
+    /// Runs one statement, which may hold a layout's SQL, and counts the rows that it changed.
+    pub(crate) fn change(&self, sql: &str) -> Result<u64> {
+        self.each(sql, |_| Ok(()))?;
+        Ok(self.connection.changes())
+    }
+
+    /// Runs one query, with `:now` as Unix milliseconds.
+    pub(crate) fn each(&self, sql: &str, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        if let Some(index) = statement.parameter_index(":now")? {
+            statement.raw_bind_parameter(index, self.now.as_millisecond())?;
+        }
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next()? {
+            visit(row)?;
+        }
+        Ok(())
+    }
+
+    /// Runs one query and converts each row.
+    pub(crate) fn all<T>(&self, sql: &str, convert: impl Fn(&Row) -> rusqlite::Result<T>) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.each(sql, |row| {
+            found.push(convert(row)?);
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// The first value that a query yields.
+    pub(crate) fn value<T: FromSql>(&self, sql: &str) -> Result<T> {
+        let first = self.all(sql, |row| row.get(0))?.into_iter().next();
+        first.ok_or(Error::Sqlite(rusqlite::Error::QueryReturnedNoRows))
+    }
+
+    /// What SQLite has against a statement, if anything. Nothing is run.
+    pub(crate) fn objection(&self, sql: &str) -> Result<Option<String>> {
+        match self.connection.prepare_cached(sql).map_err(Error::from) {
+            Ok(_) => Ok(None),
+            Err(Error::Sqlite(rusqlite::Error::SqlInputError { msg, .. })) => Ok(Some(msg)),
+            Err(error) if error.is_sqlite(rusqlite::ErrorCode::DatabaseBusy) => Err(error),
+            Err(Error::Sqlite(error)) => Ok(Some(error.to_string())),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A number that changes whenever another connection commits.
+    pub(crate) fn version(&self) -> Result<i64> {
+        self.value("PRAGMA main.data_version")
+    }
+
+    pub(crate) fn is_wal(&self) -> Result<bool> {
+        Ok(self.value::<String>("PRAGMA main.journal_mode")? == "wal")
+    }
+
+    pub(crate) fn pages(&self) -> Result<Pages> {
+        let size: u64 = self.value("PRAGMA main.page_size")?;
+        let bytes = |pragma| self.value::<u64>(pragma).map(|pages| pages * size);
+        Ok(Pages { total: bytes("PRAGMA main.page_count")?, free: bytes("PRAGMA main.freelist_count")? })
+    }
+
+    /// Its size on disk, with its WAL.
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        ["", "-wal"].iter().flat_map(|suffix| fs::metadata(beside(&self.path, suffix))).map(|file| file.len()).sum()
+    }
+
+    /// A way to ask whether another process has the database open.
+    pub(crate) fn company(&self) -> Result<Company> {
+        Ok(Company { path: self.path.clone(), wal: self.is_wal()? })
+    }
+
+    /// Ends any open transaction without keeping its changes.
+    pub(crate) fn roll_back(&self) -> Result<()> {
+        if self.connection.is_autocommit() { Ok(()) } else { self.run("ROLLBACK") }
+    }
+
+    /// Runs `work` with the agent's own triggers switched off. Temporary triggers still fire.
+    pub(crate) fn without_triggers<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
+        let outcome = work();
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true)?;
+        outcome
+    }
+}
+
+impl Drop for Db {
+    fn drop(&mut self) {
+        // An agent can lose its lock on the main file by accident. SQLite would then take us for the last one out, and
+        // remove the WAL from under it.
+        if beside(&self.path, "-shm").exists() && (Company { path: self.path.clone(), wal: true }).is_present() {
+            let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+    }
+}
+
+fn connect(real: &Path, options: &str, named: &Path) -> Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection =
+        Connection::open_with_flags(format!("{}?{options}", uri(real)), flags | OpenFlags::SQLITE_OPEN_NOFOLLOW)?;
+    connection.busy_timeout(PATIENCE)?;
+    connection.set_prepared_statement_cache_capacity(256);
+    connection.execute_batch(
+        "PRAGMA main.cache_size = -16000; PRAGMA temp.cache_size = -32000; SELECT 1 FROM sqlite_schema WHERE 0",
+    )?;
+
+    let pure = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC | FunctionFlags::SQLITE_DIRECTONLY;
+    let named = named.to_string_lossy().into_owned();
+    connection.create_scalar_function("database_path", 0, pure, move |_| Ok(named.clone()))?;
+    connection
+        .create_scalar_function("sha1", 1, pure, |call| Ok(bytes(call.get_raw(0)).map(hex_digest::<sha1::Sha1>)))?;
+    connection
+        .create_scalar_function("sha256", 1, pure, |call| Ok(bytes(call.get_raw(0)).map(hex_digest::<sha2::Sha256>)))?;
+    Ok(connection)
+}
+
+pub(crate) fn hex_digest<D: Digest>(bytes: &[u8]) -> String {
+    hex::encode(D::digest(bytes))
+}
+
+/// A `file:` URI, which can carry any byte of a path.
+pub(crate) fn uri(path: &Path) -> String {
+    let encode = |byte: &u8| if *byte == b'/' { "/".to_owned() } else { format!("%{byte:02X}") };
+    format!("file://{}", path.as_os_str().as_encoded_bytes().iter().map(encode).collect::<String>())
+}
+
+/// A table's or a column's name, as SQL.
+pub(crate) fn quoted(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+/// Any text, as an SQL literal.
+pub(crate) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// The bytes of a text or a blob.
+pub(crate) fn bytes(value: ValueRef<'_>) -> Option<&[u8]> {
+    value.as_bytes().ok()
+}
+
+/// A value as the text of an id or a key.
+pub(crate) fn text(value: ValueRef<'_>) -> Option<std::borrow::Cow<'_, str>> {
+    match value {
+        ValueRef::Integer(number) => Some(number.to_string().into()),
+        other => bytes(other).map(String::from_utf8_lossy),
+    }
+}
