@@ -1,1 +1,16 @@
-fn main() {}
+//! The `retain` command: parses its arguments, runs one command, and reports how that ended.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+mod commands;
+mod context;
+mod exit;
+mod monitor;
+mod render;
+mod running;
+
+fn main() -> ExitCode {
+    commands::Cli::parse().run().unwrap_or_else(exit::report).into()
+}

@@ -1,0 +1,65 @@
+//! How a command ends.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use retain_engine::syntax::Diagnostics;
+use retain_engine::{Error, Refusal};
+
+use crate::render;
+
+/// The exit statuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// Done, warnings included.
+    Done = 0,
+    /// An error, or findings.
+    Failed = 1,
+    Usage = 2,
+    /// A safety gate said no, and nothing was changed.
+    Refused = 3,
+    /// `plan --check` found a session due.
+    Due = 4,
+}
+
+/// Flags that make no sense together, where clap cannot know.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        (exit as u8).into()
+    }
+}
+
+impl Exit {
+    pub(crate) fn failed_if(failed: bool) -> Self {
+        if failed { Self::Failed } else { Self::Done }
+    }
+
+    pub(crate) fn of(error: &anyhow::Error) -> Self {
+        match error.downcast_ref() {
+            Some(Error::Refused(_)) => Self::Refused,
+            _ if error.is::<Refusal>() => Self::Refused,
+            _ if error.is::<Usage>() => Self::Usage,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// Tells the user what went wrong.
+pub(crate) fn report(error: anyhow::Error) -> Exit {
+    let exit = Exit::of(&error);
+    let text = match (error.downcast_ref::<Diagnostics>(), error.downcast_ref()) {
+        (Some(mistakes), _) => render::diagnostics(mistakes),
+        (_, Some(Error::Policy(mistakes))) => render::diagnostics(mistakes),
+        _ => format!(
+            "{}: {}\n",
+            if exit == Exit::Refused { "refused" } else { "error" },
+            render::plain(&format!("{error:#}"))
+        ),
+    };
+    let _: io::Result<()> = anstream::stderr().write_all(text.as_bytes());
+    exit
+}
