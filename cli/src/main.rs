@@ -10,6 +10,7 @@ mod exit;
 mod monitor;
 mod render;
 mod running;
+mod starter;
 
 fn main() -> ExitCode {
     commands::Cli::parse().run().unwrap_or_else(exit::report).into()

@@ -6,6 +6,11 @@ use miette::{GraphicalReportHandler, GraphicalTheme};
 use retain_engine::report::Report;
 use retain_engine::syntax::Diagnostics;
 
+pub(crate) mod page;
+pub(crate) mod style;
+pub(crate) mod table;
+pub(crate) mod words;
+
 /// Text with nothing in it that could drive a terminal or reorder a line.
 pub(crate) fn plain(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

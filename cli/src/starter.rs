@@ -1,0 +1,44 @@
+//! The policy that a new user starts from.
+
+use std::collections::BTreeSet;
+
+use retain_engine::job::Location;
+use retain_engine::kinds;
+use retain_engine::syntax::quote;
+
+const HEAD: &str = "\
+// What happens to the sessions of your coding agents.
+// `retain plan FILE` previews it, and `retain apply FILE` asks and does it.
+
+";
+
+const RULES: &str = r#"
+// A conversation that has been idle for 90 days goes to the trash, with its subagents.
+// For 30 days more, `retain restore` brings it back.
+// Sessions that are in use, pinned, shared or not ended always stay.
+rule "idle" {
+    trash after="90d" grace="30d"
+}
+"#;
+
+/// A 90-day trash for the stores `found`, or for every kind if there are none.
+/// `choices` are the `--store` flags that found them; a store that one gives a path keeps that path.
+pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
+    let has_path = |kind: &str| choices.iter().any(|choice| choice.split_once('=').is_some_and(|(own, _)| own == kind));
+    let (mut lines, mut names) = (String::new(), BTreeSet::new());
+    for Location { kind, path, .. } in found {
+        let is_first = names.insert(kind.to_string());
+        if has_path(kind) {
+            let name = if is_first { kind.to_string() } else { format!("{kind}-{}", names.len()) };
+            let path = path.to_string_lossy();
+            lines += &format!("store {} kind={} path={}\n", quote(&name), quote(kind), quote(&path));
+            names.insert(name);
+        } else if is_first {
+            lines += &format!("store {}\n", quote(kind));
+        }
+    }
+    if found.is_empty() {
+        lines = kinds().iter().map(|kind| format!("store {}\n", quote(kind.name))).collect();
+    }
+    format!("{HEAD}{lines}{RULES}")
+}
