@@ -20,6 +20,20 @@ pub(crate) enum Format {
     Json,
 }
 
+/// The formats of a plan or a diff.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum ReviewFormat {
+    /// For people.
+    #[default]
+    Table,
+    /// For programs.
+    Json,
+    /// For a comment on a pull request.
+    Markdown,
+    /// One self-contained page, with charts.
+    Html,
+}
+
 /// `--format`, for a command with no formats of its own.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub(crate) struct FormatArg {
@@ -69,6 +83,22 @@ pub(crate) fn load_policy(path: &Path) -> Result<Policy> {
 
 pub(crate) fn load_job(path: &Path, host: &Host) -> Result<Job> {
     Ok(Job::new(load_policy(path)?, path, host)?)
+}
+
+/// Writes a file whole or not at all. It is for its owner only. A link is followed.
+pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let replace = || -> io::Result<()> {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut file = io::BufWriter::new(tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?);
+        write(&mut file)?;
+        let file = file.into_inner()?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(&path).map(drop)?)
+    };
+    replace().with_context(|| format!("cannot write `{}`", path.display()))
 }
 
 /// Writes a result to standard output. A reader that has gone away, such as `head`, is no error.

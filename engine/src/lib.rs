@@ -12,6 +12,7 @@ pub mod layout;
 pub mod one_off;
 pub mod policy;
 pub mod report;
+pub mod review;
 pub mod session;
 pub mod syntax;
 

@@ -110,6 +110,9 @@ pub struct SessionReport {
     /// The next action that falls due if nothing changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<Due>,
+    /// The removal that follows `next`, where that is `archive`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub then: Option<Due>,
     /// Whether it stays although it is past its window, kept by neither a hold nor a `keep`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub overdue: bool,
@@ -345,6 +348,7 @@ impl SessionReport {
             updated: session.updated.known().copied(),
             bytes: session.bytes.known().copied(),
             next: verdict.next,
+            then: verdict.then,
             overdue: verdict.overdue,
             trimmed: false,
         }

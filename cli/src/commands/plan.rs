@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use retain_engine::session::FactSet;
 
 use super::Context;
-use crate::context::{FormatArg, load_job};
+use crate::context::{ReviewFormat, load_job, print, print_json, write_file};
 use crate::exit::Exit;
-use crate::running::conclude;
+use crate::render::{self, html, markdown};
 
 /// Preview what a policy does. Nothing is changed.
 #[derive(Debug, clap::Args)]
@@ -21,19 +21,28 @@ pub(super) struct Args {
     /// Exit with 4 if a session is due or overdue.
     #[arg(long)]
     check: bool,
-    #[command(flatten)]
-    output: FormatArg,
+    /// How results are printed.
+    #[arg(long, value_enum, default_value_t)]
+    format: ReviewFormat,
 }
 
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
     let job = load_job(&args.policy, host)?;
-    let plan = job.saved_plan(job.plan(FactSet::default(), host));
+    let facts = match args.format {
+        ReviewFormat::Table | ReviewFormat::Json => FactSet::default(),
+        ReviewFormat::Markdown | ReviewFormat::Html => html::FACTS,
+    };
+    let plan = job.saved_plan(job.plan(facts, host));
     terminal.clear();
     if let Some(out) = &args.out {
-        std::fs::write(out, serde_json::to_vec(&plan)?).with_context(|| format!("cannot write `{}`", out.display()))?;
+        write_file(out, |file| Ok(serde_json::to_writer(file, &plan)?))?;
     }
-    Ok(match conclude(&plan.report, args.output.format)? {
-        Exit::Done if args.check && plan.report.has_due() => Exit::Due,
-        exit => exit,
-    })
+    let (report, name) = (&plan.report, args.policy.to_string_lossy());
+    match args.format {
+        ReviewFormat::Table => print(&render::report(report)),
+        ReviewFormat::Json => print_json(report),
+        ReviewFormat::Markdown => print(&markdown::plan(report, job.policy(), &name)),
+        ReviewFormat::Html => print(&html::plan(report, job.policy(), &name)),
+    }?;
+    Ok(if args.check && report.has_due() && !report.failed() { Exit::Due } else { Exit::failed_if(report.failed()) })
 }

@@ -6,6 +6,9 @@ use miette::{GraphicalReportHandler, GraphicalTheme};
 use retain_engine::report::Report;
 use retain_engine::syntax::Diagnostics;
 
+pub(crate) mod digest;
+pub(crate) mod html;
+pub(crate) mod markdown;
 pub(crate) mod page;
 pub(crate) mod style;
 pub(crate) mod table;

@@ -37,6 +37,8 @@ pub struct Verdict {
     pub overdue: bool,
     /// The next action that falls due if nothing changes.
     pub next: Option<Due>,
+    /// The removal that follows `next`, where that is `archive`.
+    pub then: Option<Due>,
     /// When it will first be trashed or deleted if nothing changes; `None` if never, or if no date can be given.
     pub removal: Option<Timestamp>,
 }

@@ -29,6 +29,7 @@ impl Decision<'_> {
             held_by: self.standing(session).hold().map(|(hold, _)| self.holds[hold].name.clone()),
             overdue: past_window && !excused && !fate.action().removes(),
             next: coming().next(),
+            then: coming().nth(1),
             removal: if fate.action().removes() { Some(self.now) } else { removal },
         }
     }

@@ -1,0 +1,98 @@
+//! What a reviewer is told about a report, whatever the markup.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+use retain_engine::report::{HoldReport, Report, SessionReport};
+use retain_engine::review::Amount;
+
+use super::plain;
+use super::words::{counted, minute, size};
+
+/// How many of the largest leaving sessions are named.
+const LARGEST: usize = 10;
+
+/// An error, a warning or a note.
+pub(crate) struct Notice<'a> {
+    pub(crate) level: &'static str,
+    pub(crate) store: Option<&'a str>,
+    pub(crate) text: Cow<'a, str>,
+}
+
+/// `3 sessions, 1.2 MiB`
+pub(crate) fn amount(amount: Amount) -> String {
+    format!("{}, {}", counted(amount.sessions, "session"), size(amount.bytes))
+}
+
+/// When a hold ends.
+pub(crate) fn end(until: Option<Timestamp>) -> String {
+    until.map_or_else(|| "never".to_owned(), minute)
+}
+
+/// Its title, or else its id.
+pub(crate) fn name_of(session: &SessionReport) -> Cow<'_, str> {
+    plain(session.title.as_deref().unwrap_or(&session.id))
+}
+
+/// Which kind of report this is, and of when.
+pub(crate) fn standing(report: &Report) -> String {
+    let kind = if report.forecast { "A forecast" } else { "A preview" };
+    format!("{kind} for {}. Nothing has been changed.", minute(report.now))
+}
+
+/// The largest sessions that are trashed or deleted, each with the name of its store.
+pub(crate) fn largest<'a>(
+    sessions: impl Iterator<Item = (&'a str, &'a SessionReport)>,
+) -> Vec<(&'a str, &'a SessionReport)> {
+    let mut leaving: Vec<_> = sessions.filter(|(_, session)| session.action.removes()).collect();
+    leaving.sort_by_key(|(_, session)| Reverse(session.bytes));
+    leaving.truncate(LARGEST);
+    leaving
+}
+
+/// The totals that are not zero, a sentence each.
+pub(crate) fn consequences(report: &Report) -> Vec<String> {
+    let totals = report.totals;
+    let (rows, files) = (counted(totals.rows, "row"), counted(totals.files, "file"));
+    let sentences = [
+        (!report.has_work(), "Nothing is due.".to_owned()),
+        (totals.bytes_freed > 0, format!("It frees {} in {rows} and {files}.", size(totals.bytes_freed))),
+        (totals.bytes_returned > 0, format!("The disk gets back about {}.", size(totals.bytes_returned))),
+        (totals.bytes_needed > 0, format!("The trash takes at most {}.", size(totals.bytes_needed))),
+        (totals.trimmed > 0, format!("It trims {}.", counted(totals.trimmed, "session"))),
+        (totals.purged > 0, format!("It purges {} from the trash.", counted(totals.purged, "bundle"))),
+        (totals.tokens > 0, format!("What leaves took {}.", counted(totals.tokens, "token"))),
+        (totals.cost >= 0.005, format!("It cost ${:.2}.", totals.cost)),
+        (totals.overdue > 0, format!("Overdue, and staying: {}.", counted(totals.overdue, "session"))),
+    ];
+    sentences.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence)).collect()
+}
+
+/// Errors first, then warnings, then notes.
+pub(crate) fn notices(report: &Report) -> Vec<Notice<'_>> {
+    let (mut errors, mut warnings, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+    for store in &report.stores {
+        let notice = |level, text| Notice { level, store: Some(&store.name), text };
+        errors.extend(store.error.iter().map(|error| notice("Error", error.into())));
+        warnings
+            .extend(store.over_limit.iter().map(|why| notice("Warning", format!("{why}; it needs approval").into())));
+        warnings.extend(store.warnings.iter().map(|warning| notice("Warning", (&warning.message).into())));
+        let waiting = |why| format!("free pages of {} stay: {why}", size(store.totals.bytes_waiting));
+        notes.extend(store.waiting.iter().map(|why| notice("Note", waiting(why).into())));
+    }
+    notes.extend(report.notes.iter().map(|note| Notice { level: "Note", store: None, text: note.into() }));
+    errors.into_iter().chain(warnings).chain(notes).collect()
+}
+
+/// Each hold once, with the sessions that it matches in all stores.
+pub(crate) fn live_holds(report: &Report) -> Vec<HoldReport> {
+    let mut holds = Vec::<HoldReport>::new();
+    for hold in report.stores.iter().flat_map(|store| &store.holds) {
+        match holds.iter_mut().find(|known| known.name == hold.name) {
+            Some(known) => known.sessions += hold.sessions,
+            None => holds.push(hold.clone()),
+        }
+    }
+    holds
+}

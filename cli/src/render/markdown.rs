@@ -1,0 +1,85 @@
+//! Markdown for a pull request's comment. Its lists and texts are cut short, since a comment holds 65,536 characters.
+
+use askama::Template;
+use retain_engine::policy::Policy;
+use retain_engine::report::{Report, SessionReport};
+use retain_engine::review::{Amount, Bar, Overview};
+
+use super::html::ACTIONS;
+use super::words::{self, number, size};
+use super::{digest, plain};
+
+const MOST_ROWS: usize = 25;
+const MOST_CODE_CHARS: usize = 120;
+const MOST_PROSE_CHARS: usize = 500;
+
+#[derive(Template)]
+#[template(path = "plan.md", escape = "none")]
+struct Plan<'a> {
+    name: &'a str,
+    report: &'a Report,
+    overview: Overview,
+    leaving: Vec<(&'a str, &'a SessionReport)>,
+}
+
+/// `name` is what it calls the policy.
+pub(crate) fn plan(report: &Report, policy: &Policy, name: &str) -> String {
+    let sessions = report.stores.iter().flat_map(|store| store.sessions.iter().map(|session| (&*store.name, session)));
+    Plan { name, report, overview: Overview::new(report, policy), leaving: digest::largest(sessions) }.to_string()
+}
+
+fn has_sessions(bar: &Bar) -> bool {
+    !bar.shares.is_empty()
+}
+
+fn share(amount: Amount) -> String {
+    if amount.sessions == 0 { String::new() } else { format!("{} ({})", number(amount.sessions), size(amount.bytes)) }
+}
+
+fn shortened(text: &str, most: usize) -> String {
+    let text = plain(text);
+    text.char_indices().nth(most).map_or_else(|| text.to_string(), |(at, _)| format!("{}…", &text[..at]))
+}
+
+/// A code span, in which nothing is markup, a link or a mention, and which stays within a table's cell.
+fn code(text: &str) -> String {
+    // Renderers disagree on whether a backslash can cancel the one that escapes a bar.
+    let text = shortened(text, MOST_CODE_CHARS).replace("\\|", "\\\u{200b}|").replace('|', "\\|");
+    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let (fence, pad) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });
+    if text.is_empty() { text } else { format!("{fence}{pad}{text}{pad}{fence}") }
+}
+
+/// A message. What it quotes in backticks becomes code, and so does any other word that could be read as markup.
+fn prose(text: &str) -> String {
+    let word = |word: &str| {
+        let is_markup = word.contains(|character| "\\*_[]<>|&~@#$!".contains(character))
+            || word.trim_end_matches(':').contains(':')
+            || word.contains("www.");
+        if is_markup { code(word) } else { word.to_owned() }
+    };
+    let text = shortened(text, MOST_PROSE_CHARS);
+    let parts = text.split('`').enumerate().map(|(at, part)| match at % 2 {
+        0 => part.split(' ').map(word).collect::<Vec<_>>().join(" "),
+        _ => code(part),
+    });
+    // Two spans that touched would run together.
+    parts.fold(String::new(), |text, part| {
+        let gap = if text.ends_with('`') && part.starts_with('`') { " " } else { "" };
+        text + gap + part.as_str()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_leave_its_span_or_its_cell() {
+        assert_eq!(code("a|b\n<i>"), r"`a\|b <i>`");
+        assert_eq!(code("`` x `"), "``` `` x ` ```");
+        assert_eq!(code(r"a\|b"), "`a\\\u{200b}\\|b`");
+        assert_eq!(prose("ask @all: see `a|b` or https://x.test"), r"ask `@all:` see `a\|b` or `https://x.test`");
+        assert_eq!(prose("*`<b>``<i>"), "`*` `<b>` `<i>`");
+    }
+}
