@@ -112,23 +112,26 @@ impl Restore<'_> {
         }
 
         let mut is_journalled = false;
-        match self.put_rows_back(&bundles, &mut stages, pace, &mut is_journalled) {
+        let is_exact = match self.put_rows_back(&bundles, &mut stages, pace, &mut is_journalled) {
             Err(Error::Invalid(_)) if places.len() > 1 && !is_journalled => return Ok(Attempt::Split),
             Err(Error::Invalid(why)) if !is_journalled => return Ok(Attempt::Without(vec![(places[0], why)])),
             other => other?,
-        }
+        };
         let unpacker = Unpacker::new(site, bundles.len());
         bundles.iter().try_for_each(|bundle| unpacker.unpack(bundle))?;
         unpacker.sync()?;
         for (bundle, lacking) in bundles.into_iter().zip(incomplete) {
-            if lacking.is_empty() {
-                bundle.remove(site.host)?;
+            let kept = |why: &str| {
+                let id = &bundle.manifest.sessions[0].id;
+                Warning::new("bundle-kept", format!("`{id}` is back, and its bundle is kept: {why}"))
+            };
+            if !is_exact {
+                report.warnings.push(kept("the session has changed since the restore was interrupted"));
+            } else if !lacking.is_empty() {
+                let lacking = Vec::from_iter(lacking).join("`, `");
+                report.warnings.push(kept(&format!("there is no place now for `{lacking}`")));
             } else {
-                let (id, lacking) = (&bundle.manifest.sessions[0].id, Vec::from_iter(lacking).join("`, `"));
-                report.warnings.push(Warning::new(
-                    "bundle-kept",
-                    format!("`{id}` is back, and its bundle is kept: there is no place now for `{lacking}`"),
-                ));
+                bundle.remove(site.host)?;
             }
             report.restored.push(bundle.entry());
         }
@@ -168,13 +171,14 @@ impl Restore<'_> {
         Ok(lacking)
     }
 
+    /// Says whether every row of the bundles is now in the store as it is in them.
     fn put_rows_back(
         &self,
         bundles: &[&Bundle],
         stages: &mut [Stage],
         pace: Pace,
         is_journalled: &mut bool,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let Site { state, host, .. } = self.site;
         let sessions = || bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
         let memory = state.channel_memory()?;
@@ -182,27 +186,24 @@ impl Restore<'_> {
             let name = &stage.database().name;
             stage.edits.extend(memory.loose.iter().filter(|edit| edit.database == *name).cloned());
         }
-        // A bundle that was kept for what had no place can be restored again.
-        let was_restored = |bundle: &&Bundle| {
-            memory
-                .restored
-                .get(&bundle.manifest.sessions[0].id)
-                .is_some_and(|restored| *restored >= bundle.manifest.trashed)
-        };
-        let is_resuming = self.is_resuming || (bundles.len() == 1 && bundles.iter().all(was_restored));
 
+        let mut is_exact = true;
         let loose = self.writer.turn(pace, |turn| {
             turn.change(|| {
                 for stage in stages.iter_mut() {
                     let database = stage.database();
                     let rows = Marks::new(database, sessions().map(|session| (0, &*session.id)), false)?;
-                    match (database.is_primary() && rows.gone.first().is_some_and(|count| *count > 0), is_resuming) {
-                        (true, false) => {
-                            return Err(Error::Invalid("a session with its id is in the store now".to_owned()));
-                        }
-                        (true, true) => {}
-                        (false, true) if !database.is_primary() && rows.nodes().next().is_some() => {}
-                        (false, _) => stage.insert()?,
+                    let has_session = database.is_primary() && rows.gone.first().is_some_and(|count| *count > 0);
+                    // An id proves nothing, since the agent can have used it again. Only the rows themselves do.
+                    if (has_session || !database.is_primary()) && stage.is_back()? {
+                        continue;
+                    } else if !has_session {
+                        stage.insert()?;
+                    } else if self.is_resuming && bundles.len() == 1 {
+                        is_exact = false;
+                        break;
+                    } else {
+                        return Err(Error::Invalid("a session with its id is in the store now".to_owned()));
                     }
                 }
                 Ok(())
@@ -220,7 +221,7 @@ impl Restore<'_> {
             *is_journalled = true;
             turn.commit_all().map(|()| loose)
         })?;
-        state.update_channel(host, |memory| memory.loose = loose)
+        state.update_channel(host, |memory| memory.loose = loose).map(|()| is_exact)
     }
 }
 

@@ -75,6 +75,25 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
+    /// Whether the database already has every staged row, apart from any numbers that a restore changes.
+    pub(crate) fn is_back(&self) -> Result<bool> {
+        let Database { db, schema, .. } = self.database;
+        for Staged { table, name, columns, .. } in self.tables.iter().filter(|staged| !staged.header.shared) {
+            let is_number = |column: &String| {
+                let mut keys = table.foreign_keys.iter().filter(|key| key.is_on(column));
+                (table.key_is_rowid && same(column, &table.primary_key[0]))
+                    || keys.any(|key| schema.table(&key.parent).is_some_and(|parent| parent.key_is_rowid))
+            };
+            let tests = columns.iter().filter(|column| !is_number(column));
+            let tests = tests.map(|column| format!("c.{0} IS s.{0}", quoted(column))).chain(["1".to_owned()]);
+            let twin = format!("SELECT 1 FROM {} c WHERE {}", table.sql(), joined(tests, " AND "));
+            if db.value(&format!("SELECT EXISTS (SELECT 1 FROM {name} s WHERE NOT EXISTS ({twin}))"))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Inserts the staged rows and sets references again. The write lock must be held; a conflict is an error.
     pub(crate) fn insert(&mut self) -> Result<()> {
         let (db, graph) = (&self.database.db, &self.database.graph);
