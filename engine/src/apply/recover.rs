@@ -10,11 +10,11 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::Target;
 use crate::report::{Report, SessionReport};
-use crate::session::{FactName, FactSet, Inventory};
-use crate::state::State;
+use crate::session::{FactName, FactSet, Inventory, Session, Text};
 use crate::state::record::{Entry, FamilyIntent, Unfinished};
 use crate::state::trash::PENDING;
-use crate::store::files::{Found, Remover};
+use crate::state::{State, bundle};
+use crate::store::files::{Doomed, Found, Remover};
 use crate::store::rows::compact::Scratch;
 use crate::store::rows::marks::Marks;
 use crate::store::rows::sessions::SessionQuery;
@@ -106,16 +106,16 @@ fn departed(families: Vec<FamilyIntent>, stayed: &[usize]) -> impl Iterator<Item
 /// Settles an intent by what the store shows now, and gives the places of the families that stayed.
 fn finish_removal(site: &Site, families: &[FamilyIntent], is_committed: bool) -> Result<Vec<usize>> {
     let (store, host) = (&site.target.store, site.host);
-    let mut created = HashMap::default();
+    let mut rows = HashMap::default();
     let databases = store.open_databases(Access::Read, host.now)?;
     let query = primary(&databases)
-        .map(|database| SessionQuery::new(database, FactSet::of(&[FactName::Created])))
+        .map(|database| SessionQuery::new(database, FactSet::of(&[FactName::Created, FactName::Updated])))
         .transpose()?
         .flatten();
     let sessions = || families.iter().flat_map(|family| &family.sessions);
     match query {
         Some(query) => query.around(sessions().map(|session| &*session.report.id), |row| {
-            created.insert(row.session.id, row.session.created.known().copied());
+            rows.insert(row.session.id.clone(), row.session);
         })?,
         None if sessions().any(|session| session.has_row) => {
             return Err(Error::Invalid("its database of sessions cannot be found".into()));
@@ -126,27 +126,8 @@ fn finish_removal(site: &Site, families: &[FamilyIntent], is_committed: bool) ->
     drop(databases);
 
     let mut remover = Remover::new(&site.state.data);
-    let mut statuses = Vec::new();
-    for family in families {
-        let present: Vec<_> =
-            family.sessions.iter().filter_map(|session| Some((session, created.get(&session.report.id)?))).collect();
-        let is_gone = match family.files.first() {
-            Some(first) if !is_committed && !family.sessions.iter().any(|session| session.has_row) => {
-                remover.inspect(first)? == Found::Gone
-            }
-            _ => true,
-        };
-        statuses.push(match &present[..] {
-            [] if is_gone => Status::Gone,
-            [_, ..]
-                if is_committed
-                    || present.iter().any(|(session, created)| session.has_row && session.created != **created) =>
-            {
-                Status::Replaced
-            }
-            _ => Status::Stayed,
-        });
-    }
+    let statuses = families.iter().map(|family| status(&site.state, family, is_committed, &rows, &mut remover));
+    let statuses = statuses.collect::<Result<Vec<_>>>()?;
     if has_other_databases {
         let gone = families.iter().zip(&statuses).filter(|(_, status)| **status == Status::Gone);
         remove_other_rows(site, &gone.map(|(family, _)| family).collect::<Vec<_>>())?;
@@ -154,6 +135,47 @@ fn finish_removal(site: &Site, families: &[FamilyIntent], is_committed: bool) ->
     let settled = settle(&site.state, families.iter().zip(statuses).collect(), host)?;
     let stayed = settled.stayed();
     settled.into_result().map(|()| stayed)
+}
+
+/// What has become of a family, given the `rows` that have its ids now. In doubt, its bundle is kept.
+fn status(
+    state: &State,
+    family: &FamilyIntent,
+    is_committed: bool,
+    rows: &HashMap<Text, Session>,
+    remover: &mut Remover,
+) -> Result<Status> {
+    let present: Vec<_> =
+        family.sessions.iter().filter_map(|session| Some((session, rows.get(&session.report.id)?))).collect();
+    if is_committed {
+        return Ok(if present.is_empty() { Status::Gone } else { Status::Replaced });
+    }
+    let first = family.files.first().filter(|_| !family.sessions.iter().any(|session| session.has_row));
+    let is_same = match (first.map(|first| remover.inspect(first)).transpose()?, &present[..]) {
+        (None | Some(Found::Gone), []) => return Ok(Status::Gone),
+        (Some(found), _) => found == Found::Unchanged,
+        (None, _) => present.iter().filter(|(then, _)| then.has_row).all(|(then, now)| match then.created {
+            Some(_) => then.created.as_ref() == now.created.known(),
+            None => then.report.updated.as_ref() == now.updated.known(),
+        }),
+    };
+    let Some(name) = family.bundle.as_ref().filter(|_| !is_same) else {
+        let is_new = present.iter().any(|(then, now)| {
+            then.has_row && then.created.is_some_and(|created| now.created.known() != Some(&created))
+        });
+        return Ok(if is_new { Status::Replaced } else { Status::Stayed });
+    };
+    let pending = format!("{name}{PENDING}");
+    for folder in state.trash_folders()? {
+        let folder = folder?;
+        if folder.meta(&pending).is_ok() {
+            let has_grown = |first: &Doomed| bundle::has_only_grown(&folder, &pending, &first.place, &state.data);
+            return Ok(if first.map_or(Ok(false), has_grown)? { Status::Stayed } else { Status::Replaced });
+        } else if folder.meta(name).is_ok() {
+            return Ok(Status::Replaced);
+        }
+    }
+    Ok(Status::Stayed)
 }
 
 /// Removes what these families still have in the databases beside that of sessions.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
 
 use super::{Versioned, parse_versioned};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, IfExists, IoContext, Result};
 use crate::host::{Host, Step};
 use crate::session::{Session, Text};
 use crate::store::dir::{Dir, Visit};
@@ -18,6 +18,7 @@ use crate::store::files::Place;
 use crate::store::files::claims::Claim;
 
 const MANIFEST: &str = "manifest.json";
+const FILES_FOLDER: &str = "files";
 
 /// Level 3 is zstd's default. Its window is wide enough to notice that an event log repeats the transcript.
 const LEVEL: i32 = 3;
@@ -58,7 +59,7 @@ pub(crate) struct BundledItem {
 impl BundledItem {
     /// The folder of the archive that stands for the root of the item at `index`.
     pub(crate) fn prefix(&self, index: usize) -> PathBuf {
-        if self.place.root.is_some() { format!("outside/{index}").into() } else { "files".into() }
+        if self.place.root.is_some() { format!("outside/{index}").into() } else { FILES_FOLDER.into() }
     }
 }
 
@@ -219,4 +220,22 @@ pub(crate) fn read_entries(
         visit(&path, &mut entry)?;
     }
     io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(unreadable)
+}
+
+/// Whether the file at `place` in the data directory still begins with all that a bundle holds of it.
+pub(crate) fn has_only_grown(folder: &Dir, name: &str, place: &Place, data: &Dir) -> Result<bool> {
+    let Some((file, _)) = place.open_folder(data).and_then(|at| at.open_file(place.name())).if_exists()? else {
+        return Ok(false);
+    };
+    let digest = |bytes: &mut dyn Read| {
+        blake3::Hasher::new().update_reader(bytes).map(|digest| digest.finalize()).while_("read", &place.path.0)
+    };
+    let mut is_beginning = false;
+    read_entries(folder, name, |path, entry| {
+        if path.strip_prefix(FILES_FOLDER) == Ok(&place.path.0) {
+            is_beginning = digest(&mut (&file).take(entry.size()))? == digest(entry)?;
+        }
+        Ok(())
+    })?;
+    Ok(is_beginning)
 }
