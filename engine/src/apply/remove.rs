@@ -15,6 +15,7 @@ use super::settle::{Status, settle};
 use super::writer::{Pace, Turn, Writer};
 use super::{Outcome, Site};
 use crate::error::{Error, Result};
+use crate::layout::FileRole;
 use crate::plan::{Family, Work};
 use crate::report::SessionReport;
 use crate::state::record::{Entry, FamilyIntent, SessionIntent};
@@ -306,7 +307,7 @@ impl<'a> Removal<'a> {
         };
         let mut files: Vec<_> =
             self.files(&family.leaving).filter(|at| matches!(going[*at].why, Why::Owned(_))).collect();
-        files.sort_by_key(|at| !going[*at].file.shows_activity);
+        files.sort_by_key(|at| going[*at].role != FileRole::Transcript);
         let intent = FamilyIntent {
             sessions: family.leaving.iter().map(session).collect(),
             bundle: self.bundler.as_ref().filter(|_| family.trashed > 0).map(|bundler| bundler.name(place)),

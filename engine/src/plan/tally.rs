@@ -129,7 +129,7 @@ impl Tally {
 }
 
 pub(crate) fn file_reports<'a>(files: impl Iterator<Item = &'a Going>, survey: &Survey) -> Vec<FileReport> {
-    let report = |Going { file, label, why }: &Going| {
+    let report = |Going { file, label, why, .. }: &Going| {
         let (reason, session) = match why {
             Why::Owned(at) => {
                 let id = &survey.inventory.sessions[*at].id;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Doomed;
 use super::listing::{Gap, Item, NamedRoot};
 use crate::error::Result;
-use crate::layout::ID_KEY;
+use crate::layout::{FileRole, ID_KEY};
 use crate::store::rows::{Access, Database};
 use crate::store::sqlite::{self, quoted};
 use crate::store::survey::Survey;
@@ -55,6 +55,7 @@ pub(crate) struct Situation<'a> {
 #[derive(Clone, Debug)]
 pub(crate) struct Going {
     pub(crate) file: Doomed,
+    pub(crate) role: FileRole,
     pub(crate) label: Option<String>,
     pub(crate) why: Why,
 }
@@ -263,7 +264,8 @@ impl Situation<'_> {
             let is_inside_another = !folders.is_empty()
                 && item.place.path.0.ancestors().skip(1).any(|folder| folders.contains(&(&item.place.root, folder)));
             if !is_young && !is_inside_another {
-                plan.going.push(Going { file: item.doomed(extent), label: item.line.label.clone(), why });
+                let (role, label) = (item.line.role, item.line.label.clone());
+                plan.going.push(Going { file: item.doomed(extent), role, label, why });
             }
         }
     }
