@@ -1,7 +1,6 @@
 //! A run: lock the stores, recover them, plan, pass the gates, and do it.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::path::PathBuf;
 
 use jiff::SignedDuration;
@@ -15,9 +14,9 @@ use crate::plan::{Planner, Target, Work};
 use crate::policy::{Action, Policy};
 use crate::report::{Report, StoreReport};
 use crate::session::{Fact, Inventory};
-use crate::state::State;
 use crate::state::record::Provenance;
 use crate::state::trash::Bundle;
+use crate::state::{Lock, State};
 use crate::warning::Warning;
 
 /// A clock that has moved on by more than this since the last run may be wrong.
@@ -61,7 +60,7 @@ pub struct Run<'a> {
     steps: Vec<Step<'a>>,
     report: Report,
     alarms: Vec<String>,
-    _locks: Vec<File>,
+    _locks: Vec<Lock>,
 }
 
 enum Step<'a> {

@@ -34,6 +34,16 @@ pub(crate) struct State {
     pub(crate) channel: String,
 }
 
+/// A store's lock.
+pub(crate) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough: a process that another thread is just starting shares the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
 /// What later runs must know.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -106,11 +116,11 @@ impl State {
         self.data.make_child(FOLDER, 0o700)
     }
 
-    /// Takes the store's lock, which lasts as long as the file is open.
-    pub(crate) fn lock(&self) -> Result<File> {
+    /// Takes the store's lock, until it is dropped.
+    pub(crate) fn lock(&self) -> Result<Lock> {
         let file = self.make_folder()?.open_lock("lock")?;
         match file.try_lock() {
-            Ok(()) => Ok(file),
+            Ok(()) => Ok(Lock(file)),
             Err(TryLockError::WouldBlock) => Err(Refusal::Locked(self.data.path().to_owned()).into()),
             Err(TryLockError::Error(cause)) => Err(cause).while_("lock", self.data.path()),
         }
