@@ -69,6 +69,24 @@ pub fn tree(root: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
     Ok(tree)
 }
 
+/// What one [`tree`] has and the other lacks, a line for each file or row: `-` for `before`, `+` for `after`.
+pub fn differences(before: &BTreeMap<PathBuf, Entry>, after: &BTreeMap<PathBuf, Entry>) -> Vec<String> {
+    let mut balance = BTreeMap::<String, i64>::new();
+    for (tree, other, sign) in [(before, after, -1), (after, before, 1)] {
+        for (path, entry) in tree.iter().filter(|(path, entry)| other.get(*path) != Some(entry)) {
+            let lines = match entry {
+                Entry::Database(dump) => {
+                    dump.iter().flat_map(|(table, rows)| rows.iter().map(move |row| format!("{table} {row}"))).collect()
+                }
+                other => vec![format!("{other:?}")],
+            };
+            lines.iter().for_each(|line| *balance.entry(format!("{} {line}", path.display())).or_default() += sign);
+        }
+    }
+    let unequal = balance.into_iter().filter(|(_, balance)| *balance != 0);
+    unequal.map(|(line, balance)| format!("{} {line:.300}", if balance < 0 { '-' } else { '+' })).collect()
+}
+
 /// Fails unless a database's pages, foreign keys and search indexes are all consistent.
 pub fn check_sound(db: &Path) -> Result<()> {
     let connection = open(db)?;

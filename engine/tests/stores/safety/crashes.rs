@@ -1,0 +1,206 @@
+//! A run is killed, fails or is stopped before each of its writes in turn, and the next run puts things right.
+
+use std::io;
+use std::sync::Arc;
+
+use retain_engine::host::Step;
+use retain_engine::policy::Action;
+use retain_synth::Spec;
+
+use crate::support::process::Order;
+use crate::support::{DELETE, KEEP, Kind, TRASH, Tree, Watcher, World, for_each_kind, only};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill,
+    Error,
+    Cancel,
+}
+
+const FAILURES: &[Fault] = &[Fault::Kill, Fault::Error];
+const ALL: &[Fault] = &[Fault::Kill, Fault::Error, Fault::Cancel];
+
+/// Brings about each fault at each step of `order`, starting every time from the home as it is now.
+fn at_every_step(world: &World, order: &Order, faults: &[Fault], mut check: impl FnMut()) {
+    let (start, counter) = (world.image(), Arc::new(Watcher::default()));
+    only(order.run(&world.watched(Arc::clone(&counter))).unwrap());
+    assert_eq!(counter.steps().last(), Some(&Step::Receipt));
+    for (number, step) in counter.steps().into_iter().enumerate() {
+        for &fault in faults {
+            println!("{fault:?} before step {number}, {step:?}");
+            world.go_back_to(&start);
+            match fault {
+                Fault::Kill => order.die_at(number, world),
+                Fault::Error => {
+                    let failing = Watcher::at(number, |_| Err(io::Error::other("the disk has failed")));
+                    let error = crate::support::failure(order.run(&world.watched(failing)));
+                    assert!(error.contains("the disk has failed"), "{error}");
+                }
+                Fault::Cancel => drop(order.run(&world.watched(Watcher::at(number, Watcher::cancel))).unwrap()),
+            }
+            check();
+        }
+    }
+}
+
+/// A run that has nothing of its own to do. Nothing of the interrupted one may be left afterwards.
+#[track_caller]
+fn recover(world: &World) {
+    let report = world.apply(KEEP);
+    assert!(report.warnings.iter().all(|warning| warning.code != "unfinished-run"), "{:?}", report.warnings);
+    for path in world.paths() {
+        let ends = [".journal", ".pending", ".draft", "compact-copy.db", ".retain-restoring"];
+        assert!(!ends.iter().any(|end| path.to_string_lossy().ends_with(end)), "{} is left", path.display());
+    }
+}
+
+/// The home with neither, the first, the second and both of the old families gone.
+fn whole_states(world: &World, ids: &[String; 3], action: &str) -> [Tree; 4] {
+    let start = world.image();
+    [["none"; 2], [&*ids[0]; 2], [&*ids[1]; 2], [&*ids[0], &*ids[1]]].map(|[a, b]| {
+        world.apply(&format!(r#"rule "some" {{ match {{ id "{a}" "{b}" }}; {action} after="90d" }}"#));
+        let tree = world.tree();
+        world.go_back_to(&start);
+        tree
+    })
+}
+
+fn receipts_name(world: &World, id: &str, action: Action) -> bool {
+    let receipts = world.job(KEEP).log("", 10).unwrap();
+    let mut sessions = receipts.iter().flat_map(|receipt| &receipt.report.stores).flat_map(|store| &store.sessions);
+    sessions.any(|session| *session.id == *id && session.action == action)
+}
+
+fn removal_is_whole_or_not_at_all(kind: Kind, action: Action, rules: &str, faults: &[Fault]) {
+    let (world, sample, ids) = kind.filled();
+    let states = whole_states(&world, &ids, &action.to_string());
+    at_every_step(&world, &Order::Apply(rules.into()), faults, || {
+        recover(&world);
+        let is_gone = [!sample.has(&ids[0]), !sample.has(&ids[1])];
+        world.assert_is(&states[usize::from(is_gone[0]) + 2 * usize::from(is_gone[1])]);
+        for (id, is_gone) in ids.iter().zip(is_gone) {
+            assert_eq!(receipts_name(&world, id, action), is_gone, "{id}");
+        }
+        if action == Action::Trash && is_gone.contains(&true) {
+            world.restore_all();
+            world.assert_is(&states[0]);
+        }
+        assert_eq!(world.trash(), []);
+    });
+}
+
+fn an_interrupted_delete(kind: Kind) {
+    removal_is_whole_or_not_at_all(kind, Action::Delete, DELETE, FAILURES);
+}
+for_each_kind!(an_interrupted_delete);
+
+fn an_interrupted_trash(kind: Kind) {
+    removal_is_whole_or_not_at_all(kind, Action::Trash, TRASH, ALL);
+}
+for_each_kind!(an_interrupted_trash);
+
+fn an_interrupted_restore(kind: Kind) {
+    let (world, sample, ids) = kind.filled();
+    let states = whole_states(&world, &ids, "trash");
+    world.apply(TRASH);
+    at_every_step(&world, &Order::Restore, ALL, || {
+        recover(&world);
+        let is_gone = [!sample.has(&ids[0]), !sample.has(&ids[1])];
+        assert_eq!(world.trash().len(), is_gone.iter().filter(|is_gone| **is_gone).count());
+        if is_gone.contains(&true) {
+            world.assert_is(&states[usize::from(is_gone[0]) + 2 * usize::from(is_gone[1])]);
+            world.restore_all();
+        }
+        world.assert_is(&states[0]);
+    });
+}
+for_each_kind!(an_interrupted_restore);
+
+fn an_interrupted_purge(kind: Kind) {
+    let (world, _, ids) = kind.filled();
+    let [.., deleted] = whole_states(&world, &ids, "delete");
+    world.apply(TRASH);
+    at_every_step(&world, &Order::Purge, FAILURES, || {
+        recover(&world);
+        only(Order::Purge.run(&world).unwrap());
+        assert_eq!(world.trash(), []);
+        world.assert_is(&deleted);
+    });
+}
+for_each_kind!(an_interrupted_purge);
+
+fn compaction_changes_no_row(kind: Kind, via: bool) {
+    let (world, sample, _) = kind.filled();
+    world.with_stores(&format!(r#"{} compact="never""#, world.stores)).apply(DELETE);
+    let (before, order) = (world.tree(), Order::Optimize(via.then(|| world.outside("disk"))));
+    at_every_step(&world, &order, FAILURES, || {
+        recover(&world);
+        world.assert_is(&before);
+        sample.assert_sound();
+    });
+    only(order.run(&world).unwrap());
+    assert_eq!(world.outside("disk").read_dir().unwrap().count(), 0);
+}
+
+fn an_interrupted_optimize(kind: Kind) {
+    compaction_changes_no_row(kind, false);
+}
+for_each_kind!(an_interrupted_optimize: zuno Zuno, hermes Hermes, opencode OpenCode, codex Codex);
+
+fn an_interrupted_optimize_via_another_disk(kind: Kind) {
+    compaction_changes_no_row(kind, true);
+}
+for_each_kind!(an_interrupted_optimize_via_another_disk: zuno Zuno, hermes Hermes, opencode OpenCode, codex Codex);
+
+fn a_session_resumed_before_recovery_stays_whole(kind: Kind) {
+    let (world, sample, [first, ..]) = kind.filled();
+    let start = world.image();
+    sample.resume(&first);
+    world.apply(TRASH);
+    let expected = world.tree();
+    world.go_back_to(&start);
+    let mut resumed = 0;
+    at_every_step(&world, &Order::Apply(TRASH.into()), &[Fault::Kill], || {
+        if sample.has(&first) {
+            resumed += 1;
+            sample.resume(&first);
+            world.apply(TRASH);
+            world.assert_is(&expected);
+            assert_eq!(world.trash().len(), 1);
+        }
+    });
+    assert!(resumed > 3);
+}
+for_each_kind!(a_session_resumed_before_recovery_stays_whole);
+
+/// The agent uses the id of a session that has gone for a new one: neither may be lost.
+fn an_id_is_reused_before_recovery(kind: Kind, restores: bool) {
+    let (world, mut sample, [_, second, _]) = kind.filled();
+    if restores {
+        world.apply(TRASH);
+    }
+    let order = if restores { Order::Restore } else { Order::Apply(TRASH.into()) };
+    let mut reused = 0;
+    at_every_step(&world, &order, &[Fault::Kill], || {
+        if !sample.has(&second) {
+            reused += 1;
+            sample.add(Spec::new("second").days(0).messages(0));
+            recover(&world);
+            assert!(sample.has(&second));
+            assert!(world.trash().iter().any(|bundle| *bundle.sessions[0] == *second), "its bundle is lost");
+            let others = world.trash().len() + world.plan(KEEP).sessions.iter().filter(|s| s.family.is_none()).count();
+            assert_eq!(others, 4, "each family is in the store or in the trash");
+        }
+    });
+    assert!(reused > 0);
+}
+
+fn an_id_reused_during_a_trash(kind: Kind) {
+    an_id_is_reused_before_recovery(kind, false);
+}
+for_each_kind!(an_id_reused_during_a_trash: zuno Zuno, hermes Hermes, wave Wave, opencode OpenCode, claude_code ClaudeCode);
+
+fn an_id_reused_during_a_restore(kind: Kind) {
+    an_id_is_reused_before_recovery(kind, true);
+}
+for_each_kind!(an_id_reused_during_a_restore: zuno Zuno, hermes Hermes, wave Wave, opencode OpenCode, claude_code ClaudeCode);

@@ -1,0 +1,3 @@
+//! The promises of `docs/safety.md`.
+
+mod crashes;
