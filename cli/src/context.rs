@@ -1,7 +1,9 @@
 //! What every command starts from: the host, the flags that all share, and where results go.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
 use jiff::Timestamp;
@@ -9,6 +11,17 @@ use retain_engine::policy::{Policy, compile};
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Job, kinds};
 use serde::Serialize;
+
+use crate::monitor::Terminal;
+use crate::render::page::Page;
+use crate::render::words::shell_word;
+
+/// What a command runs in.
+pub(crate) struct Context {
+    pub(crate) host: Host,
+    /// The host's monitor.
+    pub(crate) terminal: Arc<Terminal>,
+}
 
 /// The formats that every command has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -42,6 +55,24 @@ pub(crate) struct FormatArg {
     pub(crate) format: Format,
 }
 
+impl FormatArg {
+    /// Prints a result: as JSON, or as `write` lays it out.
+    pub(crate) fn show(self, result: &impl Serialize, write: impl FnOnce(&mut Page)) -> Result<()> {
+        match self.format {
+            Format::Json => print_json(result),
+            Format::Table => print(&Page::of(write)),
+        }
+    }
+
+    /// Prints the text of a file as it is; in JSON, under `key`.
+    pub(crate) fn show_text(self, key: &str, text: &str) -> Result<()> {
+        match self.format {
+            Format::Json => print_json(&serde_json::json!({ key: text })),
+            Format::Table => print_with(|out| out.write_all(text.as_bytes())),
+        }
+    }
+}
+
 /// Which stores a command without a policy acts on.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct StoreArgs {
@@ -54,6 +85,21 @@ pub(crate) struct StoreArgs {
 }
 
 impl StoreArgs {
+    /// What finds the stores of `job` again: its policy's file, unless that was a pipe or is gone.
+    pub(crate) fn naming(job: &Job, policy: PathBuf) -> Self {
+        if is_lasting(&policy) {
+            return Self { store: Vec::new(), policy: Some(policy) };
+        }
+        let store = job.locations().iter().map(|store| format!("{}={}", store.kind, store.path.display())).collect();
+        Self { store, policy: None }
+    }
+
+    /// These flags for a command that is suggested, each after a space.
+    pub(crate) fn flags(&self) -> String {
+        let policy = self.policy.iter().map(|policy| format!(" --policy {}", shell_word(&policy.to_string_lossy())));
+        policy.chain(self.store.iter().map(|store| format!(" --store {}", shell_word(store)))).collect()
+    }
+
     pub(crate) fn job(&self, host: &Host) -> Result<Job> {
         self.policy.as_ref().map_or_else(|| Ok(Job::for_stores(&self.store, host)?), |policy| load_job(policy, host))
     }
@@ -68,11 +114,28 @@ pub(crate) fn real_host(now: Option<Timestamp>) -> Result<Host> {
 
 /// The text of a policy or a test file.
 pub(crate) fn read_source(path: &Path) -> Result<Source> {
+    source_from(open(path)?, path)
+}
+
+pub(crate) fn open(path: &Path) -> Result<File> {
+    File::open(path).with_context(|| unreadable(path))
+}
+
+pub(crate) fn unreadable(path: &Path) -> String {
+    format!("cannot read `{}`", path.display())
+}
+
+/// Whether a later command finds the same text at `path`. It does not in a pipe, or in `/dev/stdin`.
+pub(crate) fn is_lasting(path: &Path) -> bool {
+    path.is_file() && !["/dev/stdin", "/dev/fd", "/proc"].iter().any(|transient| path.starts_with(transient))
+}
+
+/// The text in `input`, which was opened at `path`.
+pub(crate) fn source_from(input: impl Read, path: &Path) -> Result<Source> {
     /// Above the language's own limit, which then gives the better message.
     const MAX_BYTES: u64 = 16 << 20;
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read `{}`", path.display()))?;
+    input.take(MAX_BYTES).read_to_end(&mut bytes).with_context(|| unreadable(path))?;
     let Ok(text) = String::from_utf8(bytes) else { bail!("`{}` is not UTF-8 text; save it as UTF-8", path.display()) };
     Ok(Source::new(path.to_string_lossy(), text))
 }

@@ -3,10 +3,12 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anstyle::Style;
 use retain_engine::syntax::Diagnostics;
 use retain_engine::{Error, Refusal};
 
 use crate::render;
+use crate::render::style::{ERROR, WARNING, paint};
 
 /// The exit statuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,12 +56,27 @@ pub(crate) fn report(error: anyhow::Error) -> Exit {
     let text = match (error.downcast_ref::<Diagnostics>(), error.downcast_ref()) {
         (Some(mistakes), _) => render::diagnostics(mistakes),
         (_, Some(Error::Policy(mistakes))) => render::diagnostics(mistakes),
-        _ => format!(
-            "{}: {}\n",
-            if exit == Exit::Refused { "refused" } else { "error" },
-            render::plain(&format!("{error:#}"))
-        ),
+        _ if exit == Exit::Refused => message(WARNING, "refused", &format!("{error:#}")),
+        _ => message(ERROR, "error", &format!("{error:#}")),
     };
-    let _: io::Result<()> = anstream::stderr().write_all(text.as_bytes());
+    tell(&text);
     exit
+}
+
+/// Tells the user of the stores that failed, each a path and an error, and says how the command ends.
+pub(crate) fn complain<'a>(errors: impl Iterator<Item = (&'a str, &'a str)>) -> Exit {
+    let text: String = errors.map(|(path, error)| message(ERROR, "error", &format!("{path}: {error}"))).collect();
+    tell(&text);
+    Exit::failed_if(!text.is_empty())
+}
+
+/// Later lines are indented, so that none can pass for a message of its own.
+fn message(style: Style, label: &str, text: &str) -> String {
+    let lines: Vec<_> = text.lines().map(render::plain).collect();
+    format!("{} {}\n", paint(style, format!("{label}:")), lines.join("\n  "))
+}
+
+/// If standard error is gone, there is nobody left to tell.
+fn tell(text: &str) {
+    let _: io::Result<()> = anstream::stderr().write_all(text.as_bytes());
 }

@@ -3,14 +3,15 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
-use retain_engine::job::Approval;
+use retain_engine::job::{Approval, Task};
 use retain_engine::report::Report;
 use retain_engine::{Refusal, Run};
 
-use crate::commands::Context;
-use crate::context::{Format, print, print_json};
-use crate::exit::Exit;
+use crate::context::{Context, Format, FormatArg, StoreArgs, print, print_json};
+use crate::exit::{Exit, complain};
 use crate::render;
+use crate::render::page::Page;
+use crate::render::style::{STRONG, WARNING, paint};
 
 /// `--yes`
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -20,10 +21,32 @@ pub(crate) struct YesArg {
     pub(crate) yes: bool,
 }
 
+/// The flags of every command that changes stores and takes no policy.
+#[derive(Debug, clap::Args)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    pub(crate) stores: StoreArgs,
+    #[command(flatten)]
+    pub(crate) consent: YesArg,
+    #[command(flatten)]
+    pub(crate) output: FormatArg,
+}
+
+impl RunArgs {
+    /// Plans `task`, asks, does it, and prints what was done. `command` is what the receipt calls it.
+    pub(crate) fn perform(&self, task: &Task, command: &str, context: &Context) -> Result<Exit> {
+        let job = self.stores.job(&context.host)?;
+        let run = job.begin(task, command, &context.host)?;
+        let report = confirm_and_execute(run, self.consent.yes, Approval::default(), context)?;
+        conclude(&report, self.output.format, &self.stores)
+    }
+}
+
 /// Executes a run that `yes`, or a person at a terminal, has agreed to.
 pub(crate) fn confirm_and_execute(run: Run, yes: bool, mut approval: Approval, context: &Context) -> Result<Report> {
     context.terminal.clear();
-    if !yes && run.report().has_work() {
+    let has_open_alarm = !run.alarms().is_empty() && !approval.over_limit;
+    if !yes && (run.report().has_work() || has_open_alarm) {
         ask(&run)?;
         approval.over_limit = true;
     }
@@ -33,30 +56,47 @@ pub(crate) fn confirm_and_execute(run: Run, yes: bool, mut approval: Approval, c
     Ok(report?)
 }
 
+/// Refuses where nobody can be asked. Standard input is not read.
+pub(crate) fn expect_terminal() -> Result<()> {
+    let refusal = || Refusal::Unsafe("there is no terminal to ask at, so nothing was changed; pass `--yes`".into());
+    if io::stdin().is_terminal() { Ok(()) } else { Err(refusal().into()) }
+}
+
 fn ask(run: &Run) -> Result<()> {
     let mut screen = anstream::stderr();
-    write!(screen, "{}", render::report(run.report()))?;
-    if !io::stdin().is_terminal() {
-        return Err(
-            Refusal::Unsafe("there is no terminal to ask at, so nothing was changed; pass `--yes`".into()).into()
-        );
-    }
-    for alarm in run.alarms() {
-        writeln!(screen, "Careful: {}", render::plain(alarm))?;
-    }
-    write!(screen, "Go ahead? [y/N] ")?;
+    writeln!(screen, "{}", render::report(run.report()))?;
+    expect_terminal()?;
+    let mut page = Page::new();
+    run.alarms().iter().take(3).for_each(|alarm| page.labelled(0, WARNING, "Careful", alarm));
+    let totals = run.report().totals;
+    let stakes =
+        if totals.deleted + totals.purged > 0 { "What is deleted or purged cannot be brought back. " } else { "" };
+    write!(screen, "{}{stakes}{} [y/N] ", page.finish(), paint(STRONG, "Go ahead?"))?;
     let mut answer = String::new();
-    if io::stdin().read_line(&mut answer).is_ok() && ["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
-        return Ok(());
+    let is_answered = io::stdin().read_line(&mut answer).is_ok() && answer.ends_with('\n');
+    if is_answered && ["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
+        return Ok(writeln!(screen)?);
+    }
+    if !is_answered {
+        writeln!(screen)?;
     }
     Err(Refusal::Unsafe("cancelled; nothing was changed".into()).into())
 }
 
-/// Prints the report of a run, and says how the command ends.
-pub(crate) fn conclude(report: &Report, format: Format) -> Result<Exit> {
+/// Prints the report of a run on `stores`, with the way back, and says how the command ends.
+pub(crate) fn conclude(report: &Report, format: Format, stores: &StoreArgs) -> Result<Exit> {
     match format {
-        Format::Table => print(&render::report(report))?,
+        Format::Table => print(&render::outcome(report, &stores.flags()))?,
         Format::Json => print_json(report)?,
     }
-    Ok(Exit::failed_if(report.failed() || report.interrupted))
+    Ok(exit_for(report))
+}
+
+/// Repeats the errors of single stores on standard error, and says how the command ends.
+pub(crate) fn exit_for(report: &Report) -> Exit {
+    let errors = report.stores.iter().filter_map(|store| Some((&*store.path, store.error.as_deref()?)));
+    match complain(errors) {
+        Exit::Done => Exit::failed_if(report.interrupted),
+        exit => exit,
+    }
 }

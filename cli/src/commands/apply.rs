@@ -1,6 +1,6 @@
 //! `retain apply`
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -9,8 +9,7 @@ use retain_engine::policy::compile;
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Job, kinds};
 
-use super::Context;
-use crate::context::{FormatArg, load_job};
+use crate::context::{Context, FormatArg, StoreArgs, is_lasting, load_job, open, source_from, unreadable};
 use crate::exit::Exit;
 use crate::running::{YesArg, conclude, confirm_and_execute};
 
@@ -33,29 +32,29 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
-    let (job, task) = load(&args.file, &context.host)?;
+    let (job, task, policy) = load(&args.file, &context.host)?;
     let run = job.begin(&task, "apply", &context.host)?;
     let approval = Approval { force: args.force, over_limit: args.over_limit };
-    conclude(&confirm_and_execute(run, args.consent.yes, approval, context)?, args.output.format)
+    let report = confirm_and_execute(run, args.consent.yes, approval, context)?;
+    conclude(&report, args.output.format, &StoreArgs::naming(&job, policy))
 }
 
-fn load(file: &Path, host: &Host) -> Result<(Job, Task)> {
-    let unreadable = || format!("cannot read `{}`", file.display());
-    let mut first = Vec::new();
-    std::fs::File::open(file).and_then(|file| file.take(64).read_to_end(&mut first)).with_context(unreadable)?;
+/// The job, its task, and its policy's file. `file` is read once, since it may be a pipe.
+fn load(file: &Path, host: &Host) -> Result<(Job, Task, PathBuf)> {
+    let job_of = |source: &Source, origin: &Path| anyhow::Ok(Job::new(compile(source, kinds())?, origin, host)?);
+    let mut input = BufReader::new(open(file)?);
     // No policy begins with a brace.
-    if !first.trim_ascii_start().starts_with(b"{") {
-        return Ok((load_job(file, host)?, Task::Apply));
+    let start = input.fill_buf().with_context(|| unreadable(file))?;
+    let skipped = if start.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    if !start[skipped..].trim_ascii_start().starts_with(b"{") {
+        return Ok((job_of(&source_from(input, file)?, file)?, Task::Apply, file.to_owned()));
     }
-    let saved = SavedPlan::parse(&std::fs::read(file).with_context(unreadable)?).with_context(unreadable)?;
-    let job = if saved.policy.is_file() {
-        load_job(&saved.policy, host)?
-    } else {
-        Job::new(
-            compile(&Source::new(saved.policy.to_string_lossy(), saved.policy_text), kinds())?,
-            &saved.policy,
-            host,
-        )?
+    let mut json = Vec::new();
+    input.read_to_end(&mut json).with_context(|| unreadable(file))?;
+    let saved = SavedPlan::parse(&json[skipped..]).with_context(|| unreadable(file))?;
+    let job = match is_lasting(&saved.policy) {
+        true => load_job(&saved.policy, host)?,
+        false => job_of(&Source::new(saved.policy.to_string_lossy(), saved.policy_text), &saved.policy)?,
     };
-    Ok((job, Task::ApplySaved(saved.report)))
+    Ok((job, Task::ApplySaved(saved.report), saved.policy))
 }

@@ -3,39 +3,64 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use clap::CommandFactory;
 use jiff::Timestamp;
 use retain_engine::Host;
 use retain_engine::syntax::parse_time;
 
-use crate::context::real_host;
+use crate::context::{Context, real_host};
 use crate::exit::Exit;
 use crate::monitor::Terminal;
 
 mod apply;
+mod completions;
+mod demo;
+mod init;
+mod log;
+mod man;
+mod optimize;
 mod plan;
+mod protections;
+mod prune;
+mod restore;
+mod rm;
+mod selection;
+mod status;
+mod trash;
+mod unarchive;
+
+const AFTER_HELP: &str = "\
+New here? `retain demo` shows the whole cycle, and `retain status` your own stores. Neither changes them.
+
+Exit status: 0 done, 1 error or findings, 2 usage, 3 refused with nothing changed, 4 `plan --check` found a session due.";
 
 /// Policy-as-code retention for the session stores of coding agents.
 #[derive(Debug, clap::Parser)]
-#[command(name = "retain", version)]
+#[command(name = "retain", version, after_help = AFTER_HELP, max_term_width = 100)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Measure ages from this time, not the clock's. A future time changes nothing.
-    #[arg(long, global = true, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_time, display_order = 100)]
     now: Option<Timestamp>,
 }
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    Demo(demo::Args),
+    Status(status::Args),
+    Init(init::Args),
     Plan(plan::Args),
     Apply(apply::Args),
-}
-
-/// What a command runs in.
-pub(crate) struct Context {
-    pub(crate) host: Host,
-    /// The host's monitor.
-    pub(crate) terminal: Arc<Terminal>,
+    Restore(restore::Args),
+    Unarchive(unarchive::Args),
+    Trash(trash::Args),
+    Log(log::Args),
+    Prune(prune::Args),
+    Rm(rm::Args),
+    Optimize(optimize::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Cli {
@@ -43,8 +68,20 @@ impl Cli {
         let terminal = Arc::new(Terminal::default());
         let context = Context { host: Host { monitor: terminal.clone(), ..real_host(self.now)? }, terminal };
         let exit = match self.command {
+            Command::Demo(args) => demo::run(args, &context),
+            Command::Status(args) => status::run(args, &context),
+            Command::Init(args) => init::run(args, &context),
             Command::Plan(args) => plan::run(args, &context),
             Command::Apply(args) => apply::run(args, &context),
+            Command::Restore(args) => restore::run(args, &context),
+            Command::Unarchive(args) => unarchive::run(args, &context),
+            Command::Trash(args) => trash::run(args, &context),
+            Command::Log(args) => log::run(args, &context),
+            Command::Prune(args) => prune::run(args, &context),
+            Command::Rm(args) => rm::run(args, &context),
+            Command::Optimize(args) => optimize::run(args, &context),
+            Command::Completions(args) => completions::run(args, Self::command()),
+            Command::Man(args) => man::run(args, Self::command()),
         };
         context.terminal.clear();
         exit

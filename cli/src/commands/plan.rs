@@ -9,6 +9,7 @@ use super::Context;
 use crate::context::{ReviewFormat, load_job, print, print_json, write_file};
 use crate::exit::Exit;
 use crate::render::{self, html, markdown};
+use crate::running::exit_for;
 
 /// Preview what a policy does. Nothing is changed.
 #[derive(Debug, clap::Args)]
@@ -39,10 +40,13 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
     }
     let (report, name) = (&plan.report, args.policy.to_string_lossy());
     match args.format {
-        ReviewFormat::Table => print(&render::report(report)),
+        ReviewFormat::Table => print(&render::preview(report, args.out.as_ref().unwrap_or(&args.policy))),
         ReviewFormat::Json => print_json(report),
         ReviewFormat::Markdown => print(&markdown::plan(report, job.policy(), &name)),
         ReviewFormat::Html => print(&html::plan(report, job.policy(), &name)),
     }?;
-    Ok(if args.check && report.has_due() && !report.failed() { Exit::Due } else { Exit::failed_if(report.failed()) })
+    Ok(match exit_for(report) {
+        Exit::Done if args.check && report.has_due() => Exit::Due,
+        exit => exit,
+    })
 }

@@ -6,21 +6,23 @@ use anstyle::Style;
 use textwrap::{Options, WordSeparator, WordSplitter};
 
 use super::plain;
-use super::style::{COMMAND, paint};
-use super::table::Table;
+use super::style::{COMMAND, FAINT, STRONG, paint};
+use super::table::{Cell, Column, Table};
 
-const PIPED_WIDTH: usize = 100;
+/// The width of tables where there is no screen. Sentences are then not wrapped at all, which suits a log.
+const PIPED_WIDTH: usize = 120;
 
 /// The columns that text may use: `COLUMNS`, or else the terminal's.
-pub(crate) fn width() -> usize {
-    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).filter(|columns| *columns > 0);
-    asked.or_else(|| terminal_size::terminal_size().map(|(width, _)| width.0.into())).unwrap_or(PIPED_WIDTH).max(40)
+fn screen_width() -> Option<usize> {
+    let asked =
+        std::env::var("COLUMNS").ok().and_then(|columns| columns.parse::<usize>().ok()).filter(|columns| *columns > 0);
+    asked.or_else(|| terminal_size::terminal_size().map(|(width, _)| width.0.into())).map(|width| width.max(40))
 }
 
-/// Lines for a terminal. Every method but [`Page::line`] makes its text safe to print.
+/// Lines for a terminal. Text is made safe to print, except where a method takes it "as it is".
 pub(crate) struct Page {
     text: String,
-    width: usize,
+    width: Option<usize>,
     /// A folder, and what stands for it in paths.
     base: Option<(PathBuf, &'static str)>,
 }
@@ -29,7 +31,14 @@ impl Page {
     /// An empty page as wide as the screen, on which the home directory is `~`.
     pub(crate) fn new() -> Self {
         let home = std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.parent().is_some());
-        Self { text: String::new(), width: width(), base: home.map(|home| (home, "~")) }
+        Self { text: String::new(), width: screen_width(), base: home.map(|home| (home, "~")) }
+    }
+
+    /// The text of a new page, once `write` has filled it.
+    pub(crate) fn of(write: impl FnOnce(&mut Self)) -> String {
+        let mut page = Self::new();
+        write(&mut page);
+        page.finish()
     }
 
     /// A page on which `folder` is `name`.
@@ -55,10 +64,18 @@ impl Page {
         }
     }
 
+    /// The start of a section: a name, and where that thing is.
+    pub(crate) fn heading(&mut self, name: &str, path: &str) {
+        let mut table = Table::new([Column::Whole, Column::Path]);
+        table.row([Cell::styled(STRONG, name), Cell::styled(FAINT, path)]);
+        self.gap();
+        self.table(0, &table);
+    }
+
     /// Text wrapped at spaces only, so that paths and ids stay whole.
     pub(crate) fn paragraph(&mut self, indent: usize, style: Style, text: &str) {
         let margin = " ".repeat(indent);
-        for line in wrap(&plain(text), self.width - indent, "", "") {
+        for line in wrap(text, self.width.map(|width| width - indent), "", "") {
             self.line(format!("{margin}{}", paint(style, line)));
         }
     }
@@ -67,7 +84,13 @@ impl Page {
     pub(crate) fn labelled(&mut self, indent: usize, style: Style, label: &str, text: &str) {
         let margin = " ".repeat(indent);
         let first = format!("{margin}{} ", paint(style, format!("{}:", plain(label))));
-        wrap(&plain(text), self.width, &first, &format!("{margin}  ")).into_iter().for_each(|line| self.line(line));
+        wrap(text, self.width, &first, &format!("{margin}  ")).into_iter().for_each(|line| self.line(line));
+    }
+
+    /// `lead` as it is, then `text` wrapped in the room beside it.
+    pub(crate) fn hanging(&mut self, lead: &str, text: &str) {
+        let margin = " ".repeat(textwrap::core::display_width(lead));
+        wrap(text, self.width, lead, &margin).into_iter().for_each(|line| self.line(line));
     }
 
     /// What to do next, and on a line of its own the command to copy.
@@ -77,7 +100,9 @@ impl Page {
     }
 
     pub(crate) fn table<const N: usize>(&mut self, indent: usize, table: &Table<N>) {
-        table.lines(self.width - indent).for_each(|line| self.line(format!("{:indent$}{line}", "")));
+        table
+            .lines(self.width.unwrap_or(PIPED_WIDTH) - indent)
+            .for_each(|line| self.line(format!("{:indent$}{line}", "")));
     }
 
     /// The text, with its colours; [`crate::context::print`] takes them out where they are not wanted.
@@ -89,13 +114,13 @@ impl Page {
     }
 }
 
-fn wrap(text: &str, width: usize, first: &str, later: &str) -> Vec<String> {
-    let options = Options::new(width)
+fn wrap(text: &str, width: Option<usize>, first: &str, later: &str) -> Vec<String> {
+    let options = Options::new(width.unwrap_or(u32::MAX as usize))
         .initial_indent(first)
         .subsequent_indent(later)
         .break_words(false)
         .word_separator(WordSeparator::AsciiSpace)
         .word_splitter(WordSplitter::NoHyphenation)
         .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit);
-    textwrap::wrap(text, options).into_iter().map(Into::into).collect()
+    textwrap::wrap(&plain(text), options).into_iter().map(Into::into).collect()
 }

@@ -63,10 +63,14 @@ impl<const N: usize> Table<N> {
         self.rows.push(cells);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     /// Its lines, the widest columns cut until all fit `width`. With no rows there are none.
     pub(crate) fn lines(&self, width: usize) -> impl Iterator<Item = String> {
         let widths = self.widths(width);
-        let heading = self.heading.iter().filter(|_| !self.rows.is_empty());
+        let heading = self.heading.iter().filter(|_| !self.is_empty());
         heading.chain(&self.rows).map(move |row| {
             let cells = (0..N).filter(|at| widths[*at] > 0).map(|at| fit(&row[at], self.columns[at], widths[at]));
             cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned()

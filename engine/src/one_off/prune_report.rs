@@ -11,7 +11,7 @@ use super::Prune;
 use crate::decide::Cause;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::job::Judged;
+use crate::job::{Judged, Run, Task};
 use crate::policy::{Action, Clock, Protection};
 use crate::report::{FileReport, Report, StoreReport, TableReport};
 use crate::session::{Fact, FactSet, Session, Text};
@@ -126,6 +126,23 @@ pub struct PruneSummary {
 }
 
 impl Prune {
+    /// Previews the prune, which takes no lock. If it has an action, begins its run instead, and hands that to `execute`.
+    pub fn run<E: From<Error>>(
+        &self,
+        host: &Host,
+        execute: impl FnOnce(Run) -> Result<Report, E>,
+    ) -> Result<(Report, PruneReport), E> {
+        let (summary, report) = if self.request.action == Action::Keep {
+            let plan = self.job.plan(FactSet::default(), host);
+            (self.summary(&plan, host)?, plan)
+        } else {
+            let run = self.job.begin(&Task::Apply, "prune", host)?;
+            (self.summary(run.report(), host)?, execute(run)?)
+        };
+        let pruned = summary.report(&report);
+        Ok((report, pruned))
+    }
+
     /// Gathers what the report needs beside `planned`. Call it before the run is executed.
     pub fn summary(&self, planned: &Report, host: &Host) -> Result<PruneSummary> {
         let failure = |report: &StoreReport| Error::Invalid(report.error.clone().unwrap_or_default());

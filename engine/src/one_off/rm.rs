@@ -78,6 +78,8 @@ impl Remove {
             (Cause::Shared, _) => format!("{}; `--include-shared` lifts that", kept.reason),
             (Cause::Recent, _) => format!("{}; `--include-recent` lifts that", kept.reason),
             (Cause::Open, _) => format!("{}; `--include-open` lifts that", kept.reason),
+            (Cause::Pinned, _) => format!("{}; `--include-pinned` lifts that", kept.reason),
+            (Cause::MemorySource, _) => format!("{}; `--include-memory-source` lifts that", kept.reason),
             _ => kept.reason.clone(),
         };
         Err(Refusal::Unsafe(format!("`{}` cannot be removed: {why}. Nothing was changed", kept.id)).into())

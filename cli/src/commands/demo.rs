@@ -1,0 +1,82 @@
+//! `retain demo`
+
+use anyhow::{Context as _, Result};
+use retain_engine::job::{Approval, Task};
+use retain_engine::policy::compile;
+use retain_engine::report::Report;
+use retain_engine::session::FactSet;
+use retain_engine::syntax::Source;
+use retain_engine::{Host, Job, Selection, kinds};
+use serde::Serialize;
+
+use crate::context::{Context, FormatArg};
+use crate::exit::Exit;
+use crate::render::page::Page;
+use crate::render::report;
+use crate::render::style::{COMMAND, PLAIN};
+use crate::running::exit_for;
+
+const POLICY_NAME: &str = "prod.kdl";
+const POLICY: &str = include_str!("../../prod.kdl");
+
+/// Plan, apply and restore on generated stores in a temporary folder. Yours are never looked at.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    output: FormatArg,
+}
+
+#[derive(Serialize)]
+struct Story {
+    plan: Report,
+    apply: Report,
+    restore: Report,
+}
+
+pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    let folder = tempfile::Builder::new().prefix("retain-demo-").tempdir();
+    let folder = folder.context("cannot create a temporary folder; set `TMPDIR` to one that can be written")?;
+    let (home, now) = (folder.path().canonicalize()?, context.host.now);
+    // Nothing of the real environment is passed on, so no variable can lead to a real store.
+    let host = Host::new([("HOME".into(), home.clone().into())], home.clone(), now);
+    let host = Host { monitor: context.terminal.clone(), ..host };
+    context.terminal.catch_interrupts()?;
+    host.monitor.progress("Generating stores", 0, 0);
+    retain_synth::demo(&home, now)?;
+
+    let job = Job::new(compile(&Source::new(POLICY_NAME, POLICY), kinds())?, &home.join(POLICY_NAME), &host)?;
+    let plan = job.plan(FactSet::default(), &host);
+    let apply = job.begin(&Task::Apply, "apply", &host)?.execute(Approval::default())?;
+    let bundles = job.trash(&host).into_iter().flat_map(|store| store.bundles);
+    let regretted = bundles.max_by_key(|bundle| (bundle.sessions.len(), bundle.sessions.clone()));
+    let id = regretted.context("the demo was stopped")?.sessions[0].to_string();
+    let task = Task::Restore(Selection::Ids([id.clone()].into()));
+    let restore = job.begin(&task, "restore", &host)?.execute(Approval::default())?;
+    context.terminal.clear();
+
+    let story = Story { plan, apply, restore };
+    args.output.show(&story, |page| {
+        *page = Page::within(&home, "demo");
+        tell(page, &story, &id);
+    })?;
+    Ok(exit_for(if story.apply.failed() { &story.apply } else { &story.restore }))
+}
+
+fn tell(page: &mut Page, story: &Story, restored: &str) {
+    let step = |page: &mut Page, prose: &str, command: &str| {
+        page.gap();
+        page.paragraph(0, PLAIN, prose);
+        page.paragraph(0, COMMAND, &format!("$ retain {command}"));
+        page.gap();
+    };
+    let opening = "Six agents have left a year of made-up sessions in a temporary folder. Your own stores are not \
+                   looked at. First, a preview of the policy that ships with retain:";
+    step(page, opening, &format!("plan {POLICY_NAME}"));
+    report::write(page, &story.plan);
+    step(page, "The run does what the plan says or less, never more:", &format!("apply {POLICY_NAME} --yes"));
+    report::summary(page, &story.apply);
+    step(page, "One of those conversations is wanted after all:", &format!("restore {restored} --yes"));
+    report::write(page, &story.restore);
+    page.gap();
+    page.suggest("The folder is removed again. To look at your own stores, which changes nothing", "retain status");
+}

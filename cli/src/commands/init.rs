@@ -1,0 +1,60 @@
+//! `retain init`
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail};
+use retain_engine::Job;
+use serde_json::json;
+
+use crate::context::{Context, FormatArg};
+use crate::exit::Exit;
+use crate::render::style::PLAIN;
+use crate::render::words::{listed, shell_word};
+use crate::starter::starter_policy;
+
+/// Write a starter policy for the stores that are found.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The file to create, or `-` for standard output. One that exists is never overwritten.
+    #[arg(default_value = "retain.kdl")]
+    file: PathBuf,
+    /// Only this store; may be repeated. By default, all that are found.
+    #[arg(long, value_name = "KIND[=PATH]")]
+    store: Vec<String>,
+    #[command(flatten)]
+    output: FormatArg,
+}
+
+pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
+    let job = Job::for_stores(&args.store, host)?;
+    if let Some(note) = job.notes().first() {
+        bail!("{note}; give its place with `--store KIND=PATH`");
+    }
+    let found = job.locations();
+    let mut policy = starter_policy(&found, &args.store);
+    policy.extend(job.policy().layouts.iter().map(|layout| format!("\n{}\n", layout.text)));
+    if args.file == Path::new("-") {
+        return args.output.show_text("policy", &policy).map(|()| Exit::Done);
+    }
+    let name = args.file.to_string_lossy();
+    match File::create_new(&args.file) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!("`{name}` exists and is left as it is; edit it, or name another file: `retain init FILE`")
+        }
+        file => file.and_then(|mut file| file.write_all(policy.as_bytes())),
+    }
+    .with_context(|| format!("cannot write `{name}`"))?;
+
+    let mut kinds: Vec<_> = found.iter().map(|store| store.kind.to_string()).collect();
+    kinds.dedup();
+    args.output.show(&json!({ "file": name, "stores": kinds, "policy": policy }), |page| {
+        let stores = if kinds.is_empty() { "every kind of store, as none was found".into() } else { listed(&kinds) };
+        let effect = "Sessions that are idle for 90 days go to the trash, and can be restored for 30 more.";
+        page.paragraph(0, PLAIN, &format!("Wrote {name} for {stores}. {effect}"));
+        page.gap();
+        page.suggest("To see what it would do", &format!("retain plan {}", shell_word(&name)));
+    })?;
+    Ok(Exit::Done)
+}

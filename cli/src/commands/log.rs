@@ -1,0 +1,83 @@
+//! `retain log`
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, bail};
+use retain_engine::Receipt;
+use retain_engine::report::REPORT_FORMAT;
+use serde::Serialize;
+
+use crate::context::{Context, FormatArg, StoreArgs};
+use crate::exit::Exit;
+use crate::render::page::Page;
+use crate::render::report::{self, changes};
+use crate::render::style::{FAINT, PLAIN, STRONG};
+use crate::render::table::Column::{Text, Whole};
+use crate::render::table::Table;
+use crate::render::words::minute;
+
+/// List the runs so far, or show the receipt of one.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// A run's id, or the start of it.
+    run: Option<String>,
+    /// Only this many runs, the newest first.
+    #[arg(long, value_name = "N", default_value = "20")]
+    last: NonZeroUsize,
+    #[command(flatten)]
+    stores: StoreArgs,
+    #[command(flatten)]
+    output: FormatArg,
+}
+
+#[derive(Serialize)]
+struct Log {
+    format: u32,
+    runs: Vec<Receipt>,
+}
+
+pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
+    let runs = args.stores.job(host)?.log(args.run.as_deref().unwrap_or_default(), args.last.get())?;
+    if let Some(run) = args.run.as_ref().filter(|_| runs.is_empty()) {
+        bail!("there is no run `{run}` in these stores; `retain log{}` lists the runs", args.stores.flags());
+    }
+    let log = Log { format: REPORT_FORMAT, runs };
+    args.output.show(&log, |page| match &log.runs[..] {
+        [] => page.paragraph(0, PLAIN, "There has been no run in these stores."),
+        [receipt] if args.run.is_some() => show(page, receipt),
+        runs => list(page, runs, &args),
+    })?;
+    Ok(Exit::Done)
+}
+
+fn list(page: &mut Page, runs: &[Receipt], args: &Args) {
+    // A run's id begins with its date and time.
+    let mut table = Table::headed([("RUN", Whole), ("COMMAND", Whole), ("RESULT", Text)]);
+    for Receipt { provenance, report } in runs {
+        let trouble = match report {
+            _ if report.failed() => "errors; ",
+            _ if report.interrupted => "stopped early; ",
+            _ => "",
+        };
+        let result = format!("{trouble}{}", changes(report));
+        table.row([report.run.as_deref().unwrap_or_default(), &provenance.command, &result].map(Into::into));
+    }
+    page.table(0, &table);
+    if runs.len() == args.last.get() {
+        page.paragraph(0, FAINT, "`--last N` goes further back.");
+    }
+    page.gap();
+    page.suggest("To see one in full", &format!("retain log RUN{}", args.stores.flags()));
+}
+
+fn show(page: &mut Page, Receipt { provenance, report }: &Receipt) {
+    page.labelled(0, STRONG, "Run", report.run.as_deref().unwrap_or_default());
+    page.labelled(0, STRONG, "Started", &minute(provenance.started));
+    page.labelled(0, STRONG, "Command", &format!("{}, by retain {}", provenance.command, provenance.version));
+    page.labelled(0, STRONG, "Host", &provenance.host);
+    if let Some(policy) = &provenance.policy {
+        page.labelled(0, STRONG, "Policy", &page.path(policy));
+        page.labelled(0, STRONG, "Policy hash", &provenance.policy_hash);
+    }
+    report::write(page, report);
+}

@@ -1,0 +1,132 @@
+//! `retain prune`
+
+use anyhow::Result;
+use jiff::SignedDuration;
+use retain_engine::one_off::{Prune, PruneRequest, Scope};
+use retain_engine::policy::{Action, Clock};
+use retain_engine::syntax::parse_duration;
+
+use super::protections::ProtectionArgs;
+use crate::context::{Context, Format, print_json};
+use crate::exit::Exit;
+use crate::render;
+use crate::render::style::PLAIN;
+use crate::running::{RunArgs, conclude, confirm_and_execute, exit_for, expect_terminal};
+
+/// The longest window that a policy can have.
+const MOST_DAYS: u32 = 3_650_000;
+
+/// Archive, trash or delete the old sessions of one store, without a policy. By default, a preview.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// A number of days, or a duration such as `12h` or `6mo`.
+    #[arg(long, value_name = "DAYS", value_parser = parse_window, allow_negative_numbers = true)]
+    older_than: SignedDuration,
+    /// What the age counts from.
+    #[arg(long, value_enum, default_value_t)]
+    by: By,
+    /// This project's id or directory. By default, the project of the working directory.
+    #[arg(long, conflicts_with = "all_projects")]
+    project: Option<String>,
+    /// Every project.
+    #[arg(long)]
+    all_projects: bool,
+    /// Only sessions of this source, such as `cron`.
+    #[arg(long)]
+    source: Option<String>,
+    /// Only sessions whose title contains this, in any case.
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// Only sessions whose model contains this, in any case.
+    #[arg(long, value_name = "TEXT")]
+    model: Option<String>,
+    /// Only sessions for which this holds, such as `session.cost < 0.05`.
+    #[arg(long, value_name = "EXPR")]
+    when: Option<String>,
+    /// Set the agent's archive marker, without asking.
+    #[arg(long, group = "action")]
+    archive: bool,
+    /// Move them to the trash, for 30 days.
+    #[arg(long, group = "action")]
+    trash: bool,
+    /// Remove them for good.
+    #[arg(long, group = "action")]
+    delete: bool,
+    /// Print the policy that these flags stand for, and do nothing else.
+    #[arg(long)]
+    emit_policy: bool,
+    #[command(flatten)]
+    common: RunArgs,
+    #[command(flatten)]
+    protections: ProtectionArgs,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum By {
+    #[default]
+    Updated,
+    Created,
+}
+
+/// A part of an hour counts as a whole one, which keeps more.
+fn parse_window(text: &str) -> Result<SignedDuration, String> {
+    let text = text.trim();
+    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Ok(SignedDuration::from_hours(24 * i64::from(text.parse().unwrap_or(MOST_DAYS).min(MOST_DAYS))));
+    }
+    Ok(SignedDuration::from_hours((parse_duration(text)?.as_secs() + 3599) / 3600))
+}
+
+impl Args {
+    fn request(&self) -> PruneRequest {
+        let actions = [(self.archive, Action::Archive), (self.trash, Action::Trash), (self.delete, Action::Delete)];
+        PruneRequest {
+            older_than: self.older_than,
+            by: match self.by {
+                By::Updated => Clock::Updated,
+                By::Created => Clock::Created,
+            },
+            scope: if self.all_projects {
+                Scope::All
+            } else {
+                self.project.clone().map_or(Scope::Current, Scope::Project)
+            },
+            action: actions.into_iter().find_map(|(is_set, action)| is_set.then_some(action)).unwrap_or(Action::Keep),
+            include: self.protections.lifted(),
+            when: self.when.clone(),
+            source: self.source.clone(),
+            title: self.title.clone(),
+            model: self.model.clone(),
+        }
+    }
+}
+
+pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    let (request, host, RunArgs { stores, consent, output }) = (args.request(), &context.host, &args.common);
+    let (is_agreed, is_local) = (consent.yes || !request.action.removes(), request.scope == Scope::Current);
+    if !is_agreed && !args.emit_policy {
+        expect_terminal()?;
+    }
+    let prune = Prune::new(stores.job(host)?, request, host)?;
+    if args.emit_policy {
+        return output.show_text("policy", &prune.policy_text).map(|()| Exit::Done);
+    }
+    let (report, pruned) =
+        prune.run(host, |run| confirm_and_execute(run, is_agreed, args.protections.approval(), context))?;
+    context.terminal.clear();
+    match output.format {
+        Format::Json => print_json(&pruned)?,
+        Format::Table if report.applied => return conclude(&report, output.format, stores),
+        Format::Table => output.show(&pruned, |page| {
+            render::report::write(page, &report);
+            page.gap();
+            if is_local {
+                page.paragraph(0, PLAIN, "Only this project is covered; `--all-projects` covers the others too.");
+            }
+            if report.has_work() {
+                page.paragraph(0, PLAIN, "This is a preview. To do it, add `--trash`, `--delete` or `--archive`.");
+            }
+        })?,
+    }
+    Ok(exit_for(&report))
+}

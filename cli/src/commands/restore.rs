@@ -1,0 +1,23 @@
+//! `retain restore`
+
+use anyhow::Result;
+use retain_engine::job::Task;
+
+use super::selection::SelectionArgs;
+use crate::context::Context;
+use crate::exit::{Exit, Usage};
+use crate::running::RunArgs;
+
+/// Bring sessions back from the trash. Nothing is ever overwritten.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    which: SelectionArgs,
+    #[command(flatten)]
+    common: RunArgs,
+}
+
+pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    let usage = || Usage("give session ids, `--run RUN` or `--all`; `retain trash list` shows the trash".into());
+    args.common.perform(&Task::Restore(args.which.selection().ok_or_else(usage)?), "restore", context)
+}

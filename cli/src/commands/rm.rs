@@ -1,0 +1,65 @@
+//! `retain rm`
+
+use anyhow::Result;
+use retain_engine::Refusal;
+use retain_engine::job::Task;
+use retain_engine::one_off::{Remove, RemoveRequest};
+use retain_engine::report::Report;
+
+use super::protections::ProtectionArgs;
+use crate::context::Context;
+use crate::exit::{Exit, Usage};
+use crate::running::{RunArgs, conclude, confirm_and_execute};
+
+/// Delete sessions, each with its subagents and continuations. If one cannot go, none does.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The sessions' ids.
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+    /// Move them to the trash for 30 days instead.
+    #[arg(long, conflicts_with = "erase")]
+    trash: bool,
+    /// Also remove every trace from free pages, logs, search indexes and the trash.
+    #[arg(long)]
+    erase: bool,
+    /// Zuno: keep what the project has learnt from them. Zuno needs this flag or the next.
+    #[arg(long, conflicts_with = "cleanup_derived_experiences")]
+    keep_derived_experiences: bool,
+    /// Zuno: go ahead only if the project has learnt nothing from them.
+    #[arg(long)]
+    cleanup_derived_experiences: bool,
+    #[command(flatten)]
+    common: RunArgs,
+    #[command(flatten)]
+    protections: ProtectionArgs,
+}
+
+pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    let (host, RunArgs { stores, consent, output }) = (&context.host, &args.common);
+    let (ids, include) = (args.ids.into_iter().collect(), args.protections.lifted());
+    let request = RemoveRequest { ids, to_trash: args.trash, erase: args.erase, include };
+    let remove = Remove::new(stores.job(host)?, request, host)?;
+    let can_have_learnt = remove.job.locations().iter().any(|store| &*store.kind == "zuno");
+    if can_have_learnt && !args.keep_derived_experiences && !args.cleanup_derived_experiences {
+        let usage = "say what happens to the Experiences that Zuno derived from these sessions: pass \
+                     `--keep-derived-experiences` or `--cleanup-derived-experiences`";
+        return Err(Usage(usage.into()).into());
+    }
+    let run = remove.job.begin(&Task::Apply, "rm", host)?;
+    remove.check(run.report())?;
+    if args.cleanup_derived_experiences && has_experiences(run.report()) {
+        let why = "Zuno has derived Experiences from these sessions, and only a running Zuno can withdraw what was \
+                   built on them. Delete the sessions there, or pass `--keep-derived-experiences`. Nothing was changed";
+        return Err(Refusal::Unsafe(why.into()).into());
+    }
+    let report = confirm_and_execute(run, consent.yes, args.protections.approval(), context)?;
+    // A session that came into use at the last moment is still there, which is not what was asked.
+    let is_complete = remove.check(&report).is_ok();
+    conclude(&report, output.format, stores).map(|exit| if is_complete { exit } else { Exit::Failed })
+}
+
+fn has_experiences(plan: &Report) -> bool {
+    let mut detached = plan.stores.iter().flat_map(|store| &store.detached);
+    detached.any(|detach| detach.table == "experience_record" && detach.rows > 0)
+}

@@ -1,0 +1,88 @@
+//! `retain trash`
+
+use anyhow::Result;
+use retain_engine::job::{StoreTrash, Task};
+use retain_engine::report::{REPORT_FORMAT, TrashEntry};
+use serde_json::json;
+
+use super::selection::SelectionArgs;
+use crate::context::{Context, FormatArg, StoreArgs};
+use crate::exit::{Exit, complain};
+use crate::render::page::Page;
+use crate::render::style::{FAINT, PLAIN, STRONG, WARNING};
+use crate::render::table::Column::{Number, Path, Text, Whole};
+use crate::render::table::{Cell, Table};
+use crate::render::words::{counted, date, size};
+use crate::running::RunArgs;
+
+/// List what is in the trash, or purge it.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List the trashed sessions, and when each is purged.
+    List {
+        #[command(flatten)]
+        stores: StoreArgs,
+        #[command(flatten)]
+        output: FormatArg,
+    },
+    /// Remove trashed sessions for good: by default, those whose grace has ended. Held ones stay.
+    Purge {
+        #[command(flatten)]
+        which: SelectionArgs,
+        #[command(flatten)]
+        common: RunArgs,
+    },
+}
+
+pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    match args.command {
+        Command::Purge { which, common } => common.perform(&Task::Purge(which.selection()), "trash purge", context),
+        Command::List { stores, output } => {
+            let trash = stores.job(&context.host)?.trash(&context.host);
+            output.show(&json!({ "format": REPORT_FORMAT, "stores": trash }), |page| list(page, &trash, &stores))?;
+            Ok(complain(trash.iter().flat_map(|store| store.errors.iter().map(|error| (&*store.path, &**error)))))
+        }
+    }
+}
+
+fn list(page: &mut Page, trash: &[StoreTrash], stores: &StoreArgs) {
+    let bundles: Vec<_> = trash.iter().flat_map(|store| &store.bundles).collect();
+    if bundles.is_empty() {
+        return page.paragraph(0, PLAIN, "The trash is empty.");
+    }
+    for store in trash.iter().filter(|store| !store.bundles.is_empty()) {
+        page.heading(&store.name, &page.path(&store.path));
+        let mut table =
+            Table::headed([("ID", Whole), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("PURGE", Whole)]);
+        for bundle in &store.bundles {
+            let project =
+                bundle.project.as_deref().and_then(|project| project.rsplit('/').find(|name| !name.is_empty()));
+            table.row([
+                Cell::styled(FAINT, bundle.sessions.first().map_or("", |id| id)),
+                bundle.title.as_deref().unwrap_or_default().into(),
+                project.unwrap_or_default().into(),
+                size(bundle.bytes).into(),
+                purge(bundle),
+            ]);
+        }
+        page.table(2, &table);
+    }
+    let sessions = counted(bundles.iter().map(|bundle| bundle.sessions.len() as u64).sum(), "session");
+    let bytes = size(bundles.iter().map(|bundle| bundle.bytes).sum());
+    page.gap();
+    page.labelled(0, STRONG, "In all", &format!("{sessions} in {}, {bytes}.", counted(bundles.len() as u64, "bundle")));
+    page.suggest("To bring one back, with its family", &format!("retain restore ID{}", stores.flags()));
+}
+
+fn purge(bundle: &TrashEntry) -> Cell {
+    match (&bundle.held_by, bundle.purge) {
+        (Some(hold), _) => Cell::styled(WARNING, format!("held by {hold}")),
+        (None, purge) => purge.map_or_else(|| "never".to_owned(), date).into(),
+    }
+}

@@ -1,0 +1,113 @@
+//! A report for the terminal: each store, the holds, the largest sessions that go, and the sum of it all.
+
+use std::cmp::Reverse;
+
+use retain_engine::report::{HoldReport, Report, StoreReport};
+
+use super::digest;
+use super::page::Page;
+use super::style::{FAINT, STRONG, of_action};
+use super::table::Column::{Number, Text, Whole};
+use super::table::{Cell, Table};
+use super::words::{age, counted, date, minute, number, size};
+
+mod store;
+mod summary;
+
+pub(crate) use summary::{changes, changes_in, summary};
+
+/// With more stores than this, those of one `store` line are shown as one.
+const MOST_STORES: usize = 8;
+/// How many holds, or bundles, are named.
+const MOST_LISTED: usize = 10;
+
+/// All of a preview, or of what a run did.
+pub(crate) fn write(page: &mut Page, report: &Report) {
+    if !report.applied {
+        let kind = if report.forecast { "Forecast" } else { "Plan" };
+        page.paragraph(0, STRONG, &format!("{kind} for {}", minute(report.now)));
+    }
+    let groups = groups(report);
+    groups.iter().for_each(|stores| store::write(page, stores, report));
+    page.gap();
+    report.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));
+    if !report.applied {
+        holds(page, &digest::live_holds(report));
+        largest(page, report, groups.len() == 1);
+    }
+    bundles(page, report);
+    summary(page, report);
+}
+
+/// The stores that have anything to show.
+fn groups(report: &Report) -> Vec<Vec<&StoreReport>> {
+    let is_blank = |store: &StoreReport| {
+        store.sessions.is_empty() && store.error.is_none() && store.warnings.is_empty() && !store.has_work()
+    };
+    let all_blank = report.stores.iter().all(is_blank);
+    let mut groups = Vec::<Vec<&StoreReport>>::new();
+    for store in report.stores.iter().filter(|store| all_blank || !is_blank(store)) {
+        match groups.iter_mut().find(|group| report.stores.len() > MOST_STORES && group[0].name == store.name) {
+            Some(group) => group.push(store),
+            None => groups.push(vec![store]),
+        }
+    }
+    groups
+}
+
+/// `3 sessions, until 2027-06-30: Legal request`
+pub(super) fn reach(hold: &HoldReport) -> String {
+    let until = hold.until.map_or_else(String::new, |until| format!(", until {}", date(until)));
+    format!("{}{until}: {}", counted(hold.sessions, "session"), hold.reason)
+}
+
+fn holds(page: &mut Page, holds: &[HoldReport]) {
+    let mut table = Table::new([Text, Text]);
+    holds.iter().take(MOST_LISTED).for_each(|hold| table.row([(&hold.name).into(), reach(hold).into()]));
+    section(page, "Holds", &table, holds.len());
+}
+
+/// Each with its id where there is one store, and otherwise with its store.
+fn largest(page: &mut Page, report: &Report, is_one_store: bool) {
+    let sessions = report.stores.iter().flat_map(|store| store.sessions.iter().map(|session| (&*store.name, session)));
+    let mut table = Table::new([Whole, Number, Number, if is_one_store { Whole } else { Text }, Text]);
+    for (store, session) in digest::largest(sessions).into_iter().take(if is_one_store { MOST_LISTED } else { 5 }) {
+        let title = session.title.as_deref().unwrap_or(if is_one_store { "" } else { &session.id });
+        table.row([
+            Cell::styled(of_action(session.action), session.action.to_string()),
+            session.bytes.map(size).unwrap_or_default().into(),
+            session.updated.map(|updated| age(updated, report.now)).unwrap_or_default().into(),
+            Cell::styled(FAINT, if is_one_store { &session.id } else { store }),
+            title.into(),
+        ]);
+    }
+    section(page, "Largest sessions that go", &table, 0);
+}
+
+fn bundles(page: &mut Page, report: &Report) {
+    let restored: Vec<_> = report.stores.iter().flat_map(|store| &store.restored).collect();
+    // Beside a policy's sessions, the count of its purges is enough.
+    let purged = report.stores.iter().filter(|store| store.sessions.is_empty()).flat_map(|store| &store.purges);
+    for (heading, mut bundles) in [("Back from the trash", restored), ("Out of the trash for good", purged.collect())] {
+        bundles.sort_by_key(|bundle| Reverse(bundle.bytes));
+        let mut table = Table::new([Number, Whole, Text]);
+        for bundle in bundles.iter().take(MOST_LISTED) {
+            let (id, title) = (bundle.sessions.first().map_or("", |id| id), bundle.title.as_deref());
+            table.row([size(bundle.bytes).into(), Cell::styled(FAINT, id), title.unwrap_or_default().into()]);
+        }
+        section(page, heading, &table, bundles.len());
+    }
+}
+
+/// A table that shows the first of `count` things, under a heading.
+fn section<const N: usize>(page: &mut Page, heading: &str, table: &Table<N>, count: usize) {
+    if table.is_empty() {
+        return;
+    }
+    page.gap();
+    page.paragraph(0, STRONG, heading);
+    page.table(2, table);
+    if count > MOST_LISTED {
+        page.paragraph(2, FAINT, &format!("and {} more", number((count - MOST_LISTED) as u64)));
+    }
+}

@@ -1,0 +1,112 @@
+//! The last lines of a report: what it comes to.
+
+use std::collections::BTreeMap;
+
+use retain_engine::report::{Report, Totals};
+
+use crate::render::page::Page;
+use crate::render::style::{ERROR, GOOD, PLAIN, STRONG, WARNING};
+use crate::render::words::{counted, date, listed, number, size};
+
+/// `3 to delete`, or in the past `3 deleted`, for each count that is not zero.
+fn phrases<const N: usize>(counts: [(u64, &str, &str); N], is_past: bool) -> impl Iterator<Item = String> {
+    counts.into_iter().filter(|(count, ..)| *count > 0).map(move |(count, present, past)| match is_past {
+        true => format!("{} {past}", number(count)),
+        false => format!("{} to {present}", number(count)),
+    })
+}
+
+/// The changes that totals tell of.
+pub(crate) fn changes_in(totals: Totals, is_past: bool) -> Vec<String> {
+    let counts = [
+        (totals.deleted, "delete", "deleted"),
+        (totals.trashed, "trash", "trashed"),
+        (totals.archived, "archive", "archived"),
+        (totals.trimmed, "trim", "trimmed"),
+        (totals.purged, "purge", "purged"),
+    ];
+    phrases(counts, is_past).collect()
+}
+
+/// `3 deleted, 41 trashed`
+pub(crate) fn changes(report: &Report) -> String {
+    let stores = || report.stores.iter();
+    let restored = stores().flat_map(|store| &store.restored).map(|bundle| bundle.sessions.len() as u64).sum();
+    let unarchived = stores().map(|store| store.unarchived.len() as u64).sum();
+    let mut changes = changes_in(report.totals, report.applied);
+    changes
+        .extend(phrases([(restored, "restore", "restored"), (unarchived, "unarchive", "unarchived")], report.applied));
+    if changes.is_empty() {
+        let (swept, compacted) =
+            (report.totals.rows + report.totals.files, stores().map(|store| store.compacted.len() as u64).sum());
+        changes.extend(phrases([(swept, "sweep", "swept"), (compacted, "compact", "compacted")], report.applied));
+    }
+    match changes.is_empty() {
+        true => if report.applied { "nothing was changed" } else { "nothing to do" }.to_owned(),
+        false => changes.join(", "),
+    }
+}
+
+pub(crate) fn summary(page: &mut Page, report: &Report) {
+    let (style, label) = match report {
+        Report { forecast: true, .. } => (STRONG, "Forecast"),
+        Report { applied: false, .. } => (STRONG, "Plan"),
+        Report { interrupted: true, .. } => (WARNING, "Stopped early"),
+        _ if report.failed() => (ERROR, "Ended with errors"),
+        _ => (GOOD.bold(), "Done"),
+    };
+    let kept = match report.totals.kept {
+        0 => String::new(),
+        kept => format!("; {} {}", number(kept), if report.applied { "kept" } else { "to keep" }),
+    };
+    page.gap();
+    page.labelled(0, style, label, &format!("{}{kept}.", changes(report)));
+    for sentences in [space(report), waiting(report), outlook(report)] {
+        if !sentences.is_empty() {
+            page.paragraph(0, PLAIN, &sentences.join(" "));
+        }
+    }
+}
+
+fn space(report: &Report) -> Vec<String> {
+    let totals = report.totals;
+    let parts = [(totals.rows, "row"), (totals.files, "file"), (totals.purged, "bundle")];
+    let parts: Vec<_> =
+        parts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(*count, noun)).collect();
+    let (frees, gets) = if report.applied { ("Freed", "got back") } else { ("Frees", "gets back about") };
+    let spent = [
+        (totals.tokens > 0).then(|| counted(totals.tokens, "token")),
+        (totals.cost >= 0.005).then(|| format!("${:.2}", totals.cost)),
+    ];
+    let spent = listed(&Vec::from_iter(spent.into_iter().flatten()));
+    let sentences = [
+        (!parts.is_empty(), format!("{frees} {} in {}.", size(totals.bytes_freed), listed(&parts))),
+        (totals.bytes_returned > 0, format!("The disk {gets} {}.", size(totals.bytes_returned))),
+        (totals.bytes_needed > 0 && !report.applied, format!("The trash takes at most {}.", size(totals.bytes_needed))),
+        (!spent.is_empty() && !report.applied, format!("What goes took {spent} to make.")),
+    ];
+    sentences.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence)).collect()
+}
+
+/// Free pages that stay, by reason.
+fn waiting(report: &Report) -> Vec<String> {
+    let mut reasons = BTreeMap::<_, u64>::new();
+    for store in report.stores.iter().filter(|store| store.totals.bytes_waiting > 0) {
+        *reasons.entry(store.waiting.as_deref().unwrap_or_default()).or_default() += store.totals.bytes_waiting;
+    }
+    let sentence = |(why, bytes)| format!("{} stays in the form of free pages: {why}.", size(bytes));
+    reasons.into_iter().take(3).map(sentence).collect()
+}
+
+fn outlook(report: &Report) -> Vec<String> {
+    let sessions = report.stores.iter().flat_map(|store| &store.sessions);
+    let next = sessions.filter_map(|session| session.next).min_by_key(|due| due.at).filter(|_| !report.has_work());
+    let failed = report.stores.iter().filter(|store| store.error.is_some()).count() as u64;
+    let sentences = [
+        report.stores.is_empty().then(|| "No store was found; `retain status` says where retain looks.".to_owned()),
+        (failed > 0).then(|| format!("Errors in {}; see above.", counted(failed, "store"))),
+        next.map(|due| format!("The next session falls due on {}, to {}.", date(due.at), due.action)),
+        report.interrupted.then(|| "No session is half gone. Run the same command again for the rest.".to_owned()),
+    ];
+    sentences.into_iter().flatten().collect()
+}

@@ -1,0 +1,99 @@
+//! The state of each store, for the terminal.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+use retain_engine::job::{LastRun, Share, StoreStatus};
+
+use super::page::Page;
+use super::report::{changes_in, reach};
+use super::style::{ERROR, FAINT, STRONG, WARNING, paint};
+use super::table::Column::{Number, Path, Text};
+use super::table::Table;
+use super::words::{age, counted, minute, number, size};
+
+/// With more stores than this, each gets one line.
+const MOST_IN_FULL: usize = 8;
+const MOST_IN_BRIEF: usize = 20;
+/// How many tables, folders, projects or sources are named.
+const MOST_SHARES: usize = 3;
+
+pub(crate) fn write(page: &mut Page, stores: &[StoreStatus], now: Timestamp) {
+    if stores.len() > MOST_IN_FULL {
+        in_brief(page, stores);
+    } else {
+        stores.iter().for_each(|store| in_full(page, store, now));
+    }
+    let sessions = counted(stores.iter().map(|store| store.sessions).sum(), "session");
+    let bytes = size(stores.iter().map(|store| store.bytes).sum());
+    if stores.len() > 1 {
+        page.gap();
+        page.labelled(
+            0,
+            STRONG,
+            "In all",
+            &format!("{sessions} and {bytes} in {}.", counted(stores.len() as u64, "store")),
+        );
+    }
+}
+
+fn in_brief(page: &mut Page, stores: &[StoreStatus]) {
+    let mut largest: Vec<_> = stores.iter().collect();
+    largest.sort_by_key(|store| Reverse(store.bytes));
+    let mut table =
+        Table::headed([("STORE", Text), ("SESSIONS", Number), ("SIZE", Number), ("WARNINGS", Number), ("PATH", Path)]);
+    for store in largest.into_iter().take(MOST_IN_BRIEF) {
+        let warnings = if store.error.is_some() { "error".to_owned() } else { number(store.warnings.len() as u64) };
+        let cells =
+            [store.name.to_string(), number(store.sessions), size(store.bytes), warnings, page.path(&store.path)];
+        table.row(cells.map(Into::into));
+    }
+    page.table(0, &table);
+    page.paragraph(0, FAINT, "The largest first. `--store KIND=PATH` shows one in full, and `--format json` all.");
+}
+
+fn in_full(page: &mut Page, store: &StoreStatus, now: Timestamp) {
+    page.heading(&store.name, &page.path(&store.path));
+    if let Some(error) = &store.error {
+        return page.labelled(2, ERROR, "error", error);
+    }
+    let oldest = store.oldest.map_or_else(String::new, |oldest| format!(", the oldest idle {}", age(oldest, now)));
+    let about = if store.estimated { "about " } else { "" };
+    let held_back = store.held_back.iter().map(|share| format!("{} ({})", share.name, number(share.count)));
+    let trash = format!("{}, {}", counted(store.trash.count, "bundle"), size(store.trash.bytes));
+    let free = format!("{}, which `retain optimize` returns", size(store.free_bytes));
+    let mut fields = vec![
+        ("size", format!("{} in {}{oldest}", size(store.bytes), counted(store.sessions, "session"))),
+        ("folders", largest(page, &store.folders, "")),
+        ("tables", largest(page, &store.tables, about)),
+        ("projects", largest(page, &store.projects, about)),
+        ("sources", largest(page, &store.sources, about)),
+        ("held back", held_back.collect::<Vec<_>>().join(", ")),
+        ("trash", if store.trash.count > 0 { trash } else { String::new() }),
+        ("free pages", if store.free_bytes > 0 { free } else { String::new() }),
+    ];
+    fields.extend(store.holds.iter().map(|hold| ("hold", format!("{}, {}", hold.name, reach(hold)))));
+    fields.extend(store.last_run.iter().map(|run| ("last run", last_run(run))));
+    for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
+        page.hanging(&format!("  {}", paint(FAINT, format!("{name:<12}"))), value);
+    }
+    store.warnings.iter().for_each(|warning| page.labelled(2, WARNING, "warning", &warning.message));
+}
+
+/// `part 3.1 MiB, event 2.0 MiB, 12 more`
+fn largest(page: &Page, shares: &[Share], about: &str) -> String {
+    let name = |share: &Share| format!("{} {about}{}", page.path(&share.name), size(share.bytes));
+    let mut parts: Vec<_> = shares.iter().take(MOST_SHARES).map(name).collect();
+    if shares.len() > MOST_SHARES {
+        parts.push(format!("{} more", number((shares.len() - MOST_SHARES) as u64)));
+    }
+    parts.join(", ")
+}
+
+fn last_run(run: &LastRun) -> String {
+    let mut parts = vec![minute(run.started), run.command.clone()];
+    parts.extend(changes_in(run.totals, true));
+    parts.extend(run.interrupted.then(|| "stopped early".to_owned()));
+    parts.extend(run.error.iter().map(|error| format!("failed: {error}")));
+    parts.join(", ")
+}
