@@ -1,6 +1,6 @@
 //! Sets and clears the agent's archive marker, and touches nothing else.
 
-use super::batches::{Attempt, Batches};
+use super::batches::{Batches, Setback};
 use super::recheck::CHANGED;
 use super::writer::Writer;
 use super::{Outcome, Site};
@@ -32,29 +32,20 @@ pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outco
     let Some(database) = primary(&writer.databases) else { return Ok(()) };
     let weights = work.archives.iter().map(|family| family.len() as u64 * ROW_WEIGHT).collect();
     let mut left = Vec::new();
-    let batches = Batches { writer, host: site.host, task: "Archiving", weights, disk_factor: 2, ceiling: u64::MAX };
-    let finished = batches.run(&mut left, |places, pace| {
+    let finished = Batches::new(writer, "Archiving").run(weights, &mut left, |places, pace| {
         let sessions: Vec<_> = places.iter().flat_map(|place| &work.archives[*place]).copied().collect();
-        let mut changed = work.newly_signalled(&sessions, site.host);
+        let signalled = work.newly_signalled(&sessions, site.host);
         writer.turn(pace, |turn| {
-            let recheck = turn.change(|| work.recheck(&writer.databases, &sessions, &Default::default()))?;
-            changed
-                .extend(sessions.iter().filter(|at| recheck.changed.contains(at) || !recheck.present.contains_key(at)));
-            let dropped = places.iter().filter(|place| work.archives[**place].iter().any(|at| changed.contains(at)));
-            let dropped: Vec<_> = dropped.map(|place| (*place, CHANGED.to_owned())).collect();
-            if !dropped.is_empty() {
-                return Ok(Attempt::Without(dropped));
-            }
-            turn.change(|| {
-                set_marker(
-                    database,
-                    |archive| &archive.set,
-                    sessions.iter().map(|at| &*work.survey.inventory.sessions[*at].id),
-                )
-            })?;
+            let recheck = turn.change(|| work.recheck(&writer.databases, &sessions, &[]))?;
+            let is_changed =
+                |at| signalled.contains(at) || recheck.changed.contains(at) || !recheck.present.contains_key(at);
+            let changed = places.iter().filter(|place| work.archives[**place].iter().any(is_changed));
+            Setback::unless_empty(changed.map(|place| (*place, CHANGED.to_owned())).collect())?;
+            let ids = sessions.iter().map(|at| work.survey.id(*at));
+            turn.change(|| set_marker(database, |archive| &archive.set, ids))?;
             turn.commit(database)?;
             outcome.archived.extend(&sessions);
-            Ok(Attempt::Done)
+            Ok(())
         })
     });
     left.into_iter().for_each(|(place, why)| outcome.defer(&work.archives[place], why));
@@ -68,21 +59,13 @@ impl Site<'_> {
         let writer = Writer::open(&self.target.store, self.host)?;
         let Some(database) = primary(&writer.databases) else { return Ok(()) };
         let (weights, mut left) = (vec![ROW_WEIGHT; ids.len()], Vec::new());
-        let batches = Batches {
-            writer: &writer,
-            host: self.host,
-            task: "Unarchiving",
-            weights,
-            disk_factor: 2,
-            ceiling: u64::MAX,
-        };
-        batches.run(&mut left, |places, pace| {
+        Batches::new(&writer, "Unarchiving").run(weights, &mut left, |places, pace| {
             writer.turn(pace, |turn| {
                 turn.change(|| set_marker(database, |archive| &archive.clear, places.iter().map(|at| &*ids[*at])))?;
                 turn.commit(database)
             })?;
             report.unarchived.extend(places.iter().map(|at| ids[*at].clone()));
-            Ok(Attempt::Done)
+            Ok(())
         })?;
         left.pop().map_or(Ok(()), |(at, why)| Err(Error::Invalid(format!("`{}` is still archived: {why}", ids[at]))))
     }

@@ -21,7 +21,6 @@ use crate::warning::{Warning, counted};
 
 pub(crate) mod archive;
 mod batches;
-mod bundling;
 mod recheck;
 pub(crate) mod reclaim;
 pub(crate) mod recover;
@@ -122,11 +121,15 @@ impl<'a> Site<'a> {
             if work.erases && !writer.is_idle() {
                 writer.databases.iter().try_for_each(|database| database.db.run("PRAGMA secure_delete = ON"))?;
             }
-            trim::run(self, work, &writer, outcome)?;
-            Removal::new(self, work, &writer, &report.sessions)?.run(outcome)?;
+            let removal = Removal::new(self, work, &writer, &report.sessions)?;
+            let is_rewritten = removal.rewrite(outcome)?;
+            if !is_rewritten {
+                trim::run(self, work, &writer, outcome)?;
+                removal.run(outcome)?;
+            }
             archive::run(self, work, &writer, outcome)?;
             sweep::run(self, work, &writer.databases, outcome)?;
-            reclaim::after_run(self, work, &writer, &sizes_before, report)?;
+            reclaim::after_run(self, work, &writer, &sizes_before, is_rewritten, report)?;
         } else {
             sweep::run(self, work, &[], outcome)?;
         }

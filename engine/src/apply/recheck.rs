@@ -26,18 +26,14 @@ pub(super) struct Recheck {
 
 impl Work<'_> {
     /// Reads the rows of `sessions` again. Those in `leaving` may be linked to only by one another.
-    pub(super) fn recheck(
-        &self,
-        databases: &[Database],
-        sessions: &[usize],
-        leaving: &HashSet<usize>,
-    ) -> Result<Recheck> {
+    pub(super) fn recheck(&self, databases: &[Database], sessions: &[usize], leaving: &[usize]) -> Result<Recheck> {
         let (survey, mut recheck) = (&self.survey, Recheck::default());
         let Some(query) =
             primary(databases).map(|database| SessionQuery::new(database, self.facts)).transpose()?.flatten()
         else {
             return Ok(recheck);
         };
+        let leaving: HashSet<_> = leaving.iter().copied().collect();
         query.around(sessions.iter().map(|at| &*survey.inventory.sessions[*at].id), |row| {
             let planned = survey.position(&row.session.id);
             let is_as_planned =

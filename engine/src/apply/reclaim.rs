@@ -22,12 +22,15 @@ pub(super) fn after_run(
     work: &Work,
     writer: &Writer,
     sizes_before: &[u64],
+    is_rewritten: bool,
     report: &mut StoreReport,
 ) -> Result<()> {
     (report.totals.bytes_waiting, report.waiting) = (0, None);
     let mut is_erased = true;
     for (database, &before) in writer.databases.iter().zip(sizes_before) {
         let waits = match reason_to_wait(database.db.pages()?, work.compact, work.erases, !writer.is_idle()) {
+            // An erasure also needs the search indexes that were copied as they are merged.
+            _ if is_rewritten && !work.erases => database.db.empty_wal().map(|_| None)?,
             Some(why) => Some(why.to_owned()),
             None => match compact(site, writer, database) {
                 Ok(()) => None,
@@ -76,9 +79,10 @@ fn compact(site: &Site, writer: &Writer, database: &Database) -> Result<()> {
     }
     let folder = site.state.make_folder()?;
     let (write_back, copy) = (WriteBack::prepare(db.path(), host)?, Scratch::new(&folder, host)?);
-    writer.limit(Pace::Idle).enforce(std::slice::from_ref(database), || copy.fill_from(db))?;
+    writer.limit(Pace::Idle).enforce([db], || copy.fill_from(db))?;
     let written = write_back.run(&copy, writer.limit(Pace::Idle), host);
     drop(copy);
+    written.iter().for_each(|()| database.accept_own_rewrite());
     let is_emptied = db.empty_wal()?;
     written.and(if is_emptied { Ok(()) } else { Err(Error::Interrupted) })
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::batches::{Attempt, Batches};
+use super::batches::Batches;
 use super::settle::{Status, settle};
 use super::writer::Writer;
 use super::{Site, restore};
@@ -132,9 +132,7 @@ fn finish_removal(site: &Site, families: &[FamilyIntent], is_committed: bool) ->
         let gone = families.iter().zip(&statuses).filter(|(_, status)| **status == Status::Gone);
         remove_other_rows(site, &gone.map(|(family, _)| family).collect::<Vec<_>>())?;
     }
-    let settled = settle(&site.state, families.iter().zip(statuses).collect(), host)?;
-    let stayed = settled.stayed();
-    settled.into_result().map(|()| stayed)
+    settle(&site.state, families.iter().zip(statuses).collect(), host)?.into_stayed()
 }
 
 /// What has become of a family, given the `rows` that have its ids now. In doubt, its bundle is kept.
@@ -184,23 +182,19 @@ fn remove_other_rows(site: &Site, families: &[&FamilyIntent]) -> Result<()> {
     let weights =
         families.iter().map(|family| family.sessions.iter().filter_map(|session| session.report.bytes).sum()).collect();
     let mut left = Vec::new();
-    Batches { writer: &writer, host: site.host, task: "Recovering", weights, disk_factor: 3, ceiling: u64::MAX }.run(
-        &mut left,
-        |places, pace| {
-            let sessions = || places.iter().flat_map(|place| &families[*place].sessions);
-            let ids = || {
-                sessions().flat_map(|session| {
-                    [&*session.report.id].into_iter().chain(session.aliases.iter().map(String::as_str))
-                })
-            };
-            writer.turn(pace, |turn| {
-                let mut others = writer.databases.iter().filter(|database| !database.is_primary());
-                turn.change(|| {
-                    others.try_for_each(|database| Marks::new(database, ids().map(|id| (0, id)), false)?.remove(false))
-                })?;
-                turn.commit_all().map(|()| Attempt::Done)
-            })
-        },
-    )?;
+    Batches::new(&writer, "Recovering").run(weights, &mut left, |places, pace| {
+        let sessions = || places.iter().flat_map(|place| &families[*place].sessions);
+        let ids = || {
+            sessions()
+                .flat_map(|session| [&*session.report.id].into_iter().chain(session.aliases.iter().map(String::as_str)))
+        };
+        writer.turn(pace, |turn| {
+            let mut others = writer.databases.iter().filter(|database| !database.is_primary());
+            turn.change(|| {
+                others.try_for_each(|database| Marks::new(database, ids().map(|id| (0, id)), false)?.remove(false))
+            })?;
+            Ok(turn.commit_all()?)
+        })
+    })?;
     left.pop().map_or(Ok(()), |(_, why)| Err(Error::Invalid(format!("rows of a removed session stay for now: {why}"))))
 }

@@ -46,12 +46,10 @@ pub(super) struct Settled {
 }
 
 impl Settled {
-    pub(super) fn stayed(&self) -> Vec<usize> {
-        (0..self.families.len()).filter(|at| !self.families[*at].has_left).collect()
-    }
-
-    pub(super) fn into_result(self) -> Result<()> {
-        self.families.into_iter().find_map(|family| family.error).map_or(Ok(()), Err)
+    /// The places of the families that stayed, or the first error.
+    pub(super) fn into_stayed(self) -> Result<Vec<usize>> {
+        let stayed = (0..self.families.len()).filter(|at| !self.families[*at].has_left).collect();
+        self.families.into_iter().find_map(|family| family.error).map_or(Ok(stayed), Err)
     }
 }
 

@@ -24,8 +24,7 @@ pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outco
         return Ok(());
     };
     let (host, total) = (site.host, work.trims.iter().map(|(_, size)| size.rows).sum());
-    let select =
-        |sessions: &[usize]| trimmable.select(sessions.iter().map(|at| (0, &*work.survey.inventory.sessions[*at].id)));
+    let select = |sessions: &[usize]| trimmable.select(sessions.iter().map(|at| (0, work.survey.id(*at))));
     let mut trimmed = Size::default();
     for group in work.trims.chunks(SESSIONS) {
         let mut sessions: Vec<_> = group.iter().map(|(at, _)| *at).collect();
@@ -44,7 +43,7 @@ pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outco
             rows.iter().filter(|_| !is_idle).for_each(|(rowid, bytes)| trimmable.warm(*rowid, *bytes));
             let pace = if is_idle { Pace::Idle } else { Pace::Shared(TURN - Duration::from_millis(50)) };
             let turn = writer.turn(pace, |turn| {
-                let changed = turn.change(|| work.recheck(&writer.databases, &sessions, &Default::default()))?.changed;
+                let changed = turn.change(|| work.recheck(&writer.databases, &sessions, &[]))?.changed;
                 sessions.retain(|at| !changed.contains(at));
                 select(&sessions)?;
                 let (mut limit, mut done) = (turn.limit.clone(), Size::default());

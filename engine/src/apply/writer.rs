@@ -13,6 +13,7 @@ use crate::store::Store;
 use crate::store::company::{Company, PATIENCE};
 use crate::store::rows::watch::{Limit, PAUSE};
 use crate::store::rows::{Access, Database};
+use crate::store::sqlite::Db;
 
 /// What retain leaves free on a disk, where there is twice as much.
 const RESERVE: u64 = 64 << 20;
@@ -29,7 +30,7 @@ pub(crate) enum Pace {
 /// A store's databases, open to be changed.
 pub(crate) struct Writer<'a> {
     pub(crate) databases: Vec<Database>,
-    host: &'a Host,
+    pub(crate) host: &'a Host,
     company: Vec<Company>,
     /// A folder on the databases' disk.
     folder: PathBuf,
@@ -99,8 +100,25 @@ impl<'a> Writer<'a> {
         .leaving_free(&self.folder, self.reserve)
     }
 
+    fn connections(&self) -> impl Iterator<Item = &Db> + Clone {
+        self.databases.iter().map(|database| &database.db)
+    }
+
+    /// For each database, a number that changes whenever someone else commits.
+    pub(crate) fn versions(&self) -> Result<Vec<i64>> {
+        self.connections().map(Db::version).collect()
+    }
+
+    /// Runs `read` on one snapshot of each database, with no lock. What it puts in temporary tables is kept.
+    pub(crate) fn snapshot<T, E: From<Error>>(&self, read: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        self.connections().try_for_each(|db| db.run("BEGIN"))?;
+        let outcome = Limit::when_cancelled(self.host).enforce(self.connections(), read);
+        self.connections().try_for_each(|db| if outcome.is_ok() { db.run("COMMIT") } else { db.roll_back() })?;
+        outcome
+    }
+
     /// Runs `work` with every write lock held. What it does not commit is rolled back.
-    pub(crate) fn turn<T>(&self, pace: Pace, work: impl FnOnce(&Turn) -> Result<T>) -> Result<T> {
+    pub(crate) fn turn<T, E: From<Error>>(&self, pace: Pace, work: impl FnOnce(&Turn) -> Result<T, E>) -> Result<T, E> {
         if pace != Pace::Idle {
             self.await_health(&mut Limit::when_cancelled(self.host))?;
             thread::sleep(
@@ -108,13 +126,13 @@ impl<'a> Writer<'a> {
             );
         }
         self.host.before(Step::Lock, &self.folder)?;
-        let outcome = self.lock().and_then(|()| {
+        let outcome = self.lock().map_err(E::from).and_then(|()| {
             let taken = Instant::now();
             let outcome = work(&Turn { writer: self, limit: self.limit(pace) });
             self.last_turn.set(Some((taken, Instant::now())));
             outcome
         });
-        self.databases.iter().try_for_each(|database| database.db.roll_back())?;
+        self.connections().try_for_each(Db::roll_back)?;
         outcome
     }
 
@@ -135,7 +153,7 @@ impl<'a> Writer<'a> {
 
     /// Gives the disk back what the WALs have taken.
     pub(crate) fn empty_wals(&self) -> Result<()> {
-        self.databases.iter().try_for_each(|database| database.db.empty_wal().map(drop))
+        self.connections().try_for_each(|db| db.empty_wal().map(drop))
     }
 }
 
@@ -154,9 +172,9 @@ pub(crate) struct Turn<'a> {
 
 impl Turn<'_> {
     /// Changes rows, within the turn's limit.
-    pub(crate) fn change<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn change<T, E: From<Error>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
         self.writer.host.before(Step::ChangeRows, &self.writer.folder)?;
-        let outcome = self.limit.enforce(&self.writer.databases, work);
+        let outcome = self.limit.enforce(self.writer.connections(), work);
         // Damage is the better explanation of whatever went wrong.
         self.writer.await_health(&mut self.limit.clone())?;
         outcome

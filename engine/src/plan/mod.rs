@@ -20,6 +20,7 @@ use crate::store::files::claims::{Departure, FilePlan, Situation};
 use crate::store::reader::OwnCleanup;
 use crate::store::rows::marks::Size;
 use crate::store::rows::{Access, Database};
+use crate::store::sqlite::Pages;
 use crate::store::survey::{Survey, primary};
 
 mod overlap;
@@ -95,6 +96,8 @@ pub(crate) struct Work<'a> {
     /// Whether free pages, the WAL and the search indexes must be rid of what goes.
     pub(crate) erases: bool,
     pub(crate) compact: Compact,
+    /// The likely use of each database's pages once the rows have gone.
+    pub(crate) pages_after: Vec<Pages>,
 }
 
 /// Sessions that leave together.
@@ -108,6 +111,16 @@ pub(crate) struct Family {
     pub(crate) staying: Vec<usize>,
     /// Leaving sessions of other families that cannot be resumed without this one.
     pub(crate) needed_by: Vec<usize>,
+}
+
+impl Family {
+    pub(crate) fn for_trash(&self) -> &[usize] {
+        &self.leaving[..self.trashed]
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = usize> {
+        self.leaving.iter().chain(&self.staying).copied()
+    }
 }
 
 impl Target {
@@ -228,7 +241,7 @@ impl Planner<'_> {
             || decided.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
         let erases = erases_now || state.channel_memory()?.erasure_pending;
         let compact = if is_purge { Compact::Never } else { target.spec.compact };
-        space::forecast(&databases, &decided.tally, compact, erases, &mut report)?;
+        let pages_after = space::forecast(&databases, &decided.tally, compact, erases, &mut report)?;
         report.warnings.extend(warnings::all(self, target, &decided, &state, &trash, erases_now)?);
         report.warnings.append(&mut files.warnings);
         report.purges = purged.keys().map(|at| trash.bundles[*at].entry()).collect();
@@ -285,6 +298,7 @@ impl Planner<'_> {
                 purges,
                 erases,
                 compact,
+                pages_after,
             },
             report,
         ))

@@ -42,7 +42,7 @@ impl StoreReport {
 }
 
 /// The pages of a database once the tallied rows have gone.
-pub(crate) fn pages_after(database: &Database, tally: &Tally) -> Result<Pages> {
+fn pages_after(database: &Database, tally: &Tally) -> Result<Pages> {
     let (pages, tables) = (database.db.pages()?, || database.schema.tables.iter().map(|table| &**table));
     let going: u64 =
         tables().filter_map(|table| tally.tables.get(&database.label(&table.name))).map(|size| size.bytes).sum();
@@ -58,15 +58,16 @@ pub(crate) fn pages_after(database: &Database, tally: &Tally) -> Result<Pages> {
     Ok(Pages { free: pages.free + (share * (pages.total - pages.free).saturating_sub(roots) as f64) as u64, ..pages })
 }
 
+/// Says in `report` what becomes of the free pages, and gives each database's pages before any compaction.
 pub(super) fn forecast(
     databases: &[Database],
     tally: &Tally,
     compact: Compact,
     erases: bool,
     report: &mut StoreReport,
-) -> Result<()> {
-    for database in databases {
-        let (db, pages) = (&database.db, pages_after(database, tally)?);
+) -> Result<Vec<Pages>> {
+    let after = databases.iter().map(|database| pages_after(database, tally)).collect::<Result<Vec<_>>>()?;
+    for (Database { db, .. }, &pages) in databases.iter().zip(&after) {
         match reason_to_wait(pages, compact, erases, db.company()?.is_present()) {
             Some(why) => report.wait(pages.free, why, erases),
             None => {
@@ -75,5 +76,5 @@ pub(super) fn forecast(
             }
         }
     }
-    Ok(())
+    Ok(after)
 }

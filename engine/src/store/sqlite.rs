@@ -1,6 +1,6 @@
 //! Connections to an agent's database that leave no trace, and that notice the agent.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -22,15 +22,15 @@ const STEPS_BETWEEN_CHECKS: u32 = 200;
 /// Says whether the running statement must stop.
 type Interrupter = Box<dyn FnMut() -> bool + Send>;
 
-/// A trigger, and a table that it writes.
-type TriggerWrite = (String, String);
+/// Triggers by name, each with the tables that it writes.
+type Triggers = BTreeMap<String, BTreeSet<String>>;
 
 /// What the connection's callbacks share with it.
 #[derive(Default)]
 struct Hooks {
     interrupter: Option<Interrupter>,
     /// Filled in while it is `Some`.
-    trigger_writes: Option<BTreeSet<TriggerWrite>>,
+    triggers: Option<Triggers>,
 }
 
 fn locked(hooks: &Mutex<Hooks>) -> MutexGuard<'_, Hooks> {
@@ -92,11 +92,13 @@ impl Db {
         connection.progress_handler(STEPS_BETWEEN_CHECKS.cast_signed(), Some(must_stop))?;
         connection.authorizer(Some(move |context: AuthContext| {
             use AuthAction::{Delete, Insert, Update};
-            if let (Insert { table_name } | Update { table_name, .. } | Delete { table_name }, Some(trigger)) =
-                (context.action, context.accessor)
-                && let Some(writes) = &mut locked(&for_triggers).trigger_writes
+            if let Some(trigger) = context.accessor
+                && let Some(triggers) = &mut locked(&for_triggers).triggers
             {
-                writes.insert((trigger.to_owned(), table_name.to_owned()));
+                let written = triggers.entry(trigger.to_owned()).or_default();
+                if let Insert { table_name } | Update { table_name, .. } | Delete { table_name } = context.action {
+                    written.insert(table_name.to_owned());
+                }
             }
             Authorization::Allow
         }))?;
@@ -108,12 +110,17 @@ impl Db {
         locked(&self.hooks).interrupter = interrupter;
     }
 
-    /// Each trigger that a statement would fire, with each table that the trigger writes. Nothing is run.
-    pub(crate) fn trigger_writes(&self, statement: &str) -> Result<BTreeSet<TriggerWrite>> {
-        locked(&self.hooks).trigger_writes = Some(BTreeSet::new());
+    /// The triggers that a statement would fire. Nothing is run.
+    pub(crate) fn triggers_of(&self, statement: &str) -> Result<Triggers> {
+        locked(&self.hooks).triggers = Some(Triggers::new());
         let prepared = self.connection.prepare(statement);
-        let writes = locked(&self.hooks).trigger_writes.take();
-        Ok(prepared.map(|_| writes.unwrap_or_default())?)
+        let mut triggers = locked(&self.hooks).triggers.take().unwrap_or_default();
+        prepared?;
+        // SQLite names the views that it reads through in the same way.
+        let names =
+            self.all("SELECT name FROM main.sqlite_schema WHERE type = 'trigger'", |row| row.get::<_, String>(0))?;
+        triggers.retain(|name, _| names.contains(name));
+        Ok(triggers)
     }
 
     pub(crate) fn path(&self) -> &Path {

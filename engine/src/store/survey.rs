@@ -255,6 +255,10 @@ impl<'a> Survey<'a> {
         self.inventory.position(id)
     }
 
+    pub(crate) fn id(&self, session: usize) -> &str {
+        &self.inventory.sessions[session].id
+    }
+
     /// The sessions that have this id or alias.
     pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = usize> {
         self.position(name).into_iter().chain(self.by_alias.get(name).into_iter().flatten().copied())

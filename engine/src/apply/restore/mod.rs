@@ -6,7 +6,7 @@ use std::path::Path;
 
 use self::files::{Targets, Unpacker};
 use super::Site;
-use super::batches::{Attempt, Batches};
+use super::batches::{Batches, Setback};
 use super::writer::{Pace, Writer};
 use crate::error::{Error, IoContext, Result};
 use crate::report::StoreReport;
@@ -57,16 +57,9 @@ impl Restore<'_> {
             let (mut conflicts, before) = (Vec::new(), report.restored.len());
             for of_one_run in bundles.chunk_by(|a, b| a.manifest.run == b.manifest.run) {
                 let weights = of_one_run.iter().map(|bundle| bundle.bytes * EXPANSION).collect();
-                let batches = Batches {
-                    writer: &self.writer,
-                    host: self.site.host,
-                    task: "Restoring",
-                    weights,
-                    disk_factor: 8,
-                    ceiling: MAX_BATCH,
-                };
+                let batches = Batches { disk_factor: 8, ceiling: MAX_BATCH, ..Batches::new(&self.writer, "Restoring") };
                 let mut left = Vec::new();
-                batches.run(&mut left, |places, pace| self.attempt(of_one_run, places, pace, report))?;
+                batches.run(weights, &mut left, |places, pace| self.attempt(of_one_run, places, pace, report))?;
                 conflicts.extend(left.into_iter().map(|(place, why)| (of_one_run[place].clone(), why)));
             }
             if conflicts.is_empty() || report.restored.len() == before {
@@ -90,31 +83,28 @@ impl Restore<'_> {
         )))
     }
 
-    fn attempt(&self, all: &[Bundle], places: &[usize], pace: Pace, report: &mut StoreReport) -> Result<Attempt> {
+    fn attempt(&self, all: &[Bundle], places: &[usize], pace: Pace, report: &mut StoreReport) -> Result<(), Setback> {
         let (site, bundles): (_, Vec<_>) = (self.site, places.iter().map(|place| &all[*place]).collect());
         let mut stages: Vec<_> = self.writer.databases.iter().map(Stage::new).collect();
-        let (mut bytes, mut incomplete, mut dropped) = (0, Vec::new(), Vec::new());
-        stages.iter().try_for_each(|stage| stage.database().db.run("BEGIN"))?;
-        for (bundle, place) in bundles.iter().zip(places) {
-            match self.load(bundle, &mut stages, &mut bytes) {
-                Ok(lacking) => incomplete.push(lacking),
-                Err(error) => dropped.push((*place, error.to_string())),
+        let (mut bytes, mut incomplete) = (0, Vec::new());
+        self.writer.snapshot(|| {
+            let mut dropped = Vec::new();
+            for (bundle, place) in bundles.iter().zip(places) {
+                match self.load(bundle, &mut stages, &mut bytes) {
+                    Ok(lacking) => incomplete.push(lacking),
+                    Err(error) => dropped.push((*place, error.to_string())),
+                }
             }
-        }
-        for stage in &stages {
-            if dropped.is_empty() { stage.database().db.run("COMMIT") } else { stage.database().db.roll_back() }?;
-        }
-        if !dropped.is_empty() {
-            return Ok(Attempt::Without(dropped));
-        }
+            Setback::unless_empty(dropped)
+        })?;
         if bytes > self.writer.room()? {
-            return Err(Error::NoRoom("what is in the bundle".to_owned()));
+            return Err(Error::NoRoom("what is in the bundle".to_owned()).into());
         }
 
         let mut is_journalled = false;
         let is_exact = match self.put_rows_back(&bundles, &mut stages, pace, &mut is_journalled) {
-            Err(Error::Invalid(_)) if places.len() > 1 && !is_journalled => return Ok(Attempt::Split),
-            Err(Error::Invalid(why)) if !is_journalled => return Ok(Attempt::Without(vec![(places[0], why)])),
+            Err(Error::Invalid(_)) if places.len() > 1 && !is_journalled => return Err(Setback::Split),
+            Err(Error::Invalid(why)) if !is_journalled => return Err(Setback::Without(vec![(places[0], why)])),
             other => other?,
         };
         let unpacker = Unpacker::new(site, bundles.len());
@@ -138,7 +128,7 @@ impl Restore<'_> {
         if !self.is_resuming {
             site.journal(&record::Entry::Settled { stayed: Vec::new() })?;
         }
-        Ok(Attempt::Done)
+        Ok(())
     }
 
     /// Verifies a bundle, stages its rows and checks that no file is in the way. Gives what has no place to go back to.

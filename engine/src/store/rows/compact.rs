@@ -8,10 +8,10 @@ use std::time::Duration;
 use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 
-use super::watch::{Limit, flushing_files};
+use super::watch::{Limit, flushing};
 use crate::error::{Error, IoContext, Result};
 use crate::host::{Host, Step};
-use crate::store::company::{PATIENCE, beside};
+use crate::store::company::PATIENCE;
 use crate::store::dir::Dir;
 use crate::store::sqlite::{Db, literal, uri};
 
@@ -97,7 +97,7 @@ impl WriteBack {
         if is_wal {
             unchanged()?;
         }
-        flushing_files(&[beside(path, "-wal")], || {
+        flushing([path], || {
             loop {
                 limit.check()?;
                 if step(1024)? {

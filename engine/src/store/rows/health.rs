@@ -24,7 +24,7 @@ impl Database {
 
 impl HealthCheck {
     pub(crate) fn run(&self, host: &Host) -> Result<()> {
-        let db = Db::read(&self.path, host.now)?;
+        let db = Db::write(&self.path, host.now)?;
         let mut limit = Limit::when_cancelled(host);
         db.interrupt_when(Some(Box::new(move || limit.is_reached())));
         db.run("PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -2000")?;

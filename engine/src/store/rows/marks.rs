@@ -3,6 +3,7 @@
 //! A preview sums the marks, a bundle copies them and a run deletes them, so the three cannot disagree.
 
 use std::collections::BTreeSet;
+use std::iter::Sum;
 use std::ops::{AddAssign, Range};
 
 use super::Database;
@@ -29,6 +30,12 @@ impl AddAssign for Size {
     fn add_assign(&mut self, other: Self) {
         self.rows += other.rows;
         self.bytes += other.bytes;
+    }
+}
+
+impl Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), |sum, size| Self { rows: sum.rows + size.rows, bytes: sum.bytes + size.bytes })
     }
 }
 
@@ -204,8 +211,11 @@ impl<'a> Marks<'a> {
     fn mark_detaches(&mut self) -> Result<()> {
         for (at, Detach { edge, .. }) in self.database.graph.detaches.iter().enumerate() {
             let Some(from) = self.referrers(edge) else { continue };
-            let (name, row, stays) =
-                (Self::edit_table(at), qualified("c", &edge.table.identity()), self.stays(&edge.table));
+            let (name, row, stays) = (
+                Self::edit_table(at),
+                qualified("c", &edge.table.identity()),
+                self.stays(&edge.table).unwrap_or("1".into()),
+            );
             reset_marks(self.db, &name, &edge.table, &[])?;
             self.detached[at] = self.db.change(&format!(
                 "INSERT OR IGNORE INTO temp.{name} SELECT {row}, g.owner FROM {from} WHERE {stays}"
@@ -264,14 +274,12 @@ impl<'a> Marks<'a> {
         })
     }
 
-    /// SQL that is true where row `c` of `table` is not marked.
-    pub(crate) fn stays(&self, table: &Table) -> String {
-        let Some(node) = self.database.graph.position(&table.name).filter(|node| self.gone[*node] > 0) else {
-            return "1".into();
-        };
+    /// SQL that is true where row `c` of `table` is not marked; `None` if none is.
+    pub(crate) fn stays(&self, table: &Table) -> Option<String> {
+        let node = self.database.graph.position(&table.name).filter(|node| self.gone[*node] > 0)?;
         let row = joined(table.identity().iter().map(|column| format!("+c.{}", quoted(column))), ", ");
         let mark = qualified("m", &identity_slots(table));
-        format!("NOT EXISTS (SELECT 1 FROM temp.{} m WHERE ({mark}) = ({row}))", Self::gone_table(node))
+        Some(format!("NOT EXISTS (SELECT 1 FROM temp.{} m WHERE ({mark}) = ({row}))", Self::gone_table(node)))
     }
 
     /// The nodes that lose rows, with their places in the graph.
@@ -289,7 +297,7 @@ impl<'a> Marks<'a> {
         let mut blocked = Vec::new();
         for blocker in &self.database.graph.blockers {
             if let Some(from) = self.referrers(&blocker.edge) {
-                let stays = if blocker.remedy.is_some() { self.stays(&blocker.edge.table) } else { "1".into() };
+                let stays = self.stays(&blocker.edge.table).filter(|_| blocker.remedy.is_some()).unwrap_or("1".into());
                 let sql = format!("SELECT DISTINCT g.owner FROM {from} WHERE g.owner <> {NOBODY} AND {stays}");
                 blocked.extend(self.db.all(&sql, |row| Ok((row.get(0)?, blocker)))?);
             }
@@ -357,14 +365,13 @@ impl<'a> Marks<'a> {
             .collect()
     }
 
-    /// Clears the references to what goes.
-    pub(crate) fn detach(&self) -> Result<()> {
-        for (at, Detach { edge, cleared, .. }) in self.detaches() {
+    /// The statements that clear the references to what goes, in the database attached as `schema`.
+    pub(crate) fn detach_statements(&self, schema: &str) -> impl Iterator<Item = String> {
+        self.detaches().map(move |(at, Detach { edge, cleared, .. })| {
             let set = joined(cleared.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
             let marked = among_marks(&Self::edit_table(at), &edge.table);
-            self.db.change(&format!("UPDATE {} SET {set} WHERE {marked}", edge.table.sql()))?;
-        }
-        Ok(())
+            format!("UPDATE {schema}.{} SET {set} WHERE {marked}", quoted(&edge.table.name))
+        })
     }
 
     /// SQL that is true for the marked rows of a node's table, or for rows with the same rowids in `column`.

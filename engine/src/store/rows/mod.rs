@@ -1,5 +1,6 @@
 //! The rows of a store: reading sessions, and marking, copying, removing and restoring what belongs to them.
 
+use std::cell::Cell;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -21,6 +22,7 @@ pub(crate) mod remove;
 pub(crate) mod sessions;
 pub(crate) mod sizes;
 pub(crate) mod stage;
+pub(crate) mod survivors;
 pub(crate) mod trim;
 pub(crate) mod watch;
 
@@ -39,7 +41,7 @@ pub(crate) struct Database {
     pub(crate) schema: Schema,
     pub(crate) layout: layout::Database,
     pub(crate) graph: Graph,
-    schema_version: i64,
+    schema_version: Cell<i64>,
 }
 
 impl Database {
@@ -64,7 +66,7 @@ impl Database {
             candidates.iter().find(fits).or(candidates.last()).map(|&layout| layout.clone()).unwrap_or_default();
         let graph = Graph::derive(&schema, &layout, added);
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { db, name, schema, layout, graph, schema_version })
+        Ok(Self { db, name, schema, layout, graph, schema_version: Cell::new(schema_version) })
     }
 
     /// Whether it is the store's database of sessions, and not one with more rows of theirs.
@@ -86,10 +88,15 @@ impl Database {
         self.applicable(&self.layout.keys)
     }
 
+    /// Writing a copy back counts as a change of schema, though the schema is the same.
+    pub(crate) fn accept_own_rewrite(&self) {
+        self.schema_version.update(|version| version + 1);
+    }
+
     /// Takes the write lock.
     pub(crate) fn lock(&self) -> Result<()> {
         self.db.run("BEGIN IMMEDIATE")?;
-        if self.db.value::<i64>("PRAGMA main.schema_version")? != self.schema_version {
+        if self.db.value::<i64>("PRAGMA main.schema_version")? != self.schema_version.get() {
             return Err(Error::Invalid(format!("the schema of `{}` changed during the run; run again", self.name)));
         }
         Ok(())

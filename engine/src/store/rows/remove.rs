@@ -17,16 +17,15 @@ impl Marks<'_> {
     /// Removes the marked rows, children first. A rebuild cannot be done in batches, so it needs `may_rebuild`.
     pub(crate) fn remove(&self, may_rebuild: bool) -> Result<()> {
         let (database, db) = (self.database, &self.database.db);
-        self.detach()?;
+        self.detach_statements("main").try_for_each(|statement| db.change(&statement).map(drop))?;
         let mut stale = Vec::new();
         for (at, node) in self.nodes().rev() {
-            let delete = format!("DELETE FROM {} WHERE {}", node.table.sql(), self.goes(at, None));
             let indexes = if may_rebuild { database.rebuildable_indexes(&node.table)? } else { Vec::new() };
             if indexes.is_empty() || !self.is_large_share(at, &node.table)? {
-                db.change(&delete)?;
+                self.delete(at)?;
                 continue;
             }
-            db.without_triggers(|| db.change(&delete))?;
+            db.without_triggers(|| self.delete(at))?;
             for content in indexes.iter().filter_map(|index| database.own_content(index)) {
                 db.change(&format!("DELETE FROM {} WHERE {}", content.sql(), self.goes(at, Some("id"))))?;
             }
@@ -36,6 +35,12 @@ impl Marks<'_> {
         stale.into_iter().try_for_each(|index| rebuild(db, index))?;
         flush_indexes(db)?;
         self.prove_nothing_dangles()
+    }
+
+    /// Deletes the marked rows of one node.
+    pub(crate) fn delete(&self, node: usize) -> Result<()> {
+        let table = self.database.graph.nodes[node].table.sql();
+        self.database.db.change(&format!("DELETE FROM {table} WHERE {}", self.goes(node, None))).map(drop)
     }
 
     fn is_large_share(&self, node: usize, table: &Table) -> Result<bool> {
@@ -55,11 +60,11 @@ impl Database {
         if !table.has_rowid || unless.as_ref().map_or(Ok(false), |unless| self.db.value(unless))? {
             return Ok(Vec::new());
         }
-        let writes = self.db.trigger_writes(&format!("DELETE FROM {}", table.sql()))?;
-        let is_written = |index: &&String| writes.iter().any(|(_, written)| same(written, index));
-        let is_expected =
-            |written: &str| same(written, &table.name) || indexes.iter().any(|index| same(index, written));
-        let only_upkeep = writes.iter().all(|(_, written)| is_expected(written));
+        let triggers = self.db.triggers_of(&format!("DELETE FROM {}", table.sql()))?;
+        let is_written = |index: &&String| triggers.values().flatten().any(|written| same(written, index));
+        let is_upkeep =
+            |written: &String| same(written, &table.name) || indexes.iter().any(|index| same(index, written));
+        let only_upkeep = triggers.values().all(|written| !written.is_empty() && written.iter().all(is_upkeep));
         Ok(indexes.iter().filter(is_written).filter(|_| only_upkeep).map(String::as_str).collect())
     }
 

@@ -217,18 +217,16 @@ impl<'a> Stage<'a> {
     /// Runs `insert` without the triggers that would write rows which the bundle brings back itself.
     fn with_upkeep_only(&self, staged: &Staged, insert: impl FnOnce() -> Result<()>) -> Result<()> {
         let Database { db, graph, .. } = self.database;
-        let writes = db.trigger_writes(&format!("INSERT INTO {} DEFAULT VALUES", staged.table.sql()))?;
+        let triggers = db.triggers_of(&format!("INSERT INTO {} DEFAULT VALUES", staged.table.sql()))?;
         // After a migration, a table's triggers may be what fills its new columns.
         let is_migrated = staged.columns.len() < staged.table.columns.len();
         let is_restored =
             |written: &str| graph.position(written).is_some() && !(is_migrated && same(written, &staged.table.name));
-        let unwanted: BTreeSet<_> =
-            writes.iter().filter(|(_, written)| is_restored(written)).map(|(trigger, _)| trigger).collect();
+        let (unwanted, wanted): (Vec<_>, Vec<_>) =
+            triggers.keys().partition(|name| triggers[*name].iter().any(|table| is_restored(table)));
         if unwanted.is_empty() {
             return insert();
         }
-        let wanted: BTreeSet<_> =
-            writes.iter().map(|(trigger, _)| trigger).filter(|trigger| !unwanted.contains(trigger)).collect();
         for trigger in &wanted {
             let sql: String =
                 db.connection

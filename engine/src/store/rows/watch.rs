@@ -3,14 +3,15 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Database;
 use crate::error::{Error, Result};
 use crate::host::{Host, Monitor};
 use crate::store::company::{Company, beside};
+use crate::store::sqlite::Db;
 
 /// How long one transaction may take in a store that an agent has open.
 pub(crate) const TURN: Duration = Duration::from_millis(250);
@@ -84,29 +85,30 @@ impl Limit {
     /// Runs `work`, whose statements fail with [`Error::Interrupted`] once the limit is reached.
     ///
     /// Commit only afterwards: SQLite can report an interruption of a commit that has happened.
-    pub(crate) fn enforce<T>(&self, databases: &[Database], work: impl FnOnce() -> Result<T>) -> Result<T> {
-        for database in databases {
-            let mut limit = self.clone();
-            database.db.interrupt_when(Some(Box::new(move || limit.is_reached())));
+    pub(crate) fn enforce<'a, T, E: From<Error>>(
+        &self,
+        databases: impl IntoIterator<Item = &'a Db> + Clone,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let was_reached = Arc::new(AtomicBool::new(false));
+        for db in databases.clone() {
+            let (mut limit, was_reached) = (self.clone(), Arc::clone(&was_reached));
+            db.interrupt_when(Some(Box::new(move || {
+                let is_reached = limit.is_reached();
+                was_reached.fetch_or(is_reached, Ordering::Relaxed) || is_reached
+            })));
         }
-        let outcome = if self.alone_in.is_empty() { work() } else { flushing(databases, work) };
-        for database in databases {
-            database.db.interrupt_when(None);
-        }
+        let is_long = !self.alone_in.is_empty();
+        let outcome = if is_long { flushing(databases.clone().into_iter().map(Db::path), work) } else { work() };
+        databases.into_iter().for_each(|db| db.interrupt_when(None));
         // FTS5 reports an interruption of its own statements in words of its own.
-        outcome.map_err(|error| {
-            if matches!(error, Error::Sqlite(_)) && self.clone().is_reached() { Error::Interrupted } else { error }
-        })
+        if was_reached.load(Ordering::Relaxed) { Err(Error::Interrupted.into()) } else { outcome }
     }
 }
 
 /// Flushes the WALs while `work` fills them, so that the commit, which cannot be interrupted, has little left to sync.
-pub(crate) fn flushing<T>(databases: &[Database], work: impl FnOnce() -> T) -> T {
-    let wals: Vec<_> = databases.iter().map(|database| beside(database.db.path(), "-wal")).collect();
-    flushing_files(&wals, work)
-}
-
-pub(crate) fn flushing_files<T>(wals: &[PathBuf], work: impl FnOnce() -> T) -> T {
+pub(crate) fn flushing<'a, T>(databases: impl IntoIterator<Item = &'a Path>, work: impl FnOnce() -> T) -> T {
+    let wals: Vec<_> = databases.into_iter().map(|database| beside(database, "-wal")).collect();
     thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
         scope.spawn(move || {

@@ -6,18 +6,20 @@ use std::ops::Range;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::recheck::CHANGED;
-use super::remove::{Batch, Marked, Removal, Unless};
-use super::{Outcome, Site, writer};
+use super::Removal;
+use super::batch::{Batch, Marked, Member};
+use crate::apply::batches::Setback;
+use crate::apply::recheck::CHANGED;
+use crate::apply::{Outcome, Site, writer};
 use crate::error::{Error, IoContext, Result};
 use crate::layout::FileRole;
-use crate::plan::{Family, Work};
+use crate::plan::Work;
 use crate::policy::Fate;
 use crate::session::{Fact, FactName, FactSet, Session};
 use crate::state::bundle::{BundleWriter, BundledItem, Compressor, Manifest};
 use crate::state::trash::{EXTENSION, PENDING};
 use crate::store::dir::Dir;
-use crate::store::files::claims::{LeftBehind, Why};
+use crate::store::files::claims::{Going, LeftBehind, Why};
 use crate::store::rows::copy::{Copier, Sink};
 use crate::store::rows::marks::Owner;
 use crate::store::rows::sessions::SessionQuery;
@@ -41,9 +43,13 @@ struct Job<'a> {
     items: Vec<BundledItem>,
 }
 
-fn trashed<'a>(batch: &Batch<'a>) -> impl Iterator<Item = (usize, &'a Family, Range<Owner>)> {
-    let families = batch.families.iter().filter(|(_, family, _)| family.trashed > 0);
-    families.map(|(place, family, owners)| (*place, *family, owners.start..owners.start + family.trashed as Owner))
+/// The families of a batch that have sessions for the trash, each with the owner numbers of those.
+fn trashed<'a>(batch: &Batch<'a>) -> impl Iterator<Item = Member<'a>> {
+    batch.families.iter().filter(|member| member.family.trashed > 0).map(|Member { place, family, owners }| Member {
+        place: *place,
+        family,
+        owners: owners.start..owners.start + family.trashed as Owner,
+    })
 }
 
 fn copy_rows(copiers: &[Copier], owners: &Range<Owner>, sink: Sink) -> Result<blake3::Hash> {
@@ -75,7 +81,7 @@ impl<'a> Bundler<'a> {
     }
 
     pub(super) fn discard(&self, batch: &Batch) -> Result<()> {
-        trashed(batch).try_for_each(|(place, ..)| self.folder.remove(self.pending_name(place)))
+        trashed(batch).try_for_each(|member| self.folder.remove(self.pending_name(member.place)))
     }
 
     /// Writes a durable, pending bundle for each family that has sessions for the trash, and gives its rows' digest.
@@ -85,19 +91,20 @@ impl<'a> Bundler<'a> {
         batch: &Batch,
         marked: &Marked,
         outcome: &mut Outcome,
-    ) -> Result<Unless<Vec<blake3::Hash>>> {
-        let job = |(place, family, owners): (usize, &'a Family, _)| {
-            let sessions = &family.leaving[..family.trashed];
-            let going = removal.files(sessions).map(|at| &self.work.files.going[at]);
-            let item = |going: &crate::store::files::claims::Going| BundledItem {
-                place: going.file.place.clone(),
-                shows_activity: going.file.shows_activity,
-                shared: !matches!(going.why, Why::Owned(_)),
-            };
-            Job { place, sessions, owners, items: going.map(item).collect() }
+    ) -> Result<Vec<blake3::Hash>, Setback> {
+        let item = |Going { file, why, .. }: &Going| BundledItem {
+            place: file.place.clone(),
+            shows_activity: file.shows_activity,
+            shared: !matches!(why, Why::Owned(_)),
         };
-        let jobs: Vec<_> =
-            trashed(batch).map(|(place, _, owners)| job((place, &self.work.families[place], owners))).collect();
+        let jobs = trashed(batch).map(|Member { place, family, owners }| {
+            let items = removal.files(family.for_trash()).map(|at| item(&self.work.files.going[at])).collect();
+            Job { place, sessions: family.for_trash(), owners, items }
+        });
+        let jobs: Vec<_> = jobs.collect();
+        if jobs.is_empty() {
+            return Ok(Vec::new());
+        }
         let rows = self.whole_rows(&jobs, marked)?;
         let written: Vec<_> = if marked.marks.is_empty() {
             jobs.par_iter()
@@ -116,13 +123,14 @@ impl<'a> Bundler<'a> {
         let (mut digests, mut dropped) = (Vec::new(), Vec::new());
         for (job, written) in jobs.iter().zip(written) {
             match written {
-                _ if self.site.host.monitor.cancelled() => return Err(Error::Interrupted),
+                _ if self.site.host.monitor.cancelled() => return Err(Error::Interrupted.into()),
                 Ok(digest) => digests.push(digest),
                 Err(error) if error.is_io(ErrorKind::StorageFull) || error.is_io(ErrorKind::QuotaExceeded) => {
                     let folder = self.folder.path().display();
                     return Err(Error::NoRoom(format!(
                         "bundles in `{folder}`; `trash=\"DIR\"` on `store` puts them on another disk"
-                    )));
+                    ))
+                    .into());
                 }
                 Err(error) if error.is_io(ErrorKind::NotFound) => dropped.push((job.place, CHANGED.to_owned())),
                 // One unreadable file keeps its own family, and no other.
@@ -130,28 +138,26 @@ impl<'a> Bundler<'a> {
                     dropped.push((job.place, error.to_string()));
                     outcome.fault.get_or_insert(error);
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
-        if !dropped.is_empty() {
-            return Ok(Err(dropped));
-        }
+        Setback::unless_empty(dropped)?;
         self.folder.sync_files(&jobs.iter().map(|job| self.pending_name(job.place)).collect::<Vec<_>>())?;
-        Ok(Ok(digests))
+        Ok(digests)
     }
 
     /// Goes on only if the rows that are marked now are those in the bundles.
-    pub(super) fn compare(batch: &Batch, marked: &Marked, digests: &[blake3::Hash]) -> Result<Unless<()>> {
+    pub(super) fn compare(batch: &Batch, marked: &Marked, digests: &[blake3::Hash]) -> Result<(), Setback> {
         let copiers =
             marked.marks.iter().filter(|_| !digests.is_empty()).map(Copier::new).collect::<Result<Vec<_>>>()?;
         let mut dropped = Vec::new();
-        for ((place, _, owners), digest) in trashed(batch).zip(digests) {
+        for (Member { place, owners, .. }, digest) in trashed(batch).zip(digests) {
             let discard: Sink = &mut |name, _, bytes| io::copy(bytes, &mut io::sink()).map(drop).while_("read", name);
             if copy_rows(&copiers, &owners, discard)? != *digest {
                 dropped.push((place, CHANGED.to_owned()));
             }
         }
-        Ok(if dropped.is_empty() { Ok(()) } else { Err(dropped) })
+        Setback::unless_empty(dropped)
     }
 
     /// Every fact in the sessions' rows. A hold that is placed later may ask about any.
