@@ -13,9 +13,6 @@ use crate::render;
 use crate::render::style::PLAIN;
 use crate::running::{RunArgs, conclude, confirm_and_execute, exit_for, expect_terminal};
 
-/// The longest window that a policy can have.
-const MOST_DAYS: u32 = 3_650_000;
-
 /// Archive, trash or delete the old sessions of one store, without a policy. By default, a preview.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -72,7 +69,7 @@ enum By {
 fn parse_window(text: &str) -> Result<SignedDuration, String> {
     let text = text.trim();
     if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Ok(SignedDuration::from_hours(24 * i64::from(text.parse().unwrap_or(MOST_DAYS).min(MOST_DAYS))));
+        return Ok(PruneRequest::days(text.parse().unwrap_or(u32::MAX)));
     }
     Ok(SignedDuration::from_hours((parse_duration(text)?.as_secs() + 3599) / 3600))
 }

@@ -98,10 +98,16 @@ impl Reader for Zuno {
         ORDERED_TABLES.split_whitespace().chain(swept).collect()
     }
 
-    fn project_id(&self, store: &Store, named: Option<&str>, host: &Host) -> Result<Option<String>> {
+    fn project_id(
+        &self,
+        store: &Store,
+        named: Option<&str>,
+        real: Option<&Path>,
+        host: &Host,
+    ) -> Result<Option<String>> {
         let Some(named) = named else { return Ok(Some(project_of(&host.cwd, host))) };
         let database = store.open_sessions(store.path(), Access::Read, host.now)?;
-        let canonical = host.cwd.join(named).canonicalize().ok().map(|path| path.to_string_lossy().into_owned());
+        let canonical = real.map(Path::to_string_lossy);
         let sql =
             "SELECT id FROM project WHERE ?1 IN (id, worktree) OR worktree = ?2 ORDER BY id <> ?1, worktree <> ?1";
         let found = database.db.connection.query_row(sql, (named, canonical), |row| row.get(0)).optional()?;

@@ -104,6 +104,11 @@ impl Host {
         self.now > self.clock
     }
 
+    /// The machine's name.
+    pub fn name(&self) -> String {
+        platform::host_name()
+    }
+
     /// A variable's value. A blank one counts as unset.
     pub fn var(&self, name: &str) -> Option<&OsStr> {
         let value = self.env.get(OsStr::new(name))?;

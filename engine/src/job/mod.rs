@@ -99,6 +99,18 @@ impl Job {
         Self { policy: at_home(policy, host), origin: None, ..self }
     }
 
+    /// The same job for only those of its stores that `wanted` accepts.
+    pub fn only(mut self, wanted: impl Fn(&Location) -> bool) -> Self {
+        self.located.targets.retain(|target| wanted(&target.location()));
+        self.located.failures.clear();
+        self
+    }
+
+    /// The absolute path of its policy's file, if it has one.
+    pub fn origin(&self) -> Option<&Path> {
+        self.origin.as_deref()
+    }
+
     /// Its policy.
     pub fn policy(&self) -> &Policy {
         &self.policy

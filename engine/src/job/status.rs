@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Job;
+use super::{Job, Location};
 use crate::decide::decide;
 use crate::error::Result;
 use crate::host::Host;
@@ -15,6 +15,7 @@ use crate::plan::{Decided, Planner, Target, warnings};
 use crate::report::{HoldReport, Totals};
 use crate::session::{Fact, FactName, FactSet, Session, Text};
 use crate::state::State;
+use crate::store::dir::Dir;
 use crate::store::files::Extent;
 use crate::store::rows::Database;
 use crate::warning::Warning;
@@ -104,6 +105,23 @@ fn shares<'a>(parts: impl Iterator<Item = (&'a str, u64, u64)>) -> Vec<Share> {
     shares
 }
 
+/// The size of each entry of a data directory.
+fn folders(data: &Dir) -> Result<Vec<Share>> {
+    let entries = data.entries()?;
+    let sizes: Vec<_> = entries
+        .par_iter()
+        .filter_map(|(name, _)| Some((name.to_string_lossy(), Extent::of(data, name, drop).ok()??.bytes)))
+        .collect();
+    Ok(shares(sizes.iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| (&**name, 0, *bytes))))
+}
+
+impl Location {
+    /// The size of its data directory. No database is opened.
+    pub fn bytes(&self) -> Result<u64> {
+        Ok(folders(&Dir::open(&self.data)?)?.iter().map(|folder| folder.bytes).sum())
+    }
+}
+
 impl Job {
     /// The state of each store. Nothing is changed.
     pub fn status(&self, host: &Host) -> Vec<StoreStatus> {
@@ -123,26 +141,19 @@ impl Job {
     }
 
     fn status_of(&self, target: &Target, host: &Host) -> Result<StoreStatus> {
-        let (state, databases, report) = (State::of(&target.store)?, target.snapshot(host.now)?, target.blank_report());
+        let (state, report) = (State::of(&target.store)?, target.blank_report());
+        // Before a database is opened, which adds a `-shm` file for as long as it is.
+        let folders = folders(&state.data)?;
+        let databases = target.snapshot(host.now)?;
         let planner = Planner { facts: FactSet::of(&[FactName::Source]), ..self.planner(host) };
         let mut decided = planner.survey(target, &databases, &state)?;
         let mut status =
-            StoreStatus { name: report.name, kind: report.kind, path: report.path, ..StoreStatus::default() };
+            StoreStatus { name: report.name, kind: report.kind, path: report.path, folders, ..StoreStatus::default() };
         let measured = decided.survey.measure_bytes(&databases, Some(SAMPLE))?;
         status.add_tables(&databases, measured)?;
         decided.verdicts = decide(&self.policy, &decided.binding.holds, &decided.survey.inventory, host.now);
         status.add_sessions(&decided, host.now);
 
-        let entries = state.data.entries()?;
-        let sizes: Vec<_> = entries
-            .par_iter()
-            .map(|(name, _)| (name.to_string_lossy(), Extent::of(&state.data, name, drop).ok().flatten()))
-            .collect();
-        status.folders = shares(
-            sizes
-                .iter()
-                .filter_map(|(name, extent)| Some((&**name, 0, extent.filter(|extent| extent.bytes > 0)?.bytes))),
-        );
         status.bytes = status.folders.iter().map(|folder| folder.bytes).sum();
         let (bundles, unreadable) = self.trash_of(target, host)?;
         status.trash = Share {

@@ -33,6 +33,13 @@ pub struct PruneRequest {
     pub model: Option<String>,
 }
 
+impl PruneRequest {
+    /// A window of so many days, or else the longest that a policy can have.
+    pub fn days(count: u32) -> SignedDuration {
+        SignedDuration::from_hours(24 * i64::from(count.min(3_650_000)))
+    }
+}
+
 /// Which projects a prune covers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
@@ -41,6 +48,8 @@ pub enum Scope {
     Current,
     /// The one with this id, or in this directory.
     Project(String),
+    /// The one that the store knows by exactly this id or directory, which is never looked up on the disk.
+    Known(String),
     /// All of them.
     All,
 }
@@ -110,13 +119,14 @@ fn scope_condition(Target { store, .. }: &Target, scope: &Scope, host: &Host) ->
     let named = match scope {
         Scope::All => return Ok(None),
         Scope::Current => None,
-        Scope::Project(named) => Some(&**named),
+        Scope::Project(named) | Scope::Known(named) => Some(&**named),
     };
-    if let Some(id) = store.reader.project_id(store, named, host)? {
+    let written: std::path::PathBuf = host.cwd.join(named.unwrap_or_default()).components().collect();
+    let real = if matches!(scope, Scope::Known(_)) { None } else { written.canonicalize().ok() };
+    if let Some(id) = store.reader.project_id(store, named, real.as_deref(), host)? {
         return Ok(Some(format!("project_id {}", quote(&escape_glob(&id)))));
     }
-    let written: std::path::PathBuf = host.cwd.join(named.unwrap_or_default()).components().collect();
-    let real = written.canonicalize().ok().filter(|real| *real != written);
+    let real = real.filter(|real| *real != written);
     let folders: Vec<_> =
         [written].into_iter().chain(real).map(|folder| quote(&escape_glob(&folder.to_string_lossy()))).collect();
     Ok(Some(format!("project {}", folders.join(" "))))

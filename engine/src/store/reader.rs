@@ -80,8 +80,14 @@ pub(crate) trait Reader: Sync {
     }
 
     /// The agent's id for the project that `named` means, or else that the working directory is in.
-    /// `None` where the agent knows projects only as directories.
-    fn project_id(&self, _store: &Store, _named: Option<&str>, _host: &Host) -> Result<Option<String>> {
+    /// `real` is that directory with its symlinks resolved. `None` where the agent knows projects only as directories.
+    fn project_id(
+        &self,
+        _store: &Store,
+        _named: Option<&str>,
+        _real: Option<&Path>,
+        _host: &Host,
+    ) -> Result<Option<String>> {
         Ok(None)
     }
 }
