@@ -1,7 +1,8 @@
 //! What every command starts from: the host, the flags that all share, and where results go.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -150,6 +151,15 @@ pub(crate) fn load_job(path: &Path, host: &Host) -> Result<Job> {
 
 /// Writes a file whole or not at all. It is for its owner only. A link is followed.
 pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    write_file_as(path, 0o600, write)
+}
+
+/// The same, with the permissions `mode`.
+pub(crate) fn write_file_as(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     let replace = || -> io::Result<()> {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         if path.metadata().is_ok_and(|found| !found.is_file()) {
@@ -158,6 +168,7 @@ pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::
         let mut file = io::BufWriter::new(tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?);
         write(&mut file)?;
         let file = file.into_inner()?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
         file.as_file().sync_all()?;
         Ok(file.persist(&path).map(drop)?)
     };

@@ -63,6 +63,11 @@ pub(crate) fn report(error: anyhow::Error) -> Exit {
     exit
 }
 
+/// Tells the user of a failure that does not change how the command ends.
+pub(crate) fn warn(error: &anyhow::Error) {
+    tell(&message(WARNING, "warning", &format!("{error:#}")));
+}
+
 /// Tells the user of the stores that failed, each a path and an error, and says how the command ends.
 pub(crate) fn complain<'a>(errors: impl Iterator<Item = (&'a str, &'a str)>) -> Exit {
     let text: String = errors.map(|(path, error)| message(ERROR, "error", &format!("{path}: {error}"))).collect();

@@ -10,7 +10,9 @@ mod exit;
 mod monitor;
 mod render;
 mod running;
+mod serve;
 mod starter;
+mod unattended;
 
 fn main() -> ExitCode {
     commands::Cli::parse().run().unwrap_or_else(exit::report).into()

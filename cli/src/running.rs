@@ -47,7 +47,7 @@ pub(crate) fn confirm_and_execute(run: Run, yes: bool, mut approval: Approval, c
     context.terminal.clear();
     let has_open_alarm = !run.alarms().is_empty() && !approval.over_limit;
     if !yes && (run.report().has_work() || has_open_alarm) {
-        ask(&run)?;
+        ask(&run, "Go ahead?")?;
         approval.over_limit = true;
     }
     context.terminal.catch_interrupts()?;
@@ -62,7 +62,8 @@ pub(crate) fn expect_terminal() -> Result<()> {
     if io::stdin().is_terminal() { Ok(()) } else { Err(refusal().into()) }
 }
 
-fn ask(run: &Run) -> Result<()> {
+/// Shows the plan, and refuses unless a person answers `question` with yes.
+pub(crate) fn ask(run: &Run, question: &str) -> Result<()> {
     let mut screen = anstream::stderr();
     writeln!(screen, "{}", render::report(run.report()))?;
     expect_terminal()?;
@@ -71,7 +72,7 @@ fn ask(run: &Run) -> Result<()> {
     let totals = run.report().totals;
     let stakes =
         if totals.deleted + totals.purged > 0 { "What is deleted or purged cannot be brought back. " } else { "" };
-    write!(screen, "{}{stakes}{} [y/N] ", page.finish(), paint(STRONG, "Go ahead?"))?;
+    write!(screen, "{}{stakes}{} [y/N] ", page.finish(), paint(STRONG, question))?;
     let mut answer = String::new();
     let is_answered = io::stdin().read_line(&mut answer).is_ok() && answer.ends_with('\n');
     if is_answered && ["y", "yes"].contains(&&*answer.trim().to_lowercase()) {

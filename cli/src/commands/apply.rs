@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use retain_engine::job::{Approval, SavedPlan, Task};
 use retain_engine::policy::compile;
+use retain_engine::report::Report;
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Job, kinds};
 
 use crate::context::{Context, FormatArg, StoreArgs, is_lasting, load_job, open, source_from, unreadable};
 use crate::exit::Exit;
 use crate::running::{YesArg, conclude, confirm_and_execute};
+use crate::unattended::metrics::MetricsArg;
+use crate::unattended::{auto, notify};
 
 /// Show what a policy does, ask, and do it.
 #[derive(Debug, clap::Args)]
@@ -27,16 +30,36 @@ pub(super) struct Args {
     /// Go ahead although more goes than the limit allows, or the clock looks wrong.
     #[arg(long)]
     over_limit: bool,
+    /// Run for the schedule of `retain auto on`, which is told how it went.
+    #[arg(long, hide = true, requires = "yes", conflicts_with_all = ["over_limit", "force", "metrics"])]
+    scheduled: bool,
+    #[command(flatten)]
+    metrics: MetricsArg,
     #[command(flatten)]
     output: FormatArg,
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    let Context { host, terminal } = context;
+    let own = if args.scheduled { auto::begin_scheduled(host)? } else { host.clone() };
+    let applied = apply(&args, &Context { host: own, terminal: terminal.clone() });
+    if args.scheduled {
+        auto::end_scheduled(applied.as_ref().map(|(_, report, _)| report), host);
+    }
+    args.metrics.record("apply", applied.as_ref().map(|(job, report, _)| (job, report)), host);
+    let (job, report, policy) = applied?;
+    conclude(&report, args.output.format, &StoreArgs::naming(&job, policy))
+}
+
+/// The job, what it did, and its policy's file.
+fn apply(args: &Args, context: &Context) -> Result<(Job, Report, PathBuf)> {
     let (job, task, policy) = load(&args.file, &context.host)?;
     let run = job.begin(&task, "apply", &context.host)?;
     let approval = Approval { force: args.force, over_limit: args.over_limit };
+    let provenance = run.provenance().clone();
     let report = confirm_and_execute(run, args.consent.yes, approval, context)?;
-    conclude(&report, args.output.format, &StoreArgs::naming(&job, policy))
+    notify::receipt(&job, provenance, &report, &context.host);
+    Ok((job, report, policy))
 }
 
 /// The job, its task, and its policy's file. `file` is read once, since it may be a pipe.

@@ -9,10 +9,12 @@ use retain_engine::Host;
 use retain_engine::syntax::parse_time;
 
 use crate::context::{Context, real_host};
-use crate::exit::Exit;
+use crate::exit::{Exit, warn};
 use crate::monitor::Terminal;
 
+mod advise;
 mod apply;
+mod auto;
 mod completions;
 mod demo;
 mod init;
@@ -25,6 +27,7 @@ mod prune;
 mod restore;
 mod rm;
 mod selection;
+mod serve;
 mod status;
 mod trash;
 mod unarchive;
@@ -59,12 +62,27 @@ enum Command {
     Prune(prune::Args),
     Rm(rm::Args),
     Optimize(optimize::Args),
+    Advise(advise::Args),
+    Auto(auto::Args),
+    Serve(serve::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
 
 impl Cli {
     pub(crate) fn run(self) -> Result<Exit> {
+        // The advisor runs in start-up files, which it must never fail.
+        let is_lenient = matches!(self.command, Command::Advise(_));
+        match self.dispatch() {
+            Err(error) if is_lenient => {
+                warn(&error);
+                Ok(Exit::Done)
+            }
+            exit => exit,
+        }
+    }
+
+    fn dispatch(self) -> Result<Exit> {
         let terminal = Arc::new(Terminal::default());
         let context = Context { host: Host { monitor: terminal.clone(), ..real_host(self.now)? }, terminal };
         let exit = match self.command {
@@ -80,6 +98,9 @@ impl Cli {
             Command::Prune(args) => prune::run(args, &context),
             Command::Rm(args) => rm::run(args, &context),
             Command::Optimize(args) => optimize::run(args, &context),
+            Command::Advise(args) => advise::run(args, &context),
+            Command::Auto(args) => auto::run(args, &context),
+            Command::Serve(args) => serve::run(args, &context),
             Command::Completions(args) => completions::run(args, Self::command()),
             Command::Man(args) => man::run(args, Self::command()),
         };

@@ -10,6 +10,7 @@ use crate::context::{ReviewFormat, load_job, print, print_json, write_file};
 use crate::exit::Exit;
 use crate::render::{self, html, markdown};
 use crate::running::exit_for;
+use crate::unattended::metrics::MetricsArg;
 
 /// Preview what a policy does. Nothing is changed.
 #[derive(Debug, clap::Args)]
@@ -22,19 +23,22 @@ pub(super) struct Args {
     /// Exit with 4 if a session is due or overdue.
     #[arg(long)]
     check: bool,
+    #[command(flatten)]
+    metrics: MetricsArg,
     /// How results are printed.
     #[arg(long, value_enum, default_value_t)]
     format: ReviewFormat,
 }
 
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
-    let job = load_job(&args.policy, host)?;
     let facts = match args.format {
         ReviewFormat::Table | ReviewFormat::Json => FactSet::default(),
         ReviewFormat::Markdown | ReviewFormat::Html => html::FACTS,
     };
-    let plan = job.saved_plan(job.plan(facts, host));
+    let planned = load_job(&args.policy, host).map(|job| (job.saved_plan(job.plan(facts, host)), job));
     terminal.clear();
+    args.metrics.record("plan", planned.as_ref().map(|(plan, job)| (job, &plan.report)), host);
+    let (plan, job) = planned?;
     if let Some(out) = &args.out {
         write_file(out, |file| Ok(serde_json::to_writer(file, &plan)?))?;
     }

@@ -13,6 +13,7 @@ use crate::exit::{Exit, complain};
 use crate::render::page::Page;
 use crate::render::style::{FAINT, PLAIN};
 use crate::render::{self, words};
+use crate::unattended::{auto, show};
 
 /// Show the stores, where their bytes are, and what the agents' own cleanup will take.
 #[derive(Debug, clap::Args)]
@@ -30,6 +31,8 @@ struct Status {
     stores: Vec<StoreStatus>,
     /// Stores that were looked for and are absent.
     notes: Vec<String>,
+    /// What is wrong with the scheduled runs.
+    auto_problem: Option<String>,
 }
 
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
@@ -38,12 +41,13 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
     terminal.clear();
     let notes =
         if stores.is_empty() && job.notes().is_empty() { places_looked_in(host)? } else { job.notes().to_vec() };
-    let status = Status { format: REPORT_FORMAT, now: host.now, stores, notes };
+    let status = Status { format: REPORT_FORMAT, now: host.now, stores, notes, auto_problem: auto::trouble(host) };
     args.output.show(&status, |page| {
         render::status::write(page, &status.stores, host.now);
         page.gap();
         status.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));
         next_step(page, &status, &args.stores);
+        show::alarm(page, status.auto_problem.as_deref());
     })?;
     Ok(complain(status.stores.iter().filter_map(|store| Some((&*store.path, store.error.as_deref()?)))))
 }

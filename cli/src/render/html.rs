@@ -87,14 +87,14 @@ impl<'a> Page<'a> {
         let largest = digest::largest(rows.iter().map(|row| (&*report.stores[row.store].name, row.session)));
         Self { title, subtitle: digest::standing(report), report, total, charts, largest, table: table(report, &rows) }
     }
+}
 
-    /// Allows nothing but the page's own inline style and script, and these further ones.
-    pub(crate) fn content_security_policy(&self, styles: &[&str], scripts: &[&str]) -> String {
-        let hash = |text: &&str| format!(" 'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(text)));
-        let styles: String = [STYLE].iter().chain(styles).map(hash).collect();
-        let scripts: String = [SCRIPT].iter().chain(scripts).map(hash).collect();
-        format!("default-src 'none'; base-uri 'none'; form-action 'none'; style-src{styles}; script-src{scripts}")
-    }
+/// Allows nothing but a page's own inline style and script, and these further ones.
+pub(crate) fn content_security_policy(styles: &[&str], scripts: &[&str]) -> String {
+    let hash = |text: &&str| format!(" 'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(text)));
+    let styles: String = [STYLE].iter().chain(styles).map(hash).collect();
+    let scripts: String = [SCRIPT].iter().chain(scripts).map(hash).collect();
+    format!("default-src 'none'; base-uri 'none'; form-action 'none'; style-src{styles}; script-src{scripts}")
 }
 
 fn table(report: &Report, rows: &[Row<'_>]) -> String {

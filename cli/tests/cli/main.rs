@@ -4,4 +4,9 @@
 
 mod world;
 
+mod advise;
+mod auto;
+mod metrics;
+mod notify;
 mod policies;
+mod serve;

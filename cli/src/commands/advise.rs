@@ -1,0 +1,95 @@
+//! `retain advise`
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+
+use super::auto;
+use crate::context::{Context, Format, FormatArg, print, print_json};
+use crate::exit::{Exit, warn};
+use crate::render::page::Page;
+use crate::render::style::PLAIN;
+use crate::unattended::advice::{self, Advice, Question, Silence};
+use crate::unattended::cleanup::PolicyArgs;
+use crate::unattended::{auto as answers, show};
+
+/// Offer automatic cleanup if the disk is low, and otherwise say nothing.
+///
+/// Made for a shell's start-up file or an agent's start-up hook: it always exits with 0.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    output: FormatArg,
+}
+
+pub(super) fn run(Args { policy, output }: Args, context: &Context) -> Result<Exit> {
+    let (stores, host) = (policy.stores(), &context.host);
+    let advice = advice::advise(&stores, host).inspect_err(warn).unwrap_or_else(|_| Advice::silent(Silence::Error));
+    context.terminal.clear();
+    match (&advice.question, output.format) {
+        (_, Format::Json) => print_json(&advice)?,
+        (None, _) => {}
+        (Some(question), _) if io::stdin().is_terminal() && io::stdout().is_terminal() => {
+            return match ask(question)? {
+                Reply::Yes => auto::turn_on(auto::On::asking(policy), Format::Table, context).map(drop),
+                Reply::No => answers::turn_off(host).and_then(|()| show::standing(Format::Table, host)),
+                Reply::Later => answers::snooze(host).and_then(|()| show::standing(Format::Table, host)),
+            }
+            .map(|()| Exit::Done);
+        }
+        (Some(question), _) => {
+            let mut page = page(question);
+            page.suggest("Yes", &question.accept);
+            page.suggest("No, and never ask again", "retain auto off");
+            page.suggest("Ask again in 7 days", "retain auto later");
+            print(&page.finish())?;
+        }
+    }
+    advice.question.map_or(Ok(()), |question| advice::deliver(&question, &stores, host))?;
+    Ok(Exit::Done)
+}
+
+fn page(question: &Question) -> Page {
+    let mut page = Page::new();
+    page.paragraph(0, PLAIN, &question.text);
+    page
+}
+
+fn ask(question: &Question) -> Result<Reply> {
+    let prompt = "[y] show the plan first, [n] never ask again, [Enter] later: ";
+    write!(anstream::stderr(), "{}{prompt}", page(question).finish())?;
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    Ok(Reply::of(&line))
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Reply {
+    Yes,
+    No,
+    Later,
+}
+
+impl Reply {
+    /// Anything else, such as a command typed ahead into a shell that is starting, decides nothing.
+    fn of(line: &str) -> Self {
+        match &*line.trim().to_lowercase() {
+            "y" | "yes" => Self::Yes,
+            "n" | "no" => Self::No,
+            _ => Self::Later,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Reply::{self, Later, No, Yes};
+
+    #[test]
+    fn only_a_plain_yes_or_no_decides() {
+        let lines = ["y\n", " YES\r\n", "n\n", "No\n", "\n", "", "yarn test\n", "npm start\n"];
+        assert_eq!(lines.map(Reply::of), [Yes, Yes, No, No, Later, Later, Later, Later]);
+    }
+}

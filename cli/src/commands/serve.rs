@@ -1,0 +1,47 @@
+//! `retain serve`
+
+use std::io::{self, Write};
+use std::net::TcpListener;
+
+use anyhow::{Context as _, Result, anyhow};
+
+use crate::context::{Context, Format, FormatArg, print, print_json};
+use crate::exit::{Exit, warn};
+use crate::serve::{Guard, Server, Token, serve};
+use crate::unattended::cleanup::{Cleanup, PolicyArgs};
+
+/// Serve the plan as a live page, and an HTTP API.
+///
+/// Every request needs a bearer token: RETAIN_TOKEN, or else a random one that is in the printed link.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    policy: PolicyArgs,
+    /// The address and port; port 0 takes a free one.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7382")]
+    listen: String,
+    /// A name that the server goes by, beside `localhost` and its address; may be repeated.
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+    #[command(flatten)]
+    output: FormatArg,
+}
+
+pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
+    let (stores, token) = (args.policy.stores(), Token::of(host)?);
+    Cleanup::of(&stores, host)?;
+    let unavailable = || format!("cannot listen on `{}`; choose another with `--listen ADDRESS:PORT`", args.listen);
+    let listener = TcpListener::bind(&args.listen).with_context(unavailable)?;
+    let address = listener.local_addr()?;
+    if !address.ip().is_loopback() {
+        warn(&anyhow!("other machines can reach {address}, and the token travels in clear; put TLS in front of it"));
+    }
+    terminal.catch_interrupts()?;
+    match args.output.format {
+        Format::Table => print(&format!("{}\n", token.link(address)))?,
+        Format::Json => print_json(&serde_json::json!({ "url": token.link(address) }))?,
+    }
+    let _: io::Result<()> = writeln!(io::stderr(), "Open that link in a browser. Ctrl-C stops the server.");
+    let guard = Guard { token, address: address.ip(), names: args.allow_host };
+    serve(Server::new(stores, guard, host), listener).map(|()| Exit::Done)
+}

@@ -1,0 +1,38 @@
+//! Every route, once: both the dispatch and the OpenAPI document come from this table.
+
+use std::sync::LazyLock;
+
+use hyper::Method;
+use schemars::JsonSchema;
+
+use super::reply::Failure;
+use super::route::{Nothing, Route, route};
+use super::{openapi, page, policy, prune};
+use crate::unattended::{advice, auto};
+
+pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
+    let page = Route {
+        method: Method::GET,
+        path: "/",
+        summary: "The plan as a page, from which it can be applied",
+        input: Nothing::json_schema,
+        output: None,
+        handle: Box::new(|server, _| page::live(server, &server.host())),
+    };
+    vec![
+        page,
+        route(Method::GET, "/api/session/prune", "Preview a prune", prune::preview),
+        route(Method::POST, "/api/session/prune", "Archive or delete what a prune selects", prune::apply),
+        route(Method::GET, "/api/plan", "Preview the policy", policy::plan),
+        route(Method::POST, "/api/apply", "Apply a previewed plan, or less of it", policy::apply),
+        route(Method::GET, "/api/explain", "Why a session stays or goes", policy::explain),
+        route(Method::GET, "/api/trash", "What is in the trash", policy::trash),
+        route(Method::POST, "/api/restore", "Bring sessions back from the trash", policy::restore),
+        route(Method::GET, "/api/advice", "The advisor's question, if it has one", |server, host, Nothing {}| {
+            advice::advise(&server.stores, host).map_err(|error| Failure::policy(error).into())
+        }),
+        route(Method::GET, "/api/auto", "Where automatic cleanup stands", |_, host, Nothing {}| auto::standing(host)),
+        route(Method::POST, "/api/auto", "Answer the advisor", policy::answer),
+        route(Method::GET, "/openapi.json", "This document", |_, _, Nothing {}| Ok(openapi::document(&ROUTES))),
+    ]
+});

@@ -1,0 +1,239 @@
+//! The user's answer about automatic cleanup, and how the scheduled runs have gone since.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, bail};
+use jiff::{SignedDuration, Timestamp};
+use retain_engine::report::{Report, Totals};
+use retain_engine::{Host, Refusal};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::cleanup::Cleanup;
+use super::memory::{FORMAT, Remembered};
+use super::schedule::{self, Schedule, Scheduler};
+use crate::exit::{Exit, warn};
+use crate::render::words::{age, minute};
+
+const SNOOZE: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A daily run that is this late is missed; a weekend with the machine off is not.
+const MAX_SILENCE: SignedDuration = SignedDuration::from_hours(3 * 24 + 6);
+
+/// Whether the user wants automatic cleanup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum State {
+    /// They have not said, or their snooze has ended.
+    #[default]
+    Unset,
+    /// A policy is applied daily.
+    On,
+    /// No, and they are not asked again.
+    Off,
+    /// They are not asked for seven days.
+    Later,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Answer {
+    state: State,
+    since: Timestamp,
+    policy: Option<PathBuf>,
+    /// What `on` installed, until it has been removed.
+    schedule: Option<Schedule>,
+    /// `PATH` as it was, to find git and `notify` programs. It can be longer than a cron line may be.
+    search_path: Option<String>,
+}
+
+impl Remembered for Answer {
+    const FILE: &str = "auto.json";
+}
+
+/// A run that the schedule started.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ScheduledRun {
+    /// When it began.
+    pub(crate) started: Timestamp,
+    /// How it ended.
+    pub(crate) outcome: Outcome,
+    /// Why it failed or was refused.
+    pub(crate) error: Option<String>,
+    /// What it did.
+    pub(crate) totals: Option<Totals>,
+}
+
+impl Remembered for ScheduledRun {
+    // Apart from the answer, so that a run which ends after `auto off` cannot undo that.
+    const FILE: &str = "last-run.json";
+}
+
+/// How a scheduled run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Outcome {
+    /// It did its work.
+    Done,
+    /// It met an error.
+    Failed,
+    /// A safety gate said no.
+    Refused,
+    /// It is still running, or was stopped.
+    Unfinished,
+}
+
+/// Where automatic cleanup stands.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub(crate) struct Standing {
+    /// The format number.
+    pub(crate) format: u32,
+    /// The user's answer.
+    pub(crate) state: State,
+    /// When they gave it.
+    pub(crate) since: Option<Timestamp>,
+    /// When the snooze ends.
+    pub(crate) until: Option<Timestamp>,
+    /// The policy that is applied daily.
+    pub(crate) policy: Option<PathBuf>,
+    /// What starts it.
+    pub(crate) schedule: Option<Schedule>,
+    /// The last scheduled run.
+    pub(crate) last_run: Option<ScheduledRun>,
+    /// Set when that run did not succeed, or none has happened for days.
+    pub(crate) problem: Option<String>,
+}
+
+/// Where automatic cleanup stands at the host's `now`.
+pub(crate) fn standing(host: &Host) -> Result<Standing> {
+    let Answer { state, since, policy, schedule, .. } = Answer::load(host)?.unwrap_or_default();
+    let unset = Standing { format: FORMAT, schedule, ..Standing::default() };
+    let answered = Standing { state, since: Some(since), ..unset.clone() };
+    Ok(match state {
+        State::Unset => unset,
+        // Either way round, so that a snooze set by a wrong clock does not last for years.
+        State::Later if host.now.duration_since(since).abs() >= SNOOZE => unset,
+        State::Later => Standing { until: since.checked_add(SNOOZE).ok(), ..answered },
+        State::Off => answered,
+        State::On => {
+            let last_run = ScheduledRun::load(host)?;
+            Standing { policy, problem: problem(since, last_run.as_ref(), host.now), last_run, ..answered }
+        }
+    })
+}
+
+fn problem(since: Timestamp, last: Option<&ScheduledRun>, now: Timestamp) -> Option<String> {
+    let ending = last.and_then(|ScheduledRun { started, outcome, error, .. }| {
+        let how = match outcome {
+            Outcome::Done => return None,
+            Outcome::Failed => "failed",
+            Outcome::Refused => "was refused",
+            Outcome::Unfinished => "has not finished",
+        };
+        let why = error.as_deref().unwrap_or("it is still running, or was stopped");
+        Some(format!("the scheduled run of {} {how}: {why}", minute(*started)))
+    });
+    let heard = last.map_or(since, |run| run.started);
+    let silence = (now.duration_since(heard) > MAX_SILENCE).then(|| {
+        format!("no scheduled run has happened for {}; `retain auto on` installs the schedule again", age(heard, now))
+    });
+    ending.into_iter().chain(silence).reduce(|ending, silence| format!("{ending}. Also, {silence}"))
+}
+
+/// Stops the question for seven days.
+pub(crate) fn snooze(host: &Host) -> Result<()> {
+    let before = Answer::load(host)?.unwrap_or_default();
+    if before.state == State::On {
+        let why = "automatic cleanup is on, so there is no question to put off; `retain auto off` stops it";
+        bail!(Refusal::Unsafe(why.into()));
+    }
+    Answer { state: State::Later, since: host.now, ..before }.save(host)
+}
+
+/// Stops the question for good, and removes the schedule if one is on record.
+pub(crate) fn turn_off(host: &Host) -> Result<()> {
+    let schedule = Answer::load(host)?.and_then(|answer| answer.schedule);
+    let mut off = Answer { state: State::Off, since: host.now, schedule, ..Answer::default() };
+    off.save(host)?;
+    let Some(schedule) = off.schedule.take() else { return Ok(()) };
+    let stuck = "automatic cleanup is off and will remove nothing, but its schedule is still installed; \
+                 run `retain auto off` again once this is mended";
+    schedule.remove(host).context(stuck)?;
+    off.save(host)
+}
+
+/// Automatic cleanup that is ready to be turned on, once its first apply has succeeded.
+pub(crate) struct Proposal<'a> {
+    cleanup: &'a Cleanup,
+    pub(crate) schedule: Schedule,
+    command: Vec<String>,
+}
+
+impl<'a> Proposal<'a> {
+    /// Finds what would stand in the way, while nothing has been changed.
+    pub(crate) fn new(cleanup: &'a Cleanup, scheduler: Option<Scheduler>, host: &Host) -> Result<Self> {
+        Answer::load(host)?;
+        cleanup.expect_lasting()?;
+        let command = schedule::command(&cleanup.file, host)?;
+        Ok(Self { cleanup, schedule: Schedule::choose(scheduler, &command, host)?, command })
+    }
+
+    pub(crate) fn turn_on(self, host: &Host) -> Result<()> {
+        let mut before = Answer::load(host)?.unwrap_or_default();
+        if let Some(other) = before.schedule.take_if(|old| *old != self.schedule) {
+            other.remove(host)?;
+        }
+        self.cleanup.save()?;
+        // On record first, so that `off` finds whatever an install that fails halfway leaves.
+        Answer { schedule: Some(self.schedule.clone()), ..before }.save(host)?;
+        let failed = "the first run is done, but the schedule was not installed; `--scheduler` chooses another";
+        self.schedule.install(&self.command, host).context(failed)?;
+        ScheduledRun::forget(host)?;
+        let on = Answer {
+            state: State::On,
+            since: host.clock,
+            policy: Some(self.cleanup.file.clone()),
+            schedule: Some(self.schedule),
+            search_path: host.var("PATH").map(|path| path.to_string_lossy().into_owned()),
+        };
+        on.save(host)
+    }
+}
+
+/// Records that the schedule has started a run, and gives its host. A schedule that outlives the consent is refused.
+pub(crate) fn begin_scheduled(host: &Host) -> Result<Host> {
+    let Some(answer) = Answer::load(host)?.filter(|answer| answer.state == State::On) else {
+        bail!(Refusal::Unsafe("automatic cleanup is not on; `retain auto on` turns it on".into()));
+    };
+    record(Outcome::Unfinished, None, None, host);
+    let mut host = host.clone();
+    host.env.extend(answer.search_path.map(|path| ("PATH".into(), path.into())));
+    Ok(host)
+}
+
+/// Records how that run went.
+pub(crate) fn end_scheduled(applied: Result<&Report, &anyhow::Error>, host: &Host) {
+    let error = applied.map_or_else(|error| Some(format!("{error:#}")), failure);
+    let outcome = match applied {
+        Err(error) if Exit::of(error) == Exit::Refused => Outcome::Refused,
+        _ if error.is_some() => Outcome::Failed,
+        _ => Outcome::Done,
+    };
+    record(outcome, error, applied.ok().map(|report| report.totals), host);
+}
+
+/// A disk too full for the record is no reason not to clean it.
+fn record(outcome: Outcome, error: Option<String>, totals: Option<Totals>, host: &Host) {
+    ScheduledRun { started: host.clock, outcome, error, totals }.save(host).unwrap_or_else(|error| warn(&error));
+}
+
+/// Why a run that has a report did not succeed.
+pub(crate) fn failure(report: &Report) -> Option<String> {
+    let errors = report.stores.iter().filter_map(|store| Some(format!("{}: {}", store.name, store.error.as_ref()?)));
+    let stopped = report.interrupted.then(|| "it was asked to stop".to_owned());
+    errors.chain(stopped).reduce(|all, next| format!("{all}; {next}"))
+}
+
+/// What is wrong with automatic cleanup, a record that cannot be read included. Without a home there is none.
+pub(crate) fn trouble(host: &Host) -> Option<String> {
+    Answer::path(host).ok()?;
+    standing(host).map_or_else(|error| Some(format!("{error:#}")), |standing| standing.problem)
+}

@@ -1,0 +1,69 @@
+//! The policy that automatic cleanup offers: the user's own, or else the starter.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use retain_engine::policy::compile;
+use retain_engine::syntax::Source;
+use retain_engine::{Host, Job, kinds};
+
+use super::replace_file;
+use crate::context::{StoreArgs, is_lasting, load_job};
+use crate::starter::starter_policy;
+
+/// `[POLICY]`, which other commands without a policy of their own take as `--policy`.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct PolicyArgs {
+    /// The policy's file. By default, one that trashes sessions idle for 90 days.
+    #[arg(value_name = "POLICY", conflicts_with_all = ["store", "policy"])]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    stores: StoreArgs,
+}
+
+impl PolicyArgs {
+    pub(crate) fn stores(&self) -> StoreArgs {
+        StoreArgs { policy: self.file.clone().or_else(|| self.stores.policy.clone()), ..self.stores.clone() }
+    }
+}
+
+/// A policy with its stores.
+pub(crate) struct Cleanup {
+    pub(crate) job: Job,
+    /// The policy's absolute path.
+    pub(crate) file: PathBuf,
+    /// Whether it is a starter that is not in `file` yet.
+    pub(crate) is_new: bool,
+}
+
+impl Cleanup {
+    /// A starter that was saved earlier is used as it is now, since the user may have edited it. Nothing is written.
+    pub(crate) fn of(stores: &StoreArgs, host: &Host) -> Result<Self> {
+        let file = match &stores.policy {
+            Some(policy) => host.cwd.join(policy).components().collect(),
+            None => host.folder("XDG_CONFIG_HOME", ".config")?.join("retain/auto.kdl"),
+        };
+        if stores.policy.is_some() || (stores.store.is_empty() && file.exists()) {
+            return Ok(Self { job: load_job(&file, host)?, file, is_new: false });
+        }
+        let text = starter_policy(&stores.job(host)?.locations(), &stores.store);
+        let policy = compile(&Source::new(file.to_string_lossy(), text), kinds())?;
+        Ok(Self { job: Job::new(policy, &file, host)?, file, is_new: true })
+    }
+
+    /// Fails unless `file` can be what a schedule reads every day.
+    pub(super) fn expect_lasting(&self) -> Result<()> {
+        let file = self.file.display();
+        if self.is_new {
+            let is_other = std::fs::read(&self.file).is_ok_and(|saved| saved != self.job.policy().text.as_bytes());
+            ensure!(!is_other, "`{file}` already has another policy; add the store there, or remove that file");
+        } else {
+            ensure!(is_lasting(&self.file), "`{file}` is not a regular file; save the policy where it can stay");
+        }
+        Ok(())
+    }
+
+    pub(super) fn save(&self) -> Result<()> {
+        if self.is_new { replace_file(&self.file, self.job.policy().text.as_bytes(), 0o644) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,242 @@
+//! `PATH` has nothing but stand-ins, since the real `crontab` ignores `HOME`.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use jiff::{SignedDuration, Timestamp};
+use retain_synth::{Spec, Store, Zuno};
+use serde_json::Value;
+
+use crate::world::{Outcome, PROJECT, World, snapshot, words};
+
+const OTHERS: &str = "MAILTO=me\r\n\n# retain auto is mentioned here\n0 1 * * * retain apply mine.kdl --yes\n";
+const ODD: &str = "a b%c\\%d$HOME'\"\\\\e\n<f>&`x`;";
+
+pub(crate) fn fake_schedulers(world: &World, schedulers: &[&str]) {
+    world.write("bin/calls", "");
+    for name in schedulers {
+        symlink(Path::new(PROJECT).join("cli/tests/cli/fake-scheduler"), world.root.join("bin").join(name)).unwrap();
+    }
+}
+
+struct Machine {
+    world: World,
+    zuno: Zuno,
+}
+
+impl Machine {
+    fn with(schedulers: &[&str]) -> Self {
+        let world = World::new();
+        fake_schedulers(&world, schedulers);
+        // A scheduled run goes by the real clock, at which `young` must still be.
+        let zuno = world.zuno([Spec::new("old").days(100), Spec::new("young").days(-20_000)]);
+        world.policy("zuno", r#"delete after="90d""#);
+        Self { world, zuno }
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.world.command(arguments);
+        command.env("PATH", self.world.root.join("bin"));
+        command
+    }
+
+    fn run(&self, line: &str) -> Outcome {
+        self.world.finish(&mut self.command(&words(line)))
+    }
+
+    fn status(&self) -> Value {
+        self.run("auto status --format json").exits(0).json()
+    }
+
+    /// Turns cleanup on with a policy, and a variable, that have every awkward character.
+    fn turn_on_oddly(&self, scheduler: &str) {
+        let policy = format!("{ODD}.kdl");
+        self.world.write(&policy, self.world.read("policy.kdl"));
+        let mut on = self.command(&["auto", "on", &policy, "--yes", "--scheduler", scheduler]);
+        on.envs([("HERMES_HOME", ODD), ("OPENCODE_DB", "dev.db"), ("RETAIN_TOKEN", "secret"), ("API_KEY", "secret")]);
+        self.world.finish(&mut on).exits(0);
+    }
+
+    /// Runs the last line of the crontab as cron does.
+    fn tick(&self) -> Outcome {
+        let table = self.world.read("bin/table");
+        let command = table.lines().last().unwrap().splitn(6, ' ').last().unwrap();
+        assert!(!command.replace(r"\%", "").contains('%'), "cron would cut {command}");
+        self.world.finish(self.world.program("/bin/sh").env_clear().args(["-c", &command.replace(r"\%", "%")]))
+    }
+
+    fn add_old(&mut self, count: usize) {
+        for at in 0..count {
+            self.zuno.add(Spec::new(format!("later{at}")).days(100)).unwrap();
+        }
+        self.zuno.close().unwrap();
+    }
+
+    fn snapshot(&self, name: &str, file: &str) {
+        let text = self.world.read(file).replace(&*self.world.root.to_string_lossy(), "[ROOT]");
+        let program = fs::canonicalize(env!("CARGO_BIN_EXE_retain")).unwrap();
+        snapshot(name, &text.replace(&*program.to_string_lossy(), "[RETAIN]"));
+    }
+}
+
+#[test]
+fn answers_are_remembered_and_call_no_scheduler() {
+    let machine = Machine::with(&["crontab", "systemctl", "launchctl"]);
+    assert_eq!(machine.status()["state"], "unset");
+    machine.run("auto later").exits(0).prints("will not be asked before 2026-01-08 00:00 UTC");
+    assert_eq!(machine.status()["state"], "later");
+    assert_eq!(machine.run("auto --format json --now 2026-01-08").json()["state"], "unset");
+    machine.run("auto off").exits(0);
+    assert_eq!(machine.status()["state"], "off");
+    assert_eq!((machine.world.read("bin/calls"), machine.zuno.ids().unwrap().len()), (String::new(), 2));
+}
+
+#[test]
+fn on_needs_consent_even_when_nothing_is_due() {
+    let machine = Machine::with(&["crontab"]);
+    machine.run("auto on --scheduler cron").exits(3).complains("--yes");
+    machine.run("auto on --scheduler cron --now 2025-10-01").exits(3).complains("--yes");
+    assert_eq!((&machine.status()["state"], machine.zuno.ids().unwrap().len()), (&"unset".into(), 2));
+    assert!(!machine.world.root.join("bin/table").exists() && !machine.world.home.join(".config").exists());
+}
+
+#[test]
+fn the_starter_trashes_and_is_never_overwritten() {
+    let machine = Machine::with(&["crontab"]);
+    machine.run("auto on --yes --scheduler cron").exits(0).prints("Automatic cleanup is on");
+    assert_eq!(machine.zuno.ids().unwrap(), ["ses_young"]);
+    machine.run("restore ses_old --yes").exits(0);
+    let edited = machine.world.read("home/.config/retain/auto.kdl").replace("\"90d\"", "\"900d\"");
+    machine.world.write("home/.config/retain/auto.kdl", &edited);
+    machine.run("auto on --yes --scheduler cron").exits(0);
+    machine.run("auto on --yes --scheduler cron --store zuno").exits(1).complains("already has another policy");
+    assert_eq!(machine.world.read("home/.config/retain/auto.kdl"), edited);
+    assert_eq!(machine.world.read("bin/table").lines().count(), 1);
+    machine.run("auto later").exits(3).complains("`retain auto off` stops it");
+}
+
+#[test]
+fn a_cron_line_runs_whatever_its_paths_hold_and_leaves_the_other_lines() {
+    let mut machine = Machine::with(&["crontab"]);
+    machine.world.write("bin/table", OTHERS);
+    machine.turn_on_oddly("cron");
+    let table = machine.world.read("bin/table");
+    assert!(table.starts_with(OTHERS) && !table.contains("secret") && !table.contains("over-limit"), "{table}");
+    machine.add_old(1);
+    machine.tick().exits(0);
+    assert_eq!(machine.zuno.ids().unwrap(), ["ses_young"]);
+    let status = machine.status();
+    assert_eq!((&status["last_run"]["totals"]["deleted"], &status["problem"]), (&1.into(), &Value::Null));
+    machine.run("auto off").exits(0);
+    assert_eq!(machine.world.read("bin/table"), OTHERS);
+}
+
+#[test]
+fn a_crontab_that_cannot_be_read_is_not_overwritten_and_nothing_is_applied() {
+    let machine = Machine::with(&["crontab"]);
+    machine.world.write("bin/broken", "crontab -l");
+    machine.run("auto on policy.kdl --yes --scheduler cron").exits(1).complains("permission denied");
+    assert_eq!((&*machine.world.read("bin/calls"), machine.zuno.ids().unwrap().len()), ("crontab -l\n", 2));
+}
+
+#[test]
+fn a_systemd_timer_is_installed_and_removed() {
+    let machine = Machine::with(&["systemctl"]);
+    machine.turn_on_oddly("systemd");
+    machine.snapshot("auto-systemd-service", "home/.config/systemd/user/retain-auto.service");
+    machine.run("auto off").exits(0);
+    machine.run("auto off").exits(0);
+    assert_eq!(fs::read_dir(machine.world.home.join(".config/systemd/user")).unwrap().count(), 0);
+    let calls = "show-environment\ndaemon-reload\nenable --now retain-auto.timer\ndisable --now retain-auto.timer\ndaemon-reload\n";
+    assert_eq!(machine.world.read("bin/calls").replace("systemctl --user ", ""), calls);
+}
+
+#[test]
+fn a_launchd_agent_is_installed_and_gives_way_to_another_scheduler() {
+    let (machine, plist) =
+        (Machine::with(&["launchctl", "crontab"]), "home/Library/LaunchAgents/local.retain.auto.plist");
+    machine.turn_on_oddly("launchd");
+    machine.snapshot("auto-launchd-agent", plist);
+    assert!(machine.world.read("bin/calls").contains("launchctl load -w "));
+    machine.run("auto on policy.kdl --yes --scheduler cron").exits(0);
+    assert!(!machine.world.root.join(plist).exists());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn systemd_is_chosen_only_where_the_user_has_a_manager() {
+    let machine = Machine::with(&["systemctl", "crontab"]);
+    machine.world.write("bin/broken", "systemctl --user show-environment");
+    assert_eq!(machine.run("auto on --yes --format json").json()["schedule"]["scheduler"], "cron");
+    machine.world.write("bin/broken", "");
+    assert_eq!(machine.run("auto on --yes --format json").json()["schedule"]["scheduler"], "systemd");
+    Machine::with(&[]).run("auto on --yes").exits(1).complains("no daily run can be scheduled here");
+}
+
+#[test]
+fn a_schedule_that_cannot_be_installed_or_removed_removes_nothing() {
+    let mut machine = Machine::with(&["crontab"]);
+    machine.world.write("bin/broken", "crontab -");
+    machine.run("auto on policy.kdl --yes --scheduler cron").exits(1).complains("was not installed");
+    assert_eq!(machine.status()["state"], "unset");
+
+    machine.world.write("bin/broken", "");
+    machine.run("auto on policy.kdl --yes --scheduler cron").exits(0);
+    machine.world.write("bin/broken", "crontab -");
+    machine.run("auto off").exits(1).complains("still installed");
+    machine.add_old(1);
+    machine.tick().exits(3).complains("automatic cleanup is not on");
+    assert_eq!(machine.zuno.ids().unwrap().len(), 2);
+    machine.world.write("bin/broken", "");
+    machine.run("auto off").exits(0);
+    assert_eq!(machine.world.read("bin/table"), "");
+}
+
+#[test]
+fn a_refused_failed_or_missed_run_is_in_both_statuses() {
+    let mut machine = Machine::with(&["crontab"]);
+    machine.run("auto on policy.kdl --yes --over-limit --scheduler cron").exits(0);
+    let expect_alarm = |machine: &Machine, flags: &str, why: &str| {
+        for command in ["auto status", "status"] {
+            machine.run(&format!("{command} {flags}")).prints("AUTOMATIC CLEANUP NEEDS ATTENTION").prints(why);
+            assert!(machine.run(&format!("{command} {flags} --format json")).stdout.contains(why));
+        }
+    };
+    let in_days = |days: i64| format!("--now {}", Timestamp::now() + SignedDuration::from_hours(24 * days));
+    assert!(!machine.run(&format!("status {}", in_days(2))).stdout.contains("ATTENTION"));
+    expect_alarm(&machine, &in_days(4), "no scheduled run has happened for 4d");
+
+    machine.add_old(30);
+    machine.tick().exits(3);
+    assert_eq!(machine.zuno.ids().unwrap().len(), 31);
+    expect_alarm(&machine, "", "was refused: zuno: 30 of 31 sessions would go");
+
+    machine.world.policy("zuno", "delete after=90");
+    machine.tick().exits(1);
+    expect_alarm(&machine, "", "failed");
+
+    machine.world.policy("zuno", r#"keep "forever""#);
+    machine.tick().exits(0);
+    assert_eq!(machine.status()["problem"], Value::Null);
+
+    machine.world.write(
+        "home/.local/state/retain/last-run.json",
+        r#"{"format":1,"started":"2026-01-01T00:00:00Z","outcome":"unfinished"}"#,
+    );
+    expect_alarm(&machine, "", "has not finished");
+}
+
+#[test]
+fn a_record_that_cannot_be_understood_is_left_alone() {
+    let (machine, record) = (Machine::with(&["crontab"]), "home/.local/state/retain/auto.json");
+    for (text, why) in [("{", "is damaged; remove it"), (r#"{"format":2}"#, "has format 2")] {
+        machine.world.write(record, text);
+        for line in ["auto status", "auto off", "auto later", "auto on --yes"] {
+            machine.run(line).exits(1).complains(why);
+        }
+        machine.run("status").prints(why);
+        assert_eq!((&*machine.world.read(record), machine.zuno.ids().unwrap().len()), (text, 2));
+    }
+}
