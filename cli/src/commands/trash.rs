@@ -57,6 +57,7 @@ fn list(page: &mut Page, trash: &[StoreTrash], stores: &StoreArgs) {
         return page.paragraph(0, PLAIN, "The trash is empty.");
     }
     for store in trash.iter().filter(|store| !store.bundles.is_empty()) {
+        page.gap();
         page.heading(&store.name, &page.path(&store.path));
         let mut table =
             Table::headed([("ID", Whole), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("PURGE", Whole)]);

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anstyle::Style;
+use textwrap::core::display_width;
 use textwrap::{Options, WordSeparator, WordSplitter};
 
 use super::plain;
@@ -68,7 +69,6 @@ impl Page {
     pub(crate) fn heading(&mut self, name: &str, path: &str) {
         let mut table = Table::new([Column::Whole, Column::Path]);
         table.row([Cell::styled(STRONG, name), Cell::styled(FAINT, path)]);
-        self.gap();
         self.table(0, &table);
     }
 
@@ -87,10 +87,14 @@ impl Page {
         wrap(text, self.width, &first, &format!("{margin}  ")).into_iter().for_each(|line| self.line(line));
     }
 
-    /// `lead` as it is, then `text` wrapped in the room beside it.
-    pub(crate) fn hanging(&mut self, lead: &str, text: &str) {
-        let margin = " ".repeat(textwrap::core::display_width(lead));
-        wrap(text, self.width, lead, &margin).into_iter().for_each(|line| self.line(line));
+    /// `lead` as it is, then a list wrapped in the room beside it. An item that fits a line is not split.
+    pub(crate) fn hanging(&mut self, lead: &str, items: &[impl AsRef<str>]) {
+        const GLUE: &str = "\u{a0}";
+        let margin = " ".repeat(display_width(lead));
+        let fits = |item: &str| self.width.is_some_and(|width| margin.len() + display_width(item) < width);
+        let glued = |item: &str| if fits(item) { item.replace(' ', GLUE) } else { item.to_owned() };
+        let text = items.iter().map(|item| glued(item.as_ref())).collect::<Vec<_>>().join(", ");
+        wrap(&text, self.width, lead, &margin).into_iter().for_each(|line| self.line(line.replace(GLUE, " ")));
     }
 
     /// What to do next, and on a line of its own the command to copy.

@@ -53,47 +53,51 @@ fn in_brief(page: &mut Page, stores: &[StoreStatus]) {
 }
 
 fn in_full(page: &mut Page, store: &StoreStatus, now: Timestamp) {
+    page.gap();
     page.heading(&store.name, &page.path(&store.path));
     if let Some(error) = &store.error {
         return page.labelled(2, ERROR, "error", error);
     }
     let oldest = store.oldest.map_or_else(String::new, |oldest| format!(", the oldest idle {}", age(oldest, now)));
     let about = if store.estimated { "about " } else { "" };
+    let projects: Vec<_> = store.projects.iter().map(|it| Share { name: page.path(&it.name), ..*it }).collect();
     let held_back = store.held_back.iter().map(|share| format!("{} ({})", share.name, number(share.count)));
-    let trash = format!("{}, {}", counted(store.trash.count, "bundle"), size(store.trash.bytes));
-    let free = format!("{}, which `retain optimize` returns", size(store.free_bytes));
-    let mut fields = vec![
-        ("size", format!("{} in {}{oldest}", size(store.bytes), counted(store.sessions, "session"))),
-        ("folders", largest(page, &store.folders, "")),
-        ("tables", largest(page, &store.tables, about)),
-        ("projects", largest(page, &store.projects, about)),
-        ("sources", largest(page, &store.sources, about)),
-        ("held back", held_back.collect::<Vec<_>>().join(", ")),
-        ("trash", if store.trash.count > 0 { trash } else { String::new() }),
-        ("free pages", if store.free_bytes > 0 { free } else { String::new() }),
-    ];
-    fields.extend(store.holds.iter().map(|hold| ("hold", format!("{}, {}", hold.name, reach(hold)))));
-    fields.extend(store.last_run.iter().map(|run| ("last run", last_run(run))));
-    for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
-        page.hanging(&format!("  {}", paint(FAINT, format!("{name:<12}"))), value);
+    let mut field = |name: &str, items: Vec<String>| {
+        if !items.is_empty() {
+            page.hanging(&format!("  {}", paint(FAINT, format!("{name:<12}"))), &items);
+        }
+    };
+    field("size", vec![format!("{} in {}{oldest}", size(store.bytes), counted(store.sessions, "session"))]);
+    field("folders", largest(&store.folders, ""));
+    field("tables", largest(&store.tables, about));
+    field("projects", largest(&projects, about));
+    field("sources", largest(&store.sources, about));
+    field("held back", held_back.collect());
+    store.holds.iter().for_each(|hold| field("hold", vec![hold.name.to_string(), reach(hold)]));
+    if store.trash.count > 0 {
+        field("trash", vec![counted(store.trash.count, "bundle"), size(store.trash.bytes)]);
     }
+    if store.free_bytes > 0 {
+        field("free pages", vec![size(store.free_bytes), "which `retain optimize` returns".into()]);
+    }
+    field("last run", store.last_run.iter().flat_map(last_run).collect());
     store.warnings.iter().for_each(|warning| page.labelled(2, WARNING, "warning", &warning.message));
 }
 
 /// `part 3.1 MiB, event 2.0 MiB, 12 more`
-fn largest(page: &Page, shares: &[Share], about: &str) -> String {
-    let name = |share: &Share| format!("{} {about}{}", page.path(&share.name), size(share.bytes));
+fn largest(shares: &[Share], about: &str) -> Vec<String> {
+    let name = |share: &Share| format!("{} {about}{}", share.name, size(share.bytes));
     let mut parts: Vec<_> = shares.iter().take(MOST_SHARES).map(name).collect();
     if shares.len() > MOST_SHARES {
         parts.push(format!("{} more", number((shares.len() - MOST_SHARES) as u64)));
     }
-    parts.join(", ")
+    parts
 }
 
-fn last_run(run: &LastRun) -> String {
+fn last_run(run: &LastRun) -> Vec<String> {
     let mut parts = vec![minute(run.started), run.command.clone()];
     parts.extend(changes_in(run.totals, true));
     parts.extend(run.interrupted.then(|| "stopped early".to_owned()));
     parts.extend(run.error.iter().map(|error| format!("failed: {error}")));
-    parts.join(", ")
+    parts
 }

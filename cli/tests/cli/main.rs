@@ -5,8 +5,21 @@
 mod world;
 
 mod advise;
+mod apply;
 mod auto;
+mod demo;
+mod init;
+mod log;
+mod man;
 mod metrics;
 mod notify;
+mod optimize;
 mod policies;
+mod prune;
+mod restore;
+mod rm;
 mod serve;
+mod status;
+mod terminal;
+mod trash;
+mod unarchive;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use jiff::Timestamp;
 use retain_synth::{ClaudeCode, Codex, Hermes, OpenCode, Spec, Store, Wave, Zuno, hermes, inspect, opencode};
@@ -122,6 +122,15 @@ impl World {
         self.outcome(child.wait_with_output().unwrap())
     }
 
+    /// Starts `retain` with the words of `line` on a real terminal, which shows both of its streams.
+    pub(crate) fn at_terminal(&self, line: &str, variables: &[(&str, &str)]) -> Screen {
+        let line = format!("exec '{}' --now {NOW_TEXT} {line}", env!("CARGO_BIN_EXE_retain"));
+        let (mut script, linux, macos) =
+            (self.program("script"), ["-qec", &line, "/dev/null"], ["-q", "/dev/null", "sh", "-c", &line]);
+        script.args(if cfg!(target_os = "macos") { &macos[..] } else { &linux }).envs(variables.iter().copied());
+        Screen { child: script.stdin(Stdio::piped()).spawn().unwrap(), shown: Vec::new() }
+    }
+
     /// The result of a command that must succeed, in `--format json`.
     pub(crate) fn json(&self, line: &str) -> Value {
         self.run(&format!("{line} --format json")).exits(0).json()
@@ -148,6 +157,34 @@ fn filled<S: Store>(mut store: S, sessions: impl IntoIterator<Item = Spec>) -> S
     }
     store.close().unwrap();
     store
+}
+
+/// A command that runs on a terminal.
+pub(crate) struct Screen {
+    child: Child,
+    shown: Vec<u8>,
+}
+
+impl Screen {
+    /// Waits until the prompt is up.
+    pub(crate) fn prompted(mut self) -> Self {
+        while !self.shown.ends_with(b"[y/N] ") {
+            let mut byte = [0];
+            let read = self.child.stdout.as_mut().unwrap().read_exact(&mut byte);
+            read.unwrap_or_else(|_| panic!("no prompt in:\n{}", String::from_utf8_lossy(&self.shown)));
+            self.shown.extend(byte);
+        }
+        self
+    }
+
+    /// Types `keys`, and waits for the end. All that was shown is the outcome's standard output.
+    pub(crate) fn typed(mut self, keys: &str, world: &World) -> Outcome {
+        let mut keyboard = self.child.stdin.take().unwrap();
+        keyboard.write_all(keys.as_bytes()).unwrap();
+        let mut output = self.child.wait_with_output().unwrap();
+        output.stdout = self.shown.into_iter().chain(output.stdout).filter(|byte| *byte != b'\r').collect();
+        world.outcome(output)
+    }
 }
 
 /// How a command ended.

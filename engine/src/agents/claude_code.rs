@@ -234,7 +234,7 @@ impl Reader for ClaudeCode {
         let sweep = window.map(|after| Sweep {
             after,
             counts_from: |session| session.updated.known().copied().filter(|_| session.pinned != Fact::Known(true)),
-            remedy: format!("set `{PERIOD}` to 3650 in `{}`", deciding.display()),
+            remedy: format!("set `{PERIOD}` to 36500 in `{}`", deciding.display()),
         });
         OwnCleanup { window, sweep, decided: false }
     }

@@ -1,6 +1,6 @@
 //! What the operator should know about a plan. A preview and its run say the same.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Decided, Planner, Target};
 use crate::decide::Cause;
@@ -10,6 +10,9 @@ use crate::state::State;
 use crate::state::trash::Trash;
 use crate::syntax::short_duration;
 use crate::warning::{Warning, counted};
+
+/// A cleanup that is further off than this is as good as switched off; some agents have no other switch.
+const FAR_OFF: SignedDuration = SignedDuration::from_hours(5 * 365 * 24);
 
 pub(super) fn all(
     planner: &Planner,
@@ -104,7 +107,7 @@ pub(crate) fn own_sweep(Decided { survey, verdicts, own_cleanup, .. }: &Decided,
         verdict.removal.is_none_or(|removal| removal > swept).then_some((swept, verdict.held_by.is_some()))
     });
     let threatened: Vec<_> = threatened.collect();
-    let first = threatened.iter().map(|(swept, _)| *swept).min()?;
+    let first = threatened.iter().map(|(swept, _)| *swept).min().filter(|first| first.duration_since(now) < FAR_OFF)?;
     let held = threatened.iter().filter(|(_, held)| *held).count();
     let message = format!(
         "{}'s own cleanup deletes sessions after {}: it will take {} that retain would keep{}, the first {}. To stop it, {}",

@@ -28,6 +28,7 @@ pub(crate) fn write(page: &mut Page, report: &Report) {
         page.paragraph(0, STRONG, &format!("{kind} for {}", minute(report.now)));
     }
     let groups = groups(report);
+    page.gap();
     groups.iter().for_each(|stores| store::write(page, stores, report));
     page.gap();
     report.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));

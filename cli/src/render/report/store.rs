@@ -45,11 +45,11 @@ impl<'a> Section<'a> {
     }
 
     /// A line for `count` things, if there are any. `verb` is the present and the past tense.
-    fn row(&mut self, style: Style, verb: [&str; 2], count: u64, bytes: u64, detail: &str) {
+    fn row(&mut self, style: Style, verb: [&str; 2], count: u64, bytes: u64, details: &[impl AsRef<str>]) {
         if count > 0 {
             let verb = paint(style, format!("{:<10}", verb[usize::from(self.report.applied)]));
             let bytes = if bytes > 0 { size(bytes) } else { String::new() };
-            self.page.hanging(&format!("  {verb}{:>7} {bytes:>10}  ", number(count)), detail);
+            self.page.hanging(&format!("  {verb}{:>7} {bytes:>10}  ", number(count)), details);
         }
     }
 
@@ -70,7 +70,7 @@ impl<'a> Section<'a> {
         for (rule, sessions) in rules {
             let bytes = sessions.iter().filter(|_| action.removes()).filter_map(|session| session.bytes).sum();
             let detail = format!("{rule}: {}", self.why(&sessions));
-            self.row(of_action(action), [&present, &past], sessions.len() as u64, bytes, &detail);
+            self.row(of_action(action), [&present, &past], sessions.len() as u64, bytes, &[detail]);
         }
     }
 
@@ -97,20 +97,20 @@ impl<'a> Section<'a> {
         let other_bytes = bytes_freed.saturating_sub(leaving_bytes + loose_bytes + purged_bytes);
         let (gone, changed) = (of_action(Action::Delete), of_action(Action::Archive));
 
-        self.row(changed, ["trim", "trimmed"], trimmed, other_bytes, "redundant rows; the sessions still resume");
+        self.row(changed, ["trim", "trimmed"], trimmed, other_bytes, &["redundant rows; the sessions still resume"]);
         if trimmed + trashed + deleted == 0 {
-            self.row(gone, ["sweep", "swept"], rows, other_bytes, "rows that no session needs");
+            self.row(gone, ["sweep", "swept"], rows, other_bytes, &["rows that no session needs"]);
         }
-        self.row(gone, ["sweep", "swept"], loose.len() as u64, loose_bytes, "files that no remaining session needs");
-        self.row(gone, ["purge", "purged"], purged, purged_bytes, "bundles, out of the trash for good");
+        self.row(gone, ["sweep", "swept"], loose.len() as u64, loose_bytes, &["files that no remaining session needs"]);
+        self.row(gone, ["purge", "purged"], purged, purged_bytes, &["bundles, out of the trash for good"]);
 
         let restored: Vec<_> = self.each(|store| &store.restored).collect();
         let sessions = restored.iter().map(|bundle| bundle.sessions.len() as u64).sum();
         let from = format!("from {}", counted(restored.len() as u64, "bundle"));
-        self.row(GOOD, ["restore", "restored"], sessions, restored.iter().map(|bundle| bundle.bytes).sum(), &from);
+        self.row(GOOD, ["restore", "restored"], sessions, restored.iter().map(|bundle| bundle.bytes).sum(), &[from]);
         let ids: Vec<_> = self.each(|store| &store.unarchived).map(|id| &**id).collect();
         let named = ids[..ids.len().min(MOST_ALIKE)].join(", ") + if ids.len() > MOST_ALIKE { ", …" } else { "" };
-        self.row(GOOD, ["unarchive", "unarchived"], ids.len() as u64, 0, &named);
+        self.row(GOOD, ["unarchive", "unarchived"], ids.len() as u64, 0, &[named]);
 
         let mut detached = BTreeMap::<_, (u64, _)>::new();
         for detach in self.each(|store| &store.detached) {
@@ -118,7 +118,7 @@ impl<'a> Section<'a> {
         }
         // One row can lose several references; the layout has a note for those that matter.
         for (rows, note) in detached.into_values().filter_map(|(rows, note)| Some((rows, note.as_ref()?))) {
-            self.row(changed, ["detach", "detached"], rows, 0, note);
+            self.row(changed, ["detach", "detached"], rows, 0, &[note]);
         }
     }
 
@@ -128,7 +128,7 @@ impl<'a> Section<'a> {
             *reasons.entry((session.cause, why_kept(session))).or_default() += 1;
         }
         let reasons: Vec<_> = reasons.iter().map(|((_, why), count)| format!("{} {why}", number(*count))).collect();
-        self.row(of_action(Action::Keep), ["keep", "kept"], self.totals.kept, 0, &reasons.join(", "));
+        self.row(of_action(Action::Keep), ["keep", "kept"], self.totals.kept, 0, &reasons);
     }
 
     fn space(&mut self) {
@@ -138,7 +138,7 @@ impl<'a> Section<'a> {
         let about = if self.report.applied { "" } else { "about " };
         let databases = if count == 1 { "database" } else { "databases" };
         let detail = format!("{databases}, from {} to {about}{}", size(before), size(after));
-        self.row(PLAIN, ["compact", "compacted"], count, before.saturating_sub(after), &detail);
+        self.row(PLAIN, ["compact", "compacted"], count, before.saturating_sub(after), &[detail]);
     }
 
     fn problems(&mut self) {
@@ -170,7 +170,7 @@ fn why_kept(session: &SessionReport) -> &str {
         Cause::Expired | Cause::OverBudget | Cause::Deferred => "left for a later run",
         Cause::NotDue => "not due",
         Cause::NoRule => "under no rule",
-        Cause::Kept => "by a `keep` line",
+        Cause::Kept => "under a `keep`",
         Cause::Held => "on hold",
         Cause::AlreadyArchived => "already archived",
         Cause::NoArchive => "with no archive to go to",

@@ -94,7 +94,7 @@ fn waiting(report: &Report) -> Vec<String> {
     for store in report.stores.iter().filter(|store| store.totals.bytes_waiting > 0) {
         *reasons.entry(store.waiting.as_deref().unwrap_or_default()).or_default() += store.totals.bytes_waiting;
     }
-    let sentence = |(why, bytes)| format!("{} stays in the form of free pages: {why}.", size(bytes));
+    let sentence = |(why, bytes)| format!("Free pages of {} stay: {why}.", size(bytes));
     reasons.into_iter().take(3).map(sentence).collect()
 }
 

@@ -1,0 +1,42 @@
+//! `retain init`
+
+use retain_synth::{Spec, Store, Wave};
+
+use crate::world::{NOW, World, chosen, snapshot};
+
+#[test]
+fn writes_a_policy_that_trashes_after_90_days() {
+    let world = World::new();
+    world.zuno([Spec::new("old").days(91), Spec::new("young").days(89)]);
+    world.hermes([]).profile("work").unwrap().close().unwrap();
+    world.run("init").exits(0).snapshot("init");
+    snapshot("init-policy", &world.read("retain.kdl"));
+    assert_eq!(chosen(&world.json("plan retain.kdl"), "trash"), ["ses_old"]);
+    assert_eq!(world.run("init -").exits(0).stdout, world.read("retain.kdl"));
+}
+
+#[test]
+fn never_overwrites() {
+    let world = World::new();
+    world.write("mine.kdl", "// mine");
+    world.run("init mine.kdl").exits(1).complains("`mine.kdl` exists");
+    assert_eq!(world.read("mine.kdl"), "// mine");
+}
+
+#[test]
+fn with_no_store_it_names_every_kind() {
+    let world = World::new();
+    world.json("init");
+    assert_eq!(world.json("plan retain.kdl")["notes"].as_array().unwrap().len(), 6);
+}
+
+#[test]
+fn keeps_the_paths_that_it_was_given() {
+    let world = World::new();
+    for user in ["a", "b\"[1]"] {
+        Wave::create(&world.root.join(user), NOW).unwrap().add(Spec::new(user).days(100)).unwrap();
+    }
+    world.run("init home/p.kdl --store wave=a/.wave --store wave=b\"[1]/.wave").exits(0);
+    assert_eq!(world.json("plan home/p.kdl")["totals"]["trashed"], 2);
+    world.run("init --store zuno").exits(1).complains("no store at");
+}

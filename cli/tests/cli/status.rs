@@ -1,0 +1,47 @@
+//! `retain status`
+
+use retain_synth::Spec;
+
+use crate::world::World;
+
+#[test]
+fn shows_every_store_and_changes_nothing() {
+    let world = World::demo();
+    let before = world.tree();
+    world.run("status").exits(0).snapshot("status");
+    assert_eq!(world.json("status")["stores"].as_array().unwrap().len(), 6);
+    assert_eq!(world.tree(), before);
+    assert!(!world.home.join(".hermes/.retain").exists());
+}
+
+#[test]
+fn shows_the_last_run_the_trash_and_recorded_holds() {
+    let world = World::new();
+    world.wave([Spec::new("old").days(100), Spec::new("held").project("billing").days(100)]);
+    let hold = r#"hold "case" reason="Audit" { match { project "**/billing" } }"#;
+    world.write("policy.kdl", format!("store \"wave\"\n{hold}\nrule \"r\" {{ trash after=\"90d\" }}"));
+    world.run("apply policy.kdl --yes").exits(0);
+    let status = world.run("status --store wave").exits(0);
+    status
+        .prints("apply, 1 trashed")
+        .prints("trash 1 bundle")
+        .prints("hold case, 1 session: Audit")
+        .prints("1 on hold");
+}
+
+#[test]
+fn in_an_empty_home_it_says_where_it_looked() {
+    let world = World::new();
+    world.run("status").exits(0).snapshot("status-empty");
+    assert_eq!(world.home.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_store_that_cannot_be_read_is_an_error() {
+    let world = World::new();
+    world.codex([Spec::new("fine")]);
+    world.write("home/.hermes/state.db", "not a database, and long enough to be looked at");
+    world.run("status").exits(1).prints("1 session").complains("the database is damaged");
+    world.run("status --store zuno=nowhere").exits(1).complains("nowhere");
+    world.run("status --store zunno").exits(1).complains("the built-in ones are");
+}
