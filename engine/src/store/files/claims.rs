@@ -105,7 +105,9 @@ type HoldersByValue<'a> = HashMap<&'a str, HashMap<Box<str>, Holders>>;
 impl Situation<'_> {
     pub(crate) fn share_out(&self, survey: &mut Survey, primary: Option<&Database>) -> Result<FilePlan> {
         let mut plan = FilePlan::default();
-        if self.departures.iter().all(Option::is_none) && self.owed.claims.is_empty() && !self.takes_unclaimed {
+        let (has_survivor, none_leaves) =
+            (self.departures.iter().any(Option::is_none), self.departures.iter().all(Option::is_none));
+        if has_survivor && none_leaves && self.owed.claims.is_empty() && !self.takes_unclaimed {
             return Ok(plan);
         }
         let mut holders = self.holders(survey, primary)?;
@@ -119,7 +121,6 @@ impl Situation<'_> {
             }
         }
 
-        let has_survivor = self.departures.iter().any(Option::is_none);
         let (mut candidates, mut only_mentioned, mut without_survivor) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (at, item) in survey.listing.items.iter().enumerate() {
             let held: Vec<_> =
@@ -243,7 +244,8 @@ impl Situation<'_> {
         } else if any(|holders| holders.mentioned) {
             Outcome::OnlyMentioned
         } else {
-            let is_wanted = !claims.is_empty();
+            // A database with no session at all may well be the wrong one.
+            let is_wanted = !claims.is_empty() || self.departures.is_empty();
             plan.owed.claims.extend(claims);
             if is_wanted && lacks_survivor { Outcome::NoSurvivor } else { Outcome::Stays }
         }
