@@ -45,3 +45,18 @@ fn a_store_that_cannot_be_read_is_an_error() {
     world.run("status --store zuno=nowhere").exits(1).complains("nowhere");
     world.run("status --store zunno").exits(1).complains("the built-in ones are");
 }
+
+#[test]
+fn the_tables_of_a_large_store_add_up_to_about_its_size() {
+    let world = World::new();
+    let mut hermes = world.hermes((0..5).map(|n| Spec::new(format!("s{n}")).messages(20)));
+    let rows = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 119999)
+                INSERT INTO extra (rowid, body) SELECT (i % 3 << 37) + i / 3, zeroblob(10) FROM n";
+    hermes.sql.execute(&format!("CREATE TABLE extra (body); {rows}")).unwrap();
+    hermes.sql.close().unwrap();
+    let store = &world.json("status")["stores"][0];
+    let bytes: Vec<_> = store["tables"].as_array().unwrap().iter().map(|it| it["bytes"].as_u64().unwrap()).collect();
+    assert_eq!((&store["estimated"], &store["tables"][0]["name"]), (&true.into(), &"extra".into()));
+    assert!(bytes[0].abs_diff(1_200_000) < 12_000, "{bytes:?}");
+    assert!(bytes.iter().sum::<u64>() < hermes.db.metadata().unwrap().len());
+}

@@ -36,12 +36,11 @@ impl Database {
             let holder = node.filter(|_| charge.is_some()).and_then(|node| self.holder_sql(node, "c", 0));
             let (holder_sql, key) = holder.unwrap_or(("NULL".to_owned(), ID_KEY));
             let sessions = self.sessions_by_value(key)?;
-            let step = match sample.filter(|_| table.has_rowid) {
-                Some(sample) => table.row_bound(&self.db)?.div_ceil(sample).max(1),
-                None => 1,
-            };
+            let runs = if sample.is_some() && table.has_rowid { self.runs_of_rowids(table)? } else { Vec::new() };
+            let rowids: u64 = runs.iter().map(|(first, last)| last.abs_diff(*first) + 1).sum();
+            let step = sample.map_or(1, |sample| rowids.div_ceil(sample).max(1));
             let mut size = Size::default();
-            self.db.each(&sampled(table, &format!("{holder_sql}, {}", table.size_sql()), step), |row| {
+            self.db.each(&sampled(table, &format!("{holder_sql}, {}", table.size_sql()), &runs, step), |row| {
                 let bytes = row.get::<_, u64>(1)?.saturating_mul(step);
                 size += Size { rows: step, bytes };
                 if let (Some(charge), Some(value)) = (&mut charge, sqlite::text(row.get_ref(0)?)) {
@@ -52,6 +51,21 @@ impl Database {
             sizes.push(TableSize { table, size, estimated: step > 1 });
         }
         Ok(sizes)
+    }
+
+    /// The first and last rowid of each stretch that has any; none if they are scattered too widely to be sampled.
+    /// A search index numbers each of its segments from a different multiple of 2³¹.
+    fn runs_of_rowids(&self, table: &Table) -> Result<Vec<(i64, i64)>> {
+        const MOST_RUNS: usize = 1000;
+        let name = table.sql();
+        let last = format!("(SELECT max({ROWID}) FROM {name} WHERE {ROWID} <= (run.first | 0x7fffffff))");
+        let sql = format!(
+            "WITH RECURSIVE run(first) AS (SELECT min({ROWID}) FROM {name} UNION ALL
+             SELECT (SELECT min({ROWID}) FROM {name} WHERE {ROWID} > (run.first | 0x7fffffff)) FROM run WHERE first NOT NULL)
+             SELECT first, {last} FROM run WHERE first NOT NULL LIMIT {MOST_RUNS}"
+        );
+        let runs = self.db.all(&sql, |row| Ok((row.get(0)?, row.get(1)?)))?;
+        Ok(if runs.len() < MOST_RUNS { runs } else { Vec::new() })
     }
 
     /// SQL for the key value by which row `alias` of a node is held, and that key.
@@ -88,14 +102,17 @@ impl Database {
 }
 
 /// Selects from one row in each `step` rowids. The place within the step varies, since rows come in patterns.
-fn sampled(table: &Table, columns: &str, step: u64) -> String {
+fn sampled(table: &Table, columns: &str, runs: &[(i64, i64)], step: u64) -> String {
     let name = table.sql();
     if step == 1 {
         return format!("SELECT {columns} FROM {name} c");
     }
+    let starts: Vec<_> =
+        runs.iter().enumerate().map(|(n, (first, last))| format!("({}, {first}, {last})", n + 1)).collect();
     format!(
-        "WITH RECURSIVE pick(n, at) AS (SELECT 0, (SELECT min({ROWID}) FROM {name}) UNION ALL SELECT n + 1, at + {step}
-         FROM pick WHERE at + {step} <= (SELECT max({ROWID}) FROM {name}))
-         SELECT {columns} FROM pick CROSS JOIN {name} c ON c.{ROWID} = pick.at + pick.n * 2654435761 % 4294967291 % {step}"
+        "WITH RECURSIVE pick(n, at, last) AS (SELECT * FROM (VALUES {}) UNION ALL SELECT n + 1, at + {step}, last
+         FROM pick WHERE at + {step} <= last)
+         SELECT {columns} FROM pick CROSS JOIN {name} c ON c.{ROWID} = pick.at + pick.n * 2654435761 % 4294967291 % {step}",
+        starts.join(", ")
     )
 }
