@@ -141,7 +141,7 @@ impl<'a> Writer<'a> {
             // Waiting for a second lock keeps the first from the agent.
             database.db.connection.busy_timeout(if at == 0 { PATIENCE } else { PAUSE })?;
             database.lock().map_err(|error| match error.is_sqlite(ErrorCode::DatabaseBusy) {
-                true if at == 0 => {
+                true if at == 0 && !self.host.monitor.cancelled() => {
                     Error::Invalid(format!("another process has kept the write lock for {PATIENCE:?}; run again later"))
                 }
                 true => Error::Interrupted,

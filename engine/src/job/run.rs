@@ -350,7 +350,8 @@ impl Run<'_> {
                     done
                 }
             };
-            store.error = done.err().map(|error| error.to_string()).or(store.error.take());
+            let is_failure = |error: &Error| !(matches!(error, Error::Interrupted) && host.monitor.cancelled());
+            store.error = done.err().filter(is_failure).map(|error| error.to_string()).or(store.error.take());
             let mut receipt = shell(vec![std::mem::take(store)]);
             let closed = site.close(&mut receipt);
             *store = receipt.stores.remove(0);
