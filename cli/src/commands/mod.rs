@@ -33,7 +33,7 @@ mod trash;
 mod unarchive;
 
 const AFTER_HELP: &str = "\
-New here? `retain demo` shows the whole cycle, and `retain status` your own stores. Neither changes them.
+New here? `retain demo` shows the whole cycle on made-up stores, and `retain status` looks at your own.
 
 Exit status: 0 done, 1 error or findings, 2 usage, 3 refused with nothing changed, 4 `plan --check` found a session due.";
 

@@ -6,11 +6,11 @@ use retain_engine::report::{REPORT_FORMAT, TrashEntry};
 use serde_json::json;
 
 use super::selection::SelectionArgs;
-use crate::context::{Context, FormatArg, StoreArgs};
+use crate::context::{Context, Format, FormatArg, StoreArgs, print};
 use crate::exit::{Exit, complain};
 use crate::render::page::Page;
 use crate::render::style::{FAINT, PLAIN, STRONG, WARNING};
-use crate::render::table::Column::{Number, Path, Text, Whole};
+use crate::render::table::Column::{Id, Number, Path, Text, Whole};
 use crate::render::table::{Cell, Table};
 use crate::render::words::{counted, date, size};
 use crate::running::RunArgs;
@@ -31,7 +31,9 @@ enum Command {
         #[command(flatten)]
         output: FormatArg,
     },
-    /// Remove trashed sessions for good: by default, those whose grace has ended. Held ones stay.
+    /// Remove trashed sessions for good: by default, those whose grace has ended.
+    ///
+    /// Held ones always stay, and those that are kept forever go only by their ids.
     Purge {
         #[command(flatten)]
         which: SelectionArgs,
@@ -42,7 +44,18 @@ enum Command {
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     match args.command {
-        Command::Purge { which, common } => common.perform(&Task::Purge(which.selection()), "trash purge", context),
+        Command::Purge { which, common } => {
+            let exit = common.perform(&Task::Purge(which.selection()), "trash purge", context)?;
+            let left = common.stores.job(&context.host)?.trash(&context.host);
+            let left: usize = left.iter().map(|store| store.bundles.len()).sum();
+            if left > 0 && common.output.format == Format::Table {
+                let purpose = format!("The trash still has {}. To see when each goes", counted(left as u64, "bundle"));
+                print(&Page::of(|page| {
+                    page.suggest(&purpose, &format!("retain trash list{}", common.stores.flags()))
+                }))?;
+            }
+            Ok(exit)
+        }
         Command::List { stores, output } => {
             let trash = stores.job(&context.host)?.trash(&context.host);
             output.show(&json!({ "format": REPORT_FORMAT, "stores": trash }), |page| list(page, &trash, &stores))?;
@@ -60,7 +73,7 @@ fn list(page: &mut Page, trash: &[StoreTrash], stores: &StoreArgs) {
         page.gap();
         page.heading(&store.name, &page.path(&store.path));
         let mut table =
-            Table::headed([("ID", Whole), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("PURGE", Whole)]);
+            Table::headed([("ID", Id), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("PURGE", Whole)]);
         for bundle in &store.bundles {
             let project =
                 bundle.project.as_deref().and_then(|project| project.rsplit('/').find(|name| !name.is_empty()));

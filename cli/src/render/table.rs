@@ -10,11 +10,16 @@ const GAP: &str = "  ";
 /// A column is cut no narrower than this; on a very narrow screen the lines overflow.
 const NARROWEST: usize = 10;
 
+/// An id moves out of the way before text is cut narrower than this.
+const READABLE: usize = 24;
+
 /// How a column is aligned, and how it gives way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Column {
-    /// Never cut: a keyword, or an id to copy.
+    /// Never cut.
     Whole,
+    /// Never cut, since it is there to be copied. Where it would crowd out the rest, it gets a line of its own.
+    Id,
     /// Never cut, and aligned to the right.
     Number,
     /// Cut at the end.
@@ -69,20 +74,25 @@ impl<const N: usize> Table<N> {
 
     /// Its lines, the widest columns cut until all fit `width`. With no rows there are none.
     pub(crate) fn lines(&self, width: usize) -> impl Iterator<Item = String> {
-        let widths = self.widths(width);
-        let heading = self.heading.iter().filter(|_| !self.is_empty());
-        heading.chain(&self.rows).map(move |row| {
-            let cells = (0..N).filter(|at| widths[*at] > 0).map(|at| fit(&row[at], self.columns[at], widths[at]));
-            cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned()
-        })
-    }
-
-    fn widths(&self, room: usize) -> [usize; N] {
-        let mut widths: [usize; N] =
+        let mut natural: [usize; N] =
             std::array::from_fn(|at| match self.rows.iter().map(|row| row[at].text.width()).max() {
                 None | Some(0) => 0,
                 Some(widest) => widest.max(self.heading.as_ref().map_or(0, |heading| heading[at].text.width())),
             });
+        let is_crowded = self.cut(natural, width).iter().zip(natural).any(|(cut, all)| *cut < all.min(READABLE));
+        let moved = self.columns.iter().position(|column| *column == Column::Id).filter(|_| is_crowded);
+        moved.inspect(|at| natural[*at] = 0);
+        let widths = self.cut(natural, width);
+        let line = move |row: &[Cell; N]| {
+            let cells = (0..N).filter(|at| widths[*at] > 0).map(|at| fit(&row[at], self.columns[at], widths[at]));
+            cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned()
+        };
+        let below = move |row: &[Cell; N]| moved.map(|at| format!("{GAP}{}", paint(row[at].style, &row[at].text)));
+        let rows = self.rows.iter().flat_map(move |row| [line(row)].into_iter().chain(below(row)));
+        self.heading.iter().filter(|_| !self.is_empty()).map(line).chain(rows)
+    }
+
+    fn cut(&self, mut widths: [usize; N], room: usize) -> [usize; N] {
         let can_be_cut = |at: &usize| matches!(self.columns[*at], Column::Text | Column::Path);
         (0..N).filter(can_be_cut).for_each(|at| widths[at] = widths[at].min(room));
         let total: usize = widths.iter().filter(|width| **width > 0).map(|width| width + GAP.len()).sum();

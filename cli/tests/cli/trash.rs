@@ -48,12 +48,25 @@ fn purges_nothing_before_its_time_unless_it_is_named() {
     world.run("trash purge ses_a --yes").exits(0).prints("ses_a About a").prints("Done: 1 purged");
     assert_eq!(left(&world), ["ses_b", "ses_forever", "ses_held"]);
     world.json(&format!("trash purge --run {run} --yes"));
+    assert_eq!(left(&world), ["ses_forever", "ses_held"]);
+    world.run("trash purge ses_forever --yes").exits(0).prints("The trash still has 1 bundle");
     assert_eq!(left(&world), ["ses_held"]);
 }
 
 #[test]
-fn purging_all_spares_what_is_held() {
+fn purging_all_spares_what_is_held_or_kept_forever() {
     let (world, _) = with_trash();
-    assert_eq!(world.json("trash purge --all --yes")["totals"]["purged"], 3);
-    assert_eq!(left(&world), ["ses_held"]);
+    assert_eq!(world.json("trash purge --all --yes")["totals"]["purged"], 2);
+    assert_eq!(left(&world), ["ses_forever", "ses_held"]);
+}
+
+#[test]
+fn a_long_id_leaves_room_for_the_title() {
+    let world = World::new();
+    let claude = world.claude_code([Spec::new("a").title("Choose a queue for order events").days(100)]);
+    let transcript = claude.folder("shop").read_dir().unwrap().next().unwrap().unwrap().path();
+    world.policy("claude-code", r#"trash after="90d""#);
+    world.json("apply policy.kdl --yes");
+    let id = transcript.file_stem().unwrap().to_str().unwrap();
+    world.run("trash list").exits(0).prints("Choose a queue for order events shop").prints(id);
 }

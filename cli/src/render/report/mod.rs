@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
+use jiff::{SignedDuration, Timestamp};
 use retain_engine::report::{HoldReport, Report, StoreReport};
 
 use super::digest;
 use super::page::Page;
 use super::style::{FAINT, STRONG, of_action};
-use super::table::Column::{Number, Text, Whole};
+use super::table::Column::{Id, Number, Text, Whole};
 use super::table::{Cell, Table};
 use super::words::{age, counted, date, minute, number, size};
 
@@ -34,7 +35,7 @@ pub(crate) fn write(page: &mut Page, report: &Report) {
     report.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));
     if !report.applied {
         holds(page, &digest::live_holds(report));
-        largest(page, report, groups.len() == 1);
+        largest(page, report, groups.concat().len() == 1);
     }
     bundles(page, report);
     summary(page, report);
@@ -58,7 +59,9 @@ fn groups(report: &Report) -> Vec<Vec<&StoreReport>> {
 
 /// `3 sessions, until 2027-06-30: Legal request`
 pub(super) fn reach(hold: &HoldReport) -> String {
-    let until = hold.until.map_or_else(String::new, |until| format!(", until {}", date(until)));
+    // A hold that ends at midnight was written with the day before.
+    let last_day = |until: Timestamp| date(until.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(until));
+    let until = hold.until.map_or_else(String::new, |until| format!(", until {}", last_day(until)));
     format!("{}{until}: {}", counted(hold.sessions, "session"), hold.reason)
 }
 
@@ -71,7 +74,7 @@ fn holds(page: &mut Page, holds: &[HoldReport]) {
 /// Each with its id where there is one store, and otherwise with its store.
 fn largest(page: &mut Page, report: &Report, is_one_store: bool) {
     let sessions = report.stores.iter().flat_map(|store| store.sessions.iter().map(|session| (&*store.name, session)));
-    let mut table = Table::new([Whole, Number, Number, if is_one_store { Whole } else { Text }, Text]);
+    let mut table = Table::new([Whole, Number, Number, if is_one_store { Id } else { Text }, Text]);
     for (store, session) in digest::largest(sessions).into_iter().take(if is_one_store { MOST_LISTED } else { 5 }) {
         let title = session.title.as_deref().unwrap_or(if is_one_store { "" } else { &session.id });
         table.row([
@@ -91,7 +94,7 @@ fn bundles(page: &mut Page, report: &Report) {
     let purged = report.stores.iter().filter(|store| store.sessions.is_empty()).flat_map(|store| &store.purges);
     for (heading, mut bundles) in [("Back from the trash", restored), ("Out of the trash for good", purged.collect())] {
         bundles.sort_by_key(|bundle| Reverse(bundle.bytes));
-        let mut table = Table::new([Number, Whole, Text]);
+        let mut table = Table::new([Number, Id, Text]);
         for bundle in bundles.iter().take(MOST_LISTED) {
             let (id, title) = (bundle.sessions.first().map_or("", |id| id), bundle.title.as_deref());
             table.row([size(bundle.bytes).into(), Cell::styled(FAINT, id), title.unwrap_or_default().into()]);

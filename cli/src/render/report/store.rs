@@ -127,7 +127,9 @@ impl<'a> Section<'a> {
         for session in self.each(|store| &store.sessions).filter(|session| session.action == Action::Keep) {
             *reasons.entry((session.cause, why_kept(session))).or_default() += 1;
         }
-        let reasons: Vec<_> = reasons.iter().map(|((_, why), count)| format!("{} {why}", number(*count))).collect();
+        let word =
+            |why: &str, count| if reasons.len() == 1 { why.to_owned() } else { format!("{} {why}", number(count)) };
+        let reasons: Vec<_> = reasons.iter().map(|((_, why), count)| word(why, *count)).collect();
         self.row(of_action(Action::Keep), ["keep", "kept"], self.totals.kept, 0, &reasons);
     }
 
@@ -181,7 +183,7 @@ fn why_kept(session: &SessionReport) -> &str {
         Cause::Open => "not ended",
         Cause::MemorySource => "backing a memory",
         Cause::Needed => "needed by a fork",
-        Cause::Blocked => "that the store cannot give up",
-        Cause::Unknown => "with an unknown fact",
+        Cause::Blocked => "blocked (`retain explain` says by what)",
+        Cause::Unknown => "in doubt (`retain explain` says why)",
     }
 }

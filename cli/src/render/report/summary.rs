@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use retain_engine::policy::Action;
 use retain_engine::report::{Report, Totals};
 
 use crate::render::page::Page;
@@ -94,7 +95,7 @@ fn waiting(report: &Report) -> Vec<String> {
     for store in report.stores.iter().filter(|store| store.totals.bytes_waiting > 0) {
         *reasons.entry(store.waiting.as_deref().unwrap_or_default()).or_default() += store.totals.bytes_waiting;
     }
-    let sentence = |(why, bytes)| format!("Free pages of {} stay: {why}.", size(bytes));
+    let sentence = |(why, bytes)| format!("{} is waiting in free pages: {why}.", size(bytes));
     reasons.into_iter().take(3).map(sentence).collect()
 }
 
@@ -104,9 +105,17 @@ fn outlook(report: &Report) -> Vec<String> {
     let failed = report.stores.iter().filter(|store| store.error.is_some()).count() as u64;
     let sentences = [
         report.stores.is_empty().then(|| "No store was found; `retain status` says where retain looks.".to_owned()),
-        (failed > 0).then(|| format!("Errors in {}; see above.", counted(failed, "store"))),
-        next.map(|due| format!("The next session falls due on {}, to {}.", date(due.at), due.action)),
+        (failed > 0).then(|| format!("{} failed; see above.", counted(failed, "store"))),
+        next.map(|due| format!("The next {} falls due on {}.", noun(due.action), date(due.at))),
         report.interrupted.then(|| "No session is half gone. Run the same command again for the rest.".to_owned()),
     ];
     sentences.into_iter().flatten().collect()
+}
+
+fn noun(action: Action) -> &'static str {
+    match action {
+        Action::Keep | Action::Archive => "archiving",
+        Action::Trash => "move to the trash",
+        Action::Delete => "deletion",
+    }
 }
