@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::policy::{Action, Compact, Fate, Policy, StoreSpec};
 use crate::report::{HoldReport, SessionReport, StoreReport};
-use crate::session::{Fact, FactName, FactSet, LinkKind};
+use crate::session::{Fact, FactName, FactSet, Inventory};
 use crate::state::holds::Binding;
 use crate::state::trash::{Bundle, Trash};
 use crate::state::{Memory, State};
@@ -194,10 +194,14 @@ impl Planner<'_> {
     pub(crate) fn decide<'t>(&self, target: &'t Target, databases: &[Database], state: &State) -> Result<Decided<'t>> {
         let mut decided = self.survey(target, databases, state)?;
         let overlap = self.saved.map(|saved| Overlap::new(saved, target));
+        let trash = if target.store.has_bases() { state.trash()? } else { Trash::default() };
         loop {
             let Decided { survey, binding, verdicts, .. } = &mut decided;
             *verdicts = decide(self.policy, &binding.holds, &survey.inventory, self.host.now);
             if overlap.as_ref().is_some_and(|overlap| overlap.block_the_rest(&mut survey.inventory, verdicts)) {
+                continue;
+            }
+            if block_bases_of_trashed(&mut survey.inventory, verdicts, &trash) {
                 continue;
             }
             let leaving: Vec<_> =
@@ -332,6 +336,16 @@ impl Planner<'_> {
     }
 }
 
+/// Keeps from deletion what a session in the trash needs, and says whether there is any such.
+fn block_bases_of_trashed(inventory: &mut Inventory, verdicts: &Verdicts, trash: &Trash) -> bool {
+    let bases = trash.bases().filter_map(|id| inventory.position(id));
+    let doomed: Vec<_> = bases.filter(|at| verdicts.sessions[*at].fate.action() == Action::Delete).collect();
+    for at in &doomed {
+        inventory.sessions[*at].blocked = Some("a session in the trash cannot be resumed without it".into());
+    }
+    !doomed.is_empty()
+}
+
 /// The sessions that stay, have been idle for the store's `trim`, and are free to lose their redundant rows.
 fn trimmable(Decided { survey, verdicts, .. }: &Decided, target: &Target, now: Timestamp) -> Vec<usize> {
     let Some(window) = target.spec.trim else { return Vec::new() };
@@ -357,11 +371,7 @@ fn families(survey: &Survey, verdicts: &Verdicts) -> Vec<Family> {
         if let Some(family) = families.get_mut(&verdicts[at].family).filter(|_| !leaves(&at)) {
             family.staying.push(at);
         }
-        let bases = session
-            .links
-            .iter()
-            .filter(|link| link.kind == LinkKind::Needs)
-            .filter_map(|link| survey.position(&link.to));
+        let bases = session.bases().filter_map(|base| survey.position(base));
         for base in bases.filter(|base| leaves(base) && verdicts[*base].family != verdicts[at].family) {
             families.entry(verdicts[base].family).or_default().needed_by.push(at);
             has_dependents = true;

@@ -55,7 +55,7 @@ impl Purge {
         let Decided { survey, verdicts, binding, .. } = decided;
         let in_store = |id: &Text| survey.position(id).map(|at| &verdicts.sessions[at]);
         let erases = |verdict: &Verdict| verdict.fate == Fate::Delete { erase: true };
-        let mut chosen = BTreeMap::new();
+        let (mut chosen, mut named) = (BTreeMap::new(), BTreeSet::new());
         for (at, manifest) in trash
             .bundles
             .iter()
@@ -71,6 +71,7 @@ impl Purge {
                 // A bundle that is kept forever goes only by name.
                 Self::Chosen(Some(selection)) => is_named || (selection.includes(manifest) && manifest.purge.is_some()),
             };
+            named.extend(is_named.then_some(at));
             if !is_due && !policy.erases() {
                 continue;
             }
@@ -98,6 +99,9 @@ impl Purge {
                 _ => {}
             }
         }
+        // A fork that stays in the trash could not be resumed without its base.
+        let needed = trash.with_bases(|at| !chosen.contains_key(&at));
+        chosen.retain(|at, is_erased| *is_erased || named.contains(at) || !needed.contains(at));
         Ok(chosen)
     }
 }

@@ -323,6 +323,13 @@ impl Inventory {
     }
 }
 
+impl Session {
+    /// The sessions that it cannot be resumed without.
+    pub(crate) fn bases(&self) -> impl Iterator<Item = &Text> {
+        self.links.iter().filter(|link| link.kind == LinkKind::Needs).map(|link| &link.to)
+    }
+}
+
 /// A session in its store at one moment: what a condition is asked about.
 #[derive(Clone, Copy, Debug)]
 pub struct Subject<'a> {

@@ -1,6 +1,6 @@
 //! A store's trash: the folders of its bundles, and what is in them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use crate::error::{Error, IfExists, IoContext, Result};
 use crate::host::{Host, Step};
 use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
+use crate::session::{Session, Text};
 use crate::store::dir::Dir;
 use crate::store::files::RawPath;
 use crate::store::files::claims::Claim;
@@ -67,6 +68,25 @@ impl Bundle {
 }
 
 impl Trash {
+    /// The sessions that those in the trash cannot be resumed without.
+    pub(crate) fn bases(&self) -> impl Iterator<Item = &Text> {
+        self.bundles.iter().flat_map(|bundle| &bundle.manifest.sessions).flat_map(Session::bases)
+    }
+
+    /// The places of the `chosen` bundles, and of all that those cannot be resumed without.
+    pub(crate) fn with_bases(&self, chosen: impl Fn(usize) -> bool) -> BTreeSet<usize> {
+        let sessions = |at: usize| self.bundles[at].manifest.sessions.iter();
+        let places = || 0..self.bundles.len();
+        let holding: HashMap<_, _> = places().flat_map(|at| sessions(at).map(move |it| (&it.id, at))).collect();
+        let (mut waiting, mut found): (Vec<_>, _) = (places().filter(|at| chosen(*at)).collect(), BTreeSet::new());
+        while let Some(at) = waiting.pop() {
+            if found.insert(at) {
+                waiting.extend(sessions(at).flat_map(Session::bases).filter_map(|base| holding.get(base)));
+            }
+        }
+        found
+    }
+
     /// What the bundles for which `stays` is true need of the store's files; `None` if some cannot be read.
     pub(crate) fn needs(&self, stays: impl Fn(usize) -> bool) -> Option<BTreeSet<Claim>> {
         let manifests =

@@ -11,6 +11,7 @@ use self::reader::Reader;
 use self::rows::{Access, Database};
 use crate::error::{Error, IoContext, Result};
 use crate::layout::{self, Layout, Pattern, Tables};
+use crate::session::LinkKind;
 
 pub(crate) mod company;
 pub(crate) mod dir;
@@ -45,6 +46,12 @@ impl Store {
         let has_transcripts = self.layout.has_transcripts();
         let name = self.database.as_ref().and_then(|path| path.file_name()).filter(|_| !has_transcripts);
         name.map_or_else(|| self.layout.name.clone(), |name| name.to_string_lossy().into_owned())
+    }
+
+    /// Whether one of its sessions can hold the earlier history of another.
+    pub(crate) fn has_bases(&self) -> bool {
+        let mut links = self.layout.databases.iter().flat_map(|database| &database.links);
+        self.reader.transcripts_need_each_other() || links.any(|link| link.says.kind == LinkKind::Needs)
     }
 
     pub(crate) fn open_data(&self) -> Result<Dir> {
