@@ -138,7 +138,7 @@ impl Job {
         host: &Host,
     ) -> Result<Option<Refusal>> {
         let (binding, store) = (state.binding(&self.policy.holds, host)?, &target.store);
-        state.record_holds(&binding, host)?;
+        state.record_holds(&binding, &target.spec.name, host)?;
         if let Some(hold) = binding.dropped.first() {
             return Ok(Some(Refusal::DroppedHold {
                 hold: hold.to_string(),
@@ -181,9 +181,9 @@ impl Job {
             }
             Task::Restore(selection) => {
                 let (mut trash, mut report) = (state.trash()?, target.blank_report());
-                trash
-                    .bundles
-                    .retain(|bundle| bundle.manifest.channel == state.channel && selection.includes(&bundle.manifest));
+                trash.bundles.retain(|bundle| bundle.manifest.channel == state.channel);
+                let wanted = trash.with_bases(|at| selection.includes(&trash.bundles[at].manifest));
+                trash.bundles = wanted.into_iter().map(|at| trash.bundles[at].clone()).collect();
                 report.restored = trash.bundles.iter().map(Bundle::entry).collect();
                 report
                     .warnings

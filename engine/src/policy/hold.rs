@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::condition::{Condition, body};
-use crate::session::{FactSet, Text};
+use crate::session::{FactSet, Inventory, Subject, Text};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
 
 /// A hold.
@@ -22,6 +22,9 @@ pub struct Hold {
     /// The block as it was written, which is what a store records.
     #[serde(skip)]
     pub text: String,
+    /// Names that the store has had under this hold. Renaming a store does not free it.
+    #[serde(skip)]
+    pub(crate) store_names: Vec<Text>,
     #[serde(skip)]
     pub(super) span: Span,
 }
@@ -38,6 +41,18 @@ impl Hold {
     /// Whether it still binds at `now`.
     pub fn is_live(&self, now: Timestamp) -> bool {
         self.until.is_none_or(|until| now < until)
+    }
+
+    /// Whether its condition is true of a session, or cannot be shown to be false.
+    pub(crate) fn covers(&self, subject: Subject<'_>) -> bool {
+        let may_hold = |inventory: &Inventory| self.condition.holds(Subject { inventory, ..subject }) != Ok(false);
+        let named = |store: &Text| Inventory {
+            store: store.clone(),
+            kind: subject.inventory.kind.clone(),
+            ..Inventory::default()
+        };
+        let mut former = self.store_names.iter().filter(|name| **name != subject.inventory.store);
+        may_hold(subject.inventory) || former.any(|name| may_hold(&named(name)))
     }
 
     /// The facts that its condition needs.
@@ -66,6 +81,7 @@ impl Hold {
             until: line.property("until").and_then(|until| until.parse(Code::InvalidValue, parse_end)),
             condition,
             text: line.written().to_owned(),
+            store_names: Vec::new(),
             span: line.head(),
         }
     }

@@ -7,7 +7,7 @@ use super::{State, damaged};
 use crate::error::Result;
 use crate::host::Host;
 use crate::policy::Hold;
-use crate::session::Text;
+use crate::session::{FactName, Text};
 
 const FILE: &str = "holds.json";
 
@@ -67,9 +67,11 @@ impl State {
             let mut hold = entry.compile()?;
             let namesake = written.iter().find(|written| written.name == hold.name);
             hold.until = namesake.map_or(hold.until, |namesake| namesake.until);
-            if !hold.is_live(host.now)
-                || binding.holds.iter().any(|known| known.name == hold.name && known.same_conditions(&hold))
-            {
+            let is_same = |(known, recorded): (&Hold, &RecordedHold)| {
+                let means_the_same = recorded.home == entry.home || !entry.text.contains('~');
+                known.name == hold.name && known.same_conditions(&hold) && means_the_same
+            };
+            if !hold.is_live(host.now) || binding.holds.iter().zip(&entries).any(is_same) {
                 continue;
             }
             if namesake.is_some() { &mut binding.changed } else { &mut binding.dropped }.push(hold.name.clone());
@@ -77,13 +79,21 @@ impl State {
             entries.push(entry);
             binding.holds.push(hold);
         }
+        let held_as = self.channel_memory()?.held_as;
+        for hold in &mut binding.holds {
+            hold.store_names.extend(held_as.get(&hold.name).into_iter().flatten().cloned());
+        }
         let live = entries.into_iter().zip(&binding.holds).filter(|(_, hold)| hold.is_live(host.now));
         binding.to_record.holds = live.map(|(entry, _)| entry).collect();
         Ok(binding)
     }
 
-    /// Puts every live hold of a binding on record, and takes those that have ended off it.
-    pub(crate) fn record_holds(&self, binding: &Binding, host: &Host) -> Result<()> {
+    /// Puts every live hold of a binding on record for the store called `store`, and takes those that have ended off.
+    pub(crate) fn record_holds(&self, binding: &Binding, store: &Text, host: &Host) -> Result<()> {
+        let by_name =
+            binding.holds.iter().filter(|hold| hold.is_live(host.now) && hold.facts().contains(FactName::Store));
+        let names = |hold: &Hold| (hold.name.clone(), hold.store_names.iter().chain([store]).cloned().collect());
+        self.update_channel(host, |memory| memory.held_as = by_name.map(names).collect())?;
         self.change(FILE, host, |recorded: &mut Recorded| recorded.clone_from(&binding.to_record))
     }
 }

@@ -61,6 +61,8 @@ pub(crate) struct Memory {
 pub(crate) struct ChannelMemory {
     /// What its policy calls it. Holds can depend on that.
     pub(crate) name: Option<Text>,
+    /// For each live hold that asks about the store's name, the names that it has had since that was recorded.
+    pub(crate) held_as: BTreeMap<Text, BTreeSet<Text>>,
     /// Its layout, where that is the policy's own.
     pub(crate) layout: Option<String>,
     pub(crate) owed: Owed,
