@@ -85,6 +85,7 @@ impl<'a> Survey<'a> {
         survey.signals = store.signals(&data, host);
         doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
         for database in databases {
+            doubt = doubt.or_else(|| database.unreachable_table());
             doubt = doubt.map_or_else(|| database.unwritable_index(), |doubt| Ok(Some(doubt)))?;
         }
         survey.complete(primary(databases), doubt);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::layout::{Database, GuardEffect, ID_KEY, Tables};
+use crate::layout::{Database, GuardEffect, ID_KEY, Rows, Tables};
 use crate::store::schema::{ForeignKey, OnDelete, Schema, Table, same};
 use crate::syntax::quote;
 
@@ -15,6 +15,8 @@ pub(crate) struct Graph {
     pub(crate) detaches: Vec<Detach>,
     /// References that keep their target where it is.
     pub(crate) blockers: Vec<Blocker>,
+    /// The `rows` lines of the layout and the policy, but for tables that are ignored.
+    pub(crate) declared: Vec<Rows>,
 }
 
 #[derive(Debug)]
@@ -73,7 +75,8 @@ impl Graph {
         builder.add_plain_detaches();
         builder.add_unknown_tables();
         builder.graph.order_parents_first();
-        builder.graph
+        let is_ignored = |rows: &Rows| lines.ignored.iter().any(|table| same(table, &rows.table));
+        Self { declared: lines.rows.iter().filter(|rows| !is_ignored(rows)).cloned().collect(), ..builder.graph }
     }
 
     pub(crate) fn position(&self, table: &str) -> Option<usize> {

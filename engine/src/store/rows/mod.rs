@@ -93,6 +93,20 @@ impl Database {
         self.schema_version.update(|version| version + 1);
     }
 
+    /// Why no session can go whole, if the layout names a table that nothing in it ties to a session any more.
+    pub(crate) fn unreachable_table(&self) -> Option<String> {
+        let is_lost = |line: &&layout::Rows| {
+            self.schema.table(&line.table).is_some_and(|table| {
+                !table.has(&line.column) && self.graph.edges().all(|edge| edge.table.name != table.name)
+            })
+        };
+        let layout::Rows { table, column, .. } = self.graph.declared.iter().find(is_lost)?;
+        Some(format!(
+            "`{}` has no column `{column}`; under `store`, add a `rows` line with its column, or an `ignore` line",
+            self.label(table)
+        ))
+    }
+
     /// Takes the write lock.
     pub(crate) fn lock(&self) -> Result<()> {
         self.db.run("BEGIN IMMEDIATE")?;
