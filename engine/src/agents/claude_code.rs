@@ -80,6 +80,8 @@ struct Reading {
     /// From the strongest to the weakest: the user's, the model's, the last prompt, a summary, the first prompt.
     titles: [Option<Text>; 5],
     tag: Option<Text>,
+    /// How many records say where they were written.
+    entrypoints: u64,
     last_entrypoint_is_desktop: bool,
     last_reply: String,
     messages: u64,
@@ -103,6 +105,7 @@ impl Reading {
         {
             session.branch = Fact::or_not_applicable((!branch.is_empty()).then(|| branch.into()));
         }
+        self.entrypoints += u64::from(record.entrypoint.is_some());
         self.last_entrypoint_is_desktop =
             record.entrypoint.map_or(self.last_entrypoint_is_desktop, |entrypoint| entrypoint == DESKTOP);
         for (title, said) in
@@ -169,9 +172,14 @@ impl Reader for ClaudeCode {
         // A title or a tag can be anywhere in the file.
         let needs_all = [Title, Tags, Messages, Tokens, Model, Branch].into_iter().any(|fact| wanted.contains(fact));
         let mut reading = Reading::default();
-        let mut is_whole = !needs_all && jsonl::ends(&transcript, |line| reading.add(line))?;
+        let mut in_head = 0;
+        let mut is_whole = !needs_all
+            && jsonl::ends_apart(&transcript, |line, is_tail| {
+                reading.add(line);
+                in_head = if is_tail { in_head } else { reading.entrypoints };
+            })?;
         // So can the last turn, behind long records, and it decides whether Desktop continued the session.
-        if needs_all || (!is_whole && reading.session.source == Fact::Unknown) {
+        if needs_all || (!is_whole && reading.entrypoints == in_head) {
             (reading, is_whole) = (Reading::default(), true);
             io::Seek::rewind(&mut &transcript.file)?;
             jsonl::lines(&transcript.file, |line| reading.add(line))?;

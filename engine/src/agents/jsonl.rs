@@ -20,12 +20,17 @@ const MAX_TITLE: usize = 200;
 
 /// Visits the whole lines at both ends of a transcript, in order. Says whether that was all of it.
 pub(super) fn ends(transcript: &Transcript, mut visit: impl FnMut(&[u8])) -> io::Result<bool> {
+    ends_apart(transcript, |line, _| visit(line))
+}
+
+/// As [`ends`], and tells `visit` whether nothing after a line is skipped.
+pub(super) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], bool)) -> io::Result<bool> {
     let read = |start: u64, length: u64| {
         let mut bytes = vec![0; length as usize];
         transcript.file.read_exact_at(&mut bytes, start).map(|()| bytes)
     };
     if transcript.bytes <= 2 * WINDOW {
-        split(&read(0, transcript.bytes)?).for_each(visit);
+        split(&read(0, transcript.bytes)?).for_each(|line| visit(line, true));
         return Ok(true);
     }
     // The first records say where the session ran, however long they are.
@@ -34,12 +39,12 @@ pub(super) fn ends(transcript: &Transcript, mut visit: impl FnMut(&[u8])) -> io:
     while seen < WINDOW
         && let Some(length) = next_line(&mut head, &mut line)?
     {
-        visit(&line);
+        visit(&line, false);
         seen += length;
     }
     let start = (transcript.bytes - WINDOW).max(seen - 1).min(transcript.bytes);
     let tail = read(start, transcript.bytes - start)?;
-    split(&tail[memchr::memchr(b'\n', &tail).unwrap_or(tail.len())..]).for_each(visit);
+    split(&tail[memchr::memchr(b'\n', &tail).unwrap_or(tail.len())..]).for_each(|line| visit(line, true));
     Ok(false)
 }
 
