@@ -43,9 +43,9 @@ fn every_line_is_read() {
 
 #[test]
 fn facts_follow_from_the_lines() {
-    use FactName::{Bytes, Created, Project, Repo, Subagent, Updated};
+    use FactName::{Archived, Bytes, Created, Project, Repo, Subagent, Updated};
     let facts = |text| Layout::parse(&source(text)).unwrap().facts();
-    assert_eq!(facts(EVERY_LINE), FactSet::of(&[Bytes, Updated, Project, Repo, Subagent]));
+    assert_eq!(facts(EVERY_LINE), FactSet::of(&[Bytes, Updated, Project, Repo, Subagent, Archived]));
     assert_eq!(facts(r#"layout "t" { transcripts "{id}.jsonl" }"#), FactSet::of(&[Bytes, Created, Updated]));
 }
 

@@ -52,7 +52,17 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
             _ => database.tables.read_line(line, uses),
         }
     });
+    if database.facts.iter().all(|line| line.says.fact != FactName::Archived) {
+        database.facts.extend(database.archive.as_ref().map(marker_fact));
+    }
     database
+}
+
+/// Without `archived`, no session would ever be found in need of the marker.
+fn marker_fact(Archive { column, clear, .. }: &Archive) -> layout::Line<FactSource> {
+    let column = format!("`{}`", column.replace('`', "``"));
+    let sql = format!("coalesce({column} <> ({clear}\n), {column} IS NOT NULL)");
+    layout::Line { needs: Vec::new(), says: FactSource { fact: FactName::Archived, sql, unit: None } }
 }
 
 fn conditional<T>(line: &mut Line<'_>, read: fn(&mut Line<'_>) -> Option<T>) -> Option<layout::Line<T>> {
