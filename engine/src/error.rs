@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 
 use crate::syntax::Diagnostics;
 
@@ -88,6 +88,9 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::OperationInterrupted) => Self::Interrupted,
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error.to_string()),
             Some(ErrorCode::DiskFull) => Self::NoRoom("the database's journal".to_owned()),
+            _ if error.sqlite_error().is_some_and(|cause| cause.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE) => {
+                Self::NoRoom("the database's `-shm` file; free a megabyte, then run again".to_owned())
+            }
             _ => Self::Sqlite(error),
         }
     }

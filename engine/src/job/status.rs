@@ -162,8 +162,11 @@ impl Job {
             bytes: bundles.iter().map(|bundle| bundle.bytes).sum(),
         };
 
-        let is_ours = |receipt: &Result<crate::state::record::Receipt>| !matches!(receipt, Ok(receipt) if receipt.report.stores.iter().all(|store| store.path != status.path));
-        status.last_run = state.receipts(|_| true)?.find(is_ours).transpose()?.map(|receipt| LastRun {
+        let receipts = state.receipts(|_| true)?.filter_map(|receipt| {
+            receipt.map_err(|error| status.warnings.push(Warning::new("receipt-unreadable", error.to_string()))).ok()
+        });
+        let last = { receipts }.find(|receipt| receipt.report.stores.iter().any(|store| store.path == status.path));
+        status.last_run = last.map(|receipt| LastRun {
             error: receipt.report.stores.into_iter().find_map(|store| store.error),
             run: receipt.report.run,
             command: receipt.provenance.command,
