@@ -1,3 +1,14 @@
 //! The promises of `docs/safety.md`.
 
 mod crashes;
+mod damage;
+mod erasure;
+mod formats;
+mod holds;
+mod live;
+mod paths;
+mod previews;
+mod properties;
+mod space;
+mod trash;
+mod unknown;

@@ -4,11 +4,13 @@ pub(crate) mod process;
 
 mod reports;
 mod sample;
+mod server;
 mod watcher;
 mod world;
 
 pub(crate) use reports::{Check, failure, only};
 pub(crate) use sample::{Kind, Sample, for_each_kind};
+pub(crate) use server::Server;
 pub(crate) use watcher::Watcher;
 pub(crate) use world::{NOW, Tree, World};
 

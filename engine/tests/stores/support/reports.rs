@@ -1,5 +1,7 @@
 //! Short questions to ask of a report.
 
+use std::path::Path;
+
 use retain_engine::Result;
 use retain_engine::report::{Report, SessionReport, StoreReport};
 
@@ -27,6 +29,7 @@ pub(crate) trait Check {
     fn session(&self, id: &str) -> &SessionReport;
     fn warning(&self, code: &str) -> Option<&str>;
     fn rows(&self, table: &str) -> u64;
+    fn paths(&self) -> Vec<&Path>;
 }
 
 impl Check for StoreReport {
@@ -41,6 +44,10 @@ impl Check for StoreReport {
 
     fn warning(&self, code: &str) -> Option<&str> {
         self.warnings.iter().find(|warning| warning.code == code).map(|warning| &*warning.message)
+    }
+
+    fn paths(&self) -> Vec<&Path> {
+        self.files.iter().map(|file| Path::new(&file.path)).collect()
     }
 
     fn rows(&self, table: &str) -> u64 {

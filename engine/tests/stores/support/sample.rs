@@ -68,17 +68,6 @@ pub(crate) struct Sample {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 8] = [
-        Self::Zuno,
-        Self::Hermes19,
-        Self::Hermes,
-        Self::Wave,
-        Self::OpenCode,
-        Self::OpenCode2,
-        Self::ClaudeCode,
-        Self::Codex,
-    ];
-
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Zuno => "zuno",

@@ -81,6 +81,10 @@ impl World {
         world
     }
 
+    pub(crate) fn working_in(&self, folder: &str) -> Self {
+        Self { host: Host { cwd: self.path.join(folder), ..self.host.clone() }, ..self.clone() }
+    }
+
     pub(crate) fn watched(&self, monitor: Arc<impl Monitor + 'static>) -> Self {
         Self { host: Host { monitor, ..self.host.clone() }, ..self.clone() }
     }

@@ -1,0 +1,129 @@
+//! Claude Code, on generated folders only.
+
+use std::fs;
+
+use retain_engine::decide::Cause;
+use retain_engine::session::Fact::Known;
+use retain_synth::{ClaudeCode, Spec, Store};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
+use serde_json::json;
+
+use crate::support::{Check, DELETE, KEEP, NOW, World};
+
+/// A folder with a session of each of these names, all 100 days old.
+fn store<const N: usize>(names: [&str; N]) -> (World, ClaudeCode, [String; N]) {
+    let world = World::of("claude-code");
+    let mut claude = ClaudeCode::create(&world.path, NOW).unwrap();
+    let ids = names.map(|name| claude.add(Spec::new(name).days(100)).unwrap());
+    (world, claude, ids)
+}
+
+#[test]
+fn a_session_is_all_of_its_paths_and_nothing_else() {
+    let (world, mut claude, []) = store([]);
+    let memory = claude.memory("shop", 300).unwrap();
+    let lost = "00000000-0000-4000-8000-000000000000";
+    world.put(memory.with_file_name(format!("{lost}.jsonl")), "{}", 300).unwrap();
+    world.put(claude.folder("shop").join(lost).join("subagents/agent-1.jsonl"), "{}", 300).unwrap();
+    world.put(claude.folder("shop").join("notes.jsonl"), "{}", 300).unwrap();
+    for other in ["history.jsonl", "plans/a.md", "paste-cache/1.txt", "tasks/team/1.json"] {
+        world.put(claude.data.join(other), "{}", 300).unwrap();
+    }
+    let untouchable = world.tree();
+
+    let old = claude.add(Spec::new("old").days(100)).unwrap();
+    claude.files(&old, 100).and(claude.add(Spec::new("helper").days(100).parent(&old))).unwrap();
+    world.put(claude.folder("moved").join(format!("{old}.orphaned-1-a.jsonl")), "{}", 100).unwrap();
+    for more in ["uploads/@/a.png", "image-cache/@/1.png", "dev-mods/@/a.js", "todos/@-agent-@.json"] {
+        world.put(claude.data.join(more.replace('@', &old)), "{}", 100).unwrap();
+    }
+    let flat = json!({"type": "user", "isSidechain": true, "sessionId": old});
+    world.put(claude.folder("shop").join("agent-a1.jsonl"), flat.to_string(), 100).unwrap();
+    assert_eq!(*world.apply(DELETE).session("agent-a1").family.clone().unwrap(), *old);
+    world.assert_is(&untouchable);
+}
+
+#[test]
+fn any_sign_of_activity_counts_towards_age_and_only_records_towards_rank() {
+    let (world, mut claude, [restamped, delegating, backdated]) = store(["restamped", "delegating", "backdated"]);
+    let path = claude.transcript(&restamped).unwrap();
+    world.put(&path, fs::read(&path).unwrap(), 5).unwrap();
+    claude.add(Spec::new("helper").days(5).parent(&delegating)).unwrap();
+    claude.append(&backdated, json!({"type": "user", "timestamp": world.iso(20.0).unwrap()})).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    let ranked = world.plan(r#"rule "few" { keep last=1; delete after="2d" }"#);
+    assert_eq!((ranked.session(&backdated).cause, ranked.gone().len()), (Cause::Kept, 2));
+}
+
+#[test]
+fn titles_and_tags_are_found_anywhere_and_only_at_the_top_of_a_record() {
+    let (world, claude, [marked, cleared]) = store(["marked", "cleared"]);
+    let filler = json!({"type": "user", "message": {"content": [{"tag": "inner", "text": "x".repeat(200_000)}]}});
+    for id in [&marked, &cleared] {
+        claude.append(id, filler.clone()).and(claude.tag(id, "keep")).unwrap();
+    }
+    claude.append(&marked, json!({"type": "custom-title", "customTitle": "Cart fix"})).unwrap();
+    claude.append(&marked, json!({"type": "ai-title", "aiTitle": "Something else"})).unwrap();
+    claude.append(&marked, filler).and(claude.tag(&cleared, "")).unwrap();
+    assert_eq!(world.facts(&marked).title, Known("Cart fix".into()));
+    for condition in [r#"tags "keep" "inner""#, r#"title "Cart*""#] {
+        let rules = format!(r#"rule "dear" {{ match {{ {condition} }}; keep "forever" }}; {DELETE}"#);
+        assert_eq!(world.plan(&rules).gone(), [&cleared]);
+    }
+}
+
+#[test]
+fn a_session_that_a_process_or_a_job_has_loaded_stays() {
+    let (world, claude, [running, crashed, job, contained]) = store(["running", "crashed", "job", "contained"]);
+    claude.running(&running, std::process::id()).and(claude.running(&crashed, 2_000_000_000)).unwrap();
+    world.put(".claude/jobs/1/state.json", json!({"sessionId": job}).to_string(), 1).unwrap();
+    let foreign = json!({"pid": 2_000_000_001, "pidDomain": "pid:[1]", "sessionId": contained});
+    world.put(".claude/sessions/2000000001.json", foreign.to_string(), 1).unwrap();
+    assert_eq!(world.plan(DELETE).session(&running).cause, Cause::Active);
+    if cfg!(target_os = "linux") {
+        assert_eq!(world.plan(DELETE).gone(), [&crashed]);
+        let reused = json!({"pid": std::process::id(), "procStart": "1", "sessionId": running});
+        world.put(format!(".claude/sessions/{}.json", std::process::id()), reused.to_string(), 1).unwrap();
+        assert_eq!(world.plan(DELETE).gone().len(), 2);
+    }
+}
+
+#[test]
+fn a_session_begun_or_continued_in_desktop_is_pinned() {
+    let (world, mut claude, [continued, buried, plain]) = store(["continued", "buried", "plain"]);
+    claude.add(Spec::new("begun").days(100).pinned()).unwrap();
+    let long = json!({"type": "progress", "text": "x".repeat(200_000)});
+    claude.append(&buried, long.clone()).unwrap();
+    for id in [&continued, &buried] {
+        claude.append(id, json!({"type": "user", "entrypoint": "claude-desktop"})).unwrap();
+    }
+    claude.append(&buried, long).unwrap();
+    assert_eq!(world.apply(DELETE).gone(), [plain]);
+}
+
+#[test]
+fn a_session_stays_while_a_survivor_links_into_its_folder() {
+    let (world, mut claude, [base]) = store(["base"]);
+    let [helper, fork] =
+        [Spec::new("helper").days(100).parent(&base), Spec::new("fork").days(5)].map(|spec| claude.add(spec).unwrap());
+    let link = world
+        .put(claude.folder("shop").join(fork).join("subagents/own.jsonl"), "", 5)
+        .unwrap()
+        .with_file_name("link.jsonl");
+    std::os::unix::fs::symlink(claude.transcript(&helper).unwrap(), &link).unwrap();
+    let then = Timespec { tv_sec: world.seconds(5.0) as i64, tv_nsec: 0 };
+    utimensat(CWD, &link, &Timestamps { last_access: then, last_modification: then }, AtFlags::SYMLINK_NOFOLLOW)
+        .unwrap();
+    assert_eq!(world.apply(DELETE).session(&base).cause, Cause::Needed);
+}
+
+#[test]
+fn a_warning_names_the_setting_unless_retain_gets_there_first() {
+    let (world, mut claude, []) = store([]);
+    claude.add(Spec::new("kept").days(10)).unwrap();
+    assert!(world.plan(DELETE).warning("own-cleanup").unwrap().contains("`cleanupPeriodDays`"));
+    assert_eq!(world.plan(r#"rule "save" { trash after="25d" grace="forever" }"#).warning("own-cleanup"), None);
+    claude.cleanup_period(3650).unwrap();
+    assert_eq!(world.plan(DELETE).warning("own-cleanup"), None);
+    assert!(world.with_var("CLAUDE_CONFIG_DIR", world.path.join("absent")).preview(KEEP).stores.is_empty());
+}

@@ -1,0 +1,170 @@
+//! Codex.
+
+use std::fs;
+
+use retain_engine::decide::Cause;
+use retain_engine::host::Step;
+use retain_synth::{Codex, Database, Spec, Store, inspect};
+use serde_json::json;
+
+use crate::support::{Check, DELETE, NOW, TRASH, Watcher, World};
+
+fn store<T>(fill: impl FnOnce(&mut Codex) -> T) -> (World, Codex, T) {
+    let world = World::of("codex");
+    let mut codex = Codex::create(&world.path, NOW).unwrap();
+    let added = fill(&mut codex);
+    codex.close().unwrap();
+    (world, codex, added)
+}
+
+fn old(name: &str) -> Spec {
+    Spec::new(name).days(100)
+}
+
+#[test]
+fn a_thread_goes_from_every_database_with_all_its_rollouts_and_subagents() {
+    let (world, mut codex, _) = store(|codex| codex.add(Spec::new("new")).unwrap());
+    let bystander = world.tree();
+    let root = codex.add(old("root")).unwrap();
+    codex.revert(&root).and(codex.compress(&root)).and(codex.goal(&root, "complete")).unwrap();
+    codex.add(old("helper").parent(&root).archived()).and(codex.close()).unwrap();
+    world.put(codex.data.join(format!("shell_snapshots/{root}.1.sh")), "export A=1", 100).unwrap();
+    let before = world.tree();
+    assert_eq!(world.apply(TRASH).gone().len(), 2);
+    let left = inspect::differences(&bystander, &world.tree());
+    assert!(left.iter().all(|line| line.contains("sqlite_sequence")), "{left:?}");
+    world.restore_all();
+    world.assert_is(&before);
+}
+
+#[test]
+fn a_fork_keeps_every_rollout_that_it_can_reach() {
+    let (world, _, [base, middle, tip]) = store(|codex| {
+        let base = codex.add(Spec::new("base").days(300).archived()).unwrap();
+        codex.revert(&base).unwrap();
+        let middle = codex.add(Spec::new("middle").days(200).fork_of(&base)).unwrap();
+        codex.compress(&middle).unwrap();
+        let tip = codex.add(Spec::new("tip").days(50).fork_of(&middle)).unwrap();
+        [base, middle, tip]
+    });
+    let report = world.apply(DELETE);
+    assert_eq!([&base, &middle].map(|id| report.session(id).cause), [Cause::Needed; 2]);
+    assert!(world.apply(r#"rule "all" { delete after="30d" }"#).gone().contains(&&*tip));
+    assert_eq!(world.plan(DELETE).sessions, []);
+}
+
+/// A base and its fork, which is 50 days old.
+fn forked() -> (World, Codex, [String; 2]) {
+    store(|codex| {
+        let base = codex.add(old("base")).unwrap();
+        let fork = codex.add(Spec::new("fork").days(50).fork_of(&base)).unwrap();
+        [base, fork]
+    })
+}
+
+#[test]
+fn restoring_a_fork_brings_its_base_back_too() {
+    let (world, _, [_, fork]) = forked();
+    let before = world.tree();
+    world.apply(r#"rule "all" { trash after="30d" }"#);
+    assert!(!world.restore(&fork).unwrap().failed());
+    world.assert_is(&before);
+}
+
+#[test]
+fn a_base_is_not_deleted_while_its_fork_can_be_restored() {
+    let (world, codex, [base, fork]) = forked();
+    world.apply(&format!(r#"rule "fork" {{ match {{ id "{fork}" }}; trash after="30d" }}"#));
+    assert!(world.apply(DELETE).session(&base).reason.contains("a session in the trash"));
+    assert!(codex.transcript(&base).unwrap().exists());
+    assert_eq!(world.later(31).apply(DELETE).purges.len(), 1);
+    assert_eq!(world.later(32).apply(DELETE).gone(), [&base]);
+}
+
+#[test]
+fn a_base_stays_in_the_trash_as_long_as_its_fork() {
+    let (world, _, [_, fork]) = forked();
+    world.apply(&format!(r#"rule "fork" {{ match {{ id "{fork}" }}; trash after="30d" grace="60d" }}"#));
+    world.apply(TRASH);
+    assert_eq!(world.later(31).apply(DELETE).purges, []);
+    assert_eq!(world.later(61).apply(DELETE).purges.len(), 2);
+}
+
+#[test]
+fn a_fork_made_during_the_run_keeps_its_base() {
+    let (world, mut codex, base) = store(|codex| codex.add(old("base")).unwrap());
+    let id = base.clone();
+    let forking = Watcher::before(Step::WriteBundle, move |_| {
+        codex.add(Spec::new("fork").days(0).fork_of(id)).and(codex.close()).map_err(std::io::Error::other)
+    });
+    assert_eq!(world.watched(forking).apply(TRASH).session(&base).cause, Cause::Deferred);
+}
+
+#[test]
+fn every_kind_of_pin_a_side_chat_and_a_queue_keep_a_thread() {
+    let (world, codex, [plain, listed, queued]) = store(|codex| {
+        let parent = codex.add(old("parent")).unwrap();
+        let side_chat = Spec::new("side").set("attached_thread_parent_id", parent);
+        for spec in [old("section").pinned(), old("flag").set("is_pinned", 1), side_chat] {
+            codex.add(spec).unwrap();
+        }
+        ["plain", "listed", "queued"].map(|name| codex.add(old(name)).unwrap())
+    });
+    world.put(".codex/.codex-global-state.json", json!({"pinned-thread-ids": [listed]}).to_string(), 1).unwrap();
+    let mut queue = Database::at(&codex.data.join("queue_1.sqlite"));
+    queue.insert("queued_items", json!({"id": "1", "thread_id": queued})).and(queue.close()).unwrap();
+    assert_eq!(world.apply(DELETE).gone(), [plain]);
+}
+
+#[test]
+fn a_loaded_thread_stays_and_one_that_is_going_cannot_be_loaded() {
+    let (world, codex, [loaded, unloaded]) = store(|codex| ["a", "b"].map(|name| codex.add(old(name)).unwrap()));
+    let _lock = codex.load(&loaded).unwrap();
+    codex.load(&unloaded).unwrap().unlock().unwrap();
+    let path = codex.data.join(format!("thread-writer-locks/{unloaded}.lock"));
+    let lock = path.clone();
+    let loading = Watcher::before(Step::Commit, move |_| {
+        assert!(fs::File::open(lock)?.try_lock().is_err());
+        Ok(())
+    });
+    let report = world.watched(loading).apply(DELETE);
+    assert_eq!((report.gone(), report.session(&loaded).cause), (vec![&*unloaded], Cause::Active));
+    assert!(!path.exists());
+}
+
+#[test]
+fn a_rollout_path_is_never_followed_and_a_row_or_a_file_alone_is_a_thread() {
+    let (world, codex, outside) = store(|codex| {
+        let outside = codex.home.put("original/rollout.jsonl", "{}", 100).unwrap();
+        let stale = codex.add(old("stale").set("rollout_path", outside.to_str())).unwrap();
+        fs::remove_file(codex.transcript(&stale).unwrap()).unwrap();
+        let unlisted = codex.add(old("unlisted")).unwrap();
+        let forget = ["thread_dynamic_tools WHERE thread_id", "threads WHERE id"];
+        forget.iter().for_each(|rows| codex.sql.execute(&format!("DELETE FROM {rows} = '{unlisted}'")).unwrap());
+        outside
+    });
+    assert_eq!(world.apply(DELETE).gone().len(), 2);
+    assert!(outside.exists() && codex.data.join("sessions").read_dir().unwrap().count() == 0);
+}
+
+#[test]
+fn what_cannot_be_seen_whole_is_reported_and_left() {
+    let rollout = "sessions/2026/01/01/rollout-2026-01-01T00-00-00-1.jsonl";
+    for (file, text) in [(rollout, "torn\n"), ("state_6.sqlite", ""), ("config.toml", "sqlite_home = \"/srv\"")] {
+        let (world, codex, _) = store(|codex| codex.add(old("old")).unwrap());
+        world.put(codex.data.join(file), text, 100).unwrap();
+        let report = world.apply(DELETE);
+        assert!(report.gone().is_empty() && report.warning("cannot-remove").is_some(), "{file}");
+    }
+}
+
+#[test]
+fn turns_whose_numbers_were_used_again_come_back_with_their_facts() {
+    let (world, mut codex, id) = store(|codex| codex.add(old("old")).unwrap());
+    world.apply(TRASH);
+    let new = codex.add(Spec::new("new")).and_then(|new| codex.close().map(|()| new)).unwrap();
+    world.restore_all();
+    let turns = "SELECT turn, rollout FROM facts JOIN turns ON id = turn ORDER BY turn";
+    let turns = inspect::column(&codex.data.join("turn_metadata_1.sqlite"), turns).unwrap();
+    assert_eq!(turns, [format!("1|{new}"), format!("2|{id}")]);
+}

@@ -1,0 +1,10 @@
+//! What is particular to each kind of store.
+
+mod claude_code;
+mod codex;
+mod hermes;
+mod opencode;
+mod own_layouts;
+mod wave;
+mod zuno;
+mod zuno_files;

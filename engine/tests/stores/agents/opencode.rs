@@ -1,0 +1,187 @@
+//! OpenCode 1.x and 2.x.
+
+use retain_engine::decide::Cause;
+use retain_engine::job::Task;
+use retain_synth::opencode::Version::{self, V1, V2};
+use retain_synth::{OpenCode, Spec, Store, inspect};
+use serde_json::json;
+
+use crate::support::process::Agent;
+use crate::support::{Check, DELETE, NOW, Server, TRASH, World, failure};
+
+const TRIM: &str = r#"store "opencode" trim="1h""#;
+const WITH_SHARED: &str = r#"rule "old" { include "shared"; delete after="90d" }"#;
+
+fn store<T>(
+    version: Version,
+    specs: impl IntoIterator<Item = Spec>,
+    more: impl FnOnce(&mut OpenCode) -> T,
+) -> (World, OpenCode, T) {
+    let world = World::of("opencode");
+    let mut opencode = OpenCode::create(&world.path, version, NOW).unwrap();
+    specs.into_iter().for_each(|spec| drop(opencode.add(spec).unwrap()));
+    let added = more(&mut opencode);
+    opencode.close().unwrap();
+    (world, opencode, added)
+}
+
+fn old(name: &str) -> Spec {
+    Spec::new(name).days(100)
+}
+
+fn aggregates(opencode: &OpenCode, table: &str) -> Vec<String> {
+    inspect::column(&opencode.db, &format!("SELECT DISTINCT aggregate_id FROM {table} ORDER BY 1")).unwrap()
+}
+
+#[test]
+fn a_tree_goes_with_its_events_and_files_and_orphan_events_stay() {
+    let specs =
+        [old("root"), old("child").parent("ses_root"), old("leaf").parent("ses_child"), old("lost"), Spec::new("new")];
+    let (world, opencode, files) = store(V1, specs, |opencode| {
+        opencode.sql.execute("DELETE FROM session WHERE id = 'ses_lost'").unwrap();
+        opencode.session_diff("ses_lost", 100).and(opencode.plan(&Spec::new("new"))).unwrap();
+        [opencode.plan(&old("root")).unwrap(), opencode.session_diff("ses_leaf", 100).unwrap()]
+    });
+    assert_eq!(world.apply(DELETE).paths(), files);
+    assert_eq!(opencode.ids().unwrap(), ["ses_new"]);
+    assert_eq!(aggregates(&opencode, "event"), ["ses_lost", "ses_new"]);
+}
+
+#[test]
+fn the_second_generation_is_judged_by_its_own_tables() {
+    let specs = [old("native"), old("busy").set("time_suspended", 1), old("scheduled"), Spec::new("new")];
+    let (world, opencode, ()) = store(V2, specs, |opencode| {
+        opencode.add_migrated(Spec::new("daily"), 300).and(opencode.add_migrated(old("migrated"), 300)).unwrap();
+        opencode.blob("own", &["ses_native"]).and(opencode.blob("shared", &["ses_native", "ses_new"])).unwrap();
+        let schedule = json!({"id": "1", "session_id": "ses_scheduled", "next_due_at": NOW.as_millisecond() + 1});
+        opencode.sql.insert("schedule", schedule).unwrap();
+    });
+    let (before, report) = (world.tree(), world.apply(TRASH));
+    assert_eq!(report.gone(), ["ses_migrated", "ses_native"]);
+    assert_eq!(["session", "message", "part", "blob"].map(|table| report.rows(table)), [1, 2, 2, 1]);
+    assert_eq!(aggregates(&opencode, "event_sequence"), opencode.ids().unwrap());
+    world.restore_all();
+    world.assert_is(&before);
+}
+
+#[test]
+fn trim_drops_only_the_events_of_idle_sessions_that_need_no_replay() {
+    let specs = [
+        old("idle"),
+        old("pinned").pinned(),
+        old("held").project("billing"),
+        old("remote").set("workspace_id", "wrk_1"),
+        old("owned"),
+        Spec::new("recent").days(0.01),
+        Spec::new("running").days(0.2),
+    ];
+    let (world, opencode, ()) = store(V1, specs, |opencode| {
+        opencode
+            .sql
+            .execute(
+                "UPDATE event_sequence SET owner_id = 'peer' WHERE aggregate_id = 'ses_owned';
+             UPDATE message SET data = json_remove(data, '$.time.completed') WHERE session_id = 'ses_running'",
+            )
+            .unwrap();
+    });
+    let (world, before) = (world.with_stores(TRIM), world.tree());
+    let hold = r#"hold "case" reason="Legal" { match { project "~/work/billing" } }"#;
+    assert_eq!(world.plan(hold).tables, world.apply(hold).tables);
+    assert_eq!(aggregates(&opencode, "event"), ["ses_held", "ses_owned", "ses_recent", "ses_remote", "ses_running"]);
+    assert!(inspect::differences(&before, &world.tree()).iter().all(|line| line.contains(".db event evt_")));
+    assert!(!world.plan(hold).has_work());
+}
+
+#[test]
+fn trim_takes_a_very_large_row_beside_a_live_writer() {
+    let (world, opencode, ()) = store(V1, [old("idle").messages(40), Spec::new("live").days(0)], |opencode| {
+        opencode.sql.execute("UPDATE event SET data = zeroblob(100000000) WHERE id = 'evt_ses_idle_00002'").unwrap();
+    });
+    let write = "UPDATE event_sequence SET seq = seq + 1 WHERE aggregate_id = 'ses_live'";
+    let written = Agent::connect(&opencode.db).repeating(write, || {
+        let report = world.with_stores(TRIM).apply("");
+        assert!(report.session("ses_idle").trimmed && report.totals.bytes_waiting > 99_000_000);
+    });
+    assert_eq!(aggregates(&opencode, "event"), ["ses_live"]);
+    assert_eq!(
+        inspect::count(
+            &opencode.db,
+            &format!("event_sequence WHERE seq = 14 + {written} AND aggregate_id = 'ses_live'")
+        )
+        .unwrap(),
+        1
+    );
+}
+
+#[test]
+fn pins_are_read_from_the_state_folder_and_must_be_readable() {
+    let (world, _, ()) = store(V1, [old("pinned").pinned(), old("plain")], |_| ());
+    assert_eq!(world.plan(DELETE).session("ses_pinned").cause, Cause::Pinned);
+    world.put(".local/state/opencode/session.json", r#"{"pinned": ["#, 1).unwrap();
+    let report = world.apply(DELETE);
+    assert!(report.gone().is_empty() && report.warning("cannot-remove").unwrap().contains("session.json"));
+}
+
+fn shared_on(server: &Server) -> (World, OpenCode) {
+    let (world, opencode, ()) = store(V1, [old("shown").shared(), old("plain")], |_| ());
+    let config = format!("// Ours.\n{{\"enterprise\": {{\"url\": \"{}/\"}},}}", server.url);
+    world.put(".config/opencode/opencode.jsonc", config, 1).unwrap();
+    (world, opencode)
+}
+
+#[test]
+fn a_share_is_revoked_before_its_session_goes_and_never_by_a_preview() {
+    let server = Server::answering(200, "{}");
+    let (world, _) = shared_on(&server);
+    assert_eq!(world.plan(WITH_SHARED).gone().len(), 2);
+    assert_eq!(world.apply(DELETE).gone(), ["ses_plain"]);
+    assert_eq!(server.requests(), [""; 0]);
+    assert_eq!(world.apply(WITH_SHARED).gone(), ["ses_shown"]);
+    let [request] = &server.requests()[..] else { panic!("one request is enough") };
+    assert!(request.starts_with("DELETE /api/share/shown ") && request.ends_with(r#"{"secret":"secret-shown"}"#));
+}
+
+#[test]
+fn a_failed_revocation_refuses_the_whole_run() {
+    let (world, _) = shared_on(&Server::answering(500, ""));
+    let before = world.tree();
+    assert!(failure(world.run(WITH_SHARED, &Task::Apply)).starts_with("remote unshare failed for shared session"));
+    world.assert_is(&before);
+}
+
+#[test]
+fn an_organisations_share_is_revoked_with_its_account() {
+    let server = Server::answering(204, "");
+    let (world, mut opencode) = shared_on(&server);
+    opencode.sql.insert("account", json!({"id": "me", "url": server.url, "access_token": "token"})).unwrap();
+    opencode.sql.insert("account_state", json!({"id": 1, "active_account_id": "me", "active_org_id": "org"})).unwrap();
+    opencode.close().unwrap();
+    world.apply(WITH_SHARED);
+    let request = server.requests().remove(0);
+    assert!(["DELETE /api/shares/shown ", "Bearer token", "x-org-id: org"].iter().all(|part| request.contains(part)));
+}
+
+#[test]
+fn tool_output_stays_while_a_fork_names_it() {
+    let (world, _, (own, shared)) = store(V1, [old("base"), Spec::new("fork").days(50)], |opencode| {
+        opencode.tool_output("unnamed", &[], 100).unwrap();
+        let own = opencode.tool_output("own", &["ses_base"], 100).unwrap();
+        (own, opencode.tool_output("shared", &["ses_base", "ses_fork"], 100).unwrap())
+    });
+    assert_eq!(world.apply(DELETE).paths(), [own]);
+    assert_eq!(world.apply(r#"rule "rest" { delete after="30d" }"#).paths(), [shared]);
+}
+
+#[test]
+fn a_snapshot_store_stays_while_any_session_of_its_checkout_does() {
+    let specs =
+        [old("a").project("billing"), old("b"), old("c").project("infra"), Spec::new("new").project("shop/src")];
+    let (world, _, going) = store(V1, specs, |opencode| {
+        let mut next = opencode.channel("next").unwrap();
+        next.add(Spec::new("elsewhere").project("infra")).and_then(|_| next.close()).unwrap();
+        let [billing, shop, infra] = ["billing", "shop", "infra"].map(|it| opencode.snapshot(it, 100).unwrap());
+        opencode.abandoned_pack(&infra, 0.5).and(opencode.abandoned_pack(&billing, 5)).unwrap();
+        [billing, opencode.abandoned_pack(&shop, 2).unwrap()]
+    });
+    assert_eq!(world.run(DELETE, &Task::Apply).unwrap().stores[0].paths(), going);
+}

@@ -1,0 +1,112 @@
+//! Wave.
+
+use std::fs;
+
+use retain_engine::decide::Cause;
+use retain_synth::{Spec, Store, Wave};
+
+use crate::support::{Check, DELETE, KEEP, NOW, World};
+
+fn store() -> (World, Wave) {
+    let world = World::of("wave");
+    let wave = Wave::create(&world.path, NOW).unwrap();
+    (world, wave)
+}
+
+#[test]
+fn a_session_goes_with_its_side_folders_and_memory_stays() {
+    let (world, mut wave) = store();
+    let memory = wave.memory("shop", 300).unwrap();
+    for other in ["history.jsonl", "plans/otter.md", "projects/workflows/wf_1/run.jsonl", "tasks/team/1.json"] {
+        world.put(wave.data.join(other), "{}", 300).unwrap();
+    }
+    world.put(memory.with_file_name("notes.jsonl"), "{}", 300).unwrap();
+    let untouchable = world.tree();
+    let old = wave.add(Spec::new("old").days(100)).unwrap();
+    wave.files(&old, 100).and(wave.add(Spec::new("helper").days(100).project("billing").parent(&old))).unwrap();
+    assert_eq!(world.apply(DELETE).gone().len(), 2);
+    world.assert_is(&untouchable);
+    assert!(!wave.folder("billing").exists());
+}
+
+#[test]
+fn age_is_the_newest_of_any_record_and_the_files_time() {
+    let (world, mut wave) = store();
+    let ids = ["touched", "compacted", "copied", "idle"].map(|name| wave.add(Spec::new(name).days(100)).unwrap());
+    let [touched, compacted, copied, _] = ids.each_ref().map(|id| wave.transcript(id).unwrap());
+    let text = fs::read_to_string(&touched).unwrap();
+    world.put(&touched, &text, 3).unwrap();
+    world.put(compacted, format!("{text}{{\"timestamp\":\"{}\"}}\n{text}", world.iso(3.0).unwrap()), 100).unwrap();
+    world.put(wave.folder("billing").join(copied.file_name().unwrap()), &text, 3).unwrap();
+    assert_eq!(world.apply(DELETE).gone(), [&ids[3]]);
+}
+
+#[test]
+fn a_transcript_without_a_header_has_an_age_and_no_known_project() {
+    let (world, wave) = store();
+    for (name, text) in [("empty", ""), ("headless", "{\"timestamp\":\"2026-01-01T00:00:00Z\"}\n"), ("torn", "{\"ti")] {
+        world.put(wave.folder("shop").join(format!("{name}.jsonl")), text, 100).unwrap();
+    }
+    assert_eq!(world.plan(DELETE).gone().len(), 3);
+    let held = world.plan(&format!(r#"hold "case" reason="Legal" {{ match {{ project "/srv" }} }}; {DELETE}"#));
+    assert!(held.sessions.iter().all(|session| session.cause == Cause::Held));
+}
+
+#[test]
+fn the_native_window_follows_waves_settings() {
+    let (world, mut wave) = store();
+    let world = world.working_in("work/shop");
+    for days in [0.5, 3.0, 30.0, 31.0, 61.0] {
+        wave.add(Spec::new(days.to_string()).days(days)).unwrap();
+    }
+    let bad_mode = r#""permissions": {"permissionMode": "wild"}"#;
+    // The user's, the project's and the local file, with `@` for the key; and how many sessions are then due.
+    let table = [
+        ([None, None, None], 2),
+        ([Some(r#"{"cleanupPeriod": 5}"#), None, None], 2),
+        ([Some("{@: 60}"), None, None], 1),
+        ([Some("\u{feff}{@: 5.0}\r\n"), None, None], 3),
+        ([Some("{@: 0}"), None, None], 0),
+        ([Some("{@: -1}"), None, None], 0),
+        ([Some("{@: 1.5}"), None, None], 0),
+        ([Some(r#"{@: "60"}"#), None, None], 0),
+        ([Some("{@: null}"), None, None], 0),
+        ([Some("{@: 999999999999}"), None, None], 0),
+        ([Some("{"), Some(""), None], 0),
+        ([Some(&*format!("{{@: 5, {bad_mode}}}")), None, None], 0),
+        ([Some(r#"{@: 5, "hooks": []}"#), None, None], 0),
+        ([Some(r#"{@: 5, "permissions": {"allow": [1]}}"#), None, None], 0),
+        ([Some("{@: 5}"), Some(r#"{"autoMemoryEnabled": "yes"}"#), None], 0),
+        ([Some(&*format!("{{{bad_mode}}}")), None, None], 2),
+        ([Some(r#"{@: 5, "autoMemoryFrequency": "often"}"#), None, None], 3),
+        ([Some("{@: -1}"), Some("{@: 60}"), None], 1),
+        ([Some("{@: 365"), Some("{}"), None], 0),
+        ([Some("{@: 0}"), Some("{@: 1}"), None], 4),
+        ([Some("{@: 1}"), Some("{@: 5}"), Some("{@: 60}")], 1),
+    ]
+    .map(|(texts, due)| (texts.map(|text| text.map(|text| text.replace('@', "\"cleanupPeriodDays\""))), due));
+    for (texts, due) in table {
+        let files = [".wave/settings.json", "work/shop/.wave/settings.json", "work/shop/.wave/settings.local.json"];
+        for (file, text) in files.iter().zip(&texts) {
+            let _ = fs::remove_file(world.path.join(file));
+            text.iter().for_each(|text| drop(world.put(file, text, 1).unwrap()));
+        }
+        let plan = world.plan(r#"rule "own" { delete after="native" }"#);
+        assert_eq!((plan.gone().len(), plan.warning("no-native-window").is_some()), (due, due == 0), "{texts:?}");
+    }
+}
+
+#[test]
+fn a_warning_says_when_waves_own_cleanup_comes_first() {
+    let (world, mut wave) = store();
+    wave.add(Spec::new("kept").days(20)).unwrap();
+    let warning = world.plan(DELETE).warning("own-cleanup").unwrap().to_owned();
+    assert!(warning.contains("on 2027-01-11") && warning.contains("`cleanupPeriodDays` to 0"), "{warning}");
+    assert_eq!(world.plan(r#"rule "soon" { trash after="25d" }"#).warning("own-cleanup"), None);
+    wave.cleanup_period(0).unwrap();
+    assert_eq!(world.plan(KEEP).warning("own-cleanup"), None);
+
+    // Wave falls back to 30 days when the user's file is corrupt and a project's is not.
+    world.put(".wave/settings.json", "{", 1).and(world.put("work/shop/.wave/settings.json", "{}", 1)).unwrap();
+    assert!(world.working_in("work/shop").plan(KEEP).warning("own-cleanup").is_some());
+}

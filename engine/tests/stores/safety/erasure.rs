@@ -1,0 +1,69 @@
+//! `erase=#true` leaves no byte of a session's text in the store.
+
+use retain_engine::job::Task;
+use retain_synth::Spec;
+
+use crate::support::process::Agent;
+use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, World, for_each_kind};
+
+const ERASE: &str = r#"rule "old" { delete after="90d" erase=#true }"#;
+/// One word, so that a search index holds it as a term. Only its end is looked for: terms share their beginnings.
+const SECRET: &str = "zzqxjvkwpassphrase";
+
+fn with_secret(kind: Kind) -> (World, Sample) {
+    let (world, mut sample) = kind.empty();
+    sample.add(Spec::new("secret").days(100).title(SECRET).text(format!("{SECRET} ").repeat(900)));
+    (0..8).for_each(|number| drop(sample.add(Spec::new(format!("new{number}")).passage(2_000))));
+    (world.with_stores(&format!(r#"{} compact="never""#, world.stores)), sample)
+}
+
+/// Whether the secret is in any file of the home, unpacked.
+fn is_on_disk(world: &World) -> bool {
+    world.paths().into_iter().filter(|path| path.is_file()).any(|path| {
+        let bytes = std::fs::read(path).unwrap();
+        let bytes = zstd::decode_all(&bytes[..]).unwrap_or(bytes);
+        memchr::memmem::find(&bytes, &SECRET.as_bytes()[3..]).is_some()
+    })
+}
+
+#[test]
+fn a_plain_delete_leaves_text_in_free_pages() {
+    let (world, _) = with_secret(Kind::Hermes19);
+    world.apply(DELETE);
+    assert!(is_on_disk(&world));
+}
+
+fn nothing_is_left_in_a_database_or_its_indexes(kind: Kind) {
+    let (world, sample) = with_secret(kind);
+    let report = world.apply(ERASE);
+    assert!(report.gone().len() == 1 && report.warning("survives-erasure").is_some());
+    assert!(!is_on_disk(&world));
+    sample.assert_sound();
+}
+for_each_kind!(nothing_is_left_in_a_database_or_its_indexes: databases);
+
+fn erasing_reaches_the_trash(kind: Kind) {
+    let (world, _) = with_secret(kind);
+    world.apply(TRASH);
+    assert!(is_on_disk(&world));
+    assert_eq!(world.apply(ERASE).purges.len(), 1);
+    assert!(!is_on_disk(&world));
+}
+for_each_kind!(erasing_reaches_the_trash);
+
+#[test]
+fn beside_an_agent_erasure_is_pending_until_a_later_run() {
+    for task in [Task::Apply, Task::Optimize { via: None }] {
+        let (world, sample) = with_secret(Kind::Hermes);
+        let mut agent = Agent::connect(&sample.db());
+        agent.execute("UPDATE messages SET content = content || '!' WHERE session_id = 'secret'");
+        assert!(world.apply(ERASE).warning("erasure-pending").is_some());
+        assert!(!sample.has("secret"));
+        assert!(world.plan(KEEP).warning("erasure-pending").is_some());
+        // Killed, it leaves its WAL behind.
+        drop(agent);
+        world.perform(&task);
+        assert!(!is_on_disk(&world));
+        assert!(!world.plan(KEEP).has_work());
+    }
+}

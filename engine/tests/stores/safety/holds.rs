@@ -1,0 +1,140 @@
+//! Recorded holds, and the gates before a run.
+
+use retain_engine::job::{Approval, Task};
+use retain_engine::one_off::{Prune, PruneRequest, Remove, RemoveRequest, Scope};
+use retain_engine::policy::Action;
+use retain_engine::{Error, Job, Refusal, Selection};
+
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure, for_each_kind, only};
+
+fn hold(project: &str, more: &str) -> String {
+    format!(r#"hold "case" reason="Legal request" {more} {{ match {{ project "~/work/{project}" }} }}; "#)
+}
+
+/// The stores as a command without a policy finds them.
+fn found(world: &World) -> Job {
+    Job::for_stores(&[], &world.host).unwrap()
+}
+
+fn prune(world: &World) -> Vec<String> {
+    let older_than = jiff::SignedDuration::from_hours(90 * 24);
+    let request = PruneRequest { older_than, scope: Scope::All, action: Action::Delete, ..PruneRequest::default() };
+    let prune = Prune::new(found(world), request, &world.host).unwrap();
+    let report = prune.job.begin(&Task::Apply, "prune", &world.host).unwrap().execute(Approval::default());
+    only(report.unwrap()).gone().into_iter().map(str::to_owned).collect()
+}
+
+fn a_hold_is_recorded_before_any_gate_and_binds_one_off_commands(kind: Kind) {
+    let (world, _, [first, second, _]) = kind.filled();
+    let refused = world.run(&format!("{} limit percent=1; {DELETE}", hold("billing", "")), &Task::Apply);
+    assert!(matches!(refused, Err(Error::Refused(Refusal::OverLimit(_)))));
+
+    let request = RemoveRequest { ids: [first].into(), ..RemoveRequest::default() };
+    let remove = Remove::new(found(&world), request, &world.host).unwrap();
+    let refusal = remove.check(&remove.job.plan(Default::default(), &world.host)).unwrap_err();
+    assert!(refusal.to_string().contains("case"), "{refusal}");
+    assert_eq!(prune(&world), [second]);
+}
+for_each_kind!(a_hold_is_recorded_before_any_gate_and_binds_one_off_commands);
+
+#[test]
+fn a_policy_that_has_dropped_a_hold_is_refused() {
+    let (world, _, [_, second, _]) = Kind::Wave.filled();
+    world.apply(&format!("{}{KEEP}", hold("billing", "")));
+    let (before, plan) = (world.tree(), world.plan(DELETE));
+    assert!(plan.gone() == [second] && plan.warning("hold-dropped").is_some());
+    assert!(matches!(world.run(DELETE, &Task::Apply), Err(Error::Refused(Refusal::DroppedHold { .. }))));
+    world.assert_is(&before);
+}
+
+#[test]
+fn both_versions_of_a_changed_hold_bind() {
+    let (world, _, _) = Kind::Wave.filled();
+    world.apply(&format!("{}{KEEP}", hold("billing", "")));
+    for _ in 0..2 {
+        let report = world.apply(&format!("{}{DELETE}", hold("shop", "")));
+        assert!(report.gone().is_empty() && report.warning("hold-changed").is_some());
+    }
+}
+
+#[test]
+fn a_hold_ends_when_its_date_has_passed_or_is_brought_forward() {
+    for (days, edited) in [(11, String::new()), (0, hold("billing", r#"until="2026-12-01""#))] {
+        let (world, _, _) = Kind::Wave.filled();
+        world.apply(&format!("{}{KEEP}", hold("billing", r#"until="2027-01-10""#)));
+        assert!(failure(world.later(5).run(DELETE, &Task::Apply)).contains("dropped the hold"));
+        assert_eq!(world.later(days).apply(&format!("{edited}{DELETE}")).gone().len(), 2);
+        assert_eq!(world.later(days).apply(DELETE).holds, []);
+    }
+}
+
+fn a_hold_placed_later_binds_the_trash(kind: Kind) {
+    let (world, _, [first, ..]) = kind.filled();
+    world.apply(TRASH);
+    let world = world.later(40);
+    assert_eq!(world.apply(&format!("{}{KEEP}", hold("billing", ""))).purges.len(), 1);
+    assert_eq!(world.perform(&Task::Purge(Some(Selection::All))).purges, []);
+    let by_name = Task::Purge(Some(Selection::Ids([first].into())));
+    assert!(failure(world.run(KEEP, &by_name)).contains("the hold `case` covers"));
+    assert_eq!(world.trash()[0].held_by.as_deref(), Some("case"));
+}
+for_each_kind!(a_hold_placed_later_binds_the_trash);
+
+#[test]
+fn a_hold_on_a_stores_name_binds_commands_that_do_not_know_the_name() {
+    let (world, _, _) = Kind::Zuno.filled();
+    let hold = r#"hold "all" reason="Audit" { match { store "ci" } }"#;
+    world.with_stores(r#"store "ci" kind="zuno""#).apply(&format!("{hold}; {DELETE}"));
+    assert_eq!(prune(&world), [""; 0]);
+}
+
+#[test]
+fn renaming_a_store_does_not_free_it_from_a_hold() {
+    let (world, _, _) = Kind::Zuno.filled();
+    let rules = |name| format!(r#"hold "all" reason="Audit" {{ match {{ store "{name}" }} }}; {DELETE}"#);
+    world.with_stores(r#"store "ci" kind="zuno""#).apply(&rules("ci"));
+    let renamed = world.with_stores(r#"store "builds" kind="zuno"; store "ci" kind="wave""#);
+    assert_eq!(renamed.plan(&rules("ci")).gone(), [""; 0]);
+    for _ in 0..2 {
+        assert_eq!(renamed.apply(&rules("ci")).gone(), [""; 0]);
+    }
+    assert_eq!(prune(&world), [""; 0]);
+}
+
+#[test]
+fn a_hold_keeps_its_meaning_under_another_home() {
+    let (world, sample, [_, second, _]) = Kind::Wave.filled();
+    let rules = format!("{}{DELETE}", hold("billing", ""));
+    world.apply(&format!("{}{KEEP}", hold("billing", "")));
+    let admin = world.with_var("HOME", world.outside("admin"));
+    assert_eq!(admin.with_stores(&format!(r#"store "wave" path={:?}"#, sample.data)).apply(&rules).gone(), [second]);
+}
+
+#[test]
+fn a_clock_that_has_jumped_needs_approval() {
+    let (world, _, _) = Kind::Wave.filled();
+    world.apply(KEEP);
+    assert!(failure(world.later(-1).run(DELETE, &Task::Apply)).contains("is before the last run"));
+    let future = world.later(400);
+    assert!(failure(future.run(DELETE, &Task::Apply)).contains("over a year past"));
+
+    let mut past = world.clone();
+    past.host.now = world.later(-500).host.now;
+    assert_eq!(past.apply(DELETE).gone(), [""; 0]);
+
+    let job = future.job(DELETE);
+    let run = job.begin(&Task::Apply, "test", &future.host).unwrap();
+    assert_eq!(run.execute(Approval { over_limit: true, force: false }).unwrap().totals.deleted, 3);
+    future.apply(DELETE);
+}
+
+#[test]
+fn a_forecast_changes_nothing() {
+    let (world, _, _) = Kind::Wave.filled();
+    let mut ahead = world.clone();
+    ahead.host.now = world.later(100).host.now;
+    let forecast = Task::ApplySaved(ahead.preview(DELETE));
+    for outcome in [ahead.run(DELETE, &Task::Apply), world.later(200).run(DELETE, &forecast)] {
+        assert!(matches!(outcome, Err(Error::Refused(Refusal::Forecast))));
+    }
+}

@@ -1,0 +1,173 @@
+//! Beside a running agent, and beside another run.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+
+use retain_engine::decide::Cause;
+use retain_engine::host::Step;
+use retain_engine::job::{Approval, Task};
+use retain_engine::{Error, Refusal};
+use retain_synth::{Spec, inspect};
+
+use crate::support::process::Agent;
+use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, Watcher, World, failure, for_each_kind, only};
+
+const WRITE: &str = "INSERT INTO probe DEFAULT VALUES";
+
+/// A store of many sessions in a journal mode, with a table that counts an agent's writes.
+fn busy_store(kind: Kind, mode: &str) -> (World, Sample) {
+    let (world, mut sample) = kind.empty();
+    sample.fill(16);
+    sample.execute("CREATE TABLE probe (number INTEGER PRIMARY KEY)");
+    assert_eq!(inspect::column(&sample.db(), &format!("PRAGMA journal_mode = {mode}")).unwrap(), [mode]);
+    (world, sample)
+}
+
+fn a_writer_that_is_there_first_loses_nothing(kind: Kind) {
+    for mode in ["wal", "delete"] {
+        let (world, sample) = busy_store(kind, mode);
+        let inode = sample.db().metadata().unwrap().ino();
+        let mut agent = Agent::connect(&sample.db());
+        let written = agent.repeating(WRITE, || {
+            let report = world.apply(TRASH);
+            assert_eq!(report.gone().len(), 12, "{mode}: {:?}", report.warnings);
+            assert_eq!(report.compacted.iter().find(|size| sample.db().to_str() == Some(&size.path)), None);
+            assert_eq!(world.restore_all().restored.len(), 12);
+        });
+        agent.execute(WRITE);
+        drop(agent);
+        assert_eq!(inspect::count(&sample.db(), "probe").unwrap(), written + 1);
+        assert_eq!(inspect::column(&sample.db(), "PRAGMA journal_mode").unwrap(), [mode]);
+        assert_eq!(sample.db().metadata().unwrap().ino(), inode);
+        sample.assert_sound();
+    }
+}
+for_each_kind!(a_writer_that_is_there_first_loses_nothing: zuno Zuno, hermes Hermes, opencode OpenCode, codex Codex);
+
+/// The agent starts and writes before each step in turn, those of the compaction included.
+fn a_late_writer_loses_nothing(kind: Kind, mode: &'static str) {
+    let (world, sample) = busy_store(kind, mode);
+    let world = world.with_stores(&format!(r#"{} compact="always""#, world.stores));
+    let (start, counter) = (world.image(), Arc::new(Watcher::default()));
+    world.watched(Arc::clone(&counter)).apply(DELETE);
+    assert!(mode != "wal" || counter.steps().contains(&Step::WriteBack));
+    for (number, step) in counter.steps().into_iter().enumerate() {
+        println!("an agent arrives before step {number}, {step:?}");
+        world.go_back_to(&start);
+        let (slot, db) = (Arc::new(Mutex::new(None)), sample.db());
+        let arrived = Arc::clone(&slot);
+        let watcher = Watcher::at(number, move |_| {
+            let mut agent = if mode == "wal" { Agent::connect(&db) } else { Agent::start(&db) };
+            agent.send(WRITE);
+            // Where retain holds no lock, the write is certain to fall between two of its steps.
+            let is_done = matches!(step, Step::Lock | Step::Copy | Step::WriteBack).then(|| agent.wait()).is_some();
+            *arrived.lock().unwrap() = Some((agent, is_done));
+            Ok(())
+        });
+        assert_eq!(world.watched(watcher).apply(DELETE).gone().len(), 12);
+        let Some((mut agent, is_done)) = slot.lock().unwrap().take() else { continue };
+        if !is_done {
+            agent.wait();
+        }
+        agent.execute(WRITE);
+        drop(agent);
+        assert_eq!(inspect::count(&sample.db(), "probe").unwrap(), 2);
+        sample.assert_sound();
+    }
+}
+
+#[test]
+fn a_late_writer_loses_nothing_in_wal_mode() {
+    a_late_writer_loses_nothing(Kind::Hermes, "wal");
+}
+
+#[test]
+fn a_late_writer_loses_nothing_in_rollback_mode() {
+    a_late_writer_loses_nothing(Kind::OpenCode, "delete");
+}
+
+fn a_session_resumed_after_the_plan_stays(kind: Kind) {
+    for rules in [DELETE, TRASH] {
+        let (world, sample, [first, second, _]) = kind.filled();
+        let job = world.job(rules);
+        let run = job.begin(&Task::Apply, "test", &world.host).unwrap();
+        sample.resume(&first);
+        let report = only(run.execute(Approval::default()).unwrap());
+        assert_eq!(report.gone(), [&second]);
+        assert_eq!(report.session(&first).cause, Cause::Deferred);
+        assert!(sample.has(&first) && report.files.iter().all(|file| !file.path.contains(&first)));
+        assert!(world.trash().iter().all(|bundle| *bundle.sessions[0] == *second));
+    }
+}
+for_each_kind!(a_session_resumed_after_the_plan_stays);
+
+/// The agent runs `sql` when the bundles are written and retain is about to take the write lock.
+fn trash_with_a_last_write(world: &World, sample: &Sample, sql: String) -> retain_engine::report::StoreReport {
+    let db = sample.db();
+    let watcher = Watcher::before(Step::Lock, move |_| {
+        Agent::connect(&db).execute(&sql);
+        Ok(())
+    });
+    world.watched(watcher).apply(TRASH)
+}
+
+fn a_write_just_before_the_lock_keeps_its_family(kind: Kind) {
+    let (world, sample, [first, second, _]) = kind.filled();
+    let report = trash_with_a_last_write(&world, &sample, sample.touch_sql(&first).unwrap());
+    assert_eq!(report.gone(), [&second]);
+    assert_eq!(world.trash().len(), 1);
+}
+for_each_kind!(a_write_just_before_the_lock_keeps_its_family: databases);
+
+#[test]
+fn a_change_that_moves_no_time_is_noticed_too() {
+    for sql in [
+        "UPDATE part SET data = upper(data) WHERE session_id = 'ses_first'",
+        "UPDATE session SET time_compacting = 1 WHERE id = 'ses_helper'",
+        "INSERT INTO work_item (id, session_id) VALUES ('late', 'ses_first')",
+        "UPDATE session SET parent_id = 'ses_first' WHERE id = 'ses_new'",
+    ] {
+        let (world, sample, [_, second, _]) = Kind::Zuno.filled();
+        assert_eq!(trash_with_a_last_write(&world, &sample, sql.into()).gone(), [&second], "{sql}");
+    }
+}
+
+#[test]
+fn a_saved_plan_does_only_what_it_and_the_new_plan_agree_on() {
+    let (world, mut sample, [first, second, _]) = Kind::Zuno.filled();
+    let saved = world.preview(DELETE);
+    sample.resume(&first);
+    sample.add(Spec::new("imported").days(300));
+    assert_eq!(only(world.run(DELETE, &Task::ApplySaved(saved)).unwrap()).gone(), [&second]);
+}
+
+#[test]
+fn optimize_is_refused_beside_an_agent() {
+    let (world, sample, _) = Kind::Hermes.filled();
+    let _agent = Agent::connect(&sample.db());
+    for via in [None, Some(world.outside("disk"))] {
+        assert!(failure(world.run(KEEP, &Task::Optimize { via })).contains("stop its agent first"));
+    }
+}
+
+#[test]
+fn a_second_run_is_refused_and_a_preview_is_not() {
+    let (world, _, _) = Kind::Wave.filled();
+    let job = world.job(DELETE);
+    let first = job.begin(&Task::Apply, "test", &world.host).unwrap();
+    assert!(matches!(world.run(DELETE, &Task::Apply), Err(Error::Refused(Refusal::Locked(_)))));
+    assert_eq!(world.plan(DELETE).gone().len(), 2);
+    drop(first);
+    assert_eq!(world.apply(DELETE).gone().len(), 2);
+}
+
+#[test]
+fn a_stopped_run_says_what_it_did_and_what_it_left() {
+    let (world, _, [first, ..]) = Kind::Zuno.filled();
+    let before = world.tree();
+    let report = world.watched(Watcher::before(Step::WriteBundle, Watcher::cancel)).run(TRASH, &Task::Apply).unwrap();
+    assert!(report.interrupted);
+    assert_eq!(only(report).session(&first).reason, "due for trash, but the run was stopped");
+    assert!(world.job(KEEP).log("", 1).unwrap()[0].report.interrupted);
+    world.assert_is(&before);
+}

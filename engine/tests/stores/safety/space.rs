@@ -1,0 +1,94 @@
+//! A disk with little room: a real one, and one that only says so.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use retain_engine::host::{Monitor, Unwatched};
+use retain_engine::job::Task;
+
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, Watcher, World, failure, for_each_kind};
+
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn mount(at: &Path) -> Option<Self> {
+        let mounted = Command::new("mount").args(["-t", "tmpfs", "-o", "size=6m", "tmpfs"]).arg(at).output();
+        mounted.is_ok_and(|output| output.status.success()).then(|| Self(at.to_owned()))
+    }
+
+    fn leave_free(&self, bytes: u64) {
+        let filler = self.0.join("filler");
+        std::fs::write(&filler, "").unwrap();
+        std::fs::write(&filler, vec![1; (Unwatched.disk(&self.0).unwrap().free - bytes) as usize]).unwrap();
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).output();
+    }
+}
+
+fn a_full_disk_loses_nothing(kind: Kind) {
+    let scratch = World::of(kind.name());
+    let Some(disk) = SmallDisk::mount(&scratch.path) else {
+        return eprintln!("skipped: a small file system cannot be mounted here");
+    };
+    let world = World::at(&scratch.path.join("home"), &scratch.stores);
+    let mut sample = kind.create_in(&world);
+    sample.fill(12);
+    let (before, start) = (world.tree(), world.image());
+    let mut outcomes = Vec::new();
+    for kibibytes in [0, 4, 12, 40, 72, 100, 160, 260, 400, 700, 2_000] {
+        println!("{kibibytes} KiB are free before step 0");
+        disk.leave_free(2_500 << 10);
+        world.go_back_to(&start);
+        disk.leave_free(kibibytes << 10);
+        let report = world.run(TRASH, &Task::Apply).unwrap().stores.remove(0);
+        assert!(report.error.as_ref().is_none_or(|error| error.contains("space")), "{:?}", report.error);
+        outcomes.push(report.gone().len());
+
+        disk.leave_free(2_500 << 10);
+        world.restore_all();
+        world.assert_is(&before);
+        sample.assert_sound();
+    }
+    assert_eq!((outcomes[0], outcomes[10]), (0, 9));
+}
+for_each_kind!(a_full_disk_loses_nothing: zuno Zuno, hermes Hermes, wave Wave, codex Codex);
+
+#[test]
+fn without_room_a_trash_never_becomes_a_delete() {
+    let (world, sample, _) = Kind::Wave.filled();
+    let (before, disk) = (world.tree(), world.outside("disk"));
+    let full =
+        world.watched(Watcher::with_free(move |path| if path.starts_with(&sample.data) { 100 } else { 1 << 30 }));
+    assert!(failure(full.run(TRASH, &Task::Apply)).contains("`trash=\"DIR\"`"));
+    world.assert_is(&before);
+    assert_eq!(full.with_stores(&format!(r#"store "wave" trash={disk:?}"#)).apply(TRASH).gone().len(), 2);
+}
+
+#[test]
+fn without_room_to_compact_rows_still_go_and_another_disk_gives_the_space_back() {
+    let (world, mut sample) = Kind::OpenCode.empty();
+    sample.fill(24);
+    let (data, size) = (sample.data.clone(), || sample.db().metadata().unwrap().len());
+    let full = world.watched(Watcher::with_free(move |path| if path.starts_with(&data) { 200_000 } else { 1 << 30 }));
+    let (report, bloated, rows) = (full.apply(DELETE), size(), world.tree());
+    assert_eq!(report.gone().len(), 18);
+    assert!(report.totals.bytes_waiting > 0 && report.waiting.unwrap().contains("--via"));
+
+    assert!(failure(full.run(KEEP, &Task::Optimize { via: None })).contains("--via"));
+    let compacted = full.perform(&Task::Optimize { via: Some(world.outside("disk")) }).compacted;
+    assert!(compacted[0].after == size() && size() < bloated);
+    world.assert_is(&rows);
+}
+
+#[test]
+fn a_restore_without_room_keeps_its_bundles() {
+    let (world, _, _) = Kind::Hermes.filled();
+    world.apply(TRASH);
+    let full = world.watched(Watcher::with_free(|_| 100));
+    assert!(failure(full.restore("first")).contains("too little free space"));
+    assert_eq!(world.trash().len(), 2);
+}

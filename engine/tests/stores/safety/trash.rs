@@ -1,0 +1,160 @@
+//! Bundles: what comes back, what is in the way, and when they go for good.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use retain_engine::Selection;
+use retain_engine::job::Task;
+use retain_synth::{Spec, inspect};
+
+use crate::support::{Check, KEEP, Kind, NOW, TRASH, failure, for_each_kind, only};
+
+#[test]
+fn every_value_comes_back_with_its_type_and_its_rowid() {
+    let (world, sample, _) = Kind::Zuno.filled();
+    sample.execute("CREATE TABLE odd (session_id REFERENCES session ON DELETE CASCADE, value)");
+    let large = "hex(randomblob(600000))";
+    let values = [
+        "NULL, '', x'', 0, -0.0, 1.0, 0.1, 1e308, 5e-324, 9e999, -9e999, 9223372036854775807, -9223372036854775808",
+        r#"'1', '{"blob":"00"}', 'a' || char(0, 10, 13) || 'b', CAST(x'ff00fe' AS TEXT), x'ff00'"#,
+        &format!("randomblob(1100000), {large}, CAST(x'ff' || {large} AS TEXT)"),
+    ];
+    let values = values.join(", ").replace("char(0, 10, 13)", "char(0,10,13)");
+    for value in values.split(", ") {
+        sample.execute(&format!("INSERT INTO odd VALUES ('ses_first', {value}), ('ses_new', 0)"));
+    }
+    let exactly = || inspect::column(&sample.db(), "SELECT rowid, typeof(value), hex(value), value FROM odd").unwrap();
+    let before = exactly();
+    assert_eq!(world.apply(TRASH).rows("odd"), 21);
+    world.restore_all();
+    assert!(exactly() == before);
+}
+
+fn a_restore_fits_in_with_what_the_agent_has_written_since(kind: Kind) {
+    let (world, mut sample, ids) = kind.filled();
+    world.apply(r#"rule "all" { trash after="1d" }"#);
+    let newer = [sample.add(Spec::new("newer").learning()), sample.add(Spec::new("newest").messages(9))];
+    let written = world.tree();
+    assert_eq!(world.restore_all().restored.len(), 3);
+    assert!(ids.iter().chain(&newer).all(|id| sample.has(id)));
+    let lost = inspect::differences(&written, &world.tree()).into_iter().filter(|line| line.starts_with('-'));
+    // Project learning gets its references back.
+    assert_eq!(lost.filter(|line| !line.contains("_ses_first")).collect::<Vec<_>>(), [""; 0]);
+    sample.assert_sound();
+}
+for_each_kind!(a_restore_fits_in_with_what_the_agent_has_written_since);
+
+#[test]
+fn rows_come_back_by_column_name_after_a_migration() {
+    let (world, sample, [first, ..]) = Kind::Hermes.filled();
+    world.apply(TRASH);
+    sample.execute("ALTER TABLE sessions ADD colour TEXT NOT NULL DEFAULT 'red'; ALTER TABLE sessions DROP user_id");
+    assert_eq!(world.restore_all().warnings, []);
+    let row = inspect::column(&sample.db(), &format!("SELECT title, colour FROM sessions WHERE id = '{first}'"));
+    assert_eq!(row.unwrap(), ["first|red"]);
+    assert_eq!(world.trash(), []);
+    sample.assert_sound();
+}
+
+#[test]
+fn a_bundle_is_kept_while_some_of_it_has_no_place() {
+    let (world, sample, [first, ..]) = Kind::OpenCode.filled();
+    world.apply(TRASH);
+    sample.execute("DROP TABLE todo");
+    for _ in 0..2 {
+        let report = only(world.restore(&first).unwrap());
+        assert!(report.warning("bundle-kept").unwrap().contains("no place now for `todo`"));
+        assert!(sample.has(&first));
+        assert_eq!(world.trash().len(), 2);
+    }
+}
+
+fn a_conflict_overwrites_nothing_and_keeps_its_bundle(kind: Kind) {
+    let (world, mut sample, [first, second, _]) = kind.filled();
+    world.apply(TRASH);
+    sample.add(Spec::new("second").days(95).text("Another conversation"));
+    let before = world.tree();
+    assert!(failure(world.restore(&second)).contains("nothing was overwritten"));
+    world.assert_is(&before);
+
+    // Two bundles now have one id. The newer comes back, and so do the others.
+    world.apply(TRASH);
+    assert!(failure(world.run(KEEP, &Task::Restore(Selection::All))).contains("1 bundle could not be restored"));
+    assert!(sample.has(&first) && sample.has(&second));
+    assert_eq!(world.trash().len(), 1);
+}
+for_each_kind!(a_conflict_overwrites_nothing_and_keeps_its_bundle: zuno Zuno, hermes Hermes, wave Wave, claude_code ClaudeCode);
+
+#[test]
+fn a_title_that_is_taken_again_is_a_conflict() {
+    let (world, mut sample, [_, second, _]) = Kind::Hermes.filled();
+    world.apply(TRASH);
+    sample.add(Spec::new("other").title("second"));
+    let report = world.restore(&second).unwrap().stores.remove(0);
+    assert!(report.warning("not-restored").unwrap().contains("sessions.title"));
+    assert_eq!(world.trash().len(), 2);
+}
+
+fn what_is_restored_is_not_taken_straight_back(kind: Kind) {
+    let (world, sample, [first, ..]) = kind.filled();
+    world.apply(TRASH);
+    world.restore_all();
+    for transcript in sample.transcript(&first).iter() {
+        assert_eq!(transcript.metadata().unwrap().modified().unwrap(), NOW.into());
+    }
+    assert_eq!(world.later(1).apply(TRASH).gone(), [""; 0]);
+    assert_eq!(world.later(80).apply(TRASH).gone(), [""; 0]);
+    assert!(world.later(91).apply(TRASH).gone().contains(&&*first));
+}
+for_each_kind!(what_is_restored_is_not_taken_straight_back);
+
+#[test]
+fn bundles_go_when_their_grace_has_ended_and_never_if_it_is_forever() {
+    let (world, _, [first, second, _]) = Kind::Zuno.filled();
+    world.apply(&format!(r#"rule "dear" {{ match {{ id "{first}" }}; trash after="90d" grace="forever" }}; {TRASH}"#));
+    assert_eq!(world.later(30).plan(KEEP).purges, []);
+    let due = world.later(31).plan(KEEP).purges;
+    assert_eq!(*due[0].sessions[0], *second);
+    assert_eq!(world.later(31).apply(KEEP).purges, due);
+    assert_eq!(world.perform(&Task::Purge(Some(Selection::All))).purges, []);
+    assert_eq!(world.perform(&Task::Purge(Some(Selection::Ids([first].into())))).purges.len(), 1);
+    assert_eq!(world.trash(), []);
+}
+
+#[test]
+fn a_run_can_be_restored_by_itself() {
+    let (world, sample, [first, second, _]) = Kind::Codex.filled();
+    let run = world.run(r#"rule "oldest" { trash after="150d" }"#, &Task::Apply).unwrap().run.unwrap();
+    world.apply(TRASH);
+    world.perform(&Task::Restore(Selection::Run(run)));
+    assert!(sample.has(&first) && !sample.has(&second));
+    assert!(failure(world.restore(&first)).contains("is not in the trash"));
+}
+
+#[test]
+fn bundles_in_another_folder_are_private_and_found_without_the_policy() {
+    let (world, _, _) = Kind::OpenCode.filled();
+    let (before, disk) = (world.tree(), world.outside("disk"));
+    world.with_stores(&format!(r#"store "opencode" trash={disk:?}"#)).apply(TRASH);
+    assert_eq!(world.trash().len(), 2);
+    for bundle in world.trash() {
+        assert!(bundle.bundle.starts_with(disk.to_str().unwrap()));
+        assert_eq!(fs::metadata(bundle.bundle).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    fs::rename(&disk, disk.with_extension("unplugged")).unwrap();
+    assert!(world.apply(KEEP).warning("trash-unreadable").is_some());
+    fs::rename(disk.with_extension("unplugged"), &disk).unwrap();
+    world.restore_all();
+    world.assert_is(&before);
+}
+
+#[test]
+fn a_receipt_is_the_report_without_titles() {
+    let (world, _, _) = Kind::Hermes.filled();
+    let mut report = world.apply(TRASH);
+    let receipt = world.job(KEEP).log("", 5).unwrap().remove(0);
+    report.sessions.iter_mut().for_each(|session| assert!(session.title.take().is_some()));
+    assert_eq!(receipt.report.stores, [report]);
+    assert_eq!(receipt.provenance.policy_hash, world.job(TRASH).policy().hash());
+}
