@@ -157,3 +157,21 @@ fn a_cleanup_that_is_years_off_is_no_warning() {
         assert_eq!(world.run("plan policy.kdl").exits(0).stdout.contains("cleanupPeriodDays"), warns);
     }
 }
+
+#[test]
+fn settings_that_give_no_window_are_named() {
+    let world = World::new();
+    world.wave([Spec::new("old").days(100)]);
+    world.hermes([Spec::new("old").days(100)]);
+    for (kind, file, text, cause) in [
+        ("wave", "settings.json", r#"{"cleanupPeriodDays": 60,}"#, "settings.json` cannot be read (trailing comma"),
+        ("wave", "settings.json", r#"{"cleanupPeriodDays": "60"}"#, "settings.json` is not a number of days"),
+        ("wave", "settings.json", r#"{"cleanupPeriodDays": 60, "hooks": 1}"#, "that Wave finds invalid"),
+        ("hermes", "config.yaml", "sessions:\n\tretention_days: 60", "config.yaml` cannot be read"),
+        ("hermes", "config.yaml", "sessions:\n  retention_days:", "`sessions.retention_days` in"),
+    ] {
+        world.policy(kind, r#"delete after="native""#);
+        world.write(&format!("home/.{kind}/{file}"), text);
+        world.run("plan policy.kdl").exits(0).prints(cause).prints("nothing to do");
+    }
+}

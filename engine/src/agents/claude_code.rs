@@ -233,7 +233,10 @@ impl Reader for ClaudeCode {
         let (mut days, mut deciding) = (Some(DEFAULT_PERIOD_DAYS), &user);
         for file in &files {
             // The sweep pauses while any settings file cannot be read.
-            let Ok(scope) = settings::read_json(file) else { return OwnCleanup::default() };
+            let scope = match settings::read_json(file) {
+                Ok(scope) => scope,
+                Err(cause) => return OwnCleanup { cause, ..OwnCleanup::default() },
+            };
             if let Some(period) = scope.as_ref().and_then(|scope| scope.get(PERIOD)) {
                 (days, deciding) = (settings::whole_days(period), file);
             }
@@ -244,7 +247,7 @@ impl Reader for ClaudeCode {
             counts_from: |session| session.updated.known().copied().filter(|_| session.pinned != Fact::Known(true)),
             remedy: format!("set `{PERIOD}` to 36500 in `{}`", deciding.display()),
         });
-        OwnCleanup { window, sweep, decided: false }
+        OwnCleanup { window, cause: settings::no_days(PERIOD, deciding), sweep, decided: false }
     }
 }
 

@@ -68,10 +68,11 @@ impl Reader for Hermes {
 
     fn own_cleanup(&self, store: &Store, _host: &Host) -> OwnCleanup {
         let path = store.data.join("config.yaml");
-        let Some(documents) =
-            settings::read(&path).ok().and_then(|text| YamlLoader::load_from_str(&text.unwrap_or_default()).ok())
-        else {
-            return OwnCleanup::default();
+        let load =
+            |text: Option<String>| YamlLoader::load_from_str(&text.unwrap_or_default()).map_err(std::io::Error::other);
+        let documents = match settings::read(&path).and_then(load) {
+            Ok(documents) => documents,
+            Err(error) => return OwnCleanup { cause: settings::unreadable(&path, &error), ..OwnCleanup::default() },
         };
         let sessions = &documents.first().unwrap_or(&Yaml::BadValue)["sessions"];
         let window = match &sessions["retention_days"] {
@@ -101,7 +102,8 @@ impl Reader for Hermes {
                 path.display()
             ),
         });
-        OwnCleanup { window, sweep, decided: !auto_prune.is_badvalue() }
+        let cause = settings::no_days("sessions.retention_days", &path);
+        OwnCleanup { window, cause, sweep, decided: !auto_prune.is_badvalue() }
     }
 
     fn advice(&self, database: &Database) -> Result<Vec<Warning>> {

@@ -25,7 +25,16 @@ pub(super) fn read(path: &Path) -> io::Result<Option<String>> {
 /// The JSON in a file, or `None` if there is no file. The error names the file.
 pub(super) fn read_json(path: &Path) -> Result<Option<Value>, String> {
     let parse = || -> io::Result<_> { Ok(read(path)?.map(|text| serde_json::from_str(&text)).transpose()?) };
-    parse().map_err(|error| format!("`{}` cannot be read ({error})", path.display()))
+    parse().map_err(|error| unreadable(path, &error))
+}
+
+pub(super) fn unreadable(path: &Path, error: &io::Error) -> String {
+    format!("`{}` cannot be read ({error})", path.display())
+}
+
+/// Why a setting gives no window.
+pub(super) fn no_days(key: &str, path: &Path) -> String {
+    format!("`{key}` in `{}` is not a number of days above zero", path.display())
 }
 
 /// What is in a folder, sorted; nothing if it cannot be listed.

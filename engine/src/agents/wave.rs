@@ -109,7 +109,7 @@ impl Reader for Wave {
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
         let user = store.data.join("settings.json");
         let files = [user.clone(), host.cwd.join(".wave/settings.json"), host.cwd.join(".wave/settings.local.json")];
-        let (mut merged, mut deciding, mut corrupt, mut sound) = (Map::new(), &user, 0, 0);
+        let (mut merged, mut deciding, mut corrupt, mut sound) = (Map::new(), &user, None, 0);
         for file in &files {
             match settings::read_json(file) {
                 Ok(None) => {}
@@ -118,7 +118,8 @@ impl Reader for Wave {
                     deciding = if scope.contains_key(PERIOD) { file } else { deciding };
                     merge(&mut merged, scope);
                 }
-                _ => corrupt += 1,
+                Ok(Some(_)) => corrupt = Some(format!("`{}` holds no JSON object", file.display())),
+                Err(error) => corrupt = Some(error),
             }
         }
         let days = match merged.get(PERIOD) {
@@ -127,12 +128,17 @@ impl Reader for Wave {
         };
         let window = days.and_then(settings::window);
         // Wave runs on whatever it could read, even when the corrupt file held a longer period.
-        let sweep = window.filter(|_| corrupt == 0 || sound > 0).map(|after| Sweep {
+        let sweep = window.filter(|_| corrupt.is_none() || sound > 0).map(|after| Sweep {
             after,
             counts_from: |session| session.updated.known().copied(),
             remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
         });
-        OwnCleanup { window: window.filter(|_| corrupt == 0), sweep, decided: false }
+        let window = window.filter(|_| corrupt.is_none());
+        let cause = corrupt.unwrap_or_else(|| match is_valid(&merged) {
+            true => settings::no_days(PERIOD, deciding),
+            false => format!("`{PERIOD}` is set beside a setting that Wave finds invalid"),
+        });
+        OwnCleanup { window, cause, sweep, decided: false }
     }
 }
 

@@ -51,10 +51,11 @@ pub(super) fn all(
         }
     }
     if planner.policy.uses_native() && own_cleanup.window.is_none() {
+        let cause = if own_cleanup.cause.is_empty() { "it has no such setting" } else { &own_cleanup.cause };
         warn(
             "no-native-window",
             format!(
-                "the settings of {kind} give no window that can be trusted, so nothing is due under `after=\"native\"`"
+                "the settings of {kind} give no window that can be trusted, so nothing is due under `after=\"native\"`: {cause}"
             ),
         );
     }

@@ -138,6 +138,8 @@ pub(crate) struct Signals {
 pub(crate) struct OwnCleanup {
     /// The window for `after="native"`; `None` where the settings say never, or cannot be trusted.
     pub(crate) window: Option<SignedDuration>,
+    /// Where there is no window: the setting or the file to look at.
+    pub(crate) cause: String,
     /// Set when it really deletes.
     pub(crate) sweep: Option<Sweep>,
     /// Whether the user has told the agent to clean up, or not to.
