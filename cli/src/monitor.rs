@@ -36,17 +36,16 @@ impl Monitor for Terminal {
     fn progress(&self, task: &str, done: u64, total: u64) {
         let mut bar = self.bar.lock().unwrap_or_else(PoisonError::into_inner);
         if bar.is_none() && io::stderr().is_terminal() {
-            let spinner = ProgressBar::new_spinner().with_style(ProgressStyle::default_spinner());
+            let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})").expect("the template is valid");
+            let spinner = ProgressBar::new_spinner().with_style(style);
             spinner.enable_steady_tick(Duration::from_millis(120));
             *bar = Some(spinner);
         }
         if let Some(bar) = &*bar {
-            let task = crate::render::plain(task);
-            bar.set_message(
-                (done * 100)
-                    .checked_div(total)
-                    .map_or_else(|| task.to_string(), |percent| format!("{task} {percent}%")),
-            );
+            // Work that is done in one piece would stand at 0% until its end.
+            let percent = done.saturating_mul(100).checked_div(total).filter(|_| done > 0);
+            let percent = percent.map_or_else(String::new, |percent| format!(" {percent}%"));
+            bar.set_message(format!("{}{percent}", crate::render::plain(task)));
         }
     }
 

@@ -8,7 +8,7 @@ use retain_engine::syntax::parse_duration;
 
 use super::protections::ProtectionArgs;
 use crate::context::{Context, Format, print_json};
-use crate::exit::Exit;
+use crate::exit::{Exit, Usage};
 use crate::render;
 use crate::render::style::PLAIN;
 use crate::running::{RunArgs, conclude, confirm_and_execute, exit_for, expect_terminal};
@@ -104,7 +104,12 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     if !is_agreed && !args.emit_policy {
         expect_terminal()?;
     }
-    let prune = Prune::new(stores.job(host)?, request, host)?;
+    let job = stores.job(host)?;
+    let is_ambiguous = job.locations().windows(2).any(|pair| pair[0].data != pair[1].data);
+    let prune = match Prune::new(job, request, host) {
+        Err(error) if is_ambiguous => return Err(Usage(error.to_string()).into()),
+        prune => prune?,
+    };
     if args.emit_policy {
         return output.show_text("policy", &prune.policy_text).map(|()| Exit::Done);
     }

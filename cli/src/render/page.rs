@@ -84,7 +84,12 @@ impl Page {
     pub(crate) fn labelled(&mut self, indent: usize, style: Style, label: &str, text: &str) {
         let margin = " ".repeat(indent);
         let first = format!("{margin}{} ", paint(style, format!("{}:", plain(label))));
-        wrap(text, self.width, &first, &format!("{margin}  ")).into_iter().for_each(|line| self.line(line));
+        // A log keeps whole paths, since its reader may have another home.
+        let text = match self.base.as_ref().filter(|_| self.width.is_some()) {
+            Some((base, name)) => text.replace(&format!("`{}/", base.display()), &format!("`{name}/")),
+            None => text.to_owned(),
+        };
+        wrap(&text, self.width, &first, &format!("{margin}  ")).into_iter().for_each(|line| self.line(line));
     }
 
     /// `lead` as it is, then a list wrapped in the room beside it. An item that fits a line is not split.

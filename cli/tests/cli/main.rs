@@ -8,6 +8,7 @@ mod advise;
 mod apply;
 mod auto;
 mod demo;
+mod docs;
 mod init;
 mod log;
 mod man;

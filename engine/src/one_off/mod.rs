@@ -12,7 +12,7 @@ mod prune_report;
 mod rm;
 
 pub use prune::{Prune, PruneRequest, Scope};
-pub use prune_report::{PruneAction, PruneReport, PruneSummary};
+pub use prune_report::{PruneAction, PruneReport};
 pub use rm::{Remove, RemoveRequest};
 
 /// The text of a policy for `stores`, with two rules of the same `body`. The first lets a subagent go without its root.

@@ -71,12 +71,12 @@ impl Prune {
         if targets.is_empty() || is_apart {
             let found: Vec<_> = targets
                 .iter()
-                .map(|target| format!("`{}={}`", target.spec.kind, target.store.path().display()))
+                .map(|target| format!("\n--store {}={}", target.spec.kind, target.store.path().display()))
                 .collect();
             return Err(Error::Invalid(match (&found[..], stores.notes().first()) {
                 ([], Some(note)) => note.clone(),
                 ([], None) => "no store was found; name one with `--store KIND=PATH`".to_owned(),
-                _ => format!("several stores were found; choose one with `--store`: {}", found.join(", ")),
+                _ => format!("several stores were found; choose one of these:{}", found.concat()),
             }));
         }
         targets.truncate(1);

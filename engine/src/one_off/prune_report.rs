@@ -115,7 +115,7 @@ pub struct Artifact {
 }
 
 /// What the report needs to know and cannot ask once the sessions have gone.
-pub struct PruneSummary {
+struct PruneSummary {
     action: Action,
     excluded: Vec<Excluded>,
     /// The tables that are always listed, in their order.
@@ -144,7 +144,7 @@ impl Prune {
     }
 
     /// Gathers what the report needs beside `planned`. Call it before the run is executed.
-    pub fn summary(&self, planned: &Report, host: &Host) -> Result<PruneSummary> {
+    fn summary(&self, planned: &Report, host: &Host) -> Result<PruneSummary> {
         let failure = |report: &StoreReport| Error::Invalid(report.error.clone().unwrap_or_default());
         let plan = planned.stores.first().ok_or_else(|| Error::Invalid("no store was found".into()))?;
         plan.error.as_ref().map_or(Ok(()), |_| Err(failure(plan)))?;
@@ -238,7 +238,7 @@ fn is_selected(action: Action, cause: Cause) -> bool {
 
 impl PruneSummary {
     /// The prune's report, from its preview or from the report of its run.
-    pub fn report(&self, report: &Report) -> PruneReport {
+    fn report(&self, report: &Report) -> PruneReport {
         let store = &report.stores[0];
         let selected = store.sessions.iter().filter(|session| is_selected(session.action, session.cause));
         let selected_session_ids: Vec<_> = selected.map(|session| session.id.clone()).collect();

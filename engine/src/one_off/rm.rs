@@ -43,7 +43,9 @@ impl Remove {
         }
         if let Some(id) = missing.first() {
             let unread = failure.map_or_else(String::new, |error| format!(" that could be read ({error})"));
-            return Err(Error::Invalid(format!("there is no session `{id}` in any store{unread}")));
+            return Err(Error::Invalid(format!(
+                "there is no session `{id}` in any store{unread}; give the whole id, and `--store KIND=PATH` for a store that `retain status` does not list"
+            )));
         }
         let mut wanted = wanted.into_iter();
         stores.located.targets.retain(|_| wanted.next() == Some(true));

@@ -101,11 +101,16 @@ fn waiting(report: &Report) -> Vec<String> {
 
 fn outlook(report: &Report) -> Vec<String> {
     let sessions = report.stores.iter().flat_map(|store| &store.sessions);
-    let next = sessions.filter_map(|session| session.next).min_by_key(|due| due.at).filter(|_| !report.has_work());
+    let next = sessions
+        .filter_map(|session| session.next)
+        .min_by_key(|due| due.at)
+        .filter(|due| due.at > report.now && !report.has_work() && !report.interrupted);
+    let overdue = if report.applied { 0 } else { report.totals.overdue };
     let failed = report.stores.iter().filter(|store| store.error.is_some()).count() as u64;
     let sentences = [
         report.stores.is_empty().then(|| "No store was found; `retain status` says where retain looks.".to_owned()),
         (failed > 0).then(|| format!("{} failed; see above.", counted(failed, "store"))),
+        (overdue > 0).then(|| format!("Overdue, and staying: {}.", counted(overdue, "session"))),
         next.map(|due| format!("The next {} falls due on {}.", noun(due.action), date(due.at))),
         report.interrupted.then(|| "No session is half gone. Run the same command again for the rest.".to_owned()),
     ];

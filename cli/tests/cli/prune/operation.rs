@@ -181,7 +181,7 @@ fn needs_one_store_and_one_action() {
     world.run(ALL).exits(1).complains("no store was found");
     world.zuno([Spec::new("a").days(100)]);
     world.hermes([Spec::new("b").days(100)]);
-    world.run(ALL).complains("choose one with `--store`").exits(1);
+    world.run(ALL).exits(2).complains("choose one of these: --store zuno=");
     assert_eq!(selected(&prune(&world, "--store hermes")), "b");
     for flags in ["--archive --delete", "--trash --delete", "--project shop", "--by size"] {
         world.run(&format!("{ALL} {flags}")).exits(2);
