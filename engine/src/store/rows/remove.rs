@@ -11,7 +11,7 @@ use crate::store::sqlite::{Db, quoted};
 const REBUILD_FROM_SHARE: f64 = 0.4;
 
 /// The memory in which FTS5 gathers terms during a rebuild. Its default of 1 MB writes, and then merges, many segments.
-const REBUILD_BUFFER: u32 = 48 << 20;
+const REBUILD_BUFFER: u32 = 16 << 20;
 
 impl Marks<'_> {
     /// Removes the marked rows, children first. A rebuild cannot be done in batches, so it needs `may_rebuild`.
