@@ -30,16 +30,17 @@ fn set_marker<'a>(database: &Database, value: fn(&Archive) -> &str, ids: impl It
 
 pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outcome) -> Result<()> {
     let Some(database) = primary(&writer.databases) else { return Ok(()) };
-    let weights = work.archives.iter().map(|family| family.len() as u64 * ROW_WEIGHT).collect();
+    let archives = work.archives();
+    let weights = archives.iter().map(|family| family.len() as u64 * ROW_WEIGHT).collect();
     let mut left = Vec::new();
     let finished = Batches::new(writer, "Archiving").run(weights, &mut left, |places, pace| {
-        let sessions: Vec<_> = places.iter().flat_map(|place| &work.archives[*place]).copied().collect();
+        let sessions: Vec<_> = places.iter().flat_map(|place| &archives[*place]).copied().collect();
         let signalled = work.newly_signalled(&sessions, site.host);
         writer.turn(pace, |turn| {
             let recheck = turn.change(|| work.recheck(&writer.databases, &sessions, &[]))?;
             let is_changed =
                 |at| signalled.contains(at) || recheck.changed.contains(at) || !recheck.present.contains_key(at);
-            let changed = places.iter().filter(|place| work.archives[**place].iter().any(is_changed));
+            let changed = places.iter().filter(|place| archives[**place].iter().any(is_changed));
             Setback::unless_empty(changed.map(|place| (*place, CHANGED.to_owned())).collect())?;
             let ids = sessions.iter().map(|at| work.survey.id(*at));
             turn.change(|| set_marker(database, |archive| &archive.set, ids))?;
@@ -48,7 +49,7 @@ pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outco
             Ok(())
         })
     });
-    left.into_iter().for_each(|(place, why)| outcome.defer(&work.archives[place], why));
+    left.into_iter().for_each(|(place, why)| outcome.defer(&archives[place], why));
     finished
 }
 

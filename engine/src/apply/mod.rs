@@ -112,8 +112,7 @@ impl<'a> Site<'a> {
             outcome.purged += 1;
         }
 
-        let changes_rows = !(work.families.is_empty() && work.archives.is_empty() && work.trims.is_empty());
-        if changes_rows || compacts || work.erases {
+        if work.changes_sessions() || compacts || work.erases {
             let writer = Writer::open(store, host)?;
             let sizes_before: Vec<_> = writer.databases.iter().map(|database| database.db.disk_bytes()).collect();
             writer.check_health()?;

@@ -24,7 +24,7 @@ pub(crate) struct Share {
 /// The shares that a store's plan takes with it.
 pub(crate) fn of(target: &Target, work: &Work, host: &Host) -> Result<Vec<Share>> {
     let sessions =
-        work.families.iter().flat_map(|family| &family.leaving).map(|at| &work.survey.inventory.sessions[*at]);
+        work.families().iter().flat_map(|family| &family.leaving).map(|at| &work.survey.inventory.sessions[*at]);
     let mut shared: Vec<_> =
         sessions.filter(|session| matches!(session.shared, Fact::Known(true) | Fact::Unknown)).collect();
     if shared.is_empty() {

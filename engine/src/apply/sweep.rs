@@ -58,13 +58,8 @@ fn still_free(
     survey.extents = vec![None; survey.listing.items.len()];
 
     let (departures, in_trash) = (vec![None; survey.inventory.sessions.len()], site.state.trash()?.needs(|_| true));
-    let situation = Situation {
-        departures: &departures,
-        in_trash: in_trash.as_ref(),
-        owed: &wanted,
-        takes_unclaimed: true,
-        now: host.now,
-    };
+    let situation =
+        Situation { departures: &departures, in_trash: &in_trash, owed: &wanted, takes_unclaimed: true, now: host.now };
     let now = situation.share_out(&mut survey, primary(databases))?;
     owed.claims.extend(now.owed.claims);
     Ok(now.going.into_iter().map(|going| going.file.place).collect())

@@ -9,22 +9,26 @@ use crate::policy::Action;
 use crate::report::{SessionReport, StoreReport};
 use crate::session::Inventory;
 use crate::state::trash::Bundle;
-use crate::store::files::claims::{FilePlan, Going, Why};
+use crate::store::files::claims::{FilePlan, Going, LeftBehind, Why};
 
 pub(super) const REASON: &str = "the saved plan does not include it";
 
 /// What the saved plan says about one store; nothing, if it did not find the store.
 pub(super) struct Overlap<'a> {
+    /// With no saved plan, everything overlaps.
+    is_whole: bool,
     sessions: foldhash::HashMap<&'a str, &'a SessionReport>,
     files: BTreeSet<&'a str>,
     purges: BTreeSet<&'a str>,
 }
 
 impl<'a> Overlap<'a> {
-    pub(super) fn new(saved: &'a [StoreReport], target: &Target) -> Self {
+    pub(super) fn new(saved: Option<&'a [StoreReport]>, target: &Target) -> Self {
         let path = target.store.path().to_string_lossy();
-        let saved = || saved.iter().filter(|store| store.path == path && store.kind == target.spec.kind);
+        let is_whole = saved.is_none();
+        let saved = || saved.into_iter().flatten().filter(|store| store.path == path && store.kind == target.spec.kind);
         Self {
+            is_whole,
             sessions: saved().flat_map(|store| &store.sessions).map(|session| (&*session.id, session)).collect(),
             files: saved().flat_map(|store| &store.files).map(|file| &*file.path).collect(),
             purges: saved().flat_map(|store| &store.purges).map(|bundle| &*bundle.bundle).collect(),
@@ -32,19 +36,22 @@ impl<'a> Overlap<'a> {
     }
 
     pub(super) fn agrees(&self, id: &str, action: Action) -> bool {
-        self.sessions.get(id).is_some_and(|saved| saved.action == action)
+        self.is_whole || self.sessions.get(id).is_some_and(|saved| saved.action == action)
     }
 
     pub(super) fn trims(&self, id: &str) -> bool {
-        self.sessions.get(id).is_some_and(|saved| saved.trimmed)
+        self.is_whole || self.sessions.get(id).is_some_and(|saved| saved.trimmed)
     }
 
     pub(super) fn purges(&self, bundle: &Bundle) -> bool {
-        self.purges.contains(&*bundle.entry().bundle)
+        self.is_whole || self.purges.contains(&*bundle.entry().bundle)
     }
 
     /// Blocks every family but those that leave just as saved, and says whether that changes any verdict.
     pub(super) fn block_the_rest(&self, inventory: &mut Inventory, verdicts: &Verdicts) -> bool {
+        if self.is_whole {
+            return false;
+        }
         let (mut as_saved, mut otherwise) = (BTreeSet::new(), BTreeSet::new());
         for (session, verdict) in
             inventory.sessions.iter().zip(&verdicts.sessions).filter(|(_, verdict)| verdict.fate.action().removes())
@@ -65,17 +72,14 @@ impl<'a> Overlap<'a> {
     /// Leaves files that the saved plan did not list to a later run, unless they are a leaving session's own.
     pub(super) fn narrow_files(&self, files: &mut FilePlan, data: &Path) {
         let is_new = |going: &mut Going| {
-            !matches!(going.why, Why::Owned(_))
+            !self.is_whole
+                && !matches!(going.why, Why::Owned(_))
                 && !self.files.contains(&*going.file.place.absolute(data).to_string_lossy())
         };
         for going in files.going.extract_if(.., is_new) {
             if let Why::Shared { claims, bundled_by } = going.why {
                 files.left_behind.extend(bundled_by.into_iter().flat_map(|session| {
-                    claims.iter().map(move |claim| crate::store::files::claims::LeftBehind {
-                        session,
-                        claim: claim.clone(),
-                        only_keeps: false,
-                    })
+                    claims.iter().map(move |claim| LeftBehind { session, claim: claim.clone(), only_keeps: false })
                 }));
                 files.owed.claims.extend(claims);
             }

@@ -70,8 +70,8 @@ impl<'a> Survey<'a> {
         survey.roots = roots;
         survey.extents = vec![None; survey.listing.items.len()];
         survey.add_transcript_sessions(&mut found);
-        // Stable, so that a session with a row comes before its duplicate from a transcript.
-        found.par_sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
+        // A session with a row comes before its duplicate from a transcript.
+        found.par_sort_unstable_by(|(a, a_row), (b, b_row)| (&a.id, a_row.is_none()).cmp(&(&b.id, b_row.is_none())));
         found.dedup_by(|(later, row), (first, _)| {
             if later.id == first.id && row.is_some() {
                 first.blocked = Some("several rows have its id".into());
@@ -80,6 +80,7 @@ impl<'a> Survey<'a> {
         });
         survey.rows = found.iter().map(|(_, row)| *row).collect();
         survey.inventory.sessions = found.into_iter().map(|(session, _)| session).collect();
+        survey.inventory.sessions.shrink_to_fit();
 
         survey.name_aliases();
         survey.signals = store.signals(&data, host);

@@ -49,7 +49,7 @@ impl<'a> Batch<'a> {
     pub(super) fn of(work: &'a Work, places: impl IntoIterator<Item = usize>) -> Self {
         let mut batch = Self::default();
         for place in places {
-            let (family, first) = (&work.families[place], batch.sessions.len() as Owner);
+            let (family, first) = (&work.families()[place], batch.sessions.len() as Owner);
             batch.sessions.extend(&family.leaving);
             batch.kin.extend(family.members());
             batch.families.push(Member { place, family, owners: first..batch.sessions.len() as Owner });
@@ -127,7 +127,7 @@ impl<'a> Removal<'a> {
         batch.expect_untouched(CHANGED, &marked.recheck.changed)?;
         batch.expect_none(CHANGED, |Member { family, owners, .. }| {
             let now: Size = owners.clone().map(|owner| sizes[owner as usize]).sum();
-            let planned: Size = family.leaving.iter().map(|at| work.sizes[*at]).sum();
+            let planned: Size = family.leaving.iter().map(|at| work.tally.sessions[*at]).sum();
             now.rows > planned.rows || now.bytes > planned.bytes
         })?;
         Ok(marked)

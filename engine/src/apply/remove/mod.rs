@@ -73,7 +73,7 @@ impl<'a> Removal<'a> {
                 files_of.entry(session).or_default().push(at);
             }
         }
-        let trashes = work.families.iter().any(|family| family.trashed > 0);
+        let trashes = work.families().iter().any(|family| family.trashed > 0);
         let bundler = trashes.then(|| Bundler::new(site, work)).transpose()?;
         Ok(Self { site, work, writer, reports, files_of, bundler })
     }
@@ -88,12 +88,12 @@ impl<'a> Removal<'a> {
             self.attempt(batch, outcome, |pending| self.delete(batch, pending, pace))
         };
 
-        let (weights, mut left) = (work.families.iter().map(|family| self.weigh(family)).collect(), Vec::new());
+        let (weights, mut left) = (work.families().iter().map(|family| self.weigh(family)).collect(), Vec::new());
         let finished = batches
             .run(weights, &mut left, |places, pace| attempt(&Batch::of(work, places.iter().copied()), pace, outcome));
-        left.into_iter().for_each(|(place, why)| outcome.defer(&work.families[place].leaving, why));
+        left.into_iter().for_each(|(place, why)| outcome.defer(&work.families()[place].leaving, why));
         finished?;
-        if work.has_orphans && !outcome.removed.is_empty() {
+        if work.tally.orphans > 0 && !outcome.removed.is_empty() {
             let mut orphans = Batch::default();
             orphans.takes_orphans = true;
             batches.run(vec![FAMILY_WEIGHT], &mut Vec::new(), |_, pace| attempt(&orphans, pace, outcome))?;
@@ -102,7 +102,11 @@ impl<'a> Removal<'a> {
     }
 
     fn weigh(&self, family: &Family) -> u64 {
-        let rows = family.leaving.iter().map(|at| self.work.sizes[*at]).map(|size| size.bytes + size.rows * ROW_WEIGHT);
+        let rows = family
+            .leaving
+            .iter()
+            .map(|at| self.work.tally.sessions[*at])
+            .map(|size| size.bytes + size.rows * ROW_WEIGHT);
         let bundled = self.files(family.for_trash()).map(|at| self.work.files.going[at].file.extent.bytes);
         rows.chain(bundled).sum::<u64>() + FAMILY_WEIGHT
     }

@@ -22,8 +22,8 @@ impl<'a> Removal<'a> {
     /// Removes and trims the whole plan in one commit that also compacts. False if it must be done in place.
     pub(in crate::apply) fn rewrite(&self, outcome: &mut Outcome) -> Result<bool> {
         let Some(database) = self.database_to_rewrite()? else { return Ok(false) };
-        let mut batch = Batch::of(self.work, 0..self.work.families.len());
-        batch.takes_orphans = self.work.has_orphans;
+        let mut batch = Batch::of(self.work, 0..self.work.families().len());
+        batch.takes_orphans = self.work.tally.orphans > 0;
         match self.attempt(&batch, outcome, |pending| self.write_survivors(database, pending)) {
             Ok(()) => {}
             Err(Setback::Failed(error)) if !matches!(error, Error::Interrupted | Error::NoRoom(_)) => {
@@ -45,7 +45,7 @@ impl<'a> Removal<'a> {
         let (staying, before) = (after.total - after.free, database.db.pages()?);
         let used = before.total - before.free;
         let bundles: u64 =
-            work.families.iter().filter(|family| family.trashed > 0).map(|family| self.weigh(family)).sum();
+            work.families().iter().filter(|family| family.trashed > 0).map(|family| self.weigh(family)).sum();
         let journal = if database.db.is_wal()? { staying } else { before.total };
         let pays = used >= SMALLEST && staying as f64 <= used as f64 * (1.0 - WORTH_A_REWRITE);
         // The size of what stays is an estimate, hence the margin.

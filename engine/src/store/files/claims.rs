@@ -44,7 +44,7 @@ pub(crate) struct Situation<'a> {
     /// For each session of the survey.
     pub(crate) departures: &'a [Option<Departure>],
     /// What bundles in the trash still need; `None` if some of the trash cannot be read.
-    pub(crate) in_trash: Option<&'a BTreeSet<Claim>>,
+    pub(crate) in_trash: &'a Option<BTreeSet<Claim>>,
     pub(crate) owed: &'a Owed,
     /// Whether items that nobody claims may go.
     pub(crate) takes_unclaimed: bool,
@@ -175,7 +175,7 @@ impl Situation<'_> {
         for (_, values) in holders.iter_mut().filter(|(key, _)| self.in_trash.is_none() && **key != ID_KEY) {
             values.values_mut().for_each(|holders| holders.kept = true);
         }
-        for (key, value) in self.in_trash.into_iter().flatten() {
+        for (key, value) in self.in_trash.iter().flatten() {
             if let Some(holders) = holders.get_mut(&**key).and_then(|values| values.get_mut(&**value)) {
                 holders.kept = true;
             }

@@ -9,7 +9,7 @@ use std::ops::{AddAssign, Range};
 use super::Database;
 use super::graph::{Blocker, Detach, Edge, Node, Target};
 use crate::error::{Error, Result};
-use crate::layout::ID_KEY;
+use crate::layout::{ID_KEY, Key};
 use crate::store::schema::{Table, joined, listed, qualified};
 use crate::store::sqlite::{Db, quoted};
 
@@ -140,31 +140,41 @@ impl<'a> Marks<'a> {
         Ok(marks)
     }
 
-    fn load_keys(&self) -> Result<()> {
-        let used = self.database.graph.edges().filter_map(|edge| match &edge.target {
-            Target::Key(key) if key != ID_KEY => Some(key),
+    /// The keys other than the id by which rows of these tables are claimed.
+    fn keys_of<'e>(&self, edges: impl Iterator<Item = &'e Edge>) -> BTreeSet<&'e str> {
+        let keys = edges.filter(|edge| self.has_rows(&edge.table)).filter_map(|edge| match &edge.target {
+            Target::Key(key) if key != ID_KEY => Some(key.as_str()),
             _ => None,
         });
-        for key in used.collect::<BTreeSet<_>>() {
-            let (ids, held, free) = (free_values(ID_KEY), held_values(key), free_values(key));
-            load_ids(self.db, &held, [])?;
+        keys.collect()
+    }
+
+    /// The keys whose values a bundle needs even where a survivor holds them too.
+    fn shared_keys(&self) -> BTreeSet<&'a str> {
+        self.keys_of(self.database.graph.nodes.iter().filter(|node| node.shared).flat_map(|node| &node.claims))
+    }
+
+    fn load_keys(&self) -> Result<()> {
+        for key in self.keys_of(self.database.graph.edges()) {
+            let (ids, free) = (free_values(ID_KEY), free_values(key));
+            let lines = || self.database.keys().filter(|line| line.name == key);
             load_ids(self.db, &free, [])?;
-            let lines: Vec<_> = self.database.keys().filter(|line| line.name == *key).collect();
-            for line in lines.iter().filter(|line| !line.only_keeps) {
+            for Key { query, .. } in lines().filter(|line| !line.only_keeps) {
                 self.db.change(&format!(
-                    "WITH k(session, value) AS ({}) INSERT OR IGNORE INTO temp.{held}
+                    "WITH k(session, value) AS ({query}\n) INSERT OR IGNORE INTO temp.{free}
                      SELECT value, (SELECT owner FROM temp.{ids} g WHERE g.value = +k.session) FROM k
-                     WHERE session IN (SELECT value FROM temp.{ids})",
-                    line.query
+                     WHERE session IN (SELECT value FROM temp.{ids})"
                 ))?;
             }
-            self.db.change(&format!("INSERT INTO temp.{free} SELECT * FROM temp.{held}"))?;
-            for line in lines {
+            if self.shared_keys().contains(key) {
+                load_ids(self.db, &held_values(key), [])?;
+                self.db.change(&format!("INSERT INTO temp.{} SELECT * FROM temp.{free}", held_values(key)))?;
+            }
+            for Key { query, .. } in lines() {
                 self.db.change(&format!(
-                    "WITH k(session, value) AS ({}) DELETE FROM temp.{free} WHERE value IN (SELECT value FROM k
-                     WHERE value IN (SELECT value FROM temp.{held})
-                     AND NOT EXISTS (SELECT 1 FROM temp.{ids} g WHERE g.value = +k.session))",
-                    line.query
+                    "WITH k(session, value) AS ({query}\n) DELETE FROM temp.{free} WHERE value IN (SELECT value FROM k
+                     WHERE value IN (SELECT value FROM temp.{free})
+                     AND NOT EXISTS (SELECT 1 FROM temp.{ids} g WHERE g.value = +k.session))"
                 ))?;
             }
         }
@@ -325,13 +335,7 @@ impl<'a> Marks<'a> {
     /// Prepares the marks for many calls of [`Self::rows_of`] and [`Self::edits_of`].
     pub(crate) fn index_by_owner(&self) -> Result<()> {
         let rows = self.nodes().map(|(at, _)| Self::gone_table(at));
-        let keys =
-            self.database.graph.nodes.iter().filter(|node| node.shared).flat_map(|node| &node.claims).filter_map(
-                |edge| match &edge.target {
-                    Target::Key(key) => Some(held_values(key)),
-                    Target::Row { .. } => None,
-                },
-            );
+        let keys = self.shared_keys().into_iter().map(held_values);
         for name in rows.chain(keys).chain(self.detaches().map(|(at, _)| Self::edit_table(at))) {
             let index = quoted(&format!("{name}_owner"));
             self.db.run(&format!("CREATE INDEX IF NOT EXISTS temp.{index} ON {name}(owner)"))?;
