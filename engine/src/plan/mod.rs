@@ -72,7 +72,7 @@ impl Planner<'_> {
         let erases_now = purges.chosen.values().any(|is_erased| *is_erased)
             || decided.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
         let erases = erases_now || memory.erasure_pending;
-        let compact = if only_purges { Compact::Never } else { target.spec.compact };
+        let compact = if only_purges || !decided.survey.is_complete { Compact::Never } else { target.spec.compact };
         let mut report = target.blank_report();
         let pages_after = space::forecast(&databases, &decided.tally, compact, erases, &mut report)?;
         drop(databases);

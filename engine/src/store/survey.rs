@@ -36,6 +36,8 @@ pub(crate) struct Survey<'a> {
     pub(crate) listing: Listing<'a>,
     /// For each item of the listing, its extent if that has been measured.
     pub(crate) extents: Vec<Option<Extent>>,
+    /// False where the schema is unfamiliar or something could not be read, so that not all who stay are known.
+    pub(crate) is_complete: bool,
     pub(crate) signals: Signals,
     pub(crate) warnings: Vec<Warning>,
 }
@@ -56,11 +58,14 @@ impl<'a> Survey<'a> {
         host: &Host,
     ) -> Result<Self> {
         let (inventory, rows, aliases, extents, warnings) = Default::default();
-        let (by_alias, roots, listing, signals) = Default::default();
-        let mut survey = Self { store, inventory, rows, aliases, by_alias, roots, listing, extents, signals, warnings };
+        let (by_alias, roots, listing, signals, is_complete) = Default::default();
+        let mut survey =
+            Self { store, inventory, rows, aliases, by_alias, roots, listing, extents, is_complete, signals, warnings };
         let (data, mut roots, mut found) = (store.open_data()?, more_roots.clone(), Vec::new());
         let mut doubt = None;
-        if let Some(primary) = primary(databases) {
+        // An agent creates the file before its tables.
+        let is_new = primary(databases).is_some_and(|database| database.schema.tables.is_empty());
+        if let Some(primary) = primary(databases).filter(|_| !is_new) {
             doubt = survey.read_rows(primary, facts, &mut found)?;
             if doubt.is_none() {
                 roots.extend(listing::roots(primary)?);
@@ -89,6 +94,7 @@ impl<'a> Survey<'a> {
             doubt = doubt.or_else(|| database.unreachable_table());
             doubt = doubt.map_or_else(|| database.unwritable_index(), |doubt| Ok(Some(doubt)))?;
         }
+        survey.is_complete = doubt.is_none() && !is_new;
         survey.complete(primary(databases), doubt);
         if facts.contains(FactName::Repo) {
             survey.look_up_remotes(host);
@@ -104,8 +110,7 @@ impl<'a> Survey<'a> {
         found: &mut Vec<(Session, Option<RowState>)>,
     ) -> Result<Option<String>> {
         let Some(query) = SessionQuery::new(database, facts)? else {
-            let is_new = database.schema.tables.is_empty();
-            return Ok((!is_new).then(|| format!("`{}` has no table of sessions that this kind knows", database.name)));
+            return Ok(Some(format!("`{}` has no table of sessions that this kind knows", database.name)));
         };
         query.all(|SessionRow { session, stamp, trimmable }| {
             found.push((session, Some(RowState { stamp, trimmable })))

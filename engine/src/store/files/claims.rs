@@ -104,6 +104,9 @@ type HoldersByValue<'a> = HashMap<&'a str, HashMap<Box<str>, Holders>>;
 
 impl Situation<'_> {
     pub(crate) fn share_out(&self, survey: &mut Survey, primary: Option<&Database>) -> Result<FilePlan> {
+        if !survey.is_complete {
+            return Ok(FilePlan { owed: self.owed.clone(), ..FilePlan::default() });
+        }
         let mut plan = FilePlan::default();
         let (has_survivor, none_leaves) =
             (self.departures.iter().any(Option::is_none), self.departures.iter().all(Option::is_none));

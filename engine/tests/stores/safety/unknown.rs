@@ -87,6 +87,15 @@ fn an_unfamiliar_schema_keeps_every_session() {
 }
 
 #[test]
+fn a_database_without_tables_has_no_sessions_and_loses_no_files() {
+    let (world, sample, _) = Kind::Zuno.filled();
+    std::fs::write(sample.db(), "").unwrap();
+    let before = world.tree();
+    assert_eq!(world.apply(DELETE).sessions, []);
+    world.assert_is(&before);
+}
+
+#[test]
 fn a_known_table_whose_session_column_is_gone_keeps_every_session() {
     let (world, sample, _) = Kind::Zuno.filled();
     sample.execute("ALTER TABLE verification_receipt RENAME session_id TO owner");
