@@ -1,6 +1,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Child;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use retain_synth::{Spec, Store, Zuno};
@@ -268,16 +269,24 @@ fn mutations_take_turns_while_previews_answer() {
     let agent = rusqlite::Connection::open(&zuno.db).unwrap();
     agent.query_row("SELECT count(*) FROM session", [], |_| Ok(())).unwrap();
     let server = &Server::start(&world, "");
-    let changed: u64 = thread::scope(|threads| {
-        let prune = |days| {
-            threads.spawn(move || {
-                (0..6).for_each(|_| drop(server.get(&format!("{PRUNE}?olderThan=1&allProjects=true")).is(200)))
+    let is_done = AtomicBool::new(false);
+    let replies = thread::scope(|threads| {
+        for _ in 0..6 {
+            threads.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    server.get(&format!("{PRUNE}?olderThan=1&allProjects=true")).is(200);
+                }
             });
+        }
+        let prune = |days| {
             let request = json!({"olderThan": days, "allProjects": true, "action": "delete", "apply": true});
-            threads.spawn(move || server.post(PRUNE, request).is(200)["changed_sessions"].as_u64().unwrap())
+            threads.spawn(move || server.post(PRUNE, request))
         };
-        [24, 20, 16, 12, 8, 5].map(prune).into_iter().map(|prune| prune.join().unwrap()).sum()
+        let replies = [24, 16, 5].map(prune).map(|prune| prune.join());
+        is_done.store(true, Ordering::Relaxed);
+        replies
     });
+    let changed: u64 = replies.map(|reply| reply.unwrap().is(200)["changed_sessions"].as_u64().unwrap()).iter().sum();
     assert_eq!((changed, zuno.ids().unwrap().len()), (20, 4));
     retain_synth::inspect::check_sound(&zuno.db).unwrap();
 }

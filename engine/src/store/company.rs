@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use crate::host::platform;
@@ -63,30 +64,50 @@ impl Company {
 
 /// Marks a connection that maps `-shm` read-only. SQLite shares that mapping within a process, so a writer that opened
 /// meanwhile, on another thread of a server, could not write.
-pub(super) struct ReadOnlyMapping;
+pub(super) struct ReadOnlyMapping(ThreadId);
 
-static MAPPINGS: Mutex<usize> = Mutex::new(0);
-static MAPPING_ENDED: Condvar = Condvar::new();
+pub(super) struct Mappings {
+    /// For each mapping, the thread that made it.
+    makers: Vec<ThreadId>,
+    waiting_writers: usize,
+}
+
+static MAPPINGS: Mutex<Mappings> = Mutex::new(Mappings { makers: Vec::new(), waiting_writers: 0 });
+static MAPPINGS_CHANGED: Condvar = Condvar::new();
+
+fn mappings() -> MutexGuard<'static, Mappings> {
+    MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn wait_while(guard: MutexGuard<Mappings>, blocked: impl FnMut(&mut Mappings) -> bool) -> MutexGuard<Mappings> {
+    const LONGEST_PREVIEW: Duration = Duration::from_secs(120);
+    MAPPINGS_CHANGED.wait_timeout_while(guard, LONGEST_PREVIEW, blocked).unwrap_or_else(PoisonError::into_inner).0
+}
 
 impl ReadOnlyMapping {
-    fn count() -> MutexGuard<'static, usize> {
-        MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+    /// A writer that waits goes first, or overlapping previews would keep it out for ever. It may be waiting for this
+    /// very thread, which then goes on.
     pub(super) fn new() -> Self {
-        *Self::count() += 1;
-        Self
+        let own = thread::current().id();
+        wait_while(mappings(), |all| all.waiting_writers > 0 && !all.makers.contains(&own)).makers.push(own);
+        Self(own)
     }
 
-    pub(super) fn wait_for_none() -> MutexGuard<'static, usize> {
-        let waited = MAPPING_ENDED.wait_timeout_while(Self::count(), PATIENCE, |count| *count > 0);
-        waited.unwrap_or_else(PoisonError::into_inner).0
+    /// No mapping is made while the guard lives.
+    pub(super) fn wait_for_none() -> MutexGuard<'static, Mappings> {
+        let mut all = mappings();
+        all.waiting_writers += 1;
+        all = wait_while(all, |all| !all.makers.is_empty());
+        all.waiting_writers -= 1;
+        MAPPINGS_CHANGED.notify_all();
+        all
     }
 }
 
 impl Drop for ReadOnlyMapping {
     fn drop(&mut self) {
-        *Self::count() -= 1;
-        MAPPING_ENDED.notify_all();
+        let makers = &mut mappings().makers;
+        makers.iter().position(|maker| *maker == self.0).map(|at| makers.swap_remove(at));
+        MAPPINGS_CHANGED.notify_all();
     }
 }
