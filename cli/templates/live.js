@@ -5,7 +5,12 @@
   const onClick = (selector, act) => {
     for (const button of document.querySelectorAll(selector)) button.addEventListener("click", () => act(button));
   };
-  const element = (tag, text, className = "") => Object.assign(document.createElement(tag), { textContent: text, className });
+  // Text between backticks is shown as code.
+  const element = (tag, text, className = "") => {
+    const made = Object.assign(document.createElement(tag), { className });
+    made.append(...text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", part) : part)));
+    return made;
+  };
 
   async function call(path, body) {
     const headers = { authorization: `Bearer ${sessionStorage.getItem("token")}`, "content-type": "application/json" };

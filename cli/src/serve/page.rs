@@ -20,6 +20,8 @@ use crate::render::{digest, plain, words};
 use crate::unattended::advice::{self, Question};
 use crate::unattended::{auto, show};
 
+/// How many bundles the page lists.
+const MAX_BUNDLES: usize = 500;
 const HTML: &str = "text/html; charset=utf-8";
 const STYLE: &str = include_str!("../../templates/live.css");
 const SCRIPT: &str = include_str!("../../templates/live.js");
@@ -55,7 +57,11 @@ pub(super) fn locked() -> Response {
 pub(super) fn live(server: &Server, host: &Host) -> Result<Response> {
     let cleanup = server.cleanup(host)?;
     let preview = Preview::new(server, cleanup.job.plan(html::FACTS, host))?;
-    let name = if cleanup.is_new { "the starter policy".into() } else { cleanup.file.to_string_lossy() };
+    let name = if cleanup.is_new {
+        "the starter policy".into()
+    } else {
+        cleanup.file.file_name().unwrap_or_default().to_string_lossy()
+    };
     let stores = cleanup.job.trash(host);
     let mut trash: Vec<_> =
         stores.iter().flat_map(|store| store.bundles.iter().map(move |bundle| (store, bundle))).collect();

@@ -56,6 +56,9 @@ pub(crate) fn serve(server: Server, listener: TcpListener) -> Result<()> {
                 Err(_) => {}
             }
         }
+        // The client of a run that was stopped still hears what it did.
+        let _last = service.mutations.acquire().await?;
+        sleep(TICK).await;
         Ok(())
     })
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::agents::Agent;
+use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
 use crate::host::{Host, platform};
 use crate::layout::Layout;
@@ -38,6 +38,15 @@ pub(super) fn locate(policy: &Policy, base: &Path, host: &Host) -> Result<Locate
     let mut located = Located::default();
     policy.stores.iter().try_for_each(|spec| Line { spec, policy, base, host }.locate(&mut located))?;
     Ok(located)
+}
+
+/// Every folder in which a built-in kind of store is looked for. Quicker than finding the stores: no layout is parsed.
+pub fn usual_folders(host: &Host) -> Vec<PathBuf> {
+    let folders = |agent: &Agent| {
+        let Home { data, .. } = agent.reader.home(host).ok()??;
+        Some([agent.reader.profiles(&data), vec![data]].concat())
+    };
+    kinds().iter().filter_map(|kind| folders(Agent::named(kind.name)?)).flatten().collect()
 }
 
 /// A path as written, made absolute: a folder that is taken literally, and the rest.

@@ -25,6 +25,7 @@ mod schema_check;
 mod status;
 
 pub use history::StoreTrash;
+pub use locate::usual_folders;
 pub use run::{Approval, Run, Task};
 pub use saved::SavedPlan;
 pub use status::{LastRun, Share, StoreStatus};

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use retain_engine::Host;
 use retain_engine::host::Disk;
+use retain_engine::job::usual_folders;
 use retain_engine::report::Totals;
 use retain_engine::session::FactSet;
 use schemars::JsonSchema;
@@ -80,6 +81,10 @@ fn is_low(Disk { total, free }: Disk) -> bool {
 
 /// Looks at the disks first, and opens a database only once it is certain to ask. Nothing is written.
 pub(crate) fn advise(stores: &StoreArgs, host: &Host) -> Result<Advice> {
+    let is_usual = stores.policy.is_none() && stores.store.is_empty();
+    if is_usual && !usual_folders(host).iter().any(|folder| host.disk(folder).is_ok_and(is_low)) {
+        return Ok(Advice::silent(Silence::EnoughSpace));
+    }
     let found = stores.job(host)?;
     let disks = found.locations().into_iter().filter_map(|store| Some((host.disk(&store.data).ok()?, store.data)));
     let Some((disk, folder)) = disks.filter(|(disk, _)| is_low(*disk)).min_by_key(|(disk, _)| disk.free) else {
@@ -101,7 +106,10 @@ pub(crate) fn advise(stores: &StoreArgs, host: &Host) -> Result<Advice> {
     let (cleanup, arguments) = if is_new {
         ("Moving sessions idle for 90 days to the trash".to_owned(), stores.flags())
     } else {
-        (format!("Applying {}", file.display()), format!(" {}", shell_word(&file.to_string_lossy())))
+        (
+            format!("Applying {}", file.file_name().unwrap_or_default().display()),
+            format!(" {}", shell_word(&file.to_string_lossy())),
+        )
     };
     let question = Question::new(disk, &folder, &cleanup, plan.totals, format!("retain auto on{arguments}"));
     Ok(Advice { format: FORMAT, silent: None, question: Some(question) })
