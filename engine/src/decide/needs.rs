@@ -1,7 +1,6 @@
 //! `needs` links: a base lasts at least as long as any session that cannot be resumed without it.
 
 use foldhash::HashMap;
-use jiff::SignedDuration;
 
 use super::decision::Decision;
 use super::standing::Obstacle;
@@ -20,16 +19,7 @@ impl Reprieves {
 
     /// The fate that a member of `family` has in place of `fate`, and for whose sake.
     pub(super) fn soften(&self, family: usize, fate: Fate) -> Option<(Fate, usize)> {
-        self.0.get(&family).copied().filter(|(softer, _)| lifetime(*softer) > lifetime(fate))
-    }
-}
-
-/// Orders fates by how long the session can still be had.
-fn lifetime(fate: Fate) -> (u8, SignedDuration) {
-    match fate {
-        Fate::Delete { .. } => (0, SignedDuration::ZERO),
-        Fate::Trash { grace } => (1, grace.unwrap_or(SignedDuration::MAX)),
-        Fate::Keep | Fate::Archive => (2, SignedDuration::ZERO),
+        self.0.get(&family).copied().filter(|(softer, _)| softer.outlasts(fate))
     }
 }
 
@@ -44,7 +34,7 @@ impl Decision<'_> {
         while let Some(dependent) = pending.pop() {
             for base in needs(dependent).filter_map(|link| inventory.position(&link.to)) {
                 let fate = self.fate(dependent);
-                if lifetime(fate) > lifetime(self.fate(base)) {
+                if fate.outlasts(self.fate(base)) {
                     self.reprieves.0.insert(self.families.family_of(base), (fate, dependent));
                     spared = true;
                     pending.extend(self.families.members(self.families.root_of(base)));

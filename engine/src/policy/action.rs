@@ -6,6 +6,8 @@ use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::syntax::short_duration;
+
 /// What happens to a session, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -74,5 +76,27 @@ impl Fate {
     /// Orders fates by what they take: erasing is stronger than deleting.
     pub(crate) fn strength(self) -> (Action, bool) {
         (self.action(), self == Self::Delete { erase: true })
+    }
+
+    /// Whether a session can be had for longer with this fate than with `other`.
+    pub(crate) fn outlasts(self, other: Self) -> bool {
+        let lifetime = |fate| match fate {
+            Self::Delete { .. } => (0, SignedDuration::ZERO),
+            Self::Trash { grace } => (1, grace.unwrap_or(SignedDuration::MAX)),
+            Self::Keep | Self::Archive => (2, SignedDuration::ZERO),
+        };
+        lifetime(self) > lifetime(other)
+    }
+}
+
+/// Such as `trash, grace 30d`.
+impl fmt::Display for Fate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Trash { grace: Some(grace) } => write!(f, "trash, grace {}", short_duration(*grace)),
+            Self::Trash { grace: None } => f.write_str("trash, no purge"),
+            Self::Delete { erase: true } => f.write_str("delete, erase"),
+            _ => self.action().fmt(f),
+        }
     }
 }

@@ -126,7 +126,7 @@ impl Condition {
         self.clauses.iter().any(|clause| matches!(clause.test, Test::Flag { fact: FactName::Subagent, value: true }))
     }
 
-    pub(super) fn facts(&self) -> FactSet {
+    pub(crate) fn facts(&self) -> FactSet {
         self.clauses.iter().map(|clause| clause.test.facts()).fold(FactSet::default(), FactSet::union)
     }
 

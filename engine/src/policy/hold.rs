@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::condition::{Condition, body};
+use super::lints::implies;
 use crate::session::{FactSet, Inventory, Subject, Text};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
 
@@ -63,6 +64,11 @@ impl Hold {
     /// Whether both have the same condition, whatever its spacing, its quoting and the order of its lines and values.
     pub fn same_conditions(&self, other: &Self) -> bool {
         self.condition.canonical() == other.condition.canonical()
+    }
+
+    /// Whether it is sure to match every session that `other` does.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        self.same_conditions(other) || implies(&other.condition, &self.condition)
     }
 
     /// Says what `~` stands for in `project` globs.

@@ -17,23 +17,12 @@ pub(super) struct Target<'a> {
     abilities: Kind,
 }
 
-fn abilities(store: &StoreSpec, kinds: &[Kind], layouts: &[Layout]) -> Option<Kind> {
-    let own = layouts.iter().find(|layout| *layout.name == *store.kind).map(|layout| Kind {
-        name: "",
-        facts: layout.facts(),
-        archives: layout.databases.iter().any(|database| database.archive.is_some()),
-        trims: layout.databases.iter().any(|database| database.trim.is_some()),
-        native: false,
-    });
-    kinds.iter().copied().find(|kind| *kind.name == *store.kind).or(own)
-}
-
 pub(super) fn targets<'a>(stores: &'a [StoreSpec], kinds: &[Kind], layouts: &[Layout]) -> Vec<Target<'a>> {
-    stores.iter().filter_map(|store| Some(Target { store, abilities: abilities(store, kinds, layouts)? })).collect()
+    stores.iter().filter_map(|store| Some(Target { store, abilities: store.abilities(kinds, layouts)? })).collect()
 }
 
 pub(super) fn trim(line: &Line<'_>, store: &StoreSpec, kinds: &[Kind], layouts: &[Layout]) {
-    if store.trim.is_some() && abilities(store, kinds, layouts).is_some_and(|kind| !kind.trims) {
+    if store.trim.is_some() && store.abilities(kinds, layouts).is_some_and(|kind| !kind.trims) {
         line.report(Code::Unsupported, format!("a `{}` store has nothing to trim", store.kind), "remove `trim=`");
     }
 }
@@ -191,7 +180,7 @@ impl Target<'_> {
 }
 
 /// Whether `wider` is sure to hold wherever `narrower` does.
-fn implies(narrower: &Condition, wider: &Condition) -> bool {
+pub(super) fn implies(narrower: &Condition, wider: &Condition) -> bool {
     let follows_from = |wide: &Test, narrow: &Test| match (wide, narrow) {
         (Test::Text { fact, globs }, Test::Text { fact: same, globs: fewer }) => fact == same && globs.cover(fewer),
         (Test::Flag { fact, value }, Test::Flag { fact: same, value: also }) => fact == same && value == also,

@@ -66,6 +66,18 @@ pub enum Notify {
 }
 
 impl StoreSpec {
+    /// What its kind can do, which is one of `kinds` or of `layouts`.
+    pub(crate) fn abilities(&self, kinds: &[Kind], layouts: &[Layout]) -> Option<Kind> {
+        let own = layouts.iter().find(|layout| *layout.name == *self.kind).map(|layout| Kind {
+            name: "",
+            facts: layout.facts(),
+            archives: layout.databases.iter().any(|database| database.archive.is_some()),
+            trims: layout.databases.iter().any(|database| database.trim.is_some()),
+            native: false,
+        });
+        kinds.iter().copied().find(|kind| *kind.name == *self.kind).or(own)
+    }
+
     /// Reads a `store` line whose name has been taken. Its kind is one of `kinds` or of `layouts`.
     pub(super) fn read(line: &mut Line<'_>, name: Option<Entry<'_>>, kinds: &[Kind], layouts: &[Layout]) -> Self {
         let text = |entry: Option<Entry<'_>>| Text::from(entry.and_then(Entry::text).unwrap_or_default());

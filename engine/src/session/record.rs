@@ -1,5 +1,8 @@
 //! A session as JSON, in bundles and fixtures: a fact that is null is not applicable, and an absent one is unknown.
 
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -56,6 +59,50 @@ impl<'de> Deserialize<'de> for Session {
             session.read_field(&name, json).map_err(|error| D::Error::custom(format!("`{name}`: {error}")))?;
         }
         Ok(session)
+    }
+}
+
+impl JsonSchema for Session {
+    fn schema_name() -> Cow<'static, str> {
+        "Session".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut properties = Map::new();
+        let mut add = |name: &str, mut schema: Schema, description: &str| {
+            schema.insert("description".to_owned(), description.into());
+            properties.insert(name.to_owned(), schema.into());
+        };
+        add("id", generator.subschema_for::<String>(), FactName::Id.doc());
+        for fact in FactName::STORED {
+            let schema = match fact.fact_type() {
+                FactType::Text | FactType::Path | FactType::Duration => generator.subschema_for::<Option<String>>(),
+                FactType::List => generator.subschema_for::<Option<Vec<String>>>(),
+                FactType::Time => generator.subschema_for::<Option<jiff::Timestamp>>(),
+                FactType::Count => generator.subschema_for::<Option<u64>>(),
+                FactType::Number => generator.subschema_for::<Option<f64>>(),
+                FactType::Flag => generator.subschema_for::<Option<bool>>(),
+            };
+            add(fact.name(), schema, fact.doc());
+        }
+        for kind in LinkKind::ALL {
+            add(
+                kind.name(),
+                generator.subschema_for::<Vec<String>>(),
+                "The ids of the sessions that it has this tie to.",
+            );
+        }
+        add("last_turn", generator.subschema_for::<jiff::Timestamp>(), "Its last turn, which `keep` ranks by.");
+        add("active", generator.subschema_for::<String>(), "Why it counts as in use.");
+        add("blocked", generator.subschema_for::<String>(), "Why its store cannot give it up.");
+        add("memory_source", generator.subschema_for::<bool>(), "Whether it is the only evidence of a memory.");
+        json_schema!({
+            "description": "One session. A fact that is null is not applicable, and an absent one is unknown.",
+            "type": "object",
+            "properties": properties,
+            "required": ["id"],
+            "additionalProperties": false,
+        })
     }
 }
 

@@ -1,0 +1,273 @@
+//! What changes between two policies: whose fate differs, and which holds are weaker.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Scenario;
+use crate::decide::Verdict;
+use crate::policy::{Fate, Hold, Policy};
+use crate::report::{REPORT_FORMAT, Report, SessionReport, StoreReport};
+use crate::session::{Inventory, Session, Subject, Text};
+use crate::syntax::short_duration;
+
+/// What changes between two policies.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Diff {
+    /// The format number.
+    pub format: u32,
+    /// The moment that ages are measured from.
+    pub now: Timestamp,
+    /// Whether any session loses more under the new policy, or any hold is weaker.
+    pub removes_more: bool,
+    /// The live holds that the new policy weakens.
+    pub holds: Vec<HoldChange>,
+    /// The sums for each direction that has a session.
+    pub totals: Vec<DirectionTotal>,
+    /// The sessions whose fate differs, by direction, and then largest first.
+    pub sessions: Vec<Change>,
+    /// Changes that are to no session's fate, and what limits the comparison.
+    pub notes: Vec<String>,
+    /// The verdicts of the new policy on every session.
+    #[serde(skip)]
+    pub preview: Report,
+}
+
+/// A hold that is weaker in one way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct HoldChange {
+    /// Its name.
+    pub name: Text,
+    /// How it is weaker.
+    pub change: Weakening,
+    /// The same, in words.
+    pub detail: String,
+    /// How many of the sessions that it matched are affected.
+    pub sessions: u64,
+}
+
+/// How a hold is weaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Weakening {
+    /// The new policy has no hold of its name.
+    Dropped,
+    /// It ends sooner.
+    Shortened,
+    /// Its conditions are not sure to match all that they did.
+    Narrowed,
+}
+
+/// Which way a fate changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    /// It now leaves, has a shorter grace, or is deleted or erased where it was not.
+    RemovesMore,
+    /// The reverse of that.
+    RemovesLess,
+    /// It was kept as it is, and is now archived.
+    ArchivesMore,
+    /// The reverse of that.
+    ArchivesLess,
+}
+
+/// The sessions that change in one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct DirectionTotal {
+    /// The direction.
+    pub direction: Direction,
+    /// How many.
+    pub sessions: u64,
+    /// The sum of the sizes that are known.
+    pub bytes: u64,
+}
+
+/// A session whose fate differs.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Change {
+    /// Which way.
+    pub direction: Direction,
+    /// The name of its `store` line.
+    pub store: Text,
+    /// The agent's own id for it.
+    pub id: Text,
+    /// Its title.
+    pub title: Option<Text>,
+    /// The directory that it worked in.
+    pub project: Option<Text>,
+    /// Its last activity.
+    pub updated: Option<Timestamp>,
+    /// The size of its rows and files.
+    pub bytes: Option<u64>,
+    /// Under the old policy.
+    pub old: Outcome,
+    /// Under the new policy.
+    pub new: Outcome,
+}
+
+/// What one policy does to a session.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Outcome {
+    /// What happens.
+    #[serde(flatten)]
+    pub fate: Fate,
+    /// The rule that governs it.
+    pub rule: Option<Text>,
+    /// Why, in words.
+    pub reason: String,
+}
+
+impl Diff {
+    /// Decides both scenarios at `now`, and compares them.
+    pub fn new(old: &Scenario, new: &Scenario, now: Timestamp) -> Self {
+        let judged = |scenario: &'_ Scenario| -> Vec<_> {
+            scenario.stores.iter().map(|(_, inventory)| scenario.decide(inventory, now).sessions).collect()
+        };
+        let (before, after) = (judged(old), judged(new));
+        let mut pairs = BTreeMap::<_, [Option<(&Inventory, &[Verdict])>; 2]>::new();
+        for (side, (scenario, verdicts)) in [(old, &before), (new, &after)].into_iter().enumerate() {
+            for ((place, inventory), verdicts) in scenario.stores.iter().zip(verdicts) {
+                pairs.entry((place, &inventory.kind)).or_default()[side] = Some((inventory, verdicts));
+            }
+        }
+        let mut sessions: Vec<_> = pairs.into_values().flat_map(changes).collect();
+        sessions.sort_by_key(|change| (change.direction, Reverse(change.bytes)));
+        let total = |changes: &[Change]| DirectionTotal {
+            direction: changes[0].direction,
+            sessions: changes.len() as u64,
+            bytes: changes.iter().filter_map(|change| change.bytes).fold(0, u64::saturating_add),
+        };
+        let totals: Vec<_> = sessions.chunk_by(|a, b| a.direction == b.direction).map(total).collect();
+        let live = old.policy.holds.iter().filter(|hold| hold.is_live(now));
+        let holds: Vec<_> = live.flat_map(|hold| weakenings(hold, old, &new.policy, now)).collect();
+        let mut notes = other_changes(&old.policy, &new.policy);
+        notes.extend(new.notes.iter().chain(old.notes.iter().filter(|note| !new.notes.contains(note))).cloned());
+        Self {
+            format: REPORT_FORMAT,
+            now,
+            removes_more: !holds.is_empty() || totals.iter().any(|total| total.direction == Direction::RemovesMore),
+            holds,
+            totals,
+            sessions,
+            notes,
+            preview: Report::new(now, new.stores.iter().zip(after).map(store_report).collect()),
+        }
+    }
+
+    /// The sessions that change in one direction, largest first.
+    pub fn toward(&self, direction: Direction) -> &[Change] {
+        let mut groups = self.sessions.chunk_by(|a, b| a.direction == b.direction);
+        groups.find(|group| group[0].direction == direction).unwrap_or_default()
+    }
+}
+
+impl Direction {
+    fn between(old: Fate, new: Fate) -> Option<Self> {
+        match (old, new) {
+            _ if old.outlasts(new) => Some(Self::RemovesMore),
+            _ if new.outlasts(old) => Some(Self::RemovesLess),
+            (Fate::Delete { erase: false }, Fate::Delete { erase: true }) => Some(Self::RemovesMore),
+            (Fate::Delete { erase: true }, Fate::Delete { erase: false }) => Some(Self::RemovesLess),
+            (Fate::Keep, Fate::Archive) => Some(Self::ArchivesMore),
+            (Fate::Archive, Fate::Keep) => Some(Self::ArchivesLess),
+            _ => None,
+        }
+    }
+}
+
+/// The changes in one store, which either policy may lack.
+fn changes([old, new]: [Option<(&Inventory, &[Verdict])>; 2]) -> Vec<Change> {
+    let Some((inventory, _)) = new.or(old) else { return Vec::new() };
+    let change = |session: &Session| {
+        // A session that began between the two readings of a store has nothing to be compared with.
+        let [old, new] = [old, new].map(|side| match side {
+            Some((inventory, verdicts)) => inventory.position(&session.id).map(|at| Some(&verdicts[at])),
+            None => Some(None),
+        });
+        let verdicts = [old?, new?];
+        let [old, new] = verdicts.map(|verdict| verdict.map_or(Fate::Keep, |verdict| verdict.fate));
+        let direction = Direction::between(old, new)?;
+        let [old, new] = verdicts.map(outcome);
+        Some(Change {
+            direction,
+            store: inventory.store.clone(),
+            id: session.id.clone(),
+            title: session.title.known().cloned(),
+            project: session.project.known().cloned(),
+            updated: session.updated.known().copied(),
+            bytes: session.bytes.known().copied(),
+            old,
+            new,
+        })
+    };
+    inventory.sessions.iter().filter_map(change).collect()
+}
+
+fn outcome(verdict: Option<&Verdict>) -> Outcome {
+    match verdict {
+        Some(verdict) => Outcome { fate: verdict.fate, rule: verdict.rule.clone(), reason: verdict.reason.clone() },
+        None => Outcome { fate: Fate::Keep, rule: None, reason: "the policy does not name its store".to_owned() },
+    }
+}
+
+fn weakenings(hold: &Hold, old: &Scenario, new: &Policy, now: Timestamp) -> Vec<HoldChange> {
+    let matches = |hold: &Hold, subject| hold.condition.holds(subject) != Ok(false);
+    let change = |change, detail, still_held_by: Option<&Hold>| {
+        let subjects = old.stores.iter().flat_map(|(_, inventory)| {
+            inventory.sessions.iter().map(move |session| Subject { inventory, session, now })
+        });
+        let affected =
+            subjects.filter(|it| matches(hold, *it) && !still_held_by.is_some_and(|hold| matches(hold, *it)));
+        HoldChange { name: hold.name.clone(), change, detail, sessions: affected.count() as u64 }
+    };
+    let Some(successor) = new.holds.iter().find(|other| other.name == hold.name) else {
+        let detail = "`apply` refuses the new policy wherever this hold is on record; end it with `until`";
+        return vec![change(Weakening::Dropped, detail.to_owned(), None)];
+    };
+    let shortened = successor.until.filter(|end| hold.until.is_none_or(|until| *end < until)).map(|end| {
+        let was = hold.until.map_or_else(|| "had no end".to_owned(), |until| format!("lasted until {until}"));
+        change(Weakening::Shortened, format!("it {was}, and now lasts until {end}"), None)
+    });
+    let narrowed = (!successor.covers(hold)).then(|| {
+        let [was, is] = [hold, successor].map(|hold| match hold.condition.to_string() {
+            none if none.is_empty() => "every session".to_owned(),
+            condition => format!("`{condition}`"),
+        });
+        change(Weakening::Narrowed, format!("it matched {was}, and now matches {is}"), Some(successor))
+    });
+    shortened.into_iter().chain(narrowed).collect()
+}
+
+fn other_changes(old: &Policy, new: &Policy) -> Vec<String> {
+    let mut notes = Vec::new();
+    for store in &new.stores {
+        let before = old.stores.iter().find(|other| other.name == store.name);
+        if before.is_none() {
+            notes.push(format!("the store `{}` is new", store.name));
+        }
+        if let Some(trim) = store.trim.filter(|_| before.is_none_or(|before| before.trim != store.trim)) {
+            notes.push(format!("`{}` is now trimmed after {}", store.name, short_duration(trim)));
+        }
+    }
+    let dropped = old.stores.iter().filter(|store| new.stores.iter().all(|other| other.name != store.name));
+    notes.extend(dropped.map(|store| format!("the store `{}` is no longer named", store.name)));
+    notes.extend((old.limit != new.limit).then(|| "the `limit` on one run has changed".to_owned()));
+    notes
+}
+
+fn store_report(((place, inventory), verdicts): (&(String, Inventory), Vec<Verdict>)) -> StoreReport {
+    let sessions = inventory.sessions.iter().zip(verdicts);
+    let mut report = StoreReport {
+        name: inventory.store.clone(),
+        kind: inventory.kind.clone(),
+        path: place.clone(),
+        sessions: sessions.map(|(session, verdict)| SessionReport::new(inventory, session, verdict)).collect(),
+        ..StoreReport::default()
+    };
+    report.add_up(inventory);
+    report
+}

@@ -1,0 +1,59 @@
+//! A policy, and the sessions that it is tried on.
+
+use jiff::Timestamp;
+
+use super::Fixture;
+use crate::decide::{Verdicts, decide};
+use crate::policy::{Policy, StoreSpec};
+use crate::session::{FactName, FactSet, Inventory};
+
+/// A policy, and the sessions that it is tried on. Only its own holds bind, whatever a store has on record.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// The policy, with `~` resolved.
+    pub policy: Policy,
+    /// The stores that the policy names, each with a place that is the same under any policy.
+    pub stores: Vec<(String, Inventory)>,
+    /// What limits the worth of the result.
+    pub notes: Vec<String>,
+}
+
+impl Scenario {
+    /// The stores of a fixture, under the policy's names for them.
+    pub fn of_fixture(policy: &Policy, fixture: &Fixture) -> Self {
+        let (mut stores, mut notes) = (Vec::new(), Vec::new());
+        for (at, inventory) in fixture.stores.iter().enumerate() {
+            match line_for(inventory, policy, fixture) {
+                Some(line) => {
+                    stores.push((format!("stores[{at}]"), Inventory { store: line.name.clone(), ..inventory.clone() }));
+                }
+                None => notes.push(format!("no `store` line stands for the fixture's `{}`", inventory.store)),
+            }
+        }
+        let conditions =
+            policy.rules.iter().map(|rule| &rule.condition).chain(policy.holds.iter().map(|it| &it.condition));
+        let asked = conditions.fold(FactSet::default(), |facts, condition| facts.union(condition.facts()));
+        for name in
+            fixture.pseudonymised.iter().filter(|name| FactName::parse(name).is_some_and(|it| asked.contains(it)))
+        {
+            notes.push(format!(
+                "the policy asks about `{name}`, which has pseudonyms in the fixture, so it may match differently in \
+                 the real stores; `retain capture --reveal {name}` keeps it"
+            ));
+        }
+        Self { policy: policy.clone().with_home(&fixture.home), stores, notes }
+    }
+
+    pub(super) fn decide(&self, inventory: &Inventory, now: Timestamp) -> Verdicts {
+        decide(&self.policy, &self.policy.holds, inventory, now)
+    }
+}
+
+/// The line of the same name and kind. Failing that, the first of that kind which names no other of the fixture's
+/// stores, so that renaming a line hides nothing.
+fn line_for<'a>(inventory: &Inventory, policy: &'a Policy, fixture: &Fixture) -> Option<&'a StoreSpec> {
+    let of_kind = || policy.stores.iter().filter(|line| line.kind == inventory.kind);
+    let is_free =
+        |line: &&StoreSpec| fixture.stores.iter().all(|other| other.store != line.name || other.kind != line.kind);
+    of_kind().find(|line| line.name == inventory.store).or_else(|| of_kind().find(is_free))
+}
