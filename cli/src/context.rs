@@ -24,6 +24,13 @@ pub(crate) struct Context {
     pub(crate) terminal: Arc<Terminal>,
 }
 
+impl Context {
+    /// `--now`, or else `default`.
+    pub(crate) fn now_or(&self, default: Timestamp) -> Timestamp {
+        if self.host.now == self.host.clock { default } else { self.host.now }
+    }
+}
+
 /// The formats that every command has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {

@@ -55,7 +55,7 @@ pub(crate) fn report(error: anyhow::Error) -> Exit {
     let exit = Exit::of(&error);
     let text = match (error.downcast_ref::<Diagnostics>(), error.downcast_ref()) {
         (Some(mistakes), _) => render::diagnostics(mistakes),
-        (_, Some(Error::Policy(mistakes))) => render::diagnostics(mistakes),
+        (_, Some(Error::Policy(mistakes))) => render::diagnostics(&**mistakes),
         (_, Some(Error::Refused(refusal @ Refusal::Unshare { .. }))) => {
             let way_on = "Revoke the share by hand, or pass `--force` and leave the remote copy where it is.";
             message(WARNING, "refused", &format!("{refusal}\n{way_on}"))

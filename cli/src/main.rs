@@ -8,6 +8,7 @@ mod commands;
 mod context;
 mod exit;
 mod monitor;
+mod policy_files;
 mod render;
 mod running;
 mod serve;

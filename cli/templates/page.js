@@ -33,14 +33,14 @@
   // `key` is what a column sorts by, and `show` gives its cell where that differs.
   const columns = [
     { title: "Session", style: "text", key: (row) => (row.title || row.id).toLowerCase(), show: (row) => [name(row), small(row.title && row.id)] },
-    { title: "Before", key: (row) => rank(row.before), show: (row) => [badge(row.before)], hidden: !rows[0]?.before },
+    { title: "Was", key: (row) => rank(row.before), show: (row) => [badge(row.before)], hidden: !rows[0]?.before },
     { title: "Action", key: (row) => rank(row.action), show: (row) => [badge(row.action)], descending: true },
     { title: "Size", style: "number", key: (row) => row.bytes ?? -1, show: (row) => [row.bytes === null ? "" : size(row.bytes)], descending: true },
     { title: "Last used", key: (row) => row.updated },
     { title: "Store", key: (row) => data.stores[row.store].name },
     { title: "Project", style: "text", key: (row) => row.project },
     { title: "Why", style: "text", key: (row) => row.rule, show: (row) => [row.reason, small(row.rule)] },
-    { title: "Next", key: (row) => row.next || "~", show: (row) => [row.next.slice(11), small(row.next.slice(0, 10))] },
+    { title: "Next", key: (row) => row.next || "~", show: (row) => [row.next.slice(11), small(row.next.slice(0, 10))], hidden: rows[0]?.before },
   ].filter((column) => !column.hidden);
 
   let matching = rows;

@@ -14,6 +14,9 @@ use crate::warning::Warning;
 /// The format number of reports, saved plans and receipts.
 pub const REPORT_FORMAT: u32 = 1;
 
+/// How many of a store's largest leaving sessions are sure to have their titles in a report.
+pub const LARGEST: usize = 10;
+
 /// What a policy does to its stores: a preview, or the record of a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {

@@ -15,9 +15,14 @@ use crate::monitor::Terminal;
 mod advise;
 mod apply;
 mod auto;
+mod capture;
 mod completions;
 mod demo;
+mod diff;
+mod explain;
+mod fmt;
 mod init;
+mod lint;
 mod log;
 mod man;
 mod optimize;
@@ -26,9 +31,11 @@ mod protections;
 mod prune;
 mod restore;
 mod rm;
+mod schema;
 mod selection;
 mod serve;
 mod status;
+mod test;
 mod trash;
 mod unarchive;
 
@@ -55,6 +62,13 @@ enum Command {
     Init(init::Args),
     Plan(plan::Args),
     Apply(apply::Args),
+    Explain(explain::Args),
+    Lint(lint::Args),
+    Fmt(fmt::Args),
+    Test(test::Args),
+    Diff(diff::Args),
+    Capture(capture::Args),
+    Schema(schema::Args),
     Restore(restore::Args),
     Unarchive(unarchive::Args),
     Trash(trash::Args),
@@ -91,6 +105,13 @@ impl Cli {
             Command::Init(args) => init::run(args, &context),
             Command::Plan(args) => plan::run(args, &context),
             Command::Apply(args) => apply::run(args, &context),
+            Command::Explain(args) => explain::run(args, &context),
+            Command::Lint(args) => lint::run(args, &context),
+            Command::Fmt(args) => fmt::run(args, &context),
+            Command::Test(args) => test::run(args, &context),
+            Command::Diff(args) => diff::run(args, &context),
+            Command::Capture(args) => capture::run(args, &context),
+            Command::Schema(args) => schema::run(args, &context),
             Command::Restore(args) => restore::run(args, &context),
             Command::Unarchive(args) => unarchive::run(args, &context),
             Command::Trash(args) => trash::run(args, &context),

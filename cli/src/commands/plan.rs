@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use retain_engine::session::FactSet;
+use retain_engine::session::{FactName, FactSet};
 
 use super::Context;
 use crate::context::{ReviewFormat, load_job, print, print_json, write_file};
@@ -33,7 +33,8 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
     let facts = match args.format {
         ReviewFormat::Table | ReviewFormat::Json => FactSet::default(),
-        ReviewFormat::Markdown | ReviewFormat::Html => html::FACTS,
+        ReviewFormat::Markdown => FactSet::of(&[FactName::Bytes]),
+        ReviewFormat::Html => html::FACTS,
     };
     let planned = load_job(&args.policy, host).map(|job| (job.saved_plan(job.plan(facts, host)), job));
     terminal.clear();

@@ -4,14 +4,11 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use retain_engine::report::{HoldReport, Report, SessionReport};
+use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport};
 use retain_engine::review::Amount;
 
 use super::plain;
 use super::words::{counted, minute, size};
-
-/// How many of the largest leaving sessions are named.
-const LARGEST: usize = 10;
 
 /// An error, a warning or a note.
 pub(crate) struct Notice<'a> {
@@ -81,8 +78,12 @@ pub(crate) fn notices(report: &Report) -> Vec<Notice<'_>> {
         let waiting = |why| format!("free pages of {} stay: {why}", size(store.totals.bytes_waiting));
         notes.extend(store.waiting.iter().map(|why| notice("Note", waiting(why).into())));
     }
-    notes.extend(report.notes.iter().map(|note| Notice { level: "Note", store: None, text: note.into() }));
-    errors.into_iter().chain(warnings).chain(notes).collect()
+    errors.into_iter().chain(warnings).chain(notes).chain(self::notes(&report.notes)).collect()
+}
+
+/// Notes that are about no one store.
+pub(crate) fn notes(texts: &[String]) -> Vec<Notice<'_>> {
+    texts.iter().map(|note| Notice { level: "Note", store: None, text: note.into() }).collect()
 }
 
 /// Each hold once, with the sessions that it matches in all stores.

@@ -1,15 +1,21 @@
 //! One self-contained page. A template that extends `plan.html` needs a field `page`, and `digest` and `words` in scope.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::iter::repeat;
+
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
 use retain_engine::policy::{Action, Policy};
 use retain_engine::report::{Report, SessionReport};
-use retain_engine::review::{Amount, Bar, Overview};
-use retain_engine::session::{FactName, FactSet};
-use serde_json::json;
+use retain_engine::review::{Amount, Bar, Change, Diff, Overview};
+use retain_engine::session::{FactName, FactSet, Text};
+use serde::Serialize;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{digest, plain, words};
+use super::{changes, digest, plain, words};
 
 /// What the page shows of every session, beyond what any plan reads.
 pub(crate) const FACTS: FactSet = FactSet::of(&[FactName::Bytes, FactName::Title]);
@@ -42,16 +48,6 @@ pub(crate) struct Segment {
     pub(crate) width: f64,
 }
 
-/// A line of the table.
-struct Row<'a> {
-    /// Where its store is in the report.
-    store: usize,
-    session: &'a SessionReport,
-    fate: String,
-    /// In a diff, its fate under the old policy.
-    before: Option<String>,
-}
-
 #[derive(Template)]
 #[template(path = "plan.html")]
 struct PlanPage<'a> {
@@ -63,20 +59,39 @@ pub(crate) fn plan(report: &Report, policy: &Policy, name: &str) -> String {
     PlanPage { page: Page::of_plan(report, policy, name) }.to_string()
 }
 
+#[derive(Template)]
+#[template(path = "diff.html")]
+struct DiffPage<'a> {
+    page: Page<'a>,
+    diff: &'a Diff,
+}
+
+/// The page for a diff. `policy` is the new one.
+pub(crate) fn diff(diff: &Diff, policy: &Policy, [old, new]: [&str; 2]) -> String {
+    let names = Vec::from_iter(diff.sessions.iter().map(|change| &*change.store).collect::<BTreeSet<_>>());
+    let rows = diff.sessions.iter().map(|Change { store, id, title, project, updated, bytes, old, new, .. }| {
+        let store = names.partition_point(|name| *name < &**store);
+        let (fate, rule, reason) = (new.fate.to_string(), shown(&new.rule), plain(&new.reason));
+        (store, id, shown(title), shown(project), fate, rule, reason, day(*updated), bytes, "", old.fate.to_string())
+    });
+    let table = table(names.iter().map(|name| json!({"name": name})).collect(), rows);
+    let page = Page::new(plain(&format!("From {old} to {new}")).into(), &diff.preview, policy, table);
+    DiffPage { page: Page { subtitle: changes::verdict(diff), largest: Vec::new(), ..page }, diff }.to_string()
+}
+
 impl<'a> Page<'a> {
     pub(crate) fn of_plan(report: &'a Report, policy: &Policy, name: &str) -> Self {
-        let rows = report.stores.iter().enumerate().flat_map(|(store, found)| {
-            found.sessions.iter().map(move |session| Row {
-                store,
-                session,
-                fate: session.action.to_string(),
-                before: None,
-            })
+        let sessions = report.stores.iter().enumerate().flat_map(|(at, store)| repeat(at).zip(&store.sessions));
+        let rows = sessions.map(|(store, session)| {
+            let SessionReport { id, title, project, action, rule, reason, updated, bytes, next, .. } = session;
+            let next = next.map(|due| format!("{} {}", words::date(due.at), due.action)).unwrap_or_default();
+            (store, id, shown(title), shown(project), action, shown(rule), plain(reason), day(*updated), bytes, next)
         });
-        Self::new(format!("Plan for {}", plain(name)), report, policy, rows.collect())
+        let stores = report.stores.iter().map(|store| json!({"name": store.name, "path": store.path})).collect();
+        Self::new(format!("Plan for {}", plain(name)), report, policy, table(stores, rows))
     }
 
-    fn new(title: String, report: &'a Report, policy: &Policy, rows: Vec<Row<'a>>) -> Self {
+    fn new(title: String, report: &'a Report, policy: &Policy, table: String) -> Self {
         let Overview { total, stores, projects, ages, forecast } = Overview::new(report, policy);
         let charts = [
             Chart { title: "Space by store", bars: stores },
@@ -84,8 +99,9 @@ impl<'a> Page<'a> {
             Chart { title: "Space by time since last use", bars: ages },
             Chart { title: "Falls due next, if nothing changes", bars: forecast },
         ];
-        let largest = digest::largest(rows.iter().map(|row| (&*report.stores[row.store].name, row.session)));
-        Self { title, subtitle: digest::standing(report), report, total, charts, largest, table: table(report, &rows) }
+        let sessions = report.stores.iter().flat_map(|store| repeat(&*store.name).zip(&store.sessions));
+        let largest = digest::largest(sessions);
+        Self { title, subtitle: digest::standing(report), report, total, charts, largest, table }
     }
 }
 
@@ -97,27 +113,31 @@ pub(crate) fn content_security_policy(styles: &[&str], scripts: &[&str]) -> Stri
     format!("default-src 'none'; base-uri 'none'; form-action 'none'; style-src{styles}; script-src{scripts}")
 }
 
-fn table(report: &Report, rows: &[Row<'_>]) -> String {
-    let line = |Row { store, session, fate, before }: &Row<'_>| {
-        let shown = |text: Option<&str>| plain(text.unwrap_or_default()).into_owned();
-        json!([
-            store,
-            session.id,
-            shown(session.title.as_deref()),
-            shown(session.project.as_deref()),
-            fate,
-            shown(session.rule.as_deref()),
-            plain(&session.reason),
-            session.updated.map(words::date).unwrap_or_default(),
-            session.bytes,
-            session.next.map(|due| format!("{} {}", words::date(due.at), due.action)).unwrap_or_default(),
-            before,
-        ])
-        .to_string()
-    };
-    let stores: Vec<_> = report.stores.iter().map(|store| json!({"name": store.name, "path": store.path})).collect();
-    let lines: Vec<_> = rows.iter().map(line).collect();
-    format!("{{\"stores\":{},\"rows\":[\n{}\n]}}", json!(stores), lines.join(",\n")).replace('<', "\\u003c")
+/// Each row is a list, in the order in which `page.js` names the fields.
+fn table(stores: Value, rows: impl Iterator<Item = impl Serialize>) -> String {
+    let lines: Vec<_> = rows.map(|row| serde_json::to_string(&row).expect("a row is text and numbers")).collect();
+    format!("{{\"stores\":{stores},\"rows\":[\n{}\n]}}", lines.join(",\n")).replace('<', "\\u003c")
+}
+
+fn shown(text: &Option<Text>) -> Cow<'_, str> {
+    plain(text.as_deref().unwrap_or_default())
+}
+
+fn day(time: Option<Timestamp>) -> String {
+    time.map(words::date).unwrap_or_default()
+}
+
+/// A message as HTML, with what it quotes in backticks as code.
+#[derive(Template)]
+#[template(
+    ext = "html",
+    source = "{% for part in self.0.split('`') %}{% if loop.index0 % 2 == 0 %}{{ self::plain(part) }}\
+    {% else %}<code>{{ self::plain(part) }}</code>{% endif %}{% endfor %}"
+)]
+struct Message<'a>(&'a str);
+
+pub(crate) fn with_code(text: &str) -> String {
+    Message(text).to_string()
 }
 
 impl Chart {

@@ -3,11 +3,11 @@
 use askama::Template;
 use retain_engine::policy::Policy;
 use retain_engine::report::{Report, SessionReport};
-use retain_engine::review::{Amount, Bar, Overview};
+use retain_engine::review::{Amount, Bar, Diff, Overview};
 
 use super::html::ACTIONS;
 use super::words::{self, number, size};
-use super::{digest, plain};
+use super::{changes, digest, plain};
 
 const MOST_ROWS: usize = 25;
 const MOST_CODE_CHARS: usize = 120;
@@ -26,6 +26,18 @@ struct Plan<'a> {
 pub(crate) fn plan(report: &Report, policy: &Policy, name: &str) -> String {
     let sessions = report.stores.iter().flat_map(|store| store.sessions.iter().map(|session| (&*store.name, session)));
     Plan { name, report, overview: Overview::new(report, policy), leaving: digest::largest(sessions) }.to_string()
+}
+
+#[derive(Template)]
+#[template(path = "diff.md", escape = "none")]
+struct Comparison<'a> {
+    names: [&'a str; 2],
+    diff: &'a Diff,
+}
+
+/// `names` are what it calls the old policy and the new.
+pub(crate) fn diff(diff: &Diff, names: [&str; 2]) -> String {
+    Comparison { names, diff }.to_string()
 }
 
 fn has_sessions(bar: &Bar) -> bool {

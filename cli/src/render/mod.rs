@@ -5,19 +5,23 @@ use std::path::Path;
 
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use retain_engine::report::Report;
-use retain_engine::syntax::Diagnostics;
 
 use self::page::Page;
 use self::style::PLAIN;
 use self::words::shell_word;
 
+pub(crate) mod changes;
 pub(crate) mod digest;
+pub(crate) mod explanation;
+pub(crate) mod findings;
 pub(crate) mod html;
 pub(crate) mod markdown;
 pub(crate) mod page;
+pub(crate) mod patch;
 pub(crate) mod report;
 pub(crate) mod status;
 pub(crate) mod style;
+pub(crate) mod suites;
 pub(crate) mod table;
 pub(crate) mod words;
 
@@ -28,7 +32,7 @@ pub(crate) fn plain(text: &str) -> Cow<'_, str> {
 }
 
 /// Every finding, underlined in its source.
-pub(crate) fn diagnostics(findings: &Diagnostics) -> String {
+pub(crate) fn diagnostics(findings: &impl miette::Diagnostic) -> String {
     let mut text = String::new();
     // Wrapping could part a file's name from its line number.
     let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode()).with_wrap_lines(false);

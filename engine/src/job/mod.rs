@@ -12,6 +12,7 @@ use crate::plan::purge::Purge;
 use crate::plan::{Planner, Target};
 use crate::policy::{Hold, Policy, StoreSpec};
 use crate::report::{Report, StoreReport};
+use crate::review::Scenario;
 use crate::session::{FactSet, Inventory, Text};
 use crate::state::State;
 use crate::syntax::Source;
@@ -158,6 +159,23 @@ impl Job {
         let judged =
             self.located.targets.iter().map(|target| judge(target).map_err(|error| target.failure(&error).into()));
         judged.chain(self.unreachable_stores().map(|report| Err(report.into()))).collect()
+    }
+
+    /// Like [`Self::judge`], where a part of the stores is no answer.
+    pub fn judge_all(&self, facts: FactSet, host: &Host) -> Result<Vec<Judged>> {
+        let unread = |store: Box<StoreReport>| {
+            Error::Invalid(format!("cannot read the store `{}`: {}", store.name, store.error.unwrap_or_default()))
+        };
+        self.judge(facts, host).into_iter().map(|judged| judged.map_err(unread)).collect()
+    }
+
+    /// The policy with the sessions of its stores, each store placed by its real path.
+    pub fn scenario(&self, facts: FactSet, host: &Host) -> Result<Scenario> {
+        let place = |Judged { location, inventory, .. }| {
+            (location.path.canonicalize().unwrap_or(location.path).to_string_lossy().into_owned(), inventory)
+        };
+        let stores = self.judge_all(facts, host)?.into_iter().map(place).collect();
+        Ok(Scenario { policy: self.policy.clone(), stores, notes: self.located.notes.clone() })
     }
 
     fn planner<'a>(&'a self, host: &'a Host) -> Planner<'a> {

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::policy::{Action, Compact, Fate, Policy};
 use crate::report::{SessionReport, StoreReport};
-use crate::session::{FactSet, Inventory};
+use crate::session::{FactName, FactSet, Inventory};
 use crate::state::State;
 use crate::state::trash::{Bundle, Trash};
 use crate::store::files::claims::{Departure, FilePlan, Owed, Situation};
@@ -96,7 +96,11 @@ impl Planner<'_> {
             pages_after,
             families: Default::default(),
         };
-        Ok(self.write_up(work, verdicts.sessions, &overlap, report))
+        let (work, mut report) = self.write_up(work, verdicts.sessions, &overlap, report);
+        if !facts.contains(FactName::Title) {
+            tally::name_the_largest(&mut report.sessions, &work.survey)?;
+        }
+        Ok((work, report))
     }
 
     fn overlap(&self, target: &Target) -> Overlap<'_> {

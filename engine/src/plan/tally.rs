@@ -1,10 +1,11 @@
 //! Sums of what goes. A preview and a run fill them in from the same marks.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::decide::Verdicts;
 use crate::error::Result;
-use crate::report::{DetachReport, FileReport, TableReport};
+use crate::report::{DetachReport, FileReport, LARGEST, SessionReport, TableReport};
 use crate::session::Fact;
 use crate::store::files::claims::{FilePlan, Going, Why};
 use crate::store::rows::Database;
@@ -126,6 +127,17 @@ impl Tally {
             }
         }
     }
+}
+
+/// Reads the titles of the few leaving sessions that a preview names, where reading all would be slow.
+pub(super) fn name_the_largest(sessions: &mut [SessionReport], survey: &Survey) -> Result<()> {
+    let mut leaving: Vec<_> = (0..sessions.len()).filter(|at| sessions[*at].action.removes()).collect();
+    leaving.sort_by_key(|at| Reverse(sessions[*at].bytes));
+    leaving.truncate(LARGEST);
+    for (at, title) in survey.read_titles(&leaving)? {
+        sessions[at].title = Some(title);
+    }
+    Ok(())
 }
 
 pub(crate) fn file_reports<'a>(files: impl Iterator<Item = &'a Going>, survey: &Survey) -> Vec<FileReport> {

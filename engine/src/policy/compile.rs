@@ -20,11 +20,11 @@ pub fn compile(source: &Source, kinds: &[Kind]) -> Result<Policy, Diagnostics> {
     if errors.is_empty() { Ok(policy) } else { Err(errors) }
 }
 
-/// Every error and warning in a policy. It needs no store.
+/// Every error and warning in a policy, but for the warnings that it allows. It needs no store.
 pub fn lint(source: &Source, kinds: &[Kind], now: Timestamp) -> Diagnostics {
     let reader = Reader::new(source);
     lints::expired_holds(&reader, &read(&reader, kinds).holds, now);
-    reader.finish()
+    reader.finish().without_allowed(source)
 }
 
 /// Reads what can be read. A rule or hold with an error is left out, so that one mistake is reported once.

@@ -67,7 +67,7 @@ impl Hold {
     }
 
     /// Whether it is sure to match every session that `other` does.
-    pub(crate) fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn is_as_wide_as(&self, other: &Self) -> bool {
         self.same_conditions(other) || implies(&other.condition, &self.condition)
     }
 

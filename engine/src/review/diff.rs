@@ -215,13 +215,11 @@ fn outcome(verdict: Option<&Verdict>) -> Outcome {
 }
 
 fn weakenings(hold: &Hold, old: &Scenario, new: &Policy, now: Timestamp) -> Vec<HoldChange> {
-    let matches = |hold: &Hold, subject| hold.condition.holds(subject) != Ok(false);
     let change = |change, detail, still_held_by: Option<&Hold>| {
         let subjects = old.stores.iter().flat_map(|(_, inventory)| {
             inventory.sessions.iter().map(move |session| Subject { inventory, session, now })
         });
-        let affected =
-            subjects.filter(|it| matches(hold, *it) && !still_held_by.is_some_and(|hold| matches(hold, *it)));
+        let affected = subjects.filter(|it| hold.covers(*it) && !still_held_by.is_some_and(|hold| hold.covers(*it)));
         HoldChange { name: hold.name.clone(), change, detail, sessions: affected.count() as u64 }
     };
     let Some(successor) = new.holds.iter().find(|other| other.name == hold.name) else {
@@ -232,7 +230,7 @@ fn weakenings(hold: &Hold, old: &Scenario, new: &Policy, now: Timestamp) -> Vec<
         let was = hold.until.map_or_else(|| "had no end".to_owned(), |until| format!("lasted until {until}"));
         change(Weakening::Shortened, format!("it {was}, and now lasts until {end}"), None)
     });
-    let narrowed = (!successor.covers(hold)).then(|| {
+    let narrowed = (!successor.is_as_wide_as(hold)).then(|| {
         let [was, is] = [hold, successor].map(|hold| match hold.condition.to_string() {
             none if none.is_empty() => "every session".to_owned(),
             condition => format!("`{condition}`"),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use serde::Serialize;
 
 use super::test_file::{Expectation, Sketch, Test, TestFile, TestStore};
 use super::{Fixture, Scenario};
@@ -15,11 +16,12 @@ use crate::syntax::Span;
 const UNIVERSAL: FactSet = FactSet::of(&[FactName::Age, FactName::Updated, FactName::Bytes, FactName::Subagent]);
 
 /// What came of one test file.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct TestRun {
     /// One for each test, in the file's order.
     pub results: Vec<TestResult>,
     /// The fate of every session in every test, as text for a snapshot.
+    #[serde(skip)]
     pub preview: String,
     /// The rules that govern no session of any test.
     pub unreached_rules: Vec<Text>,
@@ -30,7 +32,7 @@ pub struct TestRun {
 }
 
 /// What came of one test.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct TestResult {
     /// Its name.
     pub name: String,

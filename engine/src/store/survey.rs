@@ -185,6 +185,16 @@ impl<'a> Survey<'a> {
         doubt.map(|doubt| format!("a transcript that cannot be read may depend on any other: {doubt}"))
     }
 
+    /// The titles in the transcripts of these sessions. One that cannot be read has none.
+    pub(crate) fn read_titles(&self, sessions: &[usize]) -> Result<Vec<(usize, Text)>> {
+        let by_id: HashMap<_, _> = sessions.iter().map(|at| (&*self.inventory.sessions[*at].id, *at)).collect();
+        let (items, owners): (Vec<_>, Vec<usize>) =
+            self.transcripts().filter_map(|(item, id)| Some((item, by_id.get(id)?))).unzip();
+        let read = |folder: &Dir, item: &Item| self.describe(folder, item, FactSet::of(&[FactName::Title]));
+        let described = owners.into_iter().zip(self.listing.each(&self.store.open_data()?, &items, read));
+        Ok(described.filter_map(|(at, described)| Some((at, described.ok()?.0.title.known()?.clone()))).collect())
+    }
+
     /// What one transcript, or one folder of a session's activity, says about its session.
     pub(crate) fn describe(&self, folder: &Dir, item: &Item, facts: FactSet) -> Result<(Session, Option<Extent>)> {
         let (mut session, name) = (blank(), item.place.name());

@@ -154,6 +154,21 @@ impl Diagnostics {
         self
     }
 
+    /// Drops each warning whose code is in a comment `// allow: CODE, …` at the end of its line, or alone above it.
+    pub(crate) fn without_allowed(mut self, source: &Source) -> Self {
+        let lines: Vec<_> = source.text().lines().collect();
+        self.0.retain(|Diagnostic { severity, start, finding, .. }| {
+            let line = |number: usize| lines.get(number.checked_sub(1)?);
+            let above = line(start.line - 1).filter(|line| line.trim_start().starts_with("//"));
+            let comments = line(start.line).into_iter().chain(above).filter_map(|line| line.rsplit_once("//"));
+            let mut codes = comments
+                .filter_map(|(_, comment)| comment.trim().strip_prefix("allow:"))
+                .flat_map(|codes| codes.split([',', ' ']));
+            *severity == Severity::Error || !codes.any(|code| code == finding.code.name())
+        });
+        self
+    }
+
     /// Whether any finding is an error.
     pub fn has_errors(&self) -> bool {
         self.iter().any(|diagnostic| diagnostic.severity == Severity::Error)

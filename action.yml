@@ -1,0 +1,73 @@
+name: retain
+description: Lints, format-checks and tests retention policies, and shows which sessions a change affects.
+
+inputs:
+  path:
+    description: The folder of policies, or one policy.
+    default: policies
+  deny-warnings:
+    description: Whether a warning fails the job.
+    default: "false"
+  fixture:
+    description: A file that `retain capture` wrote. With it, each changed policy is compared with its version in `base`.
+    default: ""
+  base:
+    description: The revision to compare with, which the checkout must have.
+    default: ${{ github.event.pull_request.base.sha }}
+  fail-if-removes-more:
+    description: Whether the job fails when a session loses more, or a hold is weaker.
+    default: "false"
+
+outputs:
+  report:
+    description: The path of the comparison in Markdown. The file is empty if no policy changed.
+    value: ${{ steps.compare.outputs.report }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install retain
+      shell: bash
+      run: |
+        command -v retain && exit
+        rustup toolchain install stable --profile minimal
+        cargo +stable install --locked --path "$GITHUB_ACTION_PATH/cli"
+
+    # Before the tests, so that a stale snapshot does not hide what the change does.
+    - name: Compare
+      id: compare
+      if: inputs.fixture != '' && inputs.base != ''
+      shell: bash
+      env:
+        POLICIES: ${{ inputs.path }}
+        FIXTURE: ${{ inputs.fixture }}
+        BASE: ${{ inputs.base }}
+        STRICT: ${{ inputs.fail-if-removes-more == 'true' && '--fail-if-removes-more' || '' }}
+      run: |
+        report=$(mktemp "$RUNNER_TEMP/retain-XXXXXX")
+        echo "report=$report" >> "$GITHUB_OUTPUT"
+        git diff -z --name-status --no-renames --end-of-options "$BASE" -- "$POLICIES" > "$report.changed"
+        status=0
+        while IFS= read -r -d '' change && IFS= read -r -d '' file; do
+          [[ $file == *.kdl && $file != *.test.kdl ]] || continue
+          old=$BASE:$file new=$file
+          [[ $change == A ]] && old=/dev/null
+          [[ $change == D ]] && new=/dev/null
+          retain diff --fixture="$FIXTURE" --format=markdown ${STRICT:+"$STRICT"} -- "$old" "$new" >> "$report" || status=1
+          echo >> "$report"
+        done < "$report.changed"
+        tee -a "$GITHUB_STEP_SUMMARY" < "$report"
+        exit "$status"
+
+    - name: Check
+      if: ${{ !cancelled() }}
+      shell: bash
+      env:
+        POLICIES: ${{ inputs.path }}
+        STRICT: ${{ inputs.deny-warnings == 'true' && '--deny-warnings' || '' }}
+      run: |
+        status=0
+        retain lint --format=github ${STRICT:+"$STRICT"} -- "$POLICIES" || status=1
+        retain fmt --check -- "$POLICIES" || status=1
+        retain test -- "$POLICIES" || status=1
+        exit "$status"

@@ -1,0 +1,54 @@
+//! `retain capture`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use retain_engine::review::{Fixture, PERSONAL};
+use retain_engine::session::{FactName, FactSet};
+use serde_json::json;
+
+use super::Context;
+use crate::context::{FormatArg, StoreArgs, print_with, write_file};
+use crate::exit::Exit;
+use crate::render::style::PLAIN;
+use crate::render::words::counted;
+
+/// Write the facts of your sessions as a fixture for `test` and `diff`: no messages, and pseudonyms for all names.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    stores: StoreArgs,
+    /// Write to this file. By default the fixture, which is JSON, is printed.
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Keep these facts as they are. A title is often the first prompt.
+    #[arg(long, value_name = "FACT,…", value_delimiter = ',', value_parser = personal_facts())]
+    reveal: Vec<FactSet>,
+    #[command(flatten)]
+    output: FormatArg,
+}
+
+fn personal_facts() -> impl TypedValueParser<Value = FactSet> {
+    let names = PossibleValuesParser::new(PERSONAL.map(FactName::name).into_iter().chain(["all"]));
+    names.map(|name| FactName::parse(&name).map_or(FactSet::ALL, |fact| FactSet::of(&[fact])))
+}
+
+pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
+    let judged = args.stores.job(host)?.judge_all(FactSet::ALL, host)?;
+    terminal.clear();
+    ensure!(!judged.is_empty(), "no store was found; name one with `--store KIND=PATH`");
+    let home = host.home().ok().map(|home| home.to_string_lossy().into_owned());
+    let mut fixture =
+        Fixture::new(judged.into_iter().map(|store| store.inventory).collect(), home.as_deref(), host.now);
+    fixture.pseudonymise(args.reveal.into_iter().fold(FactSet::default(), FactSet::union));
+    let write = |out: &mut dyn Write| fixture.write(out);
+    let Some(out) = args.out else { return print_with(write).map(|()| Exit::Done) };
+    write_file(&out, write)?;
+    let (out, sessions) = (out.to_string_lossy(), fixture.stores.iter().map(|store| store.sessions.len() as u64).sum());
+    args.output.show(&json!({"format": fixture.format, "file": out, "sessions": sessions}), |page| {
+        page.paragraph(0, PLAIN, &format!("Wrote {} to {out}.", counted(sessions, "session")));
+    })?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,69 @@
+//! `retain schema`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use retain_engine::Receipt;
+use retain_engine::job::SavedPlan;
+use retain_engine::policy::Policy;
+use retain_engine::report::Report;
+use retain_engine::review::{Diff, Fixture};
+use schemars::generate::SchemaSettings;
+
+use super::Context;
+use super::explain::Explained;
+use crate::context::{FormatArg, load_policy, print_json, print_with};
+use crate::exit::Exit;
+use crate::render::findings::Findings;
+
+/// Print the JSON Schema of something that retain writes.
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Which one.
+    #[arg(value_enum, default_value_t)]
+    name: Name,
+    /// Print this policy in its compiled form, which the schema `policy` describes.
+    #[arg(long, value_name = "POLICY", conflicts_with = "name")]
+    compile: Option<PathBuf>,
+    #[command(flatten)]
+    output: FormatArg,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum Name {
+    /// A compiled policy.
+    #[default]
+    Policy,
+    /// What `plan` and `apply` print.
+    Report,
+    /// What `plan --out` saves.
+    Plan,
+    /// The record of a run.
+    Receipt,
+    /// What `capture` writes.
+    Fixture,
+    /// What `diff` prints.
+    Diff,
+    /// What `explain` prints.
+    Explanation,
+    /// What `lint` prints.
+    Findings,
+}
+
+pub(super) fn run(args: Args, _: &Context) -> Result<Exit> {
+    let written = SchemaSettings::draft2020_12().for_serialize().into_generator();
+    let schema = match (args.compile, args.name) {
+        (Some(policy), _) => return print_json(&load_policy(&policy)?).map(|()| Exit::Done),
+        (_, Name::Policy) => written.into_root_schema_for::<Policy>(),
+        (_, Name::Report) => written.into_root_schema_for::<Report>(),
+        (_, Name::Plan) => written.into_root_schema_for::<SavedPlan>(),
+        (_, Name::Receipt) => written.into_root_schema_for::<Receipt>(),
+        // People edit these, so the schema says what is read.
+        (_, Name::Fixture) => schemars::schema_for!(Fixture),
+        (_, Name::Diff) => written.into_root_schema_for::<Diff>(),
+        (_, Name::Explanation) => written.into_root_schema_for::<Explained>(),
+        (_, Name::Findings) => written.into_root_schema_for::<Findings<'_>>(),
+    };
+    print_with(|out| writeln!(out, "{}", serde_json::to_string_pretty(&schema)?))?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,104 @@
+//! A diff of two policies: its words, and its form in the terminal.
+
+use std::borrow::Cow;
+
+use retain_engine::review::{Amount, Change, Diff, Direction, DirectionTotal, HoldChange, Weakening};
+
+use super::page::Page;
+use super::style::{ERROR, FAINT, GOOD, PLAIN, STRONG, of_action};
+use super::table::Column::{Number, Text, Whole};
+use super::table::{Cell, Table};
+use super::words::{counted, minute, number, size};
+use super::{digest, plain};
+
+/// How many sessions are named for each direction.
+const MOST_LISTED: usize = 20;
+
+/// The answer to a reviewer's first question.
+pub(crate) fn verdict(diff: &Diff) -> String {
+    let sessions = diff.preview.stores.iter().map(|store| store.sessions.len() as u64).sum();
+    let outcome = match (diff.toward(Direction::RemovesMore), &*diff.holds, &*diff.sessions) {
+        ([_, ..], ..) => "The new policy removes more",
+        (_, [_, ..], _) => "The new policy weakens a hold",
+        (.., [_, ..]) => "The new policy removes nothing more",
+        _ => "No session changes its fate",
+    };
+    format!("{outcome}. It was tried on {}, as of {}.", counted(sessions, "session"), minute(diff.now))
+}
+
+pub(crate) fn direction(direction: Direction) -> &'static str {
+    match direction {
+        Direction::RemovesMore => "Removes more",
+        Direction::RemovesLess => "Removes less",
+        Direction::ArchivesMore => "Archives more",
+        Direction::ArchivesLess => "Archives less",
+    }
+}
+
+/// `Removes more: 3 sessions, 1.2 MiB`
+pub(crate) fn heading(total: &DirectionTotal) -> String {
+    let amount = Amount { sessions: total.sessions, bytes: total.bytes };
+    format!("{}: {}", direction(total.direction), digest::amount(amount))
+}
+
+pub(crate) fn weakening(hold: &HoldChange) -> &'static str {
+    match hold.change {
+        Weakening::Dropped => "Hold dropped",
+        Weakening::Shortened => "Hold shortened",
+        Weakening::Narrowed => "Hold narrowed",
+    }
+}
+
+pub(crate) fn effect(hold: &HoldChange) -> String {
+    format!("{}. That affects {}.", hold.detail, counted(hold.sessions, "session"))
+}
+
+/// Its title, or else its id.
+pub(crate) fn name_of(change: &Change) -> Cow<'_, str> {
+    plain(change.title.as_deref().unwrap_or(&change.id))
+}
+
+/// The largest sessions of one direction.
+pub(crate) fn listed<'a>(diff: &'a Diff, total: &DirectionTotal) -> impl Iterator<Item = &'a Change> + use<'a> {
+    diff.toward(total.direction).iter().take(MOST_LISTED)
+}
+
+/// What to say about those that are not listed.
+pub(crate) fn rest(total: &DirectionTotal) -> Option<String> {
+    let more = total.sessions.saturating_sub(MOST_LISTED as u64);
+    (more > 0).then(|| format!("And {} more, which `--format html` and `--format json` list.", number(more)))
+}
+
+pub(crate) fn write(page: &mut Page, diff: &Diff) {
+    for hold in &diff.holds {
+        page.labelled(0, ERROR, weakening(hold), &format!("{}: {}", hold.name, effect(hold)));
+    }
+    for total in &diff.totals {
+        page.gap();
+        page.paragraph(0, STRONG, &heading(total));
+        let mut table = Table::new([Whole, Whole, Whole, Number, Text, Text, Text]);
+        for change in listed(diff, total) {
+            table.row([
+                Cell::styled(of_action(change.old.fate.action()), change.old.fate.to_string()),
+                "→".into(),
+                Cell::styled(of_action(change.new.fate.action()), change.new.fate.to_string()),
+                change.bytes.map(size).unwrap_or_default().into(),
+                Cell::styled(FAINT, &change.store),
+                Cell::styled(FAINT, &change.id),
+                change.title.as_deref().unwrap_or_default().into(),
+            ]);
+        }
+        page.table(2, &table);
+        rest(total).inspect(|rest| page.paragraph(2, FAINT, rest));
+    }
+    page.gap();
+    diff.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));
+    let style = if diff.removes_more {
+        ERROR
+    } else if diff.sessions.is_empty() {
+        GOOD
+    } else {
+        PLAIN
+    };
+    page.paragraph(0, style, &verdict(diff));
+}

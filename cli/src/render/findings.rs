@@ -1,0 +1,114 @@
+//! What `lint` found, in each of its formats.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use retain_engine::report::REPORT_FORMAT;
+use retain_engine::syntax::{Code, Diagnostic, Diagnostics, Severity};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::words::counted;
+use super::{diagnostics, plain};
+
+const IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+/// Every finding in the files that were checked.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Findings<'a> {
+    /// The format number.
+    format: u32,
+    /// How many files were checked.
+    files: u64,
+    /// How many findings are errors.
+    pub(crate) errors: u64,
+    /// How many are warnings.
+    pub(crate) warnings: u64,
+    /// By file, in the order of the text.
+    findings: Vec<&'a Diagnostic>,
+}
+
+impl<'a> Findings<'a> {
+    pub(crate) fn new(files: &'a [Diagnostics]) -> Self {
+        let findings: Vec<_> = files.iter().flat_map(Diagnostics::iter).collect();
+        let count = |severity| findings.iter().filter(|found| found.severity == severity).count() as u64;
+        let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
+        Self { format: REPORT_FORMAT, files: files.len() as u64, errors, warnings, findings }
+    }
+}
+
+pub(crate) fn text(found: &Findings<'_>) -> String {
+    let checked = counted(found.files, "file");
+    if found.findings.is_empty() {
+        return format!("No findings in {checked}.\n");
+    }
+    let quoted: String = found.findings.iter().map(|finding| diagnostics(*finding) + "\n").collect();
+    let (errors, warnings) = (counted(found.errors, "error"), counted(found.warnings, "warning"));
+    format!("{quoted}{errors} and {warnings} in {checked}. docs/lints.md explains each code.\n")
+}
+
+fn level(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+    }
+}
+
+fn message(Diagnostic { finding, .. }: &Diagnostic) -> String {
+    finding.help.as_ref().map_or_else(|| finding.message.clone(), |help| format!("{}\nhelp: {help}", finding.message))
+}
+
+pub(crate) fn sarif(found: &Findings<'_>) -> Value {
+    let rule = |code: &Code| {
+        json!({
+            "id": code,
+            "shortDescription": {"text": code.summary()},
+            "help": {"text": format!("{} See docs/lints.md#{code}.", code.summary())},
+            "defaultConfiguration": {"level": level(code.severity())},
+        })
+    };
+    let result = |diagnostic: &&Diagnostic| {
+        let Diagnostic { file, severity, start, end, finding, .. } = diagnostic;
+        let scheme = if file.starts_with('/') { "file://" } else { "" };
+        let artifact = json!({"uri": format!("{scheme}{}", utf8_percent_encode(file, IN_URI))});
+        let fixes = finding.fix.iter().map(|fix| {
+            let replacement = json!({
+                "deletedRegion": {"byteOffset": fix.span.start, "byteLength": fix.span.end - fix.span.start},
+                "insertedContent": {"text": fix.replacement},
+            });
+            json!({"artifactChanges": [{"artifactLocation": artifact, "replacements": [replacement]}]})
+        });
+        let region =
+            json!({"startLine": start.line, "startColumn": start.column, "endLine": end.line, "endColumn": end.column});
+        json!({
+            "ruleId": finding.code,
+            "level": level(*severity),
+            "message": {"text": message(diagnostic)},
+            "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": region}}],
+            "fixes": Value::from_iter(fixes),
+        })
+    };
+    let rules = Value::from_iter(Code::ALL.iter().map(rule));
+    json!({
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {"driver": {"name": "retain", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
+            "columnKind": "unicodeCodePoints",
+            "results": Value::from_iter(found.findings.iter().map(result)),
+        }],
+    })
+}
+
+/// One workflow command for each finding.
+pub(crate) fn github(found: &Findings<'_>) -> String {
+    let escaped = |text: &str| plain(&text.replace('%', "%25").replace('\n', "%0A")).into_owned();
+    let line = |diagnostic: &&Diagnostic| {
+        let Diagnostic { file, severity, start, end, finding, .. } = diagnostic;
+        let file = escaped(file).replace(':', "%3A").replace(',', "%2C");
+        // GitHub takes columns only within one line.
+        let columns = (start.line == end.line).then(|| format!(",col={},endColumn={}", start.column, end.column));
+        let place = format!("file={file},line={},endLine={}{}", start.line, end.line, columns.unwrap_or_default());
+        format!("::{} title=retain ({}),{place}::{}\n", level(*severity), finding.code, escaped(&message(diagnostic)))
+    };
+    found.findings.iter().map(line).collect()
+}

@@ -1,0 +1,121 @@
+//! `retain diff`
+
+use retain_synth::Spec;
+use serde_json::{Value, json};
+
+use crate::world::World;
+
+const HOLD: &str = r#"hold "case" until="2030-01-01" { match { id "ses_middle" "ses_ancient" } }"#;
+
+fn three_ages() -> World {
+    let world = World::new();
+    world.zuno([
+        Spec::new("ancient").days(400),
+        Spec::new("middle").days(60).title("Merger | <b>"),
+        Spec::new("young"),
+    ]);
+    world
+}
+
+fn write(world: &World, name: &str, holds: &str, actions: &str) {
+    world.write(name, format!("store \"zuno\"\n{holds}\nrule \"r\" {{ {actions} }}\n"));
+}
+
+fn changes(diff: &Value) -> Vec<String> {
+    let describe = |change: &Value| format!("{} {}", change["id"], change["direction"]).replace('"', "");
+    diff["sessions"].as_array().unwrap().iter().map(describe).collect()
+}
+
+#[test]
+fn only_changed_fates_are_listed_each_with_its_direction() {
+    let world = three_ages();
+    for (old, new, id, kind) in [
+        (r#"delete after="90d""#, r#"delete after="30d""#, "ses_middle", "removes"),
+        (r#"trash after="90d""#, r#"delete after="90d""#, "ses_ancient", "removes"),
+        (r#"trash after="90d""#, r#"trash after="90d" grace="29d""#, "ses_ancient", "removes"),
+        (r#"trash after="90d" grace="forever""#, r#"trash after="90d" grace="9y""#, "ses_ancient", "removes"),
+        (r#"delete after="90d""#, r#"delete after="90d" erase=#true"#, "ses_ancient", "removes"),
+        (r#"archive after="90d""#, r#"archive after="30d""#, "ses_middle", "archives"),
+    ] {
+        write(&world, "old.kdl", "", old);
+        write(&world, "new.kdl", "", new);
+        assert_eq!(changes(&world.json("diff old.kdl new.kdl")), [format!("{id} {kind}-more")]);
+        assert_eq!(changes(&world.json("diff new.kdl old.kdl --fail-if-removes-more")), [format!("{id} {kind}-less")]);
+        world.run("diff old.kdl new.kdl --fail-if-removes-more").exits((kind == "removes").into());
+    }
+    world.run("diff old.kdl old.kdl").exits(0).prints("No session changes its fate");
+}
+
+#[test]
+fn a_weaker_hold_comes_first_and_the_record_does_not_hide_it() {
+    let world = three_ages();
+    write(&world, "old.kdl", HOLD, r#"archive after="1h"; trash after="30d""#);
+    world.run("apply old.kdl --yes").exits(0);
+    write(&world, "new.kdl", "", r#"trash after="30d""#);
+    world.run("diff old.kdl new.kdl").snapshot("diff-table");
+    world.run("diff old.kdl new.kdl --format markdown").snapshot("diff-markdown");
+    let page = world.run("diff old.kdl new.kdl --format html").exits(0).prints("Hold dropped").stdout;
+    assert!(!page.contains("<b>") && !page.contains("ses_young"));
+
+    for (hold, weakened) in [
+        (HOLD.replace("2030", "2029"), json!([["shortened", 2]])),
+        (HOLD.replace(" \"ses_ancient\"", ""), json!([["narrowed", 1]])),
+        (HOLD.replace("case", "renamed"), json!([["dropped", 2]])),
+        (HOLD.replace("2030", "2031").replace("ses_ancient", "ses_a*"), json!([])),
+    ] {
+        write(&world, "new.kdl", &hold, r#"archive after="1h"; trash after="30d""#);
+        let run = world.run("diff old.kdl new.kdl --fail-if-removes-more --format json");
+        let diff = run.exits((weakened != json!([])).into()).json();
+        let holds = diff["holds"].as_array().unwrap().iter().map(|hold| json!([hold["change"], hold["sessions"]]));
+        assert_eq!(Value::from_iter(holds), weakened, "{hold}");
+    }
+}
+
+#[test]
+fn a_store_may_be_new_gone_or_renamed() {
+    let world = three_ages();
+    write(&world, "new.kdl", "", r#"trash after="90d""#);
+    world.write("renamed.kdl", world.read("new.kdl").replace("\"zuno\"", "\"mine\" kind=\"zuno\""));
+    world.run("capture --reveal id --out f.json").exits(0);
+    for source in ["", "--fixture f.json"] {
+        assert_eq!(changes(&world.json(&format!("diff /dev/null renamed.kdl {source}"))), ["ses_ancient removes-more"]);
+        assert_eq!(changes(&world.json(&format!("diff new.kdl renamed.kdl {source}"))), [""; 0]);
+        let gone = world.json(&format!("diff new.kdl /dev/null {source}"));
+        assert_eq!(changes(&gone), ["ses_ancient removes-less"]);
+        assert!(gone["totals"][0]["bytes"].as_u64() > Some(0));
+    }
+    let later = world.json("diff /dev/null new.kdl --fixture f.json --now 2026-02-15");
+    assert_eq!(later["totals"][0]["sessions"], 2);
+}
+
+#[test]
+fn a_store_that_cannot_be_read_is_no_pass() {
+    let world = World::new();
+    std::fs::write(world.zuno([]).db.clone(), "not a database, and long enough to tell").unwrap();
+    world.policy("zuno", r#"trash after="90d""#);
+    world.run("diff /dev/null policy.kdl").exits(1).complains("cannot read the store `zuno`");
+}
+
+#[test]
+fn either_side_can_be_in_git_which_is_needed_only_then() {
+    let world = three_ages();
+    let policy =
+        |days| format!("store \"zuno\" path=\"../home/.local/share/zuno\"\nrule \"r\" {{ trash after=\"{days}d\" }}");
+    world.write("p/a.kdl", policy(90));
+    for line in ["init -q", "add p", "-c user.name=t -c user.email=t@example.com commit -qm first"] {
+        world.finish(world.program("git").args(line.split(' '))).exits(0);
+    }
+    world.write("p/a.kdl", policy(30));
+    for old in ["HEAD:p/a.kdl", "HEAD:./a.kdl"] {
+        let mut command = world.command(&["diff", old, "a.kdl", "--format", "json"]);
+        let diff = world.finish(command.current_dir(world.root.join("p"))).exits(0).json();
+        assert_eq!(changes(&diff), ["ses_middle removes-more"]);
+    }
+    world.run("diff HEAD:p/b.kdl p/a.kdl").exits(1).complains("git finds none");
+    world.run("diff -- --batch=:p p/a.kdl").exits(1).complains("cannot begin with `-`");
+
+    world.write("p/a:b.kdl", policy(90));
+    let without_git = |old| world.finish(world.command(&["diff", old, "p/a.kdl"]).env("PATH", "/nonexistent"));
+    without_git("p/a:b.kdl").exits(0);
+    without_git("HEAD:p/a.kdl").exits(1).complains("cannot run git");
+}

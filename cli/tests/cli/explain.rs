@@ -1,0 +1,34 @@
+//! `retain explain`
+
+use retain_synth::Spec;
+
+use crate::world::World;
+
+const POLICY: &str = r#"store "zuno"
+hold "case" { match { project "/srv/legal" } }
+rule "titled" { match { title "keep*" }; keep "forever" }
+rule "rest" { include "shared"; archive after="30d"; trash after="90d" }
+"#;
+
+fn family() -> World {
+    let world = World::new();
+    let root = Spec::new("root").days(25).title("Fix \x1b[2Jthe cart").shared();
+    world.zuno([root, Spec::new("root-helper").days(20).parent("ses_root"), Spec::new("rival")]);
+    world.write("policy.kdl", POLICY);
+    world
+}
+
+#[test]
+fn shows_dates_rules_holds_protections_and_family() {
+    family().run("explain policy.kdl ses_root").prints("archive: after 2026-01-11").snapshot("explain");
+}
+
+#[test]
+fn an_id_can_be_cut_short_while_it_is_the_only_one() {
+    let world = family();
+    let found = &world.json("explain policy.kdl ses_root-")["sessions"][0];
+    assert_eq!((&found["id"], &found["judged_as"]), (&"ses_root-helper".into(), &"ses_root".into()));
+    assert_eq!(found["coming"][1]["at"], "2026-03-12T00:00:00Z");
+    world.run("explain policy.kdl ses_r").exits(1).complains("several ids begin with `ses_r`");
+    world.run("explain policy.kdl nope").exits(1).complains("there is no session `nope`");
+}
