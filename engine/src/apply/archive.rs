@@ -58,6 +58,7 @@ impl Site<'_> {
     pub(crate) fn unarchive(&self, report: &mut StoreReport) -> Result<()> {
         let ids = std::mem::take(&mut report.unarchived);
         let writer = Writer::open(&self.target.store, self.host)?;
+        writer.check_health()?;
         let Some(database) = primary(&writer.databases) else { return Ok(()) };
         let (weights, mut left) = (vec![ROW_WEIGHT; ids.len()], Vec::new());
         Batches::new(&writer, "Unarchiving").run(weights, &mut left, |places, pace| {

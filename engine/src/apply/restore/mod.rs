@@ -51,6 +51,7 @@ pub(super) fn resume(site: &Site, names: &[String], report: &mut StoreReport) ->
 
 impl Restore<'_> {
     fn run(&self, mut bundles: Vec<Bundle>, report: &mut StoreReport) -> Result<()> {
+        self.writer.check_health()?;
         // The newest first, which undoes runs in order. Some can come back only after others, hence the rounds.
         bundles.reverse();
         let conflicts = loop {

@@ -16,6 +16,12 @@ fn edit(path: impl AsRef<Path>, change: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     bytes
 }
 
+/// Where a table begins in its file; 0 if there is no such table.
+fn page_of(db: &Path, table: &str) -> usize {
+    let root = format!("SELECT (rootpage - 1) * 4096 FROM sqlite_schema WHERE name = '{table}'");
+    inspect::column(db, &root).unwrap().pop().map_or(0, |at| at.parse().unwrap())
+}
+
 fn raise_format(json: &mut [u8]) {
     let key = memchr::memmem::find(json, b"\"format\"").unwrap();
     *json[key..].iter_mut().find(|byte| **byte == b'1').unwrap() = b'2';
@@ -27,8 +33,7 @@ fn a_damaged_store_stays_byte_for_byte_while_the_others_run() {
         let (world, zuno, _) = Kind::Zuno.filled();
         let mut wave = Kind::Wave.create_in(&world);
         let old = wave.add(Spec::new("old").days(100));
-        let root = format!("SELECT (rootpage - 1) * 4096 FROM sqlite_schema WHERE name = '{damage}'");
-        let page = inspect::column(&zuno.db(), &root).unwrap().pop().map_or(0, |at| at.parse().unwrap());
+        let page = page_of(&zuno.db(), damage);
         let damaged = edit(zuno.db(), |bytes| match damage {
             "length" => bytes.truncate(bytes.len() / 2),
             _ => bytes[page..page + 100].fill(0xab),
@@ -41,6 +46,16 @@ fn a_damaged_store_stays_byte_for_byte_while_the_others_run() {
         assert!(fs::read(zuno.db()).unwrap() == damaged, "{damage}");
         assert!(files.iter().all(|path| path.exists()) && world.trash().is_empty());
     }
+}
+
+#[test]
+fn nothing_is_restored_into_a_damaged_database() {
+    let (world, sample, [first, ..]) = Kind::Zuno.filled();
+    world.apply(TRASH);
+    let page = page_of(&sample.db(), "account");
+    let damaged = edit(sample.db(), |bytes| bytes[page..page + 100].fill(0xab));
+    assert!(failure(world.restore(&first)).contains("damaged"));
+    assert!(fs::read(sample.db()).unwrap() == damaged && world.trash().len() == 2);
 }
 
 #[test]
