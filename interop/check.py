@@ -46,6 +46,7 @@ class Check:
         store = f'store "{self.agent.kind}"'
         if isinstance(self.agent, OpenCode):
             expect("there are events to trim", self.agent.events() > 0, True)
+            self.agent.backdate(self.ids["fresh"], 1)
             self.apply(f'{store} trim="1h"')
             expect("events after the trim", self.agent.events(), 0)
             self.verify()
