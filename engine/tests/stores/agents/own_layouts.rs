@@ -2,7 +2,9 @@
 
 use retain_engine::host::Step;
 use retain_engine::job::{Approval, Task};
-use retain_engine::{Job, Selection};
+use retain_engine::policy::compile;
+use retain_engine::syntax::Source;
+use retain_engine::{Job, Selection, kinds};
 use retain_synth::{Database, inspect};
 
 use crate::support::process::Order;
@@ -96,6 +98,16 @@ fn a_misspelt_column_is_found_and_removes_nothing() {
         let world = chats().with_stores(&CHATS.replace(right, wrong));
         assert_eq!(world.job(KEEP).check_layouts(&world.host).len(), 1, "{wrong}");
         assert_eq!(world.apply(DELETE).gone(), [""; 0]);
+    }
+}
+
+#[test]
+fn the_examples_in_the_reference_compile() {
+    let page = include_str!("../../../../docs/stores.md");
+    let examples: Vec<_> = page.split("```kdl\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        assert!(compile(&Source::new("example", example), kinds()).is_ok(), "{example}");
     }
 }
 
