@@ -8,7 +8,7 @@ use retain_engine::policy::Action;
 use retain_synth::Spec;
 
 use crate::support::process::Order;
-use crate::support::{DELETE, KEEP, Kind, TRASH, Tree, Watcher, World, for_each_kind, only};
+use crate::support::{DELETE, KEEP, Kind, Sample, TRASH, Tree, Watcher, World, for_each_kind, only};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -71,8 +71,8 @@ fn receipts_name(world: &World, id: &str, action: Action) -> bool {
     sessions.any(|session| *session.id == *id && session.action == action)
 }
 
-fn removal_is_whole_or_not_at_all(kind: Kind, action: Action, rules: &str, faults: &[Fault]) {
-    let (world, sample, ids) = kind.filled();
+fn removal_is_whole_or_not_at_all(filled: (World, Sample, [String; 3]), action: Action, faults: &[Fault]) {
+    let ((world, sample, ids), rules) = (filled, if action == Action::Trash { TRASH } else { DELETE });
     let states = whole_states(&world, &ids, &action.to_string());
     at_every_step(&world, &Order::Apply(rules.into()), faults, || {
         recover(&world);
@@ -90,14 +90,19 @@ fn removal_is_whole_or_not_at_all(kind: Kind, action: Action, rules: &str, fault
 }
 
 fn an_interrupted_delete(kind: Kind) {
-    removal_is_whole_or_not_at_all(kind, Action::Delete, DELETE, FAILURES);
+    removal_is_whole_or_not_at_all(kind.filled(), Action::Delete, FAILURES);
 }
 for_each_kind!(an_interrupted_delete);
 
 fn an_interrupted_trash(kind: Kind) {
-    removal_is_whole_or_not_at_all(kind, Action::Trash, TRASH, ALL);
+    removal_is_whole_or_not_at_all(kind.filled(), Action::Trash, ALL);
 }
 for_each_kind!(an_interrupted_trash);
+
+fn an_interrupted_rewrite(kind: Kind) {
+    removal_is_whole_or_not_at_all(kind.mostly_old(), Action::Trash, ALL);
+}
+for_each_kind!(an_interrupted_rewrite: opencode OpenCode);
 
 fn an_interrupted_restore(kind: Kind) {
     let (world, sample, ids) = kind.filled();

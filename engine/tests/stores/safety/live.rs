@@ -14,18 +14,17 @@ use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, Watcher, World, f
 
 const WRITE: &str = "INSERT INTO probe DEFAULT VALUES";
 
-/// A store of many sessions in a journal mode, with a table that counts an agent's writes.
-fn busy_store(kind: Kind, mode: &str) -> (World, Sample) {
-    let (world, mut sample) = kind.empty();
-    sample.fill(16);
+/// Puts a store in a journal mode, and gives it a table that counts an agent's writes.
+fn prepare(sample: &Sample, mode: &str) {
     sample.execute("CREATE TABLE probe (number INTEGER PRIMARY KEY)");
     assert_eq!(inspect::column(&sample.db(), &format!("PRAGMA journal_mode = {mode}")).unwrap(), [mode]);
-    (world, sample)
 }
 
 fn a_writer_that_is_there_first_loses_nothing(kind: Kind) {
     for mode in ["wal", "delete"] {
-        let (world, sample) = busy_store(kind, mode);
+        let (world, mut sample) = kind.empty();
+        sample.fill(16);
+        prepare(&sample, mode);
         let inode = sample.db().metadata().unwrap().ino();
         let mut agent = Agent::connect(&sample.db());
         let written = agent.repeating(WRITE, || {
@@ -45,12 +44,14 @@ fn a_writer_that_is_there_first_loses_nothing(kind: Kind) {
 for_each_kind!(a_writer_that_is_there_first_loses_nothing: zuno Zuno, hermes Hermes, opencode OpenCode, codex Codex);
 
 /// The agent starts and writes before each step in turn, those of the compaction included.
-fn a_late_writer_loses_nothing(kind: Kind, mode: &'static str) {
-    let (world, sample) = busy_store(kind, mode);
+fn a_late_writer_loses_nothing(kind: Kind, mode: &'static str, rewrites: bool) {
+    let (world, sample, _) = if rewrites { kind.mostly_old() } else { kind.filled() };
+    prepare(&sample, mode);
     let world = world.with_stores(&format!(r#"{} compact="always""#, world.stores));
     let (start, counter) = (world.image(), Arc::new(Watcher::default()));
     world.watched(Arc::clone(&counter)).apply(DELETE);
-    assert!(mode != "wal" || counter.steps().contains(&Step::WriteBack));
+    // In rollback mode, a process that another test is just starting can look like an agent.
+    assert!(mode != "wal" || (counter.steps().contains(&Step::WriteBack) && counter.saw_a_rewrite() == rewrites));
     for (number, step) in counter.steps().into_iter().enumerate() {
         println!("an agent arrives before step {number}, {step:?}");
         world.go_back_to(&start);
@@ -64,7 +65,7 @@ fn a_late_writer_loses_nothing(kind: Kind, mode: &'static str) {
             *arrived.lock().unwrap() = Some((agent, is_done));
             Ok(())
         });
-        assert_eq!(world.watched(watcher).apply(DELETE).gone().len(), 12);
+        assert_eq!(world.watched(watcher).apply(DELETE).gone().len(), 3);
         let Some((mut agent, is_done)) = slot.lock().unwrap().take() else { continue };
         if !is_done {
             agent.wait();
@@ -78,12 +79,14 @@ fn a_late_writer_loses_nothing(kind: Kind, mode: &'static str) {
 
 #[test]
 fn a_late_writer_loses_nothing_in_wal_mode() {
-    a_late_writer_loses_nothing(Kind::Hermes, "wal");
+    a_late_writer_loses_nothing(Kind::Hermes, "wal", false);
+    a_late_writer_loses_nothing(Kind::OpenCode, "wal", true);
 }
 
 #[test]
 fn a_late_writer_loses_nothing_in_rollback_mode() {
-    a_late_writer_loses_nothing(Kind::OpenCode, "delete");
+    a_late_writer_loses_nothing(Kind::Hermes, "delete", false);
+    a_late_writer_loses_nothing(Kind::OpenCode, "delete", true);
 }
 
 fn a_session_resumed_after_the_plan_stays(kind: Kind) {

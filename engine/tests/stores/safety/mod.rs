@@ -9,6 +9,7 @@ mod live;
 mod paths;
 mod previews;
 mod properties;
+mod rewrites;
 mod space;
 mod trash;
 mod unknown;

@@ -106,12 +106,21 @@ impl Kind {
     /// A home with two old families and a new session, and the ids of those three. The first has files and, where
     /// the kind links them, a subagent.
     pub(crate) fn filled(self) -> (World, Sample, [String; 3]) {
+        self.filled_with(Spec::new("second"))
+    }
+
+    /// As [`Self::filled`], and so much is old that what stays is copied, where the kind allows that.
+    pub(crate) fn mostly_old(self) -> (World, Sample, [String; 3]) {
+        self.filled_with(Spec::new("second").messages(4).text("x".repeat(100_000)))
+    }
+
+    fn filled_with(self, second: Spec) -> (World, Sample, [String; 3]) {
         let (world, mut sample) = self.empty();
         let first = sample.add_with_files(Spec::new("first").learning().project("billing"), 200);
         if self != Self::Wave {
             sample.add(Spec::new("helper").days(200).project("billing").parent(&first));
         }
-        let second = sample.add(Spec::new("second").days(100));
+        let second = sample.add(second.days(100));
         let new = sample.add_with_files(Spec::new("new"), 2);
         (world, sample, [first, second, new])
     }

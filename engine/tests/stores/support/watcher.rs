@@ -49,6 +49,11 @@ impl Watcher {
         Ok(())
     }
 
+    /// Whether the rows went by a copy of those that stay, and not in place.
+    pub(crate) fn saw_a_rewrite(&self) -> bool {
+        self.steps().into_iter().find(|step| matches!(step, Step::Commit | Step::WriteBack)) == Some(Step::WriteBack)
+    }
+
     /// The steps so far.
     pub(crate) fn steps(&self) -> Vec<Step> {
         self.steps.lock().unwrap().clone()
