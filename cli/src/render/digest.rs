@@ -8,7 +8,7 @@ use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport};
 use retain_engine::review::Amount;
 
 use super::plain;
-use super::words::{counted, minute, size};
+use super::words::{counted, listed, minute, size};
 
 /// An error, a warning or a note.
 pub(crate) struct Notice<'a> {
@@ -50,20 +50,37 @@ pub(crate) fn largest<'a>(
 
 /// The totals that are not zero, a sentence each.
 pub(crate) fn consequences(report: &Report) -> Vec<String> {
+    let idle = (!report.has_work()).then(|| "Nothing is due.".to_owned());
+    let trimmed = report.totals.trimmed;
+    let trims = (trimmed > 0).then(|| format!("It trims {}.", counted(trimmed, "session")));
+    idle.into_iter().chain(space(report)).chain(trims).chain(overdue(report)).collect()
+}
+
+/// What is freed, returned and needed, and what it took to make.
+pub(crate) fn space(report: &Report) -> Vec<String> {
     let totals = report.totals;
-    let (rows, files) = (counted(totals.rows, "row"), counted(totals.files, "file"));
+    let parts = [(totals.rows, "row"), (totals.files, "file"), (totals.purged, "bundle")];
+    let parts: Vec<_> =
+        parts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(*count, noun)).collect();
+    let (frees, gets) = if report.applied { ("Freed", "got back") } else { ("Frees", "gets back about") };
+    let spent = [
+        (totals.tokens > 0).then(|| counted(totals.tokens, "token")),
+        (totals.cost >= 0.005).then(|| format!("${:.2}", totals.cost)),
+    ];
+    let spent = listed(&Vec::from_iter(spent.into_iter().flatten()));
     let sentences = [
-        (!report.has_work(), "Nothing is due.".to_owned()),
-        (totals.bytes_freed > 0, format!("It frees {} in {rows} and {files}.", size(totals.bytes_freed))),
-        (totals.bytes_returned > 0, format!("The disk gets back about {}.", size(totals.bytes_returned))),
-        (totals.bytes_needed > 0, format!("The trash takes at most {}.", size(totals.bytes_needed))),
-        (totals.trimmed > 0, format!("It trims {}.", counted(totals.trimmed, "session"))),
-        (totals.purged > 0, format!("It purges {} from the trash.", counted(totals.purged, "bundle"))),
-        (totals.tokens > 0, format!("What leaves took {}.", counted(totals.tokens, "token"))),
-        (totals.cost >= 0.005, format!("It cost ${:.2}.", totals.cost)),
-        (totals.overdue > 0, format!("Overdue, and staying: {}.", counted(totals.overdue, "session"))),
+        (!parts.is_empty(), format!("{frees} {} in {}.", size(totals.bytes_freed), listed(&parts))),
+        (totals.bytes_returned > 0, format!("The disk {gets} {}.", size(totals.bytes_returned))),
+        (totals.bytes_needed > 0 && !report.applied, format!("The trash takes at most {}.", size(totals.bytes_needed))),
+        (!spent.is_empty() && !report.applied, format!("What goes took {spent} to make.")),
     ];
     sentences.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence)).collect()
+}
+
+/// The sessions that stay although they are past their window.
+pub(crate) fn overdue(report: &Report) -> Option<String> {
+    let count = report.totals.overdue;
+    (count > 0).then(|| format!("Overdue, and staying: {}.", counted(count, "session")))
 }
 
 /// Errors first, then warnings, then notes.

@@ -28,6 +28,7 @@ fn help() {
     let world = World::new();
     let help =
         |command: &str| format!("$ retain {command} -h\n{}", world.run(&format!("{command} -h")).exits(0).stdout);
+    snapshot("help", &world.run("--help").exits(0).stdout);
     snapshot("help-core", &COMMANDS.map(help).join("\n"));
     assert!(COMMANDS.map(help).iter().all(|help| help.contains("--format") && help.contains("--now")));
 }

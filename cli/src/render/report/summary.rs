@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use retain_engine::policy::Action;
 use retain_engine::report::{Report, Totals};
 
+use crate::render::digest::{overdue, space};
 use crate::render::page::Page;
 use crate::render::style::{ERROR, GOOD, PLAIN, STRONG, WARNING};
-use crate::render::words::{counted, date, listed, number, size};
+use crate::render::words::{counted, date, number, size};
 
 /// `3 to delete`, or in the past `3 deleted`, for each count that is not zero.
 fn phrases<const N: usize>(counts: [(u64, &str, &str); N], is_past: bool) -> impl Iterator<Item = String> {
@@ -69,26 +70,6 @@ pub(crate) fn summary(page: &mut Page, report: &Report) {
     }
 }
 
-fn space(report: &Report) -> Vec<String> {
-    let totals = report.totals;
-    let parts = [(totals.rows, "row"), (totals.files, "file"), (totals.purged, "bundle")];
-    let parts: Vec<_> =
-        parts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(*count, noun)).collect();
-    let (frees, gets) = if report.applied { ("Freed", "got back") } else { ("Frees", "gets back about") };
-    let spent = [
-        (totals.tokens > 0).then(|| counted(totals.tokens, "token")),
-        (totals.cost >= 0.005).then(|| format!("${:.2}", totals.cost)),
-    ];
-    let spent = listed(&Vec::from_iter(spent.into_iter().flatten()));
-    let sentences = [
-        (!parts.is_empty(), format!("{frees} {} in {}.", size(totals.bytes_freed), listed(&parts))),
-        (totals.bytes_returned > 0, format!("The disk {gets} {}.", size(totals.bytes_returned))),
-        (totals.bytes_needed > 0 && !report.applied, format!("The trash takes at most {}.", size(totals.bytes_needed))),
-        (!spent.is_empty() && !report.applied, format!("What goes took {spent} to make.")),
-    ];
-    sentences.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence)).collect()
-}
-
 /// Free pages that stay, by reason.
 fn waiting(report: &Report) -> Vec<String> {
     let mut reasons = BTreeMap::<_, u64>::new();
@@ -105,12 +86,11 @@ fn outlook(report: &Report) -> Vec<String> {
         .filter_map(|session| session.next)
         .min_by_key(|due| due.at)
         .filter(|due| due.at > report.now && !report.has_work() && !report.interrupted);
-    let overdue = if report.applied { 0 } else { report.totals.overdue };
     let failed = report.stores.iter().filter(|store| store.error.is_some()).count() as u64;
     let sentences = [
         report.stores.is_empty().then(|| "No store was found; `retain status` says where retain looks.".to_owned()),
         (failed > 0).then(|| format!("{} failed; see above.", counted(failed, "store"))),
-        (overdue > 0).then(|| format!("Overdue, and staying: {}.", counted(overdue, "session"))),
+        overdue(report).filter(|_| !report.applied),
         next.map(|due| format!("The next {} falls due on {}.", noun(due.action), date(due.at))),
         report.interrupted.then(|| "No session is half gone. Run the same command again for the rest.".to_owned()),
     ];
