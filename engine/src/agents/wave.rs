@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::io;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -75,7 +76,12 @@ impl Reader for Wave {
         let (mut created, mut messages, mut tokens) = (None, 0, 0_u64);
         // Transcripts from before headers existed say nothing about where they ran.
         (session.project, session.branch) = (Fact::Unknown, Fact::Unknown);
+        let counts = wanted.contains(Messages) || wanted.contains(Tokens);
         let visit = |line: &[u8]| {
+            // Once there is a title, a message has nothing to add but its time, which is its first key.
+            if let Some(time) = leading_timestamp(line).filter(|_| !counts && session.title != Fact::NotApplicable) {
+                return session.last_turn = session.last_turn.max(Some(time));
+            }
             let Some(record) = jsonl::record::<Record>(line) else { return messages += u64::from(line.is_empty()) };
             if let Some(workdir) = record.workdir {
                 session.project = Fact::Known(workdir.into());
@@ -94,14 +100,14 @@ impl Reader for Wave {
                 );
             }
         };
-        let is_whole = if wanted.contains(Messages) || wanted.contains(Tokens) {
-            jsonl::lines(&transcript.file, visit).map(|()| true)?
+        if counts {
+            jsonl::lines(&transcript.file, visit)?;
         } else {
-            jsonl::ends(&transcript, visit)?
-        };
+            jsonl::ends(&transcript, visit)?;
+        }
         session.created = Fact::or_unknown(created);
-        session.messages = Fact::or_unknown(is_whole.then_some(messages));
-        session.tokens = Fact::or_unknown(is_whole.then_some(tokens));
+        session.messages = Fact::or_unknown(counts.then_some(messages));
+        session.tokens = Fact::or_unknown(counts.then_some(tokens));
         session.subagent = Fact::Known(transcript.name.as_encoded_bytes().starts_with(SUBAGENT_PREFIX.as_bytes()));
         Ok(())
     }
@@ -140,6 +146,11 @@ impl Reader for Wave {
         });
         OwnCleanup { window, cause, sweep, decided: false }
     }
+}
+
+fn leading_timestamp(line: &[u8]) -> Option<Timestamp> {
+    let value = line.strip_prefix(br#"{"timestamp":""#)?;
+    jsonl::time(str::from_utf8(&value[..memchr::memchr(b'"', value)?]).ok())
 }
 
 /// A later scope wins, key by key.

@@ -52,6 +52,7 @@ struct Purges {
 impl Planner<'_> {
     pub(crate) fn plan<'t>(&self, target: &'t Target) -> Result<(Work<'t>, StoreReport)> {
         let (now, state) = (self.host.now, State::of(&target.store)?);
+        let stillness = target.store.stillness();
         let (memory, databases) = (state.channel_memory()?, target.snapshot(now)?);
         let (mut decided, overlap) = (self.decide(target, &databases, &state)?, self.overlap(target));
         let only_purges = matches!(self.purge, Purge::Chosen(_));
@@ -94,6 +95,7 @@ impl Planner<'_> {
             erases,
             compact,
             pages_after,
+            stillness,
             families: Default::default(),
         };
         let (work, mut report) = self.write_up(work, verdicts.sessions, &overlap, report);

@@ -21,6 +21,8 @@ pub(crate) struct Tally {
     detached: BTreeMap<(String, String, Option<String>), u64>,
     /// For each session of the survey.
     pub(crate) sessions: Vec<Size>,
+    /// For each database, what each node of its graph loses with the leaving sessions.
+    pub(crate) nodes: Vec<Vec<Size>>,
     pub(crate) orphans: u64,
 }
 
@@ -51,6 +53,7 @@ impl Tally {
             }
             let sizes = marks.measure(&mut tally.sessions)?;
             tally.add(&marks, &sizes);
+            tally.nodes.push(sizes);
         }
         Ok(Some(tally))
     }

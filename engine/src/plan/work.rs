@@ -7,6 +7,7 @@ use super::tally::Tally;
 use crate::policy::{Action, Compact, Fate};
 use crate::session::FactSet;
 use crate::state::trash::Bundle;
+use crate::store::company::Stillness;
 use crate::store::files::claims::FilePlan;
 use crate::store::rows::marks::Size;
 use crate::store::sqlite::Pages;
@@ -29,6 +30,8 @@ pub(crate) struct Work<'a> {
     pub(crate) compact: Compact,
     /// The likely use of each database's pages once the rows have gone.
     pub(crate) pages_after: Vec<Pages>,
+    /// The databases before they were read, if they were at rest.
+    pub(super) stillness: Option<Vec<Stillness>>,
     /// A preview never needs these.
     pub(super) families: OnceLock<Vec<Family>>,
 }
@@ -60,6 +63,11 @@ impl Work<'_> {
     /// Whether any session is archived, trashed, deleted or trimmed.
     pub(crate) fn changes_sessions(&self) -> bool {
         !self.trims.is_empty() || self.fates.iter().any(|fate| *fate != Fate::Keep)
+    }
+
+    /// Whether it is certain that nobody has written to the databases since they were planned.
+    pub(crate) fn is_undisturbed(&self) -> bool {
+        self.stillness.is_some() && self.stillness == self.survey.store.stillness()
     }
 
     /// The sessions for which `is_chosen` is true of the action, family by family.

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use crate::host::platform;
 
@@ -109,5 +109,25 @@ impl Drop for ReadOnlyMapping {
         let makers = &mut mappings().makers;
         makers.iter().position(|maker| *maker == self.0).map(|at| makers.swap_remove(at));
         MAPPINGS_CHANGED.notify_all();
+    }
+}
+
+/// A database's file at a moment when all that was committed was in it. Equal ones mean that nobody wrote in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stillness {
+    inode: u64,
+    bytes: u64,
+    changed: Duration,
+}
+
+impl Stillness {
+    /// `None` with rows in its WAL, and so soon after a write that the next could get the same time.
+    pub(crate) fn of(database: &Path) -> Option<Self> {
+        let path = database.canonicalize().ok()?;
+        let has_log = |suffix| fs::metadata(beside(&path, suffix)).is_ok_and(|log| log.len() > 0);
+        let file = fs::metadata(&path).ok().filter(|_| !has_log("-wal") && !has_log("-journal"))?;
+        let changed = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+        let tick = Duration::from_millis(if file.ctime_nsec() == 0 { 2_000 } else { 50 });
+        (UNIX_EPOCH.elapsed().ok()? > changed + tick).then(|| Self { inode: file.ino(), bytes: file.len(), changed })
     }
 }

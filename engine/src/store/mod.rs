@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use self::company::Stillness;
 use self::dir::Dir;
 use self::reader::Reader;
 use self::rows::{Access, Database};
@@ -77,6 +78,11 @@ impl Store {
             paths.extend(matching_files(&self.data, &layout.file)?);
         }
         Ok(paths)
+    }
+
+    /// `None` unless every one of its databases is at rest.
+    pub(crate) fn stillness(&self) -> Option<Vec<Stillness>> {
+        self.database_paths().ok()?.iter().map(|path| Stillness::of(path)).collect()
     }
 
     /// Opens its database of sessions, or a sibling's.

@@ -114,17 +114,24 @@ impl<'a> Removal<'a> {
         let (work, databases) = (self.work, &self.writer.databases);
         let recheck = work.recheck(databases, &batch.kin, &batch.sessions)?;
         let mut marked = Marked { marks: Vec::new(), sizes: Vec::new(), versions: Vec::new(), recheck };
-        let mut sizes = vec![Size::default(); batch.sessions.len()];
         for database in databases {
             let ids_of = |(at, owner): (&usize, Owner)| work.survey.ids_in(database, *at).map(move |id| (owner, id));
             let marks = Marks::new(database, batch.sessions.iter().zip(0..).flat_map(ids_of), batch.takes_orphans)?;
             let blocked = marks.blocked()?.into_iter().map(|(owner, _)| batch.sessions[owner as usize]);
             marked.recheck.changed.extend(blocked);
-            marked.sizes.push(marks.measure(&mut sizes)?);
             marked.versions.push(database.db.version()?);
             marked.marks.push(marks);
         }
         batch.expect_untouched(CHANGED, &marked.recheck.changed)?;
+
+        // Measuring reads every row again, and the plan has done that.
+        let is_whole_plan = batch.families.len() == work.families().len()
+            && marked.marks.iter().map(|marks| marks.orphans).sum::<u64>() == work.tally.orphans;
+        if is_whole_plan && !batch.families.is_empty() && work.is_undisturbed() {
+            return Ok(Marked { sizes: work.tally.nodes.clone(), ..marked });
+        }
+        let mut sizes = vec![Size::default(); batch.sessions.len()];
+        marked.sizes = marked.marks.iter().map(|marks| marks.measure(&mut sizes)).collect::<Result<_, _>>()?;
         batch.expect_none(CHANGED, |Member { family, owners, .. }| {
             let now: Size = owners.clone().map(|owner| sizes[owner as usize]).sum();
             let planned: Size = family.leaving.iter().map(|at| work.tally.sessions[*at]).sum();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Doomed, Extent, Place, RawPath};
 use crate::error::{Error, Result};
-use crate::layout::{FileRole, Files, Layout};
+use crate::layout::{FileRole, Files, ID_KEY, Layout};
 use crate::store::dir::Dir;
 use crate::store::rows::Database;
 use crate::store::sqlite;
@@ -121,6 +121,11 @@ impl<'a> Listing<'a> {
 }
 
 impl Item<'_> {
+    /// Each session id that its path can be read to bear.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
+        self.values.iter().filter(|(key, _)| *key == ID_KEY).map(|(_, id)| &**id)
+    }
+
     pub(crate) fn doomed(&self, extent: Extent) -> Doomed {
         let folders = self.line.pattern.segments().iter().rev().skip(1);
         let tidy = folders.take_while(|folder| self.line.tidy && folder.literal().is_none()).count();

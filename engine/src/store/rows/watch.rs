@@ -19,6 +19,9 @@ pub(crate) const TURN: Duration = Duration::from_millis(250);
 /// The gap between two such transactions. SQLite's waiters retry every 100 ms, so a shorter one can starve them.
 pub(crate) const PAUSE: Duration = Duration::from_millis(150);
 
+/// Little enough piles up in this time for a commit to sync it quickly, and syncing more often slows the writer.
+const FLUSH_EVERY: Duration = Duration::from_millis(150);
+
 const POLL: Duration = Duration::from_millis(20);
 
 /// When work under the write lock must be given up.
@@ -112,7 +115,7 @@ pub(crate) fn flushing<'a, T>(databases: impl IntoIterator<Item = &'a Path>, wor
     thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
         scope.spawn(move || {
-            while ended.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+            while ended.recv_timeout(FLUSH_EVERY) == Err(RecvTimeoutError::Timeout) {
                 // SQLite locks nothing on a WAL, so closing it is safe. A failure here shows again in the commit.
                 let _ = wals.iter().flat_map(File::open).try_for_each(|wal| wal.sync_data());
             }

@@ -1,0 +1,182 @@
+//! Reads a store's sessions from its database, its transcripts and what its reader knows.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use self::names::Names;
+use super::Store;
+use super::files::Extent;
+use super::files::listing::{self, Listing, NamedRoot};
+use super::reader::Signals;
+use super::rows::Database;
+use super::rows::sessions::{SessionQuery, SessionRow};
+use crate::error::Result;
+use crate::host::Host;
+use crate::session::{Fact, FactName, FactSet, Inventory, LinkKind, Session, Text};
+use crate::warning::Warning;
+
+mod bytes;
+mod names;
+mod signals;
+mod transcripts;
+
+pub(crate) use transcripts::{absorb, blank};
+
+/// What was found in a store.
+pub(crate) struct Survey<'a> {
+    pub(crate) store: &'a Store,
+    /// Only its sessions are filled in here.
+    pub(crate) inventory: Inventory,
+    /// For each session, what its row was like; `None` for one that has only a transcript.
+    pub(crate) rows: Vec<Option<RowState>>,
+    names: Names,
+    /// The roots that were searched.
+    pub(crate) roots: BTreeSet<NamedRoot>,
+    pub(crate) listing: Listing<'a>,
+    /// For each item of the listing, its extent if that has been measured.
+    pub(crate) extents: Vec<Option<Extent>>,
+    /// False where the schema is unfamiliar or something could not be read, so that not all who stay are known.
+    pub(crate) is_complete: bool,
+    pub(crate) signals: Signals,
+    pub(crate) warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RowState {
+    pub(crate) stamp: u64,
+    pub(crate) trimmable: bool,
+}
+
+impl<'a> Survey<'a> {
+    /// Reads `facts`, other than `bytes`. `more_roots` are searched beside those that the database names.
+    pub(crate) fn take(
+        store: &'a Store,
+        databases: &[Database],
+        facts: FactSet,
+        more_roots: &BTreeSet<NamedRoot>,
+        host: &Host,
+    ) -> Result<Self> {
+        let (inventory, rows, names, extents, warnings) = Default::default();
+        let (roots, listing, signals, is_complete) = Default::default();
+        let mut survey =
+            Self { store, inventory, rows, names, roots, listing, extents, is_complete, signals, warnings };
+        let (data, mut roots, mut found) = (store.open_data()?, more_roots.clone(), Vec::new());
+        let mut doubt = None;
+        // An agent creates the file before its tables.
+        let is_new = primary(databases).is_some_and(|database| database.schema.tables.is_empty());
+        if let Some(primary) = primary(databases).filter(|_| !is_new) {
+            doubt = survey.read_rows(primary, facts, &mut found)?;
+            if doubt.is_none() {
+                roots.extend(listing::roots(primary)?);
+            }
+        }
+        survey.listing = Listing::take(&store.layout, &data, &roots);
+        survey.roots = roots;
+        survey.extents = vec![None; survey.listing.items.len()];
+        survey.add_transcript_sessions(&mut found);
+        // A session with a row comes before its duplicate from a transcript.
+        found.par_sort_unstable_by(|(a, a_row), (b, b_row)| (&a.id, a_row.is_none()).cmp(&(&b.id, b_row.is_none())));
+        found.dedup_by(|(later, row), (first, _)| {
+            if later.id == first.id && row.is_some() {
+                first.blocked = Some("several rows have its id".into());
+            }
+            later.id == first.id
+        });
+        survey.rows = found.iter().map(|(_, row)| *row).collect();
+        survey.inventory.sessions = found.into_iter().map(|(session, _)| session).collect();
+        survey.inventory.sessions.shrink_to_fit();
+
+        survey.index_names();
+        survey.signals = store.signals(&data, host);
+        doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
+        for database in databases {
+            doubt = doubt.or_else(|| database.unreachable_table());
+            doubt = doubt.map_or_else(|| database.unwritable_index(), |doubt| Ok(Some(doubt)))?;
+        }
+        survey.is_complete = doubt.is_none() && !is_new;
+        survey.complete(primary(databases), doubt);
+        if facts.contains(FactName::Repo) {
+            survey.look_up_remotes(host);
+        }
+        Ok(survey)
+    }
+
+    /// Returns why no session can be removed, if the schema is unfamiliar.
+    fn read_rows(
+        &mut self,
+        database: &Database,
+        facts: FactSet,
+        found: &mut Vec<(Session, Option<RowState>)>,
+    ) -> Result<Option<String>> {
+        let Some(query) = SessionQuery::new(database, facts)? else {
+            return Ok(Some(format!("`{}` has no table of sessions that this kind knows", database.name)));
+        };
+        query.all(|SessionRow { session, stamp, trimmable }| {
+            found.push((session, Some(RowState { stamp, trimmable })))
+        })?;
+        self.warnings.extend(query.problems);
+        for requirement in &database.layout.requirements {
+            let met = database.db.objection(&requirement.query)?.is_none()
+                && database.db.value(&format!("SELECT ({}\n) IS TRUE", requirement.query))?;
+            if !met {
+                return Ok(Some(requirement.message.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds what follows from everything that has been read.
+    fn complete(&mut self, primary: Option<&Database>, doubt: Option<String>) {
+        let has_subagents = primary
+            .is_some_and(|database| database.layout.links.iter().any(|line| line.says.kind == LinkKind::SubagentOf));
+        let blocked = doubt.as_deref().map(Text::from);
+        self.warnings
+            .extend(doubt.map(|doubt| Warning::new("cannot-remove", format!("no session can be removed: {doubt}"))));
+        for at in 0..self.inventory.sessions.len() {
+            let mut links = std::mem::take(&mut self.inventory.sessions[at].links);
+            for link in &mut links {
+                let named = self.named(&link.to).next();
+                link.to = named.map_or(&link.to, |named| &self.inventory.sessions[named].id).clone();
+            }
+            let session = &mut self.inventory.sessions[at];
+            links.retain(|link| link.to != session.id);
+            links.dedup();
+            links.shrink_to_fit();
+            if links.iter().any(|link| link.kind == LinkKind::SubagentOf) {
+                session.subagent = Fact::Known(true);
+            } else if has_subagents && session.subagent == Fact::NotApplicable {
+                session.subagent = Fact::Known(false);
+            }
+            session.links = links;
+            for time in [&mut session.created, &mut session.updated] {
+                *time = time.known().map_or(Fact::Unknown, |time| Fact::Known(*time));
+            }
+            self.signals.apply_to(session);
+            session.blocked = blocked.clone().or(session.blocked.take());
+        }
+    }
+
+    /// Asks git once for each project, where the store itself records no remote.
+    fn look_up_remotes(&mut self, host: &Host) {
+        let lacking = || self.inventory.sessions.iter().filter(|session| session.repo == Fact::NotApplicable);
+        let projects: BTreeSet<_> = lacking().filter_map(|session| session.project.known().cloned()).collect();
+        let remote = |project: Text| {
+            // Reading one setting runs nothing of the repository's, so it is safe in another user's.
+            let asked = host
+                .git(&PathBuf::from(&*project), &["-c", "safe.directory=*", "config", "--get", "remote.origin.url"]);
+            (project, asked.map_or(Fact::Unknown, |url| Fact::or_not_applicable(url.map(|url| Text::from(url.trim())))))
+        };
+        let remotes: HashMap<_, _> = projects.into_par_iter().map(remote).collect::<Vec<_>>().into_iter().collect();
+        for session in self.inventory.sessions.iter_mut().filter(|session| session.repo == Fact::NotApplicable) {
+            session.repo = session.project.as_ref().and_then(|project| remotes[project].clone());
+        }
+    }
+}
+
+/// The database of sessions among a store's databases.
+pub(crate) fn primary(databases: &[Database]) -> Option<&Database> {
+    databases.first().filter(|database| database.is_primary())
+}

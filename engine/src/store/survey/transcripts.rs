@@ -1,0 +1,141 @@
+//! What a store's transcripts say about its sessions.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{RowState, Survey};
+use crate::error::{IfExists, IoContext, Result};
+use crate::layout::FileRole;
+use crate::session::{Fact, FactName, FactSet, Link, LinkKind, Session, Text};
+use crate::store::dir::Dir;
+use crate::store::files::Extent;
+use crate::store::files::listing::{Item, Listing};
+use crate::store::reader::Transcript;
+use crate::store::rows::sessions::combine;
+use crate::warning::Warning;
+
+impl Survey<'_> {
+    pub(super) fn transcripts(&self) -> impl Iterator<Item = (usize, &str)> {
+        let transcripts =
+            self.listing.items.iter().enumerate().filter(|(_, item)| item.line.role == FileRole::Transcript);
+        transcripts
+            .filter_map(|(at, item)| Some((at, item.ids().next().filter(|id| self.store.reader.is_session(id))?)))
+    }
+
+    pub(super) fn add_transcript_sessions(&self, found: &mut Vec<(Session, Option<RowState>)>) {
+        let blank = blank();
+        found.extend(self.transcripts().map(|(_, id)| (Session { id: id.into(), ..blank.clone() }, None)));
+    }
+
+    /// Returns why no session can be removed, if that depends on a transcript that cannot be read.
+    pub(super) fn read_transcripts(&mut self, data: &Dir, facts: FactSet) -> Option<String> {
+        let is_sign = |item: &Item| item.line.role != FileRole::Side && self.holders(item).next().is_some();
+        let chosen: Vec<_> = (0..self.listing.items.len()).filter(|at| is_sign(&self.listing.items[*at])).collect();
+        let needs_all = self.store.reader.transcripts_need_each_other();
+        let mut doubt = self.listing.gaps.first().filter(|_| needs_all).map(|gap| gap.error.to_string());
+        let mut unreadable = Vec::new();
+        // In parts, so that only some descriptions are in memory beside the sessions.
+        for part in chosen.chunks(1 << 14) {
+            let described = self.listing.each(data, part, |folder, item| self.describe(folder, item, facts));
+            for (&at, described) in part.iter().zip(described) {
+                let (description, extent) = described.unwrap_or_else(|error| {
+                    unreadable.push(error.to_string());
+                    (Session::default(), None)
+                });
+                self.extents[at] = extent;
+                for holder in self.holders(&self.listing.items[at]).collect::<Vec<_>>() {
+                    absorb(&mut self.inventory.sessions[holder], &description);
+                }
+            }
+        }
+        if let Some(first) = unreadable.first() {
+            let others =
+                if unreadable.len() > 1 { format!(" (and {} more)", unreadable.len() - 1) } else { String::new() };
+            self.warnings.push(Warning::new("transcript-unreadable", format!("{first}{others}; its session stays")));
+            doubt = doubt.or_else(|| needs_all.then(|| first.clone()));
+        }
+        doubt.map(|doubt| format!("a transcript that cannot be read may depend on any other: {doubt}"))
+    }
+
+    /// The titles in the transcripts of these sessions. One that cannot be read has none.
+    pub(crate) fn read_titles(&self, sessions: &[usize]) -> Result<Vec<(usize, Text)>> {
+        let by_id: HashMap<_, _> = sessions.iter().map(|at| (&*self.inventory.sessions[*at].id, *at)).collect();
+        let (items, owners): (Vec<_>, Vec<usize>) =
+            self.transcripts().filter_map(|(item, id)| Some((item, by_id.get(id)?))).unzip();
+        let read = |folder: &Dir, item: &Item| self.describe(folder, item, FactSet::of(&[FactName::Title]));
+        let described = owners.into_iter().zip(self.listing.each(&self.store.open_data()?, &items, read));
+        Ok(described.filter_map(|(at, described)| Some((at, described.ok()?.0.title.known()?.clone()))).collect())
+    }
+
+    /// What one transcript, or one folder of a session's activity, says about its session.
+    pub(crate) fn describe(&self, folder: &Dir, item: &Item, facts: FactSet) -> Result<(Session, Option<Extent>)> {
+        let (mut session, name) = (blank(), item.place.name());
+        let extent = if item.line.role == FileRole::Transcript {
+            let (file, meta) = folder.open_file(name)?;
+            let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
+            self.store
+                .reader
+                .describe(transcript, facts, &mut session)
+                .or_else(|cause| Err(cause).while_("read", folder.path().join(name)))?;
+            Some(Extent { bytes: meta.bytes, newest: Some(meta.modified) })
+        } else {
+            Extent::of(folder, name, |target| {
+                session.links.extend(self.sessions_in(&target).map(|to| Link { kind: LinkKind::Needs, to }))
+            })?
+        };
+        session.updated = Fact::or_not_applicable(extent.and_then(|extent| extent.newest).max(session.last_turn));
+        Ok((session, extent))
+    }
+
+    /// The sessions whose folders a symlink's target leads through.
+    fn sessions_in(&self, target: &Path) -> impl Iterator<Item = Text> {
+        let names = target.iter().filter_map(|name| name.to_str());
+        names.filter_map(|name| self.position(name)).map(|at| self.inventory.sessions[at].id.clone())
+    }
+
+    /// The sessions that have gained a transcript since the survey, or that a new transcript depends on.
+    pub(crate) fn newly_touched(&self, data: &Dir) -> Result<BTreeSet<usize>> {
+        let mut touched = BTreeSet::new();
+        if !self.store.layout.has_transcripts() {
+            return Ok(touched);
+        }
+        let known: HashSet<_> = self.listing.items.iter().map(|item| item.place.path.0.as_os_str()).collect();
+        let listing = Listing::take(&self.store.layout, data, &BTreeSet::new());
+        for item in listing
+            .items
+            .iter()
+            .filter(|item| item.line.role != FileRole::Side && !known.contains(item.place.path.0.as_os_str()))
+        {
+            touched.extend(self.holders(item));
+            let described =
+                item.place.open_folder(data).and_then(|folder| self.describe(&folder, item, FactSet::default()));
+            let links = described.if_exists()?.map(|(session, _)| session.links).unwrap_or_default();
+            touched.extend(links.iter().flat_map(|link| self.named(&link.to)));
+        }
+        Ok(touched)
+    }
+}
+
+/// A session about which nothing applies yet.
+pub(crate) fn blank() -> Session {
+    let mut session = Session::default();
+    FactName::STORED
+        .iter()
+        .filter(|fact| **fact != FactName::Bytes)
+        .for_each(|fact| session.set(*fact, Fact::NotApplicable));
+    session
+}
+
+/// Adds what one more source says about a session.
+pub(crate) fn absorb(session: &mut Session, description: &Session) {
+    for &fact in FactName::STORED {
+        let said = description.stored(fact);
+        if said != Fact::NotApplicable {
+            session.set(fact, combine(session.stored(fact), said));
+        }
+    }
+    session.links.extend(description.links.iter().cloned());
+    session.last_turn = session.last_turn.max(description.last_turn);
+}
