@@ -6,6 +6,7 @@ mod diagnostics;
 mod docs;
 mod formatting;
 mod layouts;
+mod mutations;
 mod properties;
 mod reading;
 mod support;
