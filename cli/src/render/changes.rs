@@ -16,14 +16,13 @@ const MOST_LISTED: usize = 20;
 
 /// The answer to a reviewer's first question.
 pub(crate) fn verdict(diff: &Diff) -> String {
-    let sessions = diff.preview.stores.iter().map(|store| store.sessions.len() as u64).sum();
     let outcome = match (diff.toward(Direction::RemovesMore), &*diff.holds, &*diff.sessions) {
         ([_, ..], ..) => "The new policy removes more",
         (_, [_, ..], _) => "The new policy weakens a hold",
         (.., [_, ..]) => "The new policy removes nothing more",
         _ => "No session changes its fate",
     };
-    format!("{outcome}. It was tried on {}, as of {}.", counted(sessions, "session"), minute(diff.now))
+    format!("{outcome}. It was tried on {}, as of {}.", counted(diff.tried, "session"), minute(diff.now))
 }
 
 pub(crate) fn direction(direction: Direction) -> &'static str {

@@ -82,6 +82,7 @@ fn a_store_may_be_new_gone_or_renamed() {
         assert_eq!(changes(&world.json(&format!("diff new.kdl renamed.kdl {source}"))), [""; 0]);
         let gone = world.json(&format!("diff new.kdl /dev/null {source}"));
         assert_eq!(changes(&gone), ["ses_ancient removes-less"]);
+        assert_eq!(gone["tried"], 3);
         assert!(gone["totals"][0]["bytes"].as_u64() > Some(0));
     }
     let later = world.json("diff /dev/null new.kdl --fixture f.json --now 2026-02-15");

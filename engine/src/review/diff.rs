@@ -23,6 +23,8 @@ pub struct Diff {
     pub now: Timestamp,
     /// Whether any session loses more under the new policy, or any hold is weaker.
     pub removes_more: bool,
+    /// How many sessions are in the stores of either policy.
+    pub tried: u64,
     /// The live holds that the new policy weakens.
     pub holds: Vec<HoldChange>,
     /// The sums for each direction that has a session.
@@ -134,6 +136,7 @@ impl Diff {
                 pairs.entry((place, &inventory.kind)).or_default()[side] = Some((inventory, verdicts));
             }
         }
+        let tried = pairs.values().filter_map(|[old, new]| new.or(*old)).map(|(_, all)| all.len() as u64).sum();
         let mut sessions: Vec<_> = pairs.into_values().flat_map(changes).collect();
         sessions.sort_by_key(|change| (change.direction, Reverse(change.bytes)));
         let total = |changes: &[Change]| DirectionTotal {
@@ -145,11 +148,13 @@ impl Diff {
         let live = old.policy.holds.iter().filter(|hold| hold.is_live(now));
         let holds: Vec<_> = live.flat_map(|hold| weakenings(hold, old, &new.policy, now)).collect();
         let mut notes = other_changes(&old.policy, &new.policy);
-        notes.extend(new.notes.iter().chain(old.notes.iter().filter(|note| !new.notes.contains(note))).cloned());
+        let only_old = old.notes.iter().filter(|note| !new.notes.contains(note));
+        notes.extend(new.notes.iter().cloned().chain(only_old.map(|note| format!("before the change, {note}"))));
         Self {
             format: REPORT_FORMAT,
             now,
             removes_more: !holds.is_empty() || totals.iter().any(|total| total.direction == Direction::RemovesMore),
+            tried,
             holds,
             totals,
             sessions,
@@ -253,7 +258,10 @@ fn other_changes(old: &Policy, new: &Policy) -> Vec<String> {
     }
     let dropped = old.stores.iter().filter(|store| new.stores.iter().all(|other| other.name != store.name));
     notes.extend(dropped.map(|store| format!("the store `{}` is no longer named", store.name)));
-    notes.extend((old.limit != new.limit).then(|| "the `limit` on one run has changed".to_owned()));
+    notes.extend(
+        (old.limit != new.limit && !old.stores.is_empty() && !new.stores.is_empty())
+            .then(|| "the `limit` on one run has changed".to_owned()),
+    );
     notes
 }
 

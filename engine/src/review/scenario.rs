@@ -21,14 +21,17 @@ pub struct Scenario {
 impl Scenario {
     /// The stores of a fixture, under the policy's names for them.
     pub fn of_fixture(policy: &Policy, fixture: &Fixture) -> Self {
-        let (mut stores, mut notes) = (Vec::new(), Vec::new());
+        let (mut stores, mut left_out, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         for (at, inventory) in fixture.stores.iter().enumerate() {
             match line_for(inventory, policy, fixture) {
                 Some(line) => {
                     stores.push((format!("stores[{at}]"), Inventory { store: line.name.clone(), ..inventory.clone() }));
                 }
-                None => notes.push(format!("no `store` line stands for the fixture's `{}`", inventory.store)),
+                None => left_out.push(format!("`{}`", inventory.store)),
             }
+        }
+        if !left_out.is_empty() && !policy.stores.is_empty() {
+            notes.push(format!("no `store` line stands for the fixture's {}", left_out.join(", ")));
         }
         let conditions =
             policy.rules.iter().map(|rule| &rule.condition).chain(policy.holds.iter().map(|it| &it.condition));
