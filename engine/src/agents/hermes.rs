@@ -59,9 +59,14 @@ impl Reader for Hermes {
         let mut signals = Signals::default();
         for home in [Some(&*store.data), launcher].into_iter().flatten() {
             let database = if home == store.data { store.path().to_owned() } else { home.join("state.db") };
-            let routed =
-                routed_in_database(store, &database, host).unwrap_or_default().into_iter().chain(routed_in_index(home));
-            signals.kept_while_open.extend(routed.map(|id| (id, "a gateway chat is routed to it")));
+            for routed in [routed_in_database(store, &database, host).ok(), routed_in_index(home)] {
+                match routed {
+                    Some(ids) => {
+                        signals.kept_while_open.extend(ids.into_iter().map(|id| (id, "a gateway chat is routed to it")))
+                    }
+                    None => signals.all_kept_while_open = Some("the gateway's routes cannot be read"),
+                }
+            }
         }
         signals
     }
@@ -124,15 +129,22 @@ impl Reader for Hermes {
 }
 
 fn routed_in_database(store: &Store, path: &Path, host: &Host) -> Result<Vec<String>> {
+    if !path.exists() {
+        return Ok(Vec::new());
+    }
     store.check_owner(path)?;
+    let db = Db::read(path, host.now)?;
+    if !db.connection.table_exists(None, "gateway_routing")? {
+        return Ok(Vec::new());
+    }
     let sql = "SELECT entry_json ->> 'session_id' FROM gateway_routing WHERE json_valid(entry_json)";
-    Ok(Db::read(path, host.now)?.all(sql, |row| Ok(row.get(0).ok()))?.into_iter().flatten().collect())
+    Ok(db.all(sql, |row| Ok(row.get(0).ok()))?.into_iter().flatten().collect())
 }
 
-fn routed_in_index(home: &Path) -> Vec<String> {
-    let index = settings::read_json(&home.join("sessions/sessions.json")).ok().flatten().unwrap_or_default();
+fn routed_in_index(home: &Path) -> Option<Vec<String>> {
+    let index = settings::read_json(&home.join("sessions/sessions.json")).ok()?.unwrap_or_default();
     let entries = index.as_object().into_iter().flat_map(|index| index.values());
-    entries.filter_map(|entry| entry["session_id"].as_str().map(str::to_owned)).collect()
+    Some(entries.filter_map(|entry| entry["session_id"].as_str().map(str::to_owned)).collect())
 }
 
 #[cfg(test)]

@@ -58,9 +58,7 @@ impl Work<'_> {
             let session = &survey.inventory.sessions[*at];
             signals.doubt != survey.signals.doubt
                 || signals.active.contains_key(&*session.id)
-                || (session.open != Fact::Known(false)
-                    && session.blocked.is_none()
-                    && signals.kept_while_open.contains_key(&*session.id))
+                || (session.blocked.is_none() && signals.keeps_open(session).is_some())
                 || (session.pinned != Fact::Known(true)
                     && signals.pinned.as_ref().is_some_and(|pins| pins.contains(&*session.id)))
         };

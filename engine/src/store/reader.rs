@@ -127,10 +127,20 @@ pub(crate) struct Signals {
     pub(crate) pinned: Option<BTreeSet<String>>,
     /// Sessions that must not be removed while they have not ended, each with the reason.
     pub(crate) kept_while_open: BTreeMap<String, &'static str>,
+    /// The same for every session, where it cannot be told which.
+    pub(crate) all_kept_while_open: Option<&'static str>,
     /// Why no session can be removed, such as a list of pins that cannot be read.
     pub(crate) doubt: Option<String>,
     /// What to say in a run that removes sessions.
     pub(crate) notices: Vec<Warning>,
+}
+
+impl Signals {
+    /// Why this session must not be removed before it has ended.
+    pub(crate) fn keeps_open(&self, session: &Session) -> Option<&'static str> {
+        let why = self.kept_while_open.get(&*session.id).copied().or(self.all_kept_while_open);
+        why.filter(|_| session.open != Fact::Known(false))
+    }
 }
 
 /// What an agent does about old sessions by itself.

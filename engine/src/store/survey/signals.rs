@@ -30,8 +30,8 @@ impl Signals {
             let pinned = Fact::Known(Value::Flag(pins.contains(&*session.id)));
             session.set(FactName::Pinned, combine(session.stored(FactName::Pinned), pinned));
         }
-        if let Some(why) = self.kept_while_open.get(&*session.id).filter(|_| session.open != Fact::Known(false)) {
-            session.blocked = Some((*why).into());
+        if let Some(why) = self.keeps_open(session) {
+            session.blocked = Some(why.into());
         }
     }
 }

@@ -166,6 +166,14 @@ fn an_open_session_may_go_unless_a_chat_is_routed_to_it() {
 }
 
 #[test]
+fn routes_that_cannot_be_read_keep_every_open_session() {
+    let (world, _) = store(V22, [old("cron").open(), old("ended")], |_| ());
+    world.put(".hermes/sessions/sessions.json", r#"{"key": {"sess"#, 1).unwrap();
+    let report = world.apply(WITH_OPEN);
+    assert!(report.gone() == ["ended"] && report.session("cron").reason.contains("routes cannot be read"));
+}
+
+#[test]
 fn a_prompt_goes_when_neither_column_of_a_survivor_names_it() {
     let (world, hermes) = store(V33, [old("alone").project("billing"), old("sharing"), Spec::new("new")], |_| ());
     assert_eq!(world.apply(DELETE).rows("system_prompts"), 2);
