@@ -99,6 +99,17 @@ fn an_interrupted_trash(kind: Kind) {
 }
 for_each_kind!(an_interrupted_trash);
 
+#[test]
+fn an_interrupted_trash_in_several_batches() {
+    let (mut world, sample, ids) = Kind::Zuno.filled();
+    world.free = Some(60_000);
+    let (start, counter) = (world.image(), Arc::new(Watcher::default()));
+    world.watched(Arc::clone(&counter)).apply(TRASH);
+    assert_eq!(counter.steps().into_iter().filter(|step| *step == Step::Commit).count(), 2);
+    world.go_back_to(&start);
+    removal_is_whole_or_not_at_all((world, sample, ids), Action::Trash, &[Fault::Kill]);
+}
+
 fn an_interrupted_rewrite(kind: Kind) {
     removal_is_whole_or_not_at_all(kind.mostly_old(), Action::Trash, ALL);
 }

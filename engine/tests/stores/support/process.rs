@@ -28,7 +28,7 @@ pub(crate) enum Order {
 
 #[derive(Serialize, Deserialize)]
 enum Role {
-    Run { home: PathBuf, stores: String, order: Order, dies_at: usize },
+    Run { home: PathBuf, stores: String, free: Option<u64>, order: Order, dies_at: usize },
     Agent(PathBuf),
 }
 
@@ -44,8 +44,13 @@ impl Order {
 
     /// Runs it in a process that is killed before the step with this number.
     pub(crate) fn die_at(&self, step: usize, world: &World) {
-        let role =
-            Role::Run { home: world.path.clone(), stores: world.stores.clone(), order: self.clone(), dies_at: step };
+        let role = Role::Run {
+            home: world.path.clone(),
+            stores: world.stores.clone(),
+            free: world.free,
+            order: self.clone(),
+            dies_at: step,
+        };
         let output = role.spawn().wait_with_output().unwrap();
         assert_eq!(output.status.signal(), Some(9), "{}", String::from_utf8_lossy(&output.stderr));
     }
@@ -140,9 +145,11 @@ fn be_an_agent(database: &Path) {
 #[ignore = "other tests start it as a process"]
 fn play_a_role() {
     match std::env::var(ROLE).ok().map(|role| serde_json::from_str(&role).unwrap()) {
-        Some(Role::Run { home, stores, order, dies_at }) => {
+        Some(Role::Run { home, stores, free, order, dies_at }) => {
+            let mut world = World::at(&home, &stores);
+            world.free = free;
             let watcher = Watcher::at(dies_at, |_| Ok(kill_process(getpid(), Signal::KILL)?));
-            panic!("the run ended before step {dies_at}: {:?}", order.run(&World::at(&home, &stores).watched(watcher)));
+            panic!("the run ended before step {dies_at}: {:?}", order.run(&world.watched(watcher)));
         }
         Some(Role::Agent(database)) => be_an_agent(&database),
         None => {}

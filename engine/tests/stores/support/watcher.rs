@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use retain_engine::host::{Disk, Monitor, Step, Unwatched};
 
@@ -14,7 +14,7 @@ type FreeSpace = Box<dyn Fn(&Path) -> u64 + Send + Sync>;
 pub(crate) struct Watcher {
     steps: Mutex<Vec<Step>>,
     hook: Mutex<Option<Hook>>,
-    free: Option<FreeSpace>,
+    free: OnceLock<FreeSpace>,
     cancelled: AtomicBool,
 }
 
@@ -41,7 +41,12 @@ impl Watcher {
 
     /// Pretends that each disk has so many bytes free.
     pub(crate) fn with_free(free: impl Fn(&Path) -> u64 + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { free: Some(Box::new(free)), ..Self::default() })
+        Arc::new(Self::default()).and_free(free)
+    }
+
+    pub(crate) fn and_free(self: Arc<Self>, free: impl Fn(&Path) -> u64 + Send + Sync + 'static) -> Arc<Self> {
+        self.free.get_or_init(|| Box::new(free));
+        self
     }
 
     pub(crate) fn cancel(&self) -> io::Result<()> {
@@ -72,6 +77,6 @@ impl Monitor for Watcher {
     }
 
     fn disk(&self, path: &Path) -> io::Result<Disk> {
-        self.free.as_ref().map_or_else(|| Unwatched.disk(path), |free| Ok(Disk { total: 1 << 40, free: free(path) }))
+        self.free.get().map_or_else(|| Unwatched.disk(path), |free| Ok(Disk { total: 1 << 40, free: free(path) }))
     }
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use jiff::{SignedDuration, Timestamp};
-use retain_engine::host::Monitor;
 use retain_engine::job::{Approval, Task};
 use retain_engine::policy::compile;
 use retain_engine::report::{Report, StoreReport, TrashEntry};
@@ -18,7 +17,7 @@ use retain_engine::{Host, Job, Result, Selection, kinds};
 use retain_synth::{Home, inspect};
 use tempfile::TempDir;
 
-use super::only;
+use super::{Watcher, only};
 
 /// 2027-01-01T00:00:00Z.
 pub(crate) const NOW: Timestamp = Timestamp::constant(1_798_761_600, 0);
@@ -31,6 +30,8 @@ pub(crate) struct World {
     home: Home,
     pub(crate) stores: String,
     pub(crate) host: Host,
+    /// The free space that a watched run is told of.
+    pub(crate) free: Option<u64>,
     _folder: Option<Arc<TempDir>>,
 }
 
@@ -61,7 +62,7 @@ impl World {
 
     pub(crate) fn at(home: &Path, stores: &str) -> Self {
         let host = Host::new([("HOME".into(), home.into())], home.to_owned(), NOW);
-        Self { home: Home::new(home, NOW), stores: stores.to_owned(), host, _folder: None }
+        Self { home: Home::new(home, NOW), stores: stores.to_owned(), host, free: None, _folder: None }
     }
 
     /// A new folder beside the home.
@@ -85,7 +86,8 @@ impl World {
         Self { host: Host { cwd: self.path.join(folder), ..self.host.clone() }, ..self.clone() }
     }
 
-    pub(crate) fn watched(&self, monitor: Arc<impl Monitor + 'static>) -> Self {
+    pub(crate) fn watched(&self, watcher: Arc<Watcher>) -> Self {
+        let monitor = self.free.into_iter().fold(watcher, |watcher, free| watcher.and_free(move |_| free));
         Self { host: Host { monitor, ..self.host.clone() }, ..self.clone() }
     }
 
