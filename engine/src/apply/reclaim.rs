@@ -80,7 +80,7 @@ fn compact(site: &Site, writer: &Writer, database: &Database) -> Result<()> {
     let folder = site.state.make_folder()?;
     let (write_back, copy) = (WriteBack::prepare(db.path(), host)?, Scratch::new(&folder, host)?);
     writer.limit(Pace::Idle).enforce([db], || copy.fill_from(db))?;
-    let written = write_back.run(&copy, writer.limit(Pace::Idle), host);
+    let written = write_back.run(&copy, writer.limit(Pace::Idle), host, |_| Ok(()));
     drop(copy);
     written.iter().for_each(|()| database.accept_own_rewrite());
     let is_emptied = db.empty_wal()?;

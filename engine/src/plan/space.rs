@@ -9,7 +9,7 @@ use crate::store::sqlite::Pages;
 use crate::warning::Warning;
 
 /// Enough rows of each table to tell how much of a file is indexes and slack.
-const SAMPLE: u64 = 2_000;
+const SAMPLE: u64 = 500;
 
 pub(crate) const IN_USE: &str = "an agent has the database open; stop it, then run `retain optimize`";
 

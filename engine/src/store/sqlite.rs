@@ -77,6 +77,8 @@ impl Db {
         let _no_read_only_mapping = ReadOnlyMapping::wait_for_none();
         let db = Self::new(connect(&real, "mode=rw", path)?, real, now, None)?;
         db.run("PRAGMA foreign_keys = OFF; PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON")?;
+        // A reader passes over each page once, and is faster with the small cache that it has by default.
+        db.run("PRAGMA main.cache_size = -16000")?;
         Ok(db)
     }
 
@@ -234,7 +236,7 @@ fn connect(real: &Path, options: &str, named: &Path) -> Result<Connection> {
     connection.busy_timeout(PATIENCE)?;
     connection.set_prepared_statement_cache_capacity(256);
     connection.execute_batch(
-        "PRAGMA main.cache_size = -16000; PRAGMA temp.cache_size = -32000; SELECT 1 FROM sqlite_schema WHERE 0",
+        "PRAGMA temp.cache_size = -32000; SELECT 1 FROM sqlite_schema WHERE 0",
     )?;
 
     let pure = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC | FunctionFlags::SQLITE_DIRECTONLY;

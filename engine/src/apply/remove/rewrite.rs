@@ -69,13 +69,12 @@ impl<'a> Removal<'a> {
             writer.turn(Pace::Idle, |turn| turn.change(|| survivors.try_guards()))?;
         }
 
-        let (folder, mut limit) = (self.site.state.make_folder()?, writer.limit(Pace::Idle));
+        let (folder, limit) = (self.site.state.make_folder()?, writer.limit(Pace::Idle));
         let copy = Scratch::new(&folder, host)?;
         host.monitor.progress("Copying what stays", 0, 0);
         // Whatever the copy cannot manage, such as a very large row, deleting in place can.
         survivors.copy_into(&copy, &limit, host).map_err(|_| Setback::Split)?;
-        writer.await_health(&mut limit)?;
-        pending.note(write_back.run(&copy, limit, host))?;
+        pending.note(write_back.run(&copy, limit, host, |limit| writer.await_health(limit)))?;
         database.accept_own_rewrite();
         Ok(self.site.journal(&Entry::Committed)?)
     }

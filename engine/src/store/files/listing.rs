@@ -18,6 +18,10 @@ use crate::store::dir::Dir;
 use crate::store::rows::Database;
 use crate::store::sqlite;
 
+/// Old files are seldom in the page cache, so reading many waits on the disk, and more threads than cores pay.
+const READERS: usize = 16;
+const MANY_ITEMS: usize = 1_000;
+
 /// A folder that a layout's `root` line names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct NamedRoot {
@@ -116,7 +120,9 @@ impl<'a> Listing<'a> {
             };
             run.iter().map(one).collect::<Vec<_>>()
         };
-        runs.par_iter().flat_map_iter(work_through).collect()
+        let all = || runs.par_iter().flat_map_iter(work_through).collect();
+        let readers = (chosen.len() > MANY_ITEMS).then(|| rayon::ThreadPoolBuilder::new().num_threads(READERS).build());
+        readers.and_then(Result::ok).map_or_else(all, |readers| readers.install(all))
     }
 }
 

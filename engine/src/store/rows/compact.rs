@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::Connection;
-use rusqlite::backup::{Backup, StepResult};
+use rusqlite::backup::{Backup, Progress, StepResult};
 
 use super::watch::{Limit, flushing};
 use crate::error::{Error, IoContext, Result};
@@ -17,6 +17,9 @@ use crate::store::sqlite::{Db, literal, uri};
 
 /// The name of a compact copy in its scratch folder.
 pub(crate) const COPY: &str = "compact-copy.db";
+
+/// How many pages are written back between two looks at the limit.
+const PAGES_A_STEP: i32 = 1024;
 
 /// A database being built in a scratch folder. It is removed when this is dropped.
 pub(crate) struct Scratch<'a> {
@@ -69,8 +72,14 @@ impl WriteBack {
         Ok(Self { version: witness.version()?, witness })
     }
 
-    /// One transaction, which is rolled back when `limit` is reached.
-    pub(crate) fn run(self, copy: &Scratch, mut limit: Limit, host: &Host) -> Result<()> {
+    /// One transaction, which is rolled back when `limit` is reached, or if `before_commit` fails.
+    pub(crate) fn run(
+        self,
+        copy: &Scratch,
+        mut limit: Limit,
+        host: &Host,
+        before_commit: impl FnOnce(&mut Limit) -> Result<()>,
+    ) -> Result<()> {
         let path = self.witness.path();
         let unchanged = || if self.witness.version()? == self.version { Ok(()) } else { Err(Error::Interrupted) };
         let source = Connection::open_with_flags(
@@ -89,8 +98,7 @@ impl WriteBack {
         }
         let backup = Backup::new(&source, &mut target.connection)?;
         let step = |pages| match backup.step(pages)? {
-            StepResult::Done => Ok(true),
-            StepResult::More => Ok(false),
+            StepResult::Done | StepResult::More => Ok(()),
             _ => Err(Error::Interrupted),
         };
         step(0)?;
@@ -98,18 +106,18 @@ impl WriteBack {
             unchanged()?;
         }
         flushing([path], || {
-            loop {
+            // The step that copies the last page commits.
+            while let Progress { remaining, pagecount } = backup.progress()
+                && remaining > PAGES_A_STEP
+            {
+                let (done, total) = ((pagecount - remaining).unsigned_abs(), pagecount.unsigned_abs());
+                host.monitor.progress("Compacting", done.into(), total.into());
                 limit.check()?;
-                if step(1024)? {
-                    return Ok(());
-                }
-                let progress = backup.progress();
-                host.monitor.progress(
-                    "Compacting",
-                    (progress.pagecount - progress.remaining).unsigned_abs().into(),
-                    progress.pagecount.unsigned_abs().into(),
-                );
+                step(PAGES_A_STEP)?;
             }
+            before_commit(&mut limit)?;
+            limit.check()?;
+            step(-1)
         })
     }
 }

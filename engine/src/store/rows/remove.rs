@@ -10,8 +10,8 @@ use crate::store::sqlite::{Db, quoted};
 /// Taking a row out of an index costs about one and a half times as much as indexing a survivor again.
 const REBUILD_FROM_SHARE: f64 = 0.4;
 
-/// The memory in which FTS5 gathers terms during a rebuild. Its default of 1 MB writes, and then merges, many segments.
-const REBUILD_BUFFER: u32 = 16 << 20;
+/// The memory in which FTS5 gathers terms during bulk work. Its default of 1 MB writes, and then merges, many segments.
+const BUFFER: u32 = 16 << 20;
 
 impl Marks<'_> {
     /// Removes the marked rows, children first. A rebuild cannot be done in batches, so it needs `may_rebuild`.
@@ -22,7 +22,7 @@ impl Marks<'_> {
         for (at, node) in self.nodes().rev() {
             let indexes = if may_rebuild { database.rebuildable_indexes(&node.table)? } else { Vec::new() };
             if indexes.is_empty() || !self.is_large_share(at, &node.table)? {
-                self.delete(at)?;
+                with_large_buffers(db, &indexes, || self.delete(at))?;
                 continue;
             }
             db.without_triggers(|| self.delete(at))?;
@@ -112,16 +112,21 @@ fn command(db: &Db, index: &str, command: &str) -> Result<()> {
     db.run(&format!("INSERT INTO main.{0}({0}) VALUES ('{command}')", quoted(index)))
 }
 
-/// Builds an index again from its content, and leaves its settings as they were.
+/// Builds an index again from its content.
 pub(crate) fn rebuild(db: &Db, index: &str) -> Result<()> {
-    let config = format!("main.{}", quoted(&format!("{index}_config")));
-    let stored: Option<u32> = db.value(&format!("SELECT (SELECT v FROM {config} WHERE k = 'hashsize')"))?;
-    let set_buffer =
-        |bytes| db.run(&format!("INSERT INTO main.{0}({0}, rank) VALUES ('hashsize', {bytes})", quoted(index)));
-    set_buffer(REBUILD_BUFFER)?;
-    command(db, index, "rebuild")?;
+    with_large_buffers(db, &[index], || command(db, index, "rebuild"))
+}
+
+/// Runs `work` with more memory for these indexes, and leaves their settings as they were.
+fn with_large_buffers(db: &Db, indexes: &[&str], work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let Some((index, others)) = indexes.split_first() else { return work() };
+    let (config, index) = (quoted(&format!("{index}_config")), quoted(index));
+    let set_buffer = |bytes| db.run(&format!("INSERT INTO main.{index}({index}, rank) VALUES ('hashsize', {bytes})"));
+    let stored: Option<u32> = db.value(&format!("SELECT (SELECT v FROM main.{config} WHERE k = 'hashsize')"))?;
+    set_buffer(BUFFER)?;
+    with_large_buffers(db, others, work)?;
     flush_indexes(db)?;
-    stored.map_or_else(|| db.run(&format!("DELETE FROM {config} WHERE k = 'hashsize'")), set_buffer)
+    stored.map_or_else(|| db.run(&format!("DELETE FROM main.{config} WHERE k = 'hashsize'")), set_buffer)
 }
 
 /// Makes FTS5 write what it has gathered now, while that can still be interrupted, and not in the commit.
