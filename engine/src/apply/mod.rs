@@ -12,10 +12,11 @@ use crate::host::Host;
 use crate::plan::tally::{self, Tally};
 use crate::plan::{Target, Work};
 use crate::policy::Action;
-use crate::report::{Report, StoreReport};
+use crate::report::{Report, StoreReport, TrashEntry};
 use crate::session::Fact;
 use crate::state::State;
 use crate::state::record::{Entry, FamilyIntent, Record};
+use crate::state::trash::Bundle;
 use crate::store::files::claims::Why;
 use crate::warning::{Warning, counted};
 
@@ -51,7 +52,7 @@ struct Outcome {
     /// Why each session that was left was.
     deferred: HashMap<usize, String>,
     files: BTreeSet<usize>,
-    purged: usize,
+    purged: Vec<TrashEntry>,
     tally: Tally,
     /// An error that kept only some sessions from going.
     fault: Option<Error>,
@@ -107,9 +108,11 @@ impl<'a> Site<'a> {
             memory.owed.roots.extend(work.files.owed.roots.iter().cloned());
             memory.erasure_pending = work.erases && store.database.is_some();
         })?;
-        for bundle in work.purges.iter().take_while(|_| !host.monitor.cancelled()) {
-            bundle.remove(host)?;
-            outcome.purged += 1;
+        if !host.monitor.cancelled() {
+            let purged = Bundle::remove_all(&work.purges, host);
+            outcome.purged =
+                work.purges.iter().filter(|bundle| purged.is_ok() || bundle.is_gone()).map(Bundle::entry).collect();
+            purged?;
         }
 
         if work.changes_sessions() || compacts || work.erases {
@@ -163,7 +166,7 @@ impl<'a> Site<'a> {
         report.warnings.extend(reasons.into_iter().map(deferred));
         (report.tables, report.detached) = outcome.tally.reports();
         report.files = tally::file_reports(outcome.files.iter().map(|at| &work.files.going[*at]), &work.survey);
-        report.purges.truncate(outcome.purged);
+        report.purges = outcome.purged;
         report.add_up(&work.survey.inventory);
     }
 }

@@ -1,8 +1,7 @@
 //! What follows a commit, or its failure: bundles get their names or go, and files go or stay.
 //! A run and its recovery share this, and doing it twice does no harm.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use rayon::prelude::*;
 
 use crate::error::{Error, IfExists, Result};
 use crate::host::{Host, Step};
@@ -11,9 +10,6 @@ use crate::state::record::FamilyIntent;
 use crate::state::trash::PENDING;
 use crate::store::dir::Dir;
 use crate::store::files::{self, Found, Remover};
-
-/// Unlinking waits on the disk, so many more threads than cores pay.
-const MAX_THREADS: usize = 32;
 
 /// How many families a thread takes at a time.
 const CHUNK: usize = 64;
@@ -61,26 +57,17 @@ pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, Status)>, host
     order.sort_by_key(|at| families[*at].0.files.first().map(|file| file.place.path.0.as_os_str()));
     let file_count: usize = families.iter().map(|(family, _)| family.files.len()).sum();
 
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let (mut remover, mut settled) = (Remover::new(&state.data), Vec::new());
-        while let Some(chunk) = order.chunks(CHUNK).nth(next.fetch_add(1, Ordering::Relaxed)) {
-            for &at in chunk {
-                let mut family = SettledFamily::default();
-                family.error = family.settle(families[at], &trash, &mut remover, host).err();
-                settled.push((at, family));
-            }
-        }
-        settled
+    let settle_chunk = |chunk: &[usize]| {
+        let mut remover = Remover::new(&state.data);
+        let settle_one = |&at: &usize| {
+            let mut family = SettledFamily::default();
+            family.error = family.settle(families[at], &trash, &mut remover, host).err();
+            (at, family)
+        };
+        chunk.iter().map(settle_one).collect::<Vec<_>>()
     };
-    let mut settled = thread::scope(|scope| {
-        let helpers: Vec<_> = (1..file_count.div_ceil(CHUNK).min(MAX_THREADS)).map(|_| scope.spawn(work)).collect();
-        let mut settled = work();
-        helpers
-            .into_iter()
-            .for_each(|helper| settled.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))));
-        settled
-    });
+    let mut settled: Vec<_> =
+        files::waiting_on_disk(file_count, || order.par_chunks(CHUNK).flat_map_iter(settle_chunk).collect());
     settled.sort_by_key(|(at, _)| *at);
 
     files::tidy(

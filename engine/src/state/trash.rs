@@ -1,5 +1,6 @@
 //! A store's trash: the folders of its bundles, and what is in them.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
@@ -14,8 +15,8 @@ use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
 use crate::session::{Session, Text};
 use crate::store::dir::Dir;
-use crate::store::files::RawPath;
 use crate::store::files::claims::Claim;
+use crate::store::files::{RawPath, waiting_on_disk};
 
 const FOLDER: &str = "trash";
 
@@ -61,9 +62,18 @@ impl Bundle {
         }
     }
 
-    pub(crate) fn remove(&self, host: &Host) -> Result<()> {
-        host.before(Step::Unlink, self.folder.path())?;
-        self.folder.remove(&self.name)
+    pub(crate) fn is_gone(&self) -> bool {
+        matches!(self.folder.meta(&self.name).if_exists(), Ok(None))
+    }
+
+    /// Removes bundles for good.
+    pub(crate) fn remove_all(bundles: &[impl Borrow<Self> + Sync], host: &Host) -> Result<()> {
+        let remove = |Self { folder, name, .. }: &Self| {
+            host.before(Step::Unlink, folder.path())?;
+            folder.remove(name)
+        };
+        let remove_chunk = |chunk: &[_]| chunk.iter().map(Borrow::borrow).try_for_each(remove);
+        waiting_on_disk(bundles.len(), || bundles.par_chunks(64).try_for_each(remove_chunk))
     }
 }
 
@@ -135,7 +145,9 @@ impl State {
         for folder in self.trash_folders()? {
             let listed = folder.and_then(|folder| Ok((folder.names_ending(EXTENSION)?, Arc::new(folder))));
             let bundles: Vec<_> = match listed {
-                Ok((names, folder)) => names.into_par_iter().map(|name| Bundle::read(&folder, name)).collect(),
+                Ok((names, folder)) => waiting_on_disk(names.len(), || {
+                    names.into_par_iter().map(|name| Bundle::read(&folder, name)).collect()
+                }),
                 Err(error) => vec![Err(error)],
             };
             for bundle in bundles {

@@ -235,9 +235,7 @@ fn connect(real: &Path, options: &str, named: &Path) -> Result<Connection> {
         Connection::open_with_flags(format!("{}?{options}", uri(real)), flags | OpenFlags::SQLITE_OPEN_NOFOLLOW)?;
     connection.busy_timeout(PATIENCE)?;
     connection.set_prepared_statement_cache_capacity(256);
-    connection.execute_batch(
-        "PRAGMA temp.cache_size = -32000; SELECT 1 FROM sqlite_schema WHERE 0",
-    )?;
+    connection.execute_batch("PRAGMA temp.cache_size = -32000; SELECT 1 FROM sqlite_schema WHERE 0")?;
 
     let pure = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC | FunctionFlags::SQLITE_DIRECTONLY;
     let named = named.to_string_lossy().into_owned();

@@ -111,6 +111,7 @@ impl Restore<'_> {
         let unpacker = Unpacker::new(site, bundles.len());
         bundles.iter().try_for_each(|bundle| unpacker.unpack(bundle))?;
         unpacker.sync()?;
+        let mut spent = Vec::new();
         for (bundle, lacking) in bundles.into_iter().zip(incomplete) {
             let kept = |why: &str| {
                 let id = &bundle.manifest.sessions[0].id;
@@ -122,10 +123,11 @@ impl Restore<'_> {
                 let lacking = Vec::from_iter(lacking).join("`, `");
                 report.warnings.push(kept(&format!("there is no place now for `{lacking}`")));
             } else {
-                bundle.remove(site.host)?;
+                spent.push(bundle);
             }
             report.restored.push(bundle.entry());
         }
+        Bundle::remove_all(&spent, site.host)?;
         if !self.is_resuming {
             site.journal(&record::Entry::Settled { stayed: Vec::new() })?;
         }

@@ -11,16 +11,12 @@ use rayon::prelude::*;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::{Doomed, Extent, Place, RawPath};
+use super::{Doomed, Extent, Place, RawPath, waiting_on_disk};
 use crate::error::{Error, Result};
 use crate::layout::{FileRole, Files, ID_KEY, Layout};
 use crate::store::dir::Dir;
 use crate::store::rows::Database;
 use crate::store::sqlite;
-
-/// Old files are seldom in the page cache, so reading many waits on the disk, and more threads than cores pay.
-const READERS: usize = 16;
-const MANY_ITEMS: usize = 1_000;
 
 /// A folder that a layout's `root` line names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -120,9 +116,7 @@ impl<'a> Listing<'a> {
             };
             run.iter().map(one).collect::<Vec<_>>()
         };
-        let all = || runs.par_iter().flat_map_iter(work_through).collect();
-        let readers = (chosen.len() > MANY_ITEMS).then(|| rayon::ThreadPoolBuilder::new().num_threads(READERS).build());
-        readers.and_then(Result::ok).map_or_else(all, |readers| readers.install(all))
+        waiting_on_disk(chosen.len(), || runs.par_iter().flat_map_iter(work_through).collect())
     }
 }
 

@@ -178,3 +178,14 @@ pub(crate) fn tidy<'a>(data: &Dir, items: impl Iterator<Item = &'a Doomed>) {
         }
     }
 }
+
+/// Runs `work`, whose parallel iterators read or unlink so many `files`. That waits on the disk, so where there are
+/// many, more threads than cores pay.
+pub(crate) fn waiting_on_disk<T: Send>(files: usize, work: impl FnOnce() -> T + Send) -> T {
+    const THREADS: usize = 24;
+    const MANY: usize = 500;
+    match (files > MANY).then(|| rayon::ThreadPoolBuilder::new().num_threads(THREADS).build()) {
+        Some(Ok(pool)) => pool.install(work),
+        _ => work(),
+    }
+}

@@ -242,7 +242,9 @@ impl<'a> Stage<'a> {
         // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`.
         let insert = if staged.header.shared { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
         if !staged.table.has_rowid || staged.table.key_is_rowid {
-            return db.run(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name}"));
+            // A search index is written out whenever a rowid is lower than the last.
+            return db
+                .run(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"));
         }
         db.run(&format!(
             "UPDATE {name} SET {OLD_ROWID} = NULL WHERE EXISTS (SELECT 1 FROM {table} c WHERE c.{ROWID} = {OLD_ROWID});
