@@ -124,6 +124,9 @@ impl World {
 
     /// Starts `retain` with the words of `line` on a real terminal, which shows both of its streams.
     pub(crate) fn at_terminal(&self, line: &str, variables: &[(&str, &str)]) -> Screen {
+        // A background job ignores Ctrl-C, and so would its children. Those of one that handles it do not.
+        signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, std::sync::Arc::new(true.into()))
+            .unwrap();
         let line = format!("exec '{}' --now {NOW_TEXT} {line}", env!("CARGO_BIN_EXE_retain"));
         let (mut script, linux, macos) =
             (self.program("script"), ["-qec", &line, "/dev/null"], ["-q", "/dev/null", "sh", "-c", &line]);
