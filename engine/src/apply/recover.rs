@@ -149,6 +149,10 @@ fn status(
         return Ok(if present.is_empty() { Status::Gone } else { Status::Replaced });
     }
     let first = family.files.first().filter(|_| !family.sessions.iter().any(|session| session.has_row));
+    // A folder does not go in one step, so the commit is the loss of its first file.
+    if first.map_or(Ok(false), |first| remover.is_half_removed(first))? {
+        return Ok(Status::Gone);
+    }
     let is_same = match (first.map(|first| remover.inspect(first)).transpose()?, &present[..]) {
         (None | Some(Found::Gone), []) => return Ok(Status::Gone),
         (Some(found), _) => found == Found::Unchanged,

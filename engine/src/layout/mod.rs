@@ -294,7 +294,7 @@ pub struct Files {
 /// What files are to their session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileRole {
-    /// `transcripts`: the file is the session.
+    /// `transcripts`: the file, or the folder, is the session.
     Transcript,
     /// `files … activity=#true`: their modification times count towards `updated`.
     Activity,

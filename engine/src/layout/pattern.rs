@@ -31,6 +31,11 @@ impl Pattern {
         is_wild(&self.text)
     }
 
+    /// Whether it ends in a placeholder or a `*`, and so not in an extension.
+    pub(crate) fn has_open_end(&self) -> bool {
+        self.text.ends_with(['}', '*'])
+    }
+
     pub(crate) fn segments(&self) -> &[Segment] {
         &self.segments
     }
@@ -112,6 +117,8 @@ impl FromStr for Pattern {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // A folder is taken whole, however that is spelt.
+        let text = text.trim_start_matches("./").trim_end_matches("/**").trim_end_matches('/');
         let segments = text.split('/').map(str::parse).collect::<Result<_, _>>()?;
         Ok(Self { text: text.to_owned(), segments })
     }
@@ -171,8 +178,15 @@ mod tests {
     }
 
     #[test]
+    fn a_folder_can_be_spelt_in_several_ways() {
+        for text in ["./runs/{id}", "runs/{id}/", "runs/{id}/**"] {
+            assert_eq!(text.parse::<Pattern>(), "runs/{id}".parse());
+        }
+    }
+
+    #[test]
     fn a_pattern_cannot_leave_its_root() {
-        for text in ["../x", "/etc/{id}", "a//b", "a/**/b", "{id}{id}", "}id{", "{}"] {
+        for text in ["../x", "/", "./", "/**", "/etc/{id}", "a//b", "a/**/b", "{id}{id}", "}id{", "{}"] {
             assert!(text.parse::<Pattern>().is_err(), "{text}");
         }
     }

@@ -224,9 +224,11 @@ pub(crate) fn read_entries(
 
 /// Whether the file at `place` in the data directory still begins with all that a bundle holds of it.
 pub(crate) fn has_only_grown(folder: &Dir, name: &str, place: &Place, data: &Dir) -> Result<bool> {
-    let Some((file, _)) = place.open_folder(data).and_then(|at| at.open_file(place.name())).if_exists()? else {
+    let Some(parent) = place.open_folder(data).if_exists()? else { return Ok(false) };
+    if !parent.meta(place.name()).if_exists()?.is_some_and(|meta| meta.kind.is_file()) {
         return Ok(false);
-    };
+    }
+    let (file, _) = parent.open_file(place.name())?;
     let digest = |bytes: &mut dyn Read| {
         blake3::Hasher::new().update_reader(bytes).map(|digest| digest.finalize()).while_("read", &place.path.0)
     };

@@ -11,18 +11,17 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, IfExists, IoContext, Refusal, Result};
 use crate::host::{Host, Step};
 use crate::session::Text;
-use crate::store::Store;
 use crate::store::dir::Dir;
 use crate::store::files::RawPath;
 use crate::store::files::claims::Owed;
 use crate::store::rows::copy::Edit;
+use crate::store::{STATE_FOLDER, Store};
 
 pub(crate) mod bundle;
 pub(crate) mod holds;
 pub(crate) mod record;
 pub(crate) mod trash;
 
-const FOLDER: &str = ".retain";
 const MEMORY: &str = "state.json";
 
 /// The format number of every file in `.retain/`, and of bundles.
@@ -111,11 +110,11 @@ impl State {
 
     /// `None` until retain has changed something here.
     pub(crate) fn folder(&self) -> Result<Option<Dir>> {
-        self.data.child(FOLDER).if_exists()
+        self.data.child(STATE_FOLDER).if_exists()
     }
 
     pub(crate) fn make_folder(&self) -> Result<Dir> {
-        self.data.make_child(FOLDER, 0o700)
+        self.data.make_child(STATE_FOLDER, 0o700)
     }
 
     /// Takes the store's lock, until it is dropped.

@@ -23,6 +23,9 @@ pub(crate) mod schema;
 pub(crate) mod sqlite;
 pub(crate) mod survey;
 
+/// Where retain keeps its own files in a data directory.
+pub(crate) const STATE_FOLDER: &str = ".retain";
+
 /// One database of sessions, or one tree of transcripts, with all that belongs to it.
 #[derive(Clone)]
 pub(crate) struct Store {

@@ -54,9 +54,20 @@ impl Layout {
             });
         });
         if flawless.is_some() {
+            layout.find_sessions_in_files();
             layout.check(line, &uses);
         }
         layout
+    }
+
+    /// In a layout of `files` alone, the first line with `{id}` names the sessions, and all such lines date them.
+    fn find_sessions_in_files(&mut self) {
+        if self.databases.is_empty() && !self.has_transcripts() {
+            let by_id = self.files.iter_mut().filter(|line| line.pattern.keys().any(|key| key == ID_KEY));
+            for (at, line) in by_id.enumerate() {
+                line.role = if at == 0 { FileRole::Transcript } else { FileRole::Activity };
+            }
+        }
     }
 
     /// The keys that can claim rows.

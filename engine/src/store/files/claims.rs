@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Doomed;
-use super::listing::{Gap, Item, NamedRoot};
+use super::listing::{Gap, Item, NamedRoot, inside_any};
 use crate::error::Result;
 use crate::layout::{FileRole, ID_KEY};
 use crate::store::rows::{Access, Database};
@@ -256,8 +256,8 @@ impl Situation<'_> {
 
     fn collect(&self, survey: &Survey, candidates: Vec<(usize, Why)>, plan: &mut FilePlan) {
         let items = &survey.listing.items;
-        let folders = candidates.iter().map(|(at, _)| &items[*at]).filter(|item| !item.is_file);
-        let folders: BTreeSet<_> = folders.map(|item| (&item.place.root, &*item.place.path.0)).collect();
+        let is_inside_another =
+            inside_any(candidates.iter().map(|(at, _)| &items[*at]).collect::<Vec<_>>().into_iter());
         for (at, why) in candidates {
             let item = &items[at];
             let Some(extent) = survey.extents[at] else {
@@ -266,9 +266,7 @@ impl Situation<'_> {
             };
             let age = extent.newest.map(|newest| self.now.duration_since(newest));
             let is_young = matches!(why, Why::Unclaimed(_)) && age <= item.line.unclaimed;
-            let is_inside_another = !folders.is_empty()
-                && item.place.path.0.ancestors().skip(1).any(|folder| folders.contains(&(&item.place.root, folder)));
-            if !is_young && !is_inside_another {
+            if !is_young && !is_inside_another(item) {
                 let (role, label) = (item.line.role, item.line.label.clone());
                 plan.going.push(Going { file: item.doomed(extent), role, label, why });
             }

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::layout::{FileRole, Files, ID_KEY, Layout};
 use crate::store::dir::Dir;
 use crate::store::rows::Database;
-use crate::store::sqlite;
+use crate::store::{STATE_FOLDER, sqlite};
 
 /// A folder that a layout's `root` line names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -77,6 +77,15 @@ pub(crate) fn roots(database: &Database) -> Result<BTreeSet<NamedRoot>> {
         })?;
     }
     Ok(roots)
+}
+
+/// A test of whether an item lies inside one of `items`, which already counts it.
+pub(crate) fn inside_any<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> impl Fn(&Item) -> bool {
+    let folders: BTreeSet<_> =
+        items.filter(|item| !item.is_file).map(|item| (&item.place.root, &*item.place.path.0)).collect();
+    move |Item { place, .. }| {
+        !folders.is_empty() && place.path.0.ancestors().skip(1).any(|folder| folders.contains(&(&place.root, folder)))
+    }
 }
 
 impl<'a> Listing<'a> {
@@ -187,14 +196,17 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn is_spared(&self, path: &Path) -> bool {
-        self.layout.spared.iter().any(|pattern| pattern.matches(path.as_os_str().as_bytes()))
+        path.ends_with(STATE_FOLDER)
+            || self.layout.spared.iter().any(|pattern| pattern.matches(path.as_os_str().as_bytes()))
     }
 
     fn item(&self, path: &Path, kind: FileType, mut matches: Vec<Partial<'a>>) -> Option<Item<'a>> {
         let (line, is_file) = (matches.first()?.line, kind == FileType::RegularFile);
         if line.role == FileRole::Transcript {
-            // A transcript is a regular file, and is one session's.
-            is_file.then_some(())?;
+            // A hidden folder, such as `.git`, is no session.
+            let is_folder = kind == FileType::Directory && !path.file_name()?.as_bytes().starts_with(b".");
+            (is_file || (is_folder && line.pattern.has_open_end())).then_some(())?;
+            // A transcript is one session's.
             matches.truncate(1);
         }
         let values = matches.into_iter().flat_map(|partial| partial.values).collect();

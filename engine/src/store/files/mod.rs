@@ -153,6 +153,15 @@ impl<'a> Remover<'a> {
         })
     }
 
+    /// Whether an item is a folder that has lost files and gained none, as when its removal was interrupted.
+    pub(crate) fn is_half_removed(&mut self, item: &Doomed) -> Result<bool> {
+        let Some(folder) = self.folder(&item.place)? else { return Ok(false) };
+        let name = item.place.name();
+        Ok(folder.meta(name).if_exists()?.is_some_and(|meta| meta.kind == FileType::Directory)
+            && Extent::of(folder, name, drop)? != Some(item.extent)
+            && self.inspect(item)? == Found::Unchanged)
+    }
+
     /// Removes an item unless it has been written to, and says how it was found.
     pub(crate) fn remove(&mut self, item: &Doomed) -> Result<Found> {
         let found = self.inspect(item)?;

@@ -4,6 +4,7 @@ use super::Survey;
 use crate::error::Result;
 use crate::session::Fact;
 use crate::store::files::Extent;
+use crate::store::files::listing::inside_any;
 use crate::store::rows::Database;
 use crate::store::rows::sizes::TableSize;
 use crate::warning::Warning;
@@ -52,7 +53,8 @@ impl Survey<'_> {
             .filter_map(|at| Some((at, self.holders(&self.listing.items[at]).next()?)))
             .collect();
         self.weigh(owned.iter().map(|(item, _)| *item))?;
-        for (item, session) in owned {
+        let is_inside = inside_any(owned.iter().map(|(at, _)| &self.listing.items[*at]));
+        for &(item, session) in owned.iter().filter(|(at, _)| !is_inside(&self.listing.items[*at])) {
             bytes[session] += self.extents[item].map_or(0, |extent| extent.bytes);
         }
         self.inventory.sessions.iter_mut().zip(bytes).for_each(|(session, bytes)| session.bytes = Fact::Known(bytes));

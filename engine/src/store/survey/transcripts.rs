@@ -72,7 +72,7 @@ impl Survey<'_> {
     /// What one transcript, or one folder of a session's activity, says about its session.
     pub(crate) fn describe(&self, folder: &Dir, item: &Item, facts: FactSet) -> Result<(Session, Option<Extent>)> {
         let (mut session, name) = (blank(), item.place.name());
-        let extent = if item.line.role == FileRole::Transcript {
+        let extent = if item.line.role == FileRole::Transcript && item.is_file {
             let (file, meta) = folder.open_file(name)?;
             let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
             self.store
@@ -85,6 +85,9 @@ impl Survey<'_> {
                 session.links.extend(self.sessions_in(&target).map(|to| Link { kind: LinkKind::Needs, to }))
             })?
         };
+        if item.line.role == FileRole::Transcript && !item.is_file {
+            session.created = Fact::or_unknown(extent.and_then(|extent| extent.newest));
+        }
         session.updated = Fact::or_not_applicable(extent.and_then(|extent| extent.newest).max(session.last_turn));
         Ok((session, extent))
     }

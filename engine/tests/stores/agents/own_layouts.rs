@@ -134,3 +134,55 @@ fn a_folder_tree_goes_by_the_times_of_its_files() {
     world.restore_all();
     world.assert_is(&before);
 }
+
+/// A store of `lines`, with a folder for each of the sessions `old` and `busy`.
+fn folders(lines: &str) -> World {
+    let world = World::new(&format!(r#"store "runs" path="runs"; layout "runs" {{ {lines} }}"#));
+    for (path, days) in [("old/log", 100), ("old/out/1", 100), ("busy/log", 100), ("busy/out/1", 1)] {
+        world.put(format!("runs/{path}"), "12345", days).unwrap();
+    }
+    world
+}
+
+const FOLDER_LAYOUTS: [&str; 3] =
+    [r#"transcripts "{id}""#, r#"files "{id}/""#, r#"transcripts "{id}/log"; files "{id}" activity=#true"#];
+
+#[test]
+fn a_folder_is_a_session() {
+    for lines in FOLDER_LAYOUTS {
+        let world = folders(lines);
+        world.put("runs/.git/HEAD", "", 300).unwrap();
+        let before = world.tree();
+        assert_eq!(world.facts("old").bytes.known(), Some(&10), "{lines}");
+        assert_eq!(world.apply(TRASH).paths(), [world.path.join("runs/old")], "{lines}");
+        world.restore_all();
+        world.assert_is(&before);
+    }
+}
+
+#[test]
+fn a_half_removed_folder_comes_back_whole() {
+    for (lines, is_resumed) in FOLDER_LAYOUTS.into_iter().flat_map(|lines| [(lines, false), (lines, true)]) {
+        let (world, counter) = (folders(lines), std::sync::Arc::new(Watcher::default()));
+        let (before, start) = (world.tree(), world.image());
+        world.watched(counter.clone()).apply(TRASH);
+        world.go_back_to(&start);
+        let unlink = counter.steps().iter().position(|step| *step == Step::Unlink).unwrap();
+        Order::Apply(TRASH.into()).die_at(unlink, &world);
+        std::fs::remove_file(world.path.join("runs/old/log")).unwrap();
+        let newer = is_resumed.then(|| world.put("runs/old/new", "", 0).unwrap());
+        world.apply(KEEP);
+        assert_eq!((world.trash().len(), world.path.join("runs/old").exists()), (1, is_resumed), "{lines}");
+        if newer.is_none() {
+            world.restore_all();
+            world.assert_is(&before);
+        }
+    }
+}
+
+#[test]
+fn no_pattern_matches_retains_own_files() {
+    let world = folders(r#"transcripts "{id}/*""#);
+    world.apply(KEEP);
+    assert_eq!(world.plan(KEEP).sessions.iter().map(|session| &*session.id).collect::<Vec<_>>(), ["busy", "old"]);
+}
