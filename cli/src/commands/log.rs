@@ -3,12 +3,12 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail};
-use retain_engine::Receipt;
 use retain_engine::report::REPORT_FORMAT;
+use retain_engine::{Receipt, job};
 use serde::Serialize;
 
 use crate::context::{Context, FormatArg, StoreArgs};
-use crate::exit::Exit;
+use crate::exit::{Exit, complain};
 use crate::render::page::Page;
 use crate::render::report::{self, changes};
 use crate::render::style::{FAINT, PLAIN, STRONG};
@@ -37,17 +37,19 @@ struct Log {
 }
 
 pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
-    let runs = args.stores.job(host)?.log(args.run.as_deref().unwrap_or_default(), args.last.get())?;
-    if let Some(run) = args.run.as_ref().filter(|_| runs.is_empty()) {
+    let job::Log { runs, errors } =
+        args.stores.job(host)?.log(args.run.as_deref().unwrap_or_default(), args.last.get())?;
+    if let Some(run) = args.run.as_ref().filter(|_| runs.is_empty() && errors.is_empty()) {
         bail!("there is no run `{run}` in these stores; `retain log{}` lists the runs", args.stores.flags());
     }
     let log = Log { format: REPORT_FORMAT, runs };
     args.output.show(&log, |page| match &log.runs[..] {
+        [] if !errors.is_empty() => {}
         [] => page.paragraph(0, PLAIN, "There has been no run in these stores."),
         [receipt] if args.run.is_some() => show(page, receipt),
         runs => list(page, runs, &args),
     })?;
-    Ok(Exit::Done)
+    Ok(complain(errors.iter().map(|(store, error)| (&**store, &**error))))
 }
 
 fn list(page: &mut Page, runs: &[Receipt], args: &Args) {

@@ -22,3 +22,13 @@ fn lists_runs_newest_first_and_shows_a_receipt_without_titles() {
     world.run("log typo").exits(1).complains("there is no run `typo`");
     world.run("log --last 0").exits(2);
 }
+
+#[test]
+fn a_damaged_receipt_does_not_hide_the_others() {
+    let world = World::new();
+    world.zuno([Spec::new("old").days(100)]);
+    world.policy("zuno", r#"trash after="90d""#);
+    world.json("apply policy.kdl --yes");
+    world.write("home/.local/share/zuno/.retain/runs/99-0.json.zst", "torn");
+    world.run("log").exits(1).prints("1 trashed").complains("99-0.json.zst");
+}

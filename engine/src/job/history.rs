@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Job;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::Target;
 use crate::plan::purge::judge;
@@ -28,6 +28,15 @@ pub struct StoreTrash {
     pub bundles: Vec<TrashEntry>,
     /// What could not be read.
     pub errors: Vec<String>,
+}
+
+/// The record of earlier runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Log {
+    /// Their receipts, the newest first. Each has all its stores.
+    pub runs: Vec<Receipt>,
+    /// For each receipt that could not be read, its store's data directory and what is wrong.
+    pub errors: Vec<(String, String)>,
 }
 
 impl Job {
@@ -55,13 +64,14 @@ impl Job {
         Ok((bundles.collect(), trash.unreadable.iter().map(ToString::to_string).collect()))
     }
 
-    /// The receipts of the last `count` runs whose ids begin with `prefix`, the newest first. Each has all its stores.
-    pub fn log(&self, prefix: &str, count: usize) -> Result<Vec<Receipt>> {
-        let (mut runs, mut seen) = (BTreeMap::<_, Receipt>::new(), BTreeSet::new());
+    /// The last `count` runs whose ids begin with `prefix`.
+    pub fn log(&self, prefix: &str, count: usize) -> Result<Log> {
+        let (mut runs, mut seen, mut errors) = (BTreeMap::<_, Receipt>::new(), BTreeSet::new(), Vec::new());
         for target in self.located.targets.iter().filter(|target| seen.insert(&target.store.data)) {
             let mut ids = BTreeSet::new();
             for receipt in State::of(&target.store)?.receipts(|name| name.starts_with(prefix))? {
-                let receipt = receipt?;
+                let note = |error: Error| errors.push((target.store.data.display().to_string(), error.to_string()));
+                let Ok(receipt) = receipt.map_err(note) else { continue };
                 ids.insert(receipt.report.run.clone());
                 if ids.len() > count {
                     break;
@@ -76,6 +86,6 @@ impl Job {
                 }
             }
         }
-        Ok(runs.into_values().rev().take(count).collect())
+        Ok(Log { runs: runs.into_values().rev().take(count).collect(), errors })
     }
 }

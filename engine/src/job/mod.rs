@@ -25,7 +25,7 @@ mod saved;
 mod schema_check;
 mod status;
 
-pub use history::StoreTrash;
+pub use history::{Log, StoreTrash};
 pub use locate::usual_folders;
 pub use run::{Approval, Run, Task};
 pub use saved::SavedPlan;

@@ -66,7 +66,7 @@ fn whole_states(world: &World, ids: &[String; 3], action: &str) -> [Tree; 4] {
 }
 
 fn receipts_name(world: &World, id: &str, action: Action) -> bool {
-    let receipts = world.job(KEEP).log("", 10).unwrap();
+    let receipts = world.job(KEEP).log("", 10).unwrap().runs;
     let mut sessions = receipts.iter().flat_map(|receipt| &receipt.report.stores).flat_map(|store| &store.sessions);
     sessions.any(|session| *session.id == *id && session.action == action)
 }

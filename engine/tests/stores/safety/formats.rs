@@ -25,7 +25,7 @@ fn a_folder_of_format_1_opens_whole() {
     assert_eq!(job.begin(&retain_engine::job::Task::Apply, "test", &alarmed.host).unwrap().alarms().len(), 1);
 
     // That has finished the journal's run, which was killed just after its commit.
-    let receipts = world.job(KEEP).log("", 5).unwrap();
+    let receipts = world.job(KEEP).log("", 5).unwrap().runs;
     let mut runs: Vec<_> = receipts.iter().map(|run| (run.report.interrupted, run.report.stores[0].gone())).collect();
     runs.sort();
     assert_eq!(runs, [(false, vec!["invoices"]), (true, vec!["killed"])]);

@@ -171,6 +171,6 @@ fn a_stopped_run_says_what_it_did_and_what_it_left() {
     let report = world.watched(Watcher::before(Step::WriteBundle, Watcher::cancel)).run(TRASH, &Task::Apply).unwrap();
     assert!(report.interrupted);
     assert_eq!(only(report).session(&first).reason, "due for trash, but the run was stopped");
-    assert!(world.job(KEEP).log("", 1).unwrap()[0].report.interrupted);
+    assert!(world.job(KEEP).log("", 1).unwrap().runs[0].report.interrupted);
     world.assert_is(&before);
 }

@@ -10,7 +10,7 @@ fn read_in_every_way(world: &World) {
     assert_eq!(world.preview(TRASH), world.preview(TRASH));
     assert!(job.judge(FactSet::ALL, &world.host)[0].is_ok());
     assert_eq!(job.status(&world.host)[0].error, None);
-    assert!(world.trash().is_empty() && job.log("", 1).unwrap().is_empty());
+    assert!(world.trash().is_empty() && job.log("", 1).unwrap().runs.is_empty());
     assert!(world.image() == before, "{:#?}", world.paths());
 }
 

@@ -153,7 +153,7 @@ fn bundles_in_another_folder_are_private_and_found_without_the_policy() {
 fn a_receipt_is_the_report_without_titles() {
     let (world, _, _) = Kind::Hermes.filled();
     let mut report = world.apply(TRASH);
-    let receipt = world.job(KEEP).log("", 5).unwrap().remove(0);
+    let receipt = world.job(KEEP).log("", 5).unwrap().runs.remove(0);
     report.sessions.iter_mut().for_each(|session| assert!(session.title.take().is_some()));
     assert_eq!(receipt.report.stores, [report]);
     assert_eq!(receipt.provenance.policy_hash, world.job(TRASH).policy().hash());
