@@ -2,8 +2,11 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
+use crate::commands::Cli;
+
+mod arguments;
 mod commands;
 mod context;
 mod exit;
@@ -16,5 +19,6 @@ mod starter;
 mod unattended;
 
 fn main() -> ExitCode {
-    commands::Cli::parse().run().unwrap_or_else(exit::report).into()
+    let words = arguments::names_first(&Cli::command(), std::env::args_os().collect());
+    Cli::parse_from(words).run().unwrap_or_else(exit::report).into()
 }

@@ -70,3 +70,14 @@ fn a_long_id_leaves_room_for_the_title() {
     let id = transcript.file_stem().unwrap().to_str().unwrap();
     world.run("trash list").exits(0).prints("Choose a queue for order events shop").prints(id);
 }
+
+#[test]
+fn shared_options_can_stand_before_either_name() {
+    let (world, _) = with_trash();
+    let expected = world.run("trash list --format json --store zuno").exits(0).stdout;
+    for line in ["--format json --store zuno trash list", "--format=json trash --store zuno list"] {
+        assert_eq!(world.run(line).exits(0).stdout, expected);
+    }
+    world.run("--store trash list").exits(2);
+    world.run("--format").exits(2);
+}
