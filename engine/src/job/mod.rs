@@ -208,9 +208,13 @@ impl Job {
                 format!("the hold `{}` matches no session in any store; check its conditions", hold.name),
             )
         };
-        let idle: Vec<_> = self.policy.holds.iter().filter(is_idle).map(warn).collect();
+        let mut idle: Vec<_> = self.policy.holds.iter().filter(is_idle).collect();
+        if !idle.is_empty() {
+            let bundles = self.trash(host).into_iter().flat_map(|store| store.bundles);
+            bundles.filter_map(|bundle| bundle.held_by).for_each(|name| idle.retain(|hold| hold.name != name));
+        }
         if let Some(first) = stores.iter_mut().find(|store| store.error.is_none()) {
-            first.warnings.extend(idle);
+            first.warnings.extend(idle.into_iter().map(warn));
         }
         Report { forecast: host.is_forecast(), notes: self.located.notes.clone(), ..Report::new(host.now, stores) }
     }

@@ -138,3 +138,12 @@ fn a_forecast_changes_nothing() {
         assert!(matches!(outcome, Err(Error::Refused(Refusal::Forecast))));
     }
 }
+
+#[test]
+fn a_hold_that_matches_only_in_the_trash_is_not_called_idle() {
+    let (world, _, _) = Kind::Wave.filled();
+    world.apply(TRASH);
+    let is_idle =
+        |project| world.plan(&format!("{}{KEEP}", hold(project, ""))).warning("hold-matches-nothing").is_some();
+    assert_eq!((is_idle("billing"), is_idle("typo")), (false, true));
+}
