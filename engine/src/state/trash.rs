@@ -120,7 +120,11 @@ impl State {
     /// The folder for new bundles. Inside a policy's `trash=` folder, each store gets one of its own.
     pub(crate) fn make_trash_folder(&self, moved_to: Option<&Path>, host: &Host) -> Result<Dir> {
         let Some(moved_to) = moved_to else { return self.make_folder()?.make_child(FOLDER, 0o700) };
-        std::fs::create_dir_all(moved_to).while_("create", moved_to)?;
+        // New folders go to the owner of the one that they are in, so that root leaves none of its own in a home.
+        if let Some(existing) = moved_to.ancestors().find(|folder| folder.exists()) {
+            let mut missing = moved_to.iter().skip(existing.iter().count());
+            missing.try_fold(Dir::open(existing)?, |parent, name| parent.make_child(name, 0o755))?;
+        }
         let folder = self.own_folder_in(moved_to)?;
         self.update(host, |memory| memory.trash_folders.insert(RawPath(folder.path().to_owned())))?;
         Ok(folder)

@@ -134,3 +134,13 @@ fn root_does_not_follow_a_users_link_to_anothers_database() {
         assert_eq!(theirs.plan(KEEP).sessions.len(), 4);
     }
 }
+
+#[test]
+fn a_trash_folder_that_root_makes_in_a_home_is_the_users() {
+    let (world, _, _) = Kind::Wave.filled();
+    if hand_over(&world) {
+        world.with_stores(r#"store "wave" trash="~/backup/trash""#).apply(TRASH);
+        assert!(world.path.join("backup/trash").exists());
+        assert!(world.paths().iter().all(|path| path.metadata().unwrap().uid() == USER));
+    }
+}
