@@ -23,7 +23,7 @@ pub enum Error {
     #[error(transparent)]
     Policy(Box<Diagnostics>),
     /// A file operation failed.
-    #[error("cannot {doing} `{}`: {cause}", path.display())]
+    #[error("cannot {doing} `{}`: {cause}{}", path.display(), way_on(cause))]
     Io {
         /// What was being done.
         doing: &'static str,
@@ -44,6 +44,13 @@ pub enum Error {
     /// Work under the write lock was given up: its time ran out, an agent arrived, or the run was asked to stop.
     #[error("the work was interrupted and rolled back")]
     Interrupted,
+}
+
+fn way_on(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; free a megabyte, then run again",
+        _ => "",
+    }
 }
 
 /// Why a run was refused.

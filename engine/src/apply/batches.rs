@@ -18,6 +18,7 @@ const FIRST_SHARED_BATCH: u64 = 1 << 20;
 const MAX_SHARED_WEIGHT: u64 = 256 << 20;
 
 pub(crate) const TOO_LARGE: &str = "it is too large to change while an agent has the store open";
+const NO_ROOM: &str = "there is too little free space";
 pub(crate) const STOPPED: &str = "the run was stopped";
 
 /// Why a batch was not done. Nothing of it was.
@@ -67,6 +68,7 @@ impl<'a> Batches<'a> {
         let monitor = &self.writer.host.monitor;
         let mut queue: VecDeque<_> = (0..weights.len()).collect();
         let (mut shared_budget, mut budget, mut has_failed_alone) = (FIRST_SHARED_BATCH, self.ceiling, false);
+        let mut no_room = None;
         while let Some(&first) = queue.front() {
             if monitor.cancelled() {
                 left.extend(queue.into_iter().map(|item| (item, STOPPED.to_owned())));
@@ -116,8 +118,13 @@ impl<'a> Batches<'a> {
                     *if is_idle { &mut budget } else { &mut shared_budget } = weight / 2;
                 }
                 Err(Failed(Interrupted)) if !has_failed_alone => {}
-                Err(Failed(Interrupted)) if is_short_of_room => {
-                    return Err(NoRoom("the database's journal".to_owned()));
+                Err(Failed(error @ (Interrupted | NoRoom(_)))) if is_short_of_room || !was_interrupted => {
+                    // Smaller items may still fit.
+                    let error = if was_interrupted { NoRoom("the database's journal".to_owned()) } else { error };
+                    let (larger, smaller): (VecDeque<_>, _) =
+                        queue.iter().partition(|item| weights[**item] * 2 > weight);
+                    left.extend(again.drain(..).chain(larger).map(|item| (item, NO_ROOM.to_owned())));
+                    (queue, no_room) = (smaller, Some(error));
                 }
                 Err(Failed(Interrupted)) => left.extend(again.drain(..).map(|item| (item, TOO_LARGE.to_owned()))),
                 Err(Failed(error)) => return Err(error),
@@ -125,7 +132,7 @@ impl<'a> Batches<'a> {
             has_failed_alone = was_interrupted && again.len() == 1 && is_idle == self.writer.is_idle();
             again.into_iter().rev().for_each(|item| queue.push_front(item));
         }
-        Ok(())
+        no_room.map_or(Ok(()), Err)
     }
 }
 

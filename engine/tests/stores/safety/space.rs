@@ -92,3 +92,16 @@ fn a_restore_without_room_keeps_its_bundles() {
     assert!(failure(full.restore("first")).contains("too little free space"));
     assert_eq!(world.trash().len(), 2);
 }
+
+#[test]
+fn a_family_that_has_no_room_does_not_hold_up_smaller_ones() {
+    let (world, sample, ids) = Kind::Wave.filled();
+    for (large, small) in [(&ids[0], &ids[1]), (&ids[1], &ids[0])] {
+        let start = world.image();
+        world.put(sample.data.join("tasks").join(large).join("big"), "x".repeat(2 << 20), 200).unwrap();
+        let report = world.watched(Watcher::with_free(|_| 1 << 20)).run(TRASH, &Task::Apply).unwrap().stores.remove(0);
+        assert_eq!(report.gone(), [small]);
+        assert!(report.error.unwrap().contains("too little free space"));
+        world.go_back_to(&start);
+    }
+}
