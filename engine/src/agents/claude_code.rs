@@ -13,7 +13,9 @@ use super::{Agent, jsonl, settings};
 use crate::error::Result;
 use crate::host::{Host, platform};
 use crate::policy::Kind;
-use crate::session::FactName::{Archived, Branch, Cost, Messages, Model, Open, ProjectId, Shared, Tags, Title, Tokens};
+use crate::session::FactName::{
+    Archived, Branch, Cost, Messages, Model, Open, ProjectId, Shared, Source, Tags, Title, Tokens,
+};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::Store;
 use crate::store::reader::{Home, OwnCleanup, Reader, Signals, Sweep, Transcript};
@@ -197,6 +199,10 @@ impl Reader for ClaudeCode {
             (if_said(read.source), if_said(read.model), if_said(read.branch));
         (session.project, session.created, session.last_turn, session.links) =
             (read.project, read.created, read.last_turn, read.links);
+        // The first record of any type settles `subagent`.
+        if read.subagent == Fact::Unknown && transcript.bytes > 0 {
+            jsonl::mark_illegible(session, &[Title, Tags, Messages, Tokens, Model, Branch, Source]);
+        }
         Ok(())
     }
 

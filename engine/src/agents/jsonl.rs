@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::session::Text;
+use crate::session::{Fact, FactName, Session, Text};
 use crate::store::reader::Transcript;
 
 /// How much is read at each end of a transcript.
@@ -77,6 +77,11 @@ fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// A record, or `None` for a line that is not one.
 pub(super) fn record<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Option<T> {
     serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
+}
+
+/// Where no record could be read, finding nothing does not show that there is nothing.
+pub(super) fn mark_illegible(session: &mut Session, facts: &[FactName]) {
+    facts.iter().for_each(|fact| session.set(*fact, Fact::Unknown));
 }
 
 pub(super) fn time(text: Option<&str>) -> Option<Timestamp> {

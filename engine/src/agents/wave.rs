@@ -108,6 +108,9 @@ impl Reader for Wave {
         session.created = Fact::or_unknown(created);
         session.messages = Fact::or_unknown(counts.then_some(messages));
         session.tokens = Fact::or_unknown(counts.then_some(tokens));
+        if created.is_none() && transcript.bytes > 0 {
+            jsonl::mark_illegible(session, &[Title, Messages, Tokens]);
+        }
         session.subagent = Fact::Known(transcript.name.as_encoded_bytes().starts_with(SUBAGENT_PREFIX.as_bytes()));
         Ok(())
     }

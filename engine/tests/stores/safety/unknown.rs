@@ -3,7 +3,7 @@
 use retain_engine::decide::Cause;
 use retain_synth::{Spec, inspect};
 
-use crate::support::{Check, DELETE, Kind, TRASH};
+use crate::support::{Check, DELETE, Kind, TRASH, for_each_kind};
 
 /// Tries each line that the warning about `table` suggests, and gives what it leaves in the table.
 fn settled_by_each_suggestion(definition: &str) -> Vec<Vec<String>> {
@@ -108,3 +108,12 @@ fn a_known_table_whose_session_column_is_gone_keeps_every_session() {
         assert_eq!((plan.gone().len(), plan.rows("verification_receipt")), (3, rows));
     }
 }
+
+fn a_hold_covers_a_transcript_with_no_legible_record(kind: Kind) {
+    let (world, _, [first, second, _]) = kind.filled();
+    let transcript = world.paths().into_iter().find(|path| path.ends_with(format!("{first}.jsonl"))).unwrap();
+    world.put(transcript, "\0\0\0\n", 200).unwrap();
+    let rules = format!(r#"hold "case" reason="Audit" {{ match {{ title "Audit*" }} }}; {DELETE}"#);
+    assert_eq!(world.plan(&rules).gone(), [second]);
+}
+for_each_kind!(a_hold_covers_a_transcript_with_no_legible_record: wave Wave, claude_code ClaudeCode);
