@@ -260,9 +260,9 @@ impl<'a> Entry<'a> {
         self.reader.source.slice(self.span())
     }
 
-    /// Whether it is exactly this text.
+    /// Whether it is this word, in any case.
     pub(crate) fn is(self, text: &str) -> bool {
-        self.scalar.as_str() == Some(text)
+        self.scalar.as_str().is_some_and(|own| own.eq_ignore_ascii_case(text))
     }
 
     /// Reports a finding on this value, after `advise` has added the help.

@@ -116,7 +116,7 @@ fn cases(code: Code) -> &'static [&'static str] {
             "@when \"session.cost < 1 && session.cost > 5\"; keep \"forever\"",
         ],
         Code::InvalidLayout => &[
-            "%files \"{id}.log\"",
+            "%database \"a.db\"; files \"{id}.log\"",
             "%database \"a.db\" sessions=\"s\"",
             "%transcripts \"{id}\"; files \"cache/*\"",
             "%transcripts \"{id}\"; database \"a.db\" { link \"continues\" \"parent\" }",

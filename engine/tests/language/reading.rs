@@ -131,3 +131,9 @@ fn limits() {
     let sentence = over_limit(&compile("limit percent=80"), 9, 10).unwrap();
     assert_eq!(sentence, "9 of 10 sessions would go, which is past `limit percent=80`");
 }
+
+#[test]
+fn the_words_for_a_window_are_read_in_any_case() {
+    let rules = |text: &str| serde_json::to_value(policy::compile(&source(text), &KINDS).unwrap().rules).unwrap();
+    assert_eq!(rules(&FULL.replace("forever", "Forever").replace("native", "NATIVE")), rules(FULL));
+}

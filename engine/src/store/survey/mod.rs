@@ -71,6 +71,9 @@ impl<'a> Survey<'a> {
             doubt = survey.read_rows(primary, facts, &mut found)?;
             if doubt.is_none() {
                 roots.extend(listing::roots(primary)?);
+            } else {
+                // In an unfamiliar schema the marker may mean anything, so it is neither set nor cleared.
+                found.iter_mut().for_each(|(session, _)| session.archived = Fact::Unknown);
             }
         }
         survey.listing = Listing::take(&store.layout, &data, &roots);

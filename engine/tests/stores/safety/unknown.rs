@@ -87,6 +87,15 @@ fn an_unfamiliar_schema_keeps_every_session() {
 }
 
 #[test]
+fn a_newer_format_is_not_archived_either() {
+    let (world, sample, _) = Kind::Zuno.filled();
+    sample.execute("UPDATE zuno_schema SET format = 16");
+    let before = world.tree();
+    world.apply(r#"rule "old" { archive after="30d"; delete after="90d" }"#);
+    world.assert_is(&before);
+}
+
+#[test]
 fn a_database_without_tables_has_no_sessions_and_loses_no_files() {
     let (world, sample, _) = Kind::Zuno.filled();
     std::fs::write(sample.db(), "").unwrap();
