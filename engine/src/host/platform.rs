@@ -84,3 +84,8 @@ pub(crate) fn allow_descriptors(count: u64) -> io::Result<()> {
 pub(crate) fn is_own_pid_namespace(description: &str) -> bool {
     fs::metadata("/proc/self/ns/pid").map_or(true, |namespace| description.contains(&namespace.ino().to_string()))
 }
+
+/// Where a path leads once its symlinks are followed, if it exists.
+pub(crate) fn real_path(path: &str) -> Option<String> {
+    std::fs::canonicalize(path).ok()?.into_os_string().into_string().ok()
+}

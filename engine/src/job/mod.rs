@@ -6,11 +6,11 @@ use self::locate::{Located, locate};
 use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
 use crate::error::{Error, Result};
-use crate::host::Host;
+use crate::host::{Host, platform};
 use crate::layout::Layout;
 use crate::plan::purge::Purge;
 use crate::plan::{Planner, Target};
-use crate::policy::{Hold, Policy, StoreSpec};
+use crate::policy::{Hold, Places, Policy, StoreSpec};
 use crate::report::{Report, StoreReport};
 use crate::review::Scenario;
 use crate::session::{FactSet, Inventory, Text};
@@ -236,10 +236,8 @@ impl Target {
 }
 
 fn at_home(policy: Policy, host: &Host) -> Policy {
-    match host.home() {
-        Ok(home) => policy.with_home(&home.to_string_lossy()),
-        Err(_) => policy,
-    }
+    let home = host.home().ok().map(|home| home.to_string_lossy().into_owned());
+    policy.placed(Places { home: home.as_deref(), real: platform::real_path })
 }
 
 /// The layout of a policy's own that a store was last run with.

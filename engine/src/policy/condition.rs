@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use super::glob::{Globs, tidy_directory, translate};
+use super::glob::{Globs, Places, tidy_directory, translate};
 use super::when::Predicate;
 use crate::session::{Fact, FactName, FactSet, FactType, Subject, Value};
 use crate::syntax::{Code, Entry, Line, Span, quote};
@@ -141,11 +141,11 @@ impl Condition {
         self.clauses.iter().map(canonical).collect()
     }
 
-    pub(super) fn set_home(&mut self, home: &str) {
+    pub(super) fn place(&mut self, places: Places) {
         for clause in &mut self.clauses {
             match &mut clause.test {
-                Test::Text { globs, .. } => globs.set_home(home),
-                Test::Unless(condition) => condition.set_home(home),
+                Test::Text { globs, .. } => globs.place(places),
+                Test::Unless(condition) => condition.place(places),
                 Test::Flag { .. } | Test::When(_) => {}
             }
         }
@@ -235,7 +235,7 @@ fn read_globs(line: &mut Line<'_>, fact: FactName) -> Option<Test> {
         entry.parse(Code::InvalidPattern, |_| translate(&pattern, directories)).map(|_| pattern)
     };
     let patterns = line.arguments("a value", &usage).into_iter().filter_map(read).collect();
-    let globs = Globs::new(patterns, directories, None);
+    let globs = Globs::new(patterns, directories, Places::default());
     let globs =
         globs.map_err(|error| line.report(Code::TooLarge, error, "use fewer, or values with no wildcard")).ok()?;
     Some(Test::Text { fact, globs: Box::new(globs) })

@@ -14,6 +14,35 @@ pub fn escape_glob(text: &str) -> String {
         .collect()
 }
 
+/// What the directories in `project` globs mean on one machine.
+#[derive(Clone, Copy)]
+pub(crate) struct Places<'a> {
+    /// What `~` stands for.
+    pub(crate) home: Option<&'a str>,
+    /// Where a directory is once its symlinks are followed.
+    pub(crate) real: fn(&str) -> Option<String>,
+}
+
+impl Places<'_> {
+    /// The glob with the symlinks in its leading folders followed, if there are any. Agents record real paths.
+    fn followed(self, pattern: &str) -> Option<String> {
+        let ends = pattern.match_indices('/').map(|(end, _)| end).chain([pattern.len()]);
+        let follow = |end: usize| match translate(&pattern[..end], true) {
+            Ok(Glob::Literal(folder)) if folder.starts_with('/') => {
+                Some(escape_glob(&(self.real)(&folder)?) + &pattern[end..])
+            }
+            _ => None,
+        };
+        ends.rev().find_map(follow).map(|real| tidy_directory(&real)).filter(|real| real != pattern)
+    }
+}
+
+impl Default for Places<'_> {
+    fn default() -> Self {
+        Self { home: None, real: |_| None }
+    }
+}
+
 /// Any number of globs, any of which may match.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Globs {
@@ -28,11 +57,14 @@ pub(super) struct Globs {
 
 impl Globs {
     /// With `directories`, a `*` stays within a folder and a pattern covers all that is below it.
-    pub(super) fn new(patterns: BTreeSet<String>, directories: bool, home: Option<&str>) -> Result<Self, String> {
+    pub(super) fn new(patterns: BTreeSet<String>, directories: bool, places: Places) -> Result<Self, String> {
         let mut globs = Self { directories, ..Self::default() };
         let mut alternatives = Vec::new();
         for pattern in &patterns {
-            let pattern = match (pattern.strip_prefix('~').filter(|_| directories), home) {
+            let pattern = match (
+                pattern.strip_prefix('~').filter(|_| directories),
+                places.home.filter(|home| home.starts_with('/')),
+            ) {
                 (Some(rest), Some(home)) => tidy_directory(&(escape_glob(home) + rest)),
                 (Some(_), None) => {
                     globs.homeless = true;
@@ -40,9 +72,11 @@ impl Globs {
                 }
                 (None, _) => pattern.clone(),
             };
-            match translate(&pattern, directories)? {
-                Glob::Literal(text) => globs.literals.extend([text]),
-                Glob::Regex(regex) => alternatives.push(regex),
+            for pattern in places.followed(&pattern).into_iter().chain([pattern]) {
+                match translate(&pattern, directories)? {
+                    Glob::Literal(text) => globs.literals.extend([text]),
+                    Glob::Regex(regex) => alternatives.push(regex),
+                }
             }
         }
         if !alternatives.is_empty() {
@@ -57,10 +91,9 @@ impl Globs {
         &self.patterns
     }
 
-    pub(super) fn set_home(&mut self, home: &str) {
-        if self.homeless
-            && home.starts_with('/')
-            && let Ok(globs) = Self::new(self.patterns.clone(), self.directories, Some(home))
+    pub(super) fn place(&mut self, places: Places) {
+        if self.directories
+            && let Ok(globs) = Self::new(self.patterns.clone(), true, places)
         {
             *self = globs;
         }

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::condition::{Condition, body};
+use super::glob::Places;
 use super::lints::implies;
 use crate::session::{FactSet, Inventory, Subject, Text};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
@@ -71,9 +72,9 @@ impl Hold {
         self.same_conditions(other) || implies(&other.condition, &self.condition)
     }
 
-    /// Says what `~` stands for in `project` globs.
-    pub fn with_home(mut self, home: &str) -> Self {
-        self.condition.set_home(home);
+    /// Says what the directories in `project` globs mean.
+    pub(crate) fn placed(mut self, places: Places) -> Self {
+        self.condition.place(places);
         self
     }
 

@@ -19,6 +19,7 @@ pub use action::{Action, Fate};
 pub use compile::{compile, lint};
 pub use condition::Condition;
 pub(crate) use condition::Doubt;
+pub(crate) use glob::Places;
 pub use glob::escape_glob;
 pub use hold::Hold;
 pub use limit::Limit;
@@ -103,9 +104,14 @@ impl Policy {
     }
 
     /// Says what `~` stands for in `project` globs. Until then, whether such a glob matches is unknown.
-    pub fn with_home(mut self, home: &str) -> Self {
-        self.rules.iter_mut().for_each(|rule| rule.condition.set_home(home));
-        self.holds.iter_mut().for_each(|hold| hold.condition.set_home(home));
+    pub fn with_home(self, home: &str) -> Self {
+        self.placed(Places { home: Some(home), ..Places::default() })
+    }
+
+    /// Says what the directories in `project` globs mean.
+    pub(crate) fn placed(mut self, places: Places) -> Self {
+        self.rules.iter_mut().for_each(|rule| rule.condition.place(places));
+        self.holds.iter_mut().for_each(|hold| hold.condition.place(places));
         self
     }
 

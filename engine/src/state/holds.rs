@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, damaged};
 use crate::error::Result;
-use crate::host::Host;
-use crate::policy::Hold;
+use crate::host::{Host, platform};
+use crate::policy::{Hold, Places};
 use crate::session::{FactName, Text};
 
 const FILE: &str = "holds.json";
@@ -42,10 +42,7 @@ impl RecordedHold {
     fn compile(&self) -> Result<Hold> {
         let mut hold = Hold::parse(&self.text).map_err(|error| damaged("a hold in `.retain/holds.json`", error))?;
         hold.until = self.until;
-        Ok(match &self.home {
-            Some(home) => hold.with_home(home),
-            None => hold,
-        })
+        Ok(hold.placed(Places { home: self.home.as_deref(), real: platform::real_path }))
     }
 }
 

@@ -147,3 +147,19 @@ fn a_hold_that_matches_only_in_the_trash_is_not_called_idle() {
         |project| world.plan(&format!("{}{KEEP}", hold(project, ""))).warning("hold-matches-nothing").is_some();
     assert_eq!((is_idle("billing"), is_idle("typo")), (false, true));
 }
+
+#[test]
+fn a_project_can_be_named_through_a_symlink() {
+    for project in ["~/link/billing", "~/link/bill*"] {
+        let (world, _, [_, second, _]) = Kind::Wave.filled();
+        std::fs::create_dir_all(world.path.join("work")).unwrap();
+        std::os::unix::fs::symlink("work", world.path.join("link")).unwrap();
+        let condition = format!("match {{ project {project:?} }}");
+        assert_eq!(
+            world.plan(&format!(r#"rule "mine" {{ {condition}; keep "forever" }}; {DELETE}"#)).gone(),
+            [&second]
+        );
+        world.apply(&format!(r#"hold "case" reason="Audit" {{ {condition} }}; {KEEP}"#));
+        assert_eq!(prune(&world), [second]);
+    }
+}
