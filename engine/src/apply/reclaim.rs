@@ -8,7 +8,7 @@ use super::Site;
 use super::writer::{Pace, Writer};
 use crate::error::{Error, Refusal, Result};
 use crate::host::Host;
-use crate::plan::space::{IN_USE, reason_to_wait};
+use crate::plan::space::{IN_USE, reason_to_wait, reserve, room_to_compact};
 use crate::plan::{Target, Work};
 use crate::report::{Compacted, StoreReport};
 use crate::store::rows::compact::{Scratch, WriteBack};
@@ -59,11 +59,12 @@ fn check_room(needed: u64, room: u64, remedy: &str) -> Result<()> {
     if needed <= room { Ok(()) } else { Err(short()) }
 }
 
-/// The copy, and the journal of writing it back.
 fn check_room_in_place(database: &Database, room: u64) -> Result<()> {
-    let pages = database.db.pages()?;
-    let journal = if database.db.is_wal()? { pages.total - pages.free } else { pages.total };
-    check_room(pages.total - pages.free + journal, room, "`retain optimize --via DIR` uses another disk")
+    check_room(
+        room_to_compact(&database.db, database.db.pages()?)?,
+        room,
+        "`retain optimize --via DIR` uses another disk",
+    )
 }
 
 fn compact(site: &Site, writer: &Writer, database: &Database) -> Result<()> {
@@ -100,7 +101,7 @@ pub(crate) fn preview_optimize(target: &Target, via: Option<&Path>, host: &Host)
             .into());
         }
         let folder = via.or(path.parent()).unwrap_or(path);
-        let room = host.disk(folder)?.free - super::writer::reserve(folder, host)?;
+        let room = host.disk(folder)?.free - reserve(folder, host)?;
         match via {
             Some(_) => check_room(pages.total - pages.free, room, "choose another `--via`"),
             None => check_room_in_place(&database, room),

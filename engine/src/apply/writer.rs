@@ -9,14 +9,12 @@ use rusqlite::ErrorCode;
 
 use crate::error::{Error, Result};
 use crate::host::{Host, Step};
+use crate::plan::space::reserve;
 use crate::store::Store;
 use crate::store::company::{Company, PATIENCE};
 use crate::store::rows::watch::{Limit, PAUSE};
 use crate::store::rows::{Access, Database};
 use crate::store::sqlite::Db;
-
-/// What retain leaves free on a disk, where there is twice as much.
-const RESERVE: u64 = 64 << 20;
 
 /// How long one transaction may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,11 +36,6 @@ pub(crate) struct Writer<'a> {
     /// When the write lock was last taken, and when it was let go.
     last_turn: Cell<Option<(Instant, Instant)>>,
     health: RefCell<Option<JoinHandle<Result<()>>>>,
-}
-
-/// The bytes that must stay free on the disk of `folder`.
-pub(crate) fn reserve(folder: &std::path::Path, host: &Host) -> Result<u64> {
-    Ok(RESERVE.min(host.disk(folder)?.free / 4))
 }
 
 impl<'a> Writer<'a> {

@@ -75,7 +75,10 @@ impl Planner<'_> {
         let erases = erases_now || memory.erasure_pending;
         let compact = if only_purges || !decided.survey.is_complete { Compact::Never } else { target.spec.compact };
         let mut report = target.blank_report();
-        let pages_after = space::forecast(&databases, &decided.tally, compact, erases, &mut report)?;
+        let purged = purges.chosen.keys().map(|at| purges.trash.bundles[*at].bytes);
+        let unlinked = files.going.iter().map(|going| going.file.extent.bytes).chain(purged).sum();
+        let pages_after =
+            space::forecast(&databases, &decided.tally, compact, erases, unlinked, self.host, &mut report)?;
         drop(databases);
 
         report.warnings.extend(warnings::all(self, target, &decided, &state, &purges.trash, erases_now)?);

@@ -1,17 +1,47 @@
 //! Whether a database is compacted, and what that is likely to return.
 
+use std::path::Path;
+
 use super::tally::Tally;
 use crate::error::Result;
+use crate::host::Host;
 use crate::policy::Compact;
 use crate::report::{Compacted, StoreReport};
 use crate::store::rows::Database;
-use crate::store::sqlite::Pages;
+use crate::store::sqlite::{Db, Pages};
 use crate::warning::Warning;
 
 /// Enough rows of each table to tell how much of a file is indexes and slack.
 const SAMPLE: u64 = 500;
 
 pub(crate) const IN_USE: &str = "an agent has the database open; stop it, then run `retain optimize`";
+
+const NO_ROOM: &str = "the disk has too little free space for compacting; `retain optimize --via DIR` uses another";
+
+/// The most that retain leaves free on a disk.
+const RESERVE: u64 = 64 << 20;
+
+/// The bytes that must stay free on the disk of `folder`.
+pub(crate) fn reserve(folder: &Path, host: &Host) -> Result<u64> {
+    Ok(reserve_of(host.disk(folder)?.free))
+}
+
+fn reserve_of(free: u64) -> u64 {
+    RESERVE.min(free / 4)
+}
+
+/// What compacting a database with these pages writes: the copy, and the journal of writing it back.
+pub(crate) fn room_to_compact(db: &Db, pages: Pages) -> Result<u64> {
+    let copy = pages.total - pages.free;
+    Ok(copy + if db.is_wal()? { copy } else { pages.total })
+}
+
+/// Whether there is room for that, once `unlinked` bytes of files have gone and the WAL is empty.
+fn can_compact(db: &Db, pages: Pages, unlinked: u64, host: &Host) -> Result<bool> {
+    let free = host.disk(db.path())?.free;
+    let room = free - reserve_of(free) + unlinked + db.disk_bytes().saturating_sub(pages.total);
+    Ok(room_to_compact(db, pages)? <= room)
+}
 
 /// Why a database with these pages is left as it is; `None` if it is to be compacted.
 pub(crate) fn reason_to_wait(pages: Pages, compact: Compact, erases: bool, is_in_use: bool) -> Option<&'static str> {
@@ -59,17 +89,21 @@ fn pages_after(database: &Database, tally: &Tally) -> Result<Pages> {
 }
 
 /// Says in `report` what becomes of the free pages, and gives each database's pages before any compaction.
+/// `unlinked` is the size of the files that go first.
 pub(super) fn forecast(
     databases: &[Database],
     tally: &Tally,
     compact: Compact,
     erases: bool,
+    unlinked: u64,
+    host: &Host,
     report: &mut StoreReport,
 ) -> Result<Vec<Pages>> {
     let after = databases.iter().map(|database| pages_after(database, tally)).collect::<Result<Vec<_>>>()?;
     for (Database { db, .. }, &pages) in databases.iter().zip(&after) {
         match reason_to_wait(pages, compact, erases, db.company()?.is_present()) {
             Some(why) => report.wait(pages.free, why, erases),
+            None if !can_compact(db, pages, unlinked, host)? => report.wait(pages.free, NO_ROOM, erases),
             None => {
                 let path = db.path().to_string_lossy().into_owned();
                 report.compacted.push(Compacted { path, before: db.disk_bytes(), after: pages.total - pages.free });

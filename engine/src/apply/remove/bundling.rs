@@ -10,10 +10,10 @@ use super::Removal;
 use super::batch::{Batch, Marked, Member};
 use crate::apply::batches::Setback;
 use crate::apply::recheck::CHANGED;
-use crate::apply::{Outcome, Site, writer};
+use crate::apply::{Outcome, Site};
 use crate::error::{Error, IoContext, Result};
 use crate::layout::FileRole;
-use crate::plan::Work;
+use crate::plan::{Work, space};
 use crate::policy::Fate;
 use crate::session::{Fact, FactName, FactSet, Session};
 use crate::state::bundle::{BundleWriter, BundledItem, Compressor, Manifest};
@@ -68,7 +68,7 @@ impl<'a> Bundler<'a> {
         {
             work.survey.holders(item).for_each(|session| transcripts.entry(session).or_default().push(at));
         }
-        Ok(Self { site, work, reserve: writer::reserve(folder.path(), site.host)?, folder, left_behind, transcripts })
+        Ok(Self { site, work, reserve: space::reserve(folder.path(), site.host)?, folder, left_behind, transcripts })
     }
 
     /// The name of the bundle of the family at `place` in the plan.

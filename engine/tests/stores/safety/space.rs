@@ -74,6 +74,8 @@ fn without_room_to_compact_rows_still_go_and_another_disk_gives_the_space_back()
     sample.fill(24);
     let (data, size) = (sample.data.clone(), || sample.db().metadata().unwrap().len());
     let full = world.watched(Watcher::with_free(move |path| if path.starts_with(&data) { 200_000 } else { 1 << 30 }));
+    let planned = full.plan(DELETE);
+    assert!(planned.compacted.is_empty() && planned.waiting.unwrap().contains("--via"));
     let (report, bloated, rows) = (full.apply(DELETE), size(), world.tree());
     assert_eq!(report.gone().len(), 18);
     assert!(report.totals.bytes_waiting > 0 && report.waiting.unwrap().contains("--via"));
