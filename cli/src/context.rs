@@ -126,7 +126,12 @@ pub(crate) fn read_source(path: &Path) -> Result<Source> {
 }
 
 pub(crate) fn open(path: &Path) -> Result<File> {
-    File::open(path).with_context(|| unreadable(path))
+    match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && path.extension() == Some("kdl".as_ref()) => {
+            bail!("{}: {error}; if you have no policy yet, `retain init` writes one", unreadable(path))
+        }
+        file => file.with_context(|| unreadable(path)),
+    }
 }
 
 pub(crate) fn unreadable(path: &Path) -> String {

@@ -36,7 +36,7 @@ pub enum Error {
     #[error("the database is damaged ({0}); repair it with its agent, or restore a backup")]
     Damaged(String),
     /// Any other database operation failed.
-    #[error("the database says: {0}")]
+    #[error("the database says: {0}{remedy}", remedy = remedy(.0))]
     Sqlite(rusqlite::Error),
     /// A write would fill the disk.
     #[error("too little free space for {0}")]
@@ -49,6 +49,14 @@ pub enum Error {
 fn way_on(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; free a megabyte, then run again",
+        _ => "",
+    }
+}
+
+fn remedy(error: &rusqlite::Error) -> &'static str {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy) => "; run again when the process that holds it has finished",
+        Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => "; run as its owner, on a disk that can be written",
         _ => "",
     }
 }

@@ -137,7 +137,7 @@ fn a_file_that_is_neither_policy_nor_plan_is_explained() {
     world.write("latin.kdl", b"// caf\xe9");
     world.run("apply other.json").exits(1).complains("no plan that `retain plan --out` saved");
     world.run("apply latin.kdl").exits(1).complains("save it as UTF-8");
-    world.run("apply missing.kdl").exits(1).complains("cannot read `missing.kdl`");
+    world.run("apply missing.kdl").exits(1).complains("cannot read `missing.kdl`").complains("`retain init` writes");
     world.run("apply home").exits(1).complains("cannot read `home`");
 }
 
@@ -149,6 +149,17 @@ fn a_damaged_store_is_reported_and_the_others_run() {
     world.run("plan policy.kdl --format json").exits(1).complains("state.db: the database is damaged");
     world.run("apply policy.kdl --yes").exits(1).snapshot("apply-damaged");
     assert_eq!(zuno.ids().unwrap(), ["ses_young"]);
+}
+
+#[test]
+fn ctrl_c_takes_the_progress_line_off_the_screen() {
+    let (world, zuno) = deleting();
+    let agent = rusqlite::Connection::open(&zuno.db).unwrap();
+    agent.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let waiting = world.at_terminal("apply policy.kdl --yes", &[("TERM", "xterm")]).showing("s)");
+    let shown = waiting.typed("\x03", &world).stdout;
+    assert!(shown.rsplit("s)").next().unwrap().contains("\x1b[K"), "{shown:?}");
+    assert!(!shown.contains(&" ".repeat(30)), "padding would make the echo wrap: {shown:?}");
 }
 
 #[test]

@@ -170,11 +170,16 @@ pub(crate) struct Screen {
 
 impl Screen {
     /// Waits until the prompt is up.
-    pub(crate) fn prompted(mut self) -> Self {
-        while !self.shown.ends_with(b"[y/N] ") {
+    pub(crate) fn prompted(self) -> Self {
+        self.showing("[y/N] ")
+    }
+
+    /// Waits until `text` is on the screen.
+    pub(crate) fn showing(mut self, text: &str) -> Self {
+        while !self.shown.ends_with(text.as_bytes()) {
             let mut byte = [0];
             let read = self.child.stdout.as_mut().unwrap().read_exact(&mut byte);
-            read.unwrap_or_else(|_| panic!("no prompt in:\n{}", String::from_utf8_lossy(&self.shown)));
+            read.unwrap_or_else(|_| panic!("no `{text}` in:\n{}", String::from_utf8_lossy(&self.shown)));
             self.shown.extend(byte);
         }
         self
