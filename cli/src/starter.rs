@@ -12,11 +12,15 @@ const HEAD: &str = "\
 
 ";
 
+const TRIM: &str = r#"// Add trim="1d" to the next line to drop the redundant data of idle sessions, which is often most of this store.
+// They still resume.
+"#;
+
 const RULES: &str = r#"
 // A conversation that has been idle for 90 days goes to the trash, with its subagents.
 // For 30 days more, `retain restore` brings it back.
 // Sessions that are in use, pinned, shared or not ended always stay.
-rule "idle" {
+rule "old" {
     trash after="90d" grace="30d"
 }
 "#;
@@ -28,6 +32,9 @@ pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
     let (mut lines, mut names) = (String::new(), BTreeSet::new());
     for Location { kind, path, .. } in found {
         let is_first = names.insert(kind.to_string());
+        if is_first && kinds().iter().any(|known| known.trims && known.name == &**kind) {
+            lines += TRIM;
+        }
         if has_path(kind) {
             let name = if is_first { kind.to_string() } else { format!("{kind}-{}", names.len()) };
             let path = path.to_string_lossy();

@@ -2,12 +2,12 @@
 
 use std::ops::Add;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::decide::{Cause, Due, Verdict};
-use crate::policy::Action;
+use crate::policy::{Action, Fate};
 use crate::session::{Inventory, Session, Text};
 use crate::warning::Warning;
 
@@ -89,6 +89,12 @@ pub struct SessionReport {
     pub id: Text,
     /// What happens to it.
     pub action: Action,
+    /// How long the trash keeps it. A trashed session without this is never purged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace: Option<SignedDuration>,
+    /// Whether it is deleted with every trace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erase: bool,
     /// The rule that governs it.
     pub rule: Option<Text>,
     /// Why, in words.
@@ -342,6 +348,8 @@ impl SessionReport {
         Self {
             id: session.id.clone(),
             action: verdict.fate.action(),
+            grace: if let Fate::Trash { grace } = verdict.fate { grace } else { None },
+            erase: verdict.fate == Fate::Delete { erase: true },
             rule: verdict.rule,
             reason: verdict.reason,
             cause: verdict.cause,
@@ -361,6 +369,7 @@ impl SessionReport {
     pub(crate) fn defer(&mut self, why: &str) {
         self.reason = format!("due for {}, but {why}", self.action);
         (self.action, self.cause, self.overdue) = (Action::Keep, Cause::Deferred, true);
+        (self.grace, self.erase) = (None, false);
     }
 }
 

@@ -82,4 +82,6 @@ fn show(page: &mut Page, Receipt { provenance, report }: &Receipt) {
         page.labelled(0, STRONG, "Policy hash", &provenance.policy_hash);
     }
     report::write(page, report);
+    page.gap();
+    page.paragraph(0, FAINT, "`--format json` has every session's id, action and reason.");
 }

@@ -2,13 +2,17 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use retain_engine::decide::Cause;
+use retain_engine::policy::Action;
 use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport};
 use retain_engine::review::Amount;
+use retain_engine::syntax::short_duration;
 
 use super::plain;
-use super::words::{counted, listed, minute, size};
+use super::words::{counted, listed, minute, number, size};
 
 /// An error, a warning or a note.
 pub(crate) struct Notice<'a> {
@@ -68,19 +72,66 @@ pub(crate) fn space(report: &Report) -> Vec<String> {
         (totals.cost >= 0.005).then(|| format!("${:.2}", totals.cost)),
     ];
     let spent = listed(&Vec::from_iter(spent.into_iter().flatten()));
+    let trash = format!("The trash takes at most {}, {}.", size(totals.bytes_needed), time_in_trash(report));
     let sentences = [
         (!parts.is_empty(), format!("{frees} {} in {}.", size(totals.bytes_freed), listed(&parts))),
         (totals.bytes_returned > 0, format!("The disk {gets} {}.", size(totals.bytes_returned))),
-        (totals.bytes_needed > 0 && !report.applied, format!("The trash takes at most {}.", size(totals.bytes_needed))),
-        (!spent.is_empty() && !report.applied, format!("What goes took {spent} to make.")),
+        (totals.bytes_needed > 0 && !report.applied, trash),
+        (!spent.is_empty() && !report.applied, format!("What goes cost {spent}.")),
     ];
     sentences.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence)).collect()
 }
 
-/// The sessions that stay although they are past their window.
+/// Every session of every store.
+pub(crate) fn sessions(report: &Report) -> impl Iterator<Item = &SessionReport> + Clone {
+    report.stores.iter().flat_map(|store| &store.sessions)
+}
+
+/// `for 30d`
+fn time_in_trash(report: &Report) -> String {
+    let graces = sessions(report).filter(|session| session.action == Action::Trash).map(|session| session.grace);
+    match graces.clone().flatten().min() {
+        None => "and is never purged".to_owned(),
+        Some(least) if graces.clone().all(|grace| grace == Some(least)) => format!("for {}", short_duration(least)),
+        Some(least) => format!("for {} or longer", short_duration(least)),
+    }
+}
+
+/// The sessions that stay although they are past their window, by cause, the most common first.
 pub(crate) fn overdue(report: &Report) -> Option<String> {
-    let count = report.totals.overdue;
-    (count > 0).then(|| format!("Overdue, and staying: {}.", counted(count, "session")))
+    let mut causes = BTreeMap::<_, u64>::new();
+    sessions(report).filter(|session| session.overdue).for_each(|it| *causes.entry(it.cause).or_default() += 1);
+    let mut causes = Vec::from_iter(causes);
+    causes.sort_by_key(|(_, count)| Reverse(*count));
+    // Some agents never end most of their sessions, and a rule without this line then does little.
+    let hint = if causes.first()?.0 == Cause::Open { r#" (`include "open"` in a rule takes those)"# } else { "" };
+    let word = |(cause, count): &(Cause, u64)| {
+        format!("{} {}{}", number(*count), why_kept(*cause), if *cause == Cause::Open { hint } else { "" })
+    };
+    Some(format!("Overdue, and staying: {}.", listed(&Vec::from_iter(causes.iter().map(word)))))
+}
+
+/// What follows a number of sessions that stay.
+pub(crate) fn why_kept(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Expired | Cause::OverBudget => "only archived",
+        Cause::Deferred => "left for a later run",
+        Cause::NotDue => "not due",
+        Cause::NoRule => "under no rule",
+        Cause::Kept => "by `keep`",
+        Cause::Held => "on hold",
+        Cause::AlreadyArchived => "already archived",
+        Cause::NoArchive => "with no archive to go to",
+        Cause::Active => "in use",
+        Cause::Recent => "touched within the hour",
+        Cause::Pinned => "pinned",
+        Cause::Shared => "shared",
+        Cause::Open => "not ended",
+        Cause::MemorySource => "backing a memory",
+        Cause::Needed => "needed by a fork",
+        Cause::Blocked => "blocked",
+        Cause::Unknown => "in doubt",
+    }
 }
 
 /// Errors first, then warnings, then notes.

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use retain_engine::decide::{Explanation, Matched, Trial};
+use retain_engine::policy::Protection;
 
 use super::page::Page;
 use super::style::{FAINT, GOOD, PLAIN, STRONG, WARNING, of_action};
@@ -42,7 +43,11 @@ pub(crate) fn write(page: &mut Page, why: &Explanation, title: Option<&str>, pat
 
     heading(page, "Protections");
     for found in &why.protections {
-        let lifted = if found.lifted { "; the rule lifts this" } else { "" };
+        let lifted = match found.protection {
+            _ if found.lifted => "; the rule lifts this".to_owned(),
+            Protection::Active => String::new(),
+            other => format!("; `include \"{}\"` in the rule would lift this", other.name()),
+        };
         page.labelled(2, WARNING, found.protection.name(), &format!("{}{lifted}", found.why));
     }
     if why.protections.is_empty() {

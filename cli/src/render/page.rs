@@ -50,7 +50,10 @@ impl Page {
     /// A path, as short as it can be written.
     pub(crate) fn path(&self, path: &str) -> String {
         let short = self.base.as_ref().and_then(|(base, name)| Some((name, Path::new(path).strip_prefix(base).ok()?)));
-        short.map_or_else(|| path.into(), |(name, rest)| format!("{name}/{}", rest.display()))
+        short.map_or_else(
+            || path.into(),
+            |(name, rest)| format!("{name}/{}", rest.display()).trim_end_matches('/').into(),
+        )
     }
 
     /// A line as it is: whatever in it came from a store must have been through [`plain`].

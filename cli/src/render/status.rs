@@ -77,6 +77,10 @@ fn in_full(page: &mut Page, store: &StoreStatus, now: Timestamp) {
     if store.trash.count > 0 {
         field("trash", vec![counted(store.trash.count, "bundle"), size(store.trash.bytes)]);
     }
+    if store.redundant_bytes > 0 {
+        let bytes = format!("up to {}", size(store.redundant_bytes));
+        field("redundant", vec![bytes, r#"which `trim="1d"` on its `store` line drops"#.into()]);
+    }
     if store.free_bytes > 0 {
         field("free pages", vec![size(store.free_bytes), "which `retain optimize` returns".into()]);
     }

@@ -176,3 +176,31 @@ fn settings_that_give_no_window_are_named() {
         world.run("plan policy.kdl").exits(0).prints(cause).prints("nothing to do");
     }
 }
+
+#[test]
+fn a_plan_says_how_long_the_trash_keeps_things_and_a_receipt_what_was_erased() {
+    let world = World::new();
+    world.wave([Spec::new("old").days(100)]);
+    for (action, line, total) in [
+        (r#"trash after="90d" grace="2w""#, "grace 14d", ", for 14d."),
+        (r#"trash after="90d" grace="forever""#, "no purge", ", and is never purged."),
+    ] {
+        world.policy("wave", action);
+        world.run("plan policy.kdl").exits(0).prints(line).prints(total);
+    }
+    world.policy("wave", r#"delete after="90d" erase=#true"#);
+    let run = world.json("apply policy.kdl --yes");
+    assert_eq!(run["stores"][0]["sessions"][0]["erase"], true);
+    world.run(&format!("log {}", run["run"].as_str().unwrap())).exits(0).prints("with erasure");
+}
+
+#[test]
+fn overdue_sessions_come_with_their_cause_and_the_way_on() {
+    let world = World::new();
+    world.hermes([Spec::new("a").open().days(100), Spec::new("b").open().days(100), Spec::new("c").pinned().days(100)]);
+    world.policy("hermes", r#"trash after="90d""#);
+    let overdue = r#"Overdue, and staying: 2 not ended (`include "open"` in a rule takes those) and 1 pinned."#;
+    world.run("plan policy.kdl").exits(0).prints(overdue).prints("has their ids, for `retain explain`");
+    world.run("apply policy.kdl --yes").exits(0).prints(overdue);
+    world.run("explain policy.kdl a").exits(0).prints(r#"`include "open"` in the rule would lift this"#);
+}

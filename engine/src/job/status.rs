@@ -42,6 +42,8 @@ pub struct StoreStatus {
     pub bytes: u64,
     /// The free pages in its databases, which `optimize` returns.
     pub free_bytes: u64,
+    /// The redundant rows in its databases: the most that `trim` can drop.
+    pub redundant_bytes: u64,
     /// Whether the sizes of large tables, and so of projects and sources, come from a sample of rows.
     pub estimated: bool,
     /// The values in each table, with its rows. A search index is one entry.
@@ -206,6 +208,8 @@ impl StoreStatus {
                 database.sizes(database.schema.shadows.iter().map(|table| &**table), Some(SAMPLE / 10), None)?;
             self.estimated |= owned.iter().chain(&others).any(|table| table.estimated);
             self.free_bytes += database.db.pages()?.free;
+            let trimmed = database.trimmable().and_then(|it| owned.iter().find(|own| own.table.name == it.table.name));
+            self.redundant_bytes += trimmed.map_or(0, |table| table.size.bytes);
             parts.extend(
                 owned
                     .iter()

@@ -235,7 +235,10 @@ impl Rule {
                 self.lifted.push(protection);
                 let message = format!("this rule also takes families that are `{}`", protection.name());
                 let finding = Finding::new(Code::LiftedProtection, entry.span(), message);
-                line.reader.report(finding.help("remove it, unless those should go too"));
+                line.reader.report(
+                    finding
+                        .help("remove it or, if those should go too, end the line with `// allow: lifted-protection`"),
+                );
             }
         }
     }

@@ -21,6 +21,8 @@ pub(crate) use summary::{changes, changes_in, summary};
 const MOST_STORES: usize = 8;
 /// How many holds, or bundles, are named.
 const MOST_LISTED: usize = 10;
+/// How many of the largest sessions are named.
+const MOST_SESSIONS: usize = 5;
 
 /// All of a preview, or of what a run did.
 pub(crate) fn write(page: &mut Page, report: &Report) {
@@ -33,8 +35,8 @@ pub(crate) fn write(page: &mut Page, report: &Report) {
     groups.iter().for_each(|stores| store::write(page, stores, report));
     page.gap();
     report.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));
+    holds(page, &digest::live_holds(report));
     if !report.applied {
-        holds(page, &digest::live_holds(report));
         largest(page, report, groups.concat().len() == 1);
     }
     bundles(page, report);
@@ -46,7 +48,7 @@ fn groups(report: &Report) -> Vec<Vec<&StoreReport>> {
     let is_blank = |store: &StoreReport| {
         store.sessions.is_empty() && store.error.is_none() && store.warnings.is_empty() && !store.has_work()
     };
-    let all_blank = report.stores.iter().all(is_blank);
+    let all_blank = !report.applied && report.stores.iter().all(is_blank);
     let mut groups = Vec::<Vec<&StoreReport>>::new();
     for store in report.stores.iter().filter(|store| all_blank || !is_blank(store)) {
         match groups.iter_mut().find(|group| report.stores.len() > MOST_STORES && group[0].name == store.name) {
@@ -75,7 +77,7 @@ fn holds(page: &mut Page, holds: &[HoldReport]) {
 fn largest(page: &mut Page, report: &Report, is_one_store: bool) {
     let sessions = report.stores.iter().flat_map(|store| store.sessions.iter().map(|session| (&*store.name, session)));
     let mut table = Table::new([Whole, Number, Number, if is_one_store { Id } else { Text }, Text]);
-    for (store, session) in digest::largest(sessions).into_iter().take(if is_one_store { MOST_LISTED } else { 5 }) {
+    for (store, session) in digest::largest(sessions).into_iter().take(MOST_SESSIONS) {
         let title = session.title.as_deref().unwrap_or(if is_one_store { "" } else { &session.id });
         table.row([
             Cell::styled(of_action(session.action), session.action.to_string()),

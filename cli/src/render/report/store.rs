@@ -7,7 +7,9 @@ use anstyle::Style;
 use retain_engine::decide::Cause;
 use retain_engine::policy::Action;
 use retain_engine::report::{Report, SessionReport, StoreReport, Totals};
+use retain_engine::syntax::short_duration;
 
+use crate::render::digest::why_kept;
 use crate::render::page::Page;
 use crate::render::style::{ERROR, FAINT, GOOD, PLAIN, WARNING, of_action, paint};
 use crate::render::words::{age, counted, number, size};
@@ -47,9 +49,13 @@ impl<'a> Section<'a> {
     /// A line for `count` things, if there are any. `verb` is the present and the past tense.
     fn row(&mut self, style: Style, verb: [&str; 2], count: u64, bytes: u64, details: &[impl AsRef<str>]) {
         if count > 0 {
-            let verb = paint(style, format!("{:<10}", verb[usize::from(self.report.applied)]));
+            let Report { applied, totals, .. } = self.report;
+            // The verb and the count share a column, as wide as the counts of most reports need.
+            let most = totals.kept + totals.archived + totals.trashed + totals.deleted;
+            let (verb, count) = (verb[usize::from(*applied)], number(count));
+            let width = (if *applied { 11 } else { 8 } + number(most).len()).saturating_sub(verb.len() + 1);
             let bytes = if bytes > 0 { size(bytes) } else { String::new() };
-            self.page.hanging(&format!("  {verb}{:>7} {bytes:>10}  ", number(count)), details);
+            self.page.hanging(&format!("  {} {count:>width$} {bytes:>10}  ", paint(style, verb)), details);
         }
     }
 
@@ -69,8 +75,9 @@ impl<'a> Section<'a> {
         let past = format!("{}ed", present.trim_end_matches('e'));
         for (rule, sessions) in rules {
             let bytes = sessions.iter().filter(|_| action.removes()).filter_map(|session| session.bytes).sum();
-            let detail = format!("{rule}: {}", self.why(&sessions));
-            self.row(of_action(action), [&present, &past], sessions.len() as u64, bytes, &[detail]);
+            let details: Vec<_> =
+                [format!("{rule}: {}", self.why(&sessions))].into_iter().chain(terms(&sessions)).collect();
+            self.row(of_action(action), [&present, &past], sessions.len() as u64, bytes, &details);
         }
     }
 
@@ -123,13 +130,18 @@ impl<'a> Section<'a> {
     }
 
     fn kept(&mut self) {
-        let mut reasons = BTreeMap::<_, u64>::new();
+        let mut causes = BTreeMap::new();
         for session in self.each(|store| &store.sessions).filter(|session| session.action == Action::Keep) {
-            *reasons.entry((session.cause, why_kept(session))).or_default() += 1;
+            causes.entry(session.cause).or_insert((0, session)).0 += 1;
         }
-        let word =
-            |why: &str, count| if reasons.len() == 1 { why.to_owned() } else { format!("{} {why}", number(count)) };
-        let reasons: Vec<_> = reasons.iter().map(|((_, why), count)| word(why, *count)).collect();
+        let word = |(count, SessionReport { id, cause, reason, .. }): &(u64, &SessionReport)| {
+            let count = if causes.len() == 1 { String::new() } else { number(*count) + " " };
+            // These two causes say little by themselves.
+            let is_vague = matches!(cause, Cause::Blocked | Cause::Unknown);
+            let example = if is_vague { format!(" (such as {id}: {reason})") } else { String::new() };
+            format!("{count}{}{example}", why_kept(*cause))
+        };
+        let reasons: Vec<_> = causes.values().map(word).collect();
         self.row(of_action(Action::Keep), ["keep", "kept"], self.totals.kept, 0, &reasons);
     }
 
@@ -166,24 +178,13 @@ impl<'a> Section<'a> {
     }
 }
 
-/// What follows a number of sessions that stay.
-fn why_kept(session: &SessionReport) -> &str {
-    match session.cause {
-        Cause::Expired | Cause::OverBudget | Cause::Deferred => "left for a later run",
-        Cause::NotDue => "not due",
-        Cause::NoRule => "under no rule",
-        Cause::Kept => "under a `keep`",
-        Cause::Held => "on hold",
-        Cause::AlreadyArchived => "already archived",
-        Cause::NoArchive => "with no archive to go to",
-        Cause::Active => "in use",
-        Cause::Recent => "touched within the hour",
-        Cause::Pinned => "pinned",
-        Cause::Shared => "shared",
-        Cause::Open => "not ended",
-        Cause::MemorySource => "backing a memory",
-        Cause::Needed => "needed by a fork",
-        Cause::Blocked => "blocked (`retain explain` says by what)",
-        Cause::Unknown => "in doubt (`retain explain` says why)",
+/// `grace 30d`: the options of the action, where all of `sessions` have the same.
+fn terms(sessions: &[&SessionReport]) -> Option<String> {
+    let SessionReport { action, grace, erase, .. } = *sessions[0];
+    match grace {
+        _ if sessions.iter().any(|session| (session.grace, session.erase) != (grace, erase)) => None,
+        Some(grace) => Some(format!("grace {}", short_duration(grace))),
+        None if action == Action::Trash => Some("no purge".to_owned()),
+        None => erase.then(|| "with erasure".to_owned()),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use retain_engine::policy::Action;
 use retain_engine::report::{Report, Totals};
 
-use crate::render::digest::{overdue, space};
+use crate::render::digest::{overdue, sessions, space};
 use crate::render::page::Page;
 use crate::render::style::{ERROR, GOOD, PLAIN, STRONG, WARNING};
 use crate::render::words::{counted, date, number, size};
@@ -81,8 +81,7 @@ fn waiting(report: &Report) -> Vec<String> {
 }
 
 fn outlook(report: &Report) -> Vec<String> {
-    let sessions = report.stores.iter().flat_map(|store| &store.sessions);
-    let next = sessions
+    let next = sessions(report)
         .filter_map(|session| session.next)
         .min_by_key(|due| due.at)
         .filter(|due| due.at > report.now && !report.has_work() && !report.interrupted);
@@ -90,7 +89,9 @@ fn outlook(report: &Report) -> Vec<String> {
     let sentences = [
         report.stores.is_empty().then(|| "No store was found; `retain status` says where retain looks.".to_owned()),
         (failed > 0).then(|| format!("{} failed; see above.", counted(failed, "store"))),
-        overdue(report).filter(|_| !report.applied),
+        overdue(report).filter(|_| !report.interrupted),
+        (report.totals.overdue > 0 && !report.applied)
+            .then(|| "`--format json` has their ids, for `retain explain`.".to_owned()),
         next.map(|due| format!("The next {} falls due on {}.", noun(due.action), date(due.at))),
         report.interrupted.then(|| "No session is half gone. Run the same command again for the rest.".to_owned()),
     ];

@@ -128,7 +128,7 @@ impl Question {
         let outlook = match (saves_disk, reclaimable >= GIB) {
             (true, _) => "",
             (false, true) => " That helps, but the disk would still be low.",
-            (false, false) => " That will not save this disk: look for the space elsewhere.",
+            (false, false) => " That will not save this disk; `retain status` shows what else the stores hold.",
         };
         let path = folder.to_string_lossy().into_owned();
         let (free, total) = (size(disk.free), size(disk.total));

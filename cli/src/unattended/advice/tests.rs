@@ -41,7 +41,7 @@ fn the_question_says_whether_cleaning_saves_the_disk() {
         ask(GIB, 0, 1, GIB),
         (false, "1 session and free about 1.0 GiB. That helps, but the disk would still be low.".into())
     );
-    let hopeless = "That will not save this disk: look for the space elsewhere.";
+    let hopeless = "That will not save this disk; `retain status` shows what else the stores hold.";
     assert_eq!(ask(GIB, 0, 2, MIB), (false, format!("2 sessions and free about 1.0 MiB. {hopeless}")));
     assert_eq!(ask(GIB, 0, 0, 0), (false, format!("nothing today. {hopeless}")));
 }
