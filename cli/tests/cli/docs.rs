@@ -1,17 +1,32 @@
 //! The commands and the KDL that the manual shows.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::world::{PROJECT, World};
+use crate::world::{NOW_TEXT, PROJECT, World};
+
+/// A block with one of these changes the machine, or does not end.
+const BEYOND_A_SCRATCH_HOME: [&str; 3] = ["systemctl", "retain auto on", "retain serve"];
+/// Lines that fetch or build retain.
+const INSTALLING: [&str; 3] = ["cargo ", "git clone ", "cd "];
+
+/// The README and the pages under `docs/`, each with its text.
+fn pages() -> Vec<(PathBuf, String)> {
+    let folders = [PathBuf::from(PROJECT), Path::new(PROJECT).join("docs")];
+    let files = folders.iter().flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path());
+    let pages = files.filter(|file| file.extension() == Some("md".as_ref()));
+    pages.map(|page| (page.clone(), fs::read_to_string(page).unwrap())).collect()
+}
+
+fn blocks<'a>(text: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
 
 #[test]
 fn every_kdl_block_is_free_of_errors() {
-    let (world, project) = (World::new(), Path::new(PROJECT));
-    let pages = walkdir::WalkDir::new(project.join("docs")).into_iter().map(|entry| entry.unwrap().into_path());
-    for page in pages.chain([project.join("README.md")]).filter(|page| page.extension() == Some("md".as_ref())) {
-        let text = fs::read_to_string(&page).unwrap_or_default();
-        for (at, block) in text.split("```kdl\n").skip(1).filter_map(|rest| rest.split("```").next()).enumerate() {
+    let world = World::new();
+    for (page, text) in pages() {
+        for (at, block) in blocks(&text, "kdl").enumerate() {
             let has = |name: &str| block.lines().any(|line| line.starts_with(name));
             // A part of a policy is given a store to go with it.
             let (ending, store) = match (has("test "), has("store ")) {
@@ -28,13 +43,46 @@ fn every_kdl_block_is_free_of_errors() {
     world.run("test reviews-0.kdl --update --deny-unreached").exits(0);
 }
 
-#[test]
-fn the_examples_of_each_command_run_in_order() {
+/// A clone of the project in a home with stores, some of whose sessions are in the trash.
+fn reader() -> World {
     let world = World::demo();
-    let blocks = include_str!("../../../docs/commands.md").split("```sh\n").skip(1);
-    let lines: Vec<_> = blocks.flat_map(|block| block.lines().take_while(|line| *line != "```")).collect();
-    assert!(lines.len() > 10);
-    for line in lines {
-        assert_ne!(world.run(line.strip_prefix("retain ").unwrap()).exits(0).stdout, "", "{line}");
+    let (team, _) = include_str!("../../../docs/reviews.md").split_once("`policies/team.test.kdl`").unwrap();
+    world.write("policies/team.kdl", blocks(team, "kdl").next().unwrap());
+    let clone = r#"cp -R "$0/policies" . && mkdir snapshots && cp -R "$0/snapshots/policies" snapshots &&
+        git init -qb main && git add policies && git -c user.name=a -c user.email=a@example.com commit -qm Add"#;
+    world.finish(world.program("sh").args(["-c", clone, PROJECT])).exits(0);
+    world.policy("hermes", r#"trash after="300d""#);
+    world.run("apply policy.kdl --yes").exits(0);
+    world
+}
+
+#[test]
+fn the_commands_of_each_page_run_in_order() {
+    // This reader says yes when asked.
+    let retain = format!(
+        r#"retain() {{
+            case "$*" in *--yes*) ;; apply*|restore*|optimize*) set -- "$@" --yes ;; esac
+            '{}' --now {NOW_TEXT} "$@"
+        }}"#,
+        env!("CARGO_BIN_EXE_retain")
+    );
+    let mut count = 0;
+    for (page, text) in pages() {
+        let uses_retain = |block: &&str| block.contains(".retain/") || block.lines().any(|it| it.contains("retain "));
+        let can_run = |block: &&str| !BEYOND_A_SCRATCH_HOME.iter().any(|words| block.contains(words));
+        let lines = blocks(&text, "sh").filter(uses_retain).filter(can_run).flat_map(str::lines);
+        let lines: Vec<_> = lines.filter(|line| !INSTALLING.iter().any(|start| line.starts_with(start))).collect();
+        if lines.is_empty() {
+            continue;
+        }
+        let (world, script) = (reader(), lines.join("\n").replace("/var/tmp", "\"$TMPDIR\""));
+        let is_absent = |tool: &&str| script.contains(tool) && world.program(tool).arg("--version").output().is_err();
+        if let Some(tool) = ["jq", "zstd"].into_iter().find(is_absent) {
+            eprintln!("skipped: {} needs `{tool}`", page.display());
+            continue;
+        }
+        world.finish(world.program("bash").args(["-exo", "pipefail", "-c", &format!("{retain}\n{script}")])).exits(0);
+        count += lines.len();
     }
+    assert!(count > 15);
 }
