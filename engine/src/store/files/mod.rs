@@ -1,6 +1,8 @@
 //! The files of a store: finding them, deciding whose they are, and removing them.
 
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -45,7 +47,7 @@ impl From<StoredPath> for RawPath {
     fn from(stored: StoredPath) -> Self {
         Self(match stored {
             StoredPath::Text(text) => text.into(),
-            StoredPath::Bytes(bytes) => <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into(),
+            StoredPath::Bytes(bytes) => OsString::from_vec(bytes).into(),
         })
     }
 }
@@ -176,7 +178,7 @@ impl<'a> Remover<'a> {
 
 /// Removes the folders that removing `items` has emptied.
 pub(crate) fn tidy<'a>(data: &Dir, items: impl Iterator<Item = &'a Doomed>) {
-    let mut folders = std::collections::BTreeSet::new();
+    let mut folders = BTreeSet::new();
     for item in items.filter(|item| item.tidy > 0) {
         folders.extend(item.place.path.0.ancestors().skip(1).take(item.tidy).map(|path| (&item.place.root, path)));
     }

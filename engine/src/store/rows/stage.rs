@@ -26,6 +26,7 @@ pub(crate) struct Stage<'a> {
     pub(crate) homeless: BTreeSet<String>,
 }
 
+/// The staged rows of one table.
 struct Staged {
     header: RowsHeader,
     table: Arc<Table>,
@@ -50,48 +51,55 @@ impl<'a> Stage<'a> {
             self.homeless.insert(header.table.clone());
             return Ok(());
         };
-        let db = &self.database.db;
-        let at = self.tables.iter().position(|staged| staged.header == *header).unwrap_or(self.tables.len());
-        if at == self.tables.len() {
-            let name = format!("temp.retain_stage_{at}");
-            db.run(&format!(
-                "DROP TABLE IF EXISTS {name}; CREATE TABLE {name} ({OLD_ROWID}, {})",
-                listed(&header.columns)
-            ))?;
-            let columns = header.columns.iter().filter(|column| table.has(column)).cloned().collect();
-            self.tables.push(Staged { header: header.clone(), table: Arc::clone(table), name, columns });
-        }
+        let at = match self.tables.iter().position(|staged| staged.header == *header) {
+            Some(at) => at,
+            None => self.add_table(header, table)?,
+        };
         let staged = &self.tables[at];
         if staged.columns.len() < header.columns.len() {
-            let lost = header
-                .columns
-                .iter()
-                .zip(cells.iter().skip(1))
-                .filter(|(column, cell)| !table.has(column) && **cell != Cell::Null);
-            self.homeless.extend(lost.map(|(column, _)| format!("{}.{column}", table.name)));
+            for (column, cell) in header.columns.iter().zip(cells.iter().skip(1)) {
+                if !table.has(column) && *cell != Cell::Null {
+                    self.homeless.insert(format!("{}.{column}", table.name));
+                }
+            }
         }
         let insert = format!("INSERT INTO {} VALUES (?{})", staged.name, ", ?".repeat(header.columns.len()));
-        db.connection.prepare_cached(&insert)?.execute(params_from_iter(cells))?;
+        self.database.db.connection.prepare_cached(&insert)?.execute(params_from_iter(cells))?;
         Ok(())
+    }
+
+    /// Creates the temporary table for rows with this header, and gives its place.
+    fn add_table(&mut self, header: &RowsHeader, table: &Arc<Table>) -> Result<usize> {
+        let at = self.tables.len();
+        let (name, all) = (format!("temp.retain_stage_{at}"), listed(&header.columns));
+        self.database.db.run(&format!("DROP TABLE IF EXISTS {name}; CREATE TABLE {name} ({OLD_ROWID}, {all})"))?;
+        let columns = header.columns.iter().filter(|column| table.has(column)).cloned().collect();
+        self.tables.push(Staged { header: header.clone(), table: Arc::clone(table), name, columns });
+        Ok(at)
     }
 
     /// Whether the database already has every staged row, apart from any numbers that a restore changes.
     pub(crate) fn is_back(&self) -> Result<bool> {
-        let Database { db, schema, .. } = self.database;
         for Staged { table, name, columns, .. } in self.tables.iter().filter(|staged| !staged.header.shared) {
-            let is_number = |column: &String| {
-                let mut keys = table.foreign_keys.iter().filter(|key| key.is_on(column));
-                (table.key_is_rowid && same(column, &table.primary_key[0]))
-                    || keys.any(|key| schema.table(&key.parent).is_some_and(|parent| parent.key_is_rowid))
-            };
-            let tests = columns.iter().filter(|column| !is_number(column));
-            let tests = tests.map(|column| format!("c.{0} IS s.{0}", quoted(column))).chain(["1".to_owned()]);
+            let lasting = columns.iter().filter(|column| !self.may_be_renumbered(table, column));
+            let tests = lasting.map(|column| format!("c.{0} IS s.{0}", quoted(column))).chain(["1".to_owned()]);
             let twin = format!("SELECT 1 FROM {} c WHERE {}", table.sql(), joined(tests, " AND "));
-            if db.value(&format!("SELECT EXISTS (SELECT 1 FROM {name} s WHERE NOT EXISTS ({twin}))"))? {
+            if self.has_rows(&format!("{name} s WHERE NOT EXISTS ({twin})"))? {
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    /// Whether a column holds the number of a row, its own or another's.
+    fn may_be_renumbered(&self, table: &Table, column: &str) -> bool {
+        let keys = table.foreign_keys.iter().filter(|key| key.is_on(column));
+        let mut parents = keys.filter_map(|key| self.database.schema.table(&key.parent));
+        (table.key_is_rowid && same(column, &table.primary_key[0])) || parents.any(|parent| parent.key_is_rowid)
+    }
+
+    fn has_rows(&self, from: &str) -> Result<bool> {
+        self.database.db.value(&format!("SELECT EXISTS (SELECT 1 FROM {from})"))
     }
 
     /// Inserts the staged rows and sets references again. The write lock must be held; a conflict is an error.
@@ -101,22 +109,14 @@ impl<'a> Stage<'a> {
         for at in 0..self.tables.len() {
             self.renumber_if_taken(at)?;
         }
-        let mut loose = Vec::new();
         for staged in &self.tables {
-            for key in
-                staged.table.foreign_keys.iter().filter(|key| key.columns.iter().all(|column| staged.has(column)))
-            {
-                self.settle_missing_parents(staged, key, &mut loose)?;
+            for key in staged.table.foreign_keys.iter().filter(|key| staged.has_all(&key.columns)) {
+                let loosened = self.settle_missing_parents(staged, key)?;
+                self.edits.extend(loosened);
             }
         }
-        self.edits.append(&mut loose);
         for staged in &self.tables {
-            self.with_upkeep_only(staged, || self.insert_table(staged)).map_err(|error| match error {
-                Error::Sqlite(cause) if cause.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
-                    Error::Invalid(format!("a row that is there now is in the way ({cause})"))
-                }
-                other => other,
-            })?;
+            self.with_upkeep_only(staged, || self.insert_table(staged)).map_err(explain_conflict)?;
         }
         for edit in std::mem::take(&mut self.edits) {
             if !self.set_again(&edit)? {
@@ -136,31 +136,22 @@ impl<'a> Stage<'a> {
             return Ok(());
         }
         let (id, main) = (quoted(&table.primary_key[0]), table.sql());
-        if !db.value(&format!("SELECT EXISTS (SELECT 1 FROM {name} s CROSS JOIN {main} c ON c.{id} = s.{id})"))? {
+        if !self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id}"))? {
             return Ok(());
         }
         let shift: i64 = db.value(&format!("SELECT (SELECT max({id}) FROM {main}) + 1 - min({id}) FROM {name}"))?;
         let moved: BTreeSet<i64> = db.all(&format!("SELECT {id} FROM {name}"), |row| row.get(0))?.into_iter().collect();
-        let references = |child: &Table| -> Vec<String> {
-            let keys = child
-                .foreign_keys
-                .iter()
-                .filter(|key| same(&key.parent, &table.name) && key.targets(table) == table.primary_key);
-            keys.map(|key| key.columns[0].clone()).collect()
-        };
         for child in &self.tables {
-            for column in
-                references(&child.table).iter().filter(|column| child.has(column)).map(|column| quoted(column))
-            {
-                db.run(&format!(
-                    "UPDATE {} SET {column} = {column} + {shift} WHERE {column} IN (SELECT {OLD_ROWID} FROM {name})",
-                    child.name
-                ))?;
+            for column in references(&child.table, table).filter(|column| child.has(column)) {
+                let (child, column) = (&child.name, quoted(column));
+                let is_moved = format!("{column} IN (SELECT {OLD_ROWID} FROM {name})");
+                db.run(&format!("UPDATE {child} SET {column} = {column} + {shift} WHERE {is_moved}"))?;
             }
         }
         for edit in &mut self.edits {
-            for column in self.database.schema.table(&edit.table).map(|child| references(child)).unwrap_or_default() {
-                if let Some(Cell::Integer(number)) = edit.was.get_mut(&column)
+            let Some(child) = self.database.schema.table(&edit.table) else { continue };
+            for column in references(child, table) {
+                if let Some(Cell::Integer(number)) = edit.was.get_mut(column)
                     && moved.contains(number)
                 {
                     *number += shift;
@@ -171,47 +162,46 @@ impl<'a> Stage<'a> {
     }
 
     /// Loosens references whose target is not back yet, and refuses rows that cannot exist without theirs.
-    fn settle_missing_parents(&self, staged: &Staged, key: &ForeignKey, loose: &mut Vec<Edit>) -> Result<()> {
-        let Database { db, schema, graph, name, .. } = self.database;
-        let Some(parent) = schema.table(&key.parent) else { return Ok(()) };
-        let (ours, targets) = (qualified("c", &key.columns), key.targets(parent));
-        let mut tests: Vec<_> = key.columns.iter().map(|column| format!("c.{} IS NOT NULL", quoted(column))).collect();
-        tests.push(format!(
-            "NOT EXISTS (SELECT 1 FROM {} p WHERE ({}) = ({ours}))",
-            parent.sql(),
-            qualified("p", &targets)
-        ));
-        let staged_parents = self
-            .tables
-            .iter()
-            .filter(|other| other.table.name == parent.name && targets.iter().all(|column| other.has(column)));
-        tests.extend(
-            staged_parents
-                .map(|other| format!("({ours}) IN (SELECT {} FROM {}) IS NOT TRUE", listed(&targets), other.name)),
-        );
-        let (from, missing) = (format!("{} AS c", staged.name), tests.join(" AND "));
-
-        let detach = graph
-            .detaches
-            .iter()
-            .find(|detach| detach.edge.table.name == staged.table.name && detach.edge.columns == key.columns);
-        let cleared =
-            detach.map(|detach| &detach.cleared).or((key.on_delete == OnDelete::SetNull).then_some(&key.columns));
-        let Some(cleared) = cleared else {
-            return match db.value(&format!("SELECT EXISTS (SELECT 1 FROM {from} WHERE {missing})"))? {
-                true => Err(Error::Invalid(format!(
-                    "its rows in `{}` need a row of `{}` that is gone",
-                    staged.table.name, parent.name
-                ))),
-                false => Ok(()),
-            };
+    /// Gives the edits that set them again.
+    fn settle_missing_parents(&self, staged: &Staged, key: &ForeignKey) -> Result<Vec<Edit>> {
+        let Database { db, schema, name, .. } = self.database;
+        let Some(parent) = schema.table(&key.parent) else { return Ok(Vec::new()) };
+        let table = &staged.table;
+        let (from, missing) = (format!("{} AS c", staged.name), self.lacks_parent_sql(key, parent));
+        let Some(cleared) = self.clearable(table, key) else {
+            if self.has_rows(&format!("{from} WHERE {missing}"))? {
+                let why = format!("its rows in `{}` need a row of `{}` that is gone", table.name, parent.name);
+                return Err(Error::Invalid(why));
+            }
+            return Ok(Vec::new());
         };
-        let identity =
-            if staged.table.primary_key.is_empty() { OLD_ROWID.to_owned() } else { listed(&staged.table.primary_key) };
+        let identity = if table.primary_key.is_empty() { OLD_ROWID.to_owned() } else { listed(&table.primary_key) };
         let select = format!("SELECT {identity}, {} FROM {from} WHERE {missing}", listed(cleared));
-        loose.extend(db.all(&select, |row| Edit::from_row(name, &staged.table, cleared, row))?);
+        let loosened = db.all(&select, |row| Edit::from_row(name, table, cleared, row))?;
         let set = joined(cleared.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
-        db.run(&format!("UPDATE {from} SET {set} WHERE {missing}"))
+        db.run(&format!("UPDATE {from} SET {set} WHERE {missing}"))?;
+        Ok(loosened)
+    }
+
+    /// The test that a row `c` refers by `key` to a row that is neither in the database nor staged.
+    fn lacks_parent_sql(&self, key: &ForeignKey, parent: &Table) -> String {
+        let targets = key.targets(parent);
+        let (ours, theirs) = (qualified("c", &key.columns), qualified("p", &targets));
+        let mut tests: Vec<_> = key.columns.iter().map(|column| format!("c.{} IS NOT NULL", quoted(column))).collect();
+        tests.push(format!("NOT EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}))", parent.sql()));
+        for staged in self.tables.iter().filter(|staged| staged.table.name == parent.name && staged.has_all(&targets)) {
+            tests.push(format!("({ours}) IN (SELECT {} FROM {}) IS NOT TRUE", listed(&targets), staged.name));
+        }
+        tests.join(" AND ")
+    }
+
+    /// The columns to set to NULL so that a row can exist without the target of `key`, if it can.
+    fn clearable<'k>(&'k self, table: &Table, key: &'k ForeignKey) -> Option<&'k [String]> {
+        let mut detaches = self.database.graph.detaches.iter();
+        match detaches.find(|detach| detach.edge.table.name == table.name && detach.edge.columns == key.columns) {
+            Some(detach) => Some(&detach.cleared),
+            None => (key.on_delete == OnDelete::SetNull).then_some(&key.columns),
+        }
     }
 
     /// Runs `insert` without the triggers that would write rows which the bundle brings back itself.
@@ -238,7 +228,8 @@ impl<'a> Stage<'a> {
     }
 
     fn insert_table(&self, staged: &Staged) -> Result<()> {
-        let (db, table, name, columns) = (&self.database.db, staged.table.sql(), &staged.name, listed(&staged.columns));
+        let (db, name) = (&self.database.db, &staged.name);
+        let (table, columns) = (staged.table.sql(), listed(&staged.columns));
         // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`.
         let insert = if staged.header.shared { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
         if !staged.table.has_rowid || staged.table.key_is_rowid {
@@ -246,9 +237,11 @@ impl<'a> Stage<'a> {
             return db
                 .run(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"));
         }
+        // A row gets its old rowid where that is still free.
         db.run(&format!(
             "UPDATE {name} SET {OLD_ROWID} = NULL WHERE EXISTS (SELECT 1 FROM {table} c WHERE c.{ROWID} = {OLD_ROWID});
-             {insert} INTO {table} ({ROWID}, {columns}) SELECT {OLD_ROWID}, {columns} FROM {name} WHERE {OLD_ROWID} IS NOT NULL;
+             {insert} INTO {table} ({ROWID}, {columns})
+                 SELECT {OLD_ROWID}, {columns} FROM {name} WHERE {OLD_ROWID} IS NOT NULL;
              {insert} INTO {table} ({columns}) SELECT {columns} FROM {name} WHERE {OLD_ROWID} IS NULL"
         ))
     }
@@ -264,27 +257,25 @@ impl<'a> Stage<'a> {
         let equal = |column: &String| format!("{} = {}", quoted(column), slot(column).unwrap_or_default());
         let row = joined(edit.key.keys().map(equal), " AND ");
         let mut present = vec![format!("EXISTS (SELECT 1 FROM {} WHERE {row})", table.sql())];
-        for key in
-            table.foreign_keys.iter().filter(|key| key.columns.iter().all(|column| edit.was.contains_key(column)))
-        {
-            let Some(parent) = schema.table(&key.parent) else { continue };
-            let values = joined(key.columns.iter().filter_map(|column| slot(column)), ", ");
-            present.push(format!(
-                "EXISTS (SELECT 1 FROM {} WHERE ({}) = ({values}))",
-                parent.sql(),
-                listed(&key.targets(parent))
-            ));
+        for key in &table.foreign_keys {
+            if key.columns.iter().all(|column| edit.was.contains_key(column))
+                && let Some(parent) = schema.table(&key.parent)
+            {
+                let targets = listed(&key.targets(parent));
+                let values = joined(key.columns.iter().filter_map(|column| slot(column)), ", ");
+                present.push(format!("EXISTS (SELECT 1 FROM {} WHERE ({targets}) = ({values}))", parent.sql()));
+            }
         }
         let values = || params_from_iter(edit.key.values().chain(edit.was.values()));
+        // The last slot is named so that the statement takes every value.
         let test = format!("SELECT {}, ?{}", present.join(" AND "), names().count());
         if !db.connection.prepare_cached(&test)?.query_row(values(), |row| row.get(0))? {
             return Ok(false);
         }
         let set = joined(edit.was.keys().map(equal), ", ");
         let unset = joined(edit.was.keys().map(|column| format!("{} IS NULL", quoted(column))), " AND ");
-        db.connection
-            .prepare_cached(&format!("UPDATE OR IGNORE {} SET {set} WHERE {row} AND {unset}", table.sql()))?
-            .execute(values())?;
+        let update = format!("UPDATE OR IGNORE {} SET {set} WHERE {row} AND {unset}", table.sql());
+        db.connection.prepare_cached(&update)?.execute(values())?;
         Ok(true)
     }
 }
@@ -292,5 +283,24 @@ impl<'a> Stage<'a> {
 impl Staged {
     fn has(&self, column: &str) -> bool {
         self.columns.iter().any(|name| same(name, column))
+    }
+
+    fn has_all(&self, columns: &[String]) -> bool {
+        columns.iter().all(|column| self.has(column))
+    }
+}
+
+/// The columns of `child` that refer to the one-column primary key of `parent`.
+fn references<'t>(child: &'t Table, parent: &Table) -> impl Iterator<Item = &'t String> {
+    let is_to_parent = |key: &&ForeignKey| same(&key.parent, &parent.name) && key.targets(parent) == parent.primary_key;
+    child.foreign_keys.iter().filter(is_to_parent).map(|key| &key.columns[0])
+}
+
+fn explain_conflict(error: Error) -> Error {
+    match error {
+        Error::Sqlite(cause) if cause.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
+            Error::Invalid(format!("a row that is there now is in the way ({cause})"))
+        }
+        other => other,
     }
 }

@@ -1,67 +1,17 @@
-//! Which rows belong to a session: the layout's lines, and the foreign keys that follow from them.
+//! Derives a database's graph from the layout's lines, and the foreign keys that follow from them.
 
 use std::sync::Arc;
 
+use super::{Blocker, Detach, Edge, Graph, Node, Target};
 use crate::layout::{Database, GuardEffect, ID_KEY, Rows, Tables};
 use crate::store::schema::{ForeignKey, OnDelete, Schema, Table, same};
 use crate::syntax::quote;
 
-/// The ownership of rows in one database.
-#[derive(Debug, Default)]
-pub(crate) struct Graph {
-    /// The tables that lose rows: the sessions first, and parents before children where keys form no cycle.
-    pub(crate) nodes: Vec<Node>,
-    /// References that are set to NULL.
-    pub(crate) detaches: Vec<Detach>,
-    /// References that keep their target where it is.
-    pub(crate) blockers: Vec<Blocker>,
-    /// The `rows` lines of the layout and the policy, but for tables that are ignored.
-    pub(crate) declared: Vec<Rows>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Node {
-    pub(crate) table: Arc<Table>,
-    /// A row goes when any of these leads to something that goes. Those to other rows come first.
-    pub(crate) claims: Vec<Edge>,
-    /// Whether several families can hold one row.
-    pub(crate) shared: bool,
-}
-
-/// Columns of a table that refer to something that a session holds.
-#[derive(Clone, Debug)]
-pub(crate) struct Edge {
-    pub(crate) table: Arc<Table>,
-    pub(crate) columns: Vec<String>,
-    pub(crate) target: Target,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Target {
-    /// A value of this key.
-    Key(String),
-    /// A row of this table, by these columns.
-    Row { table: String, columns: Vec<String> },
-}
-
-#[derive(Debug)]
-pub(crate) struct Detach {
-    pub(crate) edge: Edge,
-    /// The edge's columns, and any that must be NULL with them.
-    pub(crate) cleared: Vec<String>,
-    pub(crate) note: Option<String>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Blocker {
-    pub(crate) edge: Edge,
-    /// Why the session stays.
-    pub(crate) reason: String,
-    /// For a table that the layout does not know: the lines that would settle it.
-    pub(crate) remedy: Option<String>,
-}
+/// How the names of columns that hold a session's id tend to end, in lower case and without underscores.
+const SESSION_COLUMN_ENDINGS: [&str; 5] = ["session", "sessionid", "threadid", "conversationid", "aggregateid"];
 
 impl Graph {
+    /// `added` has the lines that a policy adds to those of the layout.
     pub(crate) fn derive(schema: &Schema, database: &Database, added: &Tables) -> Self {
         let lines = Tables {
             rows: [&database.tables.rows[..], &added.rows].concat(),
@@ -75,27 +25,8 @@ impl Graph {
         builder.add_plain_detaches();
         builder.add_unknown_tables();
         builder.graph.order_parents_first();
-        let is_ignored = |rows: &Rows| lines.ignored.iter().any(|table| same(table, &rows.table));
-        Self { declared: lines.rows.iter().filter(|rows| !is_ignored(rows)).cloned().collect(), ..builder.graph }
-    }
-
-    pub(crate) fn position(&self, table: &str) -> Option<usize> {
-        self.nodes.iter().position(|node| same(&node.table.name, table))
-    }
-
-    /// Every edge, whatever becomes of its rows.
-    pub(crate) fn edges(&self) -> impl Iterator<Item = &Edge> {
-        let claims = self.nodes.iter().flat_map(|node| &node.claims);
-        let detaches = self.detaches.iter().map(|detach| &detach.edge);
-        claims.chain(detaches).chain(self.blockers.iter().map(|blocker| &blocker.edge))
-    }
-
-    /// The tables whose rows claim those of `node`.
-    pub(crate) fn parents<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = usize> {
-        node.claims.iter().filter_map(|edge| match &edge.target {
-            Target::Row { table, .. } => self.position(table),
-            Target::Key(_) => None,
-        })
+        let declared = lines.rows.iter().filter(|rows| !builder.is_ignored(&rows.table)).cloned().collect();
+        Self { declared, ..builder.graph }
     }
 
     fn claim(&mut self, edge: Edge, shared: bool) {
@@ -114,14 +45,17 @@ impl Graph {
     fn order_parents_first(&mut self) {
         let mut waiting = std::mem::take(&mut self.nodes);
         while !waiting.is_empty() {
-            let waits = |node: &Node| {
-                node.claims.iter().any(|edge| {
-                    matches!(&edge.target, Target::Row { table, .. } if *table != node.table.name && self.position(table).is_none())
-                })
-            };
-            let next = waiting.iter().position(|node| !waits(node)).unwrap_or(0);
+            let next = waiting.iter().position(|node| self.has_parents_of(node)).unwrap_or(0);
             self.nodes.push(waiting.remove(next));
         }
+    }
+
+    /// Whether every other table that claims rows of `node` is among the nodes.
+    fn has_parents_of(&self, node: &Node) -> bool {
+        node.claims.iter().all(|edge| match &edge.target {
+            Target::Row { table, .. } => *table == node.table.name || self.position(table).is_some(),
+            Target::Key(_) => true,
+        })
     }
 }
 
@@ -137,14 +71,24 @@ impl Builder<'_> {
         self.database.sessions.as_ref().is_some_and(|sessions| same(sessions, table))
     }
 
+    fn is_ignored(&self, table: &str) -> bool {
+        self.lines.ignored.iter().any(|ignored| same(ignored, table))
+    }
+
+    /// The `rows` lines whose column holds a session's id.
+    fn rows_by_id(&self) -> impl Iterator<Item = &Rows> {
+        self.lines.rows.iter().filter(|rows| rows.key == ID_KEY)
+    }
+
+    /// The edge from a column to the values of `key`, if the schema has that column.
     fn keyed(&self, table: &str, column: &str, key: &str) -> Option<Edge> {
         let table = self.schema.table(table).filter(|table| table.has(column))?;
         Some(Edge { table: Arc::clone(table), columns: vec![column.to_owned()], target: Target::Key(key.to_owned()) })
     }
 
     fn add_declared_rows(&mut self) {
-        if let Some(edge) =
-            self.database.sessions.as_ref().and_then(|table| self.keyed(table, &self.database.id, ID_KEY))
+        if let Some(sessions) = &self.database.sessions
+            && let Some(edge) = self.keyed(sessions, &self.database.id, ID_KEY)
         {
             self.graph.claim(edge, false);
         }
@@ -162,16 +106,16 @@ impl Builder<'_> {
     /// Whether a foreign key holds session ids: it refers to the sessions, or to a column that holds their ids.
     fn names_a_session(&self, key: &ForeignKey) -> bool {
         let Some(parent) = self.schema.table(&key.parent) else { return true };
-        let is_id = |column: &str| {
-            (self.is_sessions(&parent.name) && same(column, &self.database.id))
-                || self.lines.rows.iter().any(|rows| {
-                    rows.key == ID_KEY
-                        && same(&rows.table, &parent.name)
-                        && same(&rows.column, column)
-                        && parent.foreign_keys.iter().all(|key| !key.is_on(column) || self.is_sessions(&key.parent))
-                })
-        };
-        matches!(&key.targets(parent)[..], [column] if is_id(column))
+        matches!(&key.targets(parent)[..], [column] if self.holds_session_ids(parent, column))
+    }
+
+    fn holds_session_ids(&self, table: &Table, column: &str) -> bool {
+        if self.is_sessions(&table.name) && same(column, &self.database.id) {
+            return true;
+        }
+        let is_declared = self.rows_by_id().any(|rows| same(&rows.table, &table.name) && same(&rows.column, column));
+        let mut keys = table.foreign_keys.iter().filter(|key| key.is_on(column));
+        is_declared && keys.all(|key| self.is_sessions(&key.parent))
     }
 
     fn add_declared_blockers(&mut self) {
@@ -216,7 +160,7 @@ impl Builder<'_> {
             self.graph.detaches.push(Detach { edge, cleared, note: detach.and_then(|line| line.note.clone()) });
         } else if may_cascade && (is_declared || key.on_delete == OnDelete::Cascade) {
             self.graph.claim(edge, false);
-        } else if !self.is_covered(child, &key.columns[0]) {
+        } else if !self.is_guarded(child, &key.columns[0]) {
             let (table, column) = (quote(&child.name), quote(&key.columns[0]));
             let unlink = format!("`detach {table} {column}` to keep its rows without the reference");
             let remedy = if may_cascade {
@@ -240,38 +184,35 @@ impl Builder<'_> {
         }
     }
 
-    fn is_covered(&self, table: &Table, column: &str) -> bool {
-        let declared = self.graph.blockers.iter().filter(|blocker| blocker.remedy.is_none());
-        declared
-            .map(|blocker| &blocker.edge)
-            .any(|edge| edge.table.name == table.name && same(&edge.columns[0], column))
+    /// Whether a guard of the layout already blocks on this column.
+    fn is_guarded(&self, table: &Table, column: &str) -> bool {
+        let mut guards = self.graph.blockers.iter().filter(|blocker| blocker.remedy.is_none());
+        guards.any(|Blocker { edge, .. }| edge.table.name == table.name && same(&edge.columns[0], column))
     }
 
     /// A table that nothing accounts for may be a newer agent's, and hold part of the session.
     fn add_unknown_tables(&mut self) {
         for table in &self.schema.tables {
-            let is_known = self.graph.edges().any(|edge| edge.table.name == table.name)
-                || self.lines.ignored.iter().any(|name| same(name, &table.name));
-            let columns: Vec<_> =
-                table.columns.iter().filter(|column| !is_known && self.is_session_column(column)).collect();
-            for column in columns {
-                let (name, column_name) = (quote(&table.name), quote(column));
-                let remedy =
-                    format!("`rows {name} column={column_name}` to remove them too, or `ignore {name}` to leave them");
-                let reason = format!("the unknown table `{}` names it", table.name);
-                let blocker = |edge| Blocker { edge, reason, remedy: Some(remedy) };
-                self.graph.blockers.extend(self.keyed(&table.name, column, ID_KEY).map(blocker));
+            if self.is_ignored(&table.name) || self.graph.edges().any(|edge| edge.table.name == table.name) {
+                continue;
+            }
+            for column in &table.columns {
+                if self.looks_like_session_id(column)
+                    && let Some(edge) = self.keyed(&table.name, column, ID_KEY)
+                {
+                    let reason = format!("the unknown table `{}` names it", table.name);
+                    let (table, column) = (quote(&table.name), quote(column));
+                    let remedy =
+                        format!("`rows {table} column={column}` to remove them too, or `ignore {table}` to leave them");
+                    self.graph.blockers.push(Blocker { edge, reason, remedy: Some(remedy) });
+                }
             }
         }
     }
 
-    fn is_session_column(&self, column: &str) -> bool {
+    fn looks_like_session_id(&self, column: &str) -> bool {
         let plain = column.to_ascii_lowercase().replace('_', "");
-        ["session", "sessionid", "threadid", "conversationid", "aggregateid"].iter().any(|end| plain.ends_with(end))
-            || self
-                .lines
-                .rows
-                .iter()
-                .any(|rows| rows.key == ID_KEY && same(&rows.column, column) && !same(column, "id"))
+        SESSION_COLUMN_ENDINGS.iter().any(|ending| plain.ends_with(ending))
+            || (!same(column, "id") && self.rows_by_id().any(|rows| same(&rows.column, column)))
     }
 }
