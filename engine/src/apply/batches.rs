@@ -4,6 +4,7 @@
 //! do not predict time.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use self::Setback::Failed;
 use super::writer::{Pace, Writer};
@@ -65,78 +66,111 @@ impl<'a> Batches<'a> {
         left: &mut Vec<(usize, String)>,
         mut attempt: impl FnMut(&[usize], Pace) -> Result<(), Setback>,
     ) -> Result<()> {
-        let monitor = &self.writer.host.monitor;
+        let (writer, monitor) = (self.writer, &self.writer.host.monitor);
         let mut queue: VecDeque<_> = (0..weights.len()).collect();
-        let (mut shared_budget, mut budget, mut has_failed_alone) = (FIRST_SHARED_BATCH, self.ceiling, false);
+        let mut budget = Budget::new(self.ceiling);
+        // A family cannot be split, so one that runs out of time alone gets a second and longer turn.
+        let mut is_second_try = false;
         let mut no_room = None;
         while let Some(&first) = queue.front() {
             if monitor.cancelled() {
-                left.extend(queue.into_iter().map(|item| (item, STOPPED.to_owned())));
+                left.extend(because(STOPPED, queue));
                 break;
             }
             monitor.progress(self.task, (weights.len() - queue.len()) as u64, weights.len() as u64);
-            let is_idle = self.writer.is_idle();
+            let is_idle = writer.is_idle();
             if !is_idle && weights[first] > MAX_SHARED_WEIGHT {
-                left.extend(queue.pop_front().map(|item| (item, TOO_LARGE.to_owned())));
+                left.extend(because(TOO_LARGE, queue.pop_front()));
                 continue;
             }
-            let fits_disk = self.writer.room()? / self.disk_factor;
-            let allowed = if has_failed_alone {
-                0
-            } else {
-                budget.min(fits_disk).min(if is_idle { u64::MAX } else { shared_budget })
-            };
-            let (batch, weight) = take(&mut queue, &weights, allowed);
-            // A family cannot be split, so it gets a second and longer turn.
-            let pace = if is_idle { Pace::Idle } else { Pace::Shared(if has_failed_alone { TURN * 2 } else { TURN }) };
+            let pace = if is_idle { Pace::Idle } else { Pace::Shared(if is_second_try { TURN * 2 } else { TURN }) };
+            let fits_disk = writer.room()? / self.disk_factor;
+            let allowed = if is_second_try { 0 } else { budget.at(pace).min(fits_disk) };
+            let (mut batch, weight) = take(&mut queue, &weights, allowed);
 
             let outcome = attempt(&batch, pace);
             let is_short_of_room = fits_disk < weight.saturating_mul(2);
             let was_interrupted = matches!(outcome, Err(Failed(Interrupted)));
             if is_short_of_room || (is_idle && was_interrupted) {
-                self.writer.empty_wals()?;
+                writer.empty_wals()?;
             }
-            let mut again = batch;
+            // What is still in the batch afterwards is tried again.
             match outcome {
                 Ok(()) => {
-                    again.clear();
-                    budget = budget.saturating_mul(2).min(self.ceiling);
-                    if !is_idle {
-                        let speed_up = (TURN.as_secs_f64() * 0.6 / self.writer.last_turn().as_secs_f64()).min(4.0);
-                        shared_budget = (weight.max(shared_budget / 2) as f64 * speed_up) as u64;
-                    }
+                    batch.clear();
+                    budget.grow(pace, weight, writer.last_turn());
                 }
-                Err(Setback::Without(mut dropped)) => {
-                    dropped.sort();
-                    dropped.dedup_by_key(|(item, _)| *item);
-                    again.retain(|item| dropped.binary_search_by_key(item, |(item, _)| *item).is_err());
-                    left.extend(dropped);
-                }
-                Err(Failed(Interrupted)) if monitor.cancelled() || (is_idle && !self.writer.is_idle()) => {}
-                Err(Setback::Split) => budget = weight / 2,
-                Err(Failed(Interrupted | NoRoom(_))) if again.len() > 1 => {
-                    *if is_idle { &mut budget } else { &mut shared_budget } = weight / 2;
-                }
-                Err(Failed(Interrupted)) if !has_failed_alone => {}
+                Err(Setback::Without(dropped)) => left.extend(take_out(&mut batch, dropped)),
+                Err(Setback::Split) => budget.any = weight / 2,
+                // The batch is not to blame for a stop, nor for an agent that arrives.
+                Err(Failed(Interrupted)) if monitor.cancelled() || (is_idle && !writer.is_idle()) => {}
+                Err(Failed(Interrupted | NoRoom(_))) if batch.len() > 1 => budget.shrink(pace, weight),
+                Err(Failed(Interrupted)) if !is_second_try => {}
                 Err(Failed(error @ (Interrupted | NoRoom(_)))) if is_short_of_room || !was_interrupted => {
                     // Smaller items may still fit.
                     let error = if was_interrupted { NoRoom("the database's journal".to_owned()) } else { error };
                     let (larger, smaller): (VecDeque<_>, _) =
                         queue.iter().partition(|item| weights[**item] * 2 > weight);
-                    left.extend(again.drain(..).chain(larger).map(|item| (item, NO_ROOM.to_owned())));
+                    left.extend(because(NO_ROOM, batch.drain(..).chain(larger)));
                     (queue, no_room) = (smaller, Some(error));
                 }
-                Err(Failed(Interrupted)) => left.extend(again.drain(..).map(|item| (item, TOO_LARGE.to_owned()))),
+                Err(Failed(Interrupted)) => left.extend(because(TOO_LARGE, batch.drain(..))),
                 Err(Failed(error)) => return Err(error),
             }
-            has_failed_alone = was_interrupted && again.len() == 1 && is_idle == self.writer.is_idle();
-            again.into_iter().rev().for_each(|item| queue.push_front(item));
+            is_second_try = was_interrupted && batch.len() == 1 && is_idle == writer.is_idle();
+            for item in batch.into_iter().rev() {
+                queue.push_front(item);
+            }
         }
         no_room.map_or(Ok(()), Err)
     }
 }
 
-/// At least one item, and more while they weigh no more than `allowed`.
+/// How much the next batch may weigh, learnt from those before it.
+struct Budget {
+    /// For any batch.
+    any: u64,
+    /// For one beside an agent.
+    shared: u64,
+    ceiling: u64,
+}
+
+impl Budget {
+    /// The part of a turn that a batch is meant to fill.
+    const AIM: f64 = 0.6;
+    /// How many times heavier than the last a batch beside an agent may be.
+    const MAX_GROWTH: f64 = 4.0;
+
+    fn new(ceiling: u64) -> Self {
+        Self { any: ceiling, shared: FIRST_SHARED_BATCH, ceiling }
+    }
+
+    fn at(&self, pace: Pace) -> u64 {
+        match pace {
+            Pace::Idle => self.any,
+            Pace::Shared(_) => self.any.min(self.shared),
+        }
+    }
+
+    /// A batch of this weight was done in the time that it `took`.
+    fn grow(&mut self, pace: Pace, weight: u64, took: Duration) {
+        self.any = self.any.saturating_mul(2).min(self.ceiling);
+        if let Pace::Shared(_) = pace {
+            let growth = (TURN.as_secs_f64() * Self::AIM / took.as_secs_f64()).min(Self::MAX_GROWTH);
+            self.shared = (weight.max(self.shared / 2) as f64 * growth) as u64;
+        }
+    }
+
+    /// A batch of this weight ran out of time or of room.
+    fn shrink(&mut self, pace: Pace, weight: u64) {
+        match pace {
+            Pace::Idle => self.any = weight / 2,
+            Pace::Shared(_) => self.shared = weight / 2,
+        }
+    }
+}
+
+/// At least one item, and more while they weigh no more than `allowed`. Also gives their weight.
 fn take(queue: &mut VecDeque<usize>, weights: &[u64], allowed: u64) -> (Vec<usize>, u64) {
     let (mut batch, mut weight) = (Vec::new(), 0_u64);
     while let Some(item) = queue.pop_front_if(|item| batch.is_empty() || weight + weights[*item].max(1) <= allowed) {
@@ -144,4 +178,16 @@ fn take(queue: &mut VecDeque<usize>, weights: &[u64], allowed: u64) -> (Vec<usiz
         batch.push(item);
     }
     (batch, weight)
+}
+
+/// Takes the `dropped` items out of `batch`, and gives each back with one of its reasons.
+fn take_out(batch: &mut Vec<usize>, mut dropped: Vec<(usize, String)>) -> Vec<(usize, String)> {
+    dropped.sort();
+    dropped.dedup_by_key(|(item, _)| *item);
+    batch.retain(|item| dropped.binary_search_by_key(item, |(item, _)| *item).is_err());
+    dropped
+}
+
+fn because(why: &str, items: impl IntoIterator<Item = usize>) -> impl Iterator<Item = (usize, String)> {
+    items.into_iter().map(move |item| (item, why.to_owned()))
 }

@@ -1,6 +1,6 @@
 //! Carrying out the plan of one store, and the ways back from it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
 use foldhash::{HashMap, HashSet};
@@ -17,7 +17,6 @@ use crate::session::Fact;
 use crate::state::State;
 use crate::state::record::{Entry, FamilyIntent, Record};
 use crate::state::trash::Bundle;
-use crate::store::files::claims::Why;
 use crate::warning::{Warning, counted};
 
 pub(crate) mod archive;
@@ -76,6 +75,10 @@ impl<'a> Site<'a> {
         })
     }
 
+    fn writer(&self) -> Result<Writer<'a>> {
+        Writer::open(&self.target.store, self.host)
+    }
+
     fn journal(&self, entry: &Entry<&[FamilyIntent]>) -> Result<()> {
         self.record.lock().unwrap_or_else(PoisonError::into_inner).write(entry, self.host)
     }
@@ -88,69 +91,80 @@ impl<'a> Site<'a> {
     /// Does what `work` says or less, and turns the plan's `report` into that of what was done.
     pub(crate) fn apply(&self, work: &Work, report: &mut StoreReport) -> Result<()> {
         let mut outcome = Outcome::default();
-        let compacts = !std::mem::take(&mut report.compacted).is_empty();
-        let finished = self.take_steps(work, compacts, report, &mut outcome);
+        let finished = self.take_steps(work, report, &mut outcome);
         let fault = outcome.fault.take();
         self.write_down(work, outcome, report);
         finished.and(fault.map_or(Ok(()), Err))
     }
 
-    fn take_steps(&self, work: &Work, compacts: bool, report: &mut StoreReport, outcome: &mut Outcome) -> Result<()> {
-        let (host, store) = (self.host, &self.target.store);
-        // First, so that whatever happens a later run knows what is owed. A claim is void while its session stays.
-        self.state.update_channel(host, |memory| {
-            let shared = work
-                .files
-                .going
-                .iter()
-                .flat_map(|going| if let Why::Shared { claims, .. } = &going.why { &claims[..] } else { &[] });
-            memory.owed.claims.extend(work.files.owed.claims.iter().chain(shared).cloned());
-            memory.owed.roots.extend(work.files.owed.roots.iter().cloned());
-            memory.erasure_pending = work.erases && store.database.is_some();
-        })?;
-        if !host.monitor.cancelled() {
-            let purged = Bundle::remove_all(&work.purges, host);
-            outcome.purged =
-                work.purges.iter().filter(|bundle| purged.is_ok() || bundle.is_gone()).map(Bundle::entry).collect();
-            purged?;
+    fn take_steps(&self, work: &Work, report: &mut StoreReport, outcome: &mut Outcome) -> Result<()> {
+        let compacts = !std::mem::take(&mut report.compacted).is_empty();
+        self.remember_debts(work)?;
+        if !self.host.monitor.cancelled() {
+            self.purge(&work.purges, outcome)?;
         }
-
         if work.changes_sessions() || compacts || work.erases {
-            let writer = Writer::open(store, host)?;
-            let sizes_before: Vec<_> = writer.databases.iter().map(|database| database.db.disk_bytes()).collect();
-            writer.check_health()?;
-            // In an idle store the compaction that follows does this, and more.
-            if work.erases && !writer.is_idle() {
-                writer.databases.iter().try_for_each(|database| database.db.run("PRAGMA secure_delete = ON"))?;
-            }
-            let removal = Removal::new(self, work, &writer, &report.sessions)?;
-            let is_rewritten = removal.rewrite(outcome)?;
-            if !is_rewritten {
-                trim::run(self, work, &writer, outcome)?;
-                removal.run(outcome)?;
-            }
-            archive::run(self, work, &writer, outcome)?;
-            sweep::run(self, work, &writer.databases, outcome)?;
-            reclaim::after_run(self, work, &writer, &sizes_before, is_rewritten, report)?;
+            self.change_store(work, report, outcome)?;
         } else {
             sweep::run(self, work, &[], outcome)?;
         }
+        self.forget_stale_notes(work, outcome)
+    }
 
-        self.state.update_channel(host, |memory| {
-            let staying = |id: &str| work.survey.position(id).filter(|at| !outcome.removed.contains(at));
-            // A restore's time matters until the session is used again.
-            let is_newest = |at: usize, restored| {
-                work.survey.inventory.sessions[at].updated.known().is_none_or(|updated| *updated == restored)
-            };
-            memory.restored.retain(|id, restored| staying(id).is_some_and(|at| is_newest(at, *restored)));
-            memory.revoked.retain(|id| {
-                staying(id).is_some_and(|at| work.survey.inventory.sessions[at].shared == Fact::Known(true))
-            });
+    /// Comes first, so that whatever happens a later run knows what is owed. A claim is void while its session stays.
+    fn remember_debts(&self, work: &Work) -> Result<()> {
+        let shared = work.files.going.iter().flat_map(|going| going.why.claims());
+        self.state.update_channel(self.host, |memory| {
+            memory.owed.claims.extend(work.files.owed.claims.iter().chain(shared).cloned());
+            memory.owed.roots.extend(work.files.owed.roots.iter().cloned());
+            memory.erasure_pending = work.erases && self.target.store.database.is_some();
         })
     }
 
+    fn purge(&self, bundles: &[Bundle], outcome: &mut Outcome) -> Result<()> {
+        let removed = Bundle::remove_all(bundles, self.host);
+        let gone = bundles.iter().filter(|bundle| removed.is_ok() || bundle.is_gone());
+        outcome.purged = gone.map(Bundle::entry).collect();
+        removed
+    }
+
+    /// The steps that need the store open for writing.
+    fn change_store(&self, work: &Work, report: &mut StoreReport, outcome: &mut Outcome) -> Result<()> {
+        let writer = self.writer()?;
+        let sizes_before: Vec<_> = writer.databases.iter().map(|database| database.db.disk_bytes()).collect();
+        writer.check_health()?;
+        // In an idle store the compaction that follows does this, and more.
+        if work.erases && !writer.is_idle() {
+            writer.databases.iter().try_for_each(|database| database.db.run("PRAGMA secure_delete = ON"))?;
+        }
+        let removal = Removal::new(self, work, &writer, &report.sessions)?;
+        let is_rewritten = removal.rewrite(outcome)?;
+        if !is_rewritten {
+            trim::run(self, work, &writer, outcome)?;
+            removal.run(outcome)?;
+        }
+        archive::run(self, work, &writer, outcome)?;
+        sweep::run(self, work, &writer.databases, outcome)?;
+        reclaim::after_run(self, work, &writer, &sizes_before, is_rewritten, report)
+    }
+
+    /// A restore's time matters until the session is used again, and a revocation while it is still marked as shared.
+    fn forget_stale_notes(&self, work: &Work, outcome: &Outcome) -> Result<()> {
+        let staying = |id: &str| {
+            let at = work.survey.position(id).filter(|at| !outcome.removed.contains(at))?;
+            Some(&work.survey.inventory.sessions[at])
+        };
+        self.state.update_channel(self.host, |memory| {
+            memory.restored.retain(|id, restored| {
+                staying(id).is_some_and(|session| session.updated.known().is_none_or(|updated| updated == restored))
+            });
+            memory.revoked.retain(|id| staying(id).is_some_and(|session| session.shared == Fact::Known(true)));
+        })
+    }
+
+    /// Replaces what the plan's `report` foresaw by what happened.
     fn write_down(&self, work: &Work, outcome: Outcome, report: &mut StoreReport) {
-        let mut reasons = std::collections::BTreeMap::<_, usize>::new();
+        let mut reasons = BTreeMap::<_, usize>::new();
         let unreached = if self.host.monitor.cancelled() { batches::STOPPED } else { "the run ended in an error" };
         for (at, entry) in report.sessions.iter_mut().enumerate() {
             entry.trimmed = entry.trimmed && outcome.trimmed.contains(&at);
@@ -160,10 +174,10 @@ impl<'a> Site<'a> {
                 *reasons.entry(why).or_default() += 1;
             }
         }
-        let deferred = |(why, count)| {
-            Warning::new("deferred", format!("{} left for a later run: {why}", counted(count, "session")))
-        };
-        report.warnings.extend(reasons.into_iter().map(deferred));
+        for (why, count) in reasons {
+            let message = format!("{} left for a later run: {why}", counted(count, "session"));
+            report.warnings.push(Warning::new("deferred", message));
+        }
         (report.tables, report.detached) = outcome.tally.reports();
         report.files = tally::file_reports(outcome.files.iter().map(|at| &work.files.going[*at]), &work.survey);
         report.purges = outcome.purged;

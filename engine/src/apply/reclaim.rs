@@ -1,10 +1,12 @@
 //! Gives a store's free pages back to the disk, and with them the last traces of what was erased.
 
+use std::fs;
 use std::path::Path;
 
 use bytesize::ByteSize;
 
 use super::Site;
+use super::batches::STOPPED;
 use super::writer::{Pace, Writer};
 use crate::error::{Error, Refusal, Result};
 use crate::host::Host;
@@ -32,13 +34,7 @@ pub(super) fn after_run(
             // An erasure also needs the search indexes that were copied as they are merged.
             _ if is_rewritten && !work.erases => database.db.empty_wal().map(|_| None)?,
             Some(why) => Some(why.to_owned()),
-            None => match compact(site, writer, database) {
-                Ok(()) => None,
-                Err(Error::Interrupted) if site.host.monitor.cancelled() => Some(super::batches::STOPPED.to_owned()),
-                Err(Error::Interrupted) => Some(IN_USE.to_owned()),
-                Err(error @ Error::NoRoom(_)) => Some(error.to_string()),
-                Err(error) => return Err(error),
-            },
+            None => compact_or_wait(site, writer, database)?,
         };
         is_erased &= waits.is_none();
         match waits {
@@ -49,22 +45,32 @@ pub(super) fn after_run(
     site.state.update_channel(site.host, |memory| memory.erasure_pending &= !is_erased)
 }
 
+/// Compacts a database, or gives the reason why that must wait.
+fn compact_or_wait(site: &Site, writer: &Writer, database: &Database) -> Result<Option<String>> {
+    match compact(site, writer, database) {
+        Ok(()) => Ok(None),
+        Err(Error::Interrupted) if site.host.monitor.cancelled() => Ok(Some(STOPPED.to_owned())),
+        Err(Error::Interrupted) => Ok(Some(IN_USE.to_owned())),
+        Err(error @ Error::NoRoom(_)) => Ok(Some(error.to_string())),
+        Err(error) => Err(error),
+    }
+}
+
 fn sizes(database: &Database, before: u64) -> Compacted {
     Compacted { path: database.db.path().to_string_lossy().into_owned(), before, after: database.db.disk_bytes() }
 }
 
 fn check_room(needed: u64, room: u64, remedy: &str) -> Result<()> {
-    let short =
-        || Error::NoRoom(format!("compacting, which needs {} and has {}; {remedy}", ByteSize(needed), ByteSize(room)));
-    if needed <= room { Ok(()) } else { Err(short()) }
+    if needed > room {
+        let (needed, room) = (ByteSize(needed), ByteSize(room));
+        return Err(Error::NoRoom(format!("compacting, which needs {needed} and has {room}; {remedy}")));
+    }
+    Ok(())
 }
 
 fn check_room_in_place(database: &Database, room: u64) -> Result<()> {
-    check_room(
-        room_to_compact(&database.db, database.db.pages()?)?,
-        room,
-        "`retain optimize --via DIR` uses another disk",
-    )
+    let needed = room_to_compact(&database.db, database.db.pages()?)?;
+    check_room(needed, room, "`retain optimize --via DIR` uses another disk")
 }
 
 fn compact(site: &Site, writer: &Writer, database: &Database) -> Result<()> {
@@ -75,15 +81,19 @@ fn compact(site: &Site, writer: &Writer, database: &Database) -> Result<()> {
     check_room_in_place(database, writer.room()?)?;
     if !database.schema.search_indexes.is_empty() {
         writer.turn(Pace::Idle, |turn| {
-            turn.change(|| merge_indexes(db, &database.schema)).and_then(|()| turn.commit(database))
+            turn.change(|| merge_indexes(db, &database.schema))?;
+            turn.commit(database)
         })?;
     }
     let folder = site.state.make_folder()?;
-    let (write_back, copy) = (WriteBack::prepare(db.path(), host)?, Scratch::new(&folder, host)?);
+    let write_back = WriteBack::prepare(db.path(), host)?;
+    let copy = Scratch::new(&folder, host)?;
     writer.limit(Pace::Idle).enforce([db], || copy.fill_from(db))?;
     let written = write_back.run(&copy, writer.limit(Pace::Idle), host, |_| Ok(()));
     drop(copy);
-    written.iter().for_each(|()| database.accept_own_rewrite());
+    if written.is_ok() {
+        database.accept_own_rewrite();
+    }
     let is_emptied = db.empty_wal()?;
     written.and(if is_emptied { Ok(()) } else { Err(Error::Interrupted) })
 }
@@ -94,28 +104,21 @@ pub(crate) fn preview_optimize(target: &Target, via: Option<&Path>, host: &Host)
     for database in target.store.open_databases(Access::Read, host.now)? {
         let (path, pages) = (database.db.path(), database.db.pages()?);
         if database.db.company()?.is_present() {
-            return Err(Refusal::Unsafe(format!(
-                "another process has `{}` open; stop its agent first",
-                path.display()
-            ))
-            .into());
+            let why = format!("another process has `{}` open; stop its agent first", path.display());
+            return Err(Refusal::Unsafe(why).into());
         }
+        let after = pages.total - pages.free;
         let folder = via.or(path.parent()).unwrap_or(path);
         let room = host.disk(folder)?.free - reserve(folder, host)?;
-        match via {
-            Some(_) => check_room(pages.total - pages.free, room, "choose another `--via`"),
+        let fits = match via {
+            Some(_) => check_room(after, room, "choose another `--via`"),
             None => check_room_in_place(&database, room),
-        }
-        .map_err(|error| {
-            if let Error::NoRoom(_) = error {
-                Refusal::Unsafe(format!("`{}`: {error}", path.display())).into()
-            } else {
-                error
-            }
+        };
+        fits.map_err(|error| match error {
+            Error::NoRoom(_) => Refusal::Unsafe(format!("`{}`: {error}", path.display())).into(),
+            other => other,
         })?;
-        report
-            .compacted
-            .push(Compacted { after: pages.total - pages.free, ..sizes(&database, database.db.disk_bytes()) });
+        report.compacted.push(Compacted { after, ..sizes(&database, database.db.disk_bytes()) });
         report.warnings.extend(target.store.reader.advice(&database)?);
     }
     Ok(report)
@@ -125,36 +128,37 @@ impl Site<'_> {
     /// Merges the search indexes of each database and compacts it, in place or by way of another disk.
     pub(crate) fn optimize(&self, via: Option<&Path>, report: &mut StoreReport) -> Result<()> {
         let planned = std::mem::take(&mut report.compacted);
-        let in_use = |error| {
-            if let Error::Interrupted = error
-                && !self.host.monitor.cancelled()
-            {
-                Error::Invalid(IN_USE.to_owned())
-            } else {
-                error
-            }
-        };
-        if let Some(via) = via {
-            let folder = self.state.own_folder_in(via)?;
-            for (database, size) in
-                self.target.store.open_databases(Access::Write, self.host.now)?.into_iter().zip(planned)
-            {
-                self.host.monitor.progress("Compacting", 0, 0);
-                overwrite::compact_via(database, &folder, self.host)?;
-                report.compacted.push(Compacted {
-                    after: std::fs::metadata(&size.path).map_or(size.after, |file| file.len()),
-                    ..size
-                });
-            }
-            let _ = std::fs::remove_dir(folder.path());
-        } else {
-            let writer = Writer::open(&self.target.store, self.host)?;
-            writer.check_health()?;
-            for (database, size) in writer.databases.iter().zip(planned) {
-                compact(self, &writer, database).map_err(in_use)?;
-                report.compacted.push(sizes(database, size.before));
-            }
+        match via {
+            Some(via) => self.optimize_via(via, planned, report)?,
+            None => self.optimize_in_place(planned, report)?,
         }
         self.state.update_channel(self.host, |memory| memory.erasure_pending = false)
+    }
+
+    fn optimize_in_place(&self, planned: Vec<Compacted>, report: &mut StoreReport) -> Result<()> {
+        let writer = self.writer()?;
+        writer.check_health()?;
+        for (database, planned) in writer.databases.iter().zip(planned) {
+            compact(self, &writer, database).map_err(|error| match error {
+                Error::Interrupted if !self.host.monitor.cancelled() => Error::Invalid(IN_USE.to_owned()),
+                other => other,
+            })?;
+            report.compacted.push(sizes(database, planned.before));
+        }
+        Ok(())
+    }
+
+    fn optimize_via(&self, via: &Path, planned: Vec<Compacted>, report: &mut StoreReport) -> Result<()> {
+        let folder = self.state.own_folder_in(via)?;
+        let databases = self.target.store.open_databases(Access::Write, self.host.now)?;
+        for (database, planned) in databases.into_iter().zip(planned) {
+            self.host.monitor.progress("Compacting", 0, 0);
+            overwrite::compact_via(database, &folder, self.host)?;
+            let after = fs::metadata(&planned.path).map_or(planned.after, |file| file.len());
+            report.compacted.push(Compacted { after, ..planned });
+        }
+        // It stays if anything else is in it.
+        let _ = fs::remove_dir(folder.path());
+        Ok(())
     }
 }

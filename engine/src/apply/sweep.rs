@@ -15,26 +15,26 @@ use crate::store::survey::{Survey, primary};
 /// `open` holds the store's databases, if the run has opened them.
 pub(super) fn run(site: &Site, work: &Work, open: &[Database], outcome: &mut Outcome) -> Result<()> {
     let (state, host) = (&site.state, site.host);
-    let planned: Vec<_> =
-        work.files.going.iter().enumerate().filter(|(_, going)| !matches!(going.why, Why::Owned(_))).collect();
     if host.monitor.cancelled() {
         return Ok(());
     }
+    let going = work.files.going.iter().enumerate();
+    let planned: Vec<_> = going.filter(|(_, going)| !matches!(going.why, Why::Owned(_))).collect();
     let mut owed = work.files.owed.clone();
     let free = if planned.is_empty() { BTreeSet::new() } else { still_free(site, work, open, &planned, &mut owed)? };
+
     let mut remover = Remover::new(&state.data);
-    for (at, Going { file, .. }) in planned.iter().filter(|(_, going)| free.contains(&going.file.place)) {
+    let mut removed = Vec::new();
+    for (at, Going { file, why, .. }) in planned.into_iter().filter(|(_, going)| free.contains(&going.file.place)) {
         host.before(Step::Unlink, &file.place.path.0)?;
-        outcome.files.extend((remover.remove(file)? == Found::Unchanged).then_some(*at));
-    }
-    files::tidy(&state.data, planned.iter().filter(|(at, _)| outcome.files.contains(at)).map(|(_, going)| &going.file));
-    for (_, going) in
-        planned.iter().filter(|(at, going)| free.contains(&going.file.place) && !outcome.files.contains(at))
-    {
-        if let Why::Shared { claims, .. } = &going.why {
-            owed.claims.extend(claims.iter().cloned());
+        if remover.remove(file)? == Found::Unchanged {
+            outcome.files.insert(at);
+            removed.push(file);
+        } else {
+            owed.claims.extend(why.claims().iter().cloned());
         }
     }
+    files::tidy(&state.data, removed.into_iter());
     state.update_channel(host, |memory| memory.owed = owed)
 }
 
@@ -57,7 +57,8 @@ fn still_free(
     survey.listing.gaps.clear();
     survey.extents = vec![None; survey.listing.items.len()];
 
-    let (departures, in_trash) = (vec![None; survey.inventory.sessions.len()], site.state.trash()?.needs(|_| true));
+    let departures = vec![None; survey.inventory.sessions.len()];
+    let in_trash = site.state.trash()?.needs(|_| true);
     let situation =
         Situation { departures: &departures, in_trash: &in_trash, owed: &wanted, takes_unclaimed: true, now: host.now };
     let now = situation.share_out(&mut survey, primary(databases))?;

@@ -17,12 +17,28 @@ use crate::store::{Store, session_databases};
 #[derive(Default)]
 pub(crate) struct Located {
     pub(crate) targets: Vec<Target>,
-    /// For each target, whether its line names just it, and does not find it by a glob, a profile or a channel.
-    is_named: Vec<bool>,
+    /// For each target, how its line led to it.
+    routes: Vec<Route>,
     /// Stores that were looked for in vain.
     pub(super) notes: Vec<String>,
     /// Stores that are there and cannot be looked into.
-    pub(crate) failures: Vec<(StoreSpec, PathBuf, String)>,
+    pub(crate) failures: Vec<Unreachable>,
+}
+
+/// A store that is there and cannot be looked into.
+pub(crate) struct Unreachable {
+    pub(crate) spec: StoreSpec,
+    pub(crate) path: PathBuf,
+    pub(crate) why: String,
+}
+
+/// How a `store` line leads to a store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    /// The line names just it.
+    Named,
+    /// It is found by a glob, as a profile, or as one of several databases.
+    Discovered,
 }
 
 /// One `store` line.
@@ -78,117 +94,139 @@ impl Line<'_> {
     }
 
     fn locate(&self, located: &mut Located) -> Result<()> {
-        let (name, before) = (&self.spec.name, located.targets.len() + located.failures.len());
-        let Some(written) = &self.spec.path else {
-            let home = self
-                .reader()
-                .home(self.host)?
-                .ok_or_else(|| Error::Invalid(format!("the store `{name}` needs a path")))?;
-            let looked_at = home.database.clone().unwrap_or_else(|| home.data.clone());
-            if !self.add_home(home, true, located)? {
-                located.notes.push(format!("{name}: no store at `{}`", looked_at.display()));
+        let Some(written) = &self.spec.path else { return self.add_usual_home(located) };
+        let path = resolve(written, self.base, self.host)?;
+        if !path.exists() && written.contains(['*', '?', '[']) {
+            let before = located.len();
+            self.add_matches(written, located)?;
+            if located.len() == before {
+                located.notes.push(format!("{}: no store matches `{}`", self.spec.name, path.display()));
             }
             return Ok(());
-        };
-        let path = resolve(written, self.base, self.host)?;
-        if path.exists() || !written.contains(['*', '?', '[']) {
-            path.metadata().while_("find the store", &path)?;
-            return match self.add_home(home_at(&path), true, located)? {
-                true => Ok(()),
-                false => {
-                    Err(Error::Invalid(format!("`{}` holds no store of the kind `{}`", path.display(), self.spec.kind)))
-                }
-            };
         }
+        path.metadata().while_("find the store", &path)?;
+        if !self.add_home(home_at(&path), Route::Named, located)? {
+            return Err(Error::Invalid(format!(
+                "`{}` holds no store of the kind `{}`",
+                path.display(),
+                self.spec.kind
+            )));
+        }
+        Ok(())
+    }
+
+    /// Looks where the agent itself would.
+    fn add_usual_home(&self, located: &mut Located) -> Result<()> {
+        let name = &self.spec.name;
+        let Some(home) = self.reader().home(self.host)? else {
+            return Err(Error::Invalid(format!("the store `{name}` needs a path")));
+        };
+        let looked_at = home.database.as_ref().unwrap_or(&home.data).clone();
+        if !self.add_home(home, Route::Named, located)? {
+            located.notes.push(format!("{name}: no store at `{}`", looked_at.display()));
+        }
+        Ok(())
+    }
+
+    /// Adds the stores at each path that a glob matches.
+    fn add_matches(&self, written: &str, located: &mut Located) -> Result<()> {
         let (start, rest) = anchored(written, self.base, self.host)?;
         let pattern = Path::new(&glob::Pattern::escape(&start.to_string_lossy())).join(rest);
         let matches = glob::glob(&pattern.to_string_lossy())
             .map_err(|error| Error::Invalid(format!("`{written}` is no glob: {}", error.msg)))?;
         for found in matches {
             match found {
-                Ok(path) if is_diverted(&path) => located.failures.push((
-                    self.spec.clone(),
-                    path,
-                    "a user's symlink leads from it to files of another user".into(),
-                )),
-                Ok(path) => drop(self.add_home(home_at(&path), false, located)?),
-                Err(error) => located.notes.push(format!("{name}: {error}")),
+                Ok(path) if is_diverted(&path) => {
+                    let why = "a user's symlink leads from it to files of another user".to_owned();
+                    located.failures.push(Unreachable { spec: self.spec.clone(), path, why });
+                }
+                Ok(path) => {
+                    self.add_home(home_at(&path), Route::Discovered, located)?;
+                }
+                Err(error) => located.notes.push(format!("{}: {error}", self.spec.name)),
             }
-        }
-        if located.targets.len() + located.failures.len() == before {
-            located.notes.push(format!("{name}: no store matches `{}`", path.display()));
         }
         Ok(())
     }
 
     /// Adds the stores in a data directory and in its profiles, and says whether there are any.
-    fn add_home(&self, Home { data, database }: Home, is_named: bool, located: &mut Located) -> Result<bool> {
-        let profiles = if database.is_none() { self.reader().profiles(&data) } else { Vec::new() };
-        let mut found = self.add_stores(data, database, is_named, located)?;
+    fn add_home(&self, home: Home, route: Route, located: &mut Located) -> Result<bool> {
+        let profiles = if home.database.is_none() { self.reader().profiles(&home.data) } else { Vec::new() };
+        let mut found = self.add_stores(&home, route, located)?;
         for profile in profiles.into_iter().filter(|profile| !is_diverted(profile)) {
-            found |= self.add_stores(profile, None, false, located)?;
+            found |= self.add_stores(&profile.into(), Route::Discovered, located)?;
         }
         Ok(found)
     }
 
-    fn add_stores(
-        &self,
-        data: PathBuf,
-        database: Option<PathBuf>,
-        is_named: bool,
-        located: &mut Located,
-    ) -> Result<bool> {
-        let listed = data.try_exists().while_("look into", &data).and_then(|exists| match database {
-            _ if !exists => Ok(None),
-            Some(database) => Ok(database.is_file().then(|| vec![database])),
-            None => session_databases(&*self.layout()?, &data).map(Some),
-        });
-        let databases = match listed {
-            Ok(None) => return Ok(false),
-            Ok(Some(databases)) if databases.is_empty() && self.layout()?.has_transcripts() => vec![None],
-            Ok(Some(databases)) => databases.into_iter().map(Some).collect(),
+    /// Adds the stores in one data directory, and says whether there are any.
+    fn add_stores(&self, home: &Home, route: Route, located: &mut Located) -> Result<bool> {
+        let databases = match self.databases_in(home) {
+            Ok(databases) => databases,
             Err(error) => {
-                located.failures.push((self.spec.clone(), data, error.to_string()));
+                let (spec, path) = (self.spec.clone(), home.data.clone());
+                located.failures.push(Unreachable { spec, path, why: error.to_string() });
                 return Ok(true);
             }
         };
+        if databases.is_empty() {
+            return Ok(false);
+        }
         let trash = self.spec.trash.as_ref().map(|folder| resolve(folder, self.base, self.host)).transpose()?;
-        let count = databases.len();
+        let route = if databases.len() == 1 { route } else { Route::Discovered };
         for database in databases {
             let store = Store {
                 layout: self.layout()?,
                 added: self.spec.tables.clone(),
                 reader: self.reader(),
-                data: data.clone(),
+                data: home.data.clone(),
                 database,
             };
-            located.add(Target { store, spec: self.spec.clone(), trash: trash.clone() }, is_named && count == 1)?;
+            located.add(Target { store, spec: self.spec.clone(), trash: trash.clone() }, route)?;
         }
-        Ok(count > 0)
+        Ok(true)
+    }
+
+    /// The database of each store in a data directory; `None` stands for a store that has only transcripts.
+    fn databases_in(&self, Home { data, database }: &Home) -> Result<Vec<Option<PathBuf>>> {
+        if !data.try_exists().while_("look into", data)? {
+            return Ok(Vec::new());
+        }
+        if let Some(database) = database {
+            return Ok(if database.is_file() { vec![Some(database.clone())] } else { Vec::new() });
+        }
+        let layout = self.layout()?;
+        let databases = session_databases(&layout, data)?;
+        if databases.is_empty() && layout.has_transcripts() {
+            return Ok(vec![None]);
+        }
+        Ok(databases.into_iter().map(Some).collect())
     }
 }
 
 impl Located {
+    fn len(&self) -> usize {
+        self.targets.len() + self.failures.len()
+    }
+
     /// Where two lines find one store, it is that of the line which names just it.
-    fn add(&mut self, target: Target, is_named: bool) -> Result<()> {
+    fn add(&mut self, target: Target, route: Route) -> Result<()> {
         let identity = |target: &Target| target.store.path().metadata().ok().map(|file| (file.dev(), file.ino()));
         let own = identity(&target);
-        let Some(at) =
-            self.targets.iter().position(|known| known.spec.kind == target.spec.kind && identity(known) == own)
-        else {
+        let is_same = |known: &Target| known.spec.kind == target.spec.kind && identity(known) == own;
+        let Some(at) = self.targets.iter().position(is_same) else {
             self.targets.push(target);
-            self.is_named.push(is_named);
+            self.routes.push(route);
             return Ok(());
         };
         let (first, second) = (&self.targets[at].spec.name, &target.spec.name);
-        if first != second && self.is_named[at] == is_named {
-            return Err(Error::Invalid(format!(
-                "the stores `{first}` and `{second}` are both `{}`; keep one",
-                target.store.path().display()
-            )));
+        if first != second && self.routes[at] == route {
+            let path = target.store.path().display();
+            return Err(Error::Invalid(format!("the stores `{first}` and `{second}` are both `{path}`; keep one")));
         }
-        if is_named {
-            (self.targets[at], self.is_named[at]) = (target, true);
+        if route == Route::Named {
+            self.targets[at] = target;
+            self.routes[at] = route;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use self::locate::{Located, locate};
+use self::locate::{Located, Unreachable, locate};
 use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
 use crate::error::{Error, Result};
@@ -73,7 +73,8 @@ impl Job {
         Ok(Self { policy: at_home(policy, host), origin: Some(origin), located })
     }
 
-    /// A job with no rules for the stores that `choices` name, each `KIND` or `KIND=PATH`; with none, for all that are found.
+    /// A job with no rules for the stores that `choices` name, each `KIND` or `KIND=PATH`.
+    /// With none, it is for all that are found.
     pub fn for_stores(choices: &[String], host: &Host) -> Result<Self> {
         let all = kinds().iter().map(|kind| kind.name.to_owned()).collect::<Vec<_>>();
         let (mut specs, mut layouts) = (Vec::new(), Vec::new());
@@ -136,11 +137,10 @@ impl Job {
     /// Previews the policy. `facts` are read for every session, whether the policy needs them or not.
     pub fn plan(&self, facts: FactSet, host: &Host) -> Report {
         let planner = Planner { facts, ..self.planner(host) };
-        let stores = self
-            .located
-            .targets
-            .iter()
-            .map(|target| planner.plan(target).map_or_else(|error| target.failure(&error), |(_, report)| report));
+        let stores = self.located.targets.iter().map(|target| match planner.plan(target) {
+            Ok((_, report)) => report,
+            Err(error) => target.failure(&error),
+        });
         self.report(stores.collect(), host)
     }
 
@@ -185,11 +185,11 @@ impl Job {
     }
 
     fn unreachable_stores(&self) -> impl Iterator<Item = StoreReport> {
-        self.located.failures.iter().map(|(spec, path, error)| StoreReport {
+        self.located.failures.iter().map(|Unreachable { spec, path, why }| StoreReport {
             name: spec.name.clone(),
             kind: spec.kind.clone(),
             path: path.to_string_lossy().into_owned(),
-            error: Some(error.clone()),
+            error: Some(why.clone()),
             ..StoreReport::default()
         })
     }
@@ -197,26 +197,27 @@ impl Job {
     /// The report on these stores, one for each target, and on those that could not be looked into.
     fn report(&self, mut stores: Vec<StoreReport>, host: &Host) -> Report {
         stores.extend(self.unreachable_stores());
-        let holds = || stores.iter().flat_map(|store| &store.holds);
+        let idle = self.idle_holds(&stores, host);
+        if let Some(first) = stores.iter_mut().find(|store| store.error.is_none()) {
+            first.warnings.extend(idle.into_iter().map(idle_hold_warning));
+        }
+        Report { forecast: host.is_forecast(), notes: self.located.notes.clone(), ..Report::new(host.now, stores) }
+    }
+
+    /// The holds that are in force in some store, and hold nothing in any, nor in the trash.
+    fn idle_holds(&self, stores: &[StoreReport], host: &Host) -> Vec<&Hold> {
         let is_idle = |hold: &&Hold| {
-            holds().any(|found| found.name == hold.name)
-                && holds().all(|found| found.name != hold.name || found.sessions == 0)
-        };
-        let warn = |hold: &Hold| {
-            Warning::new(
-                "hold-matches-nothing",
-                format!("the hold `{}` matches no session in any store; check its conditions", hold.name),
-            )
+            let found = stores.iter().flat_map(|store| &store.holds).filter(|found| found.name == hold.name);
+            found.map(|found| found.sessions).max() == Some(0)
         };
         let mut idle: Vec<_> = self.policy.holds.iter().filter(is_idle).collect();
         if !idle.is_empty() {
             let bundles = self.trash(host).into_iter().flat_map(|store| store.bundles);
-            bundles.filter_map(|bundle| bundle.held_by).for_each(|name| idle.retain(|hold| hold.name != name));
+            for name in bundles.filter_map(|bundle| bundle.held_by) {
+                idle.retain(|hold| hold.name != name);
+            }
         }
-        if let Some(first) = stores.iter_mut().find(|store| store.error.is_none()) {
-            first.warnings.extend(idle.into_iter().map(warn));
-        }
-        Report { forecast: host.is_forecast(), notes: self.located.notes.clone(), ..Report::new(host.now, stores) }
+        idle
     }
 }
 
@@ -235,6 +236,11 @@ impl Target {
     }
 }
 
+fn idle_hold_warning(hold: &Hold) -> Warning {
+    let message = format!("the hold `{}` matches no session in any store; check its conditions", hold.name);
+    Warning::new("hold-matches-nothing", message)
+}
+
 fn at_home(policy: Policy, host: &Host) -> Policy {
     let home = host.home().ok().map(|home| home.to_string_lossy().into_owned());
     policy.placed(Places { home: home.as_deref(), real: platform::real_path })
@@ -247,9 +253,9 @@ fn recorded_layout(kind: &str, path: Option<&str>, built_in: &[String], host: &H
     let recorded = data.map(State::recorded_layouts).transpose()?.unwrap_or_default();
     let mut layouts = recorded.into_iter().flat_map(|text| Layout::parse(&Source::new("the recorded layout", text)));
     layouts.find(|layout| layout.name == kind).ok_or_else(|| {
+        let built_in = built_in.join(", ");
         Error::Invalid(format!(
-            "`{kind}` is no kind of store; the built-in ones are {}, and a policy's own needs `--policy`",
-            built_in.join(", ")
+            "`{kind}` is no kind of store; the built-in ones are {built_in}, and a policy's own needs `--policy`"
         ))
     })
 }

@@ -1,5 +1,6 @@
 //! Where a store's bytes are, and what holds them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -8,16 +9,18 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Job, Location};
-use crate::decide::decide;
+use crate::decide::{Verdict, decide};
 use crate::error::Result;
 use crate::host::Host;
 use crate::plan::{Decided, Planner, Target, warnings};
-use crate::report::{HoldReport, Totals};
+use crate::report::{HoldReport, StoreReport, Totals};
 use crate::session::{Fact, FactName, FactSet, Session, Text};
 use crate::state::State;
+use crate::state::record::Receipt;
 use crate::store::dir::Dir;
 use crate::store::files::Extent;
 use crate::store::rows::Database;
+use crate::store::rows::sizes::TableSize;
 use crate::warning::Warning;
 
 /// A table with more rows than this is estimated from this many.
@@ -94,17 +97,26 @@ pub struct LastRun {
     pub totals: Totals,
 }
 
-/// Adds up parts of the same name, the largest first.
-fn shares<'a>(parts: impl Iterator<Item = (&'a str, u64, u64)>) -> Vec<Share> {
-    let mut sums = BTreeMap::<_, (u64, u64)>::new();
-    for (name, count, bytes) in parts {
-        let sum = sums.entry(name).or_default();
-        *sum = (sum.0 + count, sum.1 + bytes);
+/// Adds up the parts of a store by name.
+#[derive(Default)]
+struct Shares(BTreeMap<String, Share>);
+
+impl Shares {
+    fn add(&mut self, name: &str, count: u64, bytes: u64) {
+        let share = self.0.entry(name.to_owned()).or_default();
+        share.count += count;
+        share.bytes += bytes;
     }
-    let mut shares: Vec<_> =
-        sums.into_iter().map(|(name, (count, bytes))| Share { name: name.to_owned(), count, bytes }).collect();
-    shares.sort_by_key(|share| std::cmp::Reverse(share.bytes));
-    shares
+
+    fn largest_first(self) -> Vec<Share> {
+        let mut shares: Vec<_> = self.0.into_iter().map(|(name, share)| Share { name, ..share }).collect();
+        shares.sort_by_key(|share| Reverse(share.bytes));
+        shares
+    }
+}
+
+fn total_bytes(shares: &[Share]) -> u64 {
+    shares.iter().map(|share| share.bytes).sum()
 }
 
 /// The size of each entry of a data directory.
@@ -114,76 +126,57 @@ fn folders(data: &Dir) -> Result<Vec<Share>> {
         .par_iter()
         .filter_map(|(name, _)| Some((name.to_string_lossy(), Extent::of(data, name, drop).ok()??.bytes)))
         .collect();
-    Ok(shares(sizes.iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| (&**name, 0, *bytes))))
+    let mut folders = Shares::default();
+    for (name, bytes) in sizes.iter().filter(|(_, bytes)| *bytes > 0) {
+        folders.add(name, 0, *bytes);
+    }
+    Ok(folders.largest_first())
 }
 
 impl Location {
     /// The size of its data directory. No database is opened.
     pub fn bytes(&self) -> Result<u64> {
-        Ok(folders(&Dir::open(&self.data)?)?.iter().map(|folder| folder.bytes).sum())
+        Ok(total_bytes(&folders(&Dir::open(&self.data)?)?))
     }
 }
 
 impl Job {
     /// The state of each store. Nothing is changed.
     pub fn status(&self, host: &Host) -> Vec<StoreStatus> {
-        let failed = |report: crate::report::StoreReport| StoreStatus {
-            name: report.name,
-            kind: report.kind,
-            path: report.path,
-            error: report.error,
-            ..StoreStatus::default()
-        };
-        let found = self
-            .located
-            .targets
-            .iter()
-            .map(|target| self.status_of(target, host).unwrap_or_else(|error| failed(target.failure(&error))));
-        found.chain(self.unreachable_stores().map(failed)).collect()
+        let found = self.located.targets.iter().map(|target| {
+            self.status_of(target, host).unwrap_or_else(|error| StoreStatus::blank(target.failure(&error)))
+        });
+        found.chain(self.unreachable_stores().map(StoreStatus::blank)).collect()
     }
 
     fn status_of(&self, target: &Target, host: &Host) -> Result<StoreStatus> {
-        let (state, report) = (State::of(&target.store)?, target.blank_report());
+        let state = State::of(&target.store)?;
+        let mut status = StoreStatus::blank(target.blank_report());
         // Before a database is opened, which adds a `-shm` file for as long as it is.
-        let folders = folders(&state.data)?;
+        status.folders = folders(&state.data)?;
+        status.bytes = total_bytes(&status.folders);
+
         let databases = target.snapshot(host.now)?;
         let planner = Planner { facts: FactSet::of(&[FactName::Source]), ..self.planner(host) };
         let mut decided = planner.survey(target, &databases, &state)?;
-        let mut status =
-            StoreStatus { name: report.name, kind: report.kind, path: report.path, folders, ..StoreStatus::default() };
-        let measured = decided.survey.measure_bytes(&databases, Some(SAMPLE))?;
-        status.add_tables(&databases, measured)?;
+        status.add_tables(&databases, decided.survey.measure_bytes(&databases, Some(SAMPLE))?)?;
         decided.verdicts = decide(&self.policy, &decided.binding.holds, &decided.survey.inventory, host.now);
         status.add_sessions(&decided, host.now);
 
-        status.bytes = status.folders.iter().map(|folder| folder.bytes).sum();
         let (bundles, unreadable) = self.trash_of(target, host)?;
         status.trash = Share {
             name: "trash".into(),
             count: bundles.len() as u64,
             bytes: bundles.iter().map(|bundle| bundle.bytes).sum(),
         };
+        status.add_last_run(&state)?;
 
-        let receipts = state.receipts(|_| true)?.filter_map(|receipt| {
-            receipt.map_err(|error| status.warnings.push(Warning::new("receipt-unreadable", error.to_string()))).ok()
-        });
-        let last = { receipts }.find(|receipt| receipt.report.stores.iter().any(|store| store.path == status.path));
-        status.last_run = last.map(|receipt| LastRun {
-            error: receipt.report.stores.into_iter().find_map(|store| store.error),
-            run: receipt.report.run,
-            command: receipt.provenance.command,
-            started: receipt.provenance.started,
-            interrupted: receipt.report.interrupted,
-            totals: receipt.report.totals,
-        });
         status.warnings.extend(unreadable.into_iter().map(|error| Warning::new("trash-unreadable", error)));
         status.warnings.extend(warnings::unfinished_run(&state)?);
         status.warnings.extend(warnings::own_sweep(&decided, host.now));
         if state.channel_memory()?.erasure_pending {
-            status.warnings.push(Warning::new(
-                "erasure-pending",
-                "erased text is still in free pages; stop the agent, then run `retain optimize`",
-            ));
+            let message = "erased text is still in free pages; stop the agent, then run `retain optimize`";
+            status.warnings.push(Warning::new("erasure-pending", message));
         }
         for database in &databases {
             status.warnings.extend(target.store.reader.advice(database)?);
@@ -194,62 +187,113 @@ impl Job {
 }
 
 impl StoreStatus {
+    /// Only which store it is, and any error.
+    fn blank(StoreReport { name, kind, path, error, .. }: StoreReport) -> Self {
+        Self { name, kind, path, error, ..Self::default() }
+    }
+
     /// `measured` has the tables of each database that sessions own; the others are measured here.
-    fn add_tables(
-        &mut self,
-        databases: &[Database],
-        measured: Vec<Vec<crate::store::rows::sizes::TableSize>>,
-    ) -> Result<()> {
-        let mut parts = Vec::new();
+    fn add_tables(&mut self, databases: &[Database], measured: Vec<Vec<TableSize>>) -> Result<()> {
+        let mut tables = Shares::default();
         for (database, owned) in databases.iter().zip(measured) {
-            let others = database.schema.tables.iter().filter(|table| database.graph.position(&table.name).is_none());
-            let others = database.sizes(others.map(|table| &**table), Some(SAMPLE), None)?;
-            let indexes =
-                database.sizes(database.schema.shadows.iter().map(|table| &**table), Some(SAMPLE / 10), None)?;
-            self.estimated |= owned.iter().chain(&others).any(|table| table.estimated);
+            let Database { schema, graph, .. } = database;
+            let unowned = schema.tables.iter().filter(|table| graph.position(&table.name).is_none());
+            let unowned = database.sizes(unowned.map(AsRef::as_ref), Some(SAMPLE), None)?;
+            for TableSize { table, size, estimated, .. } in owned.iter().chain(&unowned) {
+                self.estimated |= estimated;
+                if size.bytes > 0 {
+                    tables.add(&database.label(&table.name), size.rows, size.bytes);
+                }
+            }
+            let shadows = database.sizes(schema.shadows.iter().map(AsRef::as_ref), Some(SAMPLE / 10), None)?;
+            for shadow in shadows.iter().filter(|shadow| shadow.size.bytes > 0) {
+                let (index, _) = shadow.table.name.rsplit_once('_').unwrap_or_default();
+                tables.add(&database.label(index), 0, shadow.size.bytes);
+            }
             self.free_bytes += database.db.pages()?.free;
             let trimmed = database.trimmable().and_then(|it| owned.iter().find(|own| own.table.name == it.table.name));
             self.redundant_bytes += trimmed.map_or(0, |table| table.size.bytes);
-            parts.extend(
-                owned
-                    .iter()
-                    .chain(&others)
-                    .map(|table| (database.label(&table.table.name), table.size.rows, table.size.bytes)),
-            );
-            parts.extend(indexes.iter().map(|part| {
-                (database.label(part.table.name.rsplit_once('_').unwrap_or_default().0), 0, part.size.bytes)
-            }));
         }
-        self.tables =
-            shares(parts.iter().filter(|(.., bytes)| *bytes > 0).map(|(name, rows, bytes)| (&**name, *rows, *bytes)));
+        self.tables = tables.largest_first();
         Ok(())
     }
 
     fn add_sessions(&mut self, decided: &Decided, now: Timestamp) {
         let sessions = &decided.survey.inventory.sessions;
-        let bytes = |session: &Session| session.bytes.known().copied().unwrap_or(0);
-        let by = |fact: fn(&Session) -> &Fact<Text>| {
-            let named = sessions
-                .iter()
-                .map(|session| (fact(session).known().map_or("(none)", |name| &**name), 1, bytes(session)));
-            if sessions.iter().any(|session| fact(session).known().is_some()) { shares(named) } else { Vec::new() }
-        };
         self.sessions = sessions.len() as u64;
         self.oldest = sessions.iter().filter_map(|session| session.updated.known()).min().copied();
-        (self.projects, self.sources) = (by(|session| &session.project), by(|session| &session.source));
+        self.projects = shares_by(sessions, |session| &session.project);
+        self.sources = shares_by(sessions, |session| &session.source);
         self.holds = decided.hold_reports(now);
 
-        let reasons = sessions.iter().zip(&decided.verdicts.sessions).filter_map(|(session, verdict)| {
-            let flags = [(session.pinned, "pinned"), (session.shared, "shared"), (session.open, "not ended")];
-            let reason = (verdict.held_by.as_ref().map(|hold| format!("hold `{hold}`")))
-                .or_else(|| session.active.as_deref().or(session.blocked.as_deref()).map(str::to_owned))
-                .or_else(|| {
-                    flags.into_iter().find(|(flag, _)| *flag == Fact::Known(true)).map(|(_, name)| name.to_owned())
-                })
-                .or_else(|| session.memory_source.then(|| "the source of a long-term memory".to_owned()))
-                .or_else(|| (session.updated == Fact::Unknown).then(|| "its age is unknown".to_owned()));
-            Some((reason?, bytes(session)))
-        });
-        self.held_back = shares(reasons.collect::<Vec<_>>().iter().map(|(reason, bytes)| (&**reason, 1, *bytes)));
+        let mut held_back = Shares::default();
+        for (session, verdict) in sessions.iter().zip(&decided.verdicts.sessions) {
+            if let Some(reason) = why_held_back(session, verdict) {
+                held_back.add(&reason, 1, bytes_of(session));
+            }
+        }
+        self.held_back = held_back.largest_first();
     }
+
+    /// Finds the newest receipt that is about this store.
+    fn add_last_run(&mut self, state: &State) -> Result<()> {
+        for receipt in state.receipts(|_| true)? {
+            match receipt {
+                Ok(receipt) if receipt.report.stores.iter().any(|store| store.path == self.path) => {
+                    self.last_run = Some(LastRun::of(receipt));
+                    break;
+                }
+                Ok(_) => {}
+                Err(error) => self.warnings.push(Warning::new("receipt-unreadable", error.to_string())),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl LastRun {
+    fn of(Receipt { provenance, report, .. }: Receipt) -> Self {
+        Self {
+            run: report.run,
+            command: provenance.command,
+            started: provenance.started,
+            interrupted: report.interrupted,
+            error: report.stores.into_iter().find_map(|store| store.error),
+            totals: report.totals,
+        }
+    }
+}
+
+fn bytes_of(session: &Session) -> u64 {
+    session.bytes.known().copied().unwrap_or(0)
+}
+
+/// The sessions by their value of one fact; nothing if none has it.
+fn shares_by(sessions: &[Session], fact: fn(&Session) -> &Fact<Text>) -> Vec<Share> {
+    if sessions.iter().all(|session| fact(session).known().is_none()) {
+        return Vec::new();
+    }
+    let mut shares = Shares::default();
+    for session in sessions {
+        shares.add(fact(session).known().map_or("(none)", |name| name), 1, bytes_of(session));
+    }
+    shares.largest_first()
+}
+
+/// The first thing, other than a rule, that keeps a session.
+fn why_held_back(session: &Session, verdict: &Verdict) -> Option<String> {
+    if let Some(hold) = &verdict.held_by {
+        return Some(format!("hold `{hold}`"));
+    }
+    if let Some(reason) = session.active.as_deref().or(session.blocked.as_deref()) {
+        return Some(reason.to_owned());
+    }
+    let reasons = [
+        (session.pinned == Fact::Known(true), "pinned"),
+        (session.shared == Fact::Known(true), "shared"),
+        (session.open == Fact::Known(true), "not ended"),
+        (session.memory_source, "the source of a long-term memory"),
+        (session.updated == Fact::Unknown, "its age is unknown"),
+    ];
+    reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned())
 }

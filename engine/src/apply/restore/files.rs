@@ -1,13 +1,14 @@
 //! Puts a bundle's files back, each under a temporary name first, and never over anything.
 
-use std::fs::Permissions;
+use std::ffi::OsStr;
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::FileType;
-use tar::EntryType;
+use tar::{EntryType, Header};
 
 use crate::apply::Site;
 use crate::error::{Error, IfExists, IoContext, Result};
@@ -23,6 +24,9 @@ const DRAFT: &str = ".retain-restoring";
 
 /// From this many bundles on, one flush of the disk is faster than one for each file.
 const WORTH_ONE_FLUSH: usize = 32;
+
+/// The most of a file that is in memory at once.
+const BUFFER: u64 = 256 << 10;
 
 /// Finds where each entry of a bundle belongs. Entries come in the order of the manifest's items.
 pub(super) struct Targets<'a> {
@@ -68,11 +72,9 @@ impl<'a> Targets<'a> {
         let is_same = match (entry.header().entry_type(), found.kind) {
             (EntryType::Directory, kind) => kind == FileType::Directory,
             _ if item.shared => true,
-            (EntryType::Symlink, FileType::Symlink) => entry
-                .link_name()
-                .ok()
-                .flatten()
-                .is_some_and(|to| folder.link_target(name).is_ok_and(|found| found == to)),
+            (EntryType::Symlink, FileType::Symlink) => {
+                matches!((entry.link_name(), folder.link_target(name)), (Ok(Some(ours)), Ok(theirs)) if ours == theirs)
+            }
             (EntryType::Regular, FileType::RegularFile) if found.bytes == entry.size() => {
                 let digest = |bytes: &mut dyn io::Read| {
                     blake3::Hasher::new().update_reader(bytes).map(|digest| digest.finalize()).while_("read", &path)
@@ -89,6 +91,7 @@ impl<'a> Targets<'a> {
     }
 }
 
+/// Writes the files of a batch of bundles.
 pub(super) struct Unpacker<'a> {
     site: &'a Site<'a>,
     syncs_at_once: bool,
@@ -116,43 +119,58 @@ impl<'a> Unpacker<'a> {
     }
 
     fn put(&self, Target { item, root, path }: Target, entry: &mut Entry) -> Result<()> {
-        let (Some(root), host) = (root, self.site.host) else { return Ok(()) };
-        host.before(Step::RestoreFile, &path)?;
-        let ((folder, name), header) = (split(&path)?, entry.header().clone());
-        let (folder, mode) = (root.make_path(folder)?, header.mode().unwrap_or(0o600) & 0o777);
+        let Some(root) = root else { return Ok(()) };
+        self.site.host.before(Step::RestoreFile, &path)?;
+        let (folder, name) = split(&path)?;
+        let folder = root.make_path(folder)?;
         // What is there was found to be the same, or is shared. If it has appeared since, it is the agent's.
         if folder.meta(name).if_exists()?.is_some() {
             return Ok(());
         }
-        let syncs_now = !self.syncs_at_once || item.place.root.is_some();
-        match header.entry_type() {
-            EntryType::Directory => drop(folder.make_child(name, mode | 0o700)?),
+        match entry.header().entry_type() {
+            EntryType::Directory => {
+                folder.make_child(name, mode(entry.header()) | 0o700)?;
+            }
             EntryType::Symlink => {
-                folder.make_link(name, &entry.link_name().while_("read", &path)?.unwrap_or_default())?
+                let link_target = entry.link_name().while_("read", &path)?.unwrap_or_default();
+                folder.make_link(name, &link_target)?;
             }
-            _ => {
-                folder.remove(DRAFT)?;
-                let mut file = folder.create(DRAFT, 0o600)?;
-                // A fresh time keeps an agent's sweep from taking a transcript straight back.
-                let old = || SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(header.mtime().ok()?));
-                let modified = old().filter(|_| !item.shows_activity).unwrap_or(host.clock.into());
-                let mut write = || {
-                    io::copy(
-                        &mut io::BufReader::with_capacity(header.size()?.min(1 << 18) as usize, &mut *entry),
-                        &mut file,
-                    )?;
-                    file.set_permissions(Permissions::from_mode(mode))?;
-                    file.set_modified(modified)?;
-                    if syncs_now { file.sync_all() } else { Ok(()) }
-                };
-                let placed =
-                    write().while_("write", folder.path().join(name)).and_then(|()| folder.rename(DRAFT, name));
-                if let Err(error) = placed {
-                    folder.remove(DRAFT)?;
-                    return Err(error);
-                }
-            }
+            _ => self.put_file(&folder, name, item, entry)?,
         }
-        if syncs_now { folder.sync() } else { Ok(()) }
+        if self.syncs_each(item) { folder.sync() } else { Ok(()) }
     }
+
+    fn put_file(&self, folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut Entry) -> Result<()> {
+        folder.remove(DRAFT)?;
+        let mut draft = folder.create(DRAFT, 0o600)?;
+        let filled = self.fill(&mut draft, item, entry).while_("write", folder.path().join(name));
+        let placed = filled.and_then(|()| folder.rename(DRAFT, name));
+        if placed.is_err() {
+            folder.remove(DRAFT)?;
+        }
+        placed
+    }
+
+    fn fill(&self, file: &mut File, item: &BundledItem, entry: &mut Entry) -> io::Result<()> {
+        let capacity = entry.header().size()?.min(BUFFER) as usize;
+        io::copy(&mut io::BufReader::with_capacity(capacity, &mut *entry), file)?;
+        file.set_permissions(Permissions::from_mode(mode(entry.header())))?;
+        // A fresh time keeps an agent's sweep from taking a transcript straight back.
+        let old_time = if item.shows_activity { None } else { modified(entry.header()) };
+        file.set_modified(old_time.unwrap_or(self.site.host.clock.into()))?;
+        if self.syncs_each(item) { file.sync_all() } else { Ok(()) }
+    }
+
+    /// One flush covers only the disk of the data directory.
+    fn syncs_each(&self, item: &BundledItem) -> bool {
+        !self.syncs_at_once || item.place.root.is_some()
+    }
+}
+
+fn mode(header: &Header) -> u32 {
+    header.mode().unwrap_or(0o600) & 0o777
+}
+
+fn modified(header: &Header) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(header.mtime().ok()?))
 }

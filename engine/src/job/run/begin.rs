@@ -1,0 +1,154 @@
+//! The start of a run: the locks, the record of holds, and the checks that can refuse it whole.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use jiff::SignedDuration;
+
+use super::{Run, Step, Task};
+use crate::error::{Error, Refusal, Result};
+use crate::host::{Host, platform};
+use crate::job::Job;
+use crate::plan::Target;
+use crate::plan::purge::Selection;
+use crate::report::Report;
+use crate::state::record::Provenance;
+use crate::state::{Lock, State};
+
+/// A clock that has moved on by more than this since the last run may be wrong.
+const MAX_GAP: SignedDuration = SignedDuration::from_hours(366 * 24);
+
+impl Job {
+    /// Locks the stores, finishes any interrupted run, records the policy's holds, and plans `task`.
+    /// `command` is what the receipt calls it.
+    pub fn begin<'a>(&'a self, task: &Task, command: &str, host: &'a Host) -> Result<Run<'a>> {
+        if host.is_forecast() || matches!(task, Task::ApplySaved(saved) if saved.forecast || saved.now > host.clock) {
+            return Err(Refusal::Forecast.into());
+        }
+        let targets = &self.located.targets;
+        let mut locks = BTreeMap::new();
+        let mut states: Vec<_> =
+            targets.iter().map(|target| refusing(lock(target, &mut locks))).collect::<Result<_>>()?;
+
+        let is_standing = self.origin.is_some() && matches!(task, Task::Apply | Task::ApplySaved(_));
+        let mut alarms = if is_standing { self.record_in_each(&mut states, host)? } else { Vec::new() };
+
+        let (mut steps, mut stores) = (Vec::new(), Vec::new());
+        for (target, state) in targets.iter().zip(states) {
+            let prepared = state.and_then(|state| self.prepare(task, target, &state, host));
+            let (step, report) = refusing(prepared)?.unwrap_or_else(|error| (Step::Nothing, target.failure(&error)));
+            alarms.extend(report.over_limit.iter().map(|why| format!("{}: {why}", report.name)));
+            steps.push(step);
+            stores.push(report);
+        }
+        let report = self.report(stores, host);
+        expect_found(task, &report)?;
+        let provenance = self.provenance(command, host);
+        Ok(Run { job: self, host, provenance, steps, report, alarms, _locks: locks.into_values().collect() })
+    }
+
+    fn provenance(&self, command: &str, host: &Host) -> Provenance {
+        Provenance {
+            command: command.to_owned(),
+            host: platform::host_name(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            started: host.clock,
+            policy: self.origin.as_ref().map(|path| path.to_string_lossy().into_owned()),
+            policy_hash: self.policy.hash(),
+        }
+    }
+
+    /// Puts the policy on record in every store before one can refuse the run, and gives the alarms about the clock.
+    /// A store in which that fails has its state replaced by the error.
+    fn record_in_each(&self, states: &mut [Result<State>], host: &Host) -> Result<Vec<String>> {
+        let mut alarms = Vec::new();
+        let mut first_refusal = None;
+        for (target, slot) in self.located.targets.iter().zip(states) {
+            let Ok(state) = slot else { continue };
+            match self.record(target, state, host).and_then(|()| clock_alarm(target, state, host)) {
+                Ok(alarm) => alarms.extend(alarm),
+                Err(Error::Refused(refusal @ Refusal::DroppedHold { .. })) => {
+                    first_refusal.get_or_insert(refusal);
+                }
+                Err(error) => *slot = Err(error),
+            }
+        }
+        match first_refusal {
+            Some(refusal) => Err(refusal.into()),
+            None => Ok(alarms),
+        }
+    }
+
+    /// Records what commands without the policy must know of it: its holds, and the store's name and layout.
+    fn record(&self, Target { store, spec, .. }: &Target, state: &State, host: &Host) -> Result<()> {
+        let binding = state.binding(&self.policy.holds, host)?;
+        state.record_holds(&binding, &spec.name, host)?;
+        if let Some(hold) = binding.dropped.first() {
+            let store = store.path().to_string_lossy().into_owned();
+            return Err(Refusal::DroppedHold { hold: hold.to_string(), store }.into());
+        }
+        state.update_channel(host, |memory| {
+            memory.name = (spec.name != spec.kind).then(|| spec.name.clone());
+            memory.layout = self.policy.layouts.contains(&store.layout).then(|| store.layout.text.clone());
+        })
+    }
+}
+
+/// Opens a store's state, and locks its data directory unless another store in it has done so.
+fn lock(target: &Target, locks: &mut BTreeMap<PathBuf, Lock>) -> Result<State> {
+    let state = State::of(&target.store)?;
+    if let Entry::Vacant(slot) = locks.entry(target.store.data.canonicalize().unwrap_or_default()) {
+        slot.insert(state.lock()?);
+    }
+    Ok(state)
+}
+
+/// Why the clock looks wrong, going by the store's last run.
+fn clock_alarm(target: &Target, state: &State, host: &Host) -> Result<Option<String>> {
+    let Some(last) = state.memory()?.last_run else { return Ok(None) };
+    let when = if host.clock < last {
+        "before"
+    } else if host.clock.duration_since(last) > MAX_GAP {
+        "over a year past"
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(format!("{}: the clock ({:.0}) is {when} the last run ({last:.0})", target.spec.name, host.clock)))
+}
+
+/// Parts a refusal, which ends the whole run, from an error that is one store's.
+fn refusing<T>(outcome: Result<T>) -> Result<Result<T>> {
+    match outcome {
+        Err(refusal @ Error::Refused(_)) => Err(refusal),
+        other => Ok(other),
+    }
+}
+
+/// Fails where the task names a session or a run that no store has.
+fn expect_found(task: &Task, report: &Report) -> Result<()> {
+    let (selection, state, hint) = match task {
+        Task::Restore(selection) | Task::Purge(Some(selection)) => {
+            (selection, "in the trash", "`retain trash list` shows what is")
+        }
+        Task::Unarchive(selection) => (selection, "archived", "`retain log` shows what each run did"),
+        _ => return Ok(()),
+    };
+    if report.failed() {
+        return Ok(());
+    }
+    let mut found = BTreeSet::new();
+    for store in &report.stores {
+        let bundled = store.restored.iter().chain(&store.purges).flat_map(|bundle| &bundle.sessions);
+        found.extend(bundled.chain(&store.unarchived).map(|id| &**id));
+    }
+    match selection {
+        Selection::Ids(ids) if let Some(id) = ids.iter().find(|id| !found.contains(id.as_str())) => {
+            Err(Error::Invalid(format!("`{id}` is not {state}; {hint}")))
+        }
+        Selection::Run(run) if found.is_empty() && !matches!(task, Task::Purge(_)) => {
+            Err(Error::Invalid(format!("nothing of the run `{run}` is {state}; {hint}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,188 @@
+//! A run: lock the stores, recover them, plan, pass the gates, and do it.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::Job;
+use crate::apply::{Site, shares};
+use crate::error::{Error, Refusal, Result};
+use crate::host::Host;
+use crate::plan::purge::Selection;
+use crate::plan::{Target, Work};
+use crate::report::{Report, StoreReport};
+use crate::session::Inventory;
+use crate::state::record::Provenance;
+use crate::state::trash::Bundle;
+use crate::state::{Lock, State};
+
+mod begin;
+mod prepare;
+
+/// What a run is for.
+#[derive(Clone, Debug)]
+pub enum Task {
+    /// Carrying out the policy.
+    Apply,
+    /// Carrying out the policy as far as this saved plan agrees.
+    ApplySaved(Report),
+    /// Bringing bundles back from the trash.
+    Restore(Selection),
+    /// Clearing the archive marker.
+    Unarchive(Selection),
+    /// Removing bundles for good; with `None`, those whose grace has ended.
+    Purge(Option<Selection>),
+    /// Merging search indexes and giving free pages back.
+    Optimize {
+        /// A folder on another disk, in which to build the compact copy.
+        via: Option<PathBuf>,
+    },
+}
+
+/// What the operator has agreed to, beside the run itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Approval {
+    /// That shared sessions go even if their remote copies cannot be revoked.
+    pub force: bool,
+    /// That the run goes ahead despite [`Run::alarms`].
+    pub over_limit: bool,
+}
+
+/// A planned run that holds its stores' locks. Dropping it changes nothing more.
+pub struct Run<'a> {
+    job: &'a Job,
+    host: &'a Host,
+    provenance: Provenance,
+    /// One for each of the job's targets, and of the first stores of the report.
+    steps: Vec<Step<'a>>,
+    report: Report,
+    alarms: Vec<String>,
+    _locks: Vec<Lock>,
+}
+
+/// What a run does in one store.
+enum Step<'a> {
+    Nothing,
+    Apply(Box<Work<'a>>),
+    Restore(Vec<Bundle>),
+    Unarchive,
+    Optimize(Option<PathBuf>),
+}
+
+impl Run<'_> {
+    /// What it will do, or less.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// Who is running what, where and when.
+    pub fn provenance(&self) -> &Provenance {
+        &self.provenance
+    }
+
+    /// Why it needs a person at the prompt or `--over-limit`: a limit that it is past, or a clock that looks wrong.
+    pub fn alarms(&self) -> &[String] {
+        &self.alarms
+    }
+
+    /// Passes the gates, and does the work. An error in one store is in the report, and the others still run.
+    pub fn execute(mut self, approval: Approval) -> Result<Report> {
+        if !approval.over_limit && !self.alarms.is_empty() {
+            return Err(Refusal::OverLimit(self.alarms.join("; ")).into());
+        }
+        self.revoke_shares(approval)?;
+
+        let id = run_id(self.host);
+        let mut stores = std::mem::take(&mut self.report.stores);
+        for (place, (step, store)) in std::mem::take(&mut self.steps).into_iter().zip(&mut stores).enumerate() {
+            if !matches!(step, Step::Nothing) || store.error.is_some() {
+                *store = self.execute_in(place, &id, step, std::mem::take(store));
+            }
+        }
+        let done = self.applied(&id, stores);
+        Ok(Report { notes: self.report.notes, ..done })
+    }
+
+    /// Takes the step of the store at `place`, and turns its plan into its receipt.
+    fn execute_in(&self, place: usize, id: &str, step: Step, mut store: StoreReport) -> StoreReport {
+        let target = &self.job.located.targets[place];
+        let site = match self.open_site(target, place, id, &step) {
+            Ok(site) => site,
+            Err(error) => {
+                return StoreReport { error: store.error.or(Some(error.to_string())), ..target.blank_report() };
+            }
+        };
+        match step.take(&site, &mut store) {
+            Ok(()) => {}
+            Err(Error::Interrupted) if self.host.monitor.cancelled() => {}
+            Err(error) => store.error = Some(error.to_string()),
+        }
+        let mut receipt = self.applied(id, vec![store]);
+        let closed = site.close(&mut receipt);
+        let mut store = receipt.stores.remove(0);
+        if let Err(error) = closed {
+            store.error.get_or_insert_with(|| format!("the run has no receipt: {error}"));
+        }
+        store
+    }
+
+    /// Opens the run's record in one store.
+    fn open_site<'s>(&'s self, target: &'s Target, place: usize, id: &'s str, step: &Step) -> Result<Site<'s>> {
+        let host = self.host;
+        let state = State::of(&target.store)?;
+        if self.job.origin.is_some() && matches!(step, Step::Apply(_)) {
+            state.update(host, |memory| memory.last_run = Some(host.clock))?;
+        }
+        Site::new(target, id, state.begin_record(id, place, &self.provenance, host)?, host)
+    }
+
+    /// The report of what was done in these stores.
+    fn applied(&self, id: &str, stores: Vec<StoreReport>) -> Report {
+        Report {
+            applied: true,
+            interrupted: self.host.monitor.cancelled(),
+            run: Some(id.to_owned()),
+            ..Report::new(self.host.now, stores)
+        }
+    }
+
+    /// No request is sent while it is certain that another share will refuse the run.
+    fn revoke_shares(&mut self, Approval { force, .. }: Approval) -> Result<()> {
+        let mut all = Vec::new();
+        for (place, (target, step)) in self.job.located.targets.iter().zip(&self.steps).enumerate() {
+            if let Step::Apply(work) = step {
+                all.extend(shares::of(target, work, self.host)?.into_iter().map(|share| (place, target, share)));
+            }
+        }
+        if !force && let Some(refusal) = all.iter().find_map(|(.., share)| share.hopeless()) {
+            return Err(refusal.into());
+        }
+        for (place, target, share) in all {
+            self.report.stores[place].warnings.extend(share.revoke(target, force, self.host)?);
+        }
+        Ok(())
+    }
+}
+
+impl Step<'_> {
+    fn take(self, site: &Site, store: &mut StoreReport) -> Result<()> {
+        match self {
+            Self::Nothing => Ok(()),
+            Self::Apply(work) => site.apply(&work, store),
+            Self::Restore(bundles) => site.restore(bundles, store),
+            Self::Unarchive => site.unarchive(store),
+            Self::Optimize(via) => {
+                let done = site.optimize(via.as_deref(), store);
+                store.add_up(&Inventory::default());
+                done
+            }
+        }
+    }
+}
+
+/// Sorts by time, and differs between processes and between the runs of one.
+fn run_id(host: &Host) -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    let unique = blake3::hash(format!("{} {} {count}", host.clock, std::process::id()).as_bytes());
+    format!("{}-{:03}{}", host.clock.strftime("%Y%m%d-%H%M%S"), host.clock.subsec_millisecond(), &unique.to_hex()[..5])
+}

@@ -1,0 +1,141 @@
+//! Plans each kind of task for one store, whose lock is held.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::{Step, Task};
+use crate::apply::{reclaim, recover};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::job::Job;
+use crate::plan::purge::{Purge, Selection};
+use crate::plan::{Decided, Planner, Target};
+use crate::policy::{Action, Policy};
+use crate::report::StoreReport;
+use crate::session::{Fact, Inventory};
+use crate::state::State;
+use crate::state::trash::Bundle;
+use crate::warning::Warning;
+
+/// What is to be done in a store, and the report that previews it.
+type Prepared<'a> = (Step<'a>, StoreReport);
+
+impl Job {
+    /// Recovers the store, and plans `task` for it.
+    pub(super) fn prepare<'a>(
+        &self,
+        task: &Task,
+        target: &'a Target,
+        state: &State,
+        host: &Host,
+    ) -> Result<Prepared<'a>> {
+        let attempt = || {
+            let unrecovered = recover::recover(target, state, host)?;
+            let (step, mut report) = self.plan_task(task, target, state, host)?;
+            for error in unrecovered {
+                let message = format!("an interrupted run cannot be finished yet: {error}");
+                report.warnings.push(Warning::new("unfinished-run", message));
+            }
+            Ok((step, report))
+        };
+        match attempt() {
+            Err(Error::Invalid(_)) if recover::finish_overwrites(target, state, host)? => attempt(),
+            outcome => outcome,
+        }
+    }
+
+    fn plan_task<'a>(&self, task: &Task, target: &'a Target, state: &State, host: &Host) -> Result<Prepared<'a>> {
+        match task {
+            Task::Apply => plan_apply(&self.planner(host), target),
+            Task::ApplySaved(saved) => {
+                plan_apply(&Planner { saved: Some(&saved.stores), ..self.planner(host) }, target)
+            }
+            Task::Purge(selection) => {
+                let (policy, purge) = (self.only_holds(), Purge::Chosen(selection.clone()));
+                let planner = Planner { policy: &policy, purge: &purge, is_one_off: true, ..self.planner(host) };
+                let (step, report) = plan_apply(&planner, target)?;
+                Ok((step, StoreReport { sessions: Vec::new(), ..report }))
+            }
+            Task::Restore(selection) => plan_restore(selection, target, state),
+            Task::Unarchive(selection) => self.plan_unarchive(selection, target, state, host),
+            Task::Optimize { via } => plan_optimize(via.as_deref(), target, host),
+        }
+    }
+
+    /// The policy with its rules taken out.
+    pub(in crate::job) fn only_holds(&self) -> Policy {
+        let mut policy = Policy::for_stores(Vec::new());
+        policy.holds.clone_from(&self.policy.holds);
+        policy
+    }
+
+    fn plan_unarchive(
+        &self,
+        selection: &Selection,
+        target: &Target,
+        state: &State,
+        host: &Host,
+    ) -> Result<Prepared<'static>> {
+        let mut report = target.blank_report();
+        if target.store.layout.session_databases().any(|database| database.archive.is_some()) {
+            let policy = self.only_holds();
+            let planner = Planner { policy: &policy, ..self.planner(host) };
+            let decided = planner.decide(target, &target.snapshot(host.now)?, state)?;
+            let chosen = selected(selection, &decided, state)?.into_iter();
+            let sessions = chosen.map(|at| &decided.survey.inventory.sessions[at]);
+            let archived = sessions.filter(|session| session.archived == Fact::Known(true));
+            report.unarchived = archived.map(|session| session.id.clone()).collect();
+        }
+        let step = if report.unarchived.is_empty() { Step::Nothing } else { Step::Unarchive };
+        Ok((step, report))
+    }
+}
+
+fn plan_apply<'a>(planner: &Planner, target: &'a Target) -> Result<Prepared<'a>> {
+    let (work, report) = planner.plan(target)?;
+    Ok((Step::Apply(Box::new(work)), report))
+}
+
+fn plan_restore(selection: &Selection, target: &Target, state: &State) -> Result<Prepared<'static>> {
+    let mut trash = state.trash()?;
+    trash.bundles.retain(|bundle| bundle.manifest.channel == state.channel);
+    let wanted = trash.with_bases(|at| selection.includes(&trash.bundles[at].manifest));
+    let bundles: Vec<_> = wanted.into_iter().map(|at| trash.bundles[at].clone()).collect();
+
+    let mut report = target.blank_report();
+    report.restored = bundles.iter().map(Bundle::entry).collect();
+    report.warnings.extend(trash.unreadable.iter().map(|error| Warning::new("trash-unreadable", error.to_string())));
+    if !matches!(selection, Selection::Ids(_)) {
+        report.error = trash.unreadable.first().map(ToString::to_string);
+    }
+    let step = if bundles.is_empty() { Step::Nothing } else { Step::Restore(bundles) };
+    Ok((step, report))
+}
+
+fn plan_optimize(via: Option<&Path>, target: &Target, host: &Host) -> Result<Prepared<'static>> {
+    let mut report = reclaim::preview_optimize(target, via, host)?;
+    report.add_up(&Inventory::default());
+    let step = if report.compacted.is_empty() { Step::Nothing } else { Step::Optimize(via.map(Path::to_owned)) };
+    Ok((step, report))
+}
+
+/// The places of the sessions that `unarchive` is asked about: whole families, or what one run archived.
+fn selected(selection: &Selection, decided: &Decided, state: &State) -> Result<BTreeSet<usize>> {
+    let (inventory, verdicts) = (&decided.survey.inventory, &decided.verdicts.sessions);
+    let all = 0..verdicts.len();
+    Ok(match selection {
+        Selection::All => all.collect(),
+        Selection::Ids(ids) => {
+            let named = ids.iter().filter_map(|id| inventory.position(id));
+            let families: BTreeSet<_> = named.map(|at| verdicts[at].family).collect();
+            all.filter(|at| families.contains(&verdicts[*at].family)).collect()
+        }
+        Selection::Run(run) => {
+            let receipts = state.receipts(|name| name.starts_with(run))?.collect::<Result<Vec<_>>>()?;
+            let of_run = receipts.iter().filter(|receipt| receipt.report.run.as_ref() == Some(run));
+            let sessions = of_run.flat_map(|receipt| &receipt.report.stores).flat_map(|store| &store.sessions);
+            let archived = sessions.filter(|session| session.action == Action::Archive);
+            archived.filter_map(|session| inventory.position(&session.id)).collect()
+        }
+    })
+}
