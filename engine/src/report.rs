@@ -285,13 +285,12 @@ impl Report {
     /// A preview of these stores.
     pub fn new(now: Timestamp, stores: Vec<StoreReport>) -> Self {
         let totals = stores.iter().fold(Totals::default(), |sum, store| sum + store.totals);
-        let (applied, forecast, interrupted) = (false, false, false);
         Self {
             format: REPORT_FORMAT,
             now,
-            applied,
-            forecast,
-            interrupted,
+            applied: false,
+            forecast: false,
+            interrupted: false,
             run: None,
             stores,
             notes: Vec::new(),
@@ -312,12 +311,12 @@ impl StoreReport {
     pub fn add_up(&mut self, inventory: &Inventory) {
         let mut totals = Totals { bytes_waiting: self.totals.bytes_waiting, ..Totals::default() };
         for entry in &self.sessions {
-            *match entry.action {
-                Action::Keep => &mut totals.kept,
-                Action::Archive => &mut totals.archived,
-                Action::Trash => &mut totals.trashed,
-                Action::Delete => &mut totals.deleted,
-            } += 1;
+            match entry.action {
+                Action::Keep => totals.kept += 1,
+                Action::Archive => totals.archived += 1,
+                Action::Trash => totals.trashed += 1,
+                Action::Delete => totals.deleted += 1,
+            }
             totals.trimmed += u64::from(entry.trimmed);
             totals.overdue += u64::from(entry.overdue);
             if entry.action == Action::Trash {
@@ -368,8 +367,11 @@ impl SessionReport {
     /// Leaves a session that was due as it is.
     pub(crate) fn defer(&mut self, why: &str) {
         self.reason = format!("due for {}, but {why}", self.action);
-        (self.action, self.cause, self.overdue) = (Action::Keep, Cause::Deferred, true);
-        (self.grace, self.erase) = (None, false);
+        self.action = Action::Keep;
+        self.cause = Cause::Deferred;
+        self.overdue = true;
+        self.grace = None;
+        self.erase = false;
     }
 }
 

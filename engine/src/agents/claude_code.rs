@@ -1,7 +1,7 @@
 //! Claude Code: transcripts of JSON lines, running processes, and the settings of its own sweep.
 
 use std::borrow::Cow;
-use std::io;
+use std::io::{self, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -79,8 +79,12 @@ struct Usage {
 #[derive(Default)]
 struct Reading {
     session: Session,
-    /// From the strongest to the weakest: the user's, the model's, the last prompt, a summary, the first prompt.
-    titles: [Option<Text>; 5],
+    /// Whether they are all that the transcript has.
+    is_whole: bool,
+    /// What can stand for a title, from the strongest: the user's, the model's, the last prompt, a summary.
+    titles: [Option<Text>; 4],
+    /// The title of last resort.
+    first_prompt: Option<Text>,
     tag: Option<Text>,
     /// How many records say where they were written.
     entrypoints: u64,
@@ -91,8 +95,50 @@ struct Reading {
 }
 
 impl Reading {
+    fn of_whole(transcript: &Transcript) -> io::Result<Self> {
+        let mut reading = Self { is_whole: true, ..Self::default() };
+        (&transcript.file).rewind()?;
+        jsonl::lines(&transcript.file, |line| reading.add(line))?;
+        Ok(reading)
+    }
+
+    /// `None` if long records hide the last turn, which decides whether Desktop continued the session.
+    fn of_ends(transcript: &Transcript) -> io::Result<Option<Self>> {
+        let mut reading = Self::default();
+        let mut entrypoints_in_head = 0;
+        reading.is_whole = jsonl::ends_apart(transcript, |line, is_tail| {
+            reading.add(line);
+            if !is_tail {
+                entrypoints_in_head = reading.entrypoints;
+            }
+        })?;
+        Ok((reading.is_whole || reading.entrypoints > entrypoints_in_head).then_some(reading))
+    }
+
+    fn describe(self, session: &mut Session) {
+        let Self { session: read, is_whole, .. } = self;
+        let if_said = |fact: Fact<Text>| if fact == Fact::Unknown && is_whole { Fact::NotApplicable } else { fact };
+        let started_in_desktop = read.source.known().is_some_and(|source| **source == *DESKTOP);
+        session.pinned = Fact::Known(started_in_desktop || self.last_entrypoint_is_desktop);
+        session.title = Fact::or_not_applicable(self.titles.into_iter().flatten().next().or(self.first_prompt));
+        session.tags = Fact::or_unknown(is_whole.then(|| Arc::from_iter(self.tag)));
+        session.messages = Fact::or_unknown(is_whole.then_some(self.messages));
+        session.tokens = Fact::or_unknown(is_whole.then_some(self.tokens));
+        session.subagent = Fact::Known(read.subagent == Fact::Known(true));
+        session.source = if_said(read.source);
+        session.model = if_said(read.model);
+        session.branch = if_said(read.branch);
+        session.project = read.project;
+        session.created = read.created;
+        session.last_turn = read.last_turn;
+        session.links = read.links;
+    }
+
     fn add(&mut self, line: &[u8]) {
-        let Some(record) = jsonl::record::<Record>(line) else { return self.messages += u64::from(line.is_empty()) };
+        let Some(record) = jsonl::record::<Record>(line) else {
+            self.messages += u64::from(line.is_empty());
+            return;
+        };
         let (session, time) = (&mut self.session, jsonl::time(record.timestamp));
         keep_first(&mut session.created, time);
         keep_first(&mut session.project, record.cwd.map(Text::from));
@@ -102,26 +148,29 @@ impl Reading {
             let parent = record.session_id.filter(|_| record.is_sidechain == Some(true));
             session.links.extend(parent.map(|to| Link { kind: LinkKind::SubagentOf, to: to.into() }));
         }
-        if let Some(branch) =
-            record.git_branch.filter(|branch| session.branch.known().is_none_or(|known| **known != **branch))
+        if let Some(branch) = record.git_branch
+            && session.branch.known().is_none_or(|known| **known != *branch)
         {
             session.branch = Fact::or_not_applicable((!branch.is_empty()).then(|| branch.into()));
         }
-        self.entrypoints += u64::from(record.entrypoint.is_some());
-        self.last_entrypoint_is_desktop =
-            record.entrypoint.map_or(self.last_entrypoint_is_desktop, |entrypoint| entrypoint == DESKTOP);
-        for (title, said) in
-            self.titles.iter_mut().zip([record.custom_title, record.ai_title, record.last_prompt, record.summary])
-        {
+        if let Some(entrypoint) = record.entrypoint {
+            self.entrypoints += 1;
+            self.last_entrypoint_is_desktop = entrypoint == DESKTOP;
+        }
+        let titles = [record.custom_title, record.ai_title, record.last_prompt, record.summary];
+        for (title, said) in self.titles.iter_mut().zip(titles) {
             if let Some(said) = said {
                 *title = jsonl::title(&said);
             }
         }
         let message = record.message.map_or(&b""[..], |message| message.get().as_bytes());
         match record.kind {
-            Some("tag") => return self.tag = record.tag.filter(|tag| !tag.is_empty()).map(Text::from),
-            Some("user") if self.titles[4].is_none() && record.is_meta != Some(true) => {
-                self.titles[4] = prompt(message)
+            Some("tag") => {
+                self.tag = record.tag.filter(|tag| !tag.is_empty()).map(Text::from);
+                return;
+            }
+            Some("user") if self.first_prompt.is_none() && record.is_meta != Some(true) => {
+                self.first_prompt = prompt(message)
             }
             Some("user") => {}
             Some("assistant") => self.add_reply(message),
@@ -173,34 +222,15 @@ impl Reader for ClaudeCode {
     fn describe(&self, transcript: Transcript, wanted: FactSet, session: &mut Session) -> io::Result<()> {
         // A title or a tag can be anywhere in the file.
         let needs_all = [Title, Tags, Messages, Tokens, Model, Branch].into_iter().any(|fact| wanted.contains(fact));
-        let mut reading = Reading::default();
-        let mut in_head = 0;
-        let mut is_whole = !needs_all
-            && jsonl::ends_apart(&transcript, |line, is_tail| {
-                reading.add(line);
-                in_head = if is_tail { in_head } else { reading.entrypoints };
-            })?;
-        // So can the last turn, behind long records, and it decides whether Desktop continued the session.
-        if needs_all || (!is_whole && reading.entrypoints == in_head) {
-            (reading, is_whole) = (Reading::default(), true);
-            io::Seek::rewind(&mut &transcript.file)?;
-            jsonl::lines(&transcript.file, |line| reading.add(line))?;
-        }
-        let Reading { session: read, titles, tag, .. } = reading;
-        let if_said = |fact: Fact<Text>| if fact == Fact::Unknown && is_whole { Fact::NotApplicable } else { fact };
-        let started_in_desktop = read.source.known().is_some_and(|source| **source == *DESKTOP);
-        session.pinned = Fact::Known(started_in_desktop || reading.last_entrypoint_is_desktop);
-        session.title = Fact::or_not_applicable(titles.into_iter().flatten().next());
-        session.tags = Fact::or_unknown(is_whole.then(|| Arc::from_iter(tag)));
-        session.messages = Fact::or_unknown(is_whole.then_some(reading.messages));
-        session.tokens = Fact::or_unknown(is_whole.then_some(reading.tokens));
-        session.subagent = Fact::Known(read.subagent == Fact::Known(true));
-        (session.source, session.model, session.branch) =
-            (if_said(read.source), if_said(read.model), if_said(read.branch));
-        (session.project, session.created, session.last_turn, session.links) =
-            (read.project, read.created, read.last_turn, read.links);
+        let from_ends = if needs_all { None } else { Reading::of_ends(&transcript)? };
+        let reading = match from_ends {
+            Some(reading) => reading,
+            None => Reading::of_whole(&transcript)?,
+        };
         // The first record of any type settles `subagent`.
-        if read.subagent == Fact::Unknown && transcript.bytes > 0 {
+        let is_illegible = reading.session.subagent == Fact::Unknown && transcript.bytes > 0;
+        reading.describe(session);
+        if is_illegible {
             jsonl::mark_illegible(session, &[Title, Tags, Messages, Tokens, Model, Branch, Source]);
         }
         Ok(())
@@ -208,26 +238,24 @@ impl Reader for ClaudeCode {
 
     fn signals(&self, store: &Store, _host: &Host) -> Signals {
         let mut signals = Signals::default();
-        let is_json = |path: &&std::path::PathBuf| path.extension().is_some_and(|extension| extension == "json");
-        for file in settings::entries(&store.data.join("sessions")).iter().filter(is_json) {
+        let files = settings::entries(&store.data.join("sessions"));
+        for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "json")) {
             match settings::read_json(file) {
-                Ok(process) => {
-                    let process = process.filter(|process| may_be_running(process, file));
-                    signals.active.extend(
-                        process.iter().flat_map(session_ids).map(|id| (id, "a running Claude Code has it loaded")),
-                    );
+                Ok(Some(process)) if may_be_running(&process, file) => {
+                    let ids = session_ids(&process).into_iter();
+                    signals.active.extend(ids.map(|id| (id, "a running Claude Code has it loaded")));
                 }
                 Err(why) if may_be_running(&Value::Null, file) => {
-                    signals.doubt = Some(format!("a running Claude Code's {why}"))
+                    signals.doubt = Some(format!("a running Claude Code's {why}"));
                 }
-                Err(_) => {}
+                _ => {}
             }
         }
         let jobs = settings::entries(&store.data.join("jobs")).into_iter().map(|job| job.join("state.json"));
-        for state in
-            jobs.chain([store.data.join("daemon/roster.json")]).filter_map(|file| settings::read_json(&file).ok()?)
-        {
-            signals.active.extend(session_ids(&state).into_iter().map(|id| (id, "a background job uses it")));
+        for file in jobs.chain([store.data.join("daemon/roster.json")]) {
+            if let Ok(Some(state)) = settings::read_json(&file) {
+                signals.active.extend(session_ids(&state).into_iter().map(|id| (id, "a background job uses it")));
+            }
         }
         signals
     }
@@ -270,12 +298,10 @@ fn may_be_running(process: &Value, file: &Path) -> bool {
 /// Every `sessionId` in a value, at any depth.
 fn session_ids(value: &Value) -> Vec<String> {
     match value {
-        Value::Object(fields) => value["sessionId"]
-            .as_str()
-            .map(str::to_owned)
-            .into_iter()
-            .chain(fields.values().flat_map(session_ids))
-            .collect(),
+        Value::Object(fields) => {
+            let own = value["sessionId"].as_str().map(str::to_owned);
+            own.into_iter().chain(fields.values().flat_map(session_ids)).collect()
+        }
         Value::Array(items) => items.iter().flat_map(session_ids).collect(),
         _ => Vec::new(),
     }

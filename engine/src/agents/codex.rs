@@ -1,7 +1,7 @@
 //! Codex: rollouts that build on each other, pins of older builds, and databases that come in generations.
 
 use std::ffi::OsStr;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -92,10 +92,10 @@ impl Reader for Codex {
         session.links.extend(parent.into_iter().chain(base));
         // Codex compresses only idle rollouts, and keeps their modification time.
         if !is_compressed {
-            io::Seek::rewind(&mut &transcript.file)?;
+            (&transcript.file).rewind()?;
             jsonl::ends(&transcript, |line| {
-                session.last_turn =
-                    session.last_turn.max(jsonl::record::<Line>(line).and_then(|line| jsonl::time(line.timestamp)));
+                let time = jsonl::record::<Line>(line).and_then(|line| jsonl::time(line.timestamp));
+                session.last_turn = session.last_turn.max(time);
             })?;
         }
         Ok(())
@@ -107,15 +107,13 @@ impl Reader for Codex {
 
     fn signals(&self, store: &Store, host: &Host) -> Signals {
         let mut signals = Signals { doubt: unseen_databases(store, host), ..Signals::default() };
-        match settings::read_json(&store.data.join(".codex-global-state.json")) {
-            Ok(state) => {
-                let pins = state.as_ref().and_then(|state| state["pinned-thread-ids"].as_array()).into_iter().flatten();
-                signals.pinned = Some(pins.filter_map(Value::as_str).map(str::to_owned).collect());
-            }
-            Err(why) => signals.doubt = Some(format!("the list of pins in {why}")),
+        match settings::pins(&store.data.join(".codex-global-state.json"), "pinned-thread-ids") {
+            Ok(pins) => signals.pinned = Some(pins),
+            Err(doubt) => signals.doubt = Some(doubt),
         }
         if store.data.join("session_index.jsonl").exists() {
-            let message = "the names of removed threads stay in `session_index.jsonl`, which only Codex can safely rewrite; it ignores them";
+            let message = "the names of removed threads stay in `session_index.jsonl`, which only Codex can safely \
+                           rewrite; it ignores them";
             signals.notices.push(Warning::new("left-by-design", message));
         }
         signals

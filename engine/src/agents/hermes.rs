@@ -1,6 +1,7 @@
 //! Hermes Agent: profiles, routed chats and the settings of its own pruning.
 
 use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
@@ -73,28 +74,17 @@ impl Reader for Hermes {
 
     fn own_cleanup(&self, store: &Store, _host: &Host) -> OwnCleanup {
         let path = store.data.join("config.yaml");
-        let load =
-            |text: Option<String>| YamlLoader::load_from_str(&text.unwrap_or_default()).map_err(std::io::Error::other);
-        let documents = match settings::read(&path).and_then(load) {
+        let documents = match read_yaml(&path) {
             Ok(documents) => documents,
             Err(error) => return OwnCleanup { cause: settings::unreadable(&path, &error), ..OwnCleanup::default() },
         };
         let sessions = &documents.first().unwrap_or(&Yaml::BadValue)["sessions"];
         let window = match &sessions["retention_days"] {
             Yaml::BadValue => settings::window(DEFAULT_RETENTION_DAYS),
-            days => days
-                .as_i64()
-                .map(|days| days as f64)
-                .or(days.as_f64())
-                .or_else(|| days.as_str()?.parse().ok())
-                .and_then(settings::window),
+            days => number(days).and_then(settings::window),
         };
         let auto_prune = &sessions["auto_prune"];
-        // Hermes reads YAML 1.1, in which these words are true as well.
-        let is_on = auto_prune.as_bool() == Some(true)
-            || auto_prune.as_i64().is_some_and(|number| number != 0)
-            || auto_prune.as_str().is_some_and(|word| ["yes", "on", "true"].contains(&&*word.to_lowercase()));
-        let sweep = window.filter(|_| is_on).map(|after| Sweep {
+        let sweep = window.filter(|_| is_on(auto_prune)).map(|after| Sweep {
             after,
             counts_from: |session| {
                 let is_spared = session.open == Fact::Known(true) || session.pinned == Fact::Known(true);
@@ -116,8 +106,8 @@ impl Reader for Hermes {
             ["messages_fts", "messages_fts_trigram"].into_iter().filter_map(|index| database.own_content(index));
         let bytes: u64 = database.sizes(copies, Some(10_000), None)?.iter().map(|copy| copy.size.bytes).sum();
         let message = format!(
-            "the old inline layout of the search indexes keeps {} of text a second time; with a Hermes newer than 0.19, \
-             `hermes sessions optimize-storage` gives that back",
+            "the old inline layout of the search indexes keeps {} of text a second time; with a Hermes newer than \
+             0.19, `hermes sessions optimize-storage` gives that back",
             ByteSize(bytes)
         );
         Ok((bytes > 0).then(|| Warning::new("inline-search-index", message)).into_iter().collect())
@@ -125,6 +115,29 @@ impl Reader for Hermes {
 
     fn token_columns(&self) -> Option<[&'static str; 5]> {
         Some(["input_tokens", "output_tokens", "reasoning_tokens", "cache_read_tokens", "cache_write_tokens"])
+    }
+}
+
+fn read_yaml(path: &Path) -> io::Result<Vec<Yaml>> {
+    YamlLoader::load_from_str(&settings::read(path)?.unwrap_or_default()).map_err(io::Error::other)
+}
+
+/// A number, quoted or not.
+fn number(value: &Yaml) -> Option<f64> {
+    match value {
+        Yaml::Integer(number) => Some(*number as f64),
+        Yaml::String(text) => text.parse().ok(),
+        other => other.as_f64(),
+    }
+}
+
+fn is_on(switch: &Yaml) -> bool {
+    match switch {
+        Yaml::Boolean(is_on) => *is_on,
+        Yaml::Integer(number) => *number != 0,
+        // Hermes reads YAML 1.1, in which these words are true as well.
+        Yaml::String(word) => matches!(&*word.to_lowercase(), "yes" | "on" | "true"),
+        _ => false,
     }
 }
 

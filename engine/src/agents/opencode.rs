@@ -1,6 +1,6 @@
 //! OpenCode: pins, and the request that revokes a share.
 
-use rusqlite::OptionalExtension;
+use rusqlite::{Connection, OptionalExtension};
 use serde_json::{Value, json};
 
 use super::{Agent, settings};
@@ -35,58 +35,76 @@ impl Reader for OpenCode {
 
     fn signals(&self, store: &Store, host: &Host) -> Signals {
         let state = settings::xdg_beside(&store.data, host, "opencode", "XDG_STATE_HOME", ".local/state");
-        match state.map_or(Ok(None), |state| settings::read_json(&state.join("session.json"))) {
-            Ok(state) => {
-                let pins = state.as_ref().and_then(|state| state["pinned"].as_array()).into_iter().flatten();
-                Signals {
-                    pinned: Some(pins.filter_map(Value::as_str).map(str::to_owned).collect()),
-                    ..Signals::default()
-                }
-            }
-            Err(why) => Signals { doubt: Some(format!("the list of pins in {why}")), ..Signals::default() },
+        match state.map(|state| settings::pins(&state.join("session.json"), "pinned")).transpose() {
+            Ok(pins) => Signals { pinned: Some(pins.unwrap_or_default()), ..Signals::default() },
+            Err(doubt) => Signals { doubt: Some(doubt), ..Signals::default() },
         }
     }
 
     fn revocation(&self, store: &Store, database: &Database, id: &str, host: &Host) -> Result<Revocation, String> {
-        let connection = &database.db.connection;
-        let share =
-            connection.query_row("SELECT id, secret, url FROM session_share WHERE session_id = ?1", [id], |row| {
-                row.try_into()
-            });
-        let (share, secret, url): (String, String, String) = share
-            .optional()
-            .map_err(|error| error.to_string())?
-            .ok_or("its secret is no longer stored, so it was revoked already or cannot be")?;
-        if share.is_empty() || !share.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')) {
-            return Err("its share has no usable id".to_owned());
-        }
+        let Share { id, secret, url } = Share::of(&database.db.connection, id)?;
         let body = json!({ "secret": secret }).to_string();
-
-        let active = "SELECT a.url, a.access_token, s.active_org_id FROM account_state s
-                      JOIN account a ON a.id = s.active_account_id WHERE s.active_org_id IS NOT NULL";
-        if let Ok((base, token, organisation)) =
-            connection.query_row(active, [], |row| <(String, String, String)>::try_from(row))
-        {
-            let headers = vec![("authorization", format!("Bearer {token}")), ("x-org-id", organisation)];
-            return Ok(Revocation { url: format!("{}/api/shares/{share}", base.trim_end_matches('/')), headers, body });
-        }
-        let is_hosted =
-            [HOSTED_SERVICE, "https://opencode.ai"].iter().any(|service| url.starts_with(&format!("{service}/")));
-        let base = match enterprise_url(store, host)? {
-            Some(base) => base,
-            None if is_hosted => HOSTED_SERVICE.to_owned(),
-            // The secret is for the service that made the share, and for no other.
-            None => {
-                return Err(format!(
-                    "`{url}` is not on the hosted service, and OpenCode's config has no `enterprise.url`"
-                ));
+        let (service, route, headers) = match Account::active(&database.db.connection) {
+            Some(Account { url, token, organisation }) => {
+                (url, "shares", vec![("authorization", format!("Bearer {token}")), ("x-org-id", organisation)])
             }
+            None => (service_of(&url, store, host)?, "share", Vec::new()),
         };
-        Ok(Revocation { url: format!("{}/api/share/{share}", base.trim_end_matches('/')), headers: Vec::new(), body })
+        Ok(Revocation { url: format!("{}/api/{route}/{id}", service.trim_end_matches('/')), headers, body })
     }
 
     fn token_columns(&self) -> Option<[&'static str; 5]> {
         Some(["tokens_input", "tokens_output", "tokens_reasoning", "tokens_cache_read", "tokens_cache_write"])
+    }
+}
+
+/// A session's remote copy.
+struct Share {
+    id: String,
+    secret: String,
+    url: String,
+}
+
+impl Share {
+    fn of(connection: &Connection, session: &str) -> Result<Self, String> {
+        let sql = "SELECT id, secret, url FROM session_share WHERE session_id = ?1";
+        let share = connection
+            .query_row(sql, [session], |row| Ok(Self { id: row.get(0)?, secret: row.get(1)?, url: row.get(2)? }))
+            .optional()
+            .map_err(|error| error.to_string())?
+            .ok_or("its secret is no longer stored, so it was revoked already or cannot be")?;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        if share.id.is_empty() || !share.id.bytes().all(is_plain) {
+            return Err("its share has no usable id".to_owned());
+        }
+        Ok(share)
+    }
+}
+
+/// An account with an organisation, whose service keeps the shares.
+struct Account {
+    url: String,
+    token: String,
+    organisation: String,
+}
+
+impl Account {
+    fn active(connection: &Connection) -> Option<Self> {
+        let sql = "SELECT a.url, a.access_token, s.active_org_id FROM account_state s
+                   JOIN account a ON a.id = s.active_account_id WHERE s.active_org_id IS NOT NULL";
+        connection
+            .query_row(sql, [], |row| Ok(Self { url: row.get(0)?, token: row.get(1)?, organisation: row.get(2)? }))
+            .ok()
+    }
+}
+
+/// The service that made the share at `url` without an account. The secret is for it, and for no other.
+fn service_of(url: &str, store: &Store, host: &Host) -> Result<String, String> {
+    let is_hosted = [HOSTED_SERVICE, "https://opencode.ai"].iter().any(|site| url.starts_with(&format!("{site}/")));
+    match enterprise_url(store, host)? {
+        Some(service) => Ok(service),
+        None if is_hosted => Ok(HOSTED_SERVICE.to_owned()),
+        None => Err(format!("`{url}` is not on the hosted service, and OpenCode's config has no `enterprise.url`")),
     }
 }
 
@@ -97,7 +115,7 @@ fn enterprise_url(store: &Store, host: &Host) -> Result<Option<String>, String> 
         ["config.json", "opencode.json", "opencode.jsonc"].map(|name| folder.as_ref().map(|folder| folder.join(name)));
     let mut texts = Vec::new();
     for file in global.into_iter().chain([host.path_var("OPENCODE_CONFIG")]).flatten() {
-        texts.extend(settings::read(&file).map_err(|error| format!("`{}` cannot be read ({error})", file.display()))?);
+        texts.extend(settings::read(&file).map_err(|error| settings::unreadable(&file, &error))?);
     }
     texts.extend(host.var("OPENCODE_CONFIG_CONTENT").map(|text| text.to_string_lossy().into_owned()));
     let mut url = None;

@@ -32,6 +32,12 @@ pub(super) fn unreadable(path: &Path, error: &io::Error) -> String {
     format!("`{}` cannot be read ({error})", path.display())
 }
 
+/// The ids in the list `key` of a JSON file; none if there is no file. The error is a doubt about the pins.
+pub(super) fn pins<C: FromIterator<String>>(path: &Path, key: &str) -> Result<C, String> {
+    let state = read_json(path).map_err(|why| format!("the list of pins in {why}"))?.unwrap_or_default();
+    Ok(state[key].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect())
+}
+
 /// Why a setting gives no window.
 pub(super) fn no_days(key: &str, path: &Path) -> String {
     format!("`{key}` in `{}` is not a number of days above zero", path.display())
@@ -64,10 +70,10 @@ pub(super) fn xdg_home(host: &Host, agent: &str, variable: &str) -> Result<Optio
 /// An agent's XDG folder of another sort, such as `.local/state`, for the user who owns `data`.
 pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, default: &str) -> Option<PathBuf> {
     let is_ours = host.folder("XDG_DATA_HOME", ".local/share").is_ok_and(|share| share.join(agent) == data);
-    let their_home =
-        data.ancestors().nth(3).filter(|_| !is_ours && data.ends_with(Path::new(".local/share").join(agent)));
-    their_home
-        .map(|home| home.join(default))
-        .or_else(|| host.folder(variable, default).ok())
-        .map(|folder| folder.join(agent))
+    let is_theirs = !is_ours && data.ends_with(Path::new(".local/share").join(agent));
+    let folder = match data.ancestors().nth(3) {
+        Some(their_home) if is_theirs => their_home.join(default),
+        _ => host.folder(variable, default).ok()?,
+    };
+    Some(folder.join(agent))
 }

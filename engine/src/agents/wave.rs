@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::FactName::{Branch, Bytes, Created, Messages, Project, Repo, Subagent, Title, Tokens, Updated};
-use crate::session::{Fact, FactSet, Session};
+use crate::session::{Fact, FactSet, Session, Text};
 use crate::store::Store;
 use crate::store::reader::{Home, OwnCleanup, Reader, Sweep, Transcript};
 
@@ -63,6 +63,53 @@ struct Block<'a> {
     content: Option<Cow<'a, str>>,
 }
 
+/// What the records read so far add up to.
+struct Reading<'a> {
+    session: &'a mut Session,
+    created: Option<Timestamp>,
+    messages: u64,
+    tokens: u64,
+}
+
+impl Reading<'_> {
+    /// Where nothing is counted and there is a title, a message has nothing to add but its time, its first key.
+    fn skim(&mut self, line: &[u8]) {
+        match leading_timestamp(line) {
+            time @ Some(_) if self.session.title != Fact::NotApplicable => {
+                self.session.last_turn = self.session.last_turn.max(time);
+            }
+            _ => self.add(line),
+        }
+    }
+
+    fn add(&mut self, line: &[u8]) {
+        let Some(record) = jsonl::record::<Record>(line) else {
+            self.messages += u64::from(line.is_empty());
+            return;
+        };
+        let session = &mut *self.session;
+        if let Some(workdir) = record.workdir {
+            session.project = Fact::Known(workdir.into());
+            session.branch = Fact::or_not_applicable(record.git_branch.map(Into::into));
+        }
+        if session.title == Fact::NotApplicable && record.is_meta != Some(true) {
+            session.title = Fact::or_not_applicable(record.blocks.and_then(title));
+        }
+        // Compaction repeats old messages at the end, so the last need not be the newest.
+        let time = jsonl::time(record.timestamp);
+        session.last_turn = session.last_turn.max(time);
+        self.created = self.created.or_else(|| jsonl::time(record.created_at)).or(time);
+        self.messages += u64::from(record.blocks.is_some());
+        self.tokens = self.tokens.saturating_add(record.usage.and_then(|usage| usage.total_tokens).unwrap_or(0));
+    }
+}
+
+/// The first text among a message's blocks.
+fn title(blocks: &RawValue) -> Option<Text> {
+    let blocks = jsonl::record::<Vec<Block>>(blocks.get().as_bytes())?;
+    blocks.into_iter().find_map(|block| jsonl::title(&block.content?))
+}
+
 impl Reader for Wave {
     fn home(&self, host: &Host) -> Result<Option<Home>> {
         Ok(Some(host.home()?.join(".wave").into()))
@@ -73,38 +120,17 @@ impl Reader for Wave {
     }
 
     fn describe(&self, transcript: Transcript, wanted: FactSet, session: &mut Session) -> io::Result<()> {
-        let (mut created, mut messages, mut tokens) = (None, 0, 0_u64);
         // Transcripts from before headers existed say nothing about where they ran.
-        (session.project, session.branch) = (Fact::Unknown, Fact::Unknown);
+        session.project = Fact::Unknown;
+        session.branch = Fact::Unknown;
         let counts = wanted.contains(Messages) || wanted.contains(Tokens);
-        let visit = |line: &[u8]| {
-            // Once there is a title, a message has nothing to add but its time, which is its first key.
-            if let Some(time) = leading_timestamp(line).filter(|_| !counts && session.title != Fact::NotApplicable) {
-                return session.last_turn = session.last_turn.max(Some(time));
-            }
-            let Some(record) = jsonl::record::<Record>(line) else { return messages += u64::from(line.is_empty()) };
-            if let Some(workdir) = record.workdir {
-                session.project = Fact::Known(workdir.into());
-                session.branch = Fact::or_not_applicable(record.git_branch.map(Into::into));
-            }
-            // Compaction repeats old messages at the end, so the last need not be the newest.
-            let time = jsonl::time(record.timestamp);
-            created = created.or_else(|| jsonl::time(record.created_at)).or(time);
-            session.last_turn = session.last_turn.max(time);
-            messages += u64::from(record.blocks.is_some());
-            tokens = tokens.saturating_add(record.usage.and_then(|usage| usage.total_tokens).unwrap_or(0));
-            if session.title == Fact::NotApplicable && record.is_meta != Some(true) {
-                let blocks = record.blocks.and_then(|blocks| jsonl::record::<Vec<Block>>(blocks.get().as_bytes()));
-                session.title = Fact::or_not_applicable(
-                    blocks.into_iter().flatten().find_map(|block| jsonl::title(&block.content?)),
-                );
-            }
-        };
+        let mut reading = Reading { session, created: None, messages: 0, tokens: 0 };
         if counts {
-            jsonl::lines(&transcript.file, visit)?;
+            jsonl::lines(&transcript.file, |line| reading.add(line))?;
         } else {
-            jsonl::ends(&transcript, visit)?;
+            jsonl::ends(&transcript, |line| reading.skim(line))?;
         }
+        let Reading { session, created, messages, tokens } = reading;
         session.created = Fact::or_unknown(created);
         session.messages = Fact::or_unknown(counts.then_some(messages));
         session.tokens = Fact::or_unknown(counts.then_some(tokens));
@@ -118,13 +144,18 @@ impl Reader for Wave {
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
         let user = store.data.join("settings.json");
         let files = [user.clone(), host.cwd.join(".wave/settings.json"), host.cwd.join(".wave/settings.local.json")];
-        let (mut merged, mut deciding, mut corrupt, mut sound) = (Map::new(), &user, None, 0);
+        let mut merged = Map::new();
+        let mut deciding = &user;
+        let mut corrupt = None;
+        let mut has_sound_file = false;
         for file in &files {
             match settings::read_json(file) {
                 Ok(None) => {}
                 Ok(Some(Value::Object(scope))) => {
-                    sound += 1;
-                    deciding = if scope.contains_key(PERIOD) { file } else { deciding };
+                    has_sound_file = true;
+                    if scope.contains_key(PERIOD) {
+                        deciding = file;
+                    }
                     merge(&mut merged, scope);
                 }
                 Ok(Some(_)) => corrupt = Some(format!("`{}` holds no JSON object", file.display())),
@@ -137,7 +168,7 @@ impl Reader for Wave {
         };
         let window = days.and_then(settings::window);
         // Wave runs on whatever it could read, even when the corrupt file held a longer period.
-        let sweep = window.filter(|_| corrupt.is_none() || sound > 0).map(|after| Sweep {
+        let sweep = window.filter(|_| corrupt.is_none() || has_sound_file).map(|after| Sweep {
             after,
             counts_from: |session| session.updated.known().copied(),
             remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
@@ -161,7 +192,9 @@ fn merge(merged: &mut Map<String, Value>, scope: Map<String, Value>) {
     for (key, value) in scope {
         match (merged.get_mut(&key), value) {
             (Some(Value::Object(earlier)), Value::Object(later)) => earlier.extend(later),
-            (_, value) => drop(merged.insert(key, value)),
+            (_, value) => {
+                merged.insert(key, value);
+            }
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Zuno: its servers know which sessions are in a turn, and git decides which project a folder is in.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::thread;
 use std::time::Duration;
 
 use base64::Engine;
@@ -52,7 +54,7 @@ impl Reader for Zuno {
         settings::xdg_home(host, "zuno", "ZUNO_DB")
     }
 
-    fn aliases(&self, id: &str, _transcripts: &[&std::ffi::OsStr]) -> Vec<String> {
+    fn aliases(&self, id: &str, _transcripts: &[&OsStr]) -> Vec<String> {
         let is_odd = |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-');
         id.contains(is_odd).then(|| id.replace(is_odd, "-")).into_iter().collect()
     }
@@ -67,18 +69,10 @@ impl Reader for Zuno {
         let authorization = basic_authorization(host).filter(|_| is_ours);
         let servers: Vec<_> =
             settings::entries(&state.join("servers")).iter().filter_map(|file| loopback_address(file)).collect();
-        let mut replies = Vec::new();
-        for group in servers.chunks(PROBES_AT_ONCE) {
-            std::thread::scope(|scope| {
-                let probes: Vec<_> = group
-                    .iter()
-                    .map(|server| scope.spawn(|| running_turns(*server, authorization.as_deref())))
-                    .collect();
-                replies.extend(probes.into_iter().filter_map(|probe| probe.join().ok().flatten()));
-            });
-        }
+        let replies = ask_all(&servers, authorization.as_deref());
         if !replies.is_empty() {
-            let message = "a Zuno server is running: its standing authorizations for the selected sessions last until it restarts";
+            let message = "a Zuno server is running: its standing authorizations for the selected sessions last until \
+                           it restarts";
             signals.notices.push(Warning::new("server-running", message));
         }
         signals.active.extend(replies.into_iter().flatten().map(|id| (id, "reported active by a reachable server")));
@@ -126,6 +120,19 @@ fn loopback_address(file: &Path) -> Option<SocketAddr> {
     let url = settings::read(file).ok()??;
     let address: SocketAddr = url.trim().strip_prefix("http://")?.trim_end_matches('/').parse().ok()?;
     address.ip().is_loopback().then_some(address)
+}
+
+/// The running turns of each server that answers.
+fn ask_all(servers: &[SocketAddr], authorization: Option<&str>) -> Vec<Vec<String>> {
+    let mut replies = Vec::new();
+    for group in servers.chunks(PROBES_AT_ONCE) {
+        thread::scope(|scope| {
+            let ask = |&server| scope.spawn(move || running_turns(server, authorization));
+            let probes: Vec<_> = group.iter().map(ask).collect();
+            replies.extend(probes.into_iter().filter_map(|probe| probe.join().ok().flatten()));
+        });
+    }
+    replies
 }
 
 /// The sessions that a server lists, whatever their state; `None` if it gives no such list.

@@ -41,10 +41,8 @@ pub(crate) fn of(target: &Target, work: &Work, host: &Host) -> Result<Vec<Share>
 impl Share {
     /// The refusal that is certain before any request has been sent.
     pub(crate) fn hopeless(&self) -> Option<Refusal> {
-        self.request
-            .as_ref()
-            .err()
-            .map(|detail| Refusal::Unshare { session: self.id.to_string(), detail: detail.clone() })
+        let detail = self.request.as_ref().err()?.clone();
+        Some(Refusal::Unshare { session: self.id.to_string(), detail })
     }
 
     /// Revokes it. A failure refuses the run, or with `force` is a warning.
@@ -58,8 +56,8 @@ impl Share {
             return Err(Refusal::Unshare { session: self.id.to_string(), detail }.into());
         }
         let message = format!(
-            "remote unshare failed for shared session {}: {detail}; local rows were deleted because --force was supplied \
-             and the remote copy may survive",
+            "remote unshare failed for shared session {}: {detail}; local rows were deleted because --force was \
+             supplied and the remote copy may survive",
             self.id
         );
         Ok(Some(Warning::new("unshare-failed", message)))

@@ -1,5 +1,6 @@
 //! What earlier runs have left: bundles and receipts.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
@@ -76,9 +77,12 @@ impl Job {
                 if ids.len() > count {
                     break;
                 }
-                match runs.get_mut(&receipt.report.run) {
-                    None => drop(runs.insert(receipt.report.run.clone(), receipt)),
-                    Some(Receipt { report, .. }) => {
+                match runs.entry(receipt.report.run.clone()) {
+                    Entry::Vacant(slot) => {
+                        slot.insert(receipt);
+                    }
+                    Entry::Occupied(known) => {
+                        let report = &mut known.into_mut().report;
                         report.totals = report.totals + receipt.report.totals;
                         report.interrupted |= receipt.report.interrupted;
                         report.stores.extend(receipt.report.stores);

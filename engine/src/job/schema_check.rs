@@ -7,74 +7,90 @@ use crate::plan::Target;
 use crate::session::{FactSet, Text};
 use crate::store::rows::sessions::SessionQuery;
 use crate::store::rows::{Access, Database};
+use crate::store::schema::Schema;
 use crate::store::sqlite::quoted;
+use crate::syntax::nearest;
 
 impl Job {
     /// What each layout of the policy's own asks of a store in vain: the layout's name, and the fault.
     pub fn check_layouts(&self, host: &Host) -> Vec<(Text, String)> {
-        let check = |target: &Target| -> Result<Vec<String>> {
-            let mut faults = Vec::new();
-            for database in target.store.open_databases(Access::Read, host.now)? {
-                let path = database.db.path().display();
-                faults.extend(faults_in(&database)?.into_iter().map(|fault| format!("in `{path}`, {fault}")));
-            }
-            Ok(faults)
-        };
-        let own = self.located.targets.iter().filter(|target| self.policy.layouts.contains(&target.store.layout));
-        let faults = own.map(|target| (target, check(target).unwrap_or_else(|error| vec![error.to_string()])));
-        faults.flat_map(|(target, faults)| faults.into_iter().map(|fault| (target.spec.kind.clone(), fault))).collect()
+        let mut all = Vec::new();
+        for target in self.located.targets.iter().filter(|target| self.policy.layouts.contains(&target.store.layout)) {
+            let faults = faults_of(target, host).unwrap_or_else(|error| vec![error.to_string()]);
+            all.extend(faults.into_iter().map(|fault| (target.spec.kind.clone(), fault)));
+        }
+        all
     }
 }
 
-fn faults_in(database: &Database) -> Result<Vec<String>> {
-    let (layout, schema) = (&database.layout, &database.schema);
-    let mut columns: Vec<(&String, &String)> =
-        Vec::from_iter(layout.sessions.as_ref().map(|table| (table, &layout.id)));
-    columns.extend(layout.sessions.iter().zip(&layout.archive).map(|(table, archive)| (table, &archive.column)));
-    columns.extend(layout.tables.rows.iter().map(|line| (&line.table, &line.column)));
-    columns.extend(layout.tables.detaches.iter().flat_map(|line| {
-        [Some(&line.column), line.also.as_ref()].into_iter().flatten().map(|column| (&line.table, column))
-    }));
-    columns.extend(layout.trim.iter().map(|line| (&line.table, &line.column)));
-    columns.extend(
-        database
-            .applicable(&layout.mentions)
-            .flat_map(|line| [(&line.table, &line.text_column), (&line.table, &line.session_column)]),
-    );
+fn faults_of(target: &Target, host: &Host) -> Result<Vec<String>> {
     let mut faults = Vec::new();
-    for (name, column) in columns {
-        faults.extend(match schema.table(name) {
-            None => Some(format!(
-                "there is no table `{name}`{}",
-                nearest(name, schema.tables.iter().map(|table| &table.name))
-            )),
-            Some(table) if !table.has(column) => {
-                Some(format!("`{name}` has no column `{column}`{}", nearest(column, table.columns.iter())))
-            }
-            Some(_) => None,
-        });
+    for database in target.store.open_databases(Access::Read, host.now)? {
+        let path = database.db.path().display();
+        faults.extend(faults_in(&database)?.into_iter().map(|fault| format!("in `{path}`, {fault}")));
     }
-    faults.extend(
-        SessionQuery::new(database, FactSet::ALL)?
-            .into_iter()
-            .flat_map(|query| query.problems)
-            .map(|problem| problem.message),
-    );
-    let keys = database.keys().map(|key| {
-        (format!("the key `{}`", key.name), format!("WITH k(session, value) AS ({}\n) SELECT * FROM k", key.query))
-    });
-    let roots =
-        database.applicable(&layout.roots).map(|root| (format!("the root `{}`", root.name), root.query.clone()));
-    let orphans = layout.orphans.iter().map(|line| {
-        ("an `orphans` line".to_owned(), format!("SELECT 1 FROM {} WHERE {}", quoted(&line.table), line.condition))
-    });
-    for (what, sql) in keys.chain(roots).chain(orphans) {
+    Ok(faults)
+}
+
+fn faults_in(database: &Database) -> Result<Vec<String>> {
+    let columns = named_columns(database).into_iter();
+    let mut faults: Vec<_> = columns.filter_map(|(table, column)| absence(&database.schema, table, column)).collect();
+    if let Some(query) = SessionQuery::new(database, FactSet::ALL)? {
+        faults.extend(query.problems.into_iter().map(|problem| problem.message));
+    }
+    for (what, sql) in queries(database) {
         faults.extend(database.db.objection(&sql)?.map(|objection| format!("{what} cannot be read ({objection})")));
     }
     Ok(faults)
 }
 
-fn nearest<'a>(name: &str, known: impl DoubleEndedIterator<Item = &'a String>) -> String {
-    crate::syntax::nearest(name, known.map(String::as_str))
-        .map_or_else(String::new, |nearest| format!("; did you mean `{nearest}`?"))
+/// Each table and column that the layout names outside SQL.
+fn named_columns(database: &Database) -> Vec<(&String, &String)> {
+    let layout = &database.layout;
+    let mut columns = Vec::new();
+    if let Some(sessions) = &layout.sessions {
+        columns.push((sessions, &layout.id));
+        columns.extend(layout.archive.iter().map(|archive| (sessions, &archive.column)));
+    }
+    columns.extend(layout.tables.rows.iter().map(|line| (&line.table, &line.column)));
+    for line in &layout.tables.detaches {
+        columns.push((&line.table, &line.column));
+        columns.extend(line.also.iter().map(|also| (&line.table, also)));
+    }
+    columns.extend(layout.trim.iter().map(|line| (&line.table, &line.column)));
+    for line in database.applicable(&layout.mentions) {
+        columns.extend([(&line.table, &line.text_column), (&line.table, &line.session_column)]);
+    }
+    columns
+}
+
+/// What the layout's other lines run, each after the words for its line.
+fn queries(database: &Database) -> Vec<(String, String)> {
+    let mut queries = Vec::new();
+    for key in database.keys() {
+        let sql = format!("WITH k(session, value) AS ({}\n) SELECT * FROM k", key.query);
+        queries.push((format!("the key `{}`", key.name), sql));
+    }
+    for root in database.applicable(&database.layout.roots) {
+        queries.push((format!("the root `{}`", root.name), root.query.clone()));
+    }
+    for line in &database.layout.orphans {
+        let sql = format!("SELECT 1 FROM {} WHERE {}", quoted(&line.table), line.condition);
+        queries.push(("an `orphans` line".to_owned(), sql));
+    }
+    queries
+}
+
+/// The fault, if the schema lacks this table or this column.
+fn absence(schema: &Schema, name: &str, column: &str) -> Option<String> {
+    let Some(table) = schema.table(name) else {
+        let hint = suggestion(name, schema.tables.iter().map(|table| &table.name));
+        return Some(format!("there is no table `{name}`{hint}"));
+    };
+    (!table.has(column))
+        .then(|| format!("`{name}` has no column `{column}`{}", suggestion(column, table.columns.iter())))
+}
+
+fn suggestion<'a>(name: &str, known: impl DoubleEndedIterator<Item = &'a String>) -> String {
+    nearest(name, known.map(String::as_str)).map_or_else(String::new, |nearest| format!("; did you mean `{nearest}`?"))
 }

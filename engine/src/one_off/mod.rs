@@ -2,13 +2,13 @@
 
 use crate::agents::kinds;
 use crate::error::{Error, Result};
-use crate::host::Host;
 use crate::job::Job;
 use crate::policy::{Policy, Protection, StoreSpec, compile};
 use crate::syntax::{Source, quote};
 
 mod prune;
 mod prune_report;
+mod prune_run;
 mod rm;
 
 pub use prune::{Prune, PruneRequest, Scope};
@@ -22,7 +22,9 @@ fn policy_text(job: &Job, stores: &[StoreSpec], name: &str, conditions: &[String
         let path = store.path.as_ref().map_or_else(String::new, |path| format!(" path={}", quote(path)));
         text += &format!("store {}{path}\n", quote(&store.kind));
     }
-    job.policy().layouts.iter().for_each(|layout| text += &format!("\n{}\n", layout.text));
+    for layout in &job.policy().layouts {
+        text += &format!("\n{}\n", layout.text);
+    }
     let subagents = [conditions, &["subagent #true".to_owned()]].concat();
     for (name, conditions) in [(&*format!("{name}-subagents"), &subagents[..]), (name, conditions)] {
         text += &format!("\nrule {} {{\n", quote(name));
@@ -40,9 +42,9 @@ fn include_line(lifted: &[Protection]) -> Option<String> {
 }
 
 /// Compiles a policy made from flags, keeping the holds of any policy that named the stores.
-fn into_job(job: Job, text: &str, at_any_age: bool, host: &Host) -> Result<Job> {
-    let mut policy: Policy = compile(&Source::new("the flags as a policy", text), kinds())
-        .map_err(|mistakes| Error::Policy(mistakes.into()))?;
+fn compile_flags(job: &Job, text: &str) -> Result<Policy> {
+    let source = Source::new("the flags as a policy", text);
+    let mut policy = compile(&source, kinds()).map_err(|mistakes| Error::Policy(mistakes.into()))?;
     policy.holds.clone_from(&job.policy().holds);
-    Ok(job.with_rules(if at_any_age { policy.at_any_age() } else { policy }, host))
+    Ok(policy)
 }

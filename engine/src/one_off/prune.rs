@@ -1,8 +1,10 @@
 //! `prune`: everything older than a window, in one store.
 
+use std::path::PathBuf;
+
 use jiff::SignedDuration;
 
-use super::{include_line, into_job, policy_text};
+use super::{compile_flags, include_line, policy_text};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
@@ -38,6 +40,36 @@ impl PruneRequest {
     pub fn days(count: u32) -> SignedDuration {
         SignedDuration::from_hours(24 * i64::from(count.min(3_650_000)))
     }
+
+    /// The lines of its rule, but for `match`.
+    fn rule_lines(&self) -> Vec<String> {
+        let when = self.predicate().map(|predicate| format!("when {}", quote(&predicate)));
+        [when, include_line(&self.include), Some(self.action_line())].into_iter().flatten().collect()
+    }
+
+    /// The flags that `match` cannot express, as one Rhai predicate.
+    fn predicate(&self) -> Option<String> {
+        let mut tests = Vec::new();
+        for (fact, part) in [("title", &self.title), ("model", &self.model)] {
+            if let Some(part) = part {
+                let literal = serde_json::Value::from(part.to_lowercase());
+                tests.push(format!("session.{fact}.to_lower().contains({literal})"));
+            }
+        }
+        if let Some(when) = &self.when {
+            // The line break ends any comment in it.
+            tests.push(if tests.is_empty() { when.clone() } else { format!("({when}\n)") });
+        }
+        (!tests.is_empty()).then(|| tests.join(" && "))
+    }
+
+    fn action_line(&self) -> String {
+        let action = if self.action == Action::Keep { Action::Delete } else { self.action };
+        let hours = self.older_than.as_hours().max(1);
+        let window = if hours % 24 == 0 { format!("{}d", hours / 24) } else { format!("{hours}h") };
+        let by = if self.by == Clock::Created { r#" by="created""# } else { "" };
+        format!(r#"{action} after="{window}"{by}"#)
+    }
 }
 
 /// Which projects a prune covers.
@@ -66,62 +98,44 @@ pub struct Prune {
 impl Prune {
     /// `stores` must have found one data directory. Of several databases there, the main one is pruned.
     pub fn new(mut stores: Job, request: PruneRequest, host: &Host) -> Result<Self> {
-        let targets = &mut stores.located.targets;
-        let is_apart = targets.iter().any(|target| target.store.data != targets[0].store.data);
-        if targets.is_empty() || is_apart {
-            let found: Vec<_> = targets
-                .iter()
-                .map(|target| format!("\n--store {}={}", target.spec.kind, target.store.path().display()))
-                .collect();
-            return Err(Error::Invalid(match (&found[..], stores.notes().first()) {
-                ([], Some(note)) => note.clone(),
-                ([], None) => "no store was found; name one with `--store KIND=PATH`".to_owned(),
-                _ => format!("several stores were found; choose one of these:{}", found.concat()),
-            }));
-        }
-        targets.truncate(1);
-        let target = targets[0].clone();
+        let target = main_target(&stores)?.clone();
+        stores.located.targets.truncate(1);
 
         let mut conditions = Vec::from_iter(scope_condition(&target, &request.scope, host)?);
         conditions.extend(request.source.iter().map(|source| format!("source {}", quote(&escape_glob(source)))));
-        let has_part = |(fact, part): (&str, &Option<String>)| {
-            let text = serde_json::to_string(&part.as_ref()?.to_lowercase()).ok()?;
-            Some(format!("session.{fact}.to_lower().contains({text})"))
-        };
-        let mut tests: Vec<_> =
-            [("title", &request.title), ("model", &request.model)].into_iter().filter_map(has_part).collect();
-        tests.extend(
-            request
-                .when
-                .iter()
-                .map(|when| if tests.is_empty() { when.clone() } else { format!("({when}\n)") })
-                .collect::<Vec<_>>(),
-        );
-
-        let hours = request.older_than.as_hours().max(1);
-        let window = if hours % 24 == 0 { format!("{}d", hours / 24) } else { format!("{hours}h") };
-        let action = if request.action == Action::Keep { Action::Delete } else { request.action };
-        let by = if request.by == Clock::Created { " by=\"created\"" } else { "" };
-        let when = (!tests.is_empty()).then(|| format!("when {}", quote(&tests.join(" && "))));
-        let body: Vec<_> = when
-            .into_iter()
-            .chain(include_line(&request.include))
-            .chain([format!("{action} after=\"{window}\"{by}")])
-            .collect();
-
         let store = StoreSpec { path: Some(target.store.path().to_string_lossy().into_owned()), ..target.spec };
-        let policy_text = policy_text(&stores, &[store], "prune", &conditions, &body);
-        Ok(Self { job: into_job(stores, &policy_text, request.older_than.is_zero(), host)?, policy_text, request })
+        let policy_text = policy_text(&stores, &[store], "prune", &conditions, &request.rule_lines());
+        let mut policy = compile_flags(&stores, &policy_text)?;
+        if request.older_than.is_zero() {
+            policy = policy.at_any_age();
+        }
+        Ok(Self { job: stores.with_rules(policy, host), policy_text, request })
     }
 }
 
+/// The first of the stores, if all are in one data directory.
+fn main_target(stores: &Job) -> Result<&Target> {
+    let targets = &stores.located.targets;
+    let Some(first) = targets.first() else {
+        let unexplained = || "no store was found; name one with `--store KIND=PATH`".to_owned();
+        return Err(Error::Invalid(stores.notes().first().cloned().unwrap_or_else(unexplained)));
+    };
+    if targets.iter().any(|target| target.store.data != first.store.data) {
+        let flag = |Target { spec, store, .. }: &Target| format!("\n--store {}={}", spec.kind, store.path().display());
+        let choices: String = targets.iter().map(flag).collect();
+        return Err(Error::Invalid(format!("several stores were found; choose one of these:{choices}")));
+    }
+    Ok(first)
+}
+
+/// The line of `match` that confines a prune to its scope.
 fn scope_condition(Target { store, .. }: &Target, scope: &Scope, host: &Host) -> Result<Option<String>> {
     let named = match scope {
         Scope::All => return Ok(None),
         Scope::Current => None,
         Scope::Project(named) | Scope::Known(named) => Some(&**named),
     };
-    let written: std::path::PathBuf = host.cwd.join(named.unwrap_or_default()).components().collect();
+    let written: PathBuf = host.cwd.join(named.unwrap_or_default()).components().collect();
     let real = if matches!(scope, Scope::Known(_)) { None } else { written.canonicalize().ok() };
     if let Some(id) = store.reader.project_id(store, named, real.as_deref(), host)? {
         return Ok(Some(format!("project_id {}", quote(&escape_glob(&id)))));

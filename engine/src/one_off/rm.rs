@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{include_line, into_job, policy_text};
+use super::{compile_flags, include_line, policy_text};
 use crate::decide::Cause;
 use crate::error::{Error, Refusal, Result};
 use crate::host::Host;
-use crate::job::Job;
+use crate::job::{Job, Judged};
 use crate::policy::{Protection, escape_glob};
 use crate::report::Report;
+use crate::session::FactSet;
 use crate::syntax::quote;
 
 /// The flags of `rm`.
@@ -34,23 +35,7 @@ pub struct Remove {
 impl Remove {
     /// Finds the sessions in `stores`.
     pub fn new(mut stores: Job, request: RemoveRequest, host: &Host) -> Result<Self> {
-        let (mut missing, mut wanted, mut failure) = (request.ids.clone(), Vec::new(), None);
-        for judged in stores.judge(Default::default(), host) {
-            let inventory =
-                judged.map(|judged| judged.inventory).map_err(|report| failure = report.error).unwrap_or_default();
-            wanted.push(request.ids.iter().any(|id| inventory.position(id).is_some()));
-            missing.retain(|id| inventory.position(id).is_none());
-        }
-        if let Some(id) = missing.first() {
-            let unread = failure.map_or_else(String::new, |error| format!(" that could be read ({error})"));
-            return Err(Error::Invalid(format!(
-                "there is no session `{id}` in any store{unread}; give the whole id, and `--store KIND=PATH` for a store that `retain status` does not list"
-            )));
-        }
-        let mut wanted = wanted.into_iter();
-        stores.located.targets.retain(|_| wanted.next() == Some(true));
-        stores.located.failures.clear();
-
+        keep_stores_with(&mut stores, &request.ids, host)?;
         let ids: Vec<_> = request.ids.iter().map(|id| quote(&escape_glob(id))).collect();
         let action = match request {
             RemoveRequest { to_trash: true, .. } => "trash after=\"1d\"",
@@ -62,17 +47,15 @@ impl Remove {
         specs.sort_by(|a, b| a.kind.cmp(&b.kind));
         specs.dedup_by(|a, b| a.kind == b.kind);
         let text = policy_text(&stores, &specs, "rm", &[format!("id {}", ids.join(" "))], &body);
-        Ok(Self { job: into_job(stores, &text, true, host)?, ids: request.ids })
+        let policy = compile_flags(&stores, &text)?.at_any_age();
+        Ok(Self { job: stores.with_rules(policy, host), ids: request.ids })
     }
 
     /// Refuses a plan in which one of the sessions stays.
     pub fn check(&self, planned: &Report) -> Result<()> {
         let sessions = planned.stores.iter().flat_map(|store| &store.sessions);
-        let Some(kept) =
-            sessions.filter(|session| self.ids.contains(&*session.id)).find(|session| !session.action.removes())
-        else {
-            return Ok(());
-        };
+        let mut named = sessions.filter(|session| self.ids.contains(&*session.id));
+        let Some(kept) = named.find(|session| !session.action.removes()) else { return Ok(()) };
         let why = match (kept.cause, &kept.family) {
             (Cause::NoRule, Some(root)) => {
                 format!("it is part of the conversation `{root}`, which goes only as a whole")
@@ -86,4 +69,34 @@ impl Remove {
         };
         Err(Refusal::Unsafe(format!("`{}` cannot be removed: {why}. Nothing was changed", kept.id)).into())
     }
+}
+
+/// Narrows `stores` to those that have any of the sessions. Each session must be in one.
+fn keep_stores_with(stores: &mut Job, ids: &BTreeSet<String>, host: &Host) -> Result<()> {
+    let mut missing = ids.clone();
+    let mut has_any = Vec::new();
+    let mut failure = None;
+    for judged in stores.judge(FactSet::default(), host) {
+        match judged {
+            Ok(Judged { inventory, .. }) => {
+                has_any.push(ids.iter().any(|id| inventory.position(id).is_some()));
+                missing.retain(|id| inventory.position(id).is_none());
+            }
+            Err(report) => {
+                has_any.push(false);
+                failure = report.error;
+            }
+        }
+    }
+    if let Some(id) = missing.first() {
+        let unread = failure.map_or_else(String::new, |error| format!(" that could be read ({error})"));
+        return Err(Error::Invalid(format!(
+            "there is no session `{id}` in any store{unread}; give the whole id, and `--store KIND=PATH` for a store \
+             that `retain status` does not list"
+        )));
+    }
+    let mut has_any = has_any.into_iter();
+    stores.located.targets.retain(|_| has_any.next() == Some(true));
+    stores.located.failures.clear();
+    Ok(())
 }

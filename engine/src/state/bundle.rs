@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
+use zstd::zstd_safe::{CCtx, CParameter, ResetDirective};
 
 use super::{Versioned, parse_versioned};
 use crate::error::{Error, IfExists, IoContext, Result};
@@ -25,6 +26,9 @@ const LEVEL: i32 = 3;
 
 /// Free space is checked again after this many bytes.
 const CHECK_EVERY: u64 = 1 << 20;
+
+/// The most of a file that is in memory on its way into or out of a bundle.
+const BUFFER: u64 = 256 << 10;
 
 /// The first entry of a bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,14 +68,15 @@ impl BundledItem {
 }
 
 /// Reused from bundle to bundle: setting one up costs more than compressing a small family.
-pub(crate) struct Compressor(zstd::zstd_safe::CCtx<'static>);
+pub(crate) struct Compressor(CCtx<'static>);
 
 impl Default for Compressor {
     fn default() -> Self {
-        Self(zstd::zstd_safe::CCtx::create())
+        Self(CCtx::create())
     }
 }
 
+/// A bundle that is being written.
 pub(crate) struct BundleWriter<'a> {
     archive: tar::Builder<zstd::Encoder<'a, Rationed<'a>>>,
     path: PathBuf,
@@ -121,9 +126,9 @@ impl<'a> BundleWriter<'a> {
         let path = folder.path().join(name);
         host.before(Step::WriteBundle, &path)?;
         let file = Rationed { file: folder.create(name, 0o600)?, folder: folder.path(), host, reserve, allowance: 0 };
-        let _ = context.reset(zstd::zstd_safe::ResetDirective::SessionOnly);
+        let _ = context.reset(ResetDirective::SessionOnly);
         let mut encoder = zstd::Encoder::with_context(file, context);
-        let level = zstd::zstd_safe::CParameter::CompressionLevel(LEVEL);
+        let level = CParameter::CompressionLevel(LEVEL);
         encoder.set_parameter(level).and_then(|()| encoder.include_checksum(true)).while_("write", &path)?;
         let json = serde_json::to_vec(&Versioned::new(manifest)).while_("write", &path)?;
         let mut writer = Self { archive: tar::Builder::new(encoder), path, trashed: manifest.trashed };
@@ -152,23 +157,24 @@ impl<'a> BundleWriter<'a> {
                 }
                 FileType::RegularFile => {
                     let (file, opened) = parent.open_file(name)?;
-                    let mut content =
-                        BufReader::with_capacity(opened.bytes.min(1 << 18) as usize, file).take(opened.bytes);
-                    let added =
-                        self.archive.append_data(&mut header(EntryType::Regular, opened.bytes), path, &mut content);
-                    added.and_then(|()| {
-                        if content.limit() == 0 {
-                            Ok(())
-                        } else {
-                            Err(io::Error::other("a file shrank while it was copied"))
-                        }
-                    })
+                    self.add_file(&mut header(EntryType::Regular, opened.bytes), &path, file)
                 }
                 // A socket or a pipe holds nothing.
                 _ => Ok(()),
             };
             added.while_("write", &self.path)
         })
+    }
+
+    /// Adds as much of a file as `header` says, however much it has grown since.
+    fn add_file(&mut self, header: &mut Header, path: &Path, file: File) -> io::Result<()> {
+        let size = header.size()?;
+        let mut content = buffered(file, size).take(size);
+        self.archive.append_data(header, path, &mut content)?;
+        if content.limit() > 0 {
+            return Err(io::Error::other("a file shrank while it was copied"));
+        }
+        Ok(())
     }
 
     /// Ends the bundle. It is not yet durable.
@@ -186,6 +192,17 @@ fn header(kind: EntryType, mode: u32, modified: Timestamp, size: u64) -> Header 
     header.set_uid(0);
     header.set_gid(0);
     header
+}
+
+/// Reads a file of this size in large pieces.
+pub(crate) fn buffered<R: Read>(file: R, size: u64) -> BufReader<R> {
+    BufReader::with_capacity(size.min(BUFFER) as usize, file)
+}
+
+/// Whether two streams have the same bytes.
+pub(crate) fn same_content(a: impl Read, b: impl Read) -> io::Result<bool> {
+    let a = blake3::Hasher::new().update_reader(a)?.finalize();
+    Ok(a == blake3::Hasher::new().update_reader(b)?.finalize())
 }
 
 /// An entry of a bundle that is being read.
@@ -229,13 +246,10 @@ pub(crate) fn has_only_grown(folder: &Dir, name: &str, place: &Place, data: &Dir
         return Ok(false);
     }
     let (file, _) = parent.open_file(place.name())?;
-    let digest = |bytes: &mut dyn Read| {
-        blake3::Hasher::new().update_reader(bytes).map(|digest| digest.finalize()).while_("read", &place.path.0)
-    };
     let mut is_beginning = false;
     read_entries(folder, name, |path, entry| {
         if path.strip_prefix(FILES_FOLDER) == Ok(&place.path.0) {
-            is_beginning = digest(&mut (&file).take(entry.size()))? == digest(entry)?;
+            is_beginning = same_content((&file).take(entry.size()), entry).while_("read", &place.path.0)?;
         }
         Ok(())
     })?;

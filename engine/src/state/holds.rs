@@ -57,8 +57,7 @@ impl State {
             .collect();
         binding.holds = written.to_vec();
         for mut entry in self.load::<Recorded>(FILE)?.holds {
-            let namesake = written.iter().find(|hold| hold.text == entry.text && entry.home == home);
-            if namesake.is_some() {
+            if entry.home == home && written.iter().any(|hold| hold.text == entry.text) {
                 continue;
             }
             let mut hold = entry.compile()?;
@@ -71,7 +70,10 @@ impl State {
             if !hold.is_live(host.now) || binding.holds.iter().zip(&entries).any(is_same) {
                 continue;
             }
-            if namesake.is_some() { &mut binding.changed } else { &mut binding.dropped }.push(hold.name.clone());
+            match namesake {
+                Some(_) => binding.changed.push(hold.name.clone()),
+                None => binding.dropped.push(hold.name.clone()),
+            }
             entry.until = hold.until;
             entries.push(entry);
             binding.holds.push(hold);

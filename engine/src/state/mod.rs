@@ -1,8 +1,10 @@
 //! What retain knows about a store. It lives with the store, in `.retain/`, so that cron, sudo and CI all see the same.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::fs::{File, TryLockError};
-use std::io::BufReader;
+use std::io::{self, BufReader};
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -90,16 +92,17 @@ impl<T> Versioned<T> {
 }
 
 /// Parses a document of retain's own, refusing one from a newer release whatever else is in it.
-pub(crate) fn parse_versioned<T: DeserializeOwned>(json: &[u8]) -> std::io::Result<T> {
+pub(crate) fn parse_versioned<T: DeserializeOwned>(json: &[u8]) -> io::Result<T> {
     #[derive(Deserialize)]
     struct Format {
         format: u32,
     }
     match serde_json::from_slice::<Format>(json)?.format {
         FORMAT => Ok(serde_json::from_slice(json)?),
-        newer => Err(std::io::Error::other(format!(
-            "it has format {newer}, which this retain does not know; upgrade retain"
-        ))),
+        newer => {
+            let why = format!("it has format {newer}, which this retain does not know; upgrade retain");
+            Err(io::Error::other(why))
+        }
     }
 }
 
@@ -130,7 +133,7 @@ impl State {
     fn load<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
         let Some(folder) = self.folder()? else { return Ok(T::default()) };
         let Some((file, _)) = folder.open_file(name).if_exists()? else { return Ok(T::default()) };
-        let json = std::io::read_to_string(BufReader::new(file));
+        let json = io::read_to_string(BufReader::new(file));
         json.and_then(|json| parse_versioned(json.as_bytes())).while_("read", folder.path().join(name))
     }
 
@@ -171,13 +174,13 @@ impl State {
     }
 
     /// The layouts of their own that policies have used in the data directory `data`.
-    pub(crate) fn recorded_layouts(data: &std::path::Path) -> Result<Vec<String>> {
+    pub(crate) fn recorded_layouts(data: &Path) -> Result<Vec<String>> {
         let state = Self { data: Dir::open(data)?, channel: String::new() };
         Ok(state.memory()?.channels.into_values().filter_map(|channel| channel.layout).collect())
     }
 }
 
 /// An error about a stored document that parses and still makes no sense.
-pub(crate) fn damaged(what: &str, why: impl std::fmt::Display) -> Error {
+pub(crate) fn damaged(what: &str, why: impl Display) -> Error {
     Error::Invalid(format!("{what} is damaged: {why}"))
 }

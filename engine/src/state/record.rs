@@ -113,6 +113,10 @@ pub(crate) struct Unfinished {
 }
 
 impl Record {
+    fn new(folder: Dir, name: String, opening: Opening) -> Self {
+        Self { folder, name, opening, journal: None, is_unsettled: false }
+    }
+
     /// What bundles and records of this run in this store are named after.
     pub(crate) fn name(&self) -> &str {
         &self.name
@@ -184,12 +188,15 @@ impl State {
             provenance: provenance.clone(),
         };
         let folder = self.make_folder()?.make_child(FOLDER, 0o700)?;
-        Ok(Record { folder, name: format!("{run}-{place}"), opening, journal: None, is_unsettled: false })
+        Ok(Record::new(folder, format!("{run}-{place}"), opening))
     }
 
+    /// The folder of records, if there is one, and the names in it that end in `suffix`.
     fn runs(&self, suffix: &str) -> Result<Option<(Dir, Vec<String>)>> {
-        let folder = self.folder()?.map(|folder| folder.child(FOLDER).if_exists()).transpose()?.flatten();
-        folder.map(|folder| folder.names_ending(suffix).map(|names| (folder, names))).transpose()
+        let Some(state) = self.folder()? else { return Ok(None) };
+        let Some(runs) = state.child(FOLDER).if_exists()? else { return Ok(None) };
+        let names = runs.names_ending(suffix)?;
+        Ok(Some((runs, names)))
     }
 
     /// Whether any store of the data directory has a journal.
@@ -212,18 +219,17 @@ impl State {
             let opening: Opening = parse_versioned(first).while_("read", folder.path().join(&name))?;
             if opening.channel == self.channel {
                 let name = name.trim_end_matches(JOURNAL).to_owned();
-                let record =
-                    Record { folder: folder.descend("".as_ref())?, name, opening, journal: None, is_unsettled: false };
-                unfinished.push(Unfinished {
-                    record,
-                    entries: rest.iter().flat_map(|line| serde_json::from_slice(line)).collect(),
-                });
+                let record = Record::new(folder.descend("".as_ref())?, name, opening);
+                // A line that was torn is skipped.
+                let entries = rest.iter().filter_map(|line| serde_json::from_slice(line).ok()).collect();
+                unfinished.push(Unfinished { record, entries });
             }
         }
         Ok(unfinished)
     }
 
-    /// The receipts of the data directory whose names `wanted` accepts, the newest first. Each is read when it is reached.
+    /// The receipts of the data directory whose names `wanted` accepts, the newest first.
+    /// Each is read when it is reached.
     pub(crate) fn receipts(&self, wanted: impl Fn(&str) -> bool) -> Result<impl Iterator<Item = Result<Receipt>>> {
         Ok(self.runs(RECEIPT)?.into_iter().flat_map(move |(folder, mut names)| {
             names.retain(|name| wanted(name));

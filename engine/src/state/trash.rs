@@ -25,6 +25,7 @@ pub(crate) const EXTENSION: &str = ".tar.zst";
 /// A bundle has this after its name until its family is certainly gone from the store.
 pub(crate) const PENDING: &str = ".pending";
 
+/// A bundle in the trash.
 #[derive(Clone, Debug)]
 pub(crate) struct Bundle {
     pub(crate) folder: Arc<Dir>,
@@ -43,7 +44,8 @@ pub(crate) struct Trash {
 
 impl Bundle {
     pub(crate) fn read(folder: &Arc<Dir>, name: String) -> Result<Self> {
-        let (bytes, manifest) = (folder.meta(&name)?.bytes, bundle::read_manifest(folder, &name)?);
+        let bytes = folder.meta(&name)?.bytes;
+        let manifest = bundle::read_manifest(folder, &name)?;
         Ok(Self { folder: Arc::clone(folder), name, bytes, manifest })
     }
 
@@ -88,7 +90,8 @@ impl Trash {
         let sessions = |at: usize| self.bundles[at].manifest.sessions.iter();
         let places = || 0..self.bundles.len();
         let holding: HashMap<_, _> = places().flat_map(|at| sessions(at).map(move |it| (&it.id, at))).collect();
-        let (mut waiting, mut found): (Vec<_>, _) = (places().filter(|at| chosen(*at)).collect(), BTreeSet::new());
+        let mut waiting: Vec<_> = places().filter(|at| chosen(*at)).collect();
+        let mut found = BTreeSet::new();
         while let Some(at) = waiting.pop() {
             if found.insert(at) {
                 waiting.extend(sessions(at).flat_map(Session::bases).filter_map(|base| holding.get(base)));
@@ -99,13 +102,15 @@ impl Trash {
 
     /// What the bundles for which `stays` is true need of the store's files; `None` if some cannot be read.
     pub(crate) fn needs(&self, stays: impl Fn(usize) -> bool) -> Option<BTreeSet<Claim>> {
-        let manifests =
-            self.bundles.iter().enumerate().filter(|(at, _)| stays(*at)).map(|(_, bundle)| &bundle.manifest);
-        let needs = manifests.flat_map(|manifest| {
-            let ids = manifest.sessions.iter().map(|session| (ID_KEY.to_owned(), session.id.to_string()));
-            ids.chain(manifest.claims.iter().chain(&manifest.keeps).cloned())
-        });
-        self.unreadable.is_empty().then(|| needs.collect())
+        if !self.unreadable.is_empty() {
+            return None;
+        }
+        let mut needs = BTreeSet::new();
+        for (_, Bundle { manifest, .. }) in self.bundles.iter().enumerate().filter(|(at, _)| stays(*at)) {
+            needs.extend(manifest.sessions.iter().map(|session| (ID_KEY.to_owned(), session.id.to_string())));
+            needs.extend(manifest.claims.iter().chain(&manifest.keeps).cloned());
+        }
+        Some(needs)
     }
 }
 
@@ -134,14 +139,9 @@ impl State {
     pub(crate) fn own_folder_in(&self, parent: &Path) -> Result<Dir> {
         let data = self.data.path();
         let name = data.file_name().unwrap_or_default().to_string_lossy();
-        let name = format!(
-            "{}-{}",
-            name.trim_start_matches('.'),
-            &blake3::hash(data.as_os_str().as_encoded_bytes()).to_hex()[..12]
-        );
-        Dir::open(&parent.canonicalize().while_("open", parent)?)?
-            .working_for(self.data.owner())
-            .make_child(name, 0o700)
+        let hash = blake3::hash(data.as_os_str().as_encoded_bytes()).to_hex();
+        let parent = Dir::open(&parent.canonicalize().while_("open", parent)?)?.working_for(self.data.owner());
+        parent.make_child(format!("{}-{}", name.trim_start_matches('.'), &hash[..12]), 0o700)
     }
 
     pub(crate) fn trash(&self) -> Result<Trash> {

@@ -25,9 +25,6 @@ const DRAFT: &str = ".retain-restoring";
 /// From this many bundles on, one flush of the disk is faster than one for each file.
 const WORTH_ONE_FLUSH: usize = 32;
 
-/// The most of a file that is in memory at once.
-const BUFFER: u64 = 256 << 10;
-
 /// Finds where each entry of a bundle belongs. Entries come in the order of the manifest's items.
 pub(super) struct Targets<'a> {
     data: &'a Dir,
@@ -76,10 +73,7 @@ impl<'a> Targets<'a> {
                 matches!((entry.link_name(), folder.link_target(name)), (Ok(Some(ours)), Ok(theirs)) if ours == theirs)
             }
             (EntryType::Regular, FileType::RegularFile) if found.bytes == entry.size() => {
-                let digest = |bytes: &mut dyn io::Read| {
-                    blake3::Hasher::new().update_reader(bytes).map(|digest| digest.finalize()).while_("read", &path)
-                };
-                digest(entry)? == digest(&mut folder.open_file(name)?.0)?
+                bundle::same_content(entry, folder.open_file(name)?.0).while_("read", &path)?
             }
             _ => false,
         };
@@ -152,8 +146,8 @@ impl<'a> Unpacker<'a> {
     }
 
     fn fill(&self, file: &mut File, item: &BundledItem, entry: &mut Entry) -> io::Result<()> {
-        let capacity = entry.header().size()?.min(BUFFER) as usize;
-        io::copy(&mut io::BufReader::with_capacity(capacity, &mut *entry), file)?;
+        let size = entry.header().size()?;
+        io::copy(&mut bundle::buffered(&mut *entry, size), file)?;
         file.set_permissions(Permissions::from_mode(mode(entry.header())))?;
         // A fresh time keeps an agent's sweep from taking a transcript straight back.
         let old_time = if item.shows_activity { None } else { modified(entry.header()) };
