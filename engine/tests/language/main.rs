@@ -1,5 +1,6 @@
 //! The policy language and the decision code, through the engine's public API. Nothing here touches a store.
 
+mod architecture;
 mod conditions;
 mod deciding;
 mod diagnostics;
