@@ -98,10 +98,17 @@ fn a_restore_without_room_keeps_its_bundles() {
 #[test]
 fn a_family_that_has_no_room_does_not_hold_up_smaller_ones() {
     let (world, sample, ids) = Kind::Wave.filled();
+    let mut noise = vec![0; 2 << 20];
+    blake3::Hasher::new().finalize_xof().fill(&mut noise);
+    let free_beside_bundles = |folder: &Path| {
+        let files = folder.read_dir().into_iter().flatten().flatten();
+        (1_u64 << 20).saturating_sub(files.flat_map(|file| file.metadata()).map(|file| file.len()).sum())
+    };
     for (large, small) in [(&ids[0], &ids[1]), (&ids[1], &ids[0])] {
         let start = world.image();
-        world.put(sample.data.join("tasks").join(large).join("big"), "x".repeat(2 << 20), 200).unwrap();
-        let report = world.watched(Watcher::with_free(|_| 1 << 20)).run(TRASH, &Task::Apply).unwrap().stores.remove(0);
+        world.put(sample.data.join("tasks").join(large).join("big"), &noise, 200).unwrap();
+        let nearly_full = world.watched(Watcher::with_free(free_beside_bundles));
+        let report = nearly_full.run(TRASH, &Task::Apply).unwrap().stores.remove(0);
         assert_eq!(report.gone(), [small]);
         assert!(report.error.unwrap().contains("too little free space"));
         world.go_back_to(&start);
