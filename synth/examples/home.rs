@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, ensure};
 
 fn main() -> Result<()> {
-    let home = std::fs::canonicalize(std::env::args_os().nth(1).context("usage: home EMPTY-FOLDER")?)?;
+    let folder = std::env::args_os().nth(1).context("usage: home EMPTY-FOLDER")?;
+    std::fs::create_dir_all(&folder)?;
+    let home = std::fs::canonicalize(folder)?;
     ensure!(home.read_dir()?.next().is_none(), "`{}` is not empty", home.display());
     retain_synth::demo(&home, jiff::Timestamp::now())
 }

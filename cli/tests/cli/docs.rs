@@ -43,6 +43,14 @@ fn every_kdl_block_is_free_of_errors() {
     world.run("test reviews-0.kdl --update --deny-unreached").exits(0);
 }
 
+#[test]
+fn the_readme_shows_what_its_policy_prints() {
+    let (world, readme) = (World::demo(), include_str!("../../../README.md"));
+    world.write("policy.kdl", blocks(readme, "kdl").next().unwrap());
+    let printed = world.finish(world.command(&["plan", "policy.kdl"]).env("COLUMNS", "100")).exits(0).stdout;
+    assert!(blocks(readme, "text").any(|block| block == printed), "the README should show:\n{printed}");
+}
+
 /// A clone of the project in a home with stores, some of whose sessions are in the trash.
 fn reader() -> World {
     let world = World::demo();
