@@ -43,7 +43,9 @@ fn main() -> Result<ExitCode> {
     }
     let cases = select(&rows, options.scale)?;
     if list {
-        cases.iter().for_each(|case| println!("{}", case.name));
+        for case in &cases {
+            println!("{}", case.name);
+        }
         return Ok(ExitCode::SUCCESS);
     }
 

@@ -16,7 +16,9 @@ pub(crate) fn names_first(mut command: &clap::Command, mut words: Vec<OsString>)
             next += 1;
         } else if let Some(subcommand) = command.find_subcommand(word) {
             words[names..=next].rotate_right(1);
-            (command, names, next) = (subcommand, names + 1, next + 1);
+            command = subcommand;
+            names += 1;
+            next += 1;
         } else {
             break;
         }

@@ -59,7 +59,8 @@ impl Terminal {
 
     fn listen(&self) -> io::Result<()> {
         if !self.0.is_listening.swap(true, Ordering::Relaxed) {
-            let (mut signals, shared) = (Signals::new([SIGINT, SIGTERM])?, Arc::clone(&self.0));
+            let mut signals = Signals::new([SIGINT, SIGTERM])?;
+            let shared = Arc::clone(&self.0);
             std::thread::spawn(move || signals.forever().for_each(|signal| shared.answer(signal)));
         }
         Ok(())

@@ -49,9 +49,10 @@ pub(crate) fn is_test(file: &Path) -> bool {
 
 /// The policy and the test file, given either.
 pub(crate) fn pair(file: &Path) -> (PathBuf, PathBuf) {
-    match is_test(file) {
-        true => (file.with_extension("").with_extension("kdl"), file.to_owned()),
-        false => (file.to_owned(), file.with_extension(&TEST_ENDING[1..])),
+    if is_test(file) {
+        (file.with_extension("").with_extension("kdl"), file.to_owned())
+    } else {
+        (file.to_owned(), file.with_extension(&TEST_ENDING[1..]))
     }
 }
 

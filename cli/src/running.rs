@@ -68,7 +68,9 @@ pub(crate) fn ask(run: &Run, question: &str) -> Result<()> {
     writeln!(screen, "{}", render::report(run.report()))?;
     expect_terminal()?;
     let mut page = Page::new();
-    run.alarms().iter().take(3).for_each(|alarm| page.labelled(0, WARNING, "Careful", alarm));
+    for alarm in run.alarms().iter().take(3) {
+        page.labelled(0, WARNING, "Careful", alarm);
+    }
     let totals = run.report().totals;
     let stakes =
         if totals.deleted + totals.purged > 0 { "What is deleted or purged cannot be brought back. " } else { "" };

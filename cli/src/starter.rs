@@ -29,7 +29,8 @@ rule "old" {
 /// `choices` are the `--store` flags that found them; a store that one gives a path keeps that path.
 pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
     let has_path = |kind: &str| choices.iter().any(|choice| choice.split_once('=').is_some_and(|(own, _)| own == kind));
-    let (mut lines, mut names) = (String::new(), BTreeSet::new());
+    let mut lines = String::new();
+    let mut names = BTreeSet::new();
     for Location { kind, path, .. } in found {
         let is_first = names.insert(kind.to_string());
         if is_first && kinds().iter().any(|known| known.trims && known.name == &**kind) {

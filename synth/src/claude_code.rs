@@ -56,7 +56,8 @@ impl ClaudeCode {
 
     /// Writes one file of each kind that goes with a session.
     pub fn files(&self, id: &str, days: impl Into<f64>) -> Result<Vec<PathBuf>> {
-        let (days, transcript) = (days.into(), self.transcript(id)?);
+        let days = days.into();
+        let transcript = self.transcript(id)?;
         let beside =
             [transcript.with_extension("jsonl.superseded-1"), transcript.with_file_name(id).join("tool-results/1.txt")];
         let elsewhere =

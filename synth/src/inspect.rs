@@ -36,7 +36,9 @@ pub fn dump(db: &Path) -> Result<Dump> {
         let content = rows(&connection, &format!("SELECT * FROM \"{table}\""))?;
         dump.insert(table, content);
     }
-    dump.values_mut().for_each(|rows| rows.sort());
+    for rows in dump.values_mut() {
+        rows.sort();
+    }
     Ok(dump)
 }
 
@@ -47,7 +49,9 @@ pub fn tree(root: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
-            let (path, kind, name) = (entry.path(), entry.file_type()?, entry.file_name());
+            let path = entry.path();
+            let kind = entry.file_type()?;
+            let name = entry.file_name();
             let name = name.to_string_lossy();
             if name == ".retain" || name.ends_with("-wal") || name.ends_with("-shm") {
                 continue;
@@ -80,7 +84,9 @@ pub fn differences(before: &BTreeMap<PathBuf, Entry>, after: &BTreeMap<PathBuf, 
                 }
                 other => vec![format!("{other:?}")],
             };
-            lines.iter().for_each(|line| *balance.entry(format!("{} {line}", path.display())).or_default() += sign);
+            for line in &lines {
+                *balance.entry(format!("{} {line}", path.display())).or_default() += sign;
+            }
         }
     }
     let unequal = balance.into_iter().filter(|(_, balance)| *balance != 0);

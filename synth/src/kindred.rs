@@ -133,7 +133,8 @@ impl EventLog {
     }
 
     pub(crate) fn push(&mut self, sql: &mut Database, kind: &str, data: Value) -> Result<()> {
-        let (aggregate, seq) = (&self.aggregate, self.length);
+        let aggregate = &self.aggregate;
+        let seq = self.length;
         self.length += 1;
         let id = format!("evt_{aggregate}_{seq:05}");
         sql.insert("event", json!({"id": id, "aggregate_id": aggregate, "seq": seq, "type": kind, "data": data}))

@@ -25,7 +25,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(Args { policy, output }: Args, context: &Context) -> Result<Exit> {
-    let (stores, host) = (policy.stores(), &context.host);
+    let stores = policy.stores();
+    let host = &context.host;
     let advice = advice::advise(&stores, host).inspect_err(warn).unwrap_or_else(|_| Advice::silent(Silence::Error));
     context.terminal.clear();
     match (&advice.question, output.format) {

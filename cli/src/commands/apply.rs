@@ -75,9 +75,10 @@ fn load(file: &Path, host: &Host) -> Result<(Job, Task, PathBuf)> {
     let mut json = Vec::new();
     input.read_to_end(&mut json).with_context(|| unreadable(file))?;
     let saved = SavedPlan::parse(&json[skipped..]).with_context(|| unreadable(file))?;
-    let job = match is_lasting(&saved.policy) {
-        true => load_job(&saved.policy, host)?,
-        false => job_of(&Source::new(saved.policy.to_string_lossy(), saved.policy_text), &saved.policy)?,
+    let job = if is_lasting(&saved.policy) {
+        load_job(&saved.policy, host)?
+    } else {
+        job_of(&Source::new(saved.policy.to_string_lossy(), saved.policy_text), &saved.policy)?
     };
     Ok((job, Task::ApplySaved(saved.report), saved.policy))
 }

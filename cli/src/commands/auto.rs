@@ -65,7 +65,8 @@ pub(super) fn run(Args { answer, format }: Args, context: &Context) -> Result<Ex
 }
 
 pub(super) fn turn_on(on: On, format: Format, context: &Context) -> Result<Exit> {
-    let (stores, host) = (on.policy.stores(), &context.host);
+    let stores = on.policy.stores();
+    let host = &context.host;
     let cleanup = Cleanup::of(&stores, host)?;
     let proposal = Proposal::new(&cleanup, on.scheduler, host)?;
     let run = cleanup.job.begin(&Task::Apply, "apply", host)?;

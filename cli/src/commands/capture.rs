@@ -46,7 +46,8 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
     let write = |out: &mut dyn Write| fixture.write(out);
     let Some(out) = args.out else { return print_with(write).map(|()| Exit::Done) };
     write_file(&out, write)?;
-    let (out, sessions) = (out.to_string_lossy(), fixture.stores.iter().map(|store| store.sessions.len() as u64).sum());
+    let out = out.to_string_lossy();
+    let sessions = fixture.stores.iter().map(|store| store.sessions.len() as u64).sum();
     args.output.show(&json!({"format": fixture.format, "file": out, "sessions": sessions}), |page| {
         page.paragraph(0, PLAIN, &format!("Wrote {} to {out}.", counted(sessions, "session")));
     })?;

@@ -36,7 +36,8 @@ struct Story {
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let folder = tempfile::Builder::new().prefix("retain-demo-").tempdir();
     let folder = folder.context("cannot create a temporary folder; set `TMPDIR` to one that can be written")?;
-    let (home, now) = (folder.path().canonicalize()?, context.host.now);
+    let home = folder.path().canonicalize()?;
+    let now = context.host.now;
     // Nothing of the real environment is passed on, so no variable can lead to a real store.
     let host = Host::new([("HOME".into(), home.clone().into())], home.clone(), now);
     let host = Host { monitor: context.terminal.clone(), ..host };

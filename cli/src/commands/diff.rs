@@ -35,13 +35,15 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let host = &context.host;
-    let ((old, old_origin), (new, new_origin)) = (load(&args.old, host)?, load(&args.new, host)?);
+    let (old, old_origin) = load(&args.old, host)?;
+    let (new, new_origin) = load(&args.new, host)?;
     let (old, new, now) = match args.fixture.as_deref().map(read_fixture).transpose()? {
         Some(fixture) => {
             (Scenario::of_fixture(&old, &fixture), Scenario::of_fixture(&new, &fixture), context.now_or(fixture.now))
         }
         None => {
-            let (old, new) = (Job::new(old, &old_origin, host)?, Job::new(new, &new_origin, host)?);
+            let old = Job::new(old, &old_origin, host)?;
+            let new = Job::new(new, &new_origin, host)?;
             // Sizes and titles come from the new side, wherever it has the store.
             let is_covered = old.locations().iter().all(|it| new.locations().iter().any(|new| new.path == it.path));
             let old_facts = if is_covered { FactSet::default() } else { html::FACTS };

@@ -58,7 +58,8 @@ struct Found {
 type Store = (String, Inventory, Vec<Hold>);
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
-    let (host, mut unread) = (&context.host, Vec::new());
+    let host = &context.host;
+    let mut unread = Vec::new();
     let (policy, stores, now): (Policy, Vec<Store>, _) = match args.fixture.as_deref().map(read_fixture).transpose()? {
         Some(fixture) => {
             let Scenario { policy, stores, .. } = Scenario::of_fixture(&load_policy(&args.policy)?, &fixture);
@@ -77,8 +78,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let id = whole_id(&args.id, &stores, &unread)?;
     let found = |(path, inventory, holds): &Store| {
         let at = inventory.position(id)?;
-        let (title, explanation) =
-            (inventory.sessions[at].title.known().cloned(), explain(&policy, holds, inventory, now, at));
+        let title = inventory.sessions[at].title.known().cloned();
+        let explanation = explain(&policy, holds, inventory, now, at);
         Some(Found { path: path.clone(), title, explanation })
     };
     let explained = Explained { format: REPORT_FORMAT, now, sessions: stores.iter().filter_map(found).collect() };
@@ -105,7 +106,8 @@ fn whole_id<'a>(start: &str, stores: &'a [Store], unread: &[String]) -> Result<&
             bail!("there is no session `{start}` in the stores that could be read, and one could not: {error}")
         }
         _ => bail!(
-            "there is no session `{start}` in this policy's stores; `retain plan --format json` lists their ids, and `retain trash list` those in the trash"
+            "there is no session `{start}` in this policy's stores; `retain plan --format json` lists their ids, \
+             and `retain trash list` those in the trash"
         ),
     }
 }

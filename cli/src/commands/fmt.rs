@@ -40,7 +40,13 @@ pub(super) fn run(args: Args, _: &Context) -> Result<Exit> {
         }
     }
     let files: Vec<_> = changed.iter().map(|(file, diff)| json!({"file": file, "diff": diff})).collect();
-    let result = json!({"format": REPORT_FORMAT, "written": !args.check, "changed": files, "unchanged": unchanged, "failed": failed});
+    let result = json!({
+        "format": REPORT_FORMAT,
+        "written": !args.check,
+        "changed": files,
+        "unchanged": unchanged,
+        "failed": failed,
+    });
     args.output.show(&result, |page| {
         for (file, diff) in &changed {
             page.labelled(0, STRONG, if args.check { "would format" } else { "formatted" }, file);

@@ -43,7 +43,8 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
     if let Some(out) = &args.out {
         write_file(out, |file| Ok(serde_json::to_writer(file, &plan)?))?;
     }
-    let (report, name) = (&plan.report, args.policy.to_string_lossy());
+    let report = &plan.report;
+    let name = args.policy.to_string_lossy();
     match args.format {
         ReviewFormat::Table => print(&render::preview(report, args.out.as_ref().unwrap_or(&args.policy))),
         ReviewFormat::Json => print_json(report),

@@ -99,8 +99,11 @@ impl Args {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
-    let (request, host, RunArgs { stores, consent, output }) = (args.request(), &context.host, &args.common);
-    let (is_agreed, is_local) = (consent.yes || !request.action.removes(), request.scope == Scope::Current);
+    let request = args.request();
+    let host = &context.host;
+    let RunArgs { stores, consent, output } = &args.common;
+    let is_agreed = consent.yes || !request.action.removes();
+    let is_local = request.scope == Scope::Current;
     if !is_agreed && !args.emit_policy {
         expect_terminal()?;
     }

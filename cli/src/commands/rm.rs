@@ -36,8 +36,10 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
-    let (host, RunArgs { stores, consent, output }) = (&context.host, &args.common);
-    let (ids, include) = (args.ids.into_iter().collect(), args.protections.lifted());
+    let host = &context.host;
+    let RunArgs { stores, consent, output } = &args.common;
+    let ids = args.ids.into_iter().collect();
+    let include = args.protections.lifted();
     let request = RemoveRequest { ids, to_trash: args.trash, erase: args.erase, include };
     let remove = Remove::new(stores.job(host)?, request, host)?;
     let can_have_learnt = remove.job.locations().iter().any(|store| &*store.kind == "zuno");

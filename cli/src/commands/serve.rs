@@ -28,7 +28,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
-    let (stores, token) = (args.policy.stores(), Token::of(host)?);
+    let stores = args.policy.stores();
+    let token = Token::of(host)?;
     Cleanup::of(&stores, host)?;
     let unavailable = || format!("cannot listen on `{}`; choose another with `--listen ADDRESS:PORT`", args.listen);
     let listener = TcpListener::bind(&args.listen).with_context(unavailable)?;

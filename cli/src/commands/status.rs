@@ -45,7 +45,9 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
     args.output.show(&status, |page| {
         render::status::write(page, &status.stores, host.now);
         page.gap();
-        status.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));
+        for note in &status.notes {
+            page.labelled(0, FAINT, "note", note);
+        }
         next_step(page, &status, &args.stores);
         show::alarm(page, status.auto_problem.as_deref());
     })?;

@@ -66,7 +66,8 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
 }
 
 fn run_file(policy: &Path, tests: &Path) -> Result<TestRun> {
-    let (policy, file) = (load_policy(policy)?, TestFile::parse(&read_source(tests)?)?);
+    let policy = load_policy(policy)?;
+    let file = TestFile::parse(&read_source(tests)?)?;
     let mut fixtures = BTreeMap::new();
     for name in file.fixtures() {
         fixtures.insert(name, read_fixture(&tests.parent().unwrap_or(tests).join(name))?);

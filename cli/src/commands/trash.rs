@@ -51,7 +51,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
             if left > 0 && common.output.format == Format::Table {
                 let purpose = format!("The trash still has {}. To see when each goes", counted(left as u64, "bundle"));
                 print(&Page::of(|page| {
-                    page.suggest(&purpose, &format!("retain trash list{}", common.stores.flags()))
+                    page.suggest(&purpose, &format!("retain trash list{}", common.stores.flags()));
                 }))?;
             }
             Ok(exit)

@@ -91,7 +91,9 @@ pub(crate) fn write(page: &mut Page, diff: &Diff) {
         rest(total).inspect(|rest| page.paragraph(2, FAINT, rest));
     }
     page.gap();
-    diff.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));
+    for note in &diff.notes {
+        page.labelled(0, FAINT, "note", note);
+    }
     let style = if diff.removes_more {
         ERROR
     } else if diff.sessions.is_empty() {

@@ -100,7 +100,9 @@ fn time_in_trash(report: &Report) -> String {
 /// The sessions that stay although they are past their window, by cause, the most common first.
 pub(crate) fn overdue(report: &Report) -> Option<String> {
     let mut causes = BTreeMap::<_, u64>::new();
-    sessions(report).filter(|session| session.overdue).for_each(|it| *causes.entry(it.cause).or_default() += 1);
+    for it in sessions(report).filter(|session| session.overdue) {
+        *causes.entry(it.cause).or_default() += 1;
+    }
     let mut causes = Vec::from_iter(causes);
     causes.sort_by_key(|(_, count)| Reverse(*count));
     // Some agents never end most of their sessions, and a rule without this line then does little.

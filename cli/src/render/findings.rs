@@ -31,7 +31,8 @@ impl<'a> Findings<'a> {
     pub(crate) fn new(files: &'a [Diagnostics]) -> Self {
         let findings: Vec<_> = files.iter().flat_map(Diagnostics::iter).collect();
         let count = |severity| findings.iter().filter(|found| found.severity == severity).count() as u64;
-        let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
+        let errors = count(Severity::Error);
+        let warnings = count(Severity::Warning);
         Self { format: REPORT_FORMAT, files: files.len() as u64, errors, warnings, findings }
     }
 }
@@ -42,7 +43,8 @@ pub(crate) fn text(found: &Findings<'_>) -> String {
         return format!("No findings in {checked}.\n");
     }
     let quoted: String = found.findings.iter().map(|finding| diagnostics(*finding) + "\n").collect();
-    let (errors, warnings) = (counted(found.errors, "error"), counted(found.warnings, "warning"));
+    let errors = counted(found.errors, "error");
+    let warnings = counted(found.warnings, "warning");
     format!("{quoted}{errors} and {warnings} in {checked}. docs/lints.md explains each code.\n")
 }
 

@@ -1,4 +1,6 @@
-//! One self-contained page. A template that extends `plan.html` needs a field `page`, and `digest` and `words` in scope.
+//! One self-contained page.
+//!
+//! A template that extends `plan.html` needs a field `page`, and `digest` and `words` in scope.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -71,7 +73,9 @@ pub(crate) fn diff(diff: &Diff, policy: &Policy, [old, new]: [&str; 2]) -> Strin
     let names = Vec::from_iter(diff.sessions.iter().map(|change| &*change.store).collect::<BTreeSet<_>>());
     let rows = diff.sessions.iter().map(|Change { store, id, title, project, updated, bytes, old, new, .. }| {
         let store = names.partition_point(|name| *name < &**store);
-        let (fate, rule, reason) = (new.fate.to_string(), shown(&new.rule), plain(&new.reason));
+        let fate = new.fate.to_string();
+        let rule = shown(&new.rule);
+        let reason = plain(&new.reason);
         (store, id, shown(title), shown(project), fate, rule, reason, day(*updated), bytes, "", old.fate.to_string())
     });
     let table = table(names.iter().map(|name| json!({"name": name})).collect(), rows);

@@ -58,7 +58,8 @@ fn code(text: &str) -> String {
     // Renderers disagree on whether a backslash can cancel the one that escapes a bar.
     let text = shortened(text, MOST_CODE_CHARS).replace("\\|", "\\\u{200b}|").replace('|', "\\|");
     let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let (fence, pad) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });
+    let fence = "`".repeat(longest_run + 1);
+    let pad = if longest_run > 0 { " " } else { "" };
     if text.is_empty() { text } else { format!("{fence}{pad}{text}{pad}{fence}") }
 }
 

@@ -53,9 +53,10 @@ pub(crate) fn preview(report: &Report, file: &Path) -> String {
         if report.forecast {
             page.paragraph(0, PLAIN, "A forecast supposes that no session is used until then. It cannot be applied.");
         } else if report.has_work() {
-            let purpose = match report.stores.iter().any(|store| store.over_limit.is_some()) {
-                true => "Nothing has been changed. To do it, say yes at the prompt or add `--yes --over-limit`",
-                false => "Nothing has been changed. To do it",
+            let purpose = if report.stores.iter().any(|store| store.over_limit.is_some()) {
+                "Nothing has been changed. To do it, say yes at the prompt or add `--yes --over-limit`"
+            } else {
+                "Nothing has been changed. To do it"
             };
             page.suggest(purpose, &format!("retain apply {}", shell_word(&file.to_string_lossy())));
         }
@@ -67,7 +68,8 @@ pub(crate) fn outcome(report: &Report, flags: &str) -> String {
     Page::of(|page| {
         report::write(page, report);
         page.gap();
-        let (run, totals) = (report.run.as_deref().unwrap_or_default(), report.totals);
+        let run = report.run.as_deref().unwrap_or_default();
+        let totals = report.totals;
         if totals.trashed > 0 {
             page.suggest("To bring back what was trashed", &format!("retain restore --run {run}{flags}"));
         }

@@ -92,7 +92,9 @@ impl Page {
             Some((base, name)) => text.replace(&format!("`{}/", base.display()), &format!("`{name}/")),
             None => text.to_owned(),
         };
-        wrap(&text, self.width, &first, &format!("{margin}  ")).into_iter().for_each(|line| self.line(line));
+        for line in wrap(&text, self.width, &first, &format!("{margin}  ")) {
+            self.line(line);
+        }
     }
 
     /// `lead` as it is, then a list wrapped in the room beside it. An item that fits a line is not split.
@@ -102,7 +104,9 @@ impl Page {
         let fits = |item: &str| self.width.is_some_and(|width| margin.len() + display_width(item) < width);
         let glued = |item: &str| if fits(item) { item.replace(' ', GLUE) } else { item.to_owned() };
         let text = items.iter().map(|item| glued(item.as_ref())).collect::<Vec<_>>().join(", ");
-        wrap(&text, self.width, lead, &margin).into_iter().for_each(|line| self.line(line.replace(GLUE, " ")));
+        for line in wrap(&text, self.width, lead, &margin) {
+            self.line(line.replace(GLUE, " "));
+        }
     }
 
     /// What to do next, and on a line of its own the command to copy.
@@ -112,9 +116,9 @@ impl Page {
     }
 
     pub(crate) fn table<const N: usize>(&mut self, indent: usize, table: &Table<N>) {
-        table
-            .lines(self.width.unwrap_or(PIPED_WIDTH) - indent)
-            .for_each(|line| self.line(format!("{:indent$}{line}", "")));
+        for line in table.lines(self.width.unwrap_or(PIPED_WIDTH) - indent) {
+            self.line(format!("{:indent$}{line}", ""));
+        }
     }
 
     /// The text, with its colours; [`crate::context::print`] takes them out where they are not wanted.

@@ -22,7 +22,9 @@ pub(crate) fn write(page: &mut Page, stores: &[StoreStatus], now: Timestamp) {
     if stores.len() > MOST_IN_FULL {
         in_brief(page, stores);
     } else {
-        stores.iter().for_each(|store| in_full(page, store, now));
+        for store in stores {
+            in_full(page, store, now);
+        }
     }
     let sessions = counted(stores.iter().map(|store| store.sessions).sum(), "session");
     let bytes = size(stores.iter().map(|store| store.bytes).sum());
@@ -73,7 +75,9 @@ fn in_full(page: &mut Page, store: &StoreStatus, now: Timestamp) {
     field("projects", largest(&projects, about));
     field("sources", largest(&store.sources, about));
     field("held back", held_back.collect());
-    store.holds.iter().for_each(|hold| field("hold", vec![hold.name.to_string(), reach(hold)]));
+    for hold in &store.holds {
+        field("hold", vec![hold.name.to_string(), reach(hold)]);
+    }
     if store.trash.count > 0 {
         field("trash", vec![counted(store.trash.count, "bundle"), size(store.trash.bytes)]);
     }
@@ -85,7 +89,9 @@ fn in_full(page: &mut Page, store: &StoreStatus, now: Timestamp) {
         field("free pages", vec![size(store.free_bytes), "which `retain optimize` returns".into()]);
     }
     field("last run", store.last_run.iter().flat_map(last_run).collect());
-    store.warnings.iter().for_each(|warning| page.labelled(2, WARNING, "warning", &warning.message));
+    for warning in &store.warnings {
+        page.labelled(2, WARNING, "warning", &warning.message);
+    }
 }
 
 /// `part 3.1 MiB, event 2.0 MiB, 12 more`

@@ -99,7 +99,9 @@ pub(crate) fn write(page: &mut Page, all: &Suites) {
         for test in &suite.run.results {
             let (style, label) = if test.failures.is_empty() { (GOOD, "ok") } else { (ERROR, "FAILED") };
             page.labelled(2, style, label, &test.name);
-            test.failures.iter().for_each(|failure| page.paragraph(4, PLAIN, failure));
+            for failure in &test.failures {
+                page.paragraph(4, PLAIN, failure);
+            }
         }
         if let Snapshot::Written { path } = &suite.snapshot {
             page.labelled(2, WARNING, "written", path);
@@ -109,8 +111,12 @@ pub(crate) fn write(page: &mut Page, all: &Suites) {
             page.labelled(2, ERROR, "FAILED", sentence);
             patch::write(page, 4, diff);
         }
-        suite.gaps().iter().for_each(|gap| page.labelled(2, gap_style, "unreached", gap));
-        suite.run.notes.iter().for_each(|note| page.labelled(2, FAINT, "note", note));
+        for gap in &suite.gaps() {
+            page.labelled(2, gap_style, "unreached", gap);
+        }
+        for note in &suite.run.notes {
+            page.labelled(2, FAINT, "note", note);
+        }
     }
     for policy in &all.untested {
         page.paragraph(0, STRONG, policy);

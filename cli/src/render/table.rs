@@ -94,7 +94,9 @@ impl<const N: usize> Table<N> {
 
     fn cut(&self, mut widths: [usize; N], room: usize) -> [usize; N] {
         let can_be_cut = |at: &usize| matches!(self.columns[*at], Column::Text | Column::Path);
-        (0..N).filter(can_be_cut).for_each(|at| widths[at] = widths[at].min(room));
+        for at in (0..N).filter(can_be_cut) {
+            widths[at] = widths[at].min(room);
+        }
         let total: usize = widths.iter().filter(|width| **width > 0).map(|width| width + GAP.len()).sum();
         for _ in room + GAP.len()..total {
             let widest = (0..N).filter(can_be_cut).filter(|at| widths[*at] > NARROWEST).max_by_key(|at| widths[*at]);

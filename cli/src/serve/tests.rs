@@ -19,7 +19,8 @@ fn page(host: &Host) -> String {
 #[test]
 fn the_banner_has_the_advisors_words_until_they_are_answered() {
     let scratch = Scratch::new();
-    let (low, banner) = (scratch.host(GIB, 0), r#"id="banner""#);
+    let low = scratch.host(GIB, 0);
+    let banner = r#"id="banner""#;
     assert!(page(&low).contains(&advice::advise(&StoreArgs::default(), &low).unwrap().question.unwrap().text));
     assert!(page(&low).contains(banner));
     assert!(!page(&scratch.host(50 * GIB, 0)).contains(banner));
@@ -29,7 +30,8 @@ fn the_banner_has_the_advisors_words_until_they_are_answered() {
 
 #[test]
 fn only_the_newest_plans_are_kept() {
-    let (plans, report) = (Plans::default(), Arc::new(Report::new(Timestamp::UNIX_EPOCH, Vec::new())));
+    let plans = Plans::default();
+    let report = Arc::new(Report::new(Timestamp::UNIX_EPOCH, Vec::new()));
     let ids: Vec<_> = (0..40).map(|_| plans.keep(Arc::clone(&report)).unwrap()).collect();
     let kept: Vec<_> = ids.iter().filter(|id| plans.get(id).is_some()).cloned().collect();
     assert_eq!(kept, ids[8..]);

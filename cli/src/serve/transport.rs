@@ -43,7 +43,8 @@ pub(crate) fn serve(server: Server, listener: TcpListener) -> Result<()> {
     let service = Arc::new(Service { server, previews: lane(MAX_PREVIEWS), mutations: lane(1) });
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (listener, connections) = (tokio::net::TcpListener::from_std(listener)?, lane(MAX_CONNECTIONS));
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let connections = lane(MAX_CONNECTIONS);
         while !service.server.host.monitor.cancelled() {
             let accept = async { (Arc::clone(&connections).acquire_owned().await, listener.accept().await) };
             match timeout(TICK, accept).await {
@@ -80,7 +81,8 @@ impl Service {
             _ => failure.response(),
         });
         let methods: Vec<_> = routes_at(&path).map(|route| route.method.as_str()).collect();
-        let (status, allowed) = (response.status(), methods.join(", "));
+        let status = response.status();
+        let allowed = methods.join(", ");
         let headers = [
             (header::CACHE_CONTROL, Some("no-store")),
             (header::CONTENT_SECURITY_POLICY, Some(&**page::SECURITY_POLICY)),

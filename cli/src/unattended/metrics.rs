@@ -36,7 +36,8 @@ impl MetricsArg {
 /// `before` is the file as it was, from which the times of earlier successes carry over.
 fn exposition(command: &str, outcome: Outcome, before: &str, host: &Host) -> String {
     let exit = outcome.map_or_else(Exit::of, |(_, report)| Exit::failed_if(report.failed() || report.interrupted));
-    let (own, time) = (label("command", command), host.clock.as_second().unsigned_abs());
+    let own = label("command", command);
+    let time = host.clock.as_second().unsigned_abs();
     let last_success = |command: &str| {
         let labels = label("command", command);
         let prefix = format!("{LAST_SUCCESS}{{{labels}}} ");

@@ -33,7 +33,8 @@ impl Scratch {
 
     /// The host `hours` after the store was made, with `free` bytes of 100 GiB.
     pub(crate) fn host(&self, free: u64, hours: i64) -> Host {
-        let (home, clock) = (self.home.path(), START + SignedDuration::from_hours(hours));
+        let home = self.home.path();
+        let clock = START + SignedDuration::from_hours(hours);
         let env = [("HOME".into(), home.into()), ("PATH".into(), home.join("bin").into())];
         Host { monitor: Arc::new(Fixed(Disk { total: 100 * GIB, free })), ..Host::new(env, home.to_owned(), clock) }
     }

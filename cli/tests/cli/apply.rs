@@ -79,9 +79,10 @@ fn the_limit_needs_a_flag_or_a_person() {
         world.run("plan policy.kdl").exits(0).prints("over the limit:").prints("`--yes --over-limit`");
         world.run("apply policy.kdl --yes").exits(3).complains("--over-limit");
         assert_eq!(zuno.ids().unwrap().len(), 21);
-        match by_flag {
-            true => world.run("apply policy.kdl --yes --over-limit").exits(0),
-            false => world.at_terminal("apply policy.kdl", &[]).prompted().typed("y\n", &world).prints("Careful:"),
+        if by_flag {
+            world.run("apply policy.kdl --yes --over-limit").exits(0)
+        } else {
+            world.at_terminal("apply policy.kdl", &[]).prompted().typed("y\n", &world).prints("Careful:")
         };
         assert_eq!(zuno.ids().unwrap().len(), 0);
     }

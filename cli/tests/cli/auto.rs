@@ -155,8 +155,8 @@ fn a_systemd_timer_is_installed_and_removed() {
 
 #[test]
 fn a_launchd_agent_is_installed_and_gives_way_to_another_scheduler() {
-    let (machine, plist) =
-        (Machine::with(&["launchctl", "crontab"]), "home/Library/LaunchAgents/local.retain.auto.plist");
+    let machine = Machine::with(&["launchctl", "crontab"]);
+    let plist = "home/Library/LaunchAgents/local.retain.auto.plist";
     machine.turn_on_oddly("launchd");
     machine.snapshot("auto-launchd-agent", plist);
     assert!(machine.world.read("bin/calls").contains("launchctl load -w "));
@@ -230,7 +230,8 @@ fn a_refused_failed_or_missed_run_is_in_both_statuses() {
 
 #[test]
 fn a_record_that_cannot_be_understood_is_left_alone() {
-    let (machine, record) = (Machine::with(&["crontab"]), "home/.local/state/retain/auto.json");
+    let machine = Machine::with(&["crontab"]);
+    let record = "home/.local/state/retain/auto.json";
     for (text, why) in [("{", "is damaged; remove it"), (r#"{"format":2}"#, "has format 2")] {
         machine.world.write(record, text);
         for line in ["auto status", "auto off", "auto later", "auto on --yes"] {

@@ -16,7 +16,8 @@ fn captured(world: &World, flags: &str) -> Fixture {
 fn nothing_that_a_person_named_is_in_it() {
     let world = World::demo();
     let before = world.tree();
-    let (real, safe) = (captured(&world, "--reveal all"), world.run("capture").exits(0).stdout);
+    let real = captured(&world, "--reveal all");
+    let safe = world.run("capture").exits(0).stdout;
     assert_eq!(real.stores.len(), 6);
     for session in real.stores.iter().flat_map(|store| &store.sessions) {
         let texts = [&session.title, &session.project, &session.project_id, &session.repo, &session.branch];

@@ -92,7 +92,7 @@ fn a_store_may_be_new_gone_or_renamed() {
 #[test]
 fn a_store_that_cannot_be_read_is_no_pass() {
     let world = World::new();
-    std::fs::write(world.zuno([]).db.clone(), "not a database, and long enough to tell").unwrap();
+    std::fs::write(world.zuno([]).db, "not a database, and long enough to tell").unwrap();
     world.policy("zuno", r#"trash after="90d""#);
     world.run("diff /dev/null policy.kdl").exits(1).complains("cannot read the store `zuno`");
 }

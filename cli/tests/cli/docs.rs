@@ -45,7 +45,8 @@ fn every_kdl_block_is_free_of_errors() {
 
 #[test]
 fn the_readme_shows_what_its_policy_prints() {
-    let (world, readme) = (World::demo(), include_str!("../../../README.md"));
+    let world = World::demo();
+    let readme = include_str!("../../../README.md");
     world.write("policy.kdl", blocks(readme, "kdl").next().unwrap());
     let printed = world.finish(world.command(&["plan", "policy.kdl"]).env("COLUMNS", "100")).exits(0).stdout;
     assert!(blocks(readme, "text").any(|block| block == printed), "the README should show:\n{printed}");
@@ -83,7 +84,8 @@ fn the_commands_of_each_page_run_in_order() {
         if lines.is_empty() {
             continue;
         }
-        let (world, script) = (reader(), lines.join("\n").replace("/var/tmp", "\"$TMPDIR\""));
+        let world = reader();
+        let script = lines.join("\n").replace("/var/tmp", "\"$TMPDIR\"");
         let is_absent = |tool: &&str| script.contains(tool) && world.program(tool).arg("--version").output().is_err();
         if let Some(tool) = ["jq", "zstd"].into_iter().find(is_absent) {
             eprintln!("skipped: {} needs `{tool}`", page.display());

@@ -17,7 +17,8 @@ fn shrinks_a_database_in_place_or_by_way_of_another_folder() {
     for line in ["optimize", "optimize --via spare"] {
         let (world, hermes) = with_free_pages();
         std::fs::create_dir(world.root.join("spare")).unwrap();
-        let (rows, size) = (world.tree(), || hermes.db.metadata().unwrap().len());
+        let rows = world.tree();
+        let size = || hermes.db.metadata().unwrap().len();
         let before = size();
         world.run(line).exits(3).complains("1 to compact");
         let sizes = &world.json(&format!("{line} --yes"))["stores"][0]["compacted"][0];

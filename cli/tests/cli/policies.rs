@@ -22,7 +22,9 @@ fn prod_trashes_in_every_store_and_deletes_only_routine_cron() {
     for store in stores {
         assert_ne!(store["totals"]["trashed"], 0, "{}", store["name"]);
         let deleted = store["sessions"].as_array().unwrap().iter().filter(|session| session["action"] == "delete");
-        deleted.for_each(|session| assert_eq!(session["rule"], "routine-cron"));
+        for session in deleted {
+            assert_eq!(session["rule"], "routine-cron");
+        }
     }
     assert_eq!(plan["totals"]["deleted"], 3);
     assert_ne!(plan["totals"]["trimmed"], 0);

@@ -38,7 +38,8 @@ fn a_protection_refuses_all_and_names_the_flag_that_lifts_it() {
     zuno.memory("Run the tests first.", &["ses_memory-source"]).unwrap();
     zuno.sql.close().unwrap();
     for id in ["pinned", "open", "recent", "ses_memory-source"] {
-        let (before, flag) = (world.tree(), format!("--include-{}", id.trim_start_matches("ses_")));
+        let before = world.tree();
+        let flag = format!("--include-{}", id.trim_start_matches("ses_"));
         world.run(&format!("rm ses_plain {id} {KEEP} --yes")).exits(3).complains(&flag);
         assert_eq!(world.tree(), before);
         assert_eq!(chosen(&world.json(&format!("rm {id} {KEEP} {flag} --yes")), "delete"), [id]);

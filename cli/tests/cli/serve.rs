@@ -47,7 +47,8 @@ impl Server {
         let request =
             format!("{request} HTTP/1.1\r\n{headers}connection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len());
         // The server may answer, and hang up, before it has read everything.
-        let (_, mut reply) = (stream.write_all(request.as_bytes()), Vec::new());
+        let _ = stream.write_all(request.as_bytes());
+        let mut reply = Vec::new();
         let _ = stream.read_to_end(&mut reply);
         let reply = String::from_utf8(reply).unwrap();
         let (head, body) = reply.split_once("\r\n\r\n").unwrap();
@@ -93,7 +94,8 @@ fn with(mut request: Value, more: Value) -> Value {
 #[test]
 fn a_preview_is_inert_and_has_the_bytes_of_the_command() {
     let (world, _) = world();
-    let (server, before) = (Server::start(&world, ""), world.tree());
+    let server = Server::start(&world, "");
+    let before = world.tree();
     let project = world.json("status")["stores"][0]["projects"][0]["name"].as_str().unwrap().to_owned();
     for (query, flags) in [
         ("olderThan=90", "--older-than 90"),
@@ -111,8 +113,8 @@ fn a_preview_is_inert_and_has_the_bytes_of_the_command() {
 #[test]
 fn a_prune_needs_apply_and_passes_the_gates() {
     let (world, zuno) = world();
-    let (server, delete) =
-        (Server::start(&world, ""), json!({"olderThan": 90, "allProjects": true, "action": "delete"}));
+    let server = Server::start(&world, "");
+    let delete = json!({"olderThan": 90, "allProjects": true, "action": "delete"});
     let message = "session prune mutation requires `apply: true`; nothing was changed";
     assert_eq!(
         server.post(PRUNE, delete.clone()).is(400),
@@ -137,7 +139,8 @@ fn a_prune_needs_apply_and_passes_the_gates() {
 fn a_request_cannot_name_a_path() {
     let (world, zuno) = world();
     world.hermes([Spec::new("other").days(100)]);
-    let (server, copy) = (Server::start(&world, ""), world.root.join("copy.db"));
+    let server = Server::start(&world, "");
+    let copy = world.root.join("copy.db");
     std::fs::copy(&zuno.db, &copy).unwrap();
     let project = world.json("status --store zuno")["stores"][0]["projects"][0]["name"].as_str().unwrap().to_owned();
     std::fs::create_dir_all(&project).unwrap();
@@ -154,7 +157,8 @@ fn a_request_cannot_name_a_path() {
 fn every_route_needs_the_token_and_this_site() {
     let (world, _) = world();
     let server = Server::start(&world, "--allow-host retain.example");
-    let (document, token) = (server.get("/openapi.json").is(200), &server.token);
+    let document = server.get("/openapi.json").is(200);
+    let token = &server.token;
     for (path, methods) in document["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
             let status = |headers: &str| {
@@ -235,7 +239,8 @@ fn only_what_was_previewed_is_applied_once_and_can_be_restored() {
 fn limits_and_forecasts_are_refused() {
     let (world, zuno) = world();
     world.write("policy.kdl", world.read("policy.kdl") + "limit percent=1");
-    let (ahead, server) = (Server::start(&world, "policy.kdl --now 2999-01-01"), Server::start(&world, "policy.kdl"));
+    let ahead = Server::start(&world, "policy.kdl --now 2999-01-01");
+    let server = Server::start(&world, "policy.kdl");
     ahead.post("/api/apply", with(ahead.consent(), json!({"overLimit": true}))).is(409);
     let consent = server.consent();
     assert_eq!(server.post("/api/apply", consent.clone()).is(409)["error"]["code"], "over_limit");

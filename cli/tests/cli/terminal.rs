@@ -78,7 +78,9 @@ fn two_hundred_stores_fit_a_screen() {
     let world = World::new();
     for user in 0..200 {
         let mut wave = Wave::create(&world.root.join(format!("users/u{user:03}")), NOW).unwrap();
-        [100, 20].into_iter().for_each(|days| drop(wave.add(Spec::new(format!("{user}-{days}")).days(days)).unwrap()));
+        for days in [100, 20] {
+            drop(wave.add(Spec::new(format!("{user}-{days}")).days(days)).unwrap());
+        }
     }
     let policy = r#"store "team" kind="wave" path="users/*/.wave"; rule "old" { trash after="90d" }"#;
     world.write("policy.kdl", policy);

@@ -128,8 +128,9 @@ impl World {
         signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, std::sync::Arc::new(true.into()))
             .unwrap();
         let line = format!("exec '{}' --now {NOW_TEXT} {line}", env!("CARGO_BIN_EXE_retain"));
-        let (mut script, linux, macos) =
-            (self.program("script"), ["-qec", &line, "/dev/null"], ["-q", "/dev/null", "sh", "-c", &line]);
+        let mut script = self.program("script");
+        let linux = ["-qec", &line, "/dev/null"];
+        let macos = ["-q", "/dev/null", "sh", "-c", &line];
         script.args(if cfg!(target_os = "macos") { &macos[..] } else { &linux }).envs(variables.iter().copied());
         Screen { child: script.stdin(Stdio::piped()).spawn().unwrap(), shown: Vec::new() }
     }

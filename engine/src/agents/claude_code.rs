@@ -139,7 +139,8 @@ impl Reading {
             self.messages += u64::from(line.is_empty());
             return;
         };
-        let (session, time) = (&mut self.session, jsonl::time(record.timestamp));
+        let session = &mut self.session;
+        let time = jsonl::time(record.timestamp);
         keep_first(&mut session.created, time);
         keep_first(&mut session.project, record.cwd.map(Text::from));
         keep_first(&mut session.source, record.entrypoint.map(Text::from));
@@ -170,7 +171,7 @@ impl Reading {
                 return;
             }
             Some("user") if self.first_prompt.is_none() && record.is_meta != Some(true) => {
-                self.first_prompt = prompt(message)
+                self.first_prompt = prompt(message);
             }
             Some("user") => {}
             Some("assistant") => self.add_reply(message),
@@ -264,7 +265,8 @@ impl Reader for ClaudeCode {
         let user = store.data.join("settings.json");
         let files =
             [user.clone(), host.cwd.join(".claude/settings.json"), host.cwd.join(".claude/settings.local.json")];
-        let (mut days, mut deciding) = (Some(DEFAULT_PERIOD_DAYS), &user);
+        let mut days = Some(DEFAULT_PERIOD_DAYS);
+        let mut deciding = &user;
         for file in &files {
             // The sweep pauses while any settings file cannot be read.
             let scope = match settings::read_json(file) {
@@ -272,7 +274,8 @@ impl Reader for ClaudeCode {
                 Err(cause) => return OwnCleanup { cause, ..OwnCleanup::default() },
             };
             if let Some(period) = scope.as_ref().and_then(|scope| scope.get(PERIOD)) {
-                (days, deciding) = (settings::whole_days(period), file);
+                days = settings::whole_days(period);
+                deciding = file;
             }
         }
         let window = days.and_then(settings::window);

@@ -45,7 +45,8 @@ impl Reader for Hermes {
 
     /// Snapshots and request dumps bear a sanitised id.
     fn aliases(&self, id: &str, _transcripts: &[&OsStr]) -> Vec<String> {
-        let (id, is_odd) = (id.trim(), |c: char| !c.is_alphanumeric() && !matches!(c, '_' | '-'));
+        let id = id.trim();
+        let is_odd = |c: char| !c.is_alphanumeric() && !matches!(c, '_' | '-');
         if !id.contains(is_odd) && id.len() <= 96 && id.trim_matches('_') == id {
             return vec![id.to_owned()];
         }
@@ -63,7 +64,9 @@ impl Reader for Hermes {
             for routed in [routed_in_database(store, &database, host).ok(), routed_in_index(home)] {
                 match routed {
                     Some(ids) => {
-                        signals.kept_while_open.extend(ids.into_iter().map(|id| (id, "a gateway chat is routed to it")))
+                        signals
+                            .kept_while_open
+                            .extend(ids.into_iter().map(|id| (id, "a gateway chat is routed to it")));
                     }
                     None => signals.all_kept_while_open = Some("the gateway's routes cannot be read"),
                 }

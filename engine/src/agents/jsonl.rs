@@ -30,7 +30,9 @@ pub(super) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], b
         transcript.file.read_exact_at(&mut bytes, start).map(|()| bytes)
     };
     if transcript.bytes <= 2 * WINDOW {
-        split(&read(0, transcript.bytes)?).for_each(|line| visit(line, true));
+        for line in split(&read(0, transcript.bytes)?) {
+            visit(line, true);
+        }
         return Ok(true);
     }
     // The first records say where the session ran, however long they are.
@@ -44,13 +46,16 @@ pub(super) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], b
     }
     let start = (transcript.bytes - WINDOW).max(seen - 1).min(transcript.bytes);
     let tail = read(start, transcript.bytes - start)?;
-    split(&tail[memchr::memchr(b'\n', &tail).unwrap_or(tail.len())..]).for_each(|line| visit(line, true));
+    for line in split(&tail[memchr::memchr(b'\n', &tail).unwrap_or(tail.len())..]) {
+        visit(line, true);
+    }
     Ok(false)
 }
 
 /// Visits every line. One that is too long is seen as empty.
 pub(super) fn lines(text: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    let (mut text, mut line) = (BufReader::with_capacity(WINDOW as usize, text), Vec::new());
+    let mut text = BufReader::with_capacity(WINDOW as usize, text);
+    let mut line = Vec::new();
     while next_line(&mut text, &mut line)?.is_some() {
         visit(&line);
     }
@@ -81,7 +86,9 @@ pub(super) fn record<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Option<T> {
 
 /// Where no record could be read, finding nothing does not show that there is nothing.
 pub(super) fn mark_illegible(session: &mut Session, facts: &[FactName]) {
-    facts.iter().for_each(|fact| session.set(*fact, Fact::Unknown));
+    for fact in facts {
+        session.set(*fact, Fact::Unknown);
+    }
 }
 
 pub(super) fn time(text: Option<&str>) -> Option<Timestamp> {

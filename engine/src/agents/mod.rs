@@ -59,7 +59,8 @@ mod tests {
     #[test]
     fn each_kind_says_what_its_layout_does() {
         for agent in AGENTS {
-            let (kind, layout) = (agent.kind, agent.layout());
+            let kind = agent.kind;
+            let layout = agent.layout();
             assert_eq!(layout.name, kind.name);
             assert_eq!(
                 layout.session_databases().any(|database| database.archive.is_some()),

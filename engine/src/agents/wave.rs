@@ -174,9 +174,12 @@ impl Reader for Wave {
             remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
         });
         let window = window.filter(|_| corrupt.is_none());
-        let cause = corrupt.unwrap_or_else(|| match is_valid(&merged) {
-            true => settings::no_days(PERIOD, deciding),
-            false => format!("`{PERIOD}` is set beside a setting that Wave finds invalid"),
+        let cause = corrupt.unwrap_or_else(|| {
+            if is_valid(&merged) {
+                settings::no_days(PERIOD, deciding)
+            } else {
+                format!("`{PERIOD}` is set beside a setting that Wave finds invalid")
+            }
         });
         OwnCleanup { window, cause, sweep, decided: false }
     }

@@ -20,7 +20,9 @@ fn set_marker<'a>(database: &Database, value: fn(&Archive) -> &str, ids: impl It
     let layout = &database.layout;
     let (Some(archive), Some(table)) = (&layout.archive, &layout.sessions) else { return Ok(()) };
     load_ids(&database.db, "retain_archived", ids.map(|id| (0, id)))?;
-    let (table, column, id) = (quoted(table), quoted(&archive.column), quoted(&layout.id));
+    let table = quoted(table);
+    let column = quoted(&archive.column);
+    let id = quoted(&layout.id);
     let sql = format!(
         "UPDATE {table} SET {column} = ({}\n) WHERE {id} IN (SELECT value FROM temp.retain_archived)",
         value(archive)
@@ -49,7 +51,9 @@ pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outco
             Ok(())
         })
     });
-    left.into_iter().for_each(|(place, why)| outcome.defer(&archives[place], why));
+    for (place, why) in left {
+        outcome.defer(&archives[place], why);
+    }
     finished
 }
 
@@ -60,7 +64,8 @@ impl Site<'_> {
         let writer = Writer::open(&self.target.store, self.host)?;
         writer.check_health()?;
         let Some(database) = primary(&writer.databases) else { return Ok(()) };
-        let (weights, mut left) = (vec![ROW_WEIGHT; ids.len()], Vec::new());
+        let weights = vec![ROW_WEIGHT; ids.len()];
+        let mut left = Vec::new();
         Batches::new(&writer, "Unarchiving").run(weights, &mut left, |places, pace| {
             writer.turn(pace, |turn| {
                 turn.change(|| set_marker(database, |archive| &archive.clear, places.iter().map(|at| &*ids[*at])))?;

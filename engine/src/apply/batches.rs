@@ -66,7 +66,8 @@ impl<'a> Batches<'a> {
         left: &mut Vec<(usize, String)>,
         mut attempt: impl FnMut(&[usize], Pace) -> Result<(), Setback>,
     ) -> Result<()> {
-        let (writer, monitor) = (self.writer, &self.writer.host.monitor);
+        let writer = self.writer;
+        let monitor = &self.writer.host.monitor;
         let mut queue: VecDeque<_> = (0..weights.len()).collect();
         let mut budget = Budget::new(self.ceiling);
         // A family cannot be split, so one that runs out of time alone gets a second and longer turn.
@@ -112,7 +113,8 @@ impl<'a> Batches<'a> {
                     let (larger, smaller): (VecDeque<_>, _) =
                         queue.iter().partition(|item| weights[**item] * 2 > weight);
                     left.extend(because(NO_ROOM, batch.drain(..).chain(larger)));
-                    (queue, no_room) = (smaller, Some(error));
+                    queue = smaller;
+                    no_room = Some(error);
                 }
                 Err(Failed(Interrupted)) => left.extend(because(TOO_LARGE, batch.drain(..))),
                 Err(Failed(error)) => return Err(error),

@@ -27,7 +27,8 @@ pub(super) struct Recheck {
 impl Work<'_> {
     /// Reads the rows of `sessions` again. Those in `leaving` may be linked to only by one another.
     pub(super) fn recheck(&self, databases: &[Database], sessions: &[usize], leaving: &[usize]) -> Result<Recheck> {
-        let (survey, mut recheck) = (&self.survey, Recheck::default());
+        let survey = &self.survey;
+        let mut recheck = Recheck::default();
         let Some(query) =
             primary(databases).map(|database| SessionQuery::new(database, self.facts)).transpose()?.flatten()
         else {

@@ -27,7 +27,8 @@ pub(super) fn after_run(
     is_rewritten: bool,
     report: &mut StoreReport,
 ) -> Result<()> {
-    (report.totals.bytes_waiting, report.waiting) = (0, None);
+    report.totals.bytes_waiting = 0;
+    report.waiting = None;
     let mut is_erased = true;
     for (database, &before) in writer.databases.iter().zip(sizes_before) {
         let waits = match reason_to_wait(database.db.pages()?, work.compact, work.erases, !writer.is_idle()) {
@@ -62,7 +63,8 @@ fn sizes(database: &Database, before: u64) -> Compacted {
 
 fn check_room(needed: u64, room: u64, remedy: &str) -> Result<()> {
     if needed > room {
-        let (needed, room) = (ByteSize(needed), ByteSize(room));
+        let needed = ByteSize(needed);
+        let room = ByteSize(room);
         return Err(Error::NoRoom(format!("compacting, which needs {needed} and has {room}; {remedy}")));
     }
     Ok(())
@@ -102,7 +104,8 @@ fn compact(site: &Site, writer: &Writer, database: &Database) -> Result<()> {
 pub(crate) fn preview_optimize(target: &Target, via: Option<&Path>, host: &Host) -> Result<StoreReport> {
     let mut report = target.blank_report();
     for database in target.store.open_databases(Access::Read, host.now)? {
-        let (path, pages) = (database.db.path(), database.db.pages()?);
+        let path = database.db.path();
+        let pages = database.db.pages()?;
         if database.db.company()?.is_present() {
             let why = format!("another process has `{}` open; stop its agent first", path.display());
             return Err(Refusal::Unsafe(why).into());

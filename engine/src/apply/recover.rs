@@ -89,7 +89,8 @@ impl Progress {
 fn finish(target: &Target, unfinished: Unfinished, host: &Host) -> Result<()> {
     let earlier_receipt = unfinished.receipt()?;
     let Unfinished { record, entries } = unfinished;
-    let (run, now) = (record.opening.run.clone(), record.opening.now);
+    let run = record.opening.run.clone();
+    let now = record.opening.now;
     let site = Site::new(target, &run, record, host)?;
 
     let progress = Progress::replay(entries);

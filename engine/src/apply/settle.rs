@@ -104,9 +104,9 @@ impl SettledFamily {
         if let Some(name) = &intent.bundle {
             let pending = format!("{name}{PENDING}");
             if self.has_left {
-                publish(trash, &pending, name, host)?
+                publish(trash, &pending, name, host)?;
             } else {
-                trash.iter().try_for_each(|folder| folder.remove(&pending))?
+                trash.iter().try_for_each(|folder| folder.remove(&pending))?;
             }
         }
         for file in intent.files.iter().skip(self.removed.len()).filter(|_| self.has_left && status != Status::Replaced)

@@ -30,7 +30,8 @@ pub(crate) fn of(target: &Target, work: &Work, host: &Host) -> Result<Vec<Share>
     if shared.is_empty() {
         return Ok(Vec::new());
     }
-    let (store, revoked) = (&target.store, State::of(&target.store)?.channel_memory()?.revoked);
+    let store = &target.store;
+    let revoked = State::of(&target.store)?.channel_memory()?.revoked;
     shared.retain(|session| !revoked.contains(&session.id));
     let databases = store.open_databases(Access::Read, host.now)?;
     let request =

@@ -46,7 +46,8 @@ fn still_free(
     planned: &[(usize, &Going)],
     owed: &mut Owed,
 ) -> Result<BTreeSet<Place>> {
-    let (store, host) = (&site.target.store, site.host);
+    let store = &site.target.store;
+    let host = site.host;
     let opened = if open.is_empty() { store.open_databases(Access::Read, host.now)? } else { Vec::new() };
     let databases = if open.is_empty() { &opened } else { open };
     let wanted = site.state.channel_memory()?.owed;

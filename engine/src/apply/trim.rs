@@ -7,7 +7,7 @@ use super::{Outcome, Site};
 use crate::error::{Error, Result};
 use crate::plan::Work;
 use crate::store::rows::Database;
-use crate::store::rows::marks::Size;
+use crate::store::rows::sizes::Size;
 use crate::store::rows::trim::Trimmable;
 use crate::store::rows::watch::TURN;
 use crate::store::survey::primary;
@@ -52,7 +52,8 @@ struct Trim<'a> {
 impl Trim<'_> {
     /// Takes turns until these sessions have no redundant row left, or one row does not fit a turn.
     fn group(&mut self, mut sessions: Vec<usize>, outcome: &mut Outcome) -> Result<()> {
-        let (writer, monitor) = (self.writer, &self.writer.host.monitor);
+        let writer = self.writer;
+        let monitor = &self.writer.host.monitor;
         while !monitor.cancelled() {
             monitor.progress("Trimming", self.trimmed_rows, self.total_rows);
             self.select(&sessions)?;
@@ -65,7 +66,9 @@ impl Trim<'_> {
             let is_idle = writer.is_idle();
             let pace = if is_idle { Pace::Idle } else { Pace::Shared(TURN - COMMIT_TIME) };
             if !is_idle {
-                rows.iter().for_each(|&(rowid, bytes)| self.trimmable.warm(rowid, bytes));
+                for &(rowid, bytes) in &rows {
+                    self.trimmable.warm(rowid, bytes);
+                }
             }
             match self.take_turn(pace, &rows, &mut sessions) {
                 Ok(done) => {

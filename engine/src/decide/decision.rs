@@ -59,7 +59,8 @@ pub(super) type Dates = [Option<Timestamp>; 3];
 
 impl<'a> Decision<'a> {
     pub(super) fn new(policy: &'a Policy, holds: &'a [Hold], inventory: &'a Inventory, now: Timestamp) -> Self {
-        let (rules, families) = (policy.rules.as_slice(), Families::new(inventory));
+        let rules = policy.rules.as_slice();
+        let families = Families::new(inventory);
         let matches: Vec<_> = holds.iter().map(|_| AtomicU64::new(0)).collect();
         let standing = |root: &usize| Standing::new(families.members(*root), holds, &matches, inventory, now);
         let standings = families.roots.par_iter().map(standing).collect();
@@ -68,9 +69,13 @@ impl<'a> Decision<'a> {
         let (mut units, unit_of) = units(rules, &families, inventory, now);
         let mut governed = vec![Vec::new(); rules.len()];
         for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.doubt.is_none()) {
-            unit.rule.into_iter().for_each(|rule| governed[rule].push(index));
+            if let Some(rule) = unit.rule {
+                governed[rule].push(index);
+            }
         }
-        rules.iter().zip(&governed).for_each(|(rule, governed)| keep::exempt(rule, governed, &mut units, inventory));
+        for (rule, governed) in rules.iter().zip(&governed) {
+            keep::exempt(rule, governed, &mut units, inventory);
+        }
 
         let rule_matches = governed.iter().map(|units| units.len() as u64).collect();
         let (deciders, reprieves) = Default::default();
@@ -147,7 +152,8 @@ impl<'a> Decision<'a> {
 
     pub(super) fn outcome(&self, unit: &Unit) -> Outcome<'a> {
         let Some((rule, due)) = self.rule(unit).zip(unit.due) else { return Outcome::default() };
-        let (due, standing) = (&rule.steps[due], self.standing(unit.head));
+        let due = &rule.steps[due];
+        let standing = self.standing(unit.head);
         let held = standing.hold().map(|(hold, member)| Obstacle::Held { hold, member });
         if let obstacle @ Some(_) = held.or(unit.exempt).or_else(|| standing.against(rule).next()) {
             return Outcome { due: Some(due), obstacle, taken: None };

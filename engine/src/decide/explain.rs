@@ -84,8 +84,10 @@ pub struct ProtectionFound {
 impl Decision<'_> {
     pub(super) fn explain(&self, session: usize) -> Explanation {
         let id = |session: usize| self.inventory.sessions[session].id.clone();
-        let (unit, dates) = (self.decider(session), self.dates(self.unit_of[session], &self.inherited_dates()));
-        let (verdict, rule) = (self.verdict(session, dates), self.rule(unit));
+        let unit = self.decider(session);
+        let dates = self.dates(self.unit_of[session], &self.inherited_dates());
+        let verdict = self.verdict(session, dates);
+        let rule = self.rule(unit);
         let tried = &self.rules[..unit.rule.map_or(self.rules.len(), |rule| rule + 1)];
         let protection = |obstacle| match obstacle {
             Obstacle::Protected(protection, member) => Some(ProtectionFound {

@@ -22,7 +22,9 @@ impl Families {
     pub(super) fn new(inventory: &Inventory) -> Self {
         let count = inventory.sessions.len();
         let ties: Vec<_> = (0..count).into_par_iter().flat_map_iter(|child| ties(inventory, child)).collect();
-        let (mut parents, mut detachable, mut extra) = (vec![None; count], vec![true; count], Vec::new());
+        let mut parents = vec![None; count];
+        let mut detachable = vec![true; count];
+        let mut extra = Vec::new();
         for (child, parent, kind) in ties {
             detachable[child] &= kind == LinkKind::SubagentOf;
             if *parents[child].get_or_insert(parent) != parent {
@@ -68,12 +70,15 @@ impl Families {
         let mut children: Vec<_> = (0..count).filter_map(|child| Some((parents[child]?, child))).collect();
         children.sort_unstable();
         let roots: Vec<_> = (0..count).filter(|session| parents[*session].is_none()).collect();
-        let (mut order, mut subtree, mut family) = (Vec::with_capacity(count), vec![0..0; count], vec![0; count]);
+        let mut order = Vec::with_capacity(count);
+        let mut subtree = vec![0..0; count];
+        let mut family = vec![0; count];
         let mut pending = Vec::new();
         for (index, root) in roots.iter().enumerate() {
             pending.push(*root);
             while let Some(session) = pending.pop() {
-                (subtree[session], family[session]) = (order.len()..order.len() + 1, index);
+                subtree[session] = order.len()..order.len() + 1;
+                family[session] = index;
                 order.push(session);
                 let from = &children[children.partition_point(|(parent, _)| *parent < session)..];
                 let own = from.iter().take_while(|(parent, _)| *parent == session).count();

@@ -14,7 +14,10 @@ use crate::session::{Fact, FactName, Inventory};
 /// Marks those of `governed`, which are indexes into `units`, that `rule` exempts.
 pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], inventory: &Inventory) {
     if rule.forever {
-        return governed.iter().for_each(|unit| units[*unit].exempt = Some(Obstacle::Kept(None)));
+        for unit in governed {
+            units[*unit].exempt = Some(Obstacle::Kept(None));
+        }
+        return;
     }
     if rule.keeps.is_empty() {
         return;
@@ -41,7 +44,8 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
             }
             let bucket = bucket(keep.period, time);
             if bucket.is_none() || bucket != *last_bucket {
-                (*kept, *last_bucket) = (*kept + 1, bucket);
+                *kept += 1;
+                *last_bucket = bucket;
                 unit.exempt.get_or_insert(Obstacle::Kept(Some(index)));
             }
         }

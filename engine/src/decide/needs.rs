@@ -26,7 +26,8 @@ impl Reprieves {
 impl Decision<'_> {
     /// Tells whether any family was spared.
     pub(super) fn spare_the_needed(&mut self) -> bool {
-        let (inventory, mut spared) = (self.inventory, false);
+        let inventory = self.inventory;
+        let mut spared = false;
         let needs =
             |session: usize| inventory.sessions[session].links.iter().filter(|link| link.kind == LinkKind::Needs);
         let mut pending: Vec<_> =

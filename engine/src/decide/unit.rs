@@ -80,10 +80,12 @@ pub(super) fn units(
     let picks: Vec<_> = families.order().par_iter().map(pick).collect();
 
     let mut units: Vec<Unit> = Vec::with_capacity(picks.iter().flatten().count());
-    let (mut unit_of, mut open) = (vec![0; picks.len()], Vec::<usize>::new());
+    let mut unit_of = vec![0; picks.len()];
+    let mut open = Vec::<usize>::new();
     for (position, (&session, pick)) in families.order().iter().zip(picks).enumerate() {
         while open.pop_if(|unit| families.subtree(units[*unit].head).end <= position).is_some() {}
-        let (newest, mut outer) = (Newest::of(session), open.last().copied());
+        let newest = Newest::of(session);
+        let mut outer = open.last().copied();
         // A family whose own rule is in doubt stays whole.
         let pick = pick.filter(|_| outer.is_none_or(|outer| units[outer].doubt.is_none()));
         if let Some((rule, doubt)) = pick {

@@ -53,8 +53,10 @@ impl Job {
     }
 
     pub(super) fn trash_of(&self, target: &Target, host: &Host) -> Result<(Vec<TrashEntry>, Vec<String>)> {
-        let (state, policy) = (State::of(&target.store)?, self.only_holds());
-        let (trash, holds) = (state.trash()?, state.binding(&policy.holds, host)?.holds);
+        let state = State::of(&target.store)?;
+        let policy = self.only_holds();
+        let trash = state.trash()?;
+        let holds = state.binding(&policy.holds, host)?.holds;
         let store = state.channel_memory()?.name.unwrap_or_else(|| target.spec.name.clone());
         let like = Inventory { store, kind: target.spec.kind.clone(), ..Inventory::default() };
         let bundles = trash.bundles.iter().filter(|bundle| bundle.manifest.channel == state.channel).map(|bundle| {
@@ -67,7 +69,9 @@ impl Job {
 
     /// The last `count` runs whose ids begin with `prefix`.
     pub fn log(&self, prefix: &str, count: usize) -> Result<Log> {
-        let (mut runs, mut seen, mut errors) = (BTreeMap::<_, Receipt>::new(), BTreeSet::new(), Vec::new());
+        let mut runs = BTreeMap::<_, Receipt>::new();
+        let mut seen = BTreeSet::new();
+        let mut errors = Vec::new();
         for target in self.located.targets.iter().filter(|target| seen.insert(&target.store.data)) {
             let mut ids = BTreeSet::new();
             for receipt in State::of(&target.store)?.receipts(|name| name.starts_with(prefix))? {

@@ -164,7 +164,8 @@ impl Line<'_> {
         let databases = match self.databases_in(home) {
             Ok(databases) => databases,
             Err(error) => {
-                let (spec, path) = (self.spec.clone(), home.data.clone());
+                let spec = self.spec.clone();
+                let path = home.data.clone();
                 located.failures.push(Unreachable { spec, path, why: error.to_string() });
                 return Ok(true);
             }
@@ -219,7 +220,8 @@ impl Located {
             self.routes.push(route);
             return Ok(());
         };
-        let (first, second) = (&self.targets[at].spec.name, &target.spec.name);
+        let first = &self.targets[at].spec.name;
+        let second = &target.spec.name;
         if first != second && self.routes[at] == route {
             let path = target.store.path().display();
             return Err(Error::Invalid(format!("the stores `{first}` and `{second}` are both `{path}`; keep one")));

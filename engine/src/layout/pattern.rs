@@ -78,7 +78,8 @@ impl Segment {
         let before = self.before.as_bytes();
         let after = self.placeholder.as_ref().map_or(&[][..], |(_, after)| after.as_bytes());
         let lengths = |glob: &[u8]| if glob.contains(&b'*') { 0..=name.len() } else { glob.len()..=glob.len() };
-        let (heads, tails) = (lengths(before), lengths(after));
+        let heads = lengths(before);
+        let tails = lengths(after);
         heads.filter(move |&head| name.get(..head).is_some_and(|head| wildcard_match(before, head))).flat_map(
             move |head| {
                 let ends = tails.clone().filter_map(move |tail| name.len().checked_sub(tail));
@@ -105,7 +106,8 @@ fn wildcard_match(glob: &[u8], name: &[u8]) -> bool {
             Some(&byte) if byte == b'?' || byte == name[at_name] => (at_glob, at_name) = (at_glob + 1, at_name + 1),
             _ => {
                 let Some((after_star, swallowed)) = retry else { return false };
-                (at_glob, at_name) = (after_star, swallowed + 1);
+                at_glob = after_star;
+                at_name = swallowed + 1;
                 retry = Some((at_glob, at_name));
             }
         }

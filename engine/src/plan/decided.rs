@@ -39,9 +39,11 @@ pub(crate) struct Decided<'a> {
 impl Planner<'_> {
     /// Reads a store's sessions as deciding needs them. There are no verdicts yet.
     pub(crate) fn survey<'t>(&self, target: &'t Target, databases: &[Database], state: &State) -> Result<Decided<'t>> {
-        let (store, host) = (&target.store, self.host);
+        let store = &target.store;
+        let host = self.host;
         host.monitor.progress(&format!("Reading {}", target.spec.name), 0, 0);
-        let (Memory { mut channels, .. }, binding) = (state.memory()?, state.binding(&self.policy.holds, host)?);
+        let Memory { mut channels, .. } = state.memory()?;
+        let binding = state.binding(&self.policy.holds, host)?;
         let memory = channels.remove(&state.channel).unwrap_or_default();
         let asked = binding.holds.iter().map(|hold| hold.facts()).chain([self.policy.facts(), self.facts]);
         let facts = asked.chain(store.database.is_some().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
@@ -67,11 +69,13 @@ impl Planner<'_> {
 
     /// Decides until no session that would leave turns out to be held back by its rows, or by the saved plan.
     pub(crate) fn decide<'t>(&self, target: &'t Target, databases: &[Database], state: &State) -> Result<Decided<'t>> {
-        let (mut decided, overlap) = (self.survey(target, databases, state)?, self.overlap(target));
+        let mut decided = self.survey(target, databases, state)?;
+        let overlap = self.overlap(target);
         let trash = if target.store.has_bases() { state.trash()? } else { Trash::default() };
         loop {
             decided.verdicts = decide(self.policy, &decided.binding.holds, &decided.survey.inventory, self.host.now);
-            let (inventory, verdicts) = (&mut decided.survey.inventory, &decided.verdicts);
+            let inventory = &mut decided.survey.inventory;
+            let verdicts = &decided.verdicts;
             if overlap.block_the_rest(inventory, verdicts) || block_bases_of_trashed(inventory, verdicts, &trash) {
                 continue;
             }
@@ -104,7 +108,8 @@ impl Decided<'_> {
     pub(super) fn trimmable(&self, window: Option<SignedDuration>, now: Timestamp) -> Vec<usize> {
         let (Some(window), Self { survey, verdicts, .. }) = (window, self) else { return Vec::new() };
         let is_trimmable = |at: &usize| {
-            let (session, verdict) = (&survey.inventory.sessions[*at], &verdicts.sessions[*at]);
+            let session = &survey.inventory.sessions[*at];
+            let verdict = &verdicts.sessions[*at];
             matches!(session.updated, Fact::Known(updated) if now.duration_since(updated) > window)
                 && survey.rows[*at].is_some_and(|row| row.trimmable)
                 && (session.active.is_none() && session.blocked.is_none())

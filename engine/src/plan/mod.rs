@@ -51,10 +51,13 @@ struct Purges {
 
 impl Planner<'_> {
     pub(crate) fn plan<'t>(&self, target: &'t Target) -> Result<(Work<'t>, StoreReport)> {
-        let (now, state) = (self.host.now, State::of(&target.store)?);
+        let now = self.host.now;
+        let state = State::of(&target.store)?;
         let stillness = target.store.stillness();
-        let (memory, databases) = (state.channel_memory()?, target.snapshot(now)?);
-        let (mut decided, overlap) = (self.decide(target, &databases, &state)?, self.overlap(target));
+        let memory = state.channel_memory()?;
+        let databases = target.snapshot(now)?;
+        let mut decided = self.decide(target, &databases, &state)?;
+        let overlap = self.overlap(target);
         let only_purges = matches!(self.purge, Purge::Chosen(_));
 
         let mut trims = decided.trimmable(target.spec.trim.filter(|_| !only_purges), now);
@@ -143,7 +146,9 @@ impl Planner<'_> {
         mut report: StoreReport,
     ) -> (Work<'t>, StoreReport) {
         report.sessions = session_reports(&work.survey.inventory, verdicts);
-        work.trims.iter().for_each(|(at, _)| report.sessions[*at].trimmed = true);
+        for (at, _) in &work.trims {
+            report.sessions[*at].trimmed = true;
+        }
         for (entry, fate) in report.sessions.iter_mut().zip(&mut work.fates) {
             if entry.action == Action::Archive && !overlap.agrees(&entry.id, Action::Archive) {
                 entry.defer(overlap::REASON);

@@ -52,7 +52,8 @@ impl<'a> Overlap<'a> {
         if self.is_whole {
             return false;
         }
-        let (mut as_saved, mut otherwise) = (BTreeSet::new(), BTreeSet::new());
+        let mut as_saved = BTreeSet::new();
+        let mut otherwise = BTreeSet::new();
         for (session, verdict) in
             inventory.sessions.iter().zip(&verdicts.sessions).filter(|(_, verdict)| verdict.fate.action().removes())
         {

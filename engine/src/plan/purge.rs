@@ -55,7 +55,8 @@ impl Purge {
         let Decided { survey, verdicts, binding, .. } = decided;
         let in_store = |id: &Text| survey.position(id).map(|at| &verdicts.sessions[at]);
         let erases = |verdict: &Verdict| verdict.fate == Fate::Delete { erase: true };
-        let (mut chosen, mut named) = (BTreeMap::new(), BTreeSet::new());
+        let mut chosen = BTreeMap::new();
+        let mut named = BTreeSet::new();
         for (at, manifest) in trash
             .bundles
             .iter()

@@ -73,7 +73,8 @@ impl StoreReport {
 
 /// The pages of a database once the tallied rows have gone.
 fn pages_after(database: &Database, tally: &Tally) -> Result<Pages> {
-    let (pages, tables) = (database.db.pages()?, || database.schema.tables.iter().map(|table| &**table));
+    let pages = database.db.pages()?;
+    let tables = || database.schema.tables.iter().map(|table| &**table);
     let going: u64 =
         tables().filter_map(|table| tally.tables.get(&database.label(&table.name))).map(|size| size.bytes).sum();
     if going == 0 {

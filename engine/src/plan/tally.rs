@@ -9,7 +9,9 @@ use crate::report::{DetachReport, FileReport, LARGEST, SessionReport, TableRepor
 use crate::session::Fact;
 use crate::store::files::claims::{FilePlan, Going, Why};
 use crate::store::rows::Database;
-use crate::store::rows::marks::{Marks, Owner, Size};
+use crate::store::rows::graph::Blocker;
+use crate::store::rows::marks::{Marks, Owner};
+use crate::store::rows::sizes::Size;
 use crate::store::survey::{Survey, primary};
 use crate::warning::{Warning, counted};
 
@@ -38,17 +40,8 @@ impl Tally {
             let ids = leaving.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (*at as Owner, id)));
             let marks = Marks::new(database, ids, true)?;
             let blocked = marks.blocked()?;
-            for group in blocked.chunk_by(|(_, a), (_, b)| std::ptr::eq(*a, *b)) {
-                let blocker = group[0].1;
-                group.iter().for_each(|(at, _)| {
-                    survey.inventory.sessions[*at as usize].blocked = Some(blocker.reason.as_str().into())
-                });
-                survey.warnings.extend(blocker.remedy.as_ref().map(|remedy| {
-                    let (table, sessions) = (database.label(&blocker.edge.table.name), counted(group.len(), "session"));
-                    Warning::new("unknown-table", format!("rows of `{table}`, which the layout does not know, keep {sessions}; under `store`, add {remedy}"))
-                }));
-            }
             if !blocked.is_empty() {
+                hold_back(survey, database, &blocked);
                 return Ok(None);
             }
             let sizes = marks.measure(&mut tally.sessions)?;
@@ -60,7 +53,8 @@ impl Tally {
 
     /// Measures the sessions with these ids in one database.
     pub(crate) fn of_ids<'a>(database: &Database, ids: impl Iterator<Item = &'a str>) -> Result<Self> {
-        let (marks, mut tally) = (Marks::new(database, ids.map(|id| (0, id)), false)?, Self::default());
+        let marks = Marks::new(database, ids.map(|id| (0, id)), false)?;
+        let mut tally = Self::default();
         tally.add(&marks, &marks.measure(&mut [])?);
         Ok(tally)
     }
@@ -97,7 +91,9 @@ impl Tally {
         };
         trimmable.select(sessions.iter().map(|at| (*at as Owner, &*survey.inventory.sessions[*at].id)))?;
         let trims: Vec<_> = trimmable.measure()?.into_iter().map(|(at, size)| (at as usize, size)).collect();
-        trims.iter().for_each(|(_, size)| self.add_rows(database.label(&trimmable.table.name), *size));
+        for (_, size) in &trims {
+            self.add_rows(database.label(&trimmable.table.name), *size);
+        }
         Ok(trims)
     }
 
@@ -128,6 +124,24 @@ impl Tally {
             if verdict.fate.action().removes() && session.bytes == Fact::Unknown {
                 session.bytes = Fact::Known(bytes);
             }
+        }
+    }
+}
+
+/// Marks sessions as blocked, and says once for each table how to settle that.
+fn hold_back(survey: &mut Survey, database: &Database, blocked: &[(Owner, &Blocker)]) {
+    for by_one_table in blocked.chunk_by(|(_, a), (_, b)| std::ptr::eq(*a, *b)) {
+        let (_, Blocker { edge, reason, remedy }) = by_one_table[0];
+        for (at, _) in by_one_table {
+            survey.inventory.sessions[*at as usize].blocked = Some(reason.as_str().into());
+        }
+        if let Some(remedy) = remedy {
+            let message = format!(
+                "rows of `{}`, which the layout does not know, keep {}; under `store`, add {remedy}",
+                database.label(&edge.table.name),
+                counted(by_one_table.len(), "session")
+            );
+            survey.warnings.push(Warning::new("unknown-table", message));
         }
     }
 }

@@ -4,9 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Decided, Planner, Target};
 use crate::decide::Cause;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::layout::Layout;
 use crate::session::Fact;
 use crate::state::State;
+use crate::state::holds::Binding;
 use crate::state::trash::Trash;
 use crate::syntax::short_duration;
 use crate::warning::{Warning, counted};
@@ -22,71 +24,82 @@ pub(super) fn all(
     trash: &Trash,
     erases: bool,
 ) -> Result<Vec<Warning>> {
-    let Decided { survey, verdicts, binding, own_cleanup, .. } = decided;
-    let (kind, sessions) = (&target.spec.kind, || survey.inventory.sessions.iter().zip(&verdicts.sessions));
-    let leaving = || sessions().filter(|(_, verdict)| verdict.fate.action().removes()).map(|(session, _)| session);
-    let mut warnings = survey.warnings.clone();
+    let mut warnings = decided.survey.warnings.clone();
     warnings.extend(unfinished_run(state)?);
-    let mut warn = |code: &str, message: String| warnings.push(Warning::new(code, message));
-
-    for error in &trash.unreadable {
-        warn("trash-unreadable", format!("{error}; it stays, and so do the shared files that it may need"));
+    warnings.extend(trash.unreadable.iter().map(unreadable_bundle));
+    if !planner.is_one_off {
+        warnings.extend(holds_on_record(&decided.binding));
+    }
+    if planner.policy.uses_native() {
+        warnings.extend(no_native_window(decided));
+    }
+    warnings.extend(no_archive(decided));
+    warnings.extend(shares(decided));
+    if erases {
+        warnings.extend(survivors_of_erasure(&target.store.layout));
+    }
+    if decided.leaving().next().is_some() {
+        warnings.extend(decided.survey.signals.notices.iter().cloned());
     }
     if !planner.is_one_off {
-        for hold in &binding.dropped {
-            warn(
-                "hold-dropped",
-                format!(
-                    "the hold `{hold}` is on record and still binds; `apply` refuses this policy until it is put back"
-                ),
-            );
-        }
-        for hold in &binding.changed {
-            warn(
-                "hold-changed",
-                format!(
-                    "the conditions of `{hold}` differ from those on record, and both bind; to narrow it, end it with `until` and add a hold of another name"
-                ),
-            );
-        }
+        warnings.extend(own_sweep(decided, planner.host.now));
     }
-    if planner.policy.uses_native() && own_cleanup.window.is_none() {
-        let cause = if own_cleanup.cause.is_empty() { "it has no such setting" } else { &own_cleanup.cause };
-        warn(
-            "no-native-window",
-            format!(
-                "the settings of {kind} give no window that can be trusted, so nothing is due under `after=\"native\"`: {cause}"
-            ),
-        );
-    }
-    let unarchivable = sessions().filter(|(_, verdict)| verdict.cause == Cause::NoArchive).count();
-    if unarchivable > 0 {
-        warn(
-            "no-archive",
-            format!(
-                "{kind} has no archive marker that retain can set; that leaves {} unarchived",
-                counted(unarchivable, "session")
-            ),
-        );
-    }
-    let shared = leaving().filter(|session| session.shared == Fact::Known(true)).count();
-    if shared > 0 {
-        warn(
-            "shared",
-            format!(
-                "the remote copy of {} is revoked first; if that fails, the run needs `--force`",
-                counted(shared, "shared session")
-            ),
-        );
-    }
-    if erases && !target.store.layout.survives.is_empty() {
-        warn("survives-erasure", format!("by design, erasing leaves {}", target.store.layout.survives.join("; ")));
-    }
-    if leaving().next().is_some() {
-        warnings.extend(survey.signals.notices.iter().cloned());
-    }
-    warnings.extend(own_sweep(decided, planner.host.now).filter(|_| !planner.is_one_off));
     Ok(warnings)
+}
+
+fn unreadable_bundle(error: &Error) -> Warning {
+    Warning::new("trash-unreadable", format!("{error}; it stays, and so do the shared files that it may need"))
+}
+
+/// Where the policy's holds differ from the recorded ones.
+fn holds_on_record(binding: &Binding) -> impl Iterator<Item = Warning> {
+    let dropped = binding.dropped.iter().map(|hold| {
+        let message =
+            format!("the hold `{hold}` is on record and still binds; `apply` refuses this policy until it is put back");
+        Warning::new("hold-dropped", message)
+    });
+    let changed = binding.changed.iter().map(|hold| {
+        let message = format!(
+            "the conditions of `{hold}` differ from those on record, and both bind; to narrow it, end it with `until` \
+             and add a hold of another name"
+        );
+        Warning::new("hold-changed", message)
+    });
+    dropped.chain(changed)
+}
+
+fn no_native_window(Decided { survey, own_cleanup, .. }: &Decided) -> Option<Warning> {
+    let cause = if own_cleanup.cause.is_empty() { "it has no such setting" } else { &own_cleanup.cause };
+    let message = format!(
+        "the settings of {} give no window that can be trusted, so nothing is due under `after=\"native\"`: {cause}",
+        survey.inventory.kind
+    );
+    own_cleanup.window.is_none().then(|| Warning::new("no-native-window", message))
+}
+
+fn no_archive(Decided { survey, verdicts, .. }: &Decided) -> Option<Warning> {
+    let count = verdicts.sessions.iter().filter(|verdict| verdict.cause == Cause::NoArchive).count();
+    let message = format!(
+        "{} has no archive marker that retain can set; that leaves {} unarchived",
+        survey.inventory.kind,
+        counted(count, "session")
+    );
+    (count > 0).then(|| Warning::new("no-archive", message))
+}
+
+fn shares(decided: &Decided) -> Option<Warning> {
+    let sessions = &decided.survey.inventory.sessions;
+    let count = decided.leaving().filter(|at| sessions[*at].shared == Fact::Known(true)).count();
+    let message = format!(
+        "the remote copy of {} is revoked first; if that fails, the run needs `--force`",
+        counted(count, "shared session")
+    );
+    (count > 0).then(|| Warning::new("shared", message))
+}
+
+fn survivors_of_erasure(layout: &Layout) -> Option<Warning> {
+    let message = format!("by design, erasing leaves {}", layout.survives.join("; "));
+    (!layout.survives.is_empty()).then(|| Warning::new("survives-erasure", message))
 }
 
 pub(crate) fn unfinished_run(state: &State) -> Result<Option<Warning>> {
@@ -111,7 +124,8 @@ pub(crate) fn own_sweep(Decided { survey, verdicts, own_cleanup, .. }: &Decided,
     let first = threatened.iter().map(|(swept, _)| *swept).min().filter(|first| first.duration_since(now) < FAR_OFF)?;
     let held = threatened.iter().filter(|(_, held)| *held).count();
     let message = format!(
-        "{}'s own cleanup deletes sessions after {}: it will take {} that retain would keep{}, the first {}. To stop it, {}",
+        "{}'s own cleanup deletes sessions after {}: it will take {} that retain would keep{}, the first {}. \
+         To stop it, {}",
         survey.inventory.kind,
         short_duration(sweep.after),
         counted(threatened.len(), "session"),

@@ -9,7 +9,7 @@ use crate::session::FactSet;
 use crate::state::trash::Bundle;
 use crate::store::company::Stillness;
 use crate::store::files::claims::FilePlan;
-use crate::store::rows::marks::Size;
+use crate::store::rows::sizes::Size;
 use crate::store::sqlite::Pages;
 use crate::store::survey::Survey;
 
@@ -88,7 +88,8 @@ impl Work<'_> {
     }
 
     fn gather_families(&self) -> Vec<Family> {
-        let (sessions, roots) = (&self.survey.inventory.sessions, &self.roots);
+        let sessions = &self.survey.inventory.sessions;
+        let roots = &self.roots;
         let action = |at: usize| self.fates[at].action();
         let family_of = |mut leaving: Vec<usize>| {
             leaving.sort_by_key(|at| (action(*at) != Action::Trash, *at != roots[*at]));
@@ -97,7 +98,9 @@ impl Work<'_> {
         };
         let mut families: Vec<_> = self.grouped(Action::removes).into_iter().map(family_of).collect();
         let mut by_root = vec![None; sessions.len()];
-        families.iter().enumerate().for_each(|(place, family)| by_root[roots[family.leaving[0]]] = Some(place));
+        for (place, family) in families.iter().enumerate() {
+            by_root[roots[family.leaving[0]]] = Some(place);
+        }
 
         for (at, session) in sessions.iter().enumerate() {
             if let Some(place) = by_root[roots[at]].filter(|_| !action(at).removes()) {
@@ -105,7 +108,9 @@ impl Work<'_> {
             }
             let bases = session.bases().filter_map(|base| self.survey.position(base));
             for base in bases.filter(|base| action(*base).removes() && roots[*base] != roots[at]) {
-                by_root[roots[base]].into_iter().for_each(|place| families[place].needed_by.push(at));
+                if let Some(place) = by_root[roots[base]] {
+                    families[place].needed_by.push(at);
+                }
             }
         }
         if families.iter().any(|family| !family.needed_by.is_empty()) {

@@ -131,9 +131,10 @@ impl Globs {
     pub(super) fn exclude(&self, other: &Self) -> bool {
         let is_plain = |globs: &Self| globs.wildcards.is_none() && !globs.homeless;
         let misses = |one: &Self, other: &Self| one.literals.iter().all(|text| other.matches(text) == Some(false));
-        match self.directories {
-            true => is_plain(self) && is_plain(other) && misses(self, other) && misses(other, self),
-            false => (is_plain(self) && misses(self, other)) || (is_plain(other) && misses(other, self)),
+        if self.directories {
+            is_plain(self) && is_plain(other) && misses(self, other) && misses(other, self)
+        } else {
+            (is_plain(self) && misses(self, other)) || (is_plain(other) && misses(other, self))
         }
     }
 }
@@ -156,9 +157,12 @@ pub(super) enum Glob {
 pub(super) fn translate(pattern: &str, directories: bool) -> Result<Glob, String> {
     let unclosed =
         |opening| format!("a `{opening}` in this glob is never closed: write `[{opening}]` for the character");
-    let (any, mut regex, mut literal, mut braces) =
-        (if directories { "[^/]" } else { "." }, String::new(), String::new(), 0);
-    let (mut characters, mut is_wild) = (pattern.chars(), false);
+    let any = if directories { "[^/]" } else { "." };
+    let mut regex = String::new();
+    let mut literal = String::new();
+    let mut braces = 0;
+    let mut characters = pattern.chars();
+    let mut is_wild = false;
     while let Some(character) = characters.next() {
         let rest = characters.as_str();
         let (wild, skip) = match character {
@@ -184,7 +188,8 @@ pub(super) fn translate(pattern: &str, directories: bool) -> Result<Glob, String
             }
         };
         regex += &wild;
-        (characters, is_wild) = (rest[skip..].chars(), true);
+        characters = rest[skip..].chars();
+        is_wild = true;
     }
     match (braces, is_wild) {
         (0, true) => Ok(Glob::Regex(regex)),
@@ -198,7 +203,8 @@ fn class(rest: &str) -> Option<Result<(String, usize), String>> {
     let body = rest.strip_prefix(['!', '^']).unwrap_or(rest);
     let (end, _) = body.char_indices().skip(1).find(|(_, character)| *character == ']')?;
     let members: Vec<char> = body[..end].chars().collect();
-    let (mut regex, mut left) = (String::from(if body.len() < rest.len() { "[^" } else { "[" }), members.as_slice());
+    let mut regex = String::from(if body.len() < rest.len() { "[^" } else { "[" });
+    let mut left = members.as_slice();
     while let [first, others @ ..] = left {
         regex += &escaped(*first);
         left = match others {

@@ -23,7 +23,8 @@ pub enum Limit {
 
 impl Limit {
     pub(super) fn read(line: &mut Line<'_>) -> Self {
-        let (sessions, percent) = (line.property("sessions"), line.property("percent"));
+        let sessions = line.property("sessions");
+        let percent = line.property("percent");
         if sessions.is_none() && percent.is_none() {
             line.lacks("`sessions=` or `percent=`", "limit percent=80");
         }

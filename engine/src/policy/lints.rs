@@ -37,10 +37,14 @@ pub(super) fn expired_holds(reader: &Reader<'_>, holds: &[Hold], now: Timestamp)
 /// Checks rules and holds. With no `targets`, nothing is assumed about the stores.
 pub(super) fn check(reader: &Reader<'_>, rules: &[Rule], holds: &[Hold], targets: &[Target<'_>]) {
     let lint = Lint { reader, targets };
-    holds.iter().for_each(|hold| lint.condition(&hold.condition));
+    for hold in holds {
+        lint.condition(&hold.condition);
+    }
     for (index, rule) in rules.iter().enumerate() {
         lint.condition(&rule.condition);
-        rule.steps.iter().enumerate().for_each(|(index, step)| lint.step(rule, index, step));
+        for (index, step) in rule.steps.iter().enumerate() {
+            lint.step(rule, index, step);
+        }
         if rule.steps.is_empty() && rule.keeps.is_empty() && !rule.forever {
             let help = r#"add an action such as `trash after="90d"`, or say `keep "forever"`"#;
             lint.report(Code::NoAction, rule.span, format!("rule `{}` does nothing", rule.name), help);

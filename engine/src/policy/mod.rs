@@ -110,8 +110,12 @@ impl Policy {
 
     /// Says what the directories in `project` globs mean.
     pub(crate) fn placed(mut self, places: Places) -> Self {
-        self.rules.iter_mut().for_each(|rule| rule.condition.place(places));
-        self.holds.iter_mut().for_each(|hold| hold.condition.place(places));
+        for rule in &mut self.rules {
+            rule.condition.place(places);
+        }
+        for hold in &mut self.holds {
+            hold.condition.place(places);
+        }
         self
     }
 

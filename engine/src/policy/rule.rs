@@ -245,7 +245,8 @@ impl Rule {
 }
 
 fn read_step(line: &mut Line<'_>) -> Option<Step> {
-    let (after, over) = (line.property("after"), line.property("over"));
+    let after = line.property("after");
+    let over = line.property("over");
     let clocks = [("updated", Clock::Updated), ("created", Clock::Created)];
     let by = line.property("by").and_then(|by| by.one_of("a time to count from", &clocks)).unwrap_or_default();
     let fate = match line.name {

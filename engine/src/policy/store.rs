@@ -81,8 +81,10 @@ impl StoreSpec {
     /// Reads a `store` line whose name has been taken. Its kind is one of `kinds` or of `layouts`.
     pub(super) fn read(line: &mut Line<'_>, name: Option<Entry<'_>>, kinds: &[Kind], layouts: &[Layout]) -> Self {
         let text = |entry: Option<Entry<'_>>| Text::from(entry.and_then(Entry::text).unwrap_or_default());
-        let (given_kind, path) = (line.property("kind"), line.property("path"));
-        let (kind_entry, name) = (given_kind.or(name), text(name));
+        let given_kind = line.property("kind");
+        let path = line.property("path");
+        let kind_entry = given_kind.or(name);
+        let name = text(name);
         let kind = if given_kind.is_some() { text(given_kind) } else { name.clone() };
         let layout = layouts.iter().find(|layout| *layout.name == *kind);
         let built_in = kinds.iter().any(|known| *known.name == *kind);

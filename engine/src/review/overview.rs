@@ -93,7 +93,9 @@ impl Overview {
         let in_stores = || report.stores.iter().flat_map(|store| store.sessions.iter().map(|it| (&*store.name, it)));
         let sessions = || in_stores().map(|(_, session)| session);
         let mut total = Bar::default();
-        sessions().for_each(|session| total.count(session.action, Amount::of(session)));
+        for session in sessions() {
+            total.count(session.action, Amount::of(session));
+        }
         Self {
             total,
             stores: largest(in_stores()),
@@ -114,7 +116,9 @@ fn largest<'a>(labelled: impl Iterator<Item = (&'a str, &'a SessionReport)>) -> 
     if bars.len() > MOST_BARS {
         let rest = bars.split_off(MOST_BARS - 1);
         let mut others = Bar::named(format!("{} others", rest.len()));
-        rest.into_iter().flat_map(|bar| bar.shares).for_each(|(action, amount)| others.count(action, amount));
+        for (action, amount) in rest.into_iter().flat_map(|bar| bar.shares) {
+            others.count(action, amount);
+        }
         bars.push(others);
     }
     bars

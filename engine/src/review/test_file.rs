@@ -58,14 +58,17 @@ pub(super) struct Expectation {
 impl TestFile {
     /// Reads a test file. It needs neither the policy nor the fixtures.
     pub fn parse(source: &Source) -> Result<Self, Diagnostics> {
-        let (reader, mut now, mut tests) = (Reader::new(source), None, Vec::<Test>::new());
+        let reader = Reader::new(source);
+        let mut now = None;
+        let mut tests = Vec::<Test>::new();
         let all_known = reader.lines(&["now", "test"], |line| match line.name {
             "now" => now = line.once().argument("a time", r#"now "2027-01-01""#).and_then(time),
             _ => tests.push(read_test(line)),
         });
-        let (mut names, complain) = (BTreeSet::new(), |code, span, message: &str, help: &str| {
+        let mut names = BTreeSet::new();
+        let complain = |code, span, message: &str, help: &str| {
             reader.report(Finding::new(code, span, message).help(help));
-        });
+        };
         for test in &mut tests {
             test.now = test.now.or(now);
             if test.now.is_none() && test.fixture.is_none() {
@@ -104,7 +107,7 @@ fn read_test(line: &mut Line<'_>) -> Test {
     let is_sound = line.reader.flawless(|| {
         line.lines(&["fixture", "store", "expect"], |line| match line.name {
             "fixture" => {
-                test.fixture = line.once().argument("a path", r#"fixture "team.json""#).and_then(Entry::string)
+                test.fixture = line.once().argument("a path", r#"fixture "team.json""#).and_then(Entry::string);
             }
             "store" => test.stores.push(read_store(line, &mut ids)),
             _ => test.expectations.extend(read_expectation(line)),

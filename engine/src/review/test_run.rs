@@ -90,7 +90,8 @@ impl Test {
     ) -> (Scenario, Timestamp) {
         let empty = Fixture::new(Vec::new(), None, Timestamp::UNIX_EPOCH);
         let fixture = self.fixture.as_deref().and_then(|path| fixtures.get(path)).unwrap_or(&empty);
-        let (mut scenario, now) = (Scenario::of_fixture(policy, fixture), self.now.unwrap_or(fixture.now));
+        let mut scenario = Scenario::of_fixture(policy, fixture);
+        let now = self.now.unwrap_or(fixture.now);
         for store in &self.stores {
             match store.inventory(policy, kinds, &fixture.home, now) {
                 Ok(inventory) => scenario.stores.push((String::new(), inventory)),

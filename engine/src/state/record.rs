@@ -49,7 +49,9 @@ pub struct Receipt {
 impl Receipt {
     /// The receipt for a run's report.
     pub fn new(provenance: Provenance, mut report: Report) -> Self {
-        report.titles().for_each(|title| *title = None);
+        for title in report.titles() {
+            *title = None;
+        }
         Self { provenance, report }
     }
 }
@@ -165,7 +167,9 @@ impl Record {
             serde_json::to_writer(&mut json, &Borrowed { provenance: &self.opening.provenance, report })?;
             json.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
         });
-        report.titles().zip(titles).for_each(|(slot, title)| *slot = title);
+        for (slot, title) in report.titles().zip(titles) {
+            *slot = title;
+        }
         written?;
         if self.is_unsettled { Ok(()) } else { self.folder.remove(format!("{}{JOURNAL}", self.name)) }
     }

@@ -241,7 +241,8 @@ impl Dir {
 
     /// Renames an entry, unless the new name is taken.
     pub(crate) fn rename(&self, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) -> Result<()> {
-        let (from, to) = (from.as_ref(), to.as_ref());
+        let from = from.as_ref();
+        let to = to.as_ref();
         let renamed = match sys::renameat_with(&self.fd, from, &self.fd, to, RenameFlags::NOREPLACE) {
             // Network file systems lack the flag. A hard link refuses a taken name just the same.
             Err(Errno::INVAL | Errno::NOTSUP) => sys::linkat(&self.fd, from, &self.fd, to, AtFlags::empty())
@@ -259,7 +260,8 @@ impl Dir {
     pub(crate) fn make_link(&self, name: &OsStr, target: &Path) -> Result<()> {
         self.at("create", name, sys::symlinkat(target, &self.fd, name))?;
         let Some(Owner { uid, gid }) = self.owner else { return Ok(()) };
-        let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+        let uid = Some(Uid::from_raw(uid));
+        let gid = Some(Gid::from_raw(gid));
         self.at("hand over", name, sys::chownat(&self.fd, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW))
     }
 

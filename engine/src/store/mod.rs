@@ -107,8 +107,8 @@ impl Store {
     /// Root must not be led by a link from one user's store to another's database.
     pub(crate) fn check_owner(&self, database: &Path) -> Result<()> {
         let Some(owner) = self.open_data()?.owner() else { return Ok(()) };
-        let (entry, file) =
-            (database.symlink_metadata().while_("open", database)?, database.metadata().while_("open", database)?);
+        let entry = database.symlink_metadata().while_("open", database)?;
+        let file = database.metadata().while_("open", database)?;
         if file.uid() != owner.uid && (entry.is_symlink() || file.nlink() > 1) {
             return Err(Error::Invalid(format!("`{}` is a link to another user's file", database.display())));
         }

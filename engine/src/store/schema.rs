@@ -172,8 +172,8 @@ impl Table {
     pub(crate) fn row_bound(&self, db: &Db) -> Result<u64> {
         let table = self.sql();
         db.value(&if self.has_rowid {
-            let (first, last) =
-                (format!("(SELECT min({ROWID}) FROM {table})"), format!("(SELECT max({ROWID}) FROM {table})"));
+            let first = format!("(SELECT min({ROWID}) FROM {table})");
+            let last = format!("(SELECT max({ROWID}) FROM {table})");
             format!("SELECT CAST(coalesce(1.0 + {last} - {first}, 0) AS INTEGER)")
         } else {
             format!("SELECT EXISTS (SELECT 1 FROM {table}) << 40")

@@ -59,7 +59,7 @@ impl Db {
     /// Opens a database only to query it. `query_only` would also forbid the temporary tables that previews use.
     pub(crate) fn read(path: &Path, now: Timestamp) -> Result<Self> {
         let real = fs::canonicalize(path).while_("open", path)?;
-        // A read-only connection would create `-wal` and `-shm` and leave them; a writable one would fold in an old `-wal`.
+        // A read-only connection would leave a new `-wal` and `-shm`; a writable one would fold in an old `-wal`.
         let (options, mapping) = match (beside(&real, "-wal").exists(), beside(&real, "-shm").exists()) {
             (true, true) => ("mode=ro&readonly_shm=1", Some(ReadOnlyMapping::new())),
             (true, false) => ("mode=ro", None),
@@ -89,7 +89,8 @@ impl Db {
         _mapping: Option<ReadOnlyMapping>,
     ) -> Result<Self> {
         let hooks = Arc::<Mutex<Hooks>>::default();
-        let (for_progress, for_triggers) = (Arc::clone(&hooks), Arc::clone(&hooks));
+        let for_progress = Arc::clone(&hooks);
+        let for_triggers = Arc::clone(&hooks);
         let must_stop = move || locked(&for_progress).interrupter.as_mut().is_some_and(|must_stop| must_stop());
         connection.progress_handler(STEPS_BETWEEN_CHECKS.cast_signed(), Some(must_stop))?;
         connection.authorizer(Some(move |context: AuthContext| {

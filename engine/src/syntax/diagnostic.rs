@@ -189,9 +189,10 @@ fn quotable(source: &Source) -> Option<NamedSource<String>> {
         let content = line.trim_end_matches('\n');
         let content = content.strip_suffix('\r').unwrap_or(content);
         for character in content.chars() {
-            match character.is_control() && character != '\t' {
-                true => text.extend(std::iter::repeat_n('?', character.len_utf8())),
-                false => text.push(character),
+            if character.is_control() && character != '\t' {
+                text.extend(std::iter::repeat_n('?', character.len_utf8()))
+            } else {
+                text.push(character)
             }
         }
         text.push_str(&line[content.len()..]);

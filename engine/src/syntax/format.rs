@@ -57,7 +57,8 @@ impl Printer<'_> {
                 let inline = self.blocks.pop().unwrap_or_default();
                 self.breaks = usize::from(!inline);
                 self.print(token);
-                (self.in_line, self.ended) = (true, false);
+                self.in_line = true;
+                self.ended = false;
             }
             kind => {
                 match (std::mem::take(&mut self.ended), self.blocks.last()) {
@@ -96,7 +97,8 @@ impl Printer<'_> {
         };
         self.text += &space;
         self.text += token.text.trim_end();
-        (self.last, self.breaks) = (Some(token.kind), 0);
+        self.last = Some(token.kind);
+        self.breaks = 0;
     }
 }
 

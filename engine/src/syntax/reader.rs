@@ -45,7 +45,8 @@ impl<'a> Reader<'a> {
         name: &str,
         read: impl Fn(&mut Line<'_>) -> Option<T>,
     ) -> Result<T, Diagnostics> {
-        let (reader, mut found) = (Self::new(source), None);
+        let reader = Self::new(source);
+        let mut found = None;
         if reader.lines(&[name], |line| found = Some(read(line.once()))) && found.is_none() {
             reader.report(Finding::new(Code::Missing, Span::default(), format!("there is no `{name}` block")));
         }
@@ -239,7 +240,9 @@ impl<'a> Line<'a> {
             self.report(Code::Unexpected, format!("`{}` takes no block", self.name), "remove the `{ … }`");
         }
         strays.extend(self.lacks.take().filter(|_| strays.is_empty()));
-        strays.into_iter().for_each(|finding| self.reader.report(finding));
+        for finding in strays {
+            self.reader.report(finding);
+        }
     }
 }
 
@@ -348,7 +351,8 @@ impl<'a> Entry<'a> {
 
     /// Where `part` of this string's value was written. `part` counts bytes of the value.
     pub(crate) fn locate(self, part: Span) -> Span {
-        let (value, written) = (self.scalar.as_str().unwrap_or_default(), self.written());
+        let value = self.scalar.as_str().unwrap_or_default();
+        let written = self.written();
         // Escapes and indentation only add to what is written, so the value's visible characters appear in order.
         let body = written.trim_start_matches('#').strip_prefix("\"\"\"");
         let mut rest = body.or(written.split_once('"').map(|(_, body)| body)).unwrap_or(written);

@@ -18,7 +18,8 @@ pub(super) fn scan<'a>(text: &'a str, findings: &mut Vec<Finding>) -> Option<Vec
 }
 
 fn meaningful_tokens<'a>(text: &'a str, findings: &mut Vec<Finding>) -> Result<Vec<Token<'a>>, Finding> {
-    let (mut grammar, mut kept) = (Grammar::default(), Vec::new());
+    let mut grammar = Grammar::default();
+    let mut kept = Vec::new();
     for token in tokenize(text) {
         if grammar.slashdash.is_some() && grammar.blocks.is_empty() && token.text == "hold" {
             let finding = Finding::new(Code::DisabledHold, token.span, "this hold is commented out and holds nothing");
@@ -33,7 +34,8 @@ fn meaningful_tokens<'a>(text: &'a str, findings: &mut Vec<Finding>) -> Result<V
             }
             _ => None,
         };
-        let (is_sound, was_in_line) = (mistake.is_none(), grammar.place != Place::LineStart);
+        let is_sound = mistake.is_none();
+        let was_in_line = grammar.place != Place::LineStart;
         findings.extend(mistake);
         grammar.accept(&token)?;
         let kind = match token.kind {
@@ -53,7 +55,8 @@ fn forbidden_character(text: &str) -> Option<Finding> {
             || matches!(character, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
             || (character == '\u{feff}' && at > 0)
     })?;
-    let (span, number) = (Span::new(at, at + character.len_utf8()), u32::from(character));
+    let span = Span::new(at, at + character.len_utf8());
+    let number = u32::from(character);
     let finding = Finding::new(Code::Syntax, span, format!("the invisible character U+{number:04X} is not allowed"));
     Some(finding.help(format!("remove it, or write `\\u{{{number:x}}}` in a string; the file must be UTF-8")))
 }
@@ -92,11 +95,12 @@ fn check_string(&Token { text, span, .. }: &Token<'_>) -> Option<Finding> {
     if !(multiline || text.contains('\\')) || KdlEntry::parse(text).is_ok() {
         return None;
     }
-    Some(match multiline {
-        true => Finding::new(Code::Syntax, span, "this multi-line string cannot be read").help(
-            "begin its text on a new line, indent every line at least as far as the closing `\"\"\"`, and double each `\\`",
-        ),
-        false => Finding::new(Code::Syntax, span, "a `\\` in this string escapes nothing").fix(format!("#{text}#")),
+    Some(if multiline {
+        Finding::new(Code::Syntax, span, "this multi-line string cannot be read").help(
+        "begin its text on a new line, indent every line at least as far as the closing `\"\"\"`, and double each `\\`",
+    )
+    } else {
+        Finding::new(Code::Syntax, span, "a `\\` in this string escapes nothing").fix(format!("#{text}#"))
     })
 }
 

@@ -83,9 +83,10 @@ fn is_continuation(text: &str) -> bool {
 
 fn word_length(rest: &str) -> usize {
     // No path begins like a keyword or is a number, so a comment may touch those.
-    let plain = match rest.starts_with('#') {
-        true => rest.find(|character: char| !character.is_alphabetic() && character != '#'),
-        false => rest.find(|character: char| !character.is_ascii_digit()),
+    let plain = if rest.starts_with('#') {
+        rest.find(|character: char| !character.is_alphabetic() && character != '#')
+    } else {
+        rest.find(|character: char| !character.is_ascii_digit())
     };
     let ends_at = |&(at, character): &(usize, char)| {
         character.is_whitespace()

@@ -67,7 +67,8 @@ fn verbatim<'a>(token: &Token<'a>) -> Option<&'a str> {
 
 impl<'a> Skeleton<'a> {
     fn new(tokens: Vec<Token<'a>>) -> Self {
-        let (mut text, mut marks) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut marks = Vec::new();
         for token in tokens {
             if !matches!(token.kind, Kind::Newline | Kind::Equals) && !text.ends_with(['\n', '=']) {
                 text.push(' ');

@@ -15,7 +15,8 @@ pub fn parse_duration(text: &str) -> Result<SignedDuration, String> {
     if lower.starts_with('-') {
         return fail("is negative", "remove the `-`");
     }
-    let (mut rest, mut hours) = (lower.as_str(), 0.0);
+    let mut rest = lower.as_str();
+    let mut hours = 0.0;
     loop {
         let (number, after) = split_while(rest, |character| character.is_ascii_digit() || character == '.');
         let (unit, after) = split_while(after, char::is_alphabetic);

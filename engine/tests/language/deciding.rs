@@ -137,8 +137,8 @@ fn archiving_is_done_once_and_where_there_is_a_marker() {
 
 #[test]
 fn a_native_window_comes_from_the_store() {
-    let (rule, mut inventory) =
-        (r#"rule "r" { delete after="native" }"#, inventory([session("a", 40), session("b", 9)]));
+    let rule = r#"rule "r" { delete after="native" }"#;
+    let mut inventory = inventory([session("a", 40), session("b", 9)]);
     assert_eq!(outcomes_in(rule, &inventory), "a:NotDue b:NotDue");
     inventory.native_window = Some(days(30));
     assert_eq!(outcomes_in(rule, &inventory), "a:delete b:NotDue");
@@ -275,7 +275,8 @@ fn each_verdict_says_what_comes_next() {
     let due = |action, wait| Some(Due { action, at: NOW + days(wait) });
     let found: Vec<_> =
         verdicts(rule, &inventory(sessions)).sessions.iter().map(|verdict| (verdict.next, verdict.removal)).collect();
-    let (archived, trashed) = (due(Action::Archive, 20), due(Action::Trash, 50));
+    let archived = due(Action::Archive, 20);
+    let trashed = due(Action::Trash, 50);
     assert_eq!(
         found,
         [(archived, Some(NOW + days(80))), (trashed, Some(NOW + days(50))), (None, Some(NOW)), (None, None)]

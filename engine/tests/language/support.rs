@@ -46,7 +46,8 @@ pub(crate) fn days(count: i64) -> SignedDuration {
 
 /// An ordinary session of 100 bytes, begun and last used `age` days ago.
 pub(crate) fn session(id: &str, age: i64) -> Session {
-    let (time, no) = (Fact::Known(NOW - days(age)), Fact::Known(false));
+    let time = Fact::Known(NOW - days(age));
+    let no = Fact::Known(false);
     Session {
         id: id.into(),
         title: Fact::Known(id.into()),

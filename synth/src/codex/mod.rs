@@ -91,7 +91,8 @@ impl Codex {
 
     /// Names a thread, in its row and in the index of names.
     pub fn name(&mut self, id: &str, name: &str) -> Result<()> {
-        let (index, days) = (self.data.join("session_index.jsonl"), self.rollout(id)?.spec.days);
+        let index = self.data.join("session_index.jsonl");
+        let days = self.rollout(id)?.spec.days;
         let earlier = if index.exists() { fs::read_to_string(&index)? } else { String::new() };
         let line = jsonl(&json!({"id": id, "thread_name": name, "updated_at": self.home.iso(days)?}));
         self.sql.connection()?.execute("UPDATE threads SET name = ? WHERE id = ?", [name, id])?;
@@ -124,7 +125,9 @@ impl Codex {
             "forked_from_id": spec.fork_of, "timestamp": created, "source": source(spec),
             "cwd": self.home.project(&spec.project).to_string_lossy(), "history_mode": "paginated", "history_base": base,
         });
-        meta.as_object_mut().into_iter().for_each(|meta| meta.retain(|_, value| !value.is_null()));
+        if let Some(meta) = meta.as_object_mut() {
+            meta.retain(|_, value| !value.is_null());
+        }
         let mut lines =
             jsonl(&json!({"timestamp": created, "ordinal": ordinal, "type": "session_meta", "payload": meta}));
         for message in spec.conversation() {
@@ -179,7 +182,8 @@ impl Store for Codex {
             None => Value::Null,
         };
         let path = self.write_rollout(&id, &id, &spec, base)?;
-        let (created, updated) = (self.home.millis(spec.created_days()), self.home.millis(spec.days));
+        let created = self.home.millis(spec.created_days());
+        let updated = self.home.millis(spec.days);
         let times = json!({
             "created_at": created / 1000, "updated_at": updated / 1000, "recency_at": updated / 1000,
             "created_at_ms": created, "updated_at_ms": updated, "recency_at_ms": updated,

@@ -73,7 +73,8 @@ impl Hermes {
 
     /// Writes one file of each kind that a session can have.
     pub fn files(&self, id: &str, days: impl Into<f64>) -> Result<Vec<PathBuf>> {
-        let (days, content) = (days.into(), json!({"session_id": id}).to_string());
+        let days = days.into();
+        let content = json!({"session_id": id}).to_string();
         [format!("{id}.json"), format!("{id}.jsonl"), format!("session_{id}.json"), format!("request_dump_{id}_1.json")]
             .iter()
             .map(|name| self.home.put(self.data.join("sessions").join(name), &content, days))
@@ -82,7 +83,8 @@ impl Hermes {
 
     /// Routes a chat to a session.
     pub fn route(&mut self, id: &str) -> Result<()> {
-        let (key, at) = (format!("agent:main:telegram:dm:{id}"), self.home.seconds(1.0));
+        let key = format!("agent:main:telegram:dm:{id}");
+        let at = self.home.seconds(1.0);
         self.sql
             .insert("gateway_routing", json!({"session_key": key, "entry_json": {"session_id": id}, "updated_at": at}))
     }

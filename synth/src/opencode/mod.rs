@@ -104,7 +104,8 @@ impl OpenCode {
 
     /// Stores a 2.x blob that the sessions `owners` share, and returns its hash.
     pub fn blob(&mut self, content: &str, owners: &[&str]) -> Result<String> {
-        let (hash, at) = (sha256(content), self.home.millis(400.0));
+        let hash = sha256(content);
+        let at = self.home.millis(400.0);
         let row =
             json!({"hash": hash, "mime": "text/plain", "bytes": content.len(), "data": content, "time_created": at});
         self.sql.insert("blob", row)?;
@@ -137,7 +138,8 @@ impl OpenCode {
 
     /// Adds a 1.x message with its one part, and returns the data of both.
     fn add_message(&mut self, id: &str, spec: &Spec, message: &Message) -> Result<(Value, Value)> {
-        let (at, own) = (self.home.millis(message.days), message_id(id, message.number));
+        let at = self.home.millis(message.days);
+        let own = message_id(id, message.number);
         let directory = self.home.project(&spec.project);
         let directory = directory.to_string_lossy();
         let info = match message.role {
@@ -182,7 +184,8 @@ impl OpenCode {
 
     fn add_second_generation(&mut self, id: &str, spec: &Spec) -> Result<()> {
         for Message { number, role, days, text } in spec.conversation() {
-            let (at, own) = (self.home.millis(days), message_id(id, number));
+            let at = self.home.millis(days);
+            let own = message_id(id, number);
             let row =
                 json!({"id": own, "session_id": id, "type": role, "seq": number, "data": {"time": {"created": at}}});
             self.sql.insert("session_message", stamped(at, row))?;

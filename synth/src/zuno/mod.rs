@@ -93,7 +93,8 @@ impl Zuno {
 
     /// Stores an attachment. Returns its path, and the reference to put in a session's [`Spec::text`].
     pub fn attachment(&self, content: &str, days: impl Into<f64>) -> Result<(PathBuf, String)> {
-        let (identity, digest) = (sha256(self.db.as_os_str().as_encoded_bytes()), sha256(content));
+        let identity = sha256(self.db.as_os_str().as_encoded_bytes());
+        let digest = sha256(content);
         let path = self.data.join(format!("attachments/v1/{}/objects/{}/{digest}", &identity[..32], &digest[..2]));
         Ok((self.home.put(path, content, days)?, format!("sha256:{digest}")))
     }
@@ -106,7 +107,8 @@ impl Zuno {
     fn add_conversation(&mut self, id: &str, spec: &Spec) -> Result<()> {
         let mut log = EventLog::of(id);
         for message in spec.conversation() {
-            let (message_id, at) = (message_id(id, message.number), self.home.millis(message.days));
+            let message_id = message_id(id, message.number);
+            let at = self.home.millis(message.days);
             let row = json!({"id": message_id, "session_id": id, "data": {"role": message.role}});
             self.sql.insert("message", stamped(at, row))?;
             let text = json!({"type": "text", "text": message.text});
@@ -187,7 +189,8 @@ impl Store for Zuno {
     const SHAPE: Shape = Shape { messages: 15, passage: 1_800 };
 
     fn add(&mut self, spec: Spec) -> Result<String> {
-        let (id, at) = (format!("ses_{}", spec.name), self.home.millis(spec.days));
+        let id = format!("ses_{}", spec.name);
+        let at = self.home.millis(spec.days);
         let row = kindred::begin_session(&mut self.sql, &self.home, &id, &spec)?;
         self.sql.insert("session", row)?;
         if spec.messages > 0 {

@@ -32,9 +32,13 @@ pub(crate) fn write(page: &mut Page, report: &Report) {
     }
     let groups = groups(report);
     page.gap();
-    groups.iter().for_each(|stores| store::write(page, stores, report));
+    for stores in &groups {
+        store::write(page, stores, report);
+    }
     page.gap();
-    report.notes.iter().for_each(|note| page.labelled(0, FAINT, "note", note));
+    for note in &report.notes {
+        page.labelled(0, FAINT, "note", note);
+    }
     holds(page, &digest::live_holds(report));
     if !report.applied {
         largest(page, report, groups.concat().len() == 1);
@@ -69,7 +73,9 @@ pub(super) fn reach(hold: &HoldReport) -> String {
 
 fn holds(page: &mut Page, holds: &[HoldReport]) {
     let mut table = Table::new([Text, Text]);
-    holds.iter().take(MOST_LISTED).for_each(|hold| table.row([(&hold.name).into(), reach(hold).into()]));
+    for hold in holds.iter().take(MOST_LISTED) {
+        table.row([(&hold.name).into(), reach(hold).into()]);
+    }
     section(page, "Holds", &table, holds.len());
 }
 
@@ -98,7 +104,8 @@ fn bundles(page: &mut Page, report: &Report) {
         bundles.sort_by_key(|bundle| Reverse(bundle.bytes));
         let mut table = Table::new([Number, Id, Text]);
         for bundle in bundles.iter().take(MOST_LISTED) {
-            let (id, title) = (bundle.sessions.first().map_or("", |id| id), bundle.title.as_deref());
+            let id = bundle.sessions.first().map_or("", |id| id);
+            let title = bundle.title.as_deref();
             table.row([size(bundle.bytes).into(), Cell::styled(FAINT, id), title.unwrap_or_default().into()]);
         }
         section(page, heading, &table, bundles.len());

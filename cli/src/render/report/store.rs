@@ -34,7 +34,9 @@ pub(super) fn write(page: &mut Page, stores: &[&StoreReport], report: &Report) {
     page.heading(&stores[0].name, &place);
     let totals = stores.iter().fold(Totals::default(), |sum, store| sum + store.totals);
     let mut section = Section { page, stores, report, totals };
-    [Action::Delete, Action::Trash, Action::Archive].into_iter().for_each(|action| section.acted_on(action));
+    for action in [Action::Delete, Action::Trash, Action::Archive] {
+        section.acted_on(action);
+    }
     section.other_changes();
     section.kept();
     section.space();
@@ -52,7 +54,8 @@ impl<'a> Section<'a> {
             let Report { applied, totals, .. } = self.report;
             // The verb and the count share a column, as wide as the counts of most reports need.
             let most = totals.kept + totals.archived + totals.trashed + totals.deleted;
-            let (verb, count) = (verb[usize::from(*applied)], number(count));
+            let verb = verb[usize::from(*applied)];
+            let count = number(count);
             let width = (if *applied { 11 } else { 8 } + number(most).len()).saturating_sub(verb.len() + 1);
             let bytes = if bytes > 0 { size(bytes) } else { String::new() };
             self.page.hanging(&format!("  {} {count:>width$} {bytes:>10}  ", paint(style, verb)), details);
@@ -102,7 +105,8 @@ impl<'a> Section<'a> {
         let leaving = self.each(|store| &store.sessions).filter(|session| session.action.removes());
         let leaving_bytes: u64 = leaving.filter_map(|session| session.bytes).sum();
         let other_bytes = bytes_freed.saturating_sub(leaving_bytes + loose_bytes + purged_bytes);
-        let (gone, changed) = (of_action(Action::Delete), of_action(Action::Archive));
+        let gone = of_action(Action::Delete);
+        let changed = of_action(Action::Archive);
 
         self.row(changed, ["trim", "trimmed"], trimmed, other_bytes, &["redundant rows; the sessions still resume"]);
         if trimmed + trashed + deleted == 0 {
@@ -162,14 +166,22 @@ impl<'a> Section<'a> {
             let place = if is_merged { format!("{}: ", self.page.path(&store.path)) } else { String::new() };
             let mut add =
                 |label, code, text: &str| alike.entry((label, code)).or_default().push(format!("{place}{text}"));
-            store.error.iter().for_each(|error| add("error", "", error));
-            store.over_limit.iter().filter(|_| !self.report.applied).for_each(|why| add("over the limit", "", why));
-            store.warnings.iter().for_each(|warning| add("warning", &warning.code, &warning.message));
+            if let Some(error) = &store.error {
+                add("error", "", error);
+            }
+            for why in store.over_limit.iter().filter(|_| !self.report.applied) {
+                add("over the limit", "", why);
+            }
+            for warning in &store.warnings {
+                add("warning", &warning.code, &warning.message);
+            }
         }
         for ((label, _), texts) in alike {
             let style = if label == "error" { ERROR } else { WARNING };
             let shown = if is_merged && texts.len() > MOST_ALIKE { 1 } else { MOST_ALIKE };
-            texts.iter().take(shown).for_each(|text| self.page.labelled(2, style, label, text));
+            for text in texts.iter().take(shown) {
+                self.page.labelled(2, style, label, text);
+            }
             if texts.len() > shown {
                 let more = number((texts.len() - shown) as u64);
                 self.page.paragraph(4, FAINT, &format!("and {more} more like it; `--format json` has them all"));

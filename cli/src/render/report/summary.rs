@@ -12,9 +12,8 @@ use crate::render::words::{counted, date, number, size};
 
 /// `3 to delete`, or in the past `3 deleted`, for each count that is not zero.
 fn phrases<const N: usize>(counts: [(u64, &str, &str); N], is_past: bool) -> impl Iterator<Item = String> {
-    counts.into_iter().filter(|(count, ..)| *count > 0).map(move |(count, present, past)| match is_past {
-        true => format!("{} {past}", number(count)),
-        false => format!("{} to {present}", number(count)),
+    counts.into_iter().filter(|(count, ..)| *count > 0).map(move |(count, present, past)| {
+        if is_past { format!("{} {past}", number(count)) } else { format!("{} to {present}", number(count)) }
     })
 }
 
@@ -39,13 +38,14 @@ pub(crate) fn changes(report: &Report) -> String {
     changes
         .extend(phrases([(restored, "restore", "restored"), (unarchived, "unarchive", "unarchived")], report.applied));
     if changes.is_empty() {
-        let (swept, compacted) =
-            (report.totals.rows + report.totals.files, stores().map(|store| store.compacted.len() as u64).sum());
+        let swept = report.totals.rows + report.totals.files;
+        let compacted = stores().map(|store| store.compacted.len() as u64).sum();
         changes.extend(phrases([(swept, "sweep", "swept"), (compacted, "compact", "compacted")], report.applied));
     }
-    match changes.is_empty() {
-        true => if report.applied { "nothing was changed" } else { "nothing to do" }.to_owned(),
-        false => changes.join(", "),
+    if changes.is_empty() {
+        if report.applied { "nothing was changed" } else { "nothing to do" }.to_owned()
+    } else {
+        changes.join(", ")
     }
 }
 

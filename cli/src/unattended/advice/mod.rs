@@ -117,7 +117,8 @@ pub(crate) fn advise(stores: &StoreArgs, host: &Host) -> Result<Advice> {
 
 impl Question {
     fn new(disk: Disk, folder: &Path, cleanup: &str, totals: Totals, accept: String) -> Self {
-        let (sessions, reclaimable) = (totals.trashed + totals.deleted, totals.bytes_returned + totals.bytes_waiting);
+        let sessions = totals.trashed + totals.deleted;
+        let reclaimable = totals.bytes_returned + totals.bytes_waiting;
         let saves_disk = !is_low(Disk { free: disk.free.saturating_add(reclaimable), ..disk });
         let gain = if sessions == 0 && totals.bytes_freed == 0 {
             "would take nothing today".to_owned()
@@ -131,7 +132,8 @@ impl Question {
             (false, false) => " That will not save this disk; `retain status` shows what else the stores hold.",
         };
         let path = folder.to_string_lossy().into_owned();
-        let (free, total) = (size(disk.free), size(disk.total));
+        let free = size(disk.free);
+        let total = size(disk.total);
         Self {
             text: format!(
                 "The disk that holds {path} has {free} free of {total}. {cleanup} {gain}.{outlook} \

@@ -108,8 +108,8 @@ fn either_value_of_the_agents_own_setting_is_a_decision() {
 #[test]
 fn a_notification_snoozes_only_once_it_is_delivered() {
     let scratch = Scratch::new();
-    let (host, stores) =
-        (scratch.host(GIB, 0), StoreArgs { policy: Some(scratch.home.path().join("p.kdl")), ..StoreArgs::default() });
+    let host = scratch.host(GIB, 0);
+    let stores = StoreArgs { policy: Some(scratch.home.path().join("p.kdl")), ..StoreArgs::default() };
     let copy = r#"notify "/bin/sh" "-c" "/bin/cat > sent.json""#;
     for (notify, expected) in [("", None), (r#"notify "/bin/sh" "-c" "exit 1""#, None), (copy, Some(Silence::Snoozed))]
     {

@@ -24,7 +24,8 @@ fn items<'a>(report: &'a Value, key: &str) -> Vec<&'a Value> {
 #[test]
 fn a_preview_is_one_stable_line_and_leaves_no_trace() {
     let (world, zuno) = two_projects();
-    let (before, line) = (world.tree(), format!("{ALL} --format json"));
+    let before = world.tree();
+    let line = format!("{ALL} --format json");
     let preview = world.run(&line).exits(0);
     assert_eq!(preview.stdout.lines().count(), 1);
     assert_eq!(world.run(&line).stdout, preview.stdout);
@@ -72,7 +73,8 @@ fn a_deletion_is_its_preview() {
     let (world, zuno) = two_projects();
     let in_checkout =
         [("ses_old", "shop"), ("ses_young", "blog")].map(|(id, at)| zuno.tool_output(id, 100, Some(at)).unwrap());
-    let (preview, rows) = (prune(&world, ""), inspect::dump(&zuno.db).unwrap());
+    let preview = prune(&world, "");
+    let rows = inspect::dump(&zuno.db).unwrap();
     let done = prune(&world, "--delete --yes");
     assert_eq!((&done["action"], &done["changed_sessions"]), (&json!("delete"), &json!(1)));
     assert_eq!((&done["database"], items(&done, "path")), (&preview["database"], items(&preview, "path")));
@@ -130,7 +132,8 @@ fn a_digest_in_a_survivors_prose_keeps_its_object() {
 #[test]
 fn an_archive_does_not_ask_and_selects_what_a_deletion_would() {
     let (world, _) = two_projects();
-    let (preview, archived) = (prune(&world, ""), prune(&world, "--archive"));
+    let preview = prune(&world, "");
+    let archived = prune(&world, "--archive");
     assert_eq!(archived["action"], json!({ "archive": { "at_ms": NOW.as_millisecond() } }));
     assert_eq!(archived["database"], preview["database"]);
     assert!(items(&archived, "path").is_empty());

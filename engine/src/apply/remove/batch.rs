@@ -12,7 +12,8 @@ use crate::apply::recheck::{CHANGED, Recheck};
 use crate::plan::{Family, Work};
 use crate::store::files::locks::Exclusion;
 use crate::store::files::{Found, Remover};
-use crate::store::rows::marks::{Marks, Owner, Size};
+use crate::store::rows::marks::{Marks, Owner};
+use crate::store::rows::sizes::Size;
 
 /// A session's owner number is its place in `sessions`.
 #[derive(Default)]
@@ -49,7 +50,8 @@ impl<'a> Batch<'a> {
     pub(super) fn of(work: &'a Work, places: impl IntoIterator<Item = usize>) -> Self {
         let mut batch = Self::default();
         for place in places {
-            let (family, first) = (&work.families()[place], batch.sessions.len() as Owner);
+            let family = &work.families()[place];
+            let first = batch.sessions.len() as Owner;
             batch.sessions.extend(&family.leaving);
             batch.kin.extend(family.members());
             batch.families.push(Member { place, family, owners: first..batch.sessions.len() as Owner });
@@ -82,7 +84,8 @@ impl<'a> Removal<'a> {
 
     /// Checks what lies outside the databases.
     pub(super) fn screen(&self, batch: &Batch, outcome: &Outcome) -> Result<(), Setback> {
-        let (work, data) = (self.work, &self.site.state.data);
+        let work = self.work;
+        let data = &self.site.state.data;
         batch.expect_untouched("the agent is now using it", &work.newly_signalled(&batch.kin, self.site.host))?;
 
         let mut changed = work.survey.newly_touched(data)?;
@@ -111,7 +114,8 @@ impl<'a> Removal<'a> {
 
     /// Marks the batch's rows, unless a family has changed or grown.
     pub(super) fn mark(&self, batch: &Batch) -> Result<Marked<'a>, Setback> {
-        let (work, databases) = (self.work, &self.writer.databases);
+        let work = self.work;
+        let databases = &self.writer.databases;
         let recheck = work.recheck(databases, &batch.kin, &batch.sessions)?;
         let mut marked = Marked { marks: Vec::new(), sizes: Vec::new(), versions: Vec::new(), recheck };
         for database in databases {

@@ -61,12 +61,17 @@ fn copy_rows(copiers: &[Copier], owners: &Range<Owner>, sink: Sink) -> Result<bl
 impl<'a> Bundler<'a> {
     pub(super) fn new(site: &'a Site, work: &'a Work) -> Result<Self> {
         let folder = site.state.make_trash_folder(site.target.trash.as_deref(), site.host)?;
-        let (mut left_behind, mut transcripts) = (HashMap::<_, Vec<_>>::default(), HashMap::<_, Vec<_>>::default());
-        work.files.left_behind.iter().for_each(|need| left_behind.entry(need.session).or_default().push(need));
+        let mut left_behind = HashMap::<_, Vec<_>>::default();
+        let mut transcripts = HashMap::<_, Vec<_>>::default();
+        for need in &work.files.left_behind {
+            left_behind.entry(need.session).or_default().push(need);
+        }
         for (at, item) in
             work.survey.listing.items.iter().enumerate().filter(|(_, item)| item.line.role == FileRole::Transcript)
         {
-            work.survey.holders(item).for_each(|session| transcripts.entry(session).or_default().push(at));
+            for session in work.survey.holders(item) {
+                transcripts.entry(session).or_default().push(at);
+            }
         }
         Ok(Self { site, work, reserve: space::reserve(folder.path(), site.host)?, folder, left_behind, transcripts })
     }
@@ -111,8 +116,8 @@ impl<'a> Bundler<'a> {
                 .map_init(Compressor::default, |compressor, job| self.write_one(job, &rows, &[], compressor))
                 .collect()
         } else {
-            let (copiers, mut compressor) =
-                (marked.marks.iter().map(Copier::new).collect::<Result<Vec<_>>>()?, Compressor::default());
+            let copiers = marked.marks.iter().map(Copier::new).collect::<Result<Vec<_>>>()?;
+            let mut compressor = Compressor::default();
             let write = |(done, job)| {
                 self.site.host.monitor.progress("Writing bundles", done as u64, jobs.len() as u64);
                 self.write_one(job, &rows, &copiers, &mut compressor)
@@ -162,7 +167,8 @@ impl<'a> Bundler<'a> {
 
     /// Every fact in the sessions' rows. A hold that is placed later may ask about any.
     fn whole_rows(&self, jobs: &[Job], marked: &Marked) -> Result<HashMap<usize, Session>> {
-        let (survey, mut rows) = (&self.work.survey, HashMap::default());
+        let survey = &self.work.survey;
+        let mut rows = HashMap::default();
         for marks in marked.marks.iter().filter(|marks| marks.database.is_primary()) {
             let ids = jobs.iter().flat_map(|job| job.sessions).map(|at| &*survey.inventory.sessions[*at].id);
             if let Some(query) = SessionQuery::new(marks.database, FactSet::ALL)? {
@@ -174,7 +180,8 @@ impl<'a> Bundler<'a> {
 
     /// A session as planned, with the facts that the plan had no need of.
     fn whole_session(&self, at: usize, rows: &HashMap<usize, Session>) -> Result<Session> {
-        let (survey, facts): (&Survey, _) = (&self.work.survey, self.work.facts);
+        let survey: &Survey = &self.work.survey;
+        let facts = self.work.facts;
         let mut whole = rows.get(&at).cloned().unwrap_or_else(blank);
         for item in self.transcripts.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
             absorb(

@@ -80,7 +80,8 @@ impl<'a> Removal<'a> {
 
     /// Deletes the rows of the plan's families in place.
     pub(super) fn run(&self, outcome: &mut Outcome) -> Result<()> {
-        let (work, databases) = (self.work, &self.writer.databases);
+        let work = self.work;
+        let databases = &self.writer.databases;
         // A WAL holds whole pages of tables and indexes, and a search index is several times its text.
         let has_search = databases.iter().any(|database| !database.schema.search_indexes.is_empty());
         let batches = Batches { disk_factor: if has_search { 8 } else { 3 }, ..Batches::new(self.writer, "Removing") };
@@ -88,10 +89,13 @@ impl<'a> Removal<'a> {
             self.attempt(batch, outcome, |pending| self.delete(batch, pending, pace))
         };
 
-        let (weights, mut left) = (work.families().iter().map(|family| self.weigh(family)).collect(), Vec::new());
+        let weights = work.families().iter().map(|family| self.weigh(family)).collect();
+        let mut left = Vec::new();
         let finished = batches
             .run(weights, &mut left, |places, pace| attempt(&Batch::of(work, places.iter().copied()), pace, outcome));
-        left.into_iter().for_each(|(place, why)| outcome.defer(&work.families()[place].leaving, why));
+        for (place, why) in left {
+            outcome.defer(&work.families()[place].leaving, why);
+        }
         finished?;
         if work.tally.orphans > 0 && !outcome.removed.is_empty() {
             let mut orphans = Batch::default();
@@ -145,7 +149,9 @@ impl<'a> Removal<'a> {
         match status {
             Status::Unknown => return committed,
             Status::Gone => {
-                marked.marks.iter().zip(&marked.sizes).for_each(|(marks, sizes)| outcome.tally.add(marks, sizes))
+                for (marks, sizes) in marked.marks.iter().zip(&marked.sizes) {
+                    outcome.tally.add(marks, sizes);
+                }
             }
             _ => {}
         }
@@ -177,7 +183,8 @@ impl<'a> Removal<'a> {
 
     /// A family's entry in the journal, and the places in the file plan of the files that it lists.
     fn intent(&self, Member { place, family, .. }: &Member, marked: &Marked) -> (FamilyIntent, Vec<usize>) {
-        let (survey, going) = (&self.work.survey, &self.work.files.going);
+        let survey = &self.work.survey;
+        let going = &self.work.files.going;
         let session = |at: &usize| SessionIntent {
             report: SessionReport { title: None, ..self.reports[*at].clone() },
             has_row: survey.rows[*at].is_some(),

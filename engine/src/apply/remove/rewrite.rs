@@ -42,7 +42,8 @@ impl<'a> Removal<'a> {
     fn database_to_rewrite(&self) -> Result<Option<&'a Database>> {
         let (work, writer) = (self.work, self.writer);
         let ([database], [after]) = (&writer.databases[..], &work.pages_after[..]) else { return Ok(None) };
-        let (staying, before) = (after.total - after.free, database.db.pages()?);
+        let staying = after.total - after.free;
+        let before = database.db.pages()?;
         let used = before.total - before.free;
         let bundles: u64 =
             work.families().iter().filter(|family| family.trashed > 0).map(|family| self.weigh(family)).sum();
@@ -55,7 +56,9 @@ impl<'a> Removal<'a> {
     }
 
     fn write_survivors(&self, database: &Database, pending: &mut Pending) -> Result<(), Setback> {
-        let (work, writer, host) = (self.work, self.writer, self.site.host);
+        let work = self.work;
+        let writer = self.writer;
+        let host = self.site.host;
         let write_back = WriteBack::prepare(database.db.path(), host)?;
         let trimmed: Vec<_> = work.trims.iter().map(|(at, _)| *at).collect();
         let is_as_marked = writer.versions()? == pending.marked.versions
@@ -69,7 +72,8 @@ impl<'a> Removal<'a> {
             writer.turn(Pace::Idle, |turn| turn.change(|| survivors.try_guards()))?;
         }
 
-        let (folder, limit) = (self.site.state.make_folder()?, writer.limit(Pace::Idle));
+        let folder = self.site.state.make_folder()?;
+        let limit = writer.limit(Pace::Idle);
         let copy = Scratch::new(&folder, host)?;
         host.monitor.progress("Copying what stays", 0, 0);
         // Whatever the copy cannot manage, such as a very large row, deleting in place can.

@@ -51,7 +51,8 @@ impl Job {
                 plan_apply(&Planner { saved: Some(&saved.stores), ..self.planner(host) }, target)
             }
             Task::Purge(selection) => {
-                let (policy, purge) = (self.only_holds(), Purge::Chosen(selection.clone()));
+                let policy = self.only_holds();
+                let purge = Purge::Chosen(selection.clone());
                 let planner = Planner { policy: &policy, purge: &purge, is_one_off: true, ..self.planner(host) };
                 let (step, report) = plan_apply(&planner, target)?;
                 Ok((step, StoreReport { sessions: Vec::new(), ..report }))
@@ -121,7 +122,8 @@ fn plan_optimize(via: Option<&Path>, target: &Target, host: &Host) -> Result<Pre
 
 /// The places of the sessions that `unarchive` is asked about: whole families, or what one run archived.
 fn selected(selection: &Selection, decided: &Decided, state: &State) -> Result<BTreeSet<usize>> {
-    let (inventory, verdicts) = (&decided.survey.inventory, &decided.verdicts.sessions);
+    let inventory = &decided.survey.inventory;
+    let verdicts = &decided.verdicts.sessions;
     let all = 0..verdicts.len();
     Ok(match selection {
         Selection::All => all.collect(),

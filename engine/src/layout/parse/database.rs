@@ -103,9 +103,11 @@ fn fact(line: &mut Line<'_>) -> Option<FactSource> {
 }
 
 fn link(line: &mut Line<'_>) -> Option<LinkSource> {
-    let (usage, kinds) = (r#"link "subagent-of" "parent_id""#, LinkKind::ALL.map(|kind| (kind.name(), kind)));
+    let usage = r#"link "subagent-of" "parent_id""#;
+    let kinds = LinkKind::ALL.map(|kind| (kind.name(), kind));
     let kind = line.argument("a kind of link", usage).and_then(|kind| kind.one_of("a kind of link", &kinds));
-    let (sql, condition) = (text(line, "an SQL expression", usage), line.text("where"));
+    let sql = text(line, "an SQL expression", usage);
+    let condition = line.text("where");
     Some(LinkSource { kind: kind?, sql: sql?, condition })
 }
 
@@ -116,7 +118,8 @@ fn guard(line: &mut Line<'_>) -> Option<Guard> {
         "keep" => (text(line, "a reason", &reasoned).map(GuardEffect::Keep), reasoned.as_str()),
         _ => (Some(GuardEffect::MemorySource), r#"memory-source "session_id" table="memory""#),
     };
-    let (sql, table) = (text(line, "an SQL expression", usage), line.text("table"));
+    let sql = text(line, "an SQL expression", usage);
+    let table = line.text("table");
     Some(Guard { effect: effect?, sql: sql?, table })
 }
 
@@ -128,8 +131,10 @@ fn key(line: &mut Line<'_>) -> Option<Key> {
 
 fn mention(line: &mut Line<'_>) -> Option<Mention> {
     let usage = r#"mention "output" "message" "body" prefix="output/""#;
-    let (key, place) = (text(line, "a key", usage), pair(line, "a table", "a column", usage));
-    let (prefix, session_column) = (line.property("prefix"), session_column(line));
+    let key = text(line, "a key", usage);
+    let place = pair(line, "a table", "a column", usage);
+    let prefix = line.property("prefix");
+    let session_column = session_column(line);
     if prefix.is_none() {
         line.lacks("`prefix=`", usage);
     }
@@ -155,7 +160,8 @@ fn archive(line: &mut Line<'_>) -> Option<Archive> {
 }
 
 fn trim(line: &mut Line<'_>) -> Option<Trim> {
-    let (column, unless) = (session_column(line), line.text("unless"));
+    let column = session_column(line);
+    let unless = line.text("unless");
     Some(Trim { table: text(line, "a table", r#"trim "event" column="session_id""#)?, column, unless })
 }
 
@@ -171,7 +177,9 @@ fn orphans(line: &mut Line<'_>) -> Option<Orphans> {
 
 fn search(line: &mut Line<'_>) -> Option<Search> {
     let usage = r#"search "message_fts" of="message""#;
-    let (indexes, table, unless) = (names(line, usage), line.property("of"), line.text("unless"));
+    let indexes = names(line, usage);
+    let table = line.property("of");
+    let unless = line.text("unless");
     if table.is_none() {
         line.lacks("`of=`", usage);
     }

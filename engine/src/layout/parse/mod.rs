@@ -144,16 +144,21 @@ fn session_pattern(entry: Entry<'_>, example: &str) -> Option<Pattern> {
 fn transcripts(line: &mut Line<'_>) -> Option<Files> {
     let usage = r#"transcripts "sessions/{id}.jsonl""#;
     let pattern = line.argument("a pattern", usage).and_then(|entry| session_pattern(entry, usage));
-    let (label, longest, tidy) = (line.text("label"), line.flag("longest"), line.flag("tidy"));
+    let label = line.text("label");
+    let longest = line.flag("longest");
+    let tidy = line.flag("tidy");
     let role = FileRole::Transcript;
     Some(Files { pattern: pattern?, role, root: None, label, longest, tidy, needs_survivor: false, unclaimed: None })
 }
 
 fn files(line: &mut Line<'_>, uses: &mut Uses) -> Option<Files> {
     let entry = line.argument("a pattern", r#"files "output/{id}_*""#);
-    let (root, unclaimed) = (line.property("root"), line.property("unclaimed"));
+    let root = line.property("root");
+    let unclaimed = line.property("unclaimed");
     let role = if line.flag("activity") { FileRole::Activity } else { FileRole::Side };
-    let (label, longest, tidy) = (line.text("label"), line.flag("longest"), line.flag("tidy"));
+    let label = line.text("label");
+    let longest = line.flag("longest");
+    let tidy = line.flag("tidy");
     let needs_survivor = line.flag("needs-survivor");
     let root = root.and_then(|entry| entry.string().inspect(|name| uses.roots.push(mention(entry, name))));
     let (entry, pattern) = entry.zip(entry.and_then(pattern))?;

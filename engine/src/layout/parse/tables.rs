@@ -10,7 +10,8 @@ pub(super) const TABLE_LINES: [&str; 3] = ["rows", "detach", "ignore"];
 impl Tables {
     /// Reads the block of a `store` line. Keys are checked where its kind is a `layout` of the same policy.
     pub(crate) fn read_block(line: &mut Line<'_>, layout: Option<&Layout>) -> Self {
-        let (mut tables, mut uses) = (Self::default(), Uses::default());
+        let mut tables = Self::default();
+        let mut uses = Uses::default();
         line.lines(&TABLE_LINES, |line| tables.read_line(line, &mut uses));
         if let Some(layout) = layout {
             super::check_declared(line.reader, "key", &uses.row_keys, &layout.row_keys());
@@ -22,7 +23,8 @@ impl Tables {
         match line.name {
             "rows" => {
                 let tables = names(line, r#"rows "message" column="session_id""#);
-                let (column, shared) = (session_column(line), line.flag("shared"));
+                let column = session_column(line);
+                let shared = line.flag("shared");
                 let key = line
                     .property("key")
                     .and_then(|key| key.string().inspect(|name| uses.row_keys.push(mention(key, name))));
@@ -33,7 +35,8 @@ impl Tables {
             "detach" => {
                 let usage = r#"detach "memory" "session_id""#;
                 let target = text(line, "a table", usage).zip(text(line, "a column", usage));
-                let (also, note) = (line.text("also"), line.text("note"));
+                let also = line.text("also");
+                let note = line.text("note");
                 self.detaches.extend(target.map(|(table, column)| Detach { table, column, also, note }));
             }
             _ => self.ignored.extend(names(line, r#"ignore "audit_log""#)),

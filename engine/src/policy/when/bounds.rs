@@ -26,7 +26,8 @@ fn bound(expr: &Expr) -> Option<(FactName, f64, f64)> {
     let Expr::FnCall(call, _) = expr else { return None };
     let [Expr::Dot(dot, ..), limit] = &call.args[..] else { return None };
     let (Expr::Variable(..), Expr::Property(property, _)) = (&dot.lhs, &dot.rhs) else { return None };
-    let (fact, limit) = (FactName::parse(&property.2)?, constant(limit)?);
+    let fact = FactName::parse(&property.2)?;
+    let limit = constant(limit)?;
     match call.name.as_str() {
         "<" => Some((fact, f64::MIN, limit.next_down())),
         "<=" => Some((fact, f64::MIN, limit)),

@@ -195,7 +195,8 @@ impl Checker<'_> {
                 Some(Term::new(Type::Flag, format!("({code})")))
             }
             Expr::Coalesce(operands, _) => {
-                let (span, mut terms) = (span(self), self.terms(operands.iter())?.into_iter().rev());
+                let span = span(self);
+                let mut terms = self.terms(operands.iter())?.into_iter().rev();
                 let last = terms.next()?;
                 terms.try_fold(last, |otherwise, then| match then.guards().join(" && ") {
                     guards if guards.is_empty() => Some(then),
@@ -296,9 +297,12 @@ fn unguarded(terms: &[Term]) -> FactSet {
 
 /// `text` as a Rhai string.
 fn literal(text: &str) -> String {
-    let escaped = |character: char| match character.is_control() || "\"\\".contains(character) {
-        true => format!("\\u{:04x}", u32::from(character)),
-        false => character.to_string(),
+    let escaped = |character: char| {
+        if character.is_control() || "\"\\".contains(character) {
+            format!("\\u{:04x}", u32::from(character))
+        } else {
+            character.to_string()
+        }
     };
     format!("\"{}\"", text.chars().map(escaped).collect::<String>())
 }

@@ -18,7 +18,7 @@ use serde::{Serialize, Serializer};
 
 use super::Doubt;
 use crate::session::{Fact, FactName, FactSet, Inventory, Session, Subject, Value};
-use crate::syntax::{Code, Finding, Line};
+use crate::syntax::{Code, Line};
 
 const MAX_BYTES: usize = 16 << 10;
 
@@ -71,9 +71,9 @@ impl Predicate {
         let checked = match check::check(written) {
             Ok(checked) => checked,
             Err(findings) => {
-                findings
-                    .into_iter()
-                    .for_each(|finding: Finding| line.reader.report(finding.moved(|span| entry.locate(span))));
+                for finding in findings {
+                    line.reader.report(finding.moved(|span| entry.locate(span)));
+                }
                 return None;
             }
         };

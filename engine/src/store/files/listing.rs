@@ -164,7 +164,8 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn folder(&self, dir: &Dir, path: &Path, depth: usize, partials: &[Partial<'a>]) -> Result<Listing<'a>> {
-        let (mut here, mut below) = (Listing::default(), Vec::new());
+        let mut here = Listing::default();
+        let mut below = Vec::new();
         for (name, mut kind) in dir.entries()? {
             let matched = partials.iter().filter_map(|partial| partial.advance(depth, &name));
             let (whole, deeper): (Vec<_>, Vec<_>) =
@@ -201,7 +202,8 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn item(&self, path: &Path, kind: FileType, mut matches: Vec<Partial<'a>>) -> Option<Item<'a>> {
-        let (line, is_file) = (matches.first()?.line, kind == FileType::RegularFile);
+        let line = matches.first()?.line;
+        let is_file = kind == FileType::RegularFile;
         if line.role == FileRole::Transcript {
             // A hidden folder, such as `.git`, is no session.
             let is_folder = kind == FileType::Directory && !path.file_name()?.as_bytes().starts_with(b".");
@@ -221,7 +223,8 @@ impl<'a> Walk<'a, '_> {
 
 impl<'a> Partial<'a> {
     fn advance(&self, depth: usize, name: &OsStr) -> Option<Self> {
-        let (line, name) = (self.line, name.as_bytes());
+        let line = self.line;
+        let name = name.as_bytes();
         let segment = &line.pattern.segments()[depth];
         let mut next = segment.matches(name).then(|| self.clone())?;
         if let Some(key) = segment.key() {

@@ -91,7 +91,7 @@ impl WriteBack {
         target.run("PRAGMA wal_autocheckpoint = 0")?;
         let is_wal = target.is_wal()?;
         if !is_wal {
-            // Here the backup's lock shuts out readers too, the witness among them. So take the lock first, and keep it.
+            // Here the backup's lock shuts out readers too, the witness among them. So lock first, and stay locked.
             target.run("BEGIN IMMEDIATE")?;
             unchanged()?;
             target.run("PRAGMA main.locking_mode = EXCLUSIVE; COMMIT")?;
@@ -110,7 +110,8 @@ impl WriteBack {
             while let Progress { remaining, pagecount } = backup.progress()
                 && remaining > PAGES_A_STEP
             {
-                let (done, total) = ((pagecount - remaining).unsigned_abs(), pagecount.unsigned_abs());
+                let done = (pagecount - remaining).unsigned_abs();
+                let total = pagecount.unsigned_abs();
                 host.monitor.progress("Compacting", done.into(), total.into());
                 limit.check()?;
                 step(PAGES_A_STEP)?;

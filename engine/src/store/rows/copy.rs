@@ -158,7 +158,8 @@ impl<'a> Copier<'a> {
             let values =
                 joined(columns.map(|value| format!("iif(octet_length({value}) > {limit}, NULL, {value})")), ", ");
             let sql = format!("SELECT {rowid}, {values}, {} > {limit} FROM {from}", table.size_sql());
-            let (database, columns) = (database.name.clone(), table.columns.clone());
+            let database = database.name.clone();
+            let columns = table.columns.clone();
             let mut header = Vec::new();
             json_line(&mut header, &RowsHeader { database, table: table.name.clone(), columns, shared: node.shared })?;
             rows.push((node, sql, header));
@@ -207,7 +208,8 @@ impl<'a> Copier<'a> {
         if !row.get::<_, bool>(width)? {
             return Ok(cells);
         }
-        let (db, rowid) = (&self.marks.database.db, row.get::<_, i64>(0)?);
+        let db = &self.marks.database.db;
+        let rowid = row.get::<_, i64>(0)?;
         for (column, cell) in table.columns.iter().zip(&mut cells[1..]).filter(|(_, cell)| **cell == Cell::Null) {
             let sql = format!("SELECT typeof({}) FROM {} WHERE {ROWID} = ?1", quoted(column), table.sql());
             let refer = match db.connection.query_row(&sql, [rowid], |row| row.get::<_, String>(0))?.as_str() {

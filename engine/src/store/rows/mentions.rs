@@ -21,14 +21,16 @@ pub(crate) struct Found<'a> {
 impl Database {
     pub(crate) fn find_mentions(&self, mention: &Mention, mut visit: impl FnMut(Found)) -> Result<()> {
         let Some(table) = self.schema.table(&mention.table) else { return Ok(()) };
-        let (text, session) = (quoted(&mention.text_column), quoted(&mention.session_column));
+        let text = quoted(&mention.text_column);
+        let session = quoted(&mention.session_column);
         let (rowid, is_large) =
             if table.has_rowid { (ROWID, format!("octet_length({text}) > {LARGE_VALUE}")) } else { ("0", "0".into()) };
         let sql = format!(
             "SELECT {session}, iif({is_large}, NULL, {text}), iif({is_large}, {rowid}, NULL) FROM {}",
             table.sql()
         );
-        let (finder, mut window) = (Finder::new(&mention.prefix), Vec::new());
+        let finder = Finder::new(&mention.prefix);
+        let mut window = Vec::new();
         self.db.each(&sql, |row| {
             let session = sqlite::text(row.get_ref(0)?).unwrap_or_default();
             let mut found = |value: &str, in_free_text| visit(Found { session: &session, value, in_free_text });
@@ -40,7 +42,8 @@ impl Database {
             let blob = self.db.connection.blob_open(MAIN_DB, &*table.name, &*mention.text_column, rowid, true)?;
             let overlap = mention.prefix.len() + mention.length + 2;
             for start in (0..blob.len()).step_by(LARGE_VALUE) {
-                let (from, to) = (start.saturating_sub(1), blob.len().min(start + LARGE_VALUE + overlap));
+                let from = start.saturating_sub(1);
+                let to = blob.len().min(start + LARGE_VALUE + overlap);
                 window.resize(to - from, 0);
                 blob.read_at_exact(&mut window, from)?;
                 scan(&finder, mention.length, &window, start - from..start - from + LARGE_VALUE, &mut found);

@@ -58,7 +58,8 @@ impl Database {
             Access::Write => Db::write(path, now)?,
         };
         db.run("BEGIN")?;
-        let (schema_version, schema) = (db.value("PRAGMA main.schema_version")?, Schema::read(&db)?);
+        let schema_version = db.value("PRAGMA main.schema_version")?;
+        let schema = Schema::read(&db)?;
         db.run("COMMIT")?;
         let fits =
             |layout: &&&layout::Database| layout.sessions.as_ref().is_some_and(|table| schema.table(table).is_some());

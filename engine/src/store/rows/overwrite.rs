@@ -27,7 +27,8 @@ const MARKER: &[u8] = b"Run `retain optimize` to finish. This database is whole 
 /// Replaces the bytes of a database with a verified compact copy, built in `folder`.
 pub(crate) fn compact_via(database: Database, folder: &Dir, host: &Host) -> Result<()> {
     let db = &database.db;
-    let (path, is_wal) = (db.path().to_owned(), db.is_wal()?);
+    let path = db.path().to_owned();
+    let is_wal = db.is_wal()?;
     db.run("PRAGMA main.locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")?;
     if !db.empty_wal()? {
         return Err(Refusal::Unsafe(format!("`{}` is in use; stop its agent first", path.display())).into());

@@ -16,7 +16,8 @@ const BUFFER: u32 = 16 << 20;
 impl Marks<'_> {
     /// Removes the marked rows, children first. A rebuild cannot be done in batches, so it needs `may_rebuild`.
     pub(crate) fn remove(&self, may_rebuild: bool) -> Result<()> {
-        let (database, db) = (self.database, &self.database.db);
+        let database = self.database;
+        let db = &self.database.db;
         self.detach_statements("main").try_for_each(|statement| db.change(&statement).map(drop))?;
         let mut stale = Vec::new();
         for (at, node) in self.nodes().rev() {
@@ -120,7 +121,8 @@ pub(crate) fn rebuild(db: &Db, index: &str) -> Result<()> {
 /// Runs `work` with more memory for these indexes, and leaves their settings as they were.
 fn with_large_buffers(db: &Db, indexes: &[&str], work: impl FnOnce() -> Result<()>) -> Result<()> {
     let Some((index, others)) = indexes.split_first() else { return work() };
-    let (config, index) = (quoted(&format!("{index}_config")), quoted(index));
+    let config = quoted(&format!("{index}_config"));
+    let index = quoted(index);
     let set_buffer = |bytes| db.run(&format!("INSERT INTO main.{index}({index}, rank) VALUES ('hashsize', {bytes})"));
     let stored: Option<u32> = db.value(&format!("SELECT (SELECT v FROM main.{config} WHERE k = 'hashsize')"))?;
     set_buffer(BUFFER)?;

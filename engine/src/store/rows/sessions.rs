@@ -147,7 +147,8 @@ impl<'a> SessionQuery<'a> {
             }
             ValueRef::Null | ValueRef::Real(_) => return Ok(None),
         }
-        let (mut hasher, mut trimmable) = (foldhash::quality::FixedState::default().build_hasher(), true);
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        let mut trimmable = true;
         for (at, (column, _)) in self.columns.iter().enumerate() {
             let value = row.get_ref(at + 1)?;
             hash(value, &mut hasher);

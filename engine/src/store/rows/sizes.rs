@@ -1,10 +1,12 @@
 //! Where the bytes of a database are: by table, and by session.
 
+use std::iter::Sum;
+use std::ops::AddAssign;
+
 use foldhash::HashMap;
 
 use super::Database;
 use super::graph::{Node, Target};
-use super::marks::Size;
 use crate::error::Result;
 use crate::layout::ID_KEY;
 use crate::store::schema::{ROWID, Table, qualified};
@@ -12,6 +14,26 @@ use crate::store::sqlite;
 
 /// Is told a session's id, and the bytes of one of its rows.
 pub(crate) type Charge<'a> = &'a mut dyn FnMut(&str, u64);
+
+/// A count of rows, and their size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Size {
+    pub(crate) rows: u64,
+    pub(crate) bytes: u64,
+}
+
+impl AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.bytes += other.bytes;
+    }
+}
+
+impl Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), |sum, size| Self { rows: sum.rows + size.rows, bytes: sum.bytes + size.bytes })
+    }
+}
 
 /// The size of one table.
 pub(crate) struct TableSize<'a> {
@@ -61,7 +83,8 @@ impl Database {
         let last = format!("(SELECT max({ROWID}) FROM {name} WHERE {ROWID} <= (run.first | 0x7fffffff))");
         let sql = format!(
             "WITH RECURSIVE run(first) AS (SELECT min({ROWID}) FROM {name} UNION ALL
-             SELECT (SELECT min({ROWID}) FROM {name} WHERE {ROWID} > (run.first | 0x7fffffff)) FROM run WHERE first NOT NULL)
+             SELECT (SELECT min({ROWID}) FROM {name} WHERE {ROWID} > (run.first | 0x7fffffff))
+             FROM run WHERE first NOT NULL)
              SELECT first, {last} FROM run WHERE first NOT NULL LIMIT {MOST_RUNS}"
         );
         let runs = self.db.all(&sql, |row| Ok((row.get(0)?, row.get(1)?)))?;
@@ -76,9 +99,11 @@ impl Database {
         node.claims.iter().rev().find_map(|edge| match &edge.target {
             Target::Key(key) => Some((qualified(alias, &edge.columns), key.as_str())),
             Target::Row { table, columns } => {
-                let (parent, inner) = (&self.graph.nodes[self.graph.position(table)?], format!("p{depth}"));
+                let parent = &self.graph.nodes[self.graph.position(table)?];
+                let inner = format!("p{depth}");
                 let (holder, key) = self.holder_sql(parent, &inner, depth + 1).filter(|_| *table != node.table.name)?;
-                let (theirs, ours) = (qualified(&inner, columns), qualified(alias, &edge.columns));
+                let theirs = qualified(&inner, columns);
+                let ours = qualified(alias, &edge.columns);
                 Some((
                     format!("(SELECT {holder} FROM {} {inner} WHERE ({theirs}) = ({ours}))", parent.table.sql()),
                     key,
@@ -112,7 +137,8 @@ fn sampled(table: &Table, columns: &str, runs: &[(i64, i64)], step: u64) -> Stri
     format!(
         "WITH RECURSIVE pick(n, at, last) AS (SELECT * FROM (VALUES {}) UNION ALL SELECT n + 1, at + {step}, last
          FROM pick WHERE at + {step} <= last)
-         SELECT {columns} FROM pick CROSS JOIN {name} c ON c.{ROWID} = pick.at + pick.n * 2654435761 % 4294967291 % {step}",
+         SELECT {columns} FROM pick CROSS JOIN {name} c
+         ON c.{ROWID} = pick.at + pick.n * 2654435761 % 4294967291 % {step}",
         starts.join(", ")
     )
 }

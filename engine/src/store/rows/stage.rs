@@ -71,7 +71,8 @@ impl<'a> Stage<'a> {
     /// Creates the temporary table for rows with this header, and gives its place.
     fn add_table(&mut self, header: &RowsHeader, table: &Arc<Table>) -> Result<usize> {
         let at = self.tables.len();
-        let (name, all) = (format!("temp.retain_stage_{at}"), listed(&header.columns));
+        let name = format!("temp.retain_stage_{at}");
+        let all = listed(&header.columns);
         self.database.db.run(&format!("DROP TABLE IF EXISTS {name}; CREATE TABLE {name} ({OLD_ROWID}, {all})"))?;
         let columns = header.columns.iter().filter(|column| table.has(column)).cloned().collect();
         self.tables.push(Staged { header: header.clone(), table: Arc::clone(table), name, columns });
@@ -104,7 +105,8 @@ impl<'a> Stage<'a> {
 
     /// Inserts the staged rows and sets references again. The write lock must be held; a conflict is an error.
     pub(crate) fn insert(&mut self) -> Result<()> {
-        let (db, graph) = (&self.database.db, &self.database.graph);
+        let db = &self.database.db;
+        let graph = &self.database.graph;
         self.tables.sort_by_key(|staged| graph.position(&staged.table.name).unwrap_or(usize::MAX));
         for at in 0..self.tables.len() {
             self.renumber_if_taken(at)?;
@@ -128,14 +130,16 @@ impl<'a> Stage<'a> {
 
     /// Moves a table's numbered rows past the last one when the agent has used their numbers again. Their order stays.
     fn renumber_if_taken(&mut self, at: usize) -> Result<()> {
-        let (db, Staged { table, name, header, .. }) = (&self.database.db, &self.tables[at]);
+        let db = &self.database.db;
+        let Staged { table, name, header, .. } = &self.tables[at];
         let names_sessions = self.database.graph.edges().any(|edge| {
             edge.table.name == table.name && matches!(edge.target, Target::Key(_)) && edge.columns == table.primary_key
         });
         if !table.key_is_rowid || header.shared || names_sessions || !self.tables[at].has(&table.primary_key[0]) {
             return Ok(());
         }
-        let (id, main) = (quoted(&table.primary_key[0]), table.sql());
+        let id = quoted(&table.primary_key[0]);
+        let main = table.sql();
         if !self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id}"))? {
             return Ok(());
         }
@@ -143,7 +147,8 @@ impl<'a> Stage<'a> {
         let moved: BTreeSet<i64> = db.all(&format!("SELECT {id} FROM {name}"), |row| row.get(0))?.into_iter().collect();
         for child in &self.tables {
             for column in references(&child.table, table).filter(|column| child.has(column)) {
-                let (child, column) = (&child.name, quoted(column));
+                let child = &child.name;
+                let column = quoted(column);
                 let is_moved = format!("{column} IN (SELECT {OLD_ROWID} FROM {name})");
                 db.run(&format!("UPDATE {child} SET {column} = {column} + {shift} WHERE {is_moved}"))?;
             }
@@ -167,7 +172,8 @@ impl<'a> Stage<'a> {
         let Database { db, schema, name, .. } = self.database;
         let Some(parent) = schema.table(&key.parent) else { return Ok(Vec::new()) };
         let table = &staged.table;
-        let (from, missing) = (format!("{} AS c", staged.name), self.lacks_parent_sql(key, parent));
+        let from = format!("{} AS c", staged.name);
+        let missing = self.lacks_parent_sql(key, parent);
         let Some(cleared) = self.clearable(table, key) else {
             if self.has_rows(&format!("{from} WHERE {missing}"))? {
                 let why = format!("its rows in `{}` need a row of `{}` that is gone", table.name, parent.name);
@@ -186,7 +192,8 @@ impl<'a> Stage<'a> {
     /// The test that a row `c` refers by `key` to a row that is neither in the database nor staged.
     fn lacks_parent_sql(&self, key: &ForeignKey, parent: &Table) -> String {
         let targets = key.targets(parent);
-        let (ours, theirs) = (qualified("c", &key.columns), qualified("p", &targets));
+        let ours = qualified("c", &key.columns);
+        let theirs = qualified("p", &targets);
         let mut tests: Vec<_> = key.columns.iter().map(|column| format!("c.{} IS NOT NULL", quoted(column))).collect();
         tests.push(format!("NOT EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}))", parent.sql()));
         for staged in self.tables.iter().filter(|staged| staged.table.name == parent.name && staged.has_all(&targets)) {
@@ -228,8 +235,10 @@ impl<'a> Stage<'a> {
     }
 
     fn insert_table(&self, staged: &Staged) -> Result<()> {
-        let (db, name) = (&self.database.db, &staged.name);
-        let (table, columns) = (staged.table.sql(), listed(&staged.columns));
+        let db = &self.database.db;
+        let name = &staged.name;
+        let table = staged.table.sql();
+        let columns = listed(&staged.columns);
         // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`.
         let insert = if staged.header.shared { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
         if !staged.table.has_rowid || staged.table.key_is_rowid {

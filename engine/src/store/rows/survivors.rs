@@ -36,7 +36,8 @@ pub(crate) struct Survivors<'a> {
 impl<'a> Survivors<'a> {
     /// `None` where removing the rows would fire triggers whose work a copy does not do.
     pub(crate) fn of(marks: &'a Marks, trimmed: Option<&'a Trimmable>) -> Result<Option<Self>> {
-        let (database, db) = (marks.database, &marks.database.db);
+        let database = marks.database;
+        let db = &marks.database.db;
         let mut survivors = Self { database, marks, trimmed, stale: Vec::new(), guarded: Vec::new() };
         for (at, node) in marks.nodes() {
             let triggers = db.triggers_of(&format!("DELETE FROM {}", node.table.sql()))?;
@@ -122,7 +123,7 @@ impl<'a> Survivors<'a> {
             match table.name.rsplit_once('_').and_then(|(index, part)| Some((self.stale_node(index)?, part))) {
                 None | Some((_, "config")) => self.copy_table(table, None)?,
                 Some((node, "content")) => {
-                    self.copy_table(table, Some(format!("NOT {}", self.marks.goes(node, Some("id")))))?
+                    self.copy_table(table, Some(format!("NOT {}", self.marks.goes(node, Some("id")))))?;
                 }
                 // The index is opened before it is rebuilt, and then wants its first two records.
                 Some((_, "data")) => self.copy_table(table, Some("id <= 10".to_owned()))?,
@@ -144,7 +145,8 @@ impl<'a> Survivors<'a> {
     /// Copies the rows `c` of a table for which `stays` is true.
     fn copy_table(&self, table: &Table, stays: Option<String>) -> Result<()> {
         let rowid = if table.has_rowid && !table.key_is_rowid { format!("{ROWID}, ") } else { String::new() };
-        let (columns, from) = (format!("{rowid}{}", listed(&table.columns)), table.sql());
+        let columns = format!("{rowid}{}", listed(&table.columns));
+        let from = table.sql();
         let filter = match stays {
             // The inner query needs only an index, so the pages of the rows that go are never read.
             Some(stays) if table.has_rowid => format!("{ROWID} IN (SELECT {ROWID} FROM {from} c WHERE {stays})"),

@@ -4,7 +4,8 @@ use rusqlite::MAIN_DB;
 
 use super::Database;
 use super::copy::LARGE_VALUE;
-use super::marks::{Owner, Size, load_ids};
+use super::marks::{Owner, load_ids};
+use super::sizes::Size;
 use crate::error::Result;
 use crate::store::schema::{ROWID, Table};
 use crate::store::sqlite::quoted;
@@ -41,7 +42,9 @@ impl Trimmable<'_> {
 
     /// What each of the chosen sessions would lose, if anything.
     pub(crate) fn measure(&self) -> Result<Vec<(Owner, Size)>> {
-        let (table, size, column) = (self.table.sql(), self.table.size_sql(), &self.column);
+        let table = self.table.sql();
+        let size = self.table.size_sql();
+        let column = &self.column;
         let sql = format!(
             "SELECT g.owner, count(*), sum({size}) FROM temp.retain_trimmed g JOIN {table} c ON c.{column} = g.value
              GROUP BY g.value, g.owner"

@@ -95,7 +95,8 @@ impl Limit {
     ) -> Result<T, E> {
         let was_reached = Arc::new(AtomicBool::new(false));
         for db in databases.clone() {
-            let (mut limit, was_reached) = (self.clone(), Arc::clone(&was_reached));
+            let mut limit = self.clone();
+            let was_reached = Arc::clone(&was_reached);
             db.interrupt_when(Some(Box::new(move || {
                 let is_reached = limit.is_reached();
                 was_reached.fetch_or(is_reached, Ordering::Relaxed) || is_reached
@@ -103,7 +104,9 @@ impl Limit {
         }
         let is_long = !self.alone_in.is_empty();
         let outcome = if is_long { flushing(databases.clone().into_iter().map(Db::path), work) } else { work() };
-        databases.into_iter().for_each(|db| db.interrupt_when(None));
+        for db in databases {
+            db.interrupt_when(None);
+        }
         // FTS5 reports an interruption of its own statements in words of its own.
         if was_reached.load(Ordering::Relaxed) { Err(Error::Interrupted.into()) } else { outcome }
     }

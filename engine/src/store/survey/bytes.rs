@@ -57,7 +57,9 @@ impl Survey<'_> {
         for &(item, session) in owned.iter().filter(|(at, _)| !is_inside(&self.listing.items[*at])) {
             bytes[session] += self.extents[item].map_or(0, |extent| extent.bytes);
         }
-        self.inventory.sessions.iter_mut().zip(bytes).for_each(|(session, bytes)| session.bytes = Fact::Known(bytes));
+        for (session, bytes) in self.inventory.sessions.iter_mut().zip(bytes) {
+            session.bytes = Fact::Known(bytes);
+        }
         Ok(tables)
     }
 }

@@ -63,7 +63,9 @@ impl<'a> Survey<'a> {
         let (roots, listing, signals, is_complete) = Default::default();
         let mut survey =
             Self { store, inventory, rows, names, roots, listing, extents, is_complete, signals, warnings };
-        let (data, mut roots, mut found) = (store.open_data()?, more_roots.clone(), Vec::new());
+        let data = store.open_data()?;
+        let mut roots = more_roots.clone();
+        let mut found = Vec::new();
         let mut doubt = None;
         // An agent creates the file before its tables.
         let is_new = primary(databases).is_some_and(|database| database.schema.tables.is_empty());
@@ -73,7 +75,9 @@ impl<'a> Survey<'a> {
                 roots.extend(listing::roots(primary)?);
             } else {
                 // In an unfamiliar schema the marker may mean anything, so it is neither set nor cleared.
-                found.iter_mut().for_each(|(session, _)| session.archived = Fact::Unknown);
+                for (session, _) in &mut found {
+                    session.archived = Fact::Unknown;
+                }
             }
         }
         survey.listing = Listing::take(&store.layout, &data, &roots);
@@ -118,7 +122,7 @@ impl<'a> Survey<'a> {
             return Ok(Some(format!("`{}` has no table of sessions that this kind knows", database.name)));
         };
         query.all(|SessionRow { session, stamp, trimmable }| {
-            found.push((session, Some(RowState { stamp, trimmable })))
+            found.push((session, Some(RowState { stamp, trimmable })));
         })?;
         self.warnings.extend(query.problems);
         for requirement in &database.layout.requirements {

@@ -13,7 +13,7 @@ impl Store {
         let mut signals = self.reader.signals(self, host);
         match self.layout.lock.as_ref().map(|lock| lock.loaded(data)).transpose() {
             Ok(loaded) => {
-                signals.active.extend(loaded.into_iter().flatten().map(|id| (id, "a running process has it loaded")))
+                signals.active.extend(loaded.into_iter().flatten().map(|id| (id, "a running process has it loaded")));
             }
             Err(error) => signals.doubt = Some(error.to_string()),
         }

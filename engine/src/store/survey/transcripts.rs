@@ -71,7 +71,8 @@ impl Survey<'_> {
 
     /// What one transcript, or one folder of a session's activity, says about its session.
     pub(crate) fn describe(&self, folder: &Dir, item: &Item, facts: FactSet) -> Result<(Session, Option<Extent>)> {
-        let (mut session, name) = (blank(), item.place.name());
+        let mut session = blank();
+        let name = item.place.name();
         let extent = if item.line.role == FileRole::Transcript && item.is_file {
             let (file, meta) = folder.open_file(name)?;
             let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
@@ -82,7 +83,7 @@ impl Survey<'_> {
             Some(Extent { bytes: meta.bytes, newest: Some(meta.modified) })
         } else {
             Extent::of(folder, name, |target| {
-                session.links.extend(self.sessions_in(&target).map(|to| Link { kind: LinkKind::Needs, to }))
+                session.links.extend(self.sessions_in(&target).map(|to| Link { kind: LinkKind::Needs, to }));
             })?
         };
         if item.line.role == FileRole::Transcript && !item.is_file {
@@ -124,10 +125,9 @@ impl Survey<'_> {
 /// A session about which nothing applies yet.
 pub(crate) fn blank() -> Session {
     let mut session = Session::default();
-    FactName::STORED
-        .iter()
-        .filter(|fact| **fact != FactName::Bytes)
-        .for_each(|fact| session.set(*fact, Fact::NotApplicable));
+    for fact in FactName::STORED.iter().filter(|fact| **fact != FactName::Bytes) {
+        session.set(*fact, Fact::NotApplicable);
+    }
     session
 }
 

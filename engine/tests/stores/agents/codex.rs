@@ -140,7 +140,9 @@ fn a_rollout_path_is_never_followed_and_a_row_or_a_file_alone_is_a_thread() {
         fs::remove_file(codex.transcript(&stale).unwrap()).unwrap();
         let unlisted = codex.add(old("unlisted")).unwrap();
         let forget = ["thread_dynamic_tools WHERE thread_id", "threads WHERE id"];
-        forget.iter().for_each(|rows| codex.sql.execute(&format!("DELETE FROM {rows} = '{unlisted}'")).unwrap());
+        for rows in &forget {
+            codex.sql.execute(&format!("DELETE FROM {rows} = '{unlisted}'")).unwrap();
+        }
         outside
     });
     assert_eq!(world.apply(DELETE).gone().len(), 2);

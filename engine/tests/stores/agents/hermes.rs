@@ -15,7 +15,9 @@ const WITH_OPEN: &str = r#"rule "old" { include "open"; delete after="90d" }"#;
 fn store(schema: Schema, specs: impl IntoIterator<Item = Spec>, more: impl FnOnce(&mut Hermes)) -> (World, Hermes) {
     let world = World::of("hermes");
     let mut hermes = Hermes::create(&world.path, schema, NOW).unwrap();
-    specs.into_iter().for_each(|spec| drop(hermes.add(spec).unwrap()));
+    for spec in specs {
+        drop(hermes.add(spec).unwrap());
+    }
     more(&mut hermes);
     hermes.close().unwrap();
     (world, hermes)
@@ -45,7 +47,8 @@ fn both_index_layouts_stay_right_by_triggers_and_by_rebuild() {
         };
         let found =
             |index: &str, word| inspect::count(&hermes.db, &format!("{index} WHERE {index} MATCH '{word}'")).unwrap();
-        let (before, _agent) = (state(), is_open.then(|| Agent::connect(&hermes.db)));
+        let before = state();
+        let _agent = is_open.then(|| Agent::connect(&hermes.db));
 
         assert_eq!(world.apply(TRASH).gone().len(), going);
         assert_eq!((found("messages_fts", "departed"), found("messages_fts_trigram", "part")), (0, 0));
@@ -64,7 +67,9 @@ fn an_unfinished_backfill_is_not_overtaken() {
     let markers = "INSERT INTO state_meta VALUES ('fts_rebuild_progress', '0'), ('fts_rebuild_high_water', '100')";
     let (world, hermes) = store(V33, [], |hermes| {
         hermes.sql.execute(markers).unwrap();
-        [old("a"), old("b"), Spec::new("new").text("waiting")].into_iter().for_each(|it| drop(hermes.add(it).unwrap()));
+        for it in [old("a"), old("b"), Spec::new("new").text("waiting")] {
+            drop(hermes.add(it).unwrap());
+        }
     });
     assert_eq!(world.apply(DELETE).gone(), ["a", "b"]);
     assert_eq!(inspect::count(&hermes.db, "messages_fts WHERE messages_fts MATCH 'waiting'").unwrap(), 0);

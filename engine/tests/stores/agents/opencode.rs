@@ -19,7 +19,9 @@ fn store<T>(
 ) -> (World, OpenCode, T) {
     let world = World::of("opencode");
     let mut opencode = OpenCode::create(&world.path, version, NOW).unwrap();
-    specs.into_iter().for_each(|spec| drop(opencode.add(spec).unwrap()));
+    for spec in specs {
+        drop(opencode.add(spec).unwrap());
+    }
     let added = more(&mut opencode);
     opencode.close().unwrap();
     (world, opencode, added)
@@ -56,7 +58,8 @@ fn the_second_generation_is_judged_by_its_own_tables() {
         let schedule = json!({"id": "1", "session_id": "ses_scheduled", "next_due_at": NOW.as_millisecond() + 1});
         opencode.sql.insert("schedule", schedule).unwrap();
     });
-    let (before, report) = (world.tree(), world.apply(TRASH));
+    let before = world.tree();
+    let report = world.apply(TRASH);
     assert_eq!(report.gone(), ["ses_migrated", "ses_native"]);
     assert_eq!(["session", "message", "part", "blob"].map(|table| report.rows(table)), [1, 2, 2, 1]);
     assert_eq!(aggregates(&opencode, "event_sequence"), opencode.ids().unwrap());

@@ -79,7 +79,8 @@ fn rows_whose_numbers_are_taken_get_new_ones() {
 
 #[test]
 fn without_a_time_of_creation_a_reused_id_does_not_cost_the_bundle() {
-    let (world, counter) = (chats(), std::sync::Arc::new(Watcher::default()));
+    let world = chats();
+    let counter = std::sync::Arc::new(Watcher::default());
     let start = world.image();
     world.watched(counter.clone()).apply(TRASH);
     world.go_back_to(&start);
@@ -163,8 +164,10 @@ fn a_folder_is_a_session() {
 #[test]
 fn a_half_removed_folder_comes_back_whole() {
     for (lines, is_resumed) in FOLDER_LAYOUTS.into_iter().flat_map(|lines| [(lines, false), (lines, true)]) {
-        let (world, counter) = (folders(lines), std::sync::Arc::new(Watcher::default()));
-        let (before, start) = (world.tree(), world.image());
+        let world = folders(lines);
+        let counter = std::sync::Arc::new(Watcher::default());
+        let before = world.tree();
+        let start = world.image();
         world.watched(counter.clone()).apply(TRASH);
         world.go_back_to(&start);
         let unlink = counter.steps().iter().position(|step| *step == Step::Unlink).unwrap();

@@ -89,7 +89,9 @@ fn the_native_window_follows_waves_settings() {
         let files = [".wave/settings.json", "work/shop/.wave/settings.json", "work/shop/.wave/settings.local.json"];
         for (file, text) in files.iter().zip(&texts) {
             let _ = fs::remove_file(world.path.join(file));
-            text.iter().for_each(|text| drop(world.put(file, text, 1).unwrap()));
+            if let Some(text) = text {
+                drop(world.put(file, text, 1).unwrap());
+            }
         }
         let plan = world.plan(r#"rule "own" { delete after="native" }"#);
         assert_eq!((plan.gone().len(), plan.warning("no-native-window").is_some()), (due, due == 0), "{texts:?}");

@@ -36,7 +36,8 @@ fn in_every_format_a_session_goes_from_every_table_and_its_learning_stays() {
                 zuno.note(id).and(zuno.goal(id, "complete")).unwrap();
             }
         });
-        let (before, bystander) = (world.tree(), lines_about(&world, "ses_new"));
+        let before = world.tree();
+        let bystander = lines_about(&world, "ses_new");
         let report = world.apply(TRASH);
         assert_eq!((report.gone(), report.rows("event_sequence")), (vec!["ses_old"], 2), "{format}");
         assert_eq!((report.totals.cost, report.totals.tokens), (0.008, 2_000));
@@ -62,7 +63,7 @@ fn in_every_format_a_session_goes_from_every_table_and_its_learning_stays() {
 #[test]
 fn compaction_keeps_the_search_indexes_that_go_by_rowid() {
     let (world, zuno, ()) = store(|zuno| {
-        zuno.sql.execute("DELETE FROM experience_evidence; DELETE FROM experience_record WHERE rowid = 1").unwrap()
+        zuno.sql.execute("DELETE FROM experience_evidence; DELETE FROM experience_record WHERE rowid = 1").unwrap();
     });
     for via in [None, Some(world.outside("disk"))] {
         world.perform(&Task::Optimize { via });
@@ -127,7 +128,8 @@ fn the_newest_source_of_a_memory_stays() {
 fn a_shared_session_goes_only_by_force() {
     let (world, _, _) = store(|zuno| zuno.add(Spec::new("shared").days(100).shared().set("share_url", ())).unwrap());
     assert_eq!(world.plan(DELETE).session("ses_shared").cause, Cause::Shared);
-    let (before, rules) = (world.tree(), r#"rule "old" { include "shared"; delete after="90d" }"#);
+    let before = world.tree();
+    let rules = r#"rule "old" { include "shared"; delete after="90d" }"#;
     let failed =
         "remote unshare failed for shared session ses_shared: Zuno has no way to revoke a share; local rows were";
     assert_eq!(failure(world.run(rules, &Task::Apply)), format!("{failed} not deleted"));
@@ -146,7 +148,8 @@ fn a_shared_session_goes_only_by_force() {
 fn a_session_that_a_server_is_running_stays() {
     let (world, _, _) = store(|zuno| zuno.add(Spec::new("busy").days(100)).unwrap());
     let running = Server::answering(200, r#"{"data":{"ses_busy":{"type":"running"}}}"#);
-    let (refusing, unasked) = (Server::answering(401, r#"{"data":{"ses_old":{}}}"#), Server::answering(200, "{}"));
+    let refusing = Server::answering(401, r#"{"data":{"ses_old":{}}}"#);
+    let unasked = Server::answering(200, "{}");
     let by_name = unasked.url.replace("127.0.0.1", "localhost");
     for (number, url) in [&running.url, &refusing.url, &format!("{}/path", unasked.url), &by_name].iter().enumerate() {
         world.put(format!(".local/state/zuno/servers/{number}.url"), url, 0).unwrap();
@@ -164,7 +167,7 @@ fn each_channel_is_a_store_unless_one_is_named() {
     let (world, zuno, ()) = store(|zuno| zuno.channel("local").unwrap().close().unwrap());
     let found = |world: &World| world.job(KEEP).locations().into_iter().map(|store| store.path).collect::<Vec<_>>();
     let local = zuno.data.join("zuno-local.db");
-    assert_eq!(found(&world), [zuno.db.clone(), local.clone()]);
+    assert_eq!(found(&world), [zuno.db, local.clone()]);
     assert_eq!(found(&world.with_var("ZUNO_DB", "zuno-local.db")), [local]);
     assert_eq!(found(&world.with_var("XDG_DATA_HOME", "")).len(), 2);
     assert_eq!(found(&world.with_var("XDG_DATA_HOME", world.outside("data"))).len(), 0);

@@ -40,12 +40,14 @@ fn an_unreachable_checkout_is_swept_when_it_comes_back() {
     for (is_replaced, code) in [(true, "root-unreadable"), (false, "root-absent")] {
         let (world, zuno, ()) = store(|_| ());
         let [here, there] = [None, Some("billing")].map(|project| zuno.tool_output("ses_old", 100, project).unwrap());
-        let (checkout, away) = (world.project("billing"), world.project("away"));
+        let checkout = world.project("billing");
+        let away = world.project("away");
         fs::rename(&checkout, &away).unwrap();
         if is_replaced {
             fs::write(&checkout, "").unwrap();
         }
-        let (plan, report) = (world.plan(DELETE), world.apply(DELETE));
+        let plan = world.plan(DELETE);
+        let report = world.apply(DELETE);
         assert!(report.paths() == [&here] && report.warning(code).is_some() && plan.warnings == report.warnings);
         world.apply(KEEP);
 
@@ -96,7 +98,8 @@ fn any_survivor_that_may_need_a_snapshot_store_keeps_it() {
 #[test]
 fn without_a_survivor_snapshots_wait_for_a_later_run() {
     let (world, mut zuno, ()) = store(|_| ());
-    let (snapshot, output) = (zuno.snapshot("billing", 100).unwrap(), zuno.tool_output("ses_old", 100, None).unwrap());
+    let snapshot = zuno.snapshot("billing", 100).unwrap();
+    let output = zuno.tool_output("ses_old", 100, None).unwrap();
     for report in [world.plan(EVERYTHING), world.apply(EVERYTHING)] {
         assert_eq!(report.paths(), [&output]);
         assert!(report.warning("no-survivor").unwrap().contains("check that it is the database"));
@@ -153,7 +156,8 @@ fn objects_that_only_prose_names_are_counted_in_a_warning() {
 #[test]
 fn an_object_that_nobody_names_goes_after_a_week_and_only_from_its_own_database() {
     let (world, zuno, local) = store(|zuno| zuno.channel("local").unwrap());
-    let ((old, reference), _) = (zuno.attachment("old", 8).unwrap(), zuno.attachment("fresh", 6).unwrap());
+    let (old, reference) = zuno.attachment("old", 8).unwrap();
+    let _ = zuno.attachment("fresh", 6).unwrap();
     let digest = reference.trim_start_matches("sha256:");
     let derived = old.ancestors().nth(3).unwrap().join(format!("derived/{}/{digest}-small", &digest[..2]));
     world.put(&derived, "thumbnail", 8).unwrap();

@@ -22,7 +22,8 @@ const ALL: &[Fault] = &[Fault::Kill, Fault::Error, Fault::Cancel];
 
 /// Brings about each fault at each step of `order`, starting every time from the home as it is now.
 fn at_every_step(world: &World, order: &Order, faults: &[Fault], mut check: impl FnMut()) {
-    let (start, counter) = (world.image(), Arc::new(Watcher::default()));
+    let start = world.image();
+    let counter = Arc::new(Watcher::default());
     only(order.run(&world.watched(Arc::clone(&counter))).unwrap());
     assert_eq!(counter.steps().last(), Some(&Step::Receipt));
     for (number, step) in counter.steps().into_iter().enumerate() {
@@ -72,7 +73,8 @@ fn receipts_name(world: &World, id: &str, action: Action) -> bool {
 }
 
 fn removal_is_whole_or_not_at_all(filled: (World, Sample, [String; 3]), action: Action, faults: &[Fault]) {
-    let ((world, sample, ids), rules) = (filled, if action == Action::Trash { TRASH } else { DELETE });
+    let (world, sample, ids) = filled;
+    let rules = if action == Action::Trash { TRASH } else { DELETE };
     let states = whole_states(&world, &ids, &action.to_string());
     at_every_step(&world, &Order::Apply(rules.into()), faults, || {
         recover(&world);
@@ -103,7 +105,8 @@ for_each_kind!(an_interrupted_trash);
 fn an_interrupted_trash_in_several_batches() {
     let (mut world, sample, ids) = Kind::Zuno.filled();
     world.free = Some(60_000);
-    let (start, counter) = (world.image(), Arc::new(Watcher::default()));
+    let start = world.image();
+    let counter = Arc::new(Watcher::default());
     world.watched(Arc::clone(&counter)).apply(TRASH);
     assert_eq!(counter.steps().into_iter().filter(|step| *step == Step::Commit).count(), 2);
     world.go_back_to(&start);
@@ -148,7 +151,8 @@ for_each_kind!(an_interrupted_purge);
 fn compaction_changes_no_row(kind: Kind, via: bool) {
     let (world, sample, _) = kind.filled();
     world.with_stores(&format!(r#"{} compact="never""#, world.stores)).apply(DELETE);
-    let (before, order) = (world.tree(), Order::Optimize(via.then(|| world.outside("disk"))));
+    let before = world.tree();
+    let order = Order::Optimize(via.then(|| world.outside("disk")));
     at_every_step(&world, &order, FAILURES, || {
         recover(&world);
         world.assert_is(&before);

@@ -97,7 +97,8 @@ fn state_that_cannot_be_read_stops_its_store() {
         for (is_newer, says) in [(true, "upgrade retain"), (false, file)] {
             let (world, sample, _) = Kind::Wave.filled();
             world.later(-300).apply(&rules);
-            let (before, path) = (world.tree(), sample.data.join(".retain").join(file));
+            let before = world.tree();
+            let path = sample.data.join(".retain").join(file);
             let damaged = edit(&path, |json| if is_newer { raise_format(json) } else { json.truncate(20) });
             assert!(failure(world.run(&rules, &Task::Apply)).contains(says));
             assert_eq!(fs::read(path).unwrap(), damaged);

@@ -13,7 +13,9 @@ const SECRET: &str = "zzqxjvkwpassphrase";
 fn with_secret(kind: Kind) -> (World, Sample) {
     let (world, mut sample) = kind.empty();
     sample.add(Spec::new("secret").days(100).title(SECRET).text(format!("{SECRET} ").repeat(900)));
-    (0..8).for_each(|number| drop(sample.add(Spec::new(format!("new{number}")).passage(2_000))));
+    for number in 0..8 {
+        drop(sample.add(Spec::new(format!("new{number}")).passage(2_000)));
+    }
     (world.with_stores(&format!(r#"{} compact="never""#, world.stores)), sample)
 }
 

@@ -41,7 +41,8 @@ for_each_kind!(a_hold_is_recorded_before_any_gate_and_binds_one_off_commands);
 fn a_policy_that_has_dropped_a_hold_is_refused() {
     let (world, _, [_, second, _]) = Kind::Wave.filled();
     world.apply(&format!("{}{KEEP}", hold("billing", "")));
-    let (before, plan) = (world.tree(), world.plan(DELETE));
+    let before = world.tree();
+    let plan = world.plan(DELETE);
     assert!(plan.gone() == [second] && plan.warning("hold-dropped").is_some());
     assert!(matches!(world.run(DELETE, &Task::Apply), Err(Error::Refused(Refusal::DroppedHold { .. }))));
     world.assert_is(&before);

@@ -48,14 +48,16 @@ fn a_late_writer_loses_nothing(kind: Kind, mode: &'static str, rewrites: bool) {
     let (world, sample, _) = if rewrites { kind.mostly_old() } else { kind.filled() };
     prepare(&sample, mode);
     let world = world.with_stores(&format!(r#"{} compact="always""#, world.stores));
-    let (start, counter) = (world.image(), Arc::new(Watcher::default()));
+    let start = world.image();
+    let counter = Arc::new(Watcher::default());
     world.watched(Arc::clone(&counter)).apply(DELETE);
     // In rollback mode, a process that another test is just starting can look like an agent.
     assert!(mode != "wal" || (counter.steps().contains(&Step::WriteBack) && counter.saw_a_rewrite() == rewrites));
     for (number, step) in counter.steps().into_iter().enumerate() {
         println!("an agent arrives before step {number}, {step:?}");
         world.go_back_to(&start);
-        let (slot, db) = (Arc::new(Mutex::new(None)), sample.db());
+        let slot = Arc::new(Mutex::new(None));
+        let db = sample.db();
         let arrived = Arc::clone(&slot);
         let watcher = Watcher::at(number, move |_| {
             let mut agent = if mode == "wal" { Agent::connect(&db) } else { Agent::start(&db) };

@@ -20,7 +20,9 @@ fn an_odd_id_claims_only_the_files_that_bear_it() {
     }
     sample.add_with_files(Spec::new("job_2"), 2);
     let put = |name: &str| world.put(sample.data.join(name), "{}", 100).unwrap();
-    let (_, _, literal) = (put("config.json"), put("sessions/sessions.json"), put("sessions/*.json"));
+    let _ = put("config.json");
+    let _ = put("sessions/sessions.json");
+    let literal = put("sessions/*.json");
     let before = world.tree();
     let report = world.apply(TRASH);
     assert_eq!(report.gone().len(), 10);
@@ -41,7 +43,8 @@ fn an_id_that_is_not_text_keeps_its_session() {
 #[cfg(target_os = "linux")]
 fn names_that_are_long_or_not_utf8_go_and_come_back() {
     let (world, sample, [first, ..]) = Kind::Wave.filled();
-    let (odd, transcript) = (OsStr::from_bytes(b"caf\xe9"), sample.transcript(&first).unwrap());
+    let odd = OsStr::from_bytes(b"caf\xe9");
+    let transcript = sample.transcript(&first).unwrap();
     fs::rename(transcript.parent().unwrap(), sample.data.join("projects").join(odd)).unwrap();
     world.put(sample.data.join("tasks").join(&first).join("x".repeat(250)).join(odd), "{}", 200).unwrap();
     let before = world.tree();

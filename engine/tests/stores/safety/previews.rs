@@ -6,7 +6,8 @@ use crate::support::process::Agent;
 use crate::support::{Check, Kind, TRASH, World, for_each_kind};
 
 fn read_in_every_way(world: &World) {
-    let (before, job) = (world.image(), world.job(TRASH));
+    let before = world.image();
+    let job = world.job(TRASH);
     assert_eq!(world.preview(TRASH), world.preview(TRASH));
     assert!(job.judge(FactSet::ALL, &world.host)[0].is_ok());
     assert_eq!(job.status(&world.host)[0].error, None);
@@ -42,7 +43,8 @@ fn a_run_leaves_nothing_of_its_own_in_or_beside_the_database() {
         let queries = ["SELECT sql FROM sqlite_schema ORDER BY 1", "PRAGMA application_id", "PRAGMA user_version"];
         queries.map(|sql| retain_synth::inspect::column(&sample.db(), sql).unwrap())
     };
-    let (before, size) = (state(), sample.db().metadata().unwrap().len());
+    let before = state();
+    let size = sample.db().metadata().unwrap().len();
     let report = world.apply(&format!("limit percent=100; {TRASH}"));
     assert_eq!(report.compacted[0].after, sample.db().metadata().unwrap().len());
     assert!(report.compacted[0].after < size);

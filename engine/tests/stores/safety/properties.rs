@@ -39,7 +39,8 @@ fn any_store() -> impl Strategy<Value = Vec<Drawn>> {
 /// Builds the store, and gives the ids of the sessions that nothing may remove.
 fn build(kind: Kind, drawn: &[Drawn]) -> (World, Sample, Vec<String>) {
     let (world, mut sample) = kind.empty();
-    let (mut ids, mut sacred) = (Vec::<String>::new(), Vec::new());
+    let mut ids = Vec::<String>::new();
+    let mut sacred = Vec::new();
     // Claude Code's subagents are files of their root, and no sessions.
     let has_links = kind != Kind::ClaudeCode;
     for (number, session) in drawn.iter().enumerate() {
@@ -123,7 +124,8 @@ fn the_preview_is_the_operation(kind: Kind) {
         let (world, sample, sacred) = build(kind, &drawn);
         let rule = if trashes { TRASH } else { crate::support::DELETE };
         let rules = format!(r#"hold "case" reason="Legal" {{ match {{ project "~/work/billing" }} }}; {rule}"#);
-        let (before, plan) = (world.tree(), world.plan(&rules));
+        let before = world.tree();
+        let plan = world.plan(&rules);
         let done = only(world.run(&rules, &retain_engine::job::Task::Apply).unwrap());
         let after = world.tree();
 

@@ -37,7 +37,8 @@ fn a_full_disk_loses_nothing(kind: Kind) {
     let world = World::at(&scratch.path.join("home"), &scratch.stores);
     let mut sample = kind.create_in(&world);
     sample.fill(12);
-    let (before, start) = (world.tree(), world.image());
+    let before = world.tree();
+    let start = world.image();
     let mut outcomes = Vec::new();
     for kibibytes in [0, 4, 12, 40, 72, 100, 160, 260, 400, 700, 2_000] {
         println!("{kibibytes} KiB are free before step 0");
@@ -60,7 +61,8 @@ for_each_kind!(a_full_disk_loses_nothing: zuno Zuno, hermes Hermes, wave Wave, c
 #[test]
 fn without_room_a_trash_never_becomes_a_delete() {
     let (world, sample, _) = Kind::Wave.filled();
-    let (before, disk) = (world.tree(), world.outside("disk"));
+    let before = world.tree();
+    let disk = world.outside("disk");
     let full =
         world.watched(Watcher::with_free(move |path| if path.starts_with(&sample.data) { 100 } else { 1 << 30 }));
     assert!(failure(full.run(TRASH, &Task::Apply)).contains("`trash=\"DIR\"`"));
@@ -72,11 +74,14 @@ fn without_room_a_trash_never_becomes_a_delete() {
 fn without_room_to_compact_rows_still_go_and_another_disk_gives_the_space_back() {
     let (world, mut sample) = Kind::OpenCode.empty();
     sample.fill(24);
-    let (data, size) = (sample.data.clone(), || sample.db().metadata().unwrap().len());
+    let data = sample.data.clone();
+    let size = || sample.db().metadata().unwrap().len();
     let full = world.watched(Watcher::with_free(move |path| if path.starts_with(&data) { 200_000 } else { 1 << 30 }));
     let planned = full.plan(DELETE);
     assert!(planned.compacted.is_empty() && planned.waiting.unwrap().contains("--via"));
-    let (report, bloated, rows) = (full.apply(DELETE), size(), world.tree());
+    let report = full.apply(DELETE);
+    let bloated = size();
+    let rows = world.tree();
     assert_eq!(report.gone().len(), 18);
     assert!(report.totals.bytes_waiting > 0 && report.waiting.unwrap().contains("--via"));
 

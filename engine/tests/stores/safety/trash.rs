@@ -99,7 +99,7 @@ fn what_is_restored_is_not_taken_straight_back(kind: Kind) {
     let (world, sample, [first, ..]) = kind.filled();
     world.apply(TRASH);
     world.restore_all();
-    for transcript in sample.transcript(&first).iter() {
+    if let Some(transcript) = &sample.transcript(&first) {
         assert_eq!(transcript.metadata().unwrap().modified().unwrap(), NOW.into());
     }
     assert_eq!(world.later(1).apply(TRASH).gone(), [""; 0]);
@@ -134,7 +134,8 @@ fn a_run_can_be_restored_by_itself() {
 #[test]
 fn bundles_in_another_folder_are_private_and_found_without_the_policy() {
     let (world, _, _) = Kind::OpenCode.filled();
-    let (before, disk) = (world.tree(), world.outside("disk"));
+    let before = world.tree();
+    let disk = world.outside("disk");
     world.with_stores(&format!(r#"store "opencode" trash={disk:?}"#)).apply(TRASH);
     assert_eq!(world.trash().len(), 2);
     for bundle in world.trash() {
@@ -154,7 +155,9 @@ fn a_receipt_is_the_report_without_titles() {
     let (world, _, _) = Kind::Hermes.filled();
     let mut report = world.apply(TRASH);
     let receipt = world.job(KEEP).log("", 5).unwrap().runs.remove(0);
-    report.sessions.iter_mut().for_each(|session| assert!(session.title.take().is_some()));
+    for session in &mut report.sessions {
+        assert!(session.title.take().is_some());
+    }
     assert_eq!(receipt.report.stores, [report]);
     assert_eq!(receipt.provenance.policy_hash, world.job(TRASH).policy().hash());
 }

@@ -9,7 +9,9 @@ use crate::support::{Check, DELETE, Kind, TRASH, for_each_kind};
 fn settled_by_each_suggestion(definition: &str) -> Vec<Vec<String>> {
     let (world, sample, [first, second, _]) = Kind::Zuno.filled();
     sample.execute(&format!(r#"CREATE TABLE "my notes" {definition}"#));
-    let (before, start, report) = (world.tree(), world.image(), world.apply(DELETE));
+    let before = world.tree();
+    let start = world.image();
+    let report = world.apply(DELETE);
     assert_eq!(report.gone(), [&second]);
     assert!(report.session(&first).cause == Cause::Blocked && report.session(&first).overdue);
 

@@ -200,7 +200,8 @@ impl Sample {
 
     /// The statement by which the agent notes that a session is used at [`NOW`].
     pub(crate) fn touch_sql(&self, id: &str) -> Option<String> {
-        let (table, seconds) = (self.database()?.1, NOW.as_second());
+        let table = self.database()?.1;
+        let seconds = NOW.as_second();
         Some(match self.generator {
             Generator::Hermes(_) => format!(
                 "INSERT INTO messages (session_id, role, content, timestamp) VALUES ('{id}', 'user', 'Go on', {seconds})"
@@ -212,7 +213,9 @@ impl Sample {
 
     /// Has the user go on with a session at [`NOW`].
     pub(crate) fn resume(&self, id: &str) {
-        self.touch_sql(id).iter().for_each(|sql| self.execute(sql));
+        if let Some(sql) = &self.touch_sql(id) {
+            self.execute(sql);
+        }
         if let Some(path) = self.transcript(id) {
             let lines = format!("{}{{\"timestamp\":\"{NOW}\"}}\n", fs::read_to_string(&path).unwrap());
             any!(&self.generator, store => store.home.put(path, lines, 0).unwrap());

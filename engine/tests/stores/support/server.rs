@@ -13,10 +13,12 @@ impl Server {
     /// Gives every request the same answer, for as long as the tests run.
     pub(crate) fn answering(status: u16, body: &'static str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (url, (seen, requests)) = (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (seen, requests) = mpsc::channel();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (mut reader, mut request) = (BufReader::new(&stream), String::new());
+                let mut reader = BufReader::new(&stream);
+                let mut request = String::new();
                 while reader.read_line(&mut request).is_ok_and(|length| length > 2) {}
                 let length = request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
                 let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request);

@@ -108,7 +108,9 @@ impl<'a> Ledger<'a> {
 
     fn keep_all(&mut self, of_key: impl Fn(&str) -> bool) {
         for (_, values) in self.0.iter_mut().filter(|(key, _)| of_key(key)) {
-            values.values_mut().for_each(|holders| holders.kept = true);
+            for holders in values.values_mut() {
+                holders.kept = true;
+            }
         }
     }
 

@@ -133,7 +133,8 @@ impl Builder<'_> {
         // The list of nodes grows as cascades are found.
         let mut next = 0;
         while let Some(node) = self.graph.nodes.get(next) {
-            let (parent, shared) = (Arc::clone(&node.table), node.shared);
+            let parent = Arc::clone(&node.table);
+            let shared = node.shared;
             for child in &self.schema.tables {
                 for key in child.foreign_keys.iter().filter(|key| same(&key.parent, &parent.name)) {
                     self.add_foreign_key(child, key, &parent, shared);
@@ -161,7 +162,8 @@ impl Builder<'_> {
         } else if may_cascade && (is_declared || key.on_delete == OnDelete::Cascade) {
             self.graph.claim(edge, false);
         } else if !self.is_guarded(child, &key.columns[0]) {
-            let (table, column) = (quote(&child.name), quote(&key.columns[0]));
+            let table = quote(&child.name);
+            let column = quote(&key.columns[0]);
             let unlink = format!("`detach {table} {column}` to keep its rows without the reference");
             let remedy = if may_cascade {
                 format!("`rows {table} column={column}` to remove them too, or {unlink}")
@@ -201,7 +203,8 @@ impl Builder<'_> {
                     && let Some(edge) = self.keyed(&table.name, column, ID_KEY)
                 {
                     let reason = format!("the unknown table `{}` names it", table.name);
-                    let (table, column) = (quote(&table.name), quote(column));
+                    let table = quote(&table.name);
+                    let column = quote(column);
                     let remedy =
                         format!("`rows {table} column={column}` to remove them too, or `ignore {table}` to leave them");
                     self.graph.blockers.push(Blocker { edge, reason, remedy: Some(remedy) });

@@ -1,0 +1,82 @@
+//! The temporary tables that hold marks: their names and their shapes.
+
+use super::Owner;
+use crate::error::Result;
+use crate::layout::ID_KEY;
+use crate::store::schema::{Table, listed, qualified};
+use crate::store::sqlite::{Db, quoted};
+
+/// Fills a temporary table `name(value, owner)` with ids.
+pub(crate) fn load_ids<'a>(db: &Db, name: &str, ids: impl IntoIterator<Item = (Owner, &'a str)>) -> Result<u64> {
+    reset(db, name, "(value, owner, PRIMARY KEY (value, owner)) WITHOUT ROWID")?;
+    let mut ids: Vec<_> = ids.into_iter().map(|(owner, id)| (id, owner)).collect();
+    ids.sort_unstable();
+    let mut insert = db.connection.prepare_cached(&format!("INSERT OR IGNORE INTO temp.{name} VALUES (?1, ?2)"))?;
+    let own_transaction = db.connection.is_autocommit().then(|| db.connection.unchecked_transaction()).transpose()?;
+    for &(id, owner) in &ids {
+        insert.execute((id, owner))?;
+        // SQLite holds 7 and '7' apart in a column with no type.
+        if let Some(number) = id.parse::<i64>().ok().filter(|number| number.to_string() == id) {
+            insert.execute((number, owner))?;
+        }
+    }
+    own_transaction.map(rusqlite::Transaction::commit).transpose()?;
+    Ok(ids.len() as u64)
+}
+
+fn reset(db: &Db, name: &str, definition: &str) -> Result<()> {
+    db.change(&format!("CREATE TEMP TABLE IF NOT EXISTS {name} {definition}"))?;
+    db.change(&format!("DELETE FROM temp.{name}")).map(drop)
+}
+
+/// The temporary table of a key's values that only leaving sessions hold.
+pub(super) fn free_values(key: &str) -> String {
+    quoted(&format!("retain_free_{key}"))
+}
+
+/// The temporary table of all of a key's values that leaving sessions hold.
+pub(super) fn held_values(key: &str) -> String {
+    if key == ID_KEY { free_values(key) } else { quoted(&format!("retain_held_{key}")) }
+}
+
+/// The columns of a marks table that hold the identity of a row of `table`.
+pub(super) fn identity_slots(table: &Table) -> Vec<String> {
+    (0..table.identity().len()).map(|at| format!("k{at}")).collect()
+}
+
+/// The column of a marks table that remembers `column`, for rows that refer to it.
+pub(super) fn remembered(column: &str) -> String {
+    format!("r_{}", column.to_ascii_lowercase())
+}
+
+pub(super) fn reset_marks(db: &Db, name: &str, table: &Table, more: &[String]) -> Result<()> {
+    let slots = listed(&identity_slots(table));
+    let more: String = more.iter().map(|column| format!(", {}", quoted(column))).collect();
+    let definition = if table.has_rowid {
+        format!("(k0 INTEGER PRIMARY KEY, owner {more})")
+    } else {
+        format!("({slots}, owner {more}, PRIMARY KEY ({slots})) WITHOUT ROWID")
+    };
+    reset(db, name, &definition)
+}
+
+/// `FROM` the rows `c` of `table` that the marks `g` name.
+pub(super) fn marked_rows(marks: &str, table: &Table) -> String {
+    let row = qualified("c", &table.identity());
+    let mark = qualified("g", &identity_slots(table));
+    format!("temp.{marks} g CROSS JOIN {} c ON ({row}) = ({mark})", table.sql())
+}
+
+pub(super) fn among_marks(marks: &str, table: &Table) -> String {
+    format!("({}) IN (SELECT {} FROM temp.{marks})", listed(&table.identity()), listed(&identity_slots(table)))
+}
+
+/// The marks of the rows that go from one node of the graph.
+pub(super) fn gone_table(node: usize) -> String {
+    format!("retain_gone_{node}")
+}
+
+/// The marks of the rows that one detach of the graph changes.
+pub(super) fn edit_table(detach: usize) -> String {
+    format!("retain_edit_{detach}")
+}
