@@ -8,7 +8,7 @@ use retain_engine::syntax::Diagnostics;
 use retain_engine::{Error, Refusal};
 
 use crate::render;
-use crate::render::style::{ERROR, WARNING, paint};
+use crate::render::style::{ERROR, FAINT, WARNING, paint};
 
 /// The exit statuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +70,11 @@ pub(crate) fn report(error: anyhow::Error) -> Exit {
 /// Tells the user of a failure that does not change how the command ends.
 pub(crate) fn warn(error: &anyhow::Error) {
     tell(&message(WARNING, "warning", &format!("{error:#}")));
+}
+
+/// Tells the user of something that the result does not show.
+pub(crate) fn note(text: &str) {
+    tell(&message(FAINT, "note", text));
 }
 
 /// Tells the user of the stores that failed, each a path and an error, and says how the command ends.

@@ -73,11 +73,13 @@ pub enum Refusal {
     /// The policy no longer has a hold that is recorded and live.
     #[error(
         "the policy has dropped the hold `{hold}`, which is recorded in `{store}`; put it back, and end it with an \
-         `until` date in the past"
+         `until` date in the past:\n{text}"
     )]
     DroppedHold {
         /// The hold's name.
         hold: String,
+        /// Its block, as it was recorded.
+        text: String,
         /// The store's path.
         store: String,
     },

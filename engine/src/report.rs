@@ -72,6 +72,12 @@ pub struct StoreReport {
     pub compacted: Vec<Compacted>,
     /// The holds that bind this store.
     pub holds: Vec<HoldReport>,
+    /// The holds on record whose end is brought forward.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shortened_holds: Vec<HoldEnd>,
+    /// Whether text that a run has erased is still in the database's free pages.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erasure_pending: bool,
     /// Set when more sessions go than the limit allows.
     pub over_limit: Option<String>,
     /// Why free pages stay in a database, if any do.
@@ -222,6 +228,17 @@ pub struct HoldReport {
     pub sessions: u64,
 }
 
+/// A hold on record that a policy ends sooner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HoldEnd {
+    /// Its name.
+    pub name: Text,
+    /// Its end on record; never, if null.
+    pub was: Option<Timestamp>,
+    /// Its end in the policy.
+    pub until: Option<Timestamp>,
+}
+
 /// Sums over a store or a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
@@ -268,10 +285,15 @@ impl Report {
         self.stores.iter().any(StoreReport::has_work)
     }
 
-    /// Whether any session is due, or overdue.
+    /// Whether an erasure is not complete in some store.
+    pub fn has_pending_erasure(&self) -> bool {
+        self.stores.iter().any(|store| store.erasure_pending)
+    }
+
+    /// Whether any session is due or overdue, or its erasure is pending.
     pub fn has_due(&self) -> bool {
         let totals = self.totals;
-        totals.archived + totals.trashed + totals.deleted + totals.overdue > 0
+        totals.archived + totals.trashed + totals.deleted + totals.overdue > 0 || self.has_pending_erasure()
     }
 
     /// Every title in it.
@@ -361,6 +383,16 @@ impl SessionReport {
             then: verdict.then,
             overdue: verdict.overdue,
             trimmed: false,
+        }
+    }
+
+    /// Its action, with the options.
+    pub(crate) fn fate(&self) -> Fate {
+        match self.action {
+            Action::Keep => Fate::Keep,
+            Action::Archive => Fate::Archive,
+            Action::Trash => Fate::Trash { grace: self.grace },
+            Action::Delete => Fate::Delete { erase: self.erase },
         }
     }
 

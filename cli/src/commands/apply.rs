@@ -11,7 +11,7 @@ use retain_engine::syntax::Source;
 use retain_engine::{Host, Job, kinds};
 
 use crate::context::{Context, FormatArg, StoreArgs, is_lasting, load_job, open, source_from, unreadable};
-use crate::exit::Exit;
+use crate::exit::{Exit, note};
 use crate::running::{YesArg, conclude, confirm_and_execute};
 use crate::unattended::metrics::MetricsArg;
 use crate::unattended::{auto, notify};
@@ -55,6 +55,10 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
 fn apply(args: &Args, context: &Context) -> Result<(Job, Report, PathBuf)> {
     let (job, task, policy) = load(&args.file, &context.host)?;
     let run = job.begin(&task, "apply", &context.host)?;
+    context.terminal.clear();
+    for hold in run.new_holds() {
+        note(&format!("the hold `{hold}` is now on record, and binds until an `until` ends it"));
+    }
     let approval = Approval { force: args.force, over_limit: args.over_limit };
     let provenance = run.provenance().clone();
     let report = confirm_and_execute(run, args.consent.yes, approval, context)?;

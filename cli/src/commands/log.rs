@@ -59,6 +59,7 @@ fn list(page: &mut Page, runs: &[Receipt], args: &Args) {
         let trouble = match report {
             _ if report.failed() => "errors; ",
             _ if report.interrupted => "stopped early; ",
+            _ if report.has_pending_erasure() => "erasure pending; ",
             _ => "",
         };
         let result = format!("{trouble}{}", changes(report));

@@ -82,6 +82,7 @@ fn store_gauges(command: &str, job: &Job, report: &Report) -> String {
         gauge("retain_store_bytes", "The size of the store's data directory.", sizes),
         gauge("retain_sessions", "Sessions, by what happens to them.", sessions),
         gauge("retain_overdue_sessions", "Sessions that stay past their window.", each(|store| store.totals.overdue)),
+        gauge("retain_erasure_pending", "Whether erased text is still there.", each(|it| it.erasure_pending.into())),
         gauge("retain_freed_bytes", "The size of what goes.", each(|store| store.totals.bytes_freed)),
         gauge("retain_returned_bytes", "What the disk gets back.", each(|store| store.totals.bytes_returned)),
         gauge("retain_waiting_bytes", "Free pages that await compaction.", each(|store| store.totals.bytes_waiting)),

@@ -94,11 +94,15 @@ impl<'a> Site<'a> {
         let finished = self.take_steps(work, report, &mut outcome);
         let fault = outcome.fault.take();
         self.write_down(work, outcome, report);
+        report.erasure_pending = self.state.channel_memory().map_or(work.erases, |memory| memory.erasure_pending);
         finished.and(fault.map_or(Ok(()), Err))
     }
 
     fn take_steps(&self, work: &Work, report: &mut StoreReport, outcome: &mut Outcome) -> Result<()> {
         let compacts = !std::mem::take(&mut report.compacted).is_empty();
+        if let Some(binding) = &work.shortened_holds {
+            self.state.record_holds(binding, &self.target.spec.name, self.host)?;
+        }
         self.remember_debts(work)?;
         if !self.host.monitor.cancelled() {
             self.purge(&work.purges, outcome)?;
@@ -148,16 +152,14 @@ impl<'a> Site<'a> {
         reclaim::after_run(self, work, &writer, &sizes_before, is_rewritten, report)
     }
 
-    /// A restore's time matters until the session is used again, and a revocation while it is still marked as shared.
+    /// A restore's time matters while the session stays, and a revocation while it is still marked as shared.
     fn forget_stale_notes(&self, work: &Work, outcome: &Outcome) -> Result<()> {
         let staying = |id: &str| {
             let at = work.survey.position(id).filter(|at| !outcome.removed.contains(at))?;
             Some(&work.survey.inventory.sessions[at])
         };
         self.state.update_channel(self.host, |memory| {
-            memory.restored.retain(|id, restored| {
-                staying(id).is_some_and(|session| session.updated.known().is_none_or(|updated| updated == restored))
-            });
+            memory.restored.retain(|id, _| staying(id).is_some());
             memory.revoked.retain(|id| staying(id).is_some_and(|session| session.shared == Fact::Known(true)));
         })
     }

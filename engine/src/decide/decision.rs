@@ -137,7 +137,13 @@ impl<'a> Decision<'a> {
 
     /// The moment after which `unit` is past the window of `step`.
     fn expiry(&self, unit: &Unit, step: &Step) -> Option<Timestamp> {
-        unit.newest.by(step.by, self.inventory).ok()?.checked_add(self.window(step)?).ok()
+        let start = unit.newest.by(step.by, self.inventory).ok()?;
+        self.restored(unit).map_or(start, |restored| restored.max(start)).checked_add(self.window(step)?).ok()
+    }
+
+    /// When `unit` came back from the trash.
+    pub(super) fn restored(&self, unit: &Unit) -> Option<Timestamp> {
+        self.inventory.restored.get(&self.inventory.sessions[unit.head].id).copied()
     }
 
     /// The strongest step, up to `most`, whose window `unit` is past. Of equals, the first.

@@ -135,6 +135,10 @@ impl Decision<'_> {
         });
         let member = held.unwrap_or(session);
         let trial = self.trial(&hold.name, &hold.condition, member);
+        if held.is_some() && trial.matched == Matched::No && hold.kin.contains(&self.inventory.sessions[member].id) {
+            let why = "it matches a member of the family that is in the trash".to_owned();
+            return Trial { matched: Matched::Yes, why, ..trial };
+        }
         Trial { why: self.about(member, session, trial.why), ..trial }
     }
 }

@@ -71,10 +71,13 @@ impl Decision<'_> {
 
     /// Such as `idle 41d`.
     fn age(&self, unit: &Unit, clock: Clock) -> String {
-        let age = short_duration(
-            unit.newest.by(clock, self.inventory).map(|time| self.now.duration_since(time)).unwrap_or_default(),
-        );
-        if clock == Clock::Created { format!("created {age} ago") } else { format!("idle {age}") }
+        let start = unit.newest.by(clock, self.inventory).unwrap_or(self.now);
+        let since = |time| short_duration(self.now.duration_since(time));
+        match (self.restored(unit), clock) {
+            (Some(restored), _) if restored >= start => format!("restored {} ago", since(restored)),
+            (_, Clock::Created) => format!("created {} ago", since(start)),
+            (_, Clock::Updated) => format!("idle {}", since(start)),
+        }
     }
 
     fn why_due(&self, unit: &Unit, step: &Step) -> (Cause, String) {

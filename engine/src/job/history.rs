@@ -10,7 +10,7 @@ use super::Job;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::Target;
-use crate::plan::purge::judge;
+use crate::plan::reunion::{Reunion, Whereabouts};
 use crate::report::TrashEntry;
 use crate::session::{Inventory, Text};
 use crate::state::State;
@@ -54,16 +54,20 @@ impl Job {
 
     pub(super) fn trash_of(&self, target: &Target, host: &Host) -> Result<(Vec<TrashEntry>, Vec<String>)> {
         let state = State::of(&target.store)?;
-        let policy = self.only_holds();
         let trash = state.trash()?;
-        let holds = state.binding(&policy.holds, host)?.holds;
-        let store = state.channel_memory()?.name.unwrap_or_else(|| target.spec.name.clone());
-        let like = Inventory { store, kind: target.spec.kind.clone(), ..Inventory::default() };
-        let bundles = trash.bundles.iter().filter(|bundle| bundle.manifest.channel == state.channel).map(|bundle| {
-            let verdicts =
-                if holds.is_empty() { Vec::new() } else { judge(&bundle.manifest, &policy, &holds, &like, host.now) };
-            TrashEntry { held_by: verdicts.into_iter().find_map(|verdict| verdict.held_by), ..bundle.entry() }
-        });
+        let holds = state.binding(&self.policy.holds, |_| false, host)?.holds;
+        let mut held_by = vec![None; trash.bundles.len()];
+        if !holds.is_empty() {
+            let store = state.channel_memory()?.name.unwrap_or_else(|| target.spec.name.clone());
+            let empty = Inventory { store, kind: target.spec.kind.clone(), ..Inventory::default() };
+            for (whereabouts, hold) in Reunion::new(&trash, &state.channel, &empty, []).held(&holds, host.now) {
+                if let Whereabouts::Bundle(at) = whereabouts {
+                    held_by[at] = Some(holds[hold].name.clone());
+                }
+            }
+        }
+        let entry = |(at, _): (usize, _)| TrashEntry { held_by: held_by[at].take(), ..trash.bundles[at].entry() };
+        let bundles = trash.manifests_of(&state.channel).map(entry);
         Ok((bundles.collect(), trash.unreadable.iter().map(ToString::to_string).collect()))
     }
 

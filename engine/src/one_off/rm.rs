@@ -35,7 +35,7 @@ pub struct Remove {
 impl Remove {
     /// Finds the sessions in `stores`.
     pub fn new(mut stores: Job, request: RemoveRequest, host: &Host) -> Result<Self> {
-        keep_stores_with(&mut stores, &request.ids, host)?;
+        keep_stores_with(&mut stores, &request, host)?;
         let ids: Vec<_> = request.ids.iter().map(|id| quote(&escape_glob(id))).collect();
         let action = match request {
             RemoveRequest { to_trash: true, .. } => "trash after=\"1d\"",
@@ -55,7 +55,7 @@ impl Remove {
     pub fn check(&self, planned: &Report) -> Result<()> {
         let sessions = planned.stores.iter().flat_map(|store| &store.sessions);
         let mut named = sessions.filter(|session| self.ids.contains(&*session.id));
-        let Some(kept) = named.find(|session| !session.action.removes()) else { return Ok(()) };
+        let Some(kept) = named.find(|session| !session.action.removes()) else { return self.check_trash(planned) };
         let why = match (kept.cause, &kept.family) {
             (Cause::NoRule, Some(root)) => {
                 format!("it is part of the conversation `{root}`, which goes only as a whole")
@@ -69,10 +69,27 @@ impl Remove {
         };
         Err(Refusal::Unsafe(format!("`{}` cannot be removed: {why}. Nothing was changed", kept.id)).into())
     }
+
+    /// Refuses a plan that leaves one of the sessions in the trash, which is the only other place where it can be.
+    fn check_trash(&self, planned: &Report) -> Result<()> {
+        let mut left: BTreeSet<_> = self.ids.iter().map(String::as_str).collect();
+        for store in &planned.stores {
+            let purged = store.purges.iter().flat_map(|bundle| &bundle.sessions);
+            for id in store.sessions.iter().map(|session| &session.id).chain(purged) {
+                left.remove(&**id);
+            }
+        }
+        let Some(id) = left.first().filter(|_| !planned.failed()) else { return Ok(()) };
+        let why = format!(
+            "`{id}` cannot be erased from the trash: it is held, or protected without an `--include-*` flag, or goes \
+             only with the rest of its conversation. Nothing was changed"
+        );
+        Err(Refusal::Unsafe(why).into())
+    }
 }
 
-/// Narrows `stores` to those that have any of the sessions. Each session must be in one.
-fn keep_stores_with(stores: &mut Job, ids: &BTreeSet<String>, host: &Host) -> Result<()> {
+/// Narrows `stores` to those that have any of the sessions. Each must be in one; to be erased, its trash will do.
+fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveRequest, host: &Host) -> Result<()> {
     let mut missing = ids.clone();
     let mut has_any = Vec::new();
     let mut failure = None;
@@ -86,6 +103,16 @@ fn keep_stores_with(stores: &mut Job, ids: &BTreeSet<String>, host: &Host) -> Re
                 has_any.push(false);
                 failure = report.error;
             }
+        }
+    }
+    let trashes = if missing.is_empty() { Vec::new() } else { stores.trash(host) };
+    for (trash, has_any) in trashes.iter().zip(&mut has_any) {
+        for id in trash.bundles.iter().flat_map(|bundle| &bundle.sessions).filter(|id| missing.remove(&***id)) {
+            if !erase {
+                let way_on = "`retain trash purge` removes its bundle, and `--erase` every other trace too";
+                return Err(Error::Invalid(format!("`{id}` is in the trash already; {way_on}")));
+            }
+            *has_any = true;
         }
     }
     if let Some(id) = missing.first() {

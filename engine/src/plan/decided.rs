@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::reunion::{Reunion, Whereabouts, next_of_kin};
 use super::tally::Tally;
 use super::{Planner, Target};
 use crate::decide::{Verdicts, decide};
@@ -34,6 +35,8 @@ pub(crate) struct Decided<'a> {
     pub(crate) verdicts: Verdicts,
     pub(crate) own_cleanup: OwnCleanup,
     pub(super) tally: Tally,
+    /// The store's trash, if deciding had to read it.
+    pub(super) trash: Option<Trash>,
 }
 
 impl Planner<'_> {
@@ -43,7 +46,8 @@ impl Planner<'_> {
         let host = self.host;
         host.monitor.progress(&format!("Reading {}", target.spec.name), 0, 0);
         let Memory { mut channels, .. } = state.memory()?;
-        let binding = state.binding(&self.policy.holds, host)?;
+        let overlap = self.overlap(target);
+        let binding = state.binding(&self.policy.holds, |hold| !self.is_one_off && overlap.shortens(hold), host)?;
         let memory = channels.remove(&state.channel).unwrap_or_default();
         let asked = binding.holds.iter().map(|hold| hold.facts()).chain([self.policy.facts(), self.facts]);
         let facts = asked.chain(store.database.is_some().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
@@ -54,6 +58,7 @@ impl Planner<'_> {
         }
         for (id, restored) in &memory.restored {
             if let Some(session) = survey.position(id).map(|at| &mut survey.inventory.sessions[at]) {
+                session.last_turn = session.last_turn.or(session.updated.known().copied());
                 session.updated = session.updated.map(|updated| updated.max(*restored));
             }
         }
@@ -64,24 +69,32 @@ impl Planner<'_> {
         inventory.kind = target.spec.kind.clone();
         inventory.can_archive = primary(databases).is_some_and(|database| database.layout.archive.is_some());
         inventory.native_window = own_cleanup.window;
-        Ok(Decided { survey, facts, binding, verdicts: Verdicts::default(), own_cleanup, tally: Tally::default() })
+        inventory.restored = memory.restored;
+        let (verdicts, tally, trash) = Default::default();
+        Ok(Decided { survey, facts, binding, verdicts, own_cleanup, tally, trash })
     }
 
     /// Decides until no session that would leave turns out to be held back by its rows, or by the saved plan.
     pub(crate) fn decide<'t>(&self, target: &'t Target, databases: &[Database], state: &State) -> Result<Decided<'t>> {
         let mut decided = self.survey(target, databases, state)?;
         let overlap = self.overlap(target);
-        let trash = if target.store.has_bases() { state.trash()? } else { Trash::default() };
+        let has_holds = decided.binding.holds.iter().any(|hold| hold.is_live(self.host.now));
+        let trash = (has_holds || target.store.has_bases()).then(|| state.trash()).transpose()?;
+        if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
+            decided.hold_kin_of_trashed(trash, &state.channel, self.host.now);
+        }
         loop {
             decided.verdicts = decide(self.policy, &decided.binding.holds, &decided.survey.inventory, self.host.now);
             let inventory = &mut decided.survey.inventory;
             let verdicts = &decided.verdicts;
-            if overlap.block_the_rest(inventory, verdicts) || block_bases_of_trashed(inventory, verdicts, &trash) {
+            if overlap.block_the_rest(inventory, verdicts)
+                || trash.as_ref().is_some_and(|trash| block_bases_of_trashed(inventory, verdicts, trash))
+            {
                 continue;
             }
             let leaving: Vec<_> = decided.leaving().collect();
             if let Some(tally) = Tally::of_leaving(&mut decided.survey, databases, &leaving)? {
-                return Ok(Decided { tally, ..decided });
+                return Ok(Decided { tally, trash, ..decided });
             }
         }
     }
@@ -98,6 +111,20 @@ fn block_bases_of_trashed(inventory: &mut Inventory, verdicts: &Verdicts, trash:
 }
 
 impl Decided<'_> {
+    /// A hold on a session in the trash binds the rest of its family too.
+    fn hold_kin_of_trashed(&mut self, trash: &Trash, channel: &str, now: Timestamp) {
+        let inventory = &self.survey.inventory;
+        let kin = next_of_kin(trash, channel, inventory);
+        if kin.is_empty() {
+            return;
+        }
+        for (whereabouts, hold) in Reunion::new(trash, channel, inventory, kin).held(&self.binding.holds, now) {
+            if let Whereabouts::Store(at) = whereabouts {
+                self.binding.holds[hold].kin.insert(inventory.sessions[at].id.clone());
+            }
+        }
+    }
+
     /// The sessions that are trashed or deleted.
     pub(super) fn leaving(&self) -> impl Iterator<Item = usize> {
         let verdicts = &self.verdicts.sessions;

@@ -19,6 +19,7 @@ use crate::store::survey::primary;
 mod decided;
 mod overlap;
 pub(crate) mod purge;
+pub(crate) mod reunion;
 pub(crate) mod space;
 pub(crate) mod tally;
 mod target;
@@ -65,8 +66,11 @@ impl Planner<'_> {
         let trims = decided.tally.add_trims(&decided.survey, &databases, &trims)?;
         let changes_rows = !trims.is_empty() || decided.leaving().next().is_some();
 
-        let needs_trash = *self.purge != Purge::Nothing || changes_rows || !memory.owed.claims.is_empty();
-        let trash = if needs_trash { state.trash()? } else { Trash::default() };
+        let may_purge = *self.purge != Purge::Nothing || self.policy.erases();
+        let trash = match decided.trash.take() {
+            None if may_purge || changes_rows || !memory.owed.claims.is_empty() => state.trash()?,
+            read => read.unwrap_or_default(),
+        };
         let mut chosen = self.purge.choose(&trash, &state.channel, self.policy, &decided, now)?;
         chosen.retain(|at, _| overlap.purges(&trash.bundles[*at]));
         let purges = Purges { trash, chosen };
@@ -87,11 +91,14 @@ impl Planner<'_> {
         report.warnings.extend(warnings::all(self, target, &decided, &state, &purges.trash, erases_now)?);
         report.warnings.append(&mut files.warnings);
         report.holds = decided.hold_reports(now);
-        let Decided { mut survey, facts, verdicts, tally, .. } = decided;
+        report.shortened_holds.clone_from(&decided.binding.shortened);
+        report.erasure_pending = memory.erasure_pending;
+        let Decided { mut survey, facts, binding, verdicts, tally, .. } = decided;
         tally.fill_in_bytes(&mut survey, &verdicts, &files);
         let work = Work {
             survey,
             facts,
+            shortened_holds: (!binding.shortened.is_empty()).then_some(binding),
             fates: verdicts.sessions.iter().map(|verdict| verdict.fate).collect(),
             roots: verdicts.sessions.iter().map(|verdict| verdict.family).collect(),
             tally,
@@ -150,7 +157,7 @@ impl Planner<'_> {
             report.sessions[*at].trimmed = true;
         }
         for (entry, fate) in report.sessions.iter_mut().zip(&mut work.fates) {
-            if entry.action == Action::Archive && !overlap.agrees(&entry.id, Action::Archive) {
+            if entry.action == Action::Archive && !overlap.agrees(&entry.id, Fate::Archive) {
                 entry.defer(overlap::REASON);
                 *fate = Fate::Keep;
             }

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::Target;
 use crate::decide::Verdicts;
-use crate::policy::Action;
-use crate::report::{SessionReport, StoreReport};
+use crate::policy::Fate;
+use crate::report::{HoldEnd, SessionReport, StoreReport};
 use crate::session::Inventory;
 use crate::state::trash::Bundle;
 use crate::store::files::claims::{FilePlan, Going, LeftBehind, Why};
@@ -20,6 +20,7 @@ pub(super) struct Overlap<'a> {
     sessions: foldhash::HashMap<&'a str, &'a SessionReport>,
     files: BTreeSet<&'a str>,
     purges: BTreeSet<&'a str>,
+    shortened_holds: Vec<&'a HoldEnd>,
 }
 
 impl<'a> Overlap<'a> {
@@ -32,11 +33,21 @@ impl<'a> Overlap<'a> {
             sessions: saved().flat_map(|store| &store.sessions).map(|session| (&*session.id, session)).collect(),
             files: saved().flat_map(|store| &store.files).map(|file| &*file.path).collect(),
             purges: saved().flat_map(|store| &store.purges).map(|bundle| &*bundle.bundle).collect(),
+            shortened_holds: saved().flat_map(|store| &store.shortened_holds).collect(),
         }
     }
 
-    pub(super) fn agrees(&self, id: &str, action: Action) -> bool {
-        self.is_whole || self.sessions.get(id).is_some_and(|saved| saved.action == action)
+    /// Whether the saved plan has this action for a session, with no longer a grace and no less erasure.
+    pub(super) fn agrees(&self, id: &str, fate: Fate) -> bool {
+        let covers = |saved: Fate| {
+            saved.action() == fate.action() && saved.strength() >= fate.strength() && !saved.outlasts(fate)
+        };
+        self.is_whole || self.sessions.get(id).is_some_and(|saved| covers(saved.fate()))
+    }
+
+    /// A hold whose end has been moved since the plan was saved keeps that end.
+    pub(super) fn shortens(&self, hold: &HoldEnd) -> bool {
+        self.is_whole || self.shortened_holds.contains(&hold)
     }
 
     pub(super) fn trims(&self, id: &str) -> bool {
@@ -57,8 +68,11 @@ impl<'a> Overlap<'a> {
         for (session, verdict) in
             inventory.sessions.iter().zip(&verdicts.sessions).filter(|(_, verdict)| verdict.fate.action().removes())
         {
-            if self.agrees(&session.id, verdict.fate.action()) { &mut as_saved } else { &mut otherwise }
-                .insert(verdict.family);
+            if self.agrees(&session.id, verdict.fate) {
+                as_saved.insert(verdict.family);
+            } else {
+                otherwise.insert(verdict.family);
+            }
         }
         // Those that stay are blocked too, or a size budget would take them instead, one round at a time.
         let may_leave = |family| as_saved.contains(family) && !otherwise.contains(family);

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::Decided;
-use crate::decide::{Verdict, decide};
+use super::reunion::{Judgement, Reunion, Whereabouts, next_of_kin};
+use crate::decide::{Cause, Verdict};
 use crate::error::{Refusal, Result};
-use crate::policy::{Fate, Hold, Policy};
-use crate::session::{Inventory, LinkKind, Text};
+use crate::policy::{Fate, Policy};
+use crate::session::Text;
 use crate::state::bundle::Manifest;
 use crate::state::trash::Trash;
 
@@ -42,6 +43,13 @@ impl Selection {
     }
 }
 
+/// What a policy and the holds say about one bundle.
+#[derive(Clone)]
+struct Standing {
+    held_by: Option<Text>,
+    is_erased: bool,
+}
+
 impl Purge {
     /// The places in the trash of the bundles that go, each with whether it is erased.
     pub(super) fn choose(
@@ -52,77 +60,72 @@ impl Purge {
         decided: &Decided,
         now: Timestamp,
     ) -> Result<BTreeMap<usize, bool>> {
-        let Decided { survey, verdicts, binding, .. } = decided;
-        let in_store = |id: &Text| survey.position(id).map(|at| &verdicts.sessions[at]);
-        let erases = |verdict: &Verdict| verdict.fate == Fate::Delete { erase: true };
         let mut chosen = BTreeMap::new();
-        let mut named = BTreeSet::new();
-        for (at, manifest) in trash
-            .bundles
-            .iter()
-            .map(|bundle| &bundle.manifest)
-            .enumerate()
-            .filter(|(_, manifest)| manifest.channel == channel)
-        {
-            let is_named =
-                matches!(self, Self::Chosen(Some(selection @ Selection::Ids(_))) if selection.includes(manifest));
-            let is_due = match self {
-                Self::Nothing => false,
-                Self::Due | Self::Chosen(None) => manifest.purge.is_some_and(|purge| purge < now),
-                // A bundle that is kept forever goes only by name.
-                Self::Chosen(Some(selection)) => is_named || (selection.includes(manifest) && manifest.purge.is_some()),
-            };
-            named.extend(is_named.then_some(at));
-            if !is_due && !policy.erases() {
-                continue;
-            }
-            let own = judge(manifest, policy, &binding.holds, &survey.inventory, now);
-            // A subagent that was trashed before its root is still of the root's family.
-            let parents =
-                manifest.sessions.iter().flat_map(|session| &session.links).filter(|link| link.kind != LinkKind::Needs);
-            let kin: Vec<_> = manifest
-                .sessions
-                .iter()
-                .map(|session| &session.id)
-                .chain(parents.map(|link| &link.to))
-                .filter_map(in_store)
-                .collect();
-            let is_erased = own.iter().all(erases) || kin.iter().copied().any(erases);
-            match own.iter().chain(kin).find_map(|verdict| verdict.held_by.as_ref()) {
-                Some(hold) if is_named => {
-                    return Err(Refusal::Unsafe(format!(
-                        "the hold `{hold}` covers `{}`; nothing was purged",
-                        manifest.sessions[0].id
-                    ))
-                    .into());
+        if !policy.erases() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest, now)) {
+            return Ok(chosen);
+        }
+        let standings = standings(trash, channel, policy, decided, now);
+        for (at, manifest) in trash.manifests_of(channel) {
+            let Standing { held_by, is_erased } = &standings[at];
+            match held_by {
+                Some(hold) if self.names(manifest) => {
+                    let why = format!("the hold `{hold}` covers `{}`; nothing was purged", manifest.sessions[0].id);
+                    return Err(Refusal::Unsafe(why).into());
                 }
-                None if is_due || is_erased => drop(chosen.insert(at, is_erased)),
+                None if *is_erased || self.is_due(manifest, now) => {
+                    chosen.insert(at, *is_erased);
+                }
                 _ => {}
             }
         }
         // A fork that stays in the trash could not be resumed without its base.
         let needed = trash.with_bases(|at| !chosen.contains_key(&at));
-        chosen.retain(|at, is_erased| *is_erased || named.contains(at) || !needed.contains(at));
+        chosen.retain(|at, is_erased| *is_erased || self.names(&trash.bundles[*at].manifest) || !needed.contains(at));
         Ok(chosen)
+    }
+
+    fn names(&self, manifest: &Manifest) -> bool {
+        matches!(self, Self::Chosen(Some(selection @ Selection::Ids(_))) if selection.includes(manifest))
+    }
+
+    fn is_due(&self, manifest: &Manifest, now: Timestamp) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Due | Self::Chosen(None) => manifest.purge.is_some_and(|purge| purge < now),
+            // A bundle that is kept forever goes only by name.
+            Self::Chosen(Some(selection)) => {
+                self.names(manifest) || (selection.includes(manifest) && manifest.purge.is_some())
+            }
+        }
     }
 }
 
-/// The verdicts on a bundle's sessions, as if they were alone in the store that `like` describes.
-pub(crate) fn judge(
-    manifest: &Manifest,
-    policy: &Policy,
-    holds: &[Hold],
-    like: &Inventory,
-    now: Timestamp,
-) -> Vec<Verdict> {
-    let mut sessions = manifest.sessions.clone();
-    sessions.sort_by(|a, b| a.id.cmp(&b.id));
-    let inventory = Inventory {
-        store: like.store.clone(),
-        kind: like.kind.clone(),
-        can_archive: false,
-        native_window: like.native_window,
-        sessions,
-    };
-    decide(policy, holds, &inventory, now).sessions
+/// The standing of each bundle in the trash, as a part of its whole family.
+fn standings(trash: &Trash, channel: &str, policy: &Policy, decided: &Decided, now: Timestamp) -> Vec<Standing> {
+    let Decided { survey, verdicts, binding, .. } = decided;
+    let in_store = &verdicts.sessions;
+    let erases = |verdict: &Verdict| verdict.fate == Fate::Delete { erase: true };
+
+    let kin = next_of_kin(trash, channel, &survey.inventory);
+    let families: BTreeSet<_> = kin.into_iter().map(|at| in_store[at].family).collect();
+    let members = (0..in_store.len()).filter(|at| families.contains(&in_store[*at].family));
+    let reunion = Reunion::new(trash, channel, &survey.inventory, members);
+
+    let mut standings = vec![Standing { held_by: None, is_erased: true }; trash.bundles.len()];
+    for Judgement { whereabouts, root, verdict } in reunion.judge(policy, &binding.holds, now) {
+        let Whereabouts::Bundle(at) = whereabouts else { continue };
+        // A size counts what is in the store, so it erases a bundle only together with a root that is there.
+        let has_expired = erases(&verdict) && verdict.cause == Cause::Expired;
+        let follows_root = matches!(root, Whereabouts::Store(root) if erases(&in_store[root]));
+        standings[at].is_erased &= has_expired || follows_root;
+        standings[at].held_by = standings[at].held_by.take().or(verdict.held_by);
+    }
+    // A bundle can be an earlier copy of a session that is in the store.
+    for (at, manifest) in trash.manifests_of(channel) {
+        for namesake in manifest.sessions.iter().filter_map(|session| survey.position(&session.id)) {
+            standings[at].is_erased |= erases(&in_store[namesake]);
+            standings[at].held_by = standings[at].held_by.take().or(in_store[namesake].held_by.clone());
+        }
+    }
+    standings
 }

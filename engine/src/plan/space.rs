@@ -47,7 +47,7 @@ fn can_compact(db: &Db, pages: Pages, unlinked: u64, host: &Host) -> Result<bool
 pub(crate) fn reason_to_wait(pages: Pages, compact: Compact, erases: bool, is_in_use: bool) -> Option<&'static str> {
     match compact {
         _ if erases => is_in_use.then_some(IN_USE),
-        Compact::Never => Some("the store is not compacted automatically; `retain optimize` returns them"),
+        Compact::Never => Some("this run does not compact the store; `retain optimize` returns them"),
         Compact::Auto if pages.free * 5 < pages.total => {
             Some("they are under a fifth of the database, and will be reused; `retain optimize` returns them")
         }

@@ -6,6 +6,8 @@ use super::{Decided, Planner, Target};
 use crate::decide::Cause;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
+use crate::policy::Hold;
+use crate::report::HoldEnd;
 use crate::session::Fact;
 use crate::state::State;
 use crate::state::holds::Binding;
@@ -53,7 +55,7 @@ fn unreadable_bundle(error: &Error) -> Warning {
 
 /// Where the policy's holds differ from the recorded ones.
 fn holds_on_record(binding: &Binding) -> impl Iterator<Item = Warning> {
-    let dropped = binding.dropped.iter().map(|hold| {
+    let dropped = binding.dropped.iter().map(|Hold { name: hold, .. }| {
         let message =
             format!("the hold `{hold}` is on record and still binds; `apply` refuses this policy until it is put back");
         Warning::new("hold-dropped", message)
@@ -65,7 +67,11 @@ fn holds_on_record(binding: &Binding) -> impl Iterator<Item = Warning> {
         );
         Warning::new("hold-changed", message)
     });
-    dropped.chain(changed)
+    let shortened = binding.shortened.iter().map(|HoldEnd { name, was, .. }| {
+        let was = was.map_or_else(|| "with no end".to_owned(), |was| format!("until {was}"));
+        Warning::new("hold-shortened", format!("the hold `{name}` is on record {was}, and this policy ends it sooner"))
+    });
+    dropped.chain(changed).chain(shortened)
 }
 
 fn no_native_window(Decided { survey, own_cleanup, .. }: &Decided) -> Option<Warning> {

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use super::tally::Tally;
 use crate::policy::{Action, Compact, Fate};
 use crate::session::FactSet;
+use crate::state::holds::Binding;
 use crate::state::trash::Bundle;
 use crate::store::company::Stillness;
 use crate::store::files::claims::FilePlan;
@@ -17,6 +18,8 @@ pub(crate) struct Work<'a> {
     pub(crate) survey: Survey<'a>,
     /// What was asked of the survey, and so what a recheck must ask.
     pub(crate) facts: FactSet,
+    /// The holds to put on record, where some end sooner. That waits for the gates, unlike a new or a longer hold.
+    pub(crate) shortened_holds: Option<Binding>,
     pub(crate) fates: Vec<Fate>,
     /// The root of each session's family.
     pub(super) roots: Vec<usize>,

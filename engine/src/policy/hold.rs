@@ -1,5 +1,7 @@
 //! Holds: sessions that no rule may touch.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -27,6 +29,9 @@ pub struct Hold {
     /// Names that the store has had under this hold. Renaming a store does not free it.
     #[serde(skip)]
     pub(crate) store_names: Vec<Text>,
+    /// Sessions in the store that it holds through a member of their family in the trash.
+    #[serde(skip)]
+    pub(crate) kin: BTreeSet<Text>,
     #[serde(skip)]
     pub(super) span: Span,
 }
@@ -45,6 +50,11 @@ impl Hold {
         self.until.is_none_or(|until| now < until)
     }
 
+    /// Whether it ends before `until`, which is never if `None`.
+    pub(crate) fn ends_before(&self, until: Option<Timestamp>) -> bool {
+        self.until.is_some_and(|own| until.is_none_or(|until| own < until))
+    }
+
     /// Whether its condition is true of a session, or cannot be shown to be false.
     pub(crate) fn covers(&self, subject: Subject<'_>) -> bool {
         let may_hold = |inventory: &Inventory| self.condition.holds(Subject { inventory, ..subject }) != Ok(false);
@@ -54,7 +64,9 @@ impl Hold {
             ..Inventory::default()
         };
         let mut former = self.store_names.iter().filter(|name| **name != subject.inventory.store);
-        may_hold(subject.inventory) || former.any(|name| may_hold(&named(name)))
+        self.kin.contains(&subject.session.id)
+            || may_hold(subject.inventory)
+            || former.any(|name| may_hold(&named(name)))
     }
 
     /// The facts that its condition needs.
@@ -89,6 +101,7 @@ impl Hold {
             condition,
             text: line.written().to_owned(),
             store_names: Vec::new(),
+            kin: BTreeSet::new(),
             span: line.head(),
         }
     }

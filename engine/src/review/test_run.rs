@@ -125,6 +125,7 @@ impl TestStore {
             can_archive: kind.archives,
             native_window: self.native_window.filter(|_| kind.native),
             sessions,
+            ..Inventory::default()
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The fact table: the one typed record that every kind of store yields.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -315,6 +316,9 @@ pub struct Inventory {
     pub can_archive: bool,
     /// The window in the agent's own settings; `None` where they say never or cannot be trusted.
     pub native_window: Option<SignedDuration>,
+    /// When each session that has been in the trash came back. No window counts from before that.
+    #[serde(skip)]
+    pub restored: BTreeMap<Text, Timestamp>,
     /// The sessions, sorted by id, each id once.
     pub sessions: Vec<Session>,
 }
@@ -327,6 +331,11 @@ impl Inventory {
 }
 
 impl Session {
+    /// The sessions that tie it into their family.
+    pub(crate) fn parents(&self) -> impl Iterator<Item = &Text> {
+        self.links.iter().filter(|link| link.kind != LinkKind::Needs).map(|link| &link.to)
+    }
+
     /// The sessions that it cannot be resumed without.
     pub(crate) fn bases(&self) -> impl Iterator<Item = &Text> {
         self.links.iter().filter(|link| link.kind == LinkKind::Needs).map(|link| &link.to)

@@ -80,6 +80,12 @@ impl Bundle {
 }
 
 impl Trash {
+    /// The bundles of one store, each with its place.
+    pub(crate) fn manifests_of(&self, channel: &str) -> impl Iterator<Item = (usize, &Manifest)> {
+        let manifests = self.bundles.iter().map(|bundle| &bundle.manifest).enumerate();
+        manifests.filter(move |(_, manifest)| manifest.channel == channel)
+    }
+
     /// The sessions that those in the trash cannot be resumed without.
     pub(crate) fn bases(&self) -> impl Iterator<Item = &Text> {
         self.bundles.iter().flat_map(|bundle| &bundle.manifest.sessions).flat_map(Session::bases)

@@ -79,7 +79,7 @@ pub(crate) fn subagent(id: &str, age: i64, parent: &str) -> Session {
 pub(crate) fn inventory(sessions: impl IntoIterator<Item = Session>) -> Inventory {
     let mut sessions: Vec<_> = sessions.into_iter().collect();
     sessions.sort_by(|a, b| a.id.cmp(&b.id));
-    Inventory { store: "agent".into(), kind: "agent".into(), can_archive: true, native_window: None, sessions }
+    Inventory { store: "agent".into(), kind: "agent".into(), can_archive: true, sessions, ..Inventory::default() }
 }
 
 pub(crate) fn verdicts(rules: &str, inventory: &Inventory) -> Verdicts {

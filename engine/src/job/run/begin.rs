@@ -13,11 +13,20 @@ use crate::job::Job;
 use crate::plan::Target;
 use crate::plan::purge::Selection;
 use crate::report::Report;
+use crate::session::Text;
 use crate::state::record::Provenance;
 use crate::state::{Lock, State};
 
 /// A clock that has moved on by more than this since the last run may be wrong.
 const MAX_GAP: SignedDuration = SignedDuration::from_hours(366 * 24);
+
+/// What came of putting a policy on record in its stores.
+#[derive(Default)]
+struct Recording {
+    new_holds: BTreeSet<Text>,
+    /// Why the clock looks wrong.
+    alarms: Vec<String>,
+}
 
 impl Job {
     /// Locks the stores, finishes any interrupted run, records the policy's holds, and plans `task`.
@@ -32,7 +41,8 @@ impl Job {
             targets.iter().map(|target| refusing(lock(target, &mut locks))).collect::<Result<_>>()?;
 
         let is_standing = self.origin.is_some() && matches!(task, Task::Apply | Task::ApplySaved(_));
-        let mut alarms = if is_standing { self.record_in_each(&mut states, host)? } else { Vec::new() };
+        let Recording { new_holds, mut alarms } =
+            if is_standing { self.record_in_each(&mut states, host)? } else { Recording::default() };
 
         let (mut steps, mut stores) = (Vec::new(), Vec::new());
         for (target, state) in targets.iter().zip(states) {
@@ -45,7 +55,7 @@ impl Job {
         let report = self.report(stores, host);
         expect_found(task, &report)?;
         let provenance = self.provenance(command, host);
-        Ok(Run { job: self, host, provenance, steps, report, alarms, _locks: locks.into_values().collect() })
+        Ok(Run { job: self, host, provenance, steps, report, alarms, new_holds, _locks: locks.into_values().collect() })
     }
 
     fn provenance(&self, command: &str, host: &Host) -> Provenance {
@@ -59,15 +69,16 @@ impl Job {
         }
     }
 
-    /// Puts the policy on record in every store before one can refuse the run, and gives the alarms about the clock.
+    /// Puts the policy on record in every store before one can refuse the run.
     /// A store in which that fails has its state replaced by the error.
-    fn record_in_each(&self, states: &mut [Result<State>], host: &Host) -> Result<Vec<String>> {
-        let mut alarms = Vec::new();
+    fn record_in_each(&self, states: &mut [Result<State>], host: &Host) -> Result<Recording> {
+        let mut recording = Recording::default();
         let mut first_refusal = None;
         for (target, slot) in self.located.targets.iter().zip(states) {
             let Ok(state) = slot else { continue };
-            match self.record(target, state, host).and_then(|()| clock_alarm(target, state, host)) {
-                Ok(alarm) => alarms.extend(alarm),
+            let recorded = self.record(target, state, host).map(|holds| recording.new_holds.extend(holds));
+            match recorded.and_then(|()| clock_alarm(target, state, host)) {
+                Ok(alarm) => recording.alarms.extend(alarm),
                 Err(Error::Refused(refusal @ Refusal::DroppedHold { .. })) => {
                     first_refusal.get_or_insert(refusal);
                 }
@@ -76,22 +87,24 @@ impl Job {
         }
         match first_refusal {
             Some(refusal) => Err(refusal.into()),
-            None => Ok(alarms),
+            None => Ok(recording),
         }
     }
 
     /// Records what commands without the policy must know of it: its holds, and the store's name and layout.
-    fn record(&self, Target { store, spec, .. }: &Target, state: &State, host: &Host) -> Result<()> {
-        let binding = state.binding(&self.policy.holds, host)?;
+    /// Gives the holds that are new.
+    fn record(&self, Target { store, spec, .. }: &Target, state: &State, host: &Host) -> Result<Vec<Text>> {
+        let binding = state.binding(&self.policy.holds, |_| false, host)?;
         state.record_holds(&binding, &spec.name, host)?;
         if let Some(hold) = binding.dropped.first() {
             let store = store.path().to_string_lossy().into_owned();
-            return Err(Refusal::DroppedHold { hold: hold.to_string(), store }.into());
+            return Err(Refusal::DroppedHold { hold: hold.name.to_string(), text: hold.text.clone(), store }.into());
         }
         state.update_channel(host, |memory| {
             memory.name = (spec.name != spec.kind).then(|| spec.name.clone());
             memory.layout = self.policy.layouts.contains(&store.layout).then(|| store.layout.text.clone());
-        })
+        })?;
+        Ok(binding.new)
     }
 }
 
@@ -144,7 +157,8 @@ fn expect_found(task: &Task, report: &Report) -> Result<()> {
     }
     match selection {
         Selection::Ids(ids) if let Some(id) = ids.iter().find(|id| !found.contains(id.as_str())) => {
-            Err(Error::Invalid(format!("`{id}` is not {state}; {hint}")))
+            let advice = "Give a session's whole id, or a run's after `--run`";
+            Err(Error::Invalid(format!("`{id}` is not {state}; {hint}. {advice}")))
         }
         Selection::Run(run) if found.is_empty() && !matches!(task, Task::Purge(_)) => {
             Err(Error::Invalid(format!("nothing of the run `{run}` is {state}; {hint}")))

@@ -1,5 +1,6 @@
 //! A run: lock the stores, recover them, plan, pass the gates, and do it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -10,7 +11,7 @@ use crate::host::Host;
 use crate::plan::purge::Selection;
 use crate::plan::{Target, Work};
 use crate::report::{Report, StoreReport};
-use crate::session::Inventory;
+use crate::session::{Inventory, Text};
 use crate::state::record::Provenance;
 use crate::state::trash::Bundle;
 use crate::state::{Lock, State};
@@ -56,6 +57,7 @@ pub struct Run<'a> {
     steps: Vec<Step<'a>>,
     report: Report,
     alarms: Vec<String>,
+    new_holds: BTreeSet<Text>,
     _locks: Vec<Lock>,
 }
 
@@ -82,6 +84,11 @@ impl Run<'_> {
     /// Why it needs a person at the prompt or `--over-limit`: a limit that it is past, or a clock that looks wrong.
     pub fn alarms(&self) -> &[String] {
         &self.alarms
+    }
+
+    /// The holds that beginning it has put on record. They bind whether it is executed or not.
+    pub fn new_holds(&self) -> &BTreeSet<Text> {
+        &self.new_holds
     }
 
     /// Passes the gates, and does the work. An error in one store is in the report, and the others still run.

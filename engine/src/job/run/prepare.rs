@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::purge::{Purge, Selection};
+use crate::plan::reunion::Reunion;
 use crate::plan::{Decided, Planner, Target};
 use crate::policy::{Action, Policy};
 use crate::report::StoreReport;
@@ -64,7 +65,7 @@ impl Job {
     }
 
     /// The policy with its rules taken out.
-    pub(in crate::job) fn only_holds(&self) -> Policy {
+    fn only_holds(&self) -> Policy {
         let mut policy = Policy::for_stores(Vec::new());
         policy.holds.clone_from(&self.policy.holds);
         policy
@@ -100,7 +101,13 @@ fn plan_apply<'a>(planner: &Planner, target: &'a Target) -> Result<Prepared<'a>>
 fn plan_restore(selection: &Selection, target: &Target, state: &State) -> Result<Prepared<'static>> {
     let mut trash = state.trash()?;
     trash.bundles.retain(|bundle| bundle.manifest.channel == state.channel);
-    let wanted = trash.with_bases(|at| selection.includes(&trash.bundles[at].manifest));
+    let is_selected = |at: usize| selection.includes(&trash.bundles[at].manifest);
+    let wanted = if let Selection::Ids(_) = selection {
+        let families = Reunion::new(&trash, &state.channel, &Inventory::default(), []).with_relatives(is_selected);
+        trash.with_bases(|at| families.contains(&at))
+    } else {
+        trash.with_bases(is_selected)
+    };
     let bundles: Vec<_> = wanted.into_iter().map(|at| trash.bundles[at].clone()).collect();
 
     let mut report = target.blank_report();

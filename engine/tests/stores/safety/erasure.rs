@@ -62,10 +62,11 @@ fn beside_an_agent_erasure_is_pending_until_a_later_run() {
         assert!(world.apply(ERASE).warning("erasure-pending").is_some());
         assert!(!sample.has("secret"));
         assert!(world.plan(KEEP).warning("erasure-pending").is_some());
+        assert!(world.preview(KEEP).has_due());
         // Killed, it leaves its WAL behind.
         drop(agent);
         world.perform(&task);
         assert!(!is_on_disk(&world));
-        assert!(!world.plan(KEEP).has_work());
+        assert!(!world.plan(KEEP).has_work() && !world.preview(KEEP).has_due());
     }
 }

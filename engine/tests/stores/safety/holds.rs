@@ -164,3 +164,27 @@ fn a_project_can_be_named_through_a_symlink() {
         assert_eq!(prune(&world), [second]);
     }
 }
+
+#[test]
+fn a_refused_run_does_not_end_a_hold() {
+    let (world, _, [_, second, _]) = Kind::Wave.filled();
+    world.apply(&format!("{}{KEEP}", hold("billing", "")));
+    let ending = format!("{} limit percent=1; {DELETE}", hold("billing", r#"until="2026-12-01""#));
+    assert!(world.plan(&ending).warning("hold-shortened").is_some());
+    assert!(matches!(world.run(&ending, &Task::Apply), Err(Error::Refused(Refusal::OverLimit(_)))));
+    assert_eq!(prune(&world), [second]);
+}
+
+#[test]
+fn a_saved_plan_ends_a_hold_only_as_it_was_then() {
+    let ending = format!("{}{DELETE}", hold("billing", r#"until="2026-12-01""#));
+    for (since, gone) in [("2030-01-01", 2), ("2099-01-01", 1)] {
+        let (world, _, _) = Kind::Wave.filled();
+        let until = |date| format!("{}{KEEP}", hold("billing", &format!(r#"until="{date}""#)));
+        world.apply(&until("2030-01-01"));
+        let saved = Task::ApplySaved(world.preview(&ending));
+        world.apply(&until(since));
+        assert_eq!(only(world.run(&ending, &saved).unwrap()).gone().len(), gone);
+        assert_eq!(world.plan(KEEP).warning("hold-dropped").is_some(), gone == 1);
+    }
+}

@@ -176,3 +176,14 @@ fn a_stopped_run_says_what_it_did_and_what_it_left() {
     assert!(world.job(KEEP).log("", 1).unwrap().runs[0].report.interrupted);
     world.assert_is(&before);
 }
+
+#[test]
+fn a_saved_plan_is_not_made_harsher_by_an_edit() {
+    let rule = |action: &str| format!(r#"rule "old" {{ {action} after="90d" }}"#);
+    let (long, short) = (r#"trash grace="forever""#, r#"trash grace="2d""#);
+    for (saved, edited, gone) in [(long, short, 0), (short, long, 2), ("delete", "delete erase=#true", 0)] {
+        let (world, _, _) = Kind::Wave.filled();
+        let saved = Task::ApplySaved(world.preview(&rule(saved)));
+        assert_eq!(world.run(&rule(edited), &saved).unwrap().stores[0].gone().len(), gone, "{edited}");
+    }
+}

@@ -11,5 +11,6 @@ mod previews;
 mod properties;
 mod rewrites;
 mod space;
+mod split_families;
 mod trash;
 mod unknown;

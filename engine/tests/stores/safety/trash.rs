@@ -161,3 +161,26 @@ fn a_receipt_is_the_report_without_titles() {
     assert_eq!(receipt.report.stores, [report]);
     assert_eq!(receipt.provenance.policy_hash, world.job(TRASH).policy().hash());
 }
+
+#[test]
+fn a_restore_starts_a_window_from_creation_again() {
+    let (world, _, [first, ..]) = Kind::Zuno.filled();
+    let by_created = r#"rule "old" { trash after="90d" by="created" }"#;
+    world.apply(by_created);
+    world.restore(&first).unwrap();
+    let plan = world.later(2).apply(by_created);
+    let restored = plan.sessions.iter().find(|session| *session.id == *first).unwrap();
+    assert_eq!(restored.reason, "restored 2d ago, within 90d");
+    assert!(world.later(91).plan(by_created).gone().contains(&&*first));
+}
+
+#[test]
+fn a_restore_does_not_push_a_newer_session_out_of_a_keep() {
+    let (world, mut sample) = Kind::Zuno.empty();
+    let older = sample.add(Spec::new("older").days(300));
+    sample.add(Spec::new("newer").days(100));
+    let rules = r#"rule "old" { keep last=1; trash after="90d" }"#;
+    world.apply(rules);
+    world.restore(&older).unwrap();
+    assert_eq!(world.later(2).plan(rules).gone(), [""; 0]);
+}
