@@ -14,7 +14,7 @@ use crate::plan::space::{IN_USE, reason_to_wait, reserve, room_to_compact};
 use crate::plan::{Target, Work};
 use crate::report::{Compacted, StoreReport};
 use crate::store::rows::compact::{Scratch, WriteBack};
-use crate::store::rows::remove::merge_indexes;
+use crate::store::rows::search::merge_indexes;
 use crate::store::rows::watch::Limit;
 use crate::store::rows::{Access, Database, overwrite};
 

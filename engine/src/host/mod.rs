@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -152,4 +154,38 @@ impl Host {
 /// An HTTP client that goes straight to the address it is given, and gives up after `timeout`.
 pub fn http_client(timeout: Duration) -> ureq::Agent {
     ureq::Agent::config_builder().timeout_global(Some(timeout)).proxy(None).max_redirects(0).build().into()
+}
+
+/// Runs `work` on each item at once. Unlike in rayon's pool, it may wait for a lock without starving other work.
+pub(crate) fn side_by_side<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> T + Sync,
+) -> Vec<T> {
+    let mut items = items.into_iter();
+    let first = items.next();
+    thread::scope(|scope| {
+        let others: Vec<_> = items.map(|item| scope.spawn(|| work(item))).collect();
+        let others = others.into_iter().map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        first.map(&work).into_iter().chain(others).collect()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn the_client_speaks_tls() {
+        const HANDSHAKE: u8 = 22;
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("https://{}/", listener.local_addr().unwrap());
+        let client = thread::spawn(move || http_client(Duration::from_secs(30)).get(url).call().is_err());
+        let mut first_byte = [0];
+        listener.accept().unwrap().0.read_exact(&mut first_byte).unwrap();
+        assert_eq!(first_byte, [HANDSHAKE]);
+        assert!(client.join().unwrap());
+    }
 }

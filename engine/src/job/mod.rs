@@ -1,12 +1,13 @@
 //! A policy and the stores that it finds on a host: where every command starts.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use self::locate::{Located, Unreachable, locate};
 use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
 use crate::error::{Error, Result};
-use crate::host::{Host, platform};
+use crate::host::{Host, platform, side_by_side};
 use crate::layout::Layout;
 use crate::plan::purge::Purge;
 use crate::plan::{Planner, Target};
@@ -137,11 +138,23 @@ impl Job {
     /// Previews the policy. `facts` are read for every session, whether the policy needs them or not.
     pub fn plan(&self, facts: FactSet, host: &Host) -> Report {
         let planner = Planner { facts, ..self.planner(host) };
-        let stores = self.located.targets.iter().map(|target| match planner.plan(target) {
+        let stores = self.read_each(|target| match planner.plan(target) {
             Ok((_, report)) => report,
             Err(error) => target.failure(&error),
         });
-        self.report(stores.collect(), host)
+        self.report(stores, host)
+    }
+
+    /// Reads the stores of different kinds side by side. Those of one kind can open each other's databases.
+    fn read_each<T: Send>(&self, read: impl Fn(&Target) -> T + Sync) -> Vec<T> {
+        let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+        for (at, target) in self.located.targets.iter().enumerate() {
+            by_kind.entry(&target.spec.kind).or_default().push((at, target));
+        }
+        let read_all = |stores: Vec<(usize, &Target)>| Vec::from_iter(stores.iter().map(|(at, it)| (*at, read(it))));
+        let mut results = side_by_side(by_kind.into_values(), read_all).into_iter().flatten().collect::<Vec<_>>();
+        results.sort_by_key(|(at, _)| *at);
+        results.into_iter().map(|(_, result)| result).collect()
     }
 
     /// Each store's sessions and verdicts, or the report of why it cannot be read.
@@ -156,9 +169,8 @@ impl Job {
                 verdicts: decided.verdicts,
             })
         };
-        let judged =
-            self.located.targets.iter().map(|target| judge(target).map_err(|error| target.failure(&error).into()));
-        judged.chain(self.unreachable_stores().map(|report| Err(report.into()))).collect()
+        let judged = self.read_each(|target| judge(target).map_err(|error| target.failure(&error).into()));
+        judged.into_iter().chain(self.unreachable_stores().map(|report| Err(report.into()))).collect()
     }
 
     /// Like [`Self::judge`], where a part of the stores is no answer.

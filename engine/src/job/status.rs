@@ -143,10 +143,10 @@ impl Location {
 impl Job {
     /// The state of each store. Nothing is changed.
     pub fn status(&self, host: &Host) -> Vec<StoreStatus> {
-        let found = self.located.targets.iter().map(|target| {
+        let found = self.read_each(|target| {
             self.status_of(target, host).unwrap_or_else(|error| StoreStatus::blank(target.failure(&error)))
         });
-        found.chain(self.unreachable_stores().map(StoreStatus::blank)).collect()
+        found.into_iter().chain(self.unreachable_stores().map(StoreStatus::blank)).collect()
     }
 
     fn status_of(&self, target: &Target, host: &Host) -> Result<StoreStatus> {

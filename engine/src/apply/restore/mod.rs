@@ -162,7 +162,7 @@ impl Restore<'_> {
         }
 
         let (rows, loose) = self.writer.turn(pace, |turn| {
-            let rows = turn.change(|| self.insert(bundles, stages))?;
+            let rows = turn.change(|| self.insert(bundles, stages, pace))?;
             let loose: Vec<_> = stages.iter_mut().flat_map(|stage| std::mem::take(&mut stage.edits)).collect();
             state.update_channel(host, |memory| {
                 let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
@@ -181,7 +181,7 @@ impl Restore<'_> {
     }
 
     /// Inserts into each database what is not back yet. The write lock is held.
-    fn insert(&self, bundles: &[&Bundle], stages: &mut [Stage]) -> Result<Rows> {
+    fn insert(&self, bundles: &[&Bundle], stages: &mut [Stage], pace: Pace) -> Result<Rows> {
         for stage in stages {
             let database = stage.database();
             let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
@@ -192,7 +192,7 @@ impl Restore<'_> {
                 continue;
             }
             if !has_session {
-                stage.insert()?;
+                stage.insert(pace == Pace::Idle)?;
             } else if self.is_resuming && bundles.len() == 1 {
                 return Ok(Rows::Changed);
             } else {

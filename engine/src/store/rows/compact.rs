@@ -2,6 +2,7 @@
 //!
 //! `VACUUM` would do the same under the write lock throughout, and its last phase cannot be interrupted.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,12 +19,16 @@ use crate::store::sqlite::{Db, literal, uri};
 /// The name of a compact copy in its scratch folder.
 pub(crate) const COPY: &str = "compact-copy.db";
 
+/// The name of a second copy, in which a search index is built meanwhile.
+const TWIN: &str = "compact-twin.db";
+
 /// How many pages are written back between two looks at the limit.
 const PAGES_A_STEP: i32 = 1024;
 
 /// A database being built in a scratch folder. It is removed when this is dropped.
 pub(crate) struct Scratch<'a> {
     folder: &'a Dir,
+    name: &'static str,
     pub(crate) path: PathBuf,
 }
 
@@ -34,12 +39,20 @@ impl<'a> Scratch<'a> {
         host.before(Step::Copy, &path)?;
         Self::discard(folder)?;
         folder.create(COPY, 0o600)?;
-        Ok(Self { folder, path })
+        Ok(Self { folder, name: COPY, path })
     }
 
-    /// Removes a copy that a killed run has left.
+    /// A second file with what this one holds now. No connection may have this one open.
+    pub(crate) fn twin(&self) -> Result<Self> {
+        let twin = Self { folder: self.folder, name: TWIN, path: self.path.with_file_name(TWIN) };
+        let (mut source, _) = self.folder.open_file(self.name)?;
+        io::copy(&mut source, &mut self.folder.create(TWIN, 0o600)?).while_("write", &twin.path)?;
+        Ok(twin)
+    }
+
+    /// Removes the copies that a killed run has left.
     pub(crate) fn discard(folder: &Dir) -> Result<()> {
-        ["-journal", "-wal", "-shm", ""].iter().try_for_each(|suffix| folder.remove(format!("{COPY}{suffix}")))
+        [COPY, TWIN].iter().try_for_each(|name| remove_database(folder, name))
     }
 
     /// Fills it with all of `db` but the free pages. `VACUUM INTO` keeps rowids and the header's settings.
@@ -54,8 +67,12 @@ impl<'a> Scratch<'a> {
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
         // A copy that stays is discarded by the next run.
-        let _ = Self::discard(self.folder);
+        let _ = remove_database(self.folder, self.name);
     }
+}
+
+fn remove_database(folder: &Dir, name: &str) -> Result<()> {
+    ["-journal", "-wal", "-shm", ""].iter().try_for_each(|suffix| folder.remove(format!("{name}{suffix}")))
 }
 
 /// Replaces a database's content with that of a copy, if nobody has written since the copy was begun.

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{MAIN_DB, Row, ToSql};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value as Json;
 
 use super::graph::{Detach, Node};
 use super::marks::{Marks, Owner, owned};
@@ -39,7 +40,7 @@ pub(crate) struct RowsHeader {
 }
 
 /// One SQLite value, exactly.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Cell<'a> {
     Text(Cow<'a, str>),
@@ -88,6 +89,19 @@ impl<'a> From<ValueRef<'a>> for Cell<'a> {
             },
             ValueRef::Blob(bytes) => Self::Special(Special::Blob(bytes.to_vec())),
         }
+    }
+}
+
+/// The derived one would try each variant in turn, and word an error for each that fails.
+impl<'de> Deserialize<'de> for Cell<'_> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(match Json::deserialize(deserializer)? {
+            Json::Null => Self::Null,
+            Json::String(text) => Self::Text(text.into()),
+            json if let Some(number) = json.as_i64() => Self::Integer(number),
+            json if let Some(number) = json.as_f64() => Self::Real(number),
+            json => Self::Special(Special::deserialize(json).map_err(de::Error::custom)?),
+        })
     }
 }
 

@@ -19,6 +19,7 @@ pub(crate) mod marks;
 pub(crate) mod mentions;
 pub(crate) mod overwrite;
 pub(crate) mod remove;
+pub(crate) mod search;
 pub(crate) mod sessions;
 pub(crate) mod sizes;
 pub(crate) mod stage;

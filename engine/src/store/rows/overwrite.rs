@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use super::Database;
 use super::compact::{COPY, Scratch};
 use super::health::expect_ok;
-use super::remove::merge_indexes;
+use super::search::merge_indexes;
 use crate::error::{Error, IoContext, Refusal, Result};
 use crate::host::{Host, Step};
 use crate::store::dir::{Dir, Owner};

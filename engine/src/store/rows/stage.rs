@@ -8,7 +8,7 @@ use rusqlite::{ErrorCode, params_from_iter};
 use super::Database;
 use super::copy::{Cell, Edit, RowsHeader};
 use super::graph::Target;
-use super::remove::flush_indexes;
+use super::search::{flush_indexes, with_large_buffers};
 use crate::error::{Error, Result};
 use crate::store::schema::{ForeignKey, OnDelete, ROWID, Table, joined, listed, qualified, same};
 use crate::store::sqlite::quoted;
@@ -104,7 +104,8 @@ impl<'a> Stage<'a> {
     }
 
     /// Inserts the staged rows and sets references again. The write lock must be held; a conflict is an error.
-    pub(crate) fn insert(&mut self) -> Result<()> {
+    /// With no agent waiting (`is_alone`), search indexes are written in large pieces.
+    pub(crate) fn insert(&mut self, is_alone: bool) -> Result<()> {
         let db = &self.database.db;
         let graph = &self.database.graph;
         self.tables.sort_by_key(|staged| graph.position(&staged.table.name).unwrap_or(usize::MAX));
@@ -118,7 +119,9 @@ impl<'a> Stage<'a> {
             }
         }
         for staged in &self.tables {
-            self.with_upkeep_only(staged, || self.insert_table(staged)).map_err(explain_conflict)?;
+            let indexes = if is_alone { self.database.rebuildable_indexes(&staged.table)? } else { Vec::new() };
+            let insert = || with_large_buffers(db, &indexes, || self.insert_table(staged));
+            self.with_upkeep_only(staged, insert).map_err(explain_conflict)?;
         }
         for edit in std::mem::take(&mut self.edits) {
             if !self.set_again(&edit)? {

@@ -1,16 +1,19 @@
 //! Builds a database of the rows that stay, with the same schema, rowids and settings.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use rusqlite::limits::Limit as SqliteLimit;
 
 use super::Database;
 use super::compact::Scratch;
 use super::marks::Marks;
-use super::remove::rebuild;
+use super::search::rebuild;
 use super::trim::Trimmable;
 use super::watch::Limit;
 use crate::error::{Error, Result};
-use crate::host::Host;
-use crate::store::schema::{ROWID, Table, joined, listed};
+use crate::host::{Host, side_by_side};
+use crate::store::schema::{ROWID, Table, joined, listed, same};
 use crate::store::sqlite::{Db, literal, quoted, uri};
 
 /// What the copy is attached as.
@@ -71,12 +74,7 @@ impl<'a> Survivors<'a> {
     /// Fills `scratch`, and proves that nothing in it refers to a row that is not.
     pub(crate) fn copy_into(&self, scratch: &Scratch, limit: &Limit, host: &Host) -> Result<()> {
         let db = &self.database.db;
-        let open = || -> Result<Db> {
-            let copy = Db::write(&scratch.path, host.now)?;
-            copy.run(&joined(UNSAFE_AND_FAST.map(|pragma| format!("PRAGMA {pragma}")), ";"))?;
-            Ok(copy)
-        };
-        self.create_tables(&open()?)?;
+        self.create_tables(&open(&scratch.path, host)?)?;
 
         db.run(&format!("ATTACH {} AS {COPY}", literal(&uri(&scratch.path))))?;
         let copied = limit.enforce([db], || self.copy_rows());
@@ -85,8 +83,48 @@ impl<'a> Survivors<'a> {
         db.run(&format!("PRAGMA ignore_check_constraints = OFF; DETACH {COPY}"))?;
         copied?;
 
-        let copy = open()?;
-        limit.enforce([&copy], || self.complete(&copy))
+        let copy = open(&scratch.path, host)?;
+        limit.enforce([&copy], || self.complete_schema(&copy))?;
+        drop(copy);
+        self.rebuild_indexes(scratch, limit, host)?;
+
+        let copy = open(&scratch.path, host)?;
+        if limit.enforce([&copy], || copy.value("SELECT EXISTS (SELECT 1 FROM pragma_foreign_key_check)"))? {
+            return Err(Error::Invalid("the copy has a reference that leads nowhere".to_owned()));
+        }
+        Ok(())
+    }
+
+    /// A database has one writer, so the first of several indexes is built in a twin of the copy, and then moved over.
+    fn rebuild_indexes(&self, scratch: &Scratch, limit: &Limit, host: &Host) -> Result<()> {
+        let rebuild_in = |(path, indexes): (&Path, &[(&str, usize)])| {
+            let copy = open(path, host)?;
+            limit.enforce([&copy], || {
+                copy.run("BEGIN")?;
+                indexes.iter().try_for_each(|(index, _)| rebuild(&copy, index))?;
+                copy.run("COMMIT")
+            })
+        };
+        let (aside, others) = match &self.stale[..] {
+            [] => return Ok(()),
+            only @ [_] => return rebuild_in((&scratch.path, only)),
+            [first, others @ ..] => (*first, others),
+        };
+        let twin = scratch.twin()?;
+        let shares = [(&*scratch.path, others), (&*twin.path, &[aside])];
+        side_by_side(shares, rebuild_in).into_iter().collect::<Result<()>>()?;
+
+        let copy = open(&scratch.path, host)?;
+        copy.run(&format!("ATTACH {} AS twin", literal(&uri(&twin.path))))?;
+        let is_built = |table: &&Arc<Table>| {
+            table.name.rsplit_once('_').is_some_and(|(index, part)| same(index, aside.0) && part != "content")
+        };
+        for table in self.database.schema.shadows.iter().filter(is_built) {
+            let name = quoted(&table.name);
+            let sql = format!("DELETE FROM main.{name}; INSERT INTO main.{name} SELECT * FROM twin.{name}");
+            limit.enforce([&copy], || copy.run(&sql))?;
+        }
+        Ok(())
     }
 
     fn schema_sql(&self, condition: &str) -> Result<Vec<String>> {
@@ -160,7 +198,7 @@ impl<'a> Survivors<'a> {
     }
 
     /// Adds the indexes, and then, as `VACUUM` does, the entries of the schema that have no pages.
-    fn complete(&self, copy: &Db) -> Result<()> {
+    fn complete_schema(&self, copy: &Db) -> Result<()> {
         copy.run("BEGIN; PRAGMA writable_schema = ON")?;
         self.schema_sql("type = 'index'")?.iter().try_for_each(|sql| copy.change(sql).map(drop))?;
         let pageless =
@@ -168,11 +206,12 @@ impl<'a> Survivors<'a> {
         for entry in self.database.db.all(pageless, |row| <(String, String, String, String)>::try_from(row))? {
             copy.connection.execute("INSERT INTO sqlite_schema VALUES (?1, ?2, ?3, 0, ?4)", entry)?;
         }
-        copy.run("COMMIT; PRAGMA writable_schema = RESET; BEGIN")?;
-        self.stale.iter().try_for_each(|(index, _)| rebuild(copy, index))?;
-        if copy.value("SELECT EXISTS (SELECT 1 FROM pragma_foreign_key_check)")? {
-            return Err(Error::Invalid("the copy has a reference that leads nowhere".to_owned()));
-        }
         copy.run("COMMIT")
     }
+}
+
+fn open(copy: &Path, host: &Host) -> Result<Db> {
+    let copy = Db::write(copy, host.now)?;
+    copy.run(&joined(UNSAFE_AND_FAST.map(|pragma| format!("PRAGMA {pragma}")), ";"))?;
+    Ok(copy)
 }

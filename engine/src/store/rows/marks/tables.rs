@@ -1,23 +1,36 @@
 //! The temporary tables that hold marks: their names and their shapes.
 
+use rusqlite::{ToSql, params_from_iter};
+
 use super::Owner;
 use crate::error::Result;
 use crate::layout::ID_KEY;
 use crate::store::schema::{Table, listed, qualified};
 use crate::store::sqlite::{Db, quoted};
 
+/// Starting a statement costs more than inserting a row.
+const IDS_A_STATEMENT: usize = 32;
+
 /// Fills a temporary table `name(value, owner)` with ids.
 pub(crate) fn load_ids<'a>(db: &Db, name: &str, ids: impl IntoIterator<Item = (Owner, &'a str)>) -> Result<u64> {
     reset(db, name, "(value, owner, PRIMARY KEY (value, owner)) WITHOUT ROWID")?;
     let mut ids: Vec<_> = ids.into_iter().map(|(owner, id)| (id, owner)).collect();
     ids.sort_unstable();
-    let mut insert = db.connection.prepare_cached(&format!("INSERT OR IGNORE INTO temp.{name} VALUES (?1, ?2)"))?;
+    let insert = |rows: usize| format!("INSERT OR IGNORE INTO temp.{name} VALUES {}", vec!["(?, ?)"; rows].join(", "));
     let own_transaction = db.connection.is_autocommit().then(|| db.connection.unchecked_transaction()).transpose()?;
+    let (chunks, rest) = ids.as_chunks::<IDS_A_STATEMENT>();
+    let mut insert_chunk = db.connection.prepare_cached(&insert(IDS_A_STATEMENT))?;
+    for chunk in chunks {
+        insert_chunk.execute(params_from_iter(chunk.iter().flat_map(|(id, owner)| [id as &dyn ToSql, owner])))?;
+    }
+    let mut insert_one = db.connection.prepare_cached(&insert(1))?;
+    for pair in rest {
+        insert_one.execute(*pair)?;
+    }
+    // SQLite holds 7 and '7' apart in a column with no type.
     for &(id, owner) in &ids {
-        insert.execute((id, owner))?;
-        // SQLite holds 7 and '7' apart in a column with no type.
         if let Some(number) = id.parse::<i64>().ok().filter(|number| number.to_string() == id) {
-            insert.execute((number, owner))?;
+            insert_one.execute((number, owner))?;
         }
     }
     own_transaction.map(rusqlite::Transaction::commit).transpose()?;
