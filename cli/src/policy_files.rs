@@ -1,16 +1,10 @@
-//! Finds policies, their tests and fixtures: in folders, and in git.
+//! Finds policies and their tests in folders.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, bail, ensure};
-use retain_engine::Host;
-use retain_engine::review::Fixture;
-use retain_engine::syntax::Source;
+use anyhow::{Result, ensure};
 use walkdir::{DirEntry, WalkDir};
-
-use crate::context::{read_source, unreadable, write_file_as};
 
 const TEST_ENDING: &str = ".test.kdl";
 
@@ -54,31 +48,4 @@ pub(crate) fn pair(file: &Path) -> (PathBuf, PathBuf) {
     } else {
         (file.to_owned(), file.with_extension(&TEST_ENDING[1..]))
     }
-}
-
-pub(crate) fn read_fixture(path: &Path) -> Result<Fixture> {
-    Fixture::parse(&std::fs::read(path).with_context(|| unreadable(path))?).with_context(|| unreadable(path))
-}
-
-/// Writes a file that belongs in a repository. One that exists keeps its permissions.
-pub(crate) fn write_text(path: &Path, text: &str) -> Result<()> {
-    let mode = path.metadata().map_or(0o644, |found| found.permissions().mode());
-    write_file_as(path, mode, |out| out.write_all(text.as_bytes()))
-}
-
-/// The text of a file or of `REV:path`, and the place that its relative paths start from.
-pub(crate) fn read_version(name: &Path, host: &Host) -> Result<(Source, PathBuf)> {
-    let in_git = name.to_str().filter(|_| !name.exists()).and_then(|name| Some((name, name.split_once(':')?.1)));
-    let Some((object, path)) = in_git else { return Ok((read_source(name)?, name.to_owned())) };
-    ensure!(!object.starts_with('-'), "`{object}` is no file, and a revision cannot begin with `-`");
-    let git = |arguments: &[&str]| host.git(&host.cwd, arguments).context("cannot run git, which `REV:path` needs");
-    let Some(text) = git(&["cat-file", "blob", object])? else {
-        bail!(
-            "`{object}` is no file, and git finds none by that name; the path starts at the top of the repository, \
-             or here if it begins with `./`"
-        )
-    };
-    let is_from_here = path.starts_with("./") || path.starts_with("../");
-    let up = if is_from_here { None } else { git(&["rev-parse", "--show-cdup"])? };
-    Ok((Source::new(object, text), Path::new(up.unwrap_or_default().trim_end()).join(path)))
 }

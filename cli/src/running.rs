@@ -7,8 +7,10 @@ use retain_engine::job::{Approval, Task};
 use retain_engine::report::Report;
 use retain_engine::{Refusal, Run};
 
-use crate::context::{Context, Format, FormatArg, StoreArgs, print, print_json};
+use crate::context::Context;
 use crate::exit::{Exit, complain};
+use crate::flags::{Format, FormatArg, StoreArgs};
+use crate::output::{print, print_json};
 use crate::render;
 use crate::render::page::Page;
 use crate::render::style::{STRONG, WARNING, paint};

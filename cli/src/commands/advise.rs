@@ -5,8 +5,10 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 
 use super::auto;
-use crate::context::{Context, Format, FormatArg, print, print_json};
+use crate::context::Context;
 use crate::exit::{Exit, warn};
+use crate::flags::{Format, FormatArg};
+use crate::output::{print, print_json};
 use crate::render::page::Page;
 use crate::render::style::PLAIN;
 use crate::unattended::advice::{self, Advice, Question, Silence};

@@ -10,8 +10,10 @@ use retain_engine::report::Report;
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Job, kinds};
 
-use crate::context::{Context, FormatArg, StoreArgs, is_lasting, load_job, open, source_from, unreadable};
+use crate::context::Context;
 use crate::exit::{Exit, note};
+use crate::flags::{FormatArg, StoreArgs};
+use crate::input::{is_lasting, load_job, open, source_from, unreadable};
 use crate::running::{YesArg, conclude, confirm_and_execute};
 use crate::unattended::metrics::MetricsArg;
 use crate::unattended::{auto, notify};

@@ -3,8 +3,10 @@
 use anyhow::{Result, bail};
 use retain_engine::job::{Approval, Task};
 
-use crate::context::{Context, Format, print};
+use crate::context::Context;
 use crate::exit::Exit;
+use crate::flags::Format;
+use crate::output::print;
 use crate::running::{YesArg, ask, conclude, confirm_and_execute};
 use crate::unattended::auto::{self, Proposal};
 use crate::unattended::cleanup::{Cleanup, PolicyArgs};

@@ -9,9 +9,11 @@ use retain_engine::review::{Fixture, PERSONAL};
 use retain_engine::session::{FactName, FactSet};
 use serde_json::json;
 
-use super::Context;
-use crate::context::{FormatArg, StoreArgs, print_with, write_file};
+use crate::context::Context;
 use crate::exit::Exit;
+use crate::files::write_file;
+use crate::flags::{FormatArg, StoreArgs};
+use crate::output::print_with;
 use crate::render::style::PLAIN;
 use crate::render::words::counted;
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use clap_complete::Shell;
 
-use crate::context::FormatArg;
 use crate::exit::Exit;
+use crate::flags::FormatArg;
 
 /// Print the completion script for a shell.
 #[derive(Debug, clap::Args)]

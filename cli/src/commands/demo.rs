@@ -2,15 +2,16 @@
 
 use anyhow::{Context as _, Result};
 use retain_engine::job::{Approval, Task};
-use retain_engine::policy::compile;
 use retain_engine::report::Report;
 use retain_engine::session::FactSet;
 use retain_engine::syntax::Source;
-use retain_engine::{Host, Job, Selection, kinds};
+use retain_engine::{Host, Selection};
 use serde::Serialize;
 
-use crate::context::{Context, FormatArg};
+use crate::context::Context;
 use crate::exit::Exit;
+use crate::flags::FormatArg;
+use crate::input::compile_job;
 use crate::render::page::Page;
 use crate::render::report;
 use crate::render::style::{COMMAND, PLAIN};
@@ -45,7 +46,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     host.monitor.progress("Generating stores", 0, 0);
     retain_synth::demo(&home, now)?;
 
-    let job = Job::new(compile(&Source::new(POLICY_NAME, POLICY), kinds())?, &home.join(POLICY_NAME), &host)?;
+    let job = compile_job(&Source::new(POLICY_NAME, POLICY), &home.join(POLICY_NAME), &host)?;
     let plan = job.plan(FactSet::default(), &host);
     let apply = job.begin(&Task::Apply, "apply", &host)?.execute(Approval::default())?;
     let bundles = job.trash(&host).into_iter().flat_map(|store| store.bundles);

@@ -8,10 +8,12 @@ use retain_engine::review::{Diff, Scenario};
 use retain_engine::session::FactSet;
 use retain_engine::{Host, Job, kinds};
 
-use super::Context;
-use crate::context::{ReviewFormat, print, print_json};
+use crate::context::Context;
 use crate::exit::Exit;
-use crate::policy_files::{read_fixture, read_version};
+use crate::flags::ReviewFormat;
+use crate::git::read_version;
+use crate::input::read_fixture;
+use crate::output::{print, print_json};
 use crate::render::page::Page;
 use crate::render::{changes, html, markdown};
 

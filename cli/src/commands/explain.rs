@@ -12,10 +12,10 @@ use retain_engine::session::{FactName, FactSet, Inventory, Session, Text};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Context;
-use crate::context::{FormatArg, load_job, load_policy};
+use crate::context::Context;
 use crate::exit::Exit;
-use crate::policy_files::read_fixture;
+use crate::flags::FormatArg;
+use crate::input::{load_job, load_policy, read_fixture};
 use crate::render::explanation;
 
 /// Say why one session stays or goes, and on which date.

@@ -7,10 +7,12 @@ use retain_engine::policy::format;
 use retain_engine::report::REPORT_FORMAT;
 use serde_json::json;
 
-use super::Context;
-use crate::context::{FormatArg, read_source};
+use crate::context::Context;
 use crate::exit::{self, Exit};
-use crate::policy_files::{PathArgs, write_text};
+use crate::files::write_text;
+use crate::flags::FormatArg;
+use crate::input::read_source;
+use crate::policy_files::PathArgs;
 use crate::render::patch;
 use crate::render::style::{PLAIN, STRONG};
 use crate::render::words::counted;

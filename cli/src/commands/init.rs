@@ -8,8 +8,9 @@ use anyhow::{Context as _, Result, bail};
 use retain_engine::Job;
 use serde_json::json;
 
-use crate::context::{Context, FormatArg};
+use crate::context::Context;
 use crate::exit::Exit;
+use crate::flags::FormatArg;
 use crate::render::style::PLAIN;
 use crate::render::words::{listed, shell_word};
 use crate::starter::starter_policy;

@@ -8,9 +8,10 @@ use retain_engine::review::TestFile;
 use retain_engine::syntax::{Code, Diagnostics, Finding, Source};
 use retain_engine::{Host, Job, kinds};
 
-use super::Context;
-use crate::context::{print, print_json, read_source};
+use crate::context::Context;
 use crate::exit::Exit;
+use crate::input::read_source;
+use crate::output::{print, print_json};
 use crate::policy_files::{PathArgs, is_test};
 use crate::render::findings::{self, Findings};
 

@@ -7,8 +7,9 @@ use retain_engine::report::REPORT_FORMAT;
 use retain_engine::{Receipt, job};
 use serde::Serialize;
 
-use crate::context::{Context, FormatArg, StoreArgs};
+use crate::context::Context;
 use crate::exit::{Exit, complain};
+use crate::flags::{FormatArg, StoreArgs};
 use crate::render::page::Page;
 use crate::render::report::{self, changes};
 use crate::render::style::{FAINT, PLAIN, STRONG};

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
-use crate::context::FormatArg;
 use crate::exit::Exit;
+use crate::flags::FormatArg;
 use crate::render::style::PLAIN;
 
 /// Print the man page, or write one for every command.

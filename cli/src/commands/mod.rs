@@ -1,16 +1,12 @@
 //! The commands, one file each.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use clap::CommandFactory;
 use jiff::Timestamp;
-use retain_engine::Host;
 use retain_engine::syntax::parse_time;
 
-use crate::context::{Context, real_host};
+use crate::context::Context;
 use crate::exit::{Exit, warn};
-use crate::monitor::Terminal;
 
 mod advise;
 mod apply;
@@ -42,7 +38,8 @@ mod unarchive;
 const AFTER_HELP: &str = "\
 New here? `retain demo` shows the whole cycle on made-up stores, and `retain status` looks at your own.
 
-Exit status: 0 done, 1 error or findings, 2 usage, 3 refused with nothing changed, 4 `plan --check` found a session due.";
+Exit status: 0 done, 1 error or findings, 2 usage, 3 refused with nothing changed, \
+4 `plan --check` found a session due.";
 
 /// Policy-as-code retention for the session stores of coding agents.
 #[derive(Debug, clap::Parser)]
@@ -97,8 +94,7 @@ impl Cli {
     }
 
     fn dispatch(self) -> Result<Exit> {
-        let terminal = Arc::new(Terminal::default());
-        let context = Context { host: Host { monitor: terminal.clone(), ..real_host(self.now)? }, terminal };
+        let context = Context::real(self.now)?;
         let exit = match self.command {
             Command::Demo(args) => demo::run(args, &context),
             Command::Status(args) => status::run(args, &context),

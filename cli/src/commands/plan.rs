@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use retain_engine::session::{FactName, FactSet};
 
-use super::Context;
-use crate::context::{ReviewFormat, load_job, print, print_json, write_file};
+use crate::context::Context;
 use crate::exit::Exit;
+use crate::files::write_file;
+use crate::flags::ReviewFormat;
+use crate::input::load_job;
+use crate::output::{print, print_json};
 use crate::render::{self, html, markdown};
 use crate::running::exit_for;
 use crate::unattended::metrics::MetricsArg;

@@ -7,8 +7,10 @@ use retain_engine::policy::{Action, Clock};
 use retain_engine::syntax::parse_duration;
 
 use super::protections::ProtectionArgs;
-use crate::context::{Context, Format, print_json};
+use crate::context::Context;
 use crate::exit::{Exit, Usage};
+use crate::flags::Format;
+use crate::output::print_json;
 use crate::render;
 use crate::render::style::PLAIN;
 use crate::running::{RunArgs, conclude, confirm_and_execute, exit_for, expect_terminal};

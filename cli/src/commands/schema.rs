@@ -10,10 +10,12 @@ use retain_engine::report::Report;
 use retain_engine::review::{Diff, Fixture};
 use schemars::generate::SchemaSettings;
 
-use super::Context;
 use super::explain::Explained;
-use crate::context::{FormatArg, load_policy, print_json, print_with};
+use crate::context::Context;
 use crate::exit::Exit;
+use crate::flags::FormatArg;
+use crate::input::load_policy;
+use crate::output::{print_json, print_with};
 use crate::render::findings::Findings;
 
 /// Print the JSON Schema of something that retain writes.

@@ -5,8 +5,10 @@ use std::net::TcpListener;
 
 use anyhow::{Context as _, Result, anyhow};
 
-use crate::context::{Context, Format, FormatArg, print, print_json};
+use crate::context::Context;
 use crate::exit::{Exit, warn};
+use crate::flags::{Format, FormatArg};
+use crate::output::{print, print_json};
 use crate::serve::{Guard, Server, Token, serve};
 use crate::unattended::cleanup::{Cleanup, PolicyArgs};
 

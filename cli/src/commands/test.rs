@@ -7,10 +7,12 @@ use anyhow::{Context as _, Result, ensure};
 use retain_engine::kinds;
 use retain_engine::review::{TestFile, TestRun};
 
-use super::Context;
-use crate::context::{load_policy, print, print_json, read_source, unreadable};
+use crate::context::Context;
 use crate::exit::Exit;
-use crate::policy_files::{PathArgs, pair, read_fixture, write_text};
+use crate::files::{create_folder_of, write_text};
+use crate::input::{load_policy, read_fixture, read_source, unreadable};
+use crate::output::{print, print_json};
+use crate::policy_files::{PathArgs, pair};
 use crate::render::page::Page;
 use crate::render::patch;
 use crate::render::suites::{self, Snapshot, Suite, Suites};
@@ -93,8 +95,7 @@ fn compare(path: &Path, preview: &str, may_write: bool) -> Result<Snapshot> {
     Ok(match saved {
         Some(saved) if saved.trim_end() == preview.trim_end() => Snapshot::Matches { path: name },
         _ if may_write => {
-            let folder = path.parent().unwrap_or(path);
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot create `{}`", folder.display()))?;
+            create_folder_of(path)?;
             write_text(path, preview)?;
             Snapshot::Written { path: name }
         }

@@ -6,8 +6,10 @@ use retain_engine::report::{REPORT_FORMAT, TrashEntry};
 use serde_json::json;
 
 use super::selection::SelectionArgs;
-use crate::context::{Context, Format, FormatArg, StoreArgs, print};
+use crate::context::Context;
 use crate::exit::{Exit, complain};
+use crate::flags::{Format, FormatArg, StoreArgs};
+use crate::output::print;
 use crate::render::page::Page;
 use crate::render::style::{FAINT, PLAIN, STRONG, WARNING};
 use crate::render::table::Column::{Id, Number, Path, Text, Whole};

@@ -121,7 +121,7 @@ impl Page {
         }
     }
 
-    /// The text, with its colours; [`crate::context::print`] takes them out where they are not wanted.
+    /// The text, with its colours; [`crate::output::print`] takes them out where they are not wanted.
     pub(crate) fn finish(mut self) -> String {
         if self.text.ends_with("\n\n") {
             self.text.pop();

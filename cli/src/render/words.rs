@@ -1,5 +1,7 @@
 //! Sizes, counts and times as people read them.
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use retain_engine::syntax::short_duration;
 
@@ -52,6 +54,11 @@ pub(crate) fn shell_word(word: &str) -> String {
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
+}
+
+/// The same for a path.
+pub(crate) fn shell_path(path: &Path) -> String {
+    shell_word(&path.to_string_lossy())
 }
 
 #[cfg(test)]

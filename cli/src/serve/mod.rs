@@ -24,7 +24,7 @@ pub(crate) use self::guard::{Guard, Token};
 use self::plans::Plans;
 use self::reply::Failure;
 pub(crate) use self::transport::serve;
-use crate::context::StoreArgs;
+use crate::flags::StoreArgs;
 use crate::unattended::cleanup::Cleanup;
 
 /// What all requests share. The policy is read, and its stores are found, anew for each.

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use retain_engine::policy::compile;
 use retain_engine::syntax::Source;
-use retain_engine::{Host, Job, kinds};
+use retain_engine::{Host, Job};
 
-use super::replace_file;
-use crate::context::{StoreArgs, is_lasting, load_job};
+use crate::files::replace_file;
+use crate::flags::StoreArgs;
+use crate::input::{compile_job, is_lasting, load_job};
 use crate::starter::starter_policy;
 
 /// `[POLICY]`, which other commands without a policy of their own take as `--policy`.
@@ -47,8 +47,8 @@ impl Cleanup {
             return Ok(Self { job: load_job(&file, host)?, file, is_new: false });
         }
         let text = starter_policy(&stores.job(host)?.locations(), &stores.store);
-        let policy = compile(&Source::new(file.to_string_lossy(), text), kinds())?;
-        Ok(Self { job: Job::new(policy, &file, host)?, file, is_new: true })
+        let job = compile_job(&Source::new(file.to_string_lossy(), text), &file, host)?;
+        Ok(Self { job, file, is_new: true })
     }
 
     /// Fails unless `file` can be what a schedule reads every day.

@@ -8,7 +8,7 @@ use retain_engine::Host;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{remove_file, replace_file};
+use crate::files::{remove_file, replace_file};
 
 pub(super) const FORMAT: u32 = 1;
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use retain_engine::report::{Report, StoreReport};
 use retain_engine::{Host, Job};
 
-use super::replace_file;
 use crate::exit::{Exit, warn};
+use crate::files::replace_file;
 
 const LAST_SUCCESS: &str = "retain_last_success_timestamp_seconds";
 

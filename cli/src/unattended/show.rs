@@ -4,7 +4,7 @@ use anyhow::Result;
 use retain_engine::Host;
 
 use super::auto::{self, ScheduledRun, Standing, State};
-use crate::context::{Format, FormatArg};
+use crate::flags::{Format, FormatArg};
 use crate::render::page::Page;
 use crate::render::style::{ERROR, PLAIN, STRONG, WARNING};
 use crate::render::words::{minute, number, size};

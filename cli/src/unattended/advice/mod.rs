@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::auto::{self, State};
 use super::cleanup::Cleanup;
 use super::memory::FORMAT;
-use crate::context::StoreArgs;
+use crate::flags::StoreArgs;
 use crate::render::words::{counted, shell_word, size};
 
 const GIB: u64 = 1 << 30;

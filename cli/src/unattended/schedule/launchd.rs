@@ -7,7 +7,7 @@ use askama::Template;
 use retain_engine::Host;
 
 use super::{call, demand};
-use crate::unattended::{remove_file, replace_file};
+use crate::files::{remove_file, replace_file};
 
 pub(super) const LABEL: &str = "local.retain.auto";
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use retain_engine::Host;
 
 use super::demand;
-use crate::unattended::{remove_file, replace_file};
+use crate::files::{remove_file, replace_file};
 
 pub(super) const TIMER: &str = "retain-auto.timer";
 const SERVICE: &str = "retain-auto.service";
