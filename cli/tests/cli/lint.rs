@@ -78,3 +78,20 @@ fn an_own_layout_is_checked_against_the_stores_that_exist() {
     let found = world.run("lint own.kdl --format github").exits(1);
     found.prints("(schema-mismatch),file=own.kdl,line=4,").prints("did you mean `agent_message`?");
 }
+
+#[test]
+fn a_path_that_would_be_a_comment_is_an_error_and_a_comment_is_not() {
+    let world = World::new();
+    let findings = |rest: &str| {
+        let hold = format!("hold \"h\" reason=\"r\" {{ match {{\n project \"/a\" {rest}\n}} }}");
+        world.write("p.kdl", format!("store \"zuno\"\n{hold}\nrule \"r\" {{ trash after=\"90d\" }}"));
+        world.run("lint p.kdl --format json").stdout
+    };
+    for path in ["//srv/b", r#"//srv/b "/c""#, "//srv/b // why", "\\\n //srv/b", "/**/", "/**/b", "/*/b*/c"] {
+        assert!(findings(path).contains("unquoted-path"), "{path}");
+    }
+    let line_comments = ["// srv/b", "//note", "//and/or more", "//https://a.test/b", "///", "\n//srv/b"];
+    for comment in line_comments.into_iter().chain(["/* a/b */", "/*note*/"]) {
+        assert!(findings(comment).contains(r#""findings":[]"#), "{comment}");
+    }
+}

@@ -37,7 +37,10 @@ pub(super) fn tokenize(text: &str) -> Vec<Token<'_>> {
     let mut tokens = Vec::new();
     let mut rest = text.strip_prefix('\u{feff}').unwrap_or(text);
     while let Some(first) = rest.chars().next() {
-        let (kind, length) = next_token(rest, first);
+        let (mut kind, mut length) = next_token(rest, first);
+        if is_path(kind, &rest[..length]) && may_take_value(&tokens) {
+            (kind, length) = (Kind::Word, word_length(rest));
+        }
         let start = text.len() - rest.len();
         tokens.push(Token { kind, text: &rest[..length], span: Span::new(start, start + length) });
         rest = &rest[length..];
@@ -62,6 +65,31 @@ fn next_token(rest: &str, first: char) -> (Kind, usize) {
         _ if rest.trim_start_matches('#').starts_with('"') => string(rest),
         _ => (Kind::Word, word_length(rest)),
     }
+}
+
+/// Whether a comment was meant as a path, as are `//srv/work` and the start of `/**/keep`.
+fn is_path(kind: Kind, text: &str) -> bool {
+    match kind {
+        Kind::BlockComment => text.starts_with("/**/") || (text.starts_with("/*/") && !text.contains(is_space)),
+        Kind::LineComment => {
+            let mut words = text.strip_prefix("//").unwrap_or_default().split(is_space);
+            let first = words.next().unwrap_or_default();
+            let has_folders = first.find('/').is_some_and(|slash| slash > 0 && !first[..slash].ends_with(':'));
+            let is_prose =
+                words.find(|word| !word.is_empty()).is_some_and(|next| !next.starts_with(['"', '/', '}', '\\']));
+            has_folders && !is_prose
+        }
+        _ => false,
+    }
+}
+
+/// Whether `tokens` end within a line, after its name or a value.
+fn may_take_value(tokens: &[Token<'_>]) -> bool {
+    let mut kinds = tokens.iter().rev().map(|token| token.kind).filter(|kind| *kind != Kind::Space);
+    matches!(
+        (kinds.next(), kinds.next()),
+        (Some(Kind::Word | Kind::Quoted), _) | (Some(Kind::Newline), Some(Kind::Continuation))
+    )
 }
 
 fn is_newline(character: char) -> bool {
