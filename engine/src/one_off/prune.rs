@@ -1,6 +1,6 @@
 //! `prune`: everything older than a window, in one store.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::SignedDuration;
 
@@ -10,6 +10,7 @@ use crate::host::Host;
 use crate::job::Job;
 use crate::plan::Target;
 use crate::policy::{Action, Clock, Protection, StoreSpec, escape_glob};
+use crate::session::{FactName, FactSet, Session};
 use crate::syntax::quote;
 
 /// The flags of `prune`.
@@ -101,7 +102,7 @@ impl Prune {
         let target = main_target(&stores)?.clone();
         stores.located.targets.truncate(1);
 
-        let mut conditions = Vec::from_iter(scope_condition(&target, &request.scope, host)?);
+        let mut conditions = Vec::from_iter(scope_condition(&stores, &target, &request.scope, host)?);
         conditions.extend(request.source.iter().map(|source| format!("source {}", quote(&escape_glob(source)))));
         let store = StoreSpec { path: Some(target.store.path().to_string_lossy().into_owned()), ..target.spec };
         let policy_text = policy_text(&stores, &[store], "prune", &conditions, &request.rule_lines());
@@ -128,8 +129,8 @@ fn main_target(stores: &Job) -> Result<&Target> {
     Ok(first)
 }
 
-/// The line of `match` that confines a prune to its scope.
-fn scope_condition(Target { store, .. }: &Target, scope: &Scope, host: &Host) -> Result<Option<String>> {
+/// The line of `match` that confines a prune to its scope. `target` is the one store of `stores`.
+fn scope_condition(stores: &Job, Target { store, .. }: &Target, scope: &Scope, host: &Host) -> Result<Option<String>> {
     let named = match scope {
         Scope::All => return Ok(None),
         Scope::Current => None,
@@ -138,10 +139,41 @@ fn scope_condition(Target { store, .. }: &Target, scope: &Scope, host: &Host) ->
     let written: PathBuf = host.cwd.join(named.unwrap_or_default()).components().collect();
     let real = if matches!(scope, Scope::Known(_)) { None } else { written.canonicalize().ok() };
     if let Some(id) = store.reader.project_id(store, named, real.as_deref(), host)? {
-        return Ok(Some(format!("project_id {}", quote(&escape_glob(&id)))));
+        return Ok(Some(id_condition(&id)));
     }
+    // A store that cannot be read is left to the run, which reports it.
+    if let Some(named) = named
+        && let Some(sessions) = sessions_with_projects(stores, host)
+    {
+        if sessions.iter().any(|session| session.project_id.known().is_some_and(|id| **id == *named)) {
+            return Ok(Some(id_condition(named)));
+        }
+        let is_directory = real.as_deref().is_some_and(Path::is_dir);
+        if !is_directory && !sessions.iter().any(|session| worked_in(session, &written)) {
+            return Err(Error::Invalid(format!("no project has the id or the directory `{named}`")));
+        }
+    }
+    Ok(Some(folder_condition(written, real)))
+}
+
+fn sessions_with_projects(stores: &Job, host: &Host) -> Option<Vec<Session>> {
+    let facts = FactSet::of(&[FactName::Project, FactName::ProjectId]);
+    Some(stores.judge(facts, host).into_iter().next()?.ok()?.inventory.sessions)
+}
+
+/// Whether the session's project is `folder` or below it. The folder need not exist any more.
+fn worked_in(session: &Session, folder: &Path) -> bool {
+    session.project.known().is_some_and(|project| Path::new(&**project).starts_with(folder))
+}
+
+fn id_condition(id: &str) -> String {
+    format!("project_id {}", quote(&escape_glob(id)))
+}
+
+/// A folder as it was written, and as it is with its symlinks resolved.
+fn folder_condition(written: PathBuf, real: Option<PathBuf>) -> String {
     let real = real.filter(|real| *real != written);
     let folders: Vec<_> =
         [written].into_iter().chain(real).map(|folder| quote(&escape_glob(&folder.to_string_lossy()))).collect();
-    Ok(Some(format!("project {}", folders.join(" "))))
+    format!("project {}", folders.join(" "))
 }

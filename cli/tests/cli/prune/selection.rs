@@ -103,6 +103,23 @@ fn scope_and_clock_each_change_the_selection() {
 }
 
 #[test]
+fn a_project_is_an_id_or_a_directory_and_nothing_else() {
+    let world = World::new();
+    let opencode = world.opencode([old("a"), old("b").project("blog")]);
+    let sql = "SELECT project_id, directory FROM session WHERE id = 'ses_b'";
+    let database = rusqlite::Connection::open(&opencode.db).unwrap();
+    let names: [String; 2] = database.query_row(sql, [], |row| Ok([row.get(0)?, row.get(1)?])).unwrap();
+    drop(database);
+    let select = |project: &str| selected(&world.json(&format!("prune --older-than 90 --project {project}")));
+    assert_eq!(names.map(|name| select(&name)), ["b", "b"]);
+    world.write("unused/file", "");
+    assert_eq!(select("unused"), "");
+    for unknown in ["nope", "/no/such", "unused/file"] {
+        world.run(&format!("prune --older-than 90 --project {unknown}")).exits(1).complains("no project has the id");
+    }
+}
+
+#[test]
 fn the_default_scope_is_the_working_directory() {
     let world = World::new();
     let hermes = world.hermes([old("here"), old("there").project("blog")]);
