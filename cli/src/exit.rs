@@ -1,6 +1,6 @@
 //! How a command ends.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anstyle::Style;
@@ -82,6 +82,12 @@ pub(crate) fn complain<'a>(errors: impl Iterator<Item = (&'a str, &'a str)>) -> 
     let text: String = errors.map(|(path, error)| message(ERROR, "error", &format!("{path}: {error}"))).collect();
     tell(&text);
     Exit::failed_if(!text.is_empty())
+}
+
+/// The same for errors that standard output has shown. A log needs them on standard error too; a screen does not.
+pub(crate) fn complain_unless_seen<'a>(errors: impl Iterator<Item = (&'a str, &'a str)>) -> Exit {
+    let is_one_screen = io::stdout().is_terminal() && io::stderr().is_terminal();
+    if is_one_screen { Exit::failed_if(errors.count() > 0) } else { complain(errors) }
 }
 
 /// Later lines are indented, so that none can pass for a message of its own.

@@ -7,6 +7,32 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 
+use crate::exit::Usage;
+use crate::input::load_policy;
+
+/// Refuses a `flag` whose `file` would replace a policy, or `input`, which the command reads.
+pub(crate) fn expect_replaceable(flag: &str, file: &Path, input: Option<&Path>) -> Result<(), Usage> {
+    let Ok(real) = file.canonicalize() else { return Ok(()) };
+    let what = if has_ending(file, &["kdl"]) || is_policy(&real) {
+        "a policy"
+    } else if input.and_then(|input| input.canonicalize().ok()) == Some(real) {
+        "this command's input"
+    } else {
+        return Ok(());
+    };
+    Err(Usage(format!("`{}` is {what}, which `{flag}` would replace; name another file", file.display())))
+}
+
+/// By its name, since it may have mistakes, or else by its text, since it may have any name.
+fn is_policy(file: &Path) -> bool {
+    has_ending(file, &["kdl"]) || (file.is_file() && load_policy(file).is_ok_and(|policy| !policy.stores.is_empty()))
+}
+
+/// Whether the name ends in a dot and one of `endings`, in any case.
+pub(crate) fn has_ending(file: &Path, endings: &[&str]) -> bool {
+    file.extension().is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))
+}
+
 /// Writes a file whole or not at all. It is for its owner only. A link is followed.
 pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     write_file_as(path, 0o600, write)

@@ -14,6 +14,7 @@ mod files;
 mod flags;
 mod git;
 mod input;
+mod low_disk;
 mod monitor;
 mod output;
 mod policy_files;
@@ -22,8 +23,11 @@ mod running;
 mod serve;
 mod starter;
 mod unattended;
+mod usage;
 
 fn main() -> ExitCode {
     let words = arguments::names_first(&Cli::command(), std::env::args_os().collect());
-    Cli::parse_from(words).run().unwrap_or_else(exit::report).into()
+    let command = words.get(1).map(|name| name.to_string_lossy()).unwrap_or_default();
+    let cli = Cli::try_parse_from(&words).unwrap_or_else(|error| usage::with_tip(error, &command).exit());
+    cli.run().unwrap_or_else(exit::report).into()
 }

@@ -8,7 +8,7 @@ use retain_engine::report::Report;
 use retain_engine::{Refusal, Run};
 
 use crate::context::Context;
-use crate::exit::{Exit, complain};
+use crate::exit::{Exit, complain, complain_unless_seen};
 use crate::flags::{Format, FormatArg, StoreArgs};
 use crate::output::{print, print_json};
 use crate::render;
@@ -91,17 +91,23 @@ pub(crate) fn ask(run: &Run, question: &str) -> Result<()> {
 /// Prints the report of a run on `stores`, with the way back, and says how the command ends.
 pub(crate) fn conclude(report: &Report, format: Format, stores: &StoreArgs) -> Result<Exit> {
     match format {
-        Format::Table => print(&render::outcome(report, &stores.flags()))?,
+        Format::Table => print(&render::next_step::outcome(report, &stores.flags()))?,
         Format::Json => print_json(report)?,
     }
-    Ok(exit_for(report))
+    Ok(exit_for(report, format == Format::Table))
 }
 
 /// Repeats the errors of single stores on standard error, and says how the command ends.
-pub(crate) fn exit_for(report: &Report) -> Exit {
+/// `has_shown_errors` says that what was printed has them in words, as a table does.
+pub(crate) fn exit_for(report: &Report, has_shown_errors: bool) -> Exit {
     let errors = report.stores.iter().filter_map(|store| Some((&*store.path, store.error.as_deref()?)));
-    match complain(errors) {
-        Exit::Done => Exit::failed_if(report.interrupted),
-        exit => exit,
-    }
+    let exit = if has_shown_errors { complain_unless_seen(errors) } else { complain(errors) };
+    if report.interrupted { Exit::Failed } else { exit }
+}
+
+/// Why a run that has a report did not succeed.
+pub(crate) fn failure(report: &Report) -> Option<String> {
+    let errors = report.stores.iter().filter_map(|store| Some(format!("{}: {}", store.name, store.error.as_ref()?)));
+    let stopped = report.interrupted.then(|| "it was asked to stop".to_owned());
+    errors.chain(stopped).reduce(|all, next| format!("{all}; {next}"))
 }

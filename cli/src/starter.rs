@@ -1,10 +1,16 @@
 //! The policy that a new user starts from.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use retain_engine::job::Location;
 use retain_engine::kinds;
 use retain_engine::syntax::quote;
+
+use crate::low_disk::can_trim;
+
+/// What `init` calls the policy that it writes.
+pub(crate) const USUAL_NAME: &str = "retain.kdl";
 
 const HEAD: &str = "\
 // What happens to the sessions of your coding agents.
@@ -12,9 +18,10 @@ const HEAD: &str = "\
 
 ";
 
-const TRIM: &str = r#"// Add trim="1d" to the next line to drop the redundant data of idle sessions, which is often most of this store.
+const TRIM: &str = "\
+// Add trim=\"1d\" to the next line to drop the redundant data of idle sessions, which is often most of this store.
 // They still resume.
-"#;
+";
 
 const RULES: &str = r#"
 // A conversation that has been idle for 90 days goes to the trash, with its subagents.
@@ -25,6 +32,11 @@ rule "old" {
 }
 "#;
 
+/// The policy of the usual name in the working directory. It is only ever suggested, never used unasked.
+pub(crate) fn policy_here() -> Option<&'static Path> {
+    Some(Path::new(USUAL_NAME)).filter(|file| file.is_file())
+}
+
 /// A 90-day trash for the stores `found`, or for every kind if there are none.
 /// `choices` are the `--store` flags that found them; a store that one gives a path keeps that path.
 pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
@@ -33,7 +45,7 @@ pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
     let mut names = BTreeSet::new();
     for Location { kind, path, .. } in found {
         let is_first = names.insert(kind.to_string());
-        if is_first && kinds().iter().any(|known| known.trims && known.name == &**kind) {
+        if is_first && can_trim(kind) {
             lines += TRIM;
         }
         if has_path(kind) {

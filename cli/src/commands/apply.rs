@@ -1,22 +1,20 @@
 //! `retain apply`
 
-use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
-use retain_engine::job::{Approval, SavedPlan, Task};
-use retain_engine::policy::compile;
+use anyhow::Result;
+use retain_engine::job::{Approval, Task};
 use retain_engine::report::Report;
 use retain_engine::syntax::Source;
-use retain_engine::{Host, Job, kinds};
+use retain_engine::{Host, Job};
 
 use crate::context::Context;
-use crate::exit::{Exit, note};
+use crate::exit::Exit;
 use crate::flags::{FormatArg, StoreArgs};
-use crate::input::{is_lasting, load_job, open, source_from, unreadable};
+use crate::input::{PolicyOrPlan, compile_job, is_lasting, load_job, read_policy_or_plan};
 use crate::running::{YesArg, conclude, confirm_and_execute};
 use crate::unattended::metrics::MetricsArg;
-use crate::unattended::{auto, notify};
+use crate::unattended::{auto, notify, scheduled};
 
 /// Show what a policy does, ask, and do it.
 #[derive(Debug, clap::Args)]
@@ -41,50 +39,51 @@ pub(super) struct Args {
     output: FormatArg,
 }
 
-pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
-    let Context { host, terminal } = context;
-    let own = if args.scheduled { auto::begin_scheduled(host)? } else { host.clone() };
-    let applied = apply(&args, &Context { host: own, terminal: terminal.clone() });
-    if args.scheduled {
-        auto::end_scheduled(applied.as_ref().map(|(_, report, _)| report), host);
-    }
-    args.metrics.record("apply", applied.as_ref().map(|(job, report, _)| (job, report)), host);
-    let (job, report, policy) = applied?;
-    conclude(&report, args.output.format, &StoreArgs::naming(&job, policy))
+/// What `apply` was given.
+struct Input {
+    job: Job,
+    task: Task,
+    /// The policy's file, also where a saved plan was given.
+    policy: PathBuf,
 }
 
-/// The job, what it did, and its policy's file.
-fn apply(args: &Args, context: &Context) -> Result<(Job, Report, PathBuf)> {
-    let (job, task, policy) = load(&args.file, &context.host)?;
-    let run = job.begin(&task, "apply", &context.host)?;
-    context.terminal.clear();
-    for hold in run.new_holds() {
-        note(&format!("the hold `{hold}` is now on record, and binds until an `until` ends it"));
-    }
+pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    let metrics = args.metrics.begin("apply", &args.file, &context.host)?;
+    let applied = if args.scheduled { apply_scheduled(&args, context) } else { apply(&args, context) };
+    let (Input { job, policy, .. }, report) = applied.inspect_err(|error| metrics.failed(error))?;
+    let ending = conclude(&report, args.output.format, &StoreArgs::naming(&job, policy));
+    metrics.ended(&ending, &job, &report);
+    ending
+}
+
+fn apply(args: &Args, context: &Context) -> Result<(Input, Report)> {
+    let input = read_input(&args.file, &context.host)?;
+    let run = input.job.begin(&input.task, "apply", &context.host)?;
     let approval = Approval { force: args.force, over_limit: args.over_limit };
     let provenance = run.provenance().clone();
     let report = confirm_and_execute(run, args.consent.yes, approval, context)?;
-    notify::receipt(&job, provenance, &report, &context.host);
-    Ok((job, report, policy))
+    notify::receipt(&input.job, provenance, &report, &context.host);
+    Ok((input, report))
 }
 
-/// The job, its task, and its policy's file. `file` is read once, since it may be a pipe.
-fn load(file: &Path, host: &Host) -> Result<(Job, Task, PathBuf)> {
-    let job_of = |source: &Source, origin: &Path| anyhow::Ok(Job::new(compile(source, kinds())?, origin, host)?);
-    let mut input = BufReader::new(open(file)?);
-    // No policy begins with a brace.
-    let start = input.fill_buf().with_context(|| unreadable(file))?;
-    let skipped = if start.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    if !start[skipped..].trim_ascii_start().starts_with(b"{") {
-        return Ok((job_of(&source_from(input, file)?, file)?, Task::Apply, file.to_owned()));
-    }
-    let mut json = Vec::new();
-    input.read_to_end(&mut json).with_context(|| unreadable(file))?;
-    let saved = SavedPlan::parse(&json[skipped..]).with_context(|| unreadable(file))?;
+fn apply_scheduled(args: &Args, Context { host, terminal }: &Context) -> Result<(Input, Report)> {
+    let context = Context { host: auto::begin_scheduled(host)?, terminal: terminal.clone() };
+    let applied = scheduled::expect_policy(&args.file).and_then(|()| apply(args, &context));
+    scheduled::record_end(applied.as_ref().map(|(_, report)| report), host);
+    applied
+}
+
+fn read_input(file: &Path, host: &Host) -> Result<Input> {
+    let saved = match read_policy_or_plan(file)? {
+        PolicyOrPlan::Plan(saved) => *saved,
+        PolicyOrPlan::Policy(source) => {
+            return Ok(Input { job: compile_job(&source, file, host)?, task: Task::Apply, policy: file.to_owned() });
+        }
+    };
     let job = if is_lasting(&saved.policy) {
         load_job(&saved.policy, host)?
     } else {
-        job_of(&Source::new(saved.policy.to_string_lossy(), saved.policy_text), &saved.policy)?
+        compile_job(&Source::new(saved.policy.to_string_lossy(), saved.policy_text), &saved.policy, host)?
     };
-    Ok((job, Task::ApplySaved(saved.report), saved.policy))
+    Ok(Input { job, task: Task::ApplySaved(saved.report), policy: saved.policy })
 }

@@ -1,17 +1,19 @@
 //! `retain auto`
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use retain_engine::job::{Approval, Task};
 
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::flags::Format;
 use crate::output::print;
-use crate::running::{YesArg, ask, conclude, confirm_and_execute};
+use crate::running::{YesArg, ask, conclude, confirm_and_execute, failure};
 use crate::unattended::auto::{self, Proposal};
 use crate::unattended::cleanup::{Cleanup, PolicyArgs};
 use crate::unattended::schedule::Scheduler;
 use crate::unattended::{notify, show};
+
+const NOT_SCHEDULED: &str = "the first run did not succeed, so nothing was scheduled";
 
 /// Turn daily cleanup on or off, or see how it is going.
 #[derive(Debug, clap::Args)]
@@ -83,11 +85,11 @@ pub(super) fn turn_on(on: On, format: Format, context: &Context) -> Result<Exit>
     let report = confirm_and_execute(run, true, approval, context)?;
     notify::receipt(&cleanup.job, provenance, &report, host);
     if format == Format::Table {
-        conclude(&report, format, &stores)?;
+        let exit = conclude(&report, format, &stores)?;
         print("\n")?;
-    }
-    if let Some(why) = auto::failure(&report) {
-        bail!("the first run did not succeed, so nothing was scheduled: {why}");
+        ensure!(exit == Exit::Done, NOT_SCHEDULED);
+    } else if let Some(why) = failure(&report) {
+        bail!("{NOT_SCHEDULED}: {why}");
     }
     proposal.turn_on(host)?;
     show::standing(format, host).map(|()| Exit::Done)

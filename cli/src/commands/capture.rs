@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::files::write_file;
+use crate::files::{expect_replaceable, write_file};
 use crate::flags::{FormatArg, StoreArgs};
 use crate::output::print_with;
 use crate::render::style::PLAIN;
@@ -37,13 +37,11 @@ fn personal_facts() -> impl TypedValueParser<Value = FactSet> {
     names.map(|name| FactName::parse(&name).map_or(FactSet::ALL, |fact| FactSet::of(&[fact])))
 }
 
-pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
-    let judged = args.stores.job(host)?.judge_all(FactSet::ALL, host)?;
-    terminal.clear();
-    ensure!(!judged.is_empty(), "no store was found; name one with `--store KIND=PATH`");
-    let home = host.home().ok().map(|home| home.to_string_lossy().into_owned());
-    let mut fixture =
-        Fixture::new(judged.into_iter().map(|store| store.inventory).collect(), home.as_deref(), host.now);
+pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    if let Some(out) = &args.out {
+        expect_replaceable("--out", out, args.stores.policy.as_deref())?;
+    }
+    let mut fixture = capture(&args.stores, context)?;
     fixture.pseudonymise(args.reveal.into_iter().fold(FactSet::default(), FactSet::union));
     let write = |out: &mut dyn Write| fixture.write(out);
     let Some(out) = args.out else { return print_with(write).map(|()| Exit::Done) };
@@ -54,4 +52,13 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
         page.paragraph(0, PLAIN, &format!("Wrote {} to {out}.", counted(sessions, "session")));
     })?;
     Ok(Exit::Done)
+}
+
+fn capture(stores: &StoreArgs, Context { host, terminal }: &Context) -> Result<Fixture> {
+    let judged = stores.job(host)?.judge_all(FactSet::ALL, host)?;
+    terminal.clear();
+    ensure!(!judged.is_empty(), "no store was found; name one with `--store KIND=PATH`");
+    let inventories = judged.into_iter().map(|store| store.inventory).collect();
+    let home = host.home().ok().map(|home| home.to_string_lossy().into_owned());
+    Ok(Fixture::new(inventories, home.as_deref(), host.now))
 }

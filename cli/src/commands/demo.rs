@@ -61,7 +61,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
         *page = Page::within(&home, "demo");
         tell(page, &story, &id);
     })?;
-    Ok(exit_for(if story.apply.failed() { &story.apply } else { &story.restore }))
+    Ok(exit_for(if story.apply.failed() { &story.apply } else { &story.restore }, false))
 }
 
 fn tell(page: &mut Page, story: &Story, restored: &str) {

@@ -1,22 +1,26 @@
 //! `retain explain`
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use retain_engine::decide::{Explanation, explain};
+use retain_engine::job::Judged;
 use retain_engine::policy::{Hold, Policy};
 use retain_engine::report::REPORT_FORMAT;
 use retain_engine::review::Scenario;
-use retain_engine::session::{FactName, FactSet, Inventory, Session, Text};
+use retain_engine::session::{FactName, FactSet, Inventory, Text};
+use retain_engine::{Host, Job};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::exit::Exit;
+use crate::exit::{Exit, Usage};
 use crate::flags::FormatArg;
 use crate::input::{load_job, load_policy, read_fixture};
 use crate::render::explanation;
+use crate::render::words::{shell_path, shell_word};
 
 /// Say why one session stays or goes, and on which date.
 #[derive(Debug, clap::Args)]
@@ -54,60 +58,112 @@ struct Found {
     explanation: Explanation,
 }
 
-/// Where a store is, its sessions, and the holds that bind it.
-type Store = (String, Inventory, Vec<Hold>);
+/// All that a session is looked for in.
+struct Search {
+    policy: Policy,
+    now: Timestamp,
+    stores: Vec<Store>,
+    /// The errors of the stores that could not be read.
+    unread: Vec<String>,
+    /// What leads to the stores' trash. A fixture has none.
+    job: Option<Job>,
+}
+
+struct Store {
+    path: String,
+    inventory: Inventory,
+    /// The holds that bind it.
+    holds: Vec<Hold>,
+}
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
-    let host = &context.host;
-    let mut unread = Vec::new();
-    let (policy, stores, now): (Policy, Vec<Store>, _) = match args.fixture.as_deref().map(read_fixture).transpose()? {
-        Some(fixture) => {
-            let Scenario { policy, stores, .. } = Scenario::of_fixture(&load_policy(&args.policy)?, &fixture);
-            let stores = stores.into_iter().map(|(place, store)| (place, store, policy.holds.clone())).collect();
-            (policy, stores, context.now_or(fixture.now))
-        }
-        None => {
-            let job = load_job(&args.policy, host)?;
-            let judged = job.judge(FactSet::of(&[FactName::Title]), host).into_iter();
-            let read = judged.filter_map(|store| store.map_err(|failed| unread.extend(failed.error)).ok());
-            let stores = read.map(|it| (it.location.path.to_string_lossy().into_owned(), it.inventory, it.holds));
-            (job.policy().clone(), stores.collect(), host.now)
-        }
+    expect_in_order(&args)?;
+    let search = match &args.fixture {
+        Some(fixture) => Search::of_fixture(&args.policy, fixture, context)?,
+        None => Search::of_stores(&args.policy, &context.host)?,
     };
     context.terminal.clear();
-    let id = whole_id(&args.id, &stores, &unread)?;
-    let found = |(path, inventory, holds): &Store| {
-        let at = inventory.position(id)?;
-        let title = inventory.sessions[at].title.known().cloned();
-        let explanation = explain(&policy, holds, inventory, now, at);
-        Some(Found { path: path.clone(), title, explanation })
-    };
-    let explained = Explained { format: REPORT_FORMAT, now, sessions: stores.iter().filter_map(found).collect() };
+    let id = search.whole_id(&args, &context.host)?;
+    let sessions = search.stores.iter().filter_map(|store| search.explain(id, store)).collect();
+    let explained = Explained { format: REPORT_FORMAT, now: search.now, sessions };
     args.output.show(&explained, |page| {
         for Found { path, title, explanation } in &explained.sessions {
-            explanation::write(page, explanation, title.as_deref(), path, now);
+            explanation::write(page, explanation, title.as_deref(), path, explained.now);
         }
     })?;
     Ok(Exit::Done)
 }
 
-/// The least id that begins with `start`, if that is `start` itself or the only one.
-fn whole_id<'a>(start: &str, stores: &'a [Store], unread: &[String]) -> Result<&'a str> {
-    let sessions = stores.iter().flat_map(|(_, inventory, _)| &inventory.sessions);
-    let mut ids: Vec<_> = sessions.map(|Session { id, .. }| &**id).filter(|id| id.starts_with(start)).collect();
-    ids.sort_unstable();
-    ids.dedup();
-    match (&*ids, unread) {
-        ([first, rest @ ..], _) if *first == start || rest.is_empty() => Ok(first),
-        ([first, second, ..], _) => {
-            bail!("several ids begin with `{start}`, such as `{first}` and `{second}`; give more of it")
+fn expect_in_order(Args { policy, id, .. }: &Args) -> Result<(), Usage> {
+    if policy.exists() || !Path::new(id).is_file() {
+        return Ok(());
+    }
+    Err(Usage(format!("the policy comes first: `retain explain {} {}`", shell_word(id), shell_path(policy))))
+}
+
+impl Search {
+    fn of_fixture(policy: &Path, fixture: &Path, context: &Context) -> Result<Self> {
+        let fixture = read_fixture(fixture)?;
+        let Scenario { policy, stores, .. } = Scenario::of_fixture(&load_policy(policy)?, &fixture);
+        let store = |(path, inventory)| Store { path, inventory, holds: policy.holds.clone() };
+        let stores = stores.into_iter().map(store).collect();
+        Ok(Self { policy, now: context.now_or(fixture.now), stores, unread: Vec::new(), job: None })
+    }
+
+    fn of_stores(policy: &Path, host: &Host) -> Result<Self> {
+        let job = load_job(policy, host)?;
+        let (mut stores, mut unread) = (Vec::new(), Vec::new());
+        for judged in job.judge(FactSet::of(&[FactName::Title]), host) {
+            match judged {
+                Ok(Judged { location, inventory, holds, .. }) => {
+                    stores.push(Store { path: location.path.to_string_lossy().into_owned(), inventory, holds });
+                }
+                Err(failed) => unread.extend(failed.error),
+            }
         }
-        (_, [error, ..]) => {
-            bail!("there is no session `{start}` in the stores that could be read, and one could not: {error}")
+        Ok(Self { policy: job.policy().clone(), now: host.now, stores, unread, job: Some(job) })
+    }
+
+    fn explain(&self, id: &str, Store { path, inventory, holds }: &Store) -> Option<Found> {
+        let at = inventory.position(id)?;
+        let title = inventory.sessions[at].title.known().cloned();
+        Some(Found { path: path.clone(), title, explanation: explain(&self.policy, holds, inventory, self.now, at) })
+    }
+
+    /// The id that was given, or else the only one that begins so.
+    fn whole_id(&self, Args { id: start, policy, .. }: &Args, host: &Host) -> Result<&str> {
+        let ids = self.ids_from(start);
+        if let Some(exact) = ids.iter().find(|id| *id == start) {
+            return Ok(exact);
         }
-        _ => bail!(
-            "there is no session `{start}` in this policy's stores; `retain plan --format json` lists their ids, \
-             and `retain trash list` those in the trash"
-        ),
+        let is_meant = |id: &str| id == start || (ids.is_empty() && id.starts_with(start));
+        if let Some(id) = self.find_in_trash(is_meant, host) {
+            let restore = format!("retain restore {} --policy {}", shell_word(&id), shell_path(policy));
+            bail!("`{id}` is in the trash; to bring it back:\n{restore}");
+        }
+        match (&*ids, self.unread.first()) {
+            ([only], _) => Ok(only),
+            ([first, second, ..], _) => {
+                bail!("several ids begin with `{start}`, such as `{first}` and `{second}`; give more of it")
+            }
+            ([], Some(error)) => {
+                bail!("there is no session `{start}` in the stores that could be read, and one could not: {error}")
+            }
+            ([], None) => bail!(
+                "there is no session `{start}` in this policy's stores; `retain plan {} --format json` lists their ids",
+                shell_path(policy)
+            ),
+        }
+    }
+
+    /// The ids that begin with `start`, sorted.
+    fn ids_from(&self, start: &str) -> Vec<&str> {
+        let ids = self.stores.iter().flat_map(|store| &store.inventory.sessions).map(|session| &*session.id);
+        Vec::from_iter(ids.filter(|id| id.starts_with(start)).collect::<BTreeSet<_>>())
+    }
+
+    fn find_in_trash(&self, is_meant: impl Fn(&str) -> bool, host: &Host) -> Option<Text> {
+        let bundles = self.job.as_ref()?.trash(host).into_iter().flat_map(|store| store.bundles);
+        bundles.flat_map(|bundle| bundle.sessions).find(|id| is_meant(id))
     }
 }

@@ -13,13 +13,13 @@ use crate::exit::Exit;
 use crate::flags::FormatArg;
 use crate::render::style::PLAIN;
 use crate::render::words::{listed, shell_word};
-use crate::starter::starter_policy;
+use crate::starter::{USUAL_NAME, starter_policy};
 
 /// Write a starter policy for the stores that are found.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// The file to create, or `-` for standard output. One that exists is never overwritten.
-    #[arg(default_value = "retain.kdl")]
+    #[arg(default_value = USUAL_NAME)]
     file: PathBuf,
     /// Only this store; may be repeated. By default, all that are found.
     #[arg(long, value_name = "KIND[=PATH]")]

@@ -3,15 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use retain_engine::Job;
+use retain_engine::job::SavedPlan;
 use retain_engine::session::{FactName, FactSet};
 
 use crate::context::Context;
-use crate::exit::Exit;
-use crate::files::write_file;
+use crate::exit::{Exit, Usage};
+use crate::files::{expect_replaceable, has_ending, write_file};
 use crate::flags::ReviewFormat;
 use crate::input::load_job;
 use crate::output::{print, print_json};
-use crate::render::{self, html, markdown};
+use crate::render::words::shell_path;
+use crate::render::{html, markdown, next_step};
 use crate::running::exit_for;
 use crate::unattended::metrics::MetricsArg;
 
@@ -20,7 +23,7 @@ use crate::unattended::metrics::MetricsArg;
 pub(super) struct Args {
     /// The policy's file.
     policy: PathBuf,
-    /// Save the plan, for `retain apply FILE`.
+    /// Save the plan as JSON, for `retain apply FILE`.
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// Exit with 4 if a session is due or overdue.
@@ -33,28 +36,58 @@ pub(super) struct Args {
     format: ReviewFormat,
 }
 
-pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
+pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    let host = &context.host;
+    let metrics = args.metrics.begin("plan", &args.policy, host)?;
+    let (job, plan) = make_plan(&args, context).inspect_err(|error| metrics.failed(error))?;
+    let ending = deliver(&args, &job, &plan);
+    metrics.ended(&ending, &job, &plan.report);
+    ending
+}
+
+fn make_plan(args: &Args, Context { host, terminal }: &Context) -> Result<(Job, SavedPlan)> {
+    check_out(args)?;
     let facts = match args.format {
         ReviewFormat::Table | ReviewFormat::Json => FactSet::default(),
         ReviewFormat::Markdown => FactSet::of(&[FactName::Bytes]),
         ReviewFormat::Html => html::FACTS,
     };
-    let planned = load_job(&args.policy, host).map(|job| (job.saved_plan(job.plan(facts, host)), job));
+    let job = load_job(&args.policy, host)?;
+    let plan = job.saved_plan(job.plan(facts, host));
     terminal.clear();
-    args.metrics.record("plan", planned.as_ref().map(|(plan, job)| (job, &plan.report)), host);
-    let (plan, job) = planned?;
+    Ok((job, plan))
+}
+
+/// `--out` is easily taken for where the printed page goes.
+fn check_out(args: &Args) -> Result<(), Usage> {
+    let Some(out) = &args.out else { return Ok(()) };
+    expect_replaceable("--out", out, Some(&args.policy))?;
+    let format = match args.format {
+        _ if has_ending(out, &["json"]) => return Ok(()),
+        _ if has_ending(out, &["html", "htm"]) => "html",
+        _ if has_ending(out, &["md", "markdown"]) => "markdown",
+        ReviewFormat::Html => "html",
+        ReviewFormat::Markdown => "markdown",
+        ReviewFormat::Table | ReviewFormat::Json => return Ok(()),
+    };
+    let command = format!("retain plan {} --format {format} > {}", shell_path(&args.policy), shell_path(out));
+    Err(Usage(format!("`--out` saves the plan as JSON, for `retain apply`; to save the page, redirect it:\n{command}")))
+}
+
+/// Saves the plan and prints it, and says how the command ends.
+fn deliver(args: &Args, job: &Job, plan: &SavedPlan) -> Result<Exit> {
     if let Some(out) = &args.out {
-        write_file(out, |file| Ok(serde_json::to_writer(file, &plan)?))?;
+        write_file(out, |file| Ok(serde_json::to_writer(file, plan)?))?;
     }
     let report = &plan.report;
     let name = args.policy.to_string_lossy();
     match args.format {
-        ReviewFormat::Table => print(&render::preview(report, args.out.as_ref().unwrap_or(&args.policy))),
+        ReviewFormat::Table => print(&next_step::preview(report, args.out.as_ref().unwrap_or(&args.policy))),
         ReviewFormat::Json => print_json(report),
         ReviewFormat::Markdown => print(&markdown::plan(report, job.policy(), &name)),
         ReviewFormat::Html => print(&html::plan(report, job.policy(), &name)),
     }?;
-    Ok(match exit_for(report) {
+    Ok(match exit_for(report, args.format == ReviewFormat::Table) {
         Exit::Done if args.check && report.has_due() => Exit::Due,
         exit => exit,
     })

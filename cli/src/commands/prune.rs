@@ -135,5 +135,5 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
             }
         })?,
     }
-    Ok(exit_for(&report))
+    Ok(exit_for(&report, output.format == Format::Table))
 }

@@ -9,11 +9,14 @@ use retain_engine::{Host, Job};
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::exit::{Exit, complain};
-use crate::flags::{FormatArg, StoreArgs};
+use crate::exit::{Exit, complain, complain_unless_seen};
+use crate::flags::{Format, FormatArg, StoreArgs};
+use crate::low_disk::LowDisk;
+use crate::render;
 use crate::render::page::Page;
-use crate::render::style::{FAINT, PLAIN};
-use crate::render::{self, words};
+use crate::render::style::{PLAIN, WARNING};
+use crate::render::words::shell_path;
+use crate::starter::policy_here;
 use crate::unattended::{auto, show};
 
 /// Show the stores, where their bytes are, and what the agents' own cleanup will take.
@@ -32,27 +35,47 @@ struct Status {
     stores: Vec<StoreStatus>,
     /// Stores that were looked for and are absent.
     notes: Vec<String>,
+    /// The fullest of the disks that hold a store and are low.
+    low_disk: Option<LowDisk>,
     /// What is wrong with the scheduled runs.
     auto_problem: Option<String>,
 }
 
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
-    let job = args.stores.job(host)?;
-    let stores = job.status(host);
+    let status = Status::of(&args.stores.job(host)?, host)?;
     terminal.clear();
-    let notes =
-        if stores.is_empty() && job.notes().is_empty() { places_looked_in(host)? } else { job.notes().to_vec() };
-    let status = Status { format: REPORT_FORMAT, now: host.now, stores, notes, auto_problem: auto::trouble(host) };
-    args.output.show(&status, |page| {
-        render::status::write(page, &status.stores, host.now);
+    args.output.show(&status, |page| write(page, &status, &args.stores))?;
+    let errors = status.stores.iter().filter_map(|store| Some((&*store.path, store.error.as_deref()?)));
+    let has_shown_errors = args.output.format == Format::Table && render::status::is_in_full(&status.stores);
+    Ok(if has_shown_errors { complain_unless_seen(errors) } else { complain(errors) })
+}
+
+impl Status {
+    fn of(job: &Job, host: &Host) -> Result<Self> {
+        let stores = job.status(host);
+        let is_unexplained = stores.is_empty() && job.notes().is_empty();
+        Ok(Self {
+            format: REPORT_FORMAT,
+            now: host.now,
+            stores,
+            notes: if is_unexplained { places_looked_in(host)? } else { job.notes().to_vec() },
+            low_disk: LowDisk::find(job, host),
+            auto_problem: auto::trouble(host),
+        })
+    }
+}
+
+fn write(page: &mut Page, status: &Status, stores: &StoreArgs) {
+    render::status::write(page, &status.stores, status.now);
+    page.gap();
+    page.notes(&status.notes);
+    next_step(page, status, stores);
+    if let Some(disk) = &status.low_disk {
+        let sentences: Vec<_> = [disk.describe()].into_iter().chain(disk.trim_advice(&status.stores)).collect();
         page.gap();
-        for note in &status.notes {
-            page.labelled(0, FAINT, "note", note);
-        }
-        next_step(page, &status, &args.stores);
-        show::alarm(page, status.auto_problem.as_deref());
-    })?;
-    Ok(complain(status.stores.iter().filter_map(|store| Some((&*store.path, store.error.as_deref()?)))))
+        page.labelled(0, WARNING, "Low disk", &sentences.join(" "));
+    }
+    show::alarm(page, status.auto_problem.as_deref());
 }
 
 fn places_looked_in(host: &Host) -> Result<Vec<String>> {
@@ -65,9 +88,31 @@ fn next_step(page: &mut Page, status: &Status, stores: &StoreArgs) {
     if status.stores.is_empty() {
         page.paragraph(0, PLAIN, "No store was found. `--store KIND=PATH` names one that is elsewhere.");
         page.suggest("To see retain at work on generated stores", "retain demo");
-    } else if let Some(policy) = &stores.policy {
-        page.suggest("To see what is due", &format!("retain plan {}", words::shell_word(&policy.to_string_lossy())));
+    } else if let Some(policy) = stores.policy.as_deref().or(policy_here()) {
+        page.suggest("To see what is due", &format!("retain plan {}", shell_path(policy)));
     } else if status.stores.iter().all(|store| store.last_run.is_none()) {
         page.suggest("To write a first policy", &format!("retain init{}", stores.flags()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::low_disk::GIB;
+    use crate::unattended::scratch::Scratch;
+
+    #[test]
+    fn a_low_disk_is_named_with_the_trim_that_would_help() {
+        let scratch = Scratch::new();
+        let shown = |free| {
+            let host = scratch.host(free, 0);
+            let status = Status::of(&Job::for_stores(&[], &host).unwrap(), &host).unwrap();
+            let text = Page::of(|page| write(page, &status, &StoreArgs::default()));
+            text.split_whitespace().collect::<Vec<_>>().join(" ")
+        };
+        assert!(!shown(50 * GIB).contains("Low disk"));
+        assert!(shown(GIB).ends_with("has 1.0 GiB free of 100.0 GiB."));
+        scratch.add_opencode();
+        assert!(shown(GIB).contains(r#"`store "opencode" trim="1h"` drops up to"#));
     }
 }

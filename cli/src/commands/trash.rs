@@ -92,7 +92,12 @@ fn list(page: &mut Page, trash: &[StoreTrash], stores: &StoreArgs) {
     let sessions = counted(bundles.iter().map(|bundle| bundle.sessions.len() as u64).sum(), "session");
     let bytes = size(bundles.iter().map(|bundle| bundle.bytes).sum());
     page.gap();
-    page.labelled(0, STRONG, "In all", &format!("{sessions} in {}, {bytes}.", counted(bundles.len() as u64, "bundle")));
+    page.labelled(
+        0,
+        STRONG,
+        "In all",
+        &format!("{sessions} in {}, {bytes} compressed.", counted(bundles.len() as u64, "bundle")),
+    );
     page.suggest("To bring one back, with its family", &format!("retain restore ID{}", stores.flags()));
 }
 

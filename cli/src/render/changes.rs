@@ -91,9 +91,7 @@ pub(crate) fn write(page: &mut Page, diff: &Diff) {
         rest(total).inspect(|rest| page.paragraph(2, FAINT, rest));
     }
     page.gap();
-    for note in &diff.notes {
-        page.labelled(0, FAINT, "note", note);
-    }
+    page.notes(&diff.notes);
     let style = if diff.removes_more {
         ERROR
     } else if diff.sessions.is_empty() {

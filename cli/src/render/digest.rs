@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use retain_engine::decide::Cause;
 use retain_engine::policy::Action;
-use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport};
+use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport, Totals};
 use retain_engine::review::Amount;
 use retain_engine::syntax::short_duration;
 
@@ -60,26 +60,55 @@ pub(crate) fn consequences(report: &Report) -> Vec<String> {
     idle.into_iter().chain(space(report)).chain(trims).chain(overdue(report)).collect()
 }
 
+/// `0 archived, 3 trashed, 1 deleted`
+pub(crate) fn tally(totals: Totals) -> String {
+    format!(
+        "{} archived, {} trashed, {} deleted",
+        number(totals.archived),
+        number(totals.trashed),
+        number(totals.deleted)
+    )
+}
+
 /// What is freed, returned and needed, and what it took to make.
 pub(crate) fn space(report: &Report) -> Vec<String> {
-    let totals = report.totals;
-    let parts = [(totals.rows, "row"), (totals.files, "file"), (totals.purged, "bundle")];
-    let parts: Vec<_> =
-        parts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(*count, noun)).collect();
-    let (frees, gets) = if report.applied { ("Freed", "got back") } else { ("Frees", "gets back about") };
-    let spent = [
-        (totals.tokens > 0).then(|| counted(totals.tokens, "token")),
-        (totals.cost >= 0.005).then(|| format!("${:.2}", totals.cost)),
-    ];
-    let spent = listed(&Vec::from_iter(spent.into_iter().flatten()));
-    let trash = format!("The trash takes at most {}, {}.", size(totals.bytes_needed), time_in_trash(report));
-    let sentences = [
-        (!parts.is_empty(), format!("{frees} {} in {}.", size(totals.bytes_freed), listed(&parts))),
-        (totals.bytes_returned > 0, format!("The disk {gets} {}.", size(totals.bytes_returned))),
-        (totals.bytes_needed > 0 && !report.applied, trash),
-        (!spent.is_empty() && !report.applied, format!("What goes cost {spent}.")),
-    ];
-    sentences.into_iter().filter_map(|(applies, sentence)| applies.then_some(sentence)).collect()
+    [freed(report), returned(report), room_in_trash(report), spent(report)].into_iter().flatten().collect()
+}
+
+fn freed(report: &Report) -> Option<String> {
+    let Totals { rows, files, purged, trashed, bytes_freed, .. } = report.totals;
+    let counts = [(rows, "row"), (files, "file"), (purged, "bundle")].into_iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<_> = counts.map(|(count, noun)| counted(count, noun)).collect();
+    let verb = match report.applied {
+        false => "Frees",
+        // The disk may be fuller than before.
+        true if trashed > 0 => "Removed",
+        true => "Freed",
+    };
+    (!parts.is_empty()).then(|| format!("{verb} {} in {}.", size(bytes_freed), listed(&parts)))
+}
+
+fn returned(report: &Report) -> Option<String> {
+    let bytes = report.totals.bytes_returned;
+    let gets = if report.applied { "got back" } else { "gets back about" };
+    (bytes > 0).then(|| format!("The disk {gets} {}.", size(bytes)))
+}
+
+fn room_in_trash(report: &Report) -> Option<String> {
+    let most = size(Some(report.totals.bytes_needed).filter(|bytes| *bytes > 0)?);
+    Some(if report.applied {
+        format!("What was trashed takes up to {most} of the disk until it is purged.")
+    } else {
+        format!("The trash takes at most {most}, {}.", time_in_trash(report))
+    })
+}
+
+fn spent(report: &Report) -> Option<String> {
+    let Totals { tokens, cost, .. } = report.totals;
+    let tokens = (tokens > 0).then(|| counted(tokens, "token"));
+    let dollars = (cost >= 0.005).then(|| format!("${cost:.2}"));
+    let parts: Vec<_> = tokens.into_iter().chain(dollars).collect();
+    (!parts.is_empty() && !report.applied).then(|| format!("What goes cost {}.", listed(&parts)))
 }
 
 /// Every session of every store.

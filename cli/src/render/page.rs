@@ -97,6 +97,12 @@ impl Page {
         }
     }
 
+    pub(crate) fn notes(&mut self, notes: &[String]) {
+        for note in notes {
+            self.labelled(0, FAINT, "note", note);
+        }
+    }
+
     /// `lead` as it is, then a list wrapped in the room beside it. An item that fits a line is not split.
     pub(crate) fn hanging(&mut self, lead: &str, items: &[impl AsRef<str>]) {
         const GLUE: &str = "\u{a0}";

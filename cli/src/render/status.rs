@@ -18,13 +18,18 @@ const MOST_IN_BRIEF: usize = 20;
 /// How many tables, folders, projects or sources are named.
 const MOST_SHARES: usize = 3;
 
+/// Whether these stores are few enough for each to be shown with its error.
+pub(crate) fn is_in_full(stores: &[StoreStatus]) -> bool {
+    stores.len() <= MOST_IN_FULL
+}
+
 pub(crate) fn write(page: &mut Page, stores: &[StoreStatus], now: Timestamp) {
-    if stores.len() > MOST_IN_FULL {
-        in_brief(page, stores);
-    } else {
+    if is_in_full(stores) {
         for store in stores {
             in_full(page, store, now);
         }
+    } else {
+        in_brief(page, stores);
     }
     let sessions = counted(stores.iter().map(|store| store.sessions).sum(), "session");
     let bytes = size(stores.iter().map(|store| store.bytes).sum());

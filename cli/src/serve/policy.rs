@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Server;
 use super::reply::{Failure, expect_consent};
 use super::route::Nothing;
+use crate::running::failure;
 use crate::unattended::auto::{self, Proposal, Standing};
 use crate::unattended::notify;
 
@@ -87,7 +88,7 @@ impl Apply {
 }
 
 fn finished(report: Report) -> Result<Report, Failure> {
-    let Some(why) = auto::failure(&report) else { return Ok(report) };
+    let Some(why) = failure(&report) else { return Ok(report) };
     Err(Failure::conflict("run_incomplete", format!("{why}; `retain log` shows what was done")))
 }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::Server;
 use super::policy::narrowed;
 use super::reply::{Failure, expect_consent};
-use crate::unattended::auto;
+use crate::running::failure;
 
 /// Which sessions a prune takes.
 #[derive(Deserialize, JsonSchema)]
@@ -82,7 +82,7 @@ pub(super) fn apply(server: &Server, host: &Host, mutation: Mutation) -> Result<
 /// The request has been accepted by now, so whatever is invalid is in the store.
 fn run(prune: &Prune, approval: Approval, host: &Host) -> Result<PruneReport> {
     match prune.run(host, |run| run.execute(approval)) {
-        Ok((report, pruned)) => auto::failure(&report).map_or(Ok(pruned), |why| bail!(Failure::broken(why))),
+        Ok((report, pruned)) => failure(&report).map_or(Ok(pruned), |why| bail!(Failure::broken(why))),
         Err(Error::Invalid(why)) => bail!(Failure::broken(why)),
         Err(error) => Err(error.into()),
     }

@@ -6,7 +6,8 @@ use http_body_util::BodyExt;
 use retain_engine::report::Report;
 
 use super::*;
-use crate::unattended::scratch::{GIB, Scratch};
+use crate::low_disk::GIB;
+use crate::unattended::scratch::Scratch;
 use crate::unattended::{advice, auto};
 
 fn page(host: &Host) -> String {

@@ -1,10 +1,9 @@
-//! The user's answer about automatic cleanup, and how the scheduled runs have gone since.
+//! The user's answer about automatic cleanup, and the schedule that goes with it.
 
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use retain_engine::report::{Report, Totals};
 use retain_engine::{Host, Refusal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,12 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::cleanup::Cleanup;
 use super::memory::{FORMAT, Remembered};
 use super::schedule::{self, Schedule, Scheduler};
-use crate::exit::{Exit, warn};
-use crate::render::words::{age, minute};
+use super::scheduled::{self, ScheduledRun};
 
 const SNOOZE: SignedDuration = SignedDuration::from_hours(7 * 24);
-/// A daily run that is this late is missed; a weekend with the machine off is not.
-const MAX_SILENCE: SignedDuration = SignedDuration::from_hours(3 * 24 + 6);
 
 /// Whether the user wants automatic cleanup.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -49,38 +45,6 @@ impl Remembered for Answer {
     const FILE: &str = "auto.json";
 }
 
-/// A run that the schedule started.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct ScheduledRun {
-    /// When it began.
-    pub(crate) started: Timestamp,
-    /// How it ended.
-    pub(crate) outcome: Outcome,
-    /// Why it failed or was refused.
-    pub(crate) error: Option<String>,
-    /// What it did.
-    pub(crate) totals: Option<Totals>,
-}
-
-impl Remembered for ScheduledRun {
-    // Apart from the answer, so that a run which ends after `auto off` cannot undo that.
-    const FILE: &str = "last-run.json";
-}
-
-/// How a scheduled run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Outcome {
-    /// It did its work.
-    Done,
-    /// It met an error.
-    Failed,
-    /// A safety gate said no.
-    Refused,
-    /// It is still running, or was stopped.
-    Unfinished,
-}
-
 /// Where automatic cleanup stands.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub(crate) struct Standing {
@@ -98,7 +62,7 @@ pub(crate) struct Standing {
     pub(crate) schedule: Option<Schedule>,
     /// The last scheduled run.
     pub(crate) last_run: Option<ScheduledRun>,
-    /// Set when that run did not succeed, or none has happened for days.
+    /// Set when that run did not succeed, none has happened for days, or the policy no longer loads.
     pub(crate) problem: Option<String>,
 }
 
@@ -115,27 +79,10 @@ pub(crate) fn standing(host: &Host) -> Result<Standing> {
         State::Off => answered,
         State::On => {
             let last_run = ScheduledRun::load(host)?;
-            Standing { policy, problem: problem(since, last_run.as_ref(), host.now), last_run, ..answered }
+            let problem = scheduled::problem(since, policy.as_deref(), last_run.as_ref(), host.now);
+            Standing { policy, problem, last_run, ..answered }
         }
     })
-}
-
-fn problem(since: Timestamp, last: Option<&ScheduledRun>, now: Timestamp) -> Option<String> {
-    let ending = last.and_then(|ScheduledRun { started, outcome, error, .. }| {
-        let how = match outcome {
-            Outcome::Done => return None,
-            Outcome::Failed => "failed",
-            Outcome::Refused => "was refused",
-            Outcome::Unfinished => "has not finished",
-        };
-        let why = error.as_deref().unwrap_or("it is still running, or was stopped");
-        Some(format!("the scheduled run of {} {how}: {why}", minute(*started)))
-    });
-    let heard = last.map_or(since, |run| run.started);
-    let silence = (now.duration_since(heard) > MAX_SILENCE).then(|| {
-        format!("no scheduled run has happened for {}; `retain auto on` installs the schedule again", age(heard, now))
-    });
-    ending.into_iter().chain(silence).reduce(|ending, silence| format!("{ending}. Also, {silence}"))
 }
 
 /// Stops the question for seven days.
@@ -203,33 +150,10 @@ pub(crate) fn begin_scheduled(host: &Host) -> Result<Host> {
     let Some(answer) = Answer::load(host)?.filter(|answer| answer.state == State::On) else {
         bail!(Refusal::Unsafe("automatic cleanup is not on; `retain auto on` turns it on".into()));
     };
-    record(Outcome::Unfinished, None, None, host);
+    scheduled::record_start(host);
     let mut host = host.clone();
     host.env.extend(answer.search_path.map(|path| ("PATH".into(), path.into())));
     Ok(host)
-}
-
-/// Records how that run went.
-pub(crate) fn end_scheduled(applied: Result<&Report, &anyhow::Error>, host: &Host) {
-    let error = applied.map_or_else(|error| Some(format!("{error:#}")), failure);
-    let outcome = match applied {
-        Err(error) if Exit::of(error) == Exit::Refused => Outcome::Refused,
-        _ if error.is_some() => Outcome::Failed,
-        _ => Outcome::Done,
-    };
-    record(outcome, error, applied.ok().map(|report| report.totals), host);
-}
-
-/// A disk too full for the record is no reason not to clean it.
-fn record(outcome: Outcome, error: Option<String>, totals: Option<Totals>, host: &Host) {
-    ScheduledRun { started: host.clock, outcome, error, totals }.save(host).unwrap_or_else(|error| warn(&error));
-}
-
-/// Why a run that has a report did not succeed.
-pub(crate) fn failure(report: &Report) -> Option<String> {
-    let errors = report.stores.iter().filter_map(|store| Some(format!("{}: {}", store.name, store.error.as_ref()?)));
-    let stopped = report.interrupted.then(|| "it was asked to stop".to_owned());
-    errors.chain(stopped).reduce(|all, next| format!("{all}; {next}"))
 }
 
 /// What is wrong with automatic cleanup, a record that cannot be read included. Without a home there is none.

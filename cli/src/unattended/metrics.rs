@@ -1,18 +1,17 @@
 //! `--metrics FILE`: how a command went, in Prometheus's text format.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use retain_engine::report::{Report, StoreReport};
 use retain_engine::{Host, Job};
 
 use crate::exit::{Exit, warn};
-use crate::files::replace_file;
+use crate::files::{expect_replaceable, replace_file};
 
 const LAST_SUCCESS: &str = "retain_last_success_timestamp_seconds";
-
-/// How a command went.
-type Outcome<'a> = Result<(&'a Job, &'a Report), &'a anyhow::Error>;
+/// The commands that write metrics, and may share a file.
+const COMMANDS: [&str; 2] = ["apply", "plan"];
 
 /// `--metrics`
 #[derive(Clone, Debug, clap::Args)]
@@ -23,43 +22,65 @@ pub(crate) struct MetricsArg {
 }
 
 impl MetricsArg {
-    /// A file that cannot be written is a warning, since the report of a run must not be lost to it.
-    pub(crate) fn record(&self, command: &str, outcome: Outcome, host: &Host) {
+    /// Fails, before `command` has done anything, if the file would replace a policy or the command's `input`.
+    pub(crate) fn begin<'a>(&'a self, command: &'a str, input: &Path, host: &Host) -> Result<Metrics<'a>> {
         if let Some(file) = &self.metrics {
-            let before = file.is_file().then(|| std::fs::read_to_string(file).ok()).flatten().unwrap_or_default();
-            let text = exposition(command, outcome, &before, host);
-            replace_file(file, text.as_bytes(), 0o644).unwrap_or_else(|error| warn(&error));
+            expect_replaceable("--metrics", file, Some(input))?;
         }
+        Ok(Metrics { file: self.metrics.as_deref(), command, started: host.clock.as_second().unsigned_abs() })
     }
 }
 
-/// `before` is the file as it was, from which the times of earlier successes carry over.
-fn exposition(command: &str, outcome: Outcome, before: &str, host: &Host) -> String {
-    let exit = outcome.map_or_else(Exit::of, |(_, report)| Exit::failed_if(report.failed() || report.interrupted));
-    let own = label("command", command);
-    let time = host.clock.as_second().unsigned_abs();
-    let last_success = |command: &str| {
-        let labels = label("command", command);
-        let prefix = format!("{LAST_SUCCESS}{{{labels}}} ");
-        let earlier = before.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok());
-        let time =
-            if labels == own { Some(if exit == Exit::Done { time } else { earlier.unwrap_or(0) }) } else { earlier };
-        Some((labels, time?))
-    };
-    let mut text = [
-        gauge("retain_last_run_timestamp_seconds", "When the command last began.", [(own.clone(), time)]),
-        gauge("retain_last_run_exit_code", "0 done, 1 failed, 3 refused.", [(own.clone(), exit as u64)]),
-        gauge(
-            LAST_SUCCESS,
-            "When it last succeeded; 0 if never.",
-            ["apply", "plan"].into_iter().flat_map(last_success),
-        ),
-    ]
-    .concat();
-    if let Ok((job, report)) = outcome {
-        text += &store_gauges(&own, job, report);
+/// The metrics of a command that is under way.
+pub(crate) struct Metrics<'a> {
+    file: Option<&'a Path>,
+    command: &'a str,
+    /// In seconds since 1970.
+    started: u64,
+}
+
+impl Metrics<'_> {
+    /// The command has ended without a report.
+    pub(crate) fn failed(&self, error: &anyhow::Error) {
+        self.write(Exit::of(error), String::new);
     }
-    text
+
+    /// The command has ended with one.
+    pub(crate) fn ended(&self, ending: &Result<Exit>, job: &Job, report: &Report) {
+        let exit = ending.as_ref().map_or_else(Exit::of, |exit| *exit);
+        self.write(exit, || store_gauges(&label("command", self.command), job, report));
+    }
+
+    /// A file that cannot be written is a warning, since the run itself has not failed.
+    fn write(&self, exit: Exit, store_gauges: impl FnOnce() -> String) {
+        let Some(file) = self.file else { return };
+        let before = if file.is_file() { std::fs::read_to_string(file).unwrap_or_default() } else { String::new() };
+        let text = self.run_gauges(exit, &before) + store_gauges().as_str();
+        replace_file(file, text.as_bytes(), 0o644).unwrap_or_else(|error| warn(&error));
+    }
+
+    /// `before` is the file as it was.
+    fn run_gauges(&self, exit: Exit, before: &str) -> String {
+        let own = |value| [(label("command", self.command), value)];
+        let success = |command| Some((label("command", command), self.last_success(command, exit, before)?));
+        [
+            gauge("retain_last_run_timestamp_seconds", "When the command last began.", own(self.started)),
+            gauge("retain_last_run_exit_code", "0 done, 1 failed, 2 usage, 3 refused, 4 due.", own(exit as u64)),
+            gauge(LAST_SUCCESS, "When it last succeeded; 0 if never.", COMMANDS.into_iter().filter_map(success)),
+        ]
+        .concat()
+    }
+
+    /// Earlier successes carry over from `before`. A check that finds a session due has done its work.
+    fn last_success(&self, command: &str, exit: Exit, before: &str) -> Option<u64> {
+        let prefix = format!("{LAST_SUCCESS}{{{}}} ", label("command", command));
+        let earlier = before.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok());
+        match exit {
+            _ if command != self.command => earlier,
+            Exit::Done | Exit::Due => Some(self.started),
+            _ => earlier.or(Some(0)),
+        }
+    }
 }
 
 fn store_gauges(command: &str, job: &Job, report: &Report) -> String {

@@ -6,6 +6,7 @@ pub(crate) mod cleanup;
 pub(crate) mod metrics;
 pub(crate) mod notify;
 pub(crate) mod schedule;
+pub(crate) mod scheduled;
 pub(crate) mod show;
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use retain_engine::{Host, Job, Provenance, Receipt};
 use serde::Serialize;
 
 use crate::exit::warn;
+use crate::render::digest::tally;
 use crate::render::words::number;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,14 +33,10 @@ pub(crate) fn receipt(job: &Job, provenance: Provenance, report: &Report, host: 
     if job.policy().notify.is_empty() {
         return;
     }
-    let totals = report.totals;
-    let [archived, trashed, deleted, overdue] =
-        [totals.archived, totals.trashed, totals.deleted, totals.overdue].map(number);
+    let tally = tally(report.totals);
+    let overdue = number(report.totals.overdue);
     let ending = if report.failed() || report.interrupted { "; the run did not succeed" } else { "" };
-    let text = format!(
-        "retain on {}: {archived} archived, {trashed} trashed, {deleted} deleted, {overdue} overdue{ending}",
-        provenance.host
-    );
+    let text = format!("retain on {}: {tally}, {overdue} overdue{ending}", provenance.host);
     broadcast(job, &Message { event: "receipt", text, receipt: Receipt::new(provenance, report.clone()) }, host);
 }
 

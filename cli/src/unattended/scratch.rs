@@ -7,11 +7,12 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use retain_engine::Host;
 use retain_engine::host::{Disk, Monitor};
-use retain_synth::{Spec, Store, Zuno};
+use retain_synth::{OpenCode, Spec, Store, Zuno, opencode};
 use tempfile::TempDir;
 
+use crate::low_disk::GIB;
+
 pub(crate) const MIB: u64 = 1 << 20;
-pub(crate) const GIB: u64 = 1 << 30;
 const START: Timestamp = Timestamp::constant(1_767_225_600, 0);
 
 pub(crate) struct Scratch {
@@ -29,6 +30,13 @@ impl Scratch {
         }
         zuno.close().unwrap();
         Self { home, zuno }
+    }
+
+    /// Adds a second store, which has redundant rows.
+    pub(crate) fn add_opencode(&self) {
+        let mut store = OpenCode::create(self.home.path(), opencode::Version::V1, START).unwrap();
+        store.add(Spec::new("idle").days(10).messages(20)).unwrap();
+        store.close().unwrap();
     }
 
     /// The host `hours` after the store was made, with `free` bytes of 100 GiB.

@@ -3,11 +3,13 @@
 use anyhow::Result;
 use retain_engine::Host;
 
-use super::auto::{self, ScheduledRun, Standing, State};
+use super::auto::{self, Standing, State};
+use super::scheduled::ScheduledRun;
 use crate::flags::{Format, FormatArg};
+use crate::render::digest::tally;
 use crate::render::page::Page;
 use crate::render::style::{ERROR, PLAIN, STRONG, WARNING};
-use crate::render::words::{minute, number, size};
+use crate::render::words::{minute, size};
 
 /// What leads a problem with the scheduled runs, wherever it is shown.
 pub(crate) const ALARM: &str = "AUTOMATIC CLEANUP NEEDS ATTENTION";
@@ -33,13 +35,16 @@ fn write(page: &mut Page, standing: &Standing) {
     match (&standing.schedule, standing.state) {
         (Some(schedule), State::On) => {
             page.labelled(2, PLAIN, "Schedule", &format!("daily, by {schedule}"));
-            page.labelled(2, PLAIN, "Last run", &standing.last_run.as_ref().map_or("none yet".into(), run));
+            page.labelled(2, PLAIN, "Last run", &standing.last_run.as_ref().map_or("none yet".into(), last_run));
         }
         (Some(schedule), _) => {
             let left = format!("{schedule} may still be installed. It removes nothing; `retain auto off` takes it out");
             page.labelled(2, WARNING, "warning", &left);
         }
         (None, _) => {}
+    }
+    if standing.state != State::On {
+        page.suggest("To turn it on, with your policy or a 90-day trash", "retain auto on [POLICY]");
     }
     alarm(page, standing.problem.as_deref());
 }
@@ -51,10 +56,10 @@ pub(crate) fn alarm(page: &mut Page, problem: Option<&str>) {
     }
 }
 
-fn run(ScheduledRun { started, totals, .. }: &ScheduledRun) -> String {
-    let did = totals.map(|totals| {
-        let [archived, trashed, deleted] = [totals.archived, totals.trashed, totals.deleted].map(number);
-        format!("; {archived} archived, {trashed} trashed, {deleted} deleted, {} freed", size(totals.bytes_freed))
-    });
-    minute(*started) + did.as_deref().unwrap_or_default()
+fn last_run(run: &ScheduledRun) -> String {
+    let started = minute(run.started);
+    match run.totals {
+        Some(totals) => format!("{started}; {}, {} freed", tally(totals), size(totals.bytes_freed)),
+        None => started,
+    }
 }

@@ -241,3 +241,18 @@ fn a_record_that_cannot_be_understood_is_left_alone() {
         assert_eq!((&*machine.world.read(record), machine.zuno.ids().unwrap().len()), (text, 2));
     }
 }
+
+#[test]
+fn status_says_how_to_turn_it_on_and_notices_a_policy_that_is_gone_or_broken() {
+    let machine = Machine::with(&["crontab"]);
+    machine.run("auto status").exits(0).prints("retain auto on");
+    machine.run("auto on policy.kdl --yes --scheduler cron").exits(0);
+    machine.world.policy("zuno", "delete after=90");
+    machine.run("auto status").prints("NEEDS ATTENTION").prints("no longer loads");
+
+    fs::remove_file(machine.world.root.join("policy.kdl")).unwrap();
+    machine.run("auto status").prints("NEEDS ATTENTION").prints("is gone; put it back");
+    machine.tick().exits(1);
+    let problem = machine.status()["problem"].to_string();
+    assert!(problem.matches("is gone").count() == 1 && !problem.contains("retain init"), "{problem}");
+}

@@ -103,6 +103,7 @@ fn either_side_can_be_in_git_which_is_needed_only_then() {
     let policy =
         |days| format!("store \"zuno\" path=\"../home/.local/share/zuno\"\nrule \"r\" {{ trash after=\"{days}d\" }}");
     world.write("p/a.kdl", policy(90));
+    world.run("diff HEAD:p/a.kdl p/a.kdl").exits(1).complains("in no git repository");
     for line in ["init -q", "add p", "-c user.name=t -c user.email=t@example.com commit -qm first"] {
         world.finish(world.program("git").args(line.split(' '))).exits(0);
     }
@@ -113,6 +114,7 @@ fn either_side_can_be_in_git_which_is_needed_only_then() {
         assert_eq!(changes(&diff), ["ses_middle removes-more"]);
     }
     world.run("diff HEAD:p/b.kdl p/a.kdl").exits(1).complains("git finds none");
+    world.run("diff absent:p/a.kdl p/a.kdl").exits(1).complains("git has no revision `absent`");
     world.run("diff -- --batch=:p p/a.kdl").exits(1).complains("cannot begin with `-`");
 
     world.write("p/a:b.kdl", policy(90));

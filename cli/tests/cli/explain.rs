@@ -32,3 +32,18 @@ fn an_id_can_be_cut_short_while_it_is_the_only_one() {
     world.run("explain policy.kdl ses_r").exits(1).complains("several ids begin with `ses_r`");
     world.run("explain policy.kdl nope").exits(1).complains("there is no session `nope`");
 }
+
+#[test]
+fn swapped_arguments_are_put_in_order() {
+    family().run("explain ses_root policy.kdl").exits(2).complains("`retain explain policy.kdl ses_root`");
+}
+
+#[test]
+fn a_session_in_the_trash_is_said_to_be_there() {
+    let world = World::new();
+    world.zuno([Spec::new("old").days(100), Spec::new("older-looking"), Spec::new("stale").days(100)]);
+    world.policy("zuno", r#"trash after="90d""#);
+    world.run("apply policy.kdl --yes").exits(0);
+    world.run("explain policy.kdl ses_st").exits(1).complains("`ses_stale` is in the trash");
+    world.run("explain policy.kdl ses_old").exits(1).complains("retain restore ses_old --policy policy.kdl");
+}

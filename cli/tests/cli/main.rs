@@ -32,3 +32,4 @@ mod terminal;
 mod test;
 mod trash;
 mod unarchive;
+mod usage;

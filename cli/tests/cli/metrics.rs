@@ -82,3 +82,13 @@ fn the_deployed_policies_compile() {
         assert_eq!(retain_engine::policy::compile(&source, retain_engine::kinds()).unwrap().rules.len(), 1);
     }
 }
+
+#[test]
+fn the_exit_code_is_the_commands_own() {
+    let world = world();
+    for (flags, code, has_succeeded) in [("--out home", 1, false), ("--out x.html", 2, false), ("--check", 4, true)] {
+        world.run(&format!("plan policy.kdl {flags} --metrics out/m.prom")).exits(code);
+        assert_eq!(sample(&world, "last_run_exit_code", ""), Some(code as u64));
+        assert_eq!(sample(&world, "last_success_timestamp_seconds", "plan") > Some(0), has_succeeded);
+    }
+}

@@ -80,3 +80,58 @@ fn the_charts_are_cut_at_the_windows_and_forecast_both_actions() {
     assert_eq!((overview.projects.len(), &*overview.projects[9].label), (10, "3 others"));
     assert_eq!(overview.total.share(Action::Trash).sessions, 6);
 }
+
+#[test]
+fn no_flag_that_writes_a_file_replaces_a_policy() {
+    let world = World::new();
+    let zuno = world.zuno([Spec::new("old").days(100)]);
+    world.policy("zuno", r#"trash after="90d""#);
+    let policy = world.read("policy.kdl");
+    world.write("rules", &policy);
+    world.write("draft.KDL", "rule {");
+    std::os::unix::fs::symlink("draft.KDL", world.root.join("link.json")).unwrap();
+    let commands =
+        ["plan policy.kdl --out", "plan policy.kdl --metrics", "apply policy.kdl -y --metrics", "capture --out"];
+    for command in commands {
+        for file in ["policy.kdl", "rules", "draft.KDL", "link.json"] {
+            world.run(&format!("{command} {file}")).exits(2).complains("is a policy");
+        }
+    }
+    assert_eq!(["policy.kdl", "rules", "draft.KDL"].map(|file| world.read(file)), [&*policy, &policy, "rule {"]);
+
+    world.write("plan.json", "");
+    world.run("plan policy.kdl --out plan.json").exits(0);
+    world.run("apply plan.json --yes --metrics ./plan.json").exits(2).complains("this command's input");
+    assert_eq!(zuno.ids().unwrap(), ["ses_old"]);
+}
+
+#[test]
+fn out_is_not_for_a_page() {
+    let world = World::new();
+    world.policy("zuno", r#"trash after="90d""#);
+    world.run("plan policy.kdl --format html --out x.html").exits(2).complains("policy.kdl --format html > x.html");
+    world.run("plan policy.kdl --format markdown --out x").exits(2).complains("--format markdown > x");
+    world.run("plan policy.kdl --out x.md").exits(2).complains("redirect");
+    assert!(!world.root.join("x.html").exists());
+    world.run("plan policy.kdl --format markdown --out plan.json").exits(0);
+}
+
+#[test]
+fn the_last_hint_says_what_apply_will_need() {
+    let world = World::new();
+    world.zuno([Spec::new("public").days(100).shared(), Spec::new("young")]);
+    world.policy("zuno", r#"include "shared"; delete after="90d""#);
+    world.run("plan policy.kdl").exits(0).prints("revoke it by hand first, or add `--force`");
+
+    world.write("held.kdl", r#"store "zuno"; hold "case" reason="Audit" { match { id "ses_young" } }"#);
+    world.run("apply held.kdl --yes").exits(0);
+    let dropped = world.run("plan policy.kdl").exits(0).prints("Put the hold back");
+    assert!(!dropped.stdout.contains("retain apply"), "{}", dropped.stdout);
+}
+
+#[test]
+fn an_empty_home_is_told_how_to_name_a_store() {
+    let world = World::new();
+    world.policy("zuno", r#"trash after="90d""#);
+    assert!(!world.run("plan policy.kdl").exits(0).prints("on a `store` line").stdout.contains("retain status"));
+}

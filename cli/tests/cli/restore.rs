@@ -64,3 +64,13 @@ fn takes_exactly_one_selection() {
     }
     world.run("restore --run typo").exits(1).complains("nothing of the run `typo`");
 }
+
+#[test]
+fn sizes_say_that_the_trash_takes_room_and_is_compressed() {
+    let world = World::new();
+    world.zuno([Spec::new("old").days(100)]);
+    world.policy("zuno", r#"trash after="90d""#);
+    let trashed = world.run("apply policy.kdl --yes").exits(0).prints("of the disk until it is purged");
+    assert!(!trashed.stdout.contains("Freed"), "{}", trashed.stdout);
+    world.run("restore --all --yes").exits(0).prints("from 1 compressed bundle").prints("by compressed size");
+}

@@ -206,3 +206,14 @@ fn overdue_sessions_come_with_their_cause_and_the_way_on() {
     world.run("apply policy.kdl --yes").exits(0).prints(overdue);
     world.run("explain policy.kdl a").exits(0).prints(r#"`include "open"` in the rule would lift this"#);
 }
+
+#[test]
+fn the_error_of_a_store_is_on_the_screen_once() {
+    let world = World::new();
+    world.write("home/.hermes/state.db", "not a database, and long enough to be looked at");
+    world.policy("hermes", r#"trash after="90d""#);
+    for line in ["plan policy.kdl", "apply policy.kdl --yes", "status"] {
+        let shown = world.at_terminal(line, &[]).typed("", &world).exits(1).stdout;
+        assert_eq!(shown.matches("the database is damaged").count(), 1, "{shown}");
+    }
+}

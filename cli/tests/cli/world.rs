@@ -253,6 +253,8 @@ pub(crate) fn snapshot(name: &str, text: &str) {
     settings.set_omit_expression(true);
     settings.add_filter(r"\d{8}-\d{6}-[0-9a-f]{8}", "[RUN]");
     settings.add_filter(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC", "[TIME]");
+    // Whether the disk is low depends on the machine.
+    settings.add_filter(r"\nLow disk: .*\n(  .*\n)*", "");
     settings.bind(|| insta::assert_snapshot!(name, text));
 }
 

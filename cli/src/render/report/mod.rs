@@ -36,9 +36,7 @@ pub(crate) fn write(page: &mut Page, report: &Report) {
         store::write(page, stores, report);
     }
     page.gap();
-    for note in &report.notes {
-        page.labelled(0, FAINT, "note", note);
-    }
+    page.notes(&report.notes);
     holds(page, &digest::live_holds(report));
     if !report.applied {
         largest(page, report, groups.concat().len() == 1);
@@ -108,7 +106,7 @@ fn bundles(page: &mut Page, report: &Report) {
             let title = bundle.title.as_deref();
             table.row([size(bundle.bytes).into(), Cell::styled(FAINT, id), title.unwrap_or_default().into()]);
         }
-        section(page, heading, &table, bundles.len());
+        section(page, &format!("{heading}, by compressed size"), &table, bundles.len());
     }
 }
 

@@ -113,11 +113,11 @@ impl<'a> Section<'a> {
             self.row(gone, ["sweep", "swept"], rows, other_bytes, &["rows that no session needs"]);
         }
         self.row(gone, ["sweep", "swept"], loose.len() as u64, loose_bytes, &["files that no remaining session needs"]);
-        self.row(gone, ["purge", "purged"], purged, purged_bytes, &["bundles, out of the trash for good"]);
+        self.row(gone, ["purge", "purged"], purged, purged_bytes, &["compressed bundles, out of the trash for good"]);
 
         let restored: Vec<_> = self.each(|store| &store.restored).collect();
         let sessions = restored.iter().map(|bundle| bundle.sessions.len() as u64).sum();
-        let from = format!("from {}", counted(restored.len() as u64, "bundle"));
+        let from = format!("from {}", counted(restored.len() as u64, "compressed bundle"));
         self.row(GOOD, ["restore", "restored"], sessions, restored.iter().map(|bundle| bundle.bytes).sum(), &[from]);
         let ids: Vec<_> = self.each(|store| &store.unarchived).map(|id| &**id).collect();
         let named = ids[..ids.len().min(MOST_ALIKE)].join(", ") + if ids.len() > MOST_ALIKE { ", …" } else { "" };

@@ -80,22 +80,42 @@ fn waiting(report: &Report) -> Vec<String> {
     reasons.into_iter().take(3).map(sentence).collect()
 }
 
+/// What has not been done, and what comes next.
 fn outlook(report: &Report) -> Vec<String> {
-    let next = sessions(report)
-        .filter_map(|session| session.next)
-        .min_by_key(|due| due.at)
-        .filter(|due| due.at > report.now && !report.has_work() && !report.interrupted);
+    let mut sentences = Vec::new();
+    if report.stores.is_empty() {
+        sentences.push(no_store(report).to_owned());
+    }
     let failed = report.stores.iter().filter(|store| store.error.is_some()).count() as u64;
-    let sentences = [
-        report.stores.is_empty().then(|| "No store was found; `retain status` says where retain looks.".to_owned()),
-        (failed > 0).then(|| format!("{} failed; see above.", counted(failed, "store"))),
-        overdue(report).filter(|_| !report.interrupted),
-        (report.totals.overdue > 0 && !report.applied)
-            .then(|| "`--format json` has their ids, for `retain explain`.".to_owned()),
-        next.map(|due| format!("The next {} falls due on {}.", noun(due.action), date(due.at))),
-        report.interrupted.then(|| "No session is half gone. Run the same command again for the rest.".to_owned()),
-    ];
-    sentences.into_iter().flatten().collect()
+    if failed > 0 {
+        sentences.push(format!("{} failed; see above.", counted(failed, "store")));
+    }
+    if report.interrupted {
+        sentences.push("No session is half gone. Run the same command again for the rest.".to_owned());
+        return sentences;
+    }
+    sentences.extend(overdue(report));
+    if report.totals.overdue > 0 && !report.applied {
+        sentences.push("`--format json` has their ids, for `retain explain`.".to_owned());
+    }
+    if !report.has_work() {
+        sentences.extend(next_due(report));
+    }
+    sentences
+}
+
+/// The notes, where there are any, have just listed the places that were looked in.
+fn no_store(report: &Report) -> &'static str {
+    if report.notes.is_empty() {
+        "No store was found; `retain status` says where retain looks."
+    } else {
+        "No store was found. In a policy, `path=\"…\"` on a `store` line names one that is elsewhere."
+    }
+}
+
+fn next_due(report: &Report) -> Option<String> {
+    let next = sessions(report).filter_map(|session| session.next).min_by_key(|due| due.at)?;
+    (next.at > report.now).then(|| format!("The next {} falls due on {}.", noun(next.action), date(next.at)))
 }
 
 fn noun(action: Action) -> &'static str {

@@ -1,11 +1,7 @@
 //! Whether to ask about automatic cleanup, and in what words.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-
 use anyhow::{Result, bail};
 use retain_engine::Host;
-use retain_engine::host::Disk;
 use retain_engine::job::usual_folders;
 use retain_engine::report::Totals;
 use retain_engine::session::FactSet;
@@ -16,9 +12,9 @@ use super::auto::{self, State};
 use super::cleanup::Cleanup;
 use super::memory::FORMAT;
 use crate::flags::StoreArgs;
-use crate::render::words::{counted, shell_word, size};
-
-const GIB: u64 = 1 << 30;
+use crate::low_disk::{GIB, LowDisk, can_trim, is_low};
+use crate::render::words::{counted, shell_path, size};
+use crate::running::failure;
 
 /// What the advisor has to say.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -54,12 +50,8 @@ pub(crate) struct Question {
     pub(crate) text: String,
     /// The command that says yes.
     pub(crate) accept: String,
-    /// A data directory on the disk that is low.
-    path: String,
-    /// The size of that disk.
-    total_bytes: u64,
-    /// What is free on it.
-    free_bytes: u64,
+    #[serde(flatten)]
+    disk: LowDisk,
     /// How many sessions a cleanup would take there.
     sessions: u64,
     /// About how much that would free, once the trash is purged.
@@ -74,11 +66,6 @@ impl Advice {
     }
 }
 
-/// Under 2 GiB free, or under both a tenth and 20 GiB. A file system that gives no size is not low.
-fn is_low(Disk { total, free }: Disk) -> bool {
-    total > 0 && (free < 2 * GIB || (free < 20 * GIB && free * 10 < total))
-}
-
 /// Looks at the disks first, and opens a database only once it is certain to ask. Nothing is written.
 pub(crate) fn advise(stores: &StoreArgs, host: &Host) -> Result<Advice> {
     let is_usual = stores.policy.is_none() && stores.store.is_empty();
@@ -86,67 +73,73 @@ pub(crate) fn advise(stores: &StoreArgs, host: &Host) -> Result<Advice> {
         return Ok(Advice::silent(Silence::EnoughSpace));
     }
     let found = stores.job(host)?;
-    let disks = found.locations().into_iter().filter_map(|store| Some((host.disk(&store.data).ok()?, store.data)));
-    let Some((disk, folder)) = disks.filter(|(disk, _)| is_low(*disk)).min_by_key(|(disk, _)| disk.free) else {
-        return Ok(Advice::silent(Silence::EnoughSpace));
-    };
-    match auto::standing(host)?.state {
-        State::On | State::Off => return Ok(Advice::silent(Silence::Decided)),
-        State::Later => return Ok(Advice::silent(Silence::Snoozed)),
-        State::Unset if found.is_decided_in_agent(host) => return Ok(Advice::silent(Silence::DecidedInAgent)),
-        State::Unset => {}
-    }
+    let Some(disk) = LowDisk::find(&found, host) else { return Ok(Advice::silent(Silence::EnoughSpace)) };
+    Ok(match auto::standing(host)?.state {
+        State::On | State::Off => Advice::silent(Silence::Decided),
+        State::Later => Advice::silent(Silence::Snoozed),
+        State::Unset if found.is_decided_in_agent(host) => Advice::silent(Silence::DecidedInAgent),
+        State::Unset => Advice { format: FORMAT, silent: None, question: Some(estimate(disk, stores, host)?) },
+    })
+}
 
+/// The question, with what a cleanup would free on `disk`.
+fn estimate(disk: LowDisk, stores: &StoreArgs, host: &Host) -> Result<Question> {
     let Cleanup { job, file, is_new } = Cleanup::of(stores, host)?;
-    let device = |path: &Path| path.metadata().map(|folder| folder.dev()).ok();
-    let plan = job.only(|store| device(&store.data) == device(&folder)).plan(FactSet::default(), host);
-    if let Some(why) = auto::failure(&plan).filter(|_| plan.stores.iter().all(|store| store.error.is_some())) {
-        bail!("only {} is free, and what a cleanup would free cannot be estimated: {why}", size(disk.free));
+    let job = job.only(|store| disk.holds(&store.data));
+    let plan = job.plan(FactSet::default(), host);
+    if let Some(why) = failure(&plan).filter(|_| plan.stores.iter().all(|store| store.error.is_some())) {
+        bail!("only {} is free, and what a cleanup would free cannot be estimated: {why}", size(disk.free_bytes));
     }
-    let (cleanup, arguments) = if is_new {
-        ("Moving sessions idle for 90 days to the trash".to_owned(), stores.flags())
-    } else {
-        (
-            format!("Applying {}", file.file_name().unwrap_or_default().display()),
-            format!(" {}", shell_word(&file.to_string_lossy())),
-        )
+    let is_trimmed = |name: &str| plan.stores.iter().any(|store| *store.name == *name && store.totals.trimmed > 0);
+    let untrimmed = job.only(|store| can_trim(&store.kind) && !is_trimmed(&store.name));
+    let mut offer = Offer {
+        cleanup: "Moving sessions idle for 90 days to the trash".to_owned(),
+        totals: plan.totals,
+        alternative: disk.trim_advice(&untrimmed.status(host)),
+        accept: format!("retain auto on{}", stores.flags()),
     };
-    let question = Question::new(disk, &folder, &cleanup, plan.totals, format!("retain auto on{arguments}"));
-    Ok(Advice { format: FORMAT, silent: None, question: Some(question) })
+    if !is_new {
+        offer.cleanup = format!("Applying {}", file.file_name().unwrap_or_default().display());
+        offer.accept = format!("retain auto on {}", shell_path(&file));
+    }
+    Ok(Question::new(disk, offer))
+}
+
+/// What the advisor can propose.
+#[derive(Default)]
+struct Offer {
+    /// The cleanup, as the subject of a sentence.
+    cleanup: String,
+    /// What it would do.
+    totals: Totals,
+    /// A sentence on another way to free room.
+    alternative: Option<String>,
+    /// The command that says yes.
+    accept: String,
 }
 
 impl Question {
-    fn new(disk: Disk, folder: &Path, cleanup: &str, totals: Totals, accept: String) -> Self {
+    fn new(disk: LowDisk, Offer { cleanup, totals, alternative, accept }: Offer) -> Self {
         let sessions = totals.trashed + totals.deleted;
-        let reclaimable = totals.bytes_returned + totals.bytes_waiting;
-        let saves_disk = !is_low(Disk { free: disk.free.saturating_add(reclaimable), ..disk });
+        let reclaimable_bytes = totals.bytes_returned + totals.bytes_waiting;
+        let saves_disk = disk.is_saved_by(reclaimable_bytes);
         let gain = if sessions == 0 && totals.bytes_freed == 0 {
             "would take nothing today".to_owned()
         } else {
             let when = if totals.trashed > 0 { " once the trash is purged" } else { "" };
-            format!("would take {} and free about {}{when}", counted(sessions, "session"), size(reclaimable))
+            format!("would take {} and free about {}{when}", counted(sessions, "session"), size(reclaimable_bytes))
         };
-        let outlook = match (saves_disk, reclaimable >= GIB) {
-            (true, _) => "",
-            (false, true) => " That helps, but the disk would still be low.",
-            (false, false) => " That will not save this disk; `retain status` shows what else the stores hold.",
+        let outlook = if saves_disk {
+            ""
+        } else if reclaimable_bytes >= GIB {
+            " That helps, but the disk would still be low."
+        } else {
+            " That will not save this disk; `retain status` shows what else the stores hold."
         };
-        let path = folder.to_string_lossy().into_owned();
-        let free = size(disk.free);
-        let total = size(disk.total);
-        Self {
-            text: format!(
-                "The disk that holds {path} has {free} free of {total}. {cleanup} {gain}.{outlook} \
-                 Turn on automatic cleanup?"
-            ),
-            accept,
-            path,
-            total_bytes: disk.total,
-            free_bytes: disk.free,
-            sessions,
-            reclaimable_bytes: reclaimable,
-            saves_disk,
-        }
+        let mut sentences = vec![disk.describe(), format!("{cleanup} {gain}.{outlook}")];
+        sentences.extend(alternative);
+        sentences.push("Turn on automatic cleanup?".to_owned());
+        Self { text: sentences.join(" "), accept, disk, sessions, reclaimable_bytes, saves_disk }
     }
 }
 

@@ -1,5 +1,6 @@
 use std::fs;
 
+use retain_engine::host::Disk;
 use retain_synth::{Hermes, Store, hermes, inspect};
 
 use super::*;
@@ -27,7 +28,8 @@ fn a_disk_is_low_under_2_gib_or_under_both_a_tenth_and_20_gib() {
 fn the_question_says_whether_cleaning_saves_the_disk() {
     let ask = |free, trashed, deleted, bytes| {
         let totals = Totals { trashed, deleted, bytes_freed: bytes, bytes_returned: bytes, ..Totals::default() };
-        let question = Question::new(Disk { total: 100 * GIB, free }, "/d".as_ref(), "It", totals, String::new());
+        let disk = LowDisk { path: "/d".into(), total_bytes: 100 * GIB, free_bytes: free };
+        let question = Question::new(disk, Offer { cleanup: "It".into(), totals, ..Offer::default() });
         (
             question.saves_disk,
             question.text.split_once("GiB. It would take ").unwrap().1.replace(" Turn on automatic cleanup?", ""),
@@ -51,7 +53,7 @@ fn a_low_disk_gets_an_estimate_that_changes_nothing() {
     let scratch = Scratch::new();
     let before = inspect::tree(scratch.home.path()).unwrap();
     let question = advise(&StoreArgs::default(), &scratch.host(GIB, 0)).unwrap().question.unwrap();
-    assert_eq!((question.sessions, question.free_bytes, &*question.accept), (2, GIB, "retain auto on"));
+    assert_eq!((question.sessions, question.disk.free_bytes, &*question.accept), (2, GIB, "retain auto on"));
     assert!((1..scratch.zuno.db.metadata().unwrap().len()).contains(&question.reclaimable_bytes));
     assert_eq!(inspect::tree(scratch.home.path()).unwrap(), before);
 }
@@ -123,4 +125,16 @@ fn a_notification_snoozes_only_once_it_is_delivered() {
         }
     }
     assert!(scratch.home.path().join("sent.json").exists());
+}
+
+#[test]
+fn trim_is_named_where_it_would_free_more_than_the_policy_does() {
+    let scratch = Scratch::new();
+    let text = |stores: &StoreArgs| advise(stores, &scratch.host(GIB, 0)).unwrap().question.unwrap().text;
+    assert!(!text(&StoreArgs::default()).contains("trim"));
+    scratch.add_opencode();
+    assert!(text(&StoreArgs::default()).contains(r#"`store "opencode" trim="1h"` drops up to"#));
+    scratch.write("p.kdl", r#"store "opencode" trim="1d""#);
+    let trimming = StoreArgs { policy: Some(scratch.home.path().join("p.kdl")), ..StoreArgs::default() };
+    assert!(!text(&trimming).contains("trim"));
 }

@@ -1,0 +1,69 @@
+//! A report with the command that follows it: the one that carries out a plan, or that undoes a run.
+
+use std::path::Path;
+
+use retain_engine::report::Report;
+
+use super::page::Page;
+use super::report;
+use super::style::PLAIN;
+use super::words::shell_path;
+
+const UNCHANGED: &str = "Nothing has been changed.";
+
+/// A preview, and what it takes to carry it out. `file` is its policy, or the saved plan.
+pub(crate) fn preview(report: &Report, file: &Path) -> String {
+    Page::of(|page| {
+        report::write(page, report);
+        page.gap();
+        if report.forecast {
+            page.paragraph(0, PLAIN, "A forecast supposes that no session is used until then. It cannot be applied.");
+        } else if has_warning(report, "hold-dropped") {
+            let remedy = "`apply` refuses this policy while it lacks a hold that is on record. Put the hold back; to \
+                          end it, give it an `until` date in the past.";
+            page.paragraph(0, PLAIN, &format!("{UNCHANGED} {remedy}"));
+        } else if report.has_work() {
+            suggest_apply(page, report, file);
+        }
+    })
+}
+
+fn suggest_apply(page: &mut Page, report: &Report, file: &Path) {
+    let mut sentences = vec![UNCHANGED];
+    if has_warning(report, "shared") {
+        sentences.push(
+            "A share that retain cannot revoke refuses the whole run: revoke it by hand first, or add `--force` and \
+             leave the remote copy where it is.",
+        );
+    }
+    let is_over_limit = report.stores.iter().any(|store| store.over_limit.is_some());
+    sentences.push(if is_over_limit {
+        "To do it, say yes at the prompt or add `--yes --over-limit`"
+    } else {
+        "To do it"
+    });
+    page.suggest(&sentences.join(" "), &format!("retain apply {}", shell_path(file)));
+}
+
+fn has_warning(report: &Report, code: &str) -> bool {
+    report.stores.iter().flat_map(|store| &store.warnings).any(|warning| warning.code == code)
+}
+
+/// What a run did, and the way back. `flags` lead another command to the same stores.
+pub(crate) fn outcome(report: &Report, flags: &str) -> String {
+    Page::of(|page| {
+        report::write(page, report);
+        page.gap();
+        let run = report.run.as_deref().unwrap_or_default();
+        let totals = report.totals;
+        if totals.trashed > 0 {
+            page.suggest("To bring back what was trashed", &format!("retain restore --run {run}{flags}"));
+        }
+        if totals.archived > 0 {
+            page.suggest("To bring back what was archived", &format!("retain unarchive --run {run}{flags}"));
+        }
+        if totals.trashed + totals.archived == 0 && totals.deleted + totals.purged > 0 {
+            page.suggest("To see the receipt", &format!("retain log {run}{flags}"));
+        }
+    })
+}
