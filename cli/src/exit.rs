@@ -41,12 +41,21 @@ impl Exit {
     }
 
     pub(crate) fn of(error: &anyhow::Error) -> Self {
-        match error.downcast_ref() {
-            Some(Error::Refused(_)) => Self::Refused,
-            _ if error.is::<Refusal>() => Self::Refused,
-            _ if error.is::<Usage>() => Self::Usage,
-            _ => Self::Failed,
+        if refusal_in(error).is_some() {
+            Self::Refused
+        } else if error.is::<Usage>() {
+            Self::Usage
+        } else {
+            Self::Failed
         }
+    }
+}
+
+/// The safety gate that said no, whether it is the engine's or a command's own.
+pub(crate) fn refusal_in(error: &anyhow::Error) -> Option<&Refusal> {
+    match error.downcast_ref() {
+        Some(Error::Refused(refusal)) => Some(refusal),
+        _ => error.downcast_ref(),
     }
 }
 

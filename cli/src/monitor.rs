@@ -33,10 +33,13 @@ impl Shared {
     /// Nothing is drawn again while the guard lives.
     fn erase(&self) -> MutexGuard<'_, Option<ProgressBar>> {
         let mut bar = self.bar();
-        bar.take().inspect(ProgressBar::finish_and_clear);
+        if let Some(shown) = bar.take() {
+            shown.finish_and_clear();
+        }
         bar
     }
 
+    /// Asks a run to stop, the first time that one can. Otherwise the signal ends the process as usual.
     fn answer(&self, signal: i32) {
         if !self.stops_gently.load(Ordering::Relaxed) || self.stop.swap(true, Ordering::Relaxed) {
             let _blank = self.erase();
@@ -72,13 +75,6 @@ impl Monitor for Terminal {
         if !*CAN_DRAW || self.listen().is_err() {
             return;
         }
-        let spinner = || {
-            let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})").expect("the template is valid");
-            let target = ProgressDrawTarget::term_like_with_hz(Box::new(OneLine), 20);
-            let spinner = ProgressBar::with_draw_target(None, target).with_style(style);
-            spinner.enable_steady_tick(Duration::from_millis(120));
-            spinner
-        };
         // Work that is done in one piece would stand at 0% until its end.
         let percent = done.saturating_mul(100).checked_div(total).filter(|_| done > 0);
         let percent = percent.map_or_else(String::new, |percent| format!(" {percent}%"));
@@ -88,6 +84,14 @@ impl Monitor for Terminal {
     fn cancelled(&self) -> bool {
         self.0.stop.load(Ordering::Relaxed)
     }
+}
+
+fn spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})").expect("the template is valid");
+    let target = ProgressDrawTarget::term_like_with_hz(Box::new(OneLine), 20);
+    let spinner = ProgressBar::with_draw_target(None, target).with_style(style);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    spinner
 }
 
 /// The line of standard error that the cursor is on. indicatif's own terminal pads it to the screen's edge, where the

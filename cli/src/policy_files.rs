@@ -41,11 +41,24 @@ pub(crate) fn is_test(file: &Path) -> bool {
     file.as_os_str().as_encoded_bytes().ends_with(TEST_ENDING.as_bytes())
 }
 
-/// The policy and the test file, given either.
-pub(crate) fn pair(file: &Path) -> (PathBuf, PathBuf) {
-    if is_test(file) {
-        (file.with_extension("").with_extension("kdl"), file.to_owned())
-    } else {
-        (file.to_owned(), file.with_extension(&TEST_ENDING[1..]))
+/// A policy's file, and the one beside it for its tests. Either may be absent.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PolicyWithTests {
+    pub(crate) policy: PathBuf,
+    pub(crate) tests: PathBuf,
+}
+
+impl PolicyWithTests {
+    /// Both, given either.
+    pub(crate) fn of(file: &Path) -> Self {
+        if is_test(file) {
+            Self { policy: file.with_extension("").with_extension("kdl"), tests: file.to_owned() }
+        } else {
+            Self { policy: file.to_owned(), tests: file.with_extension(&TEST_ENDING[1..]) }
+        }
+    }
+
+    pub(crate) fn is_untested(&self) -> bool {
+        self.policy.exists() && !self.tests.exists()
     }
 }

@@ -79,13 +79,16 @@ pub(crate) fn ask(run: &Run, question: &str) -> Result<()> {
     write!(screen, "{}{stakes}{} [y/N] ", page.finish(), paint(STRONG, question))?;
     let mut answer = String::new();
     let is_answered = io::stdin().read_line(&mut answer).is_ok() && answer.ends_with('\n');
-    if is_answered && ["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
-        return Ok(writeln!(screen)?);
-    }
-    if !is_answered {
+    let is_agreed = is_answered && is_yes(&answer);
+    // An empty line before the report, or the line break that was never typed.
+    if is_agreed || !is_answered {
         writeln!(screen)?;
     }
-    Err(Refusal::Unsafe("cancelled; nothing was changed".into()).into())
+    if is_agreed { Ok(()) } else { Err(Refusal::Unsafe("cancelled; nothing was changed".into()).into()) }
+}
+
+pub(crate) fn is_yes(answer: &str) -> bool {
+    matches!(&*answer.trim().to_lowercase(), "y" | "yes")
 }
 
 /// Prints the report of a run on `stores`, with the way back, and says how the command ends.

@@ -11,6 +11,7 @@ use crate::flags::{Format, FormatArg};
 use crate::output::{print, print_json};
 use crate::render::page::Page;
 use crate::render::style::PLAIN;
+use crate::running::is_yes;
 use crate::unattended::advice::{self, Advice, Question, Silence};
 use crate::unattended::cleanup::PolicyArgs;
 use crate::unattended::{auto as answers, show};
@@ -33,25 +34,35 @@ pub(super) fn run(Args { policy, output }: Args, context: &Context) -> Result<Ex
     context.terminal.clear();
     match (&advice.question, output.format) {
         (_, Format::Json) => print_json(&advice)?,
-        (None, _) => {}
-        (Some(question), _) if io::stdin().is_terminal() && io::stdout().is_terminal() => {
-            return match ask(question)? {
-                Reply::Yes => auto::turn_on(auto::On::asking(policy), Format::Table, context).map(drop),
-                Reply::No => answers::turn_off(host).and_then(|()| show::standing(Format::Table, host)),
-                Reply::Later => answers::snooze(host).and_then(|()| show::standing(Format::Table, host)),
-            }
-            .map(|()| Exit::Done);
+        (None, Format::Table) => {}
+        (Some(question), Format::Table) if io::stdin().is_terminal() && io::stdout().is_terminal() => {
+            act_on(ask(question)?, policy, context)?;
+            return Ok(Exit::Done);
         }
-        (Some(question), _) => {
-            let mut page = page(question);
-            page.suggest("Yes", &question.accept);
-            page.suggest("No, and never ask again", "retain auto off");
-            page.suggest("Ask again in 7 days", "retain auto later");
-            print(&page.finish())?;
-        }
+        (Some(question), Format::Table) => print(&with_answers(question))?,
     }
-    advice.question.map_or(Ok(()), |question| advice::deliver(&question, &stores, host))?;
+    if let Some(question) = &advice.question {
+        advice::deliver(question, &stores, host)?;
+    }
     Ok(Exit::Done)
+}
+
+fn act_on(reply: Reply, policy: PolicyArgs, context: &Context) -> Result<()> {
+    match reply {
+        Reply::Yes => return auto::turn_on(auto::On::asking(policy), Format::Table, context).map(drop),
+        Reply::No => answers::turn_off(&context.host)?,
+        Reply::Later => answers::snooze(&context.host)?,
+    }
+    show::standing(Format::Table, &context.host)
+}
+
+/// The question, and the command for each answer.
+fn with_answers(question: &Question) -> String {
+    let mut page = page(question);
+    page.suggest("Yes", &question.accept);
+    page.suggest("No, and never ask again", "retain auto off");
+    page.suggest("Ask again in 7 days", "retain auto later");
+    page.finish()
 }
 
 fn page(question: &Question) -> Page {
@@ -79,7 +90,7 @@ impl Reply {
     /// Anything else, such as a command typed ahead into a shell that is starting, decides nothing.
     fn of(line: &str) -> Self {
         match &*line.trim().to_lowercase() {
-            "y" | "yes" => Self::Yes,
+            _ if is_yes(line) => Self::Yes,
             "n" | "no" => Self::No,
             _ => Self::Later,
         }

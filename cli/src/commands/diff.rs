@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use retain_engine::policy::{Policy, compile};
 use retain_engine::review::{Diff, Scenario};
 use retain_engine::session::FactSet;
@@ -35,27 +36,34 @@ pub(super) struct Args {
     format: ReviewFormat,
 }
 
+/// One side of the comparison.
+struct Version {
+    policy: Policy,
+    /// The file that its relative paths start from.
+    origin: PathBuf,
+}
+
+/// Both sides with their sessions, and the moment that ages are measured from.
+struct Comparison {
+    old: Scenario,
+    new: Scenario,
+    now: Timestamp,
+}
+
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let host = &context.host;
-    let (old, old_origin) = load(&args.old, host)?;
-    let (new, new_origin) = load(&args.new, host)?;
-    let (old, new, now) = match args.fixture.as_deref().map(read_fixture).transpose()? {
+    let old = Version::load(&args.old, host)?;
+    let new = Version::load(&args.new, host)?;
+    let Comparison { old, new, now } = match args.fixture.as_deref().map(read_fixture).transpose()? {
         Some(fixture) => {
-            (Scenario::of_fixture(&old, &fixture), Scenario::of_fixture(&new, &fixture), context.now_or(fixture.now))
+            let scenario = |version: &Version| Scenario::of_fixture(&version.policy, &fixture);
+            Comparison { old: scenario(&old), new: scenario(&new), now: context.now_or(fixture.now) }
         }
-        None => {
-            let old = Job::new(old, &old_origin, host)?;
-            let new = Job::new(new, &new_origin, host)?;
-            // Sizes and titles come from the new side, wherever it has the store.
-            let is_covered = old.locations().iter().all(|it| new.locations().iter().any(|new| new.path == it.path));
-            let old_facts = if is_covered { FactSet::default() } else { html::FACTS };
-            (old.scenario(old_facts, host)?, new.scenario(html::FACTS, host)?, host.now)
-        }
+        None => compare_on_stores(&old.job(host)?, &new.job(host)?, host)?,
     };
     let diff = Diff::new(&old, &new, now);
     context.terminal.clear();
-    let names = [&args.old, &args.new].map(|name| name.to_string_lossy());
-    let names = [&*names[0], &*names[1]];
+    let names = [&*args.old.to_string_lossy(), &*args.new.to_string_lossy()];
     match args.format {
         ReviewFormat::Table => print(&Page::of(|page| changes::write(page, &diff))),
         ReviewFormat::Json => print_json(&diff),
@@ -65,7 +73,22 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     Ok(Exit::failed_if(args.fail_if_removes_more && diff.removes_more))
 }
 
-fn load(name: &Path, host: &Host) -> Result<(Policy, PathBuf)> {
-    let (source, origin) = read_version(name, host)?;
-    Ok((if source.text().is_empty() { Policy::default() } else { compile(&source, kinds())? }, origin))
+fn compare_on_stores(old: &Job, new: &Job, host: &Host) -> Result<Comparison> {
+    // Sizes and titles come from the new side, wherever it has the store.
+    let new_stores = new.locations();
+    let is_covered = old.locations().iter().all(|store| new_stores.iter().any(|new| new.path == store.path));
+    let old_facts = if is_covered { FactSet::default() } else { html::FACTS };
+    Ok(Comparison { old: old.scenario(old_facts, host)?, new: new.scenario(html::FACTS, host)?, now: host.now })
+}
+
+impl Version {
+    fn load(name: &Path, host: &Host) -> Result<Self> {
+        let (source, origin) = read_version(name, host)?;
+        let policy = if source.text().is_empty() { Policy::default() } else { compile(&source, kinds())? };
+        Ok(Self { policy, origin })
+    }
+
+    fn job(&self, host: &Host) -> Result<Job> {
+        Ok(Job::new(self.policy.clone(), &self.origin, host)?)
+    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use retain_engine::policy::format;
 use retain_engine::report::REPORT_FORMAT;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::context::Context;
 use crate::exit::{self, Exit};
@@ -13,6 +13,7 @@ use crate::files::write_text;
 use crate::flags::FormatArg;
 use crate::input::read_source;
 use crate::policy_files::PathArgs;
+use crate::render::page::Page;
 use crate::render::patch;
 use crate::render::style::{PLAIN, STRONG};
 use crate::render::words::counted;
@@ -29,35 +30,49 @@ pub(super) struct Args {
     output: FormatArg,
 }
 
+#[derive(Default, Serialize)]
+struct Formatted {
+    format: u32,
+    /// False with `--check`.
+    written: bool,
+    changed: Vec<Change>,
+    unchanged: u64,
+    failed: u64,
+}
+
+#[derive(Serialize)]
+struct Change {
+    file: String,
+    diff: String,
+}
+
 pub(super) fn run(args: Args, _: &Context) -> Result<Exit> {
-    let (mut changed, mut unchanged, mut failed) = (Vec::new(), 0, 0);
+    let mut result = Formatted { format: REPORT_FORMAT, written: !args.check, ..Formatted::default() };
     for file in args.paths.files()? {
         match reformat(&file, args.check) {
-            Ok(Some(diff)) => changed.push((file.to_string_lossy().into_owned(), diff)),
-            Ok(None) => unchanged += 1,
+            Ok(Some(diff)) => result.changed.push(Change { file: file.to_string_lossy().into_owned(), diff }),
+            Ok(None) => result.unchanged += 1,
             Err(error) => {
                 exit::report(error);
-                failed += 1;
+                result.failed += 1;
             }
         }
     }
-    let files: Vec<_> = changed.iter().map(|(file, diff)| json!({"file": file, "diff": diff})).collect();
-    let result = json!({
-        "format": REPORT_FORMAT,
-        "written": !args.check,
-        "changed": files,
-        "unchanged": unchanged,
-        "failed": failed,
-    });
-    args.output.show(&result, |page| {
-        for (file, diff) in &changed {
-            page.labelled(0, STRONG, if args.check { "would format" } else { "formatted" }, file);
-            patch::write(page, 2, if args.check { diff } else { "" });
+    args.output.show(&result, |page| write(page, &result))?;
+    Ok(Exit::failed_if(result.failed > 0 || (args.check && !result.changed.is_empty())))
+}
+
+fn write(page: &mut Page, Formatted { written, changed, unchanged, .. }: &Formatted) {
+    for Change { file, diff } in changed {
+        if *written {
+            page.labelled(0, STRONG, "formatted", file);
+        } else {
+            page.labelled(0, STRONG, "would format", file);
+            patch::write(page, 2, diff);
         }
-        let verb = if args.check { "to format" } else { "formatted" };
-        page.paragraph(0, PLAIN, &format!("{} {verb}, {unchanged} unchanged.", counted(changed.len() as u64, "file")));
-    })?;
-    Ok(Exit::failed_if(failed > 0 || (args.check && !changed.is_empty())))
+    }
+    let verb = if *written { "formatted" } else { "to format" };
+    page.paragraph(0, PLAIN, &format!("{} {verb}, {unchanged} unchanged.", counted(changed.len() as u64, "file")));
 }
 
 /// The change that the file needs, if any.

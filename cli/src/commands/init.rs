@@ -40,13 +40,7 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
         return args.output.show_text("policy", &policy).map(|()| Exit::Done);
     }
     let name = args.file.to_string_lossy();
-    match File::create_new(&args.file) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            bail!("`{name}` exists and is left as it is; edit it, or name another file: `retain init FILE`")
-        }
-        file => file.and_then(|mut file| file.write_all(policy.as_bytes())),
-    }
-    .with_context(|| format!("cannot write `{name}`"))?;
+    create(&args.file, &policy)?;
 
     let mut kinds: Vec<_> = found.iter().map(|store| store.kind.to_string()).collect();
     kinds.dedup();
@@ -58,4 +52,14 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
         page.suggest("To see what it would do", &format!("retain plan {}", shell_word(&name)));
     })?;
     Ok(Exit::Done)
+}
+
+fn create(file: &Path, policy: &str) -> Result<()> {
+    let name = file.display();
+    match File::create_new(file).and_then(|mut file| file.write_all(policy.as_bytes())) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!("`{name}` exists and is left as it is; edit it, or name another file: `retain init FILE`")
+        }
+        written => written.with_context(|| format!("cannot write `{name}`")),
+    }
 }

@@ -4,14 +4,16 @@ use anyhow::Result;
 use jiff::SignedDuration;
 use retain_engine::one_off::{Prune, PruneRequest, Scope};
 use retain_engine::policy::{Action, Clock};
+use retain_engine::report::Report;
 use retain_engine::syntax::parse_duration;
+use retain_engine::{Host, Job};
 
 use super::protections::ProtectionArgs;
 use crate::context::Context;
 use crate::exit::{Exit, Usage};
 use crate::flags::Format;
-use crate::output::print_json;
 use crate::render;
+use crate::render::page::Page;
 use crate::render::style::PLAIN;
 use crate::running::{RunArgs, conclude, confirm_and_execute, exit_for, expect_terminal};
 
@@ -77,20 +79,32 @@ fn parse_window(text: &str) -> Result<SignedDuration, String> {
 }
 
 impl Args {
+    fn scope(&self) -> Scope {
+        match &self.project {
+            _ if self.all_projects => Scope::All,
+            Some(project) => Scope::Project(project.clone()),
+            None => Scope::Current,
+        }
+    }
+
+    fn action(&self) -> Action {
+        match self {
+            Self { archive: true, .. } => Action::Archive,
+            Self { trash: true, .. } => Action::Trash,
+            Self { delete: true, .. } => Action::Delete,
+            _ => Action::Keep,
+        }
+    }
+
     fn request(&self) -> PruneRequest {
-        let actions = [(self.archive, Action::Archive), (self.trash, Action::Trash), (self.delete, Action::Delete)];
         PruneRequest {
             older_than: self.older_than,
             by: match self.by {
                 By::Updated => Clock::Updated,
                 By::Created => Clock::Created,
             },
-            scope: if self.all_projects {
-                Scope::All
-            } else {
-                self.project.clone().map_or(Scope::Current, Scope::Project)
-            },
-            action: actions.into_iter().find_map(|(is_set, action)| is_set.then_some(action)).unwrap_or(Action::Keep),
+            scope: self.scope(),
+            action: self.action(),
             include: self.protections.lifted(),
             when: self.when.clone(),
             source: self.source.clone(),
@@ -101,39 +115,42 @@ impl Args {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
-    let request = args.request();
     let host = &context.host;
     let RunArgs { stores, consent, output } = &args.common;
-    let is_agreed = consent.yes || !request.action.removes();
-    let is_local = request.scope == Scope::Current;
+    let is_agreed = consent.yes || !args.action().removes();
     if !is_agreed && !args.emit_policy {
         expect_terminal()?;
     }
-    let job = stores.job(host)?;
-    let is_ambiguous = job.locations().windows(2).any(|pair| pair[0].data != pair[1].data);
-    let prune = match Prune::new(job, request, host) {
-        Err(error) if is_ambiguous => return Err(Usage(error.to_string()).into()),
-        prune => prune?,
-    };
+    let prune = prepare(stores.job(host)?, args.request(), host)?;
     if args.emit_policy {
         return output.show_text("policy", &prune.policy_text).map(|()| Exit::Done);
     }
     let (report, pruned) =
         prune.run(host, |run| confirm_and_execute(run, is_agreed, args.protections.approval(), context))?;
     context.terminal.clear();
-    match output.format {
-        Format::Json => print_json(&pruned)?,
-        Format::Table if report.applied => return conclude(&report, output.format, stores),
-        Format::Table => output.show(&pruned, |page| {
-            render::report::write(page, &report);
-            page.gap();
-            if is_local {
-                page.paragraph(0, PLAIN, "Only this project is covered; `--all-projects` covers the others too.");
-            }
-            if report.has_work() {
-                page.paragraph(0, PLAIN, "This is a preview. To do it, add `--trash`, `--delete` or `--archive`.");
-            }
-        })?,
+    if report.applied && output.format == Format::Table {
+        return conclude(&report, output.format, stores);
     }
+    output.show(&pruned, |page| write_preview(page, &report, &args.scope()))?;
     Ok(exit_for(&report, output.format == Format::Table))
+}
+
+/// With several stores to choose from, a failure is for want of `--store`.
+fn prepare(job: Job, request: PruneRequest, host: &Host) -> Result<Prune> {
+    let is_ambiguous = job.locations().windows(2).any(|pair| pair[0].data != pair[1].data);
+    match Prune::new(job, request, host) {
+        Err(error) if is_ambiguous => Err(Usage(error.to_string()).into()),
+        prune => Ok(prune?),
+    }
+}
+
+fn write_preview(page: &mut Page, report: &Report, scope: &Scope) {
+    render::report::write(page, report);
+    page.gap();
+    if *scope == Scope::Current {
+        page.paragraph(0, PLAIN, "Only this project is covered; `--all-projects` covers the others too.");
+    }
+    if report.has_work() {
+        page.paragraph(0, PLAIN, "This is a preview. To do it, add `--trash`, `--delete` or `--archive`.");
+    }
 }

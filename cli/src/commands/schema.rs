@@ -53,19 +53,24 @@ enum Name {
 }
 
 pub(super) fn run(args: Args, _: &Context) -> Result<Exit> {
-    let written = SchemaSettings::draft2020_12().for_serialize().into_generator();
-    let schema = match (args.compile, args.name) {
-        (Some(policy), _) => return print_json(&load_policy(&policy)?).map(|()| Exit::Done),
-        (_, Name::Policy) => written.into_root_schema_for::<Policy>(),
-        (_, Name::Report) => written.into_root_schema_for::<Report>(),
-        (_, Name::Plan) => written.into_root_schema_for::<SavedPlan>(),
-        (_, Name::Receipt) => written.into_root_schema_for::<Receipt>(),
-        // People edit these, so the schema says what is read.
-        (_, Name::Fixture) => schemars::schema_for!(Fixture),
-        (_, Name::Diff) => written.into_root_schema_for::<Diff>(),
-        (_, Name::Explanation) => written.into_root_schema_for::<Explained>(),
-        (_, Name::Findings) => written.into_root_schema_for::<Findings<'_>>(),
-    };
-    print_with(|out| writeln!(out, "{}", serde_json::to_string_pretty(&schema)?))?;
+    match args.compile {
+        Some(policy) => print_json(&load_policy(&policy)?)?,
+        None => print_with(|out| writeln!(out, "{}", serde_json::to_string_pretty(&schema(args.name))?))?,
+    }
     Ok(Exit::Done)
+}
+
+fn schema(name: Name) -> schemars::Schema {
+    let written = SchemaSettings::draft2020_12().for_serialize().into_generator();
+    match name {
+        Name::Policy => written.into_root_schema_for::<Policy>(),
+        Name::Report => written.into_root_schema_for::<Report>(),
+        Name::Plan => written.into_root_schema_for::<SavedPlan>(),
+        Name::Receipt => written.into_root_schema_for::<Receipt>(),
+        Name::Diff => written.into_root_schema_for::<Diff>(),
+        Name::Explanation => written.into_root_schema_for::<Explained>(),
+        Name::Findings => written.into_root_schema_for::<Findings<'_>>(),
+        // People edit these, so the schema says what is read.
+        Name::Fixture => schemars::schema_for!(Fixture),
+    }
 }

@@ -12,7 +12,7 @@ use crate::exit::Exit;
 use crate::files::{create_folder_of, write_text};
 use crate::input::{load_policy, read_fixture, read_source, unreadable};
 use crate::output::{print, print_json};
-use crate::policy_files::{PathArgs, pair};
+use crate::policy_files::{PathArgs, PolicyWithTests};
 use crate::render::page::Page;
 use crate::render::patch;
 use crate::render::suites::{self, Snapshot, Suite, Suites};
@@ -45,19 +45,11 @@ enum Format {
 }
 
 pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
-    let pairs: BTreeSet<_> = args.paths.files()?.iter().map(|file| pair(file)).collect();
-    let (untested, tested): (Vec<_>, Vec<_>) =
-        pairs.into_iter().partition(|(it, tests)| it.exists() && !tests.exists());
+    let policies: BTreeSet<_> = args.paths.files()?.iter().map(|file| PolicyWithTests::of(file)).collect();
+    let (untested, tested): (Vec<_>, Vec<_>) = policies.into_iter().partition(PolicyWithTests::is_untested);
     ensure!(!tested.is_empty(), "there is no test; those of `NAME.kdl` go beside it, in `NAME.test.kdl`");
-    let mut suites = Vec::new();
-    for (policy, tests) in tested {
-        let run = run_file(&policy, &tests)?;
-        let may_write = args.update && run.results.iter().all(|test| test.failures.is_empty());
-        let path = snapshot_path(&policy, &host.cwd)?;
-        let snapshot = compare(path.strip_prefix(&host.cwd).unwrap_or(&path), &run.preview, may_write)?;
-        suites.push(Suite { policy: policy.to_string_lossy().into_owned(), run, snapshot });
-    }
-    let untested = untested.iter().map(|(policy, _)| policy.to_string_lossy().into_owned()).collect();
+    let suites = tested.iter().map(|files| run_suite(files, args.update, &host.cwd)).collect::<Result<_>>()?;
+    let untested = untested.iter().map(|files| files.policy.to_string_lossy().into_owned()).collect();
     let all = Suites::new(suites, untested, args.deny_unreached);
     match args.format {
         Format::Table => print(&Page::of(|page| suites::write(page, &all))),
@@ -65,6 +57,14 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
         Format::Junit => print(&all.to_string()),
     }?;
     Ok(Exit::failed_if(!all.passed))
+}
+
+fn run_suite(PolicyWithTests { policy, tests }: &PolicyWithTests, update: bool, cwd: &Path) -> Result<Suite> {
+    let run = run_file(policy, tests)?;
+    let may_write = update && run.results.iter().all(|test| test.failures.is_empty());
+    let path = snapshot_path(policy, cwd)?;
+    let snapshot = compare(path.strip_prefix(cwd).unwrap_or(&path), &run.preview, may_write)?;
+    Ok(Suite { policy: policy.to_string_lossy().into_owned(), run, snapshot })
 }
 
 fn run_file(policy: &Path, tests: &Path) -> Result<TestRun> {

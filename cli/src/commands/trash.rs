@@ -1,6 +1,7 @@
 //! `retain trash`
 
 use anyhow::Result;
+use retain_engine::Host;
 use retain_engine::job::{StoreTrash, Task};
 use retain_engine::report::{REPORT_FORMAT, TrashEntry};
 use serde_json::json;
@@ -46,62 +47,62 @@ enum Command {
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     match args.command {
-        Command::Purge { which, common } => {
-            let exit = common.perform(&Task::Purge(which.selection()), "trash purge", context)?;
-            let left = common.stores.job(&context.host)?.trash(&context.host);
-            let left: usize = left.iter().map(|store| store.bundles.len()).sum();
-            if left > 0 && common.output.format == Format::Table {
-                let purpose = format!("The trash still has {}. To see when each goes", counted(left as u64, "bundle"));
-                print(&Page::of(|page| {
-                    page.suggest(&purpose, &format!("retain trash list{}", common.stores.flags()));
-                }))?;
-            }
-            Ok(exit)
-        }
-        Command::List { stores, output } => {
-            let trash = stores.job(&context.host)?.trash(&context.host);
-            output.show(&json!({ "format": REPORT_FORMAT, "stores": trash }), |page| list(page, &trash, &stores))?;
-            Ok(complain(trash.iter().flat_map(|store| store.errors.iter().map(|error| (&*store.path, &**error)))))
-        }
+        Command::List { stores, output } => list(&stores, output, &context.host),
+        Command::Purge { which, common } => purge(which, &common, context),
     }
 }
 
-fn list(page: &mut Page, trash: &[StoreTrash], stores: &StoreArgs) {
+fn list(stores: &StoreArgs, output: FormatArg, host: &Host) -> Result<Exit> {
+    let trash = stores.job(host)?.trash(host);
+    output.show(&json!({ "format": REPORT_FORMAT, "stores": trash }), |page| write(page, &trash, stores))?;
+    Ok(complain(trash.iter().flat_map(|store| store.errors.iter().map(|error| (&*store.path, &**error)))))
+}
+
+fn purge(which: SelectionArgs, common: &RunArgs, context: &Context) -> Result<Exit> {
+    let exit = common.perform(&Task::Purge(which.selection()), "trash purge", context)?;
+    let trash = common.stores.job(&context.host)?.trash(&context.host);
+    let left: u64 = trash.iter().map(|store| store.bundles.len() as u64).sum();
+    if left > 0 && common.output.format == Format::Table {
+        let purpose = format!("The trash still has {}. To see when each goes", counted(left, "bundle"));
+        print(&Page::of(|page| page.suggest(&purpose, &format!("retain trash list{}", common.stores.flags()))))?;
+    }
+    Ok(exit)
+}
+
+fn write(page: &mut Page, trash: &[StoreTrash], stores: &StoreArgs) {
     let bundles: Vec<_> = trash.iter().flat_map(|store| &store.bundles).collect();
     if bundles.is_empty() {
         return page.paragraph(0, PLAIN, "The trash is empty.");
     }
     for store in trash.iter().filter(|store| !store.bundles.is_empty()) {
-        page.gap();
-        page.heading(&store.name, &page.path(&store.path));
-        let mut table =
-            Table::headed([("ID", Id), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("PURGE", Whole)]);
-        for bundle in &store.bundles {
-            let project =
-                bundle.project.as_deref().and_then(|project| project.rsplit('/').find(|name| !name.is_empty()));
-            table.row([
-                Cell::styled(FAINT, bundle.sessions.first().map_or("", |id| id)),
-                bundle.title.as_deref().unwrap_or_default().into(),
-                project.unwrap_or_default().into(),
-                size(bundle.bytes).into(),
-                purge(bundle),
-            ]);
-        }
-        page.table(2, &table);
+        write_store(page, store);
     }
     let sessions = counted(bundles.iter().map(|bundle| bundle.sessions.len() as u64).sum(), "session");
     let bytes = size(bundles.iter().map(|bundle| bundle.bytes).sum());
+    let bundles = counted(bundles.len() as u64, "bundle");
     page.gap();
-    page.labelled(
-        0,
-        STRONG,
-        "In all",
-        &format!("{sessions} in {}, {bytes} compressed.", counted(bundles.len() as u64, "bundle")),
-    );
+    page.labelled(0, STRONG, "In all", &format!("{sessions} in {bundles}, {bytes} compressed."));
     page.suggest("To bring one back, with its family", &format!("retain restore ID{}", stores.flags()));
 }
 
-fn purge(bundle: &TrashEntry) -> Cell {
+fn write_store(page: &mut Page, store: &StoreTrash) {
+    page.gap();
+    page.heading(&store.name, &page.path(&store.path));
+    let mut table = Table::headed([("ID", Id), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("PURGE", Whole)]);
+    for bundle in &store.bundles {
+        let folder = bundle.project.as_deref().and_then(|project| project.rsplit('/').find(|name| !name.is_empty()));
+        table.row([
+            Cell::styled(FAINT, bundle.sessions.first().map_or("", |id| id)),
+            bundle.title.as_deref().unwrap_or_default().into(),
+            folder.unwrap_or_default().into(),
+            size(bundle.bytes).into(),
+            purge_date(bundle),
+        ]);
+    }
+    page.table(2, &table);
+}
+
+fn purge_date(bundle: &TrashEntry) -> Cell {
     match (&bundle.held_by, bundle.purge) {
         (Some(hold), _) => Cell::styled(WARNING, format!("held by {hold}")),
         (None, purge) => purge.map_or_else(|| "never".to_owned(), date).into(),

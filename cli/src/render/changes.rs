@@ -16,11 +16,14 @@ const MOST_LISTED: usize = 20;
 
 /// The answer to a reviewer's first question.
 pub(crate) fn verdict(diff: &Diff) -> String {
-    let outcome = match (diff.toward(Direction::RemovesMore), &*diff.holds, &*diff.sessions) {
-        ([_, ..], ..) => "The new policy removes more",
-        (_, [_, ..], _) => "The new policy weakens a hold",
-        (.., [_, ..]) => "The new policy removes nothing more",
-        _ => "No session changes its fate",
+    let outcome = if !diff.toward(Direction::RemovesMore).is_empty() {
+        "The new policy removes more"
+    } else if !diff.holds.is_empty() {
+        "The new policy weakens a hold"
+    } else if !diff.sessions.is_empty() {
+        "The new policy removes nothing more"
+    } else {
+        "No session changes its fate"
     };
     format!("{outcome}. It was tried on {}, as of {}.", counted(diff.tried, "session"), minute(diff.now))
 }
@@ -73,22 +76,7 @@ pub(crate) fn write(page: &mut Page, diff: &Diff) {
         page.labelled(0, ERROR, weakening(hold), &format!("{}: {}", hold.name, effect(hold)));
     }
     for total in &diff.totals {
-        page.gap();
-        page.paragraph(0, STRONG, &heading(total));
-        let mut table = Table::new([Whole, Whole, Whole, Number, Text, Text, Text]);
-        for change in listed(diff, total) {
-            table.row([
-                Cell::styled(of_action(change.old.fate.action()), change.old.fate.to_string()),
-                "→".into(),
-                Cell::styled(of_action(change.new.fate.action()), change.new.fate.to_string()),
-                change.bytes.map(size).unwrap_or_default().into(),
-                Cell::styled(FAINT, &change.store),
-                Cell::styled(FAINT, &change.id),
-                change.title.as_deref().unwrap_or_default().into(),
-            ]);
-        }
-        page.table(2, &table);
-        rest(total).inspect(|rest| page.paragraph(2, FAINT, rest));
+        write_direction(page, diff, total);
     }
     page.gap();
     page.notes(&diff.notes);
@@ -100,4 +88,25 @@ pub(crate) fn write(page: &mut Page, diff: &Diff) {
         PLAIN
     };
     page.paragraph(0, style, &verdict(diff));
+}
+
+fn write_direction(page: &mut Page, diff: &Diff, total: &DirectionTotal) {
+    page.gap();
+    page.paragraph(0, STRONG, &heading(total));
+    let mut table = Table::new([Whole, Whole, Whole, Number, Text, Text, Text]);
+    for change in listed(diff, total) {
+        table.row([
+            Cell::styled(of_action(change.old.fate.action()), change.old.fate.to_string()),
+            "→".into(),
+            Cell::styled(of_action(change.new.fate.action()), change.new.fate.to_string()),
+            change.bytes.map(size).unwrap_or_default().into(),
+            Cell::styled(FAINT, &change.store),
+            Cell::styled(FAINT, &change.id),
+            change.title.as_deref().unwrap_or_default().into(),
+        ]);
+    }
+    page.table(2, &table);
+    if let Some(rest) = rest(total) {
+        page.paragraph(2, FAINT, &rest);
+    }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::iter::repeat;
 
 use jiff::Timestamp;
 use retain_engine::decide::Cause;
@@ -43,9 +44,8 @@ pub(crate) fn standing(report: &Report) -> String {
 }
 
 /// The largest sessions that are trashed or deleted, each with the name of its store.
-pub(crate) fn largest<'a>(
-    sessions: impl Iterator<Item = (&'a str, &'a SessionReport)>,
-) -> Vec<(&'a str, &'a SessionReport)> {
+pub(crate) fn largest(report: &Report) -> Vec<(&str, &SessionReport)> {
+    let sessions = report.stores.iter().flat_map(|store| repeat(&*store.name).zip(&store.sessions));
     let mut leaving: Vec<_> = sessions.filter(|(_, session)| session.action.removes()).collect();
     leaving.sort_by_key(|(_, session)| Reverse(session.bytes));
     leaving.truncate(LARGEST);
@@ -134,12 +134,14 @@ pub(crate) fn overdue(report: &Report) -> Option<String> {
     }
     let mut causes = Vec::from_iter(causes);
     causes.sort_by_key(|(_, count)| Reverse(*count));
+    let mut parts: Vec<_> =
+        causes.iter().map(|(cause, count)| format!("{} {}", number(*count), why_kept(*cause))).collect();
+    let (commonest, _) = causes.first()?;
     // Some agents never end most of their sessions, and a rule without this line then does little.
-    let hint = if causes.first()?.0 == Cause::Open { r#" (`include "open"` in a rule takes those)"# } else { "" };
-    let word = |(cause, count): &(Cause, u64)| {
-        format!("{} {}{}", number(*count), why_kept(*cause), if *cause == Cause::Open { hint } else { "" })
-    };
-    Some(format!("Overdue, and staying: {}.", listed(&Vec::from_iter(causes.iter().map(word)))))
+    if *commonest == Cause::Open {
+        parts[0] += r#" (`include "open"` in a rule takes those)"#;
+    }
+    Some(format!("Overdue, and staying: {}.", listed(&parts)))
 }
 
 /// What follows a number of sessions that stay.
@@ -170,12 +172,19 @@ pub(crate) fn notices(report: &Report) -> Vec<Notice<'_>> {
     let (mut errors, mut warnings, mut notes) = (Vec::new(), Vec::new(), Vec::new());
     for store in &report.stores {
         let notice = |level, text| Notice { level, store: Some(&store.name), text };
-        errors.extend(store.error.iter().map(|error| notice("Error", error.into())));
-        warnings
-            .extend(store.over_limit.iter().map(|why| notice("Warning", format!("{why}; it needs approval").into())));
-        warnings.extend(store.warnings.iter().map(|warning| notice("Warning", (&warning.message).into())));
-        let waiting = |why| format!("free pages of {} stay: {why}", size(store.totals.bytes_waiting));
-        notes.extend(store.waiting.iter().map(|why| notice("Note", waiting(why).into())));
+        if let Some(error) = &store.error {
+            errors.push(notice("Error", error.into()));
+        }
+        if let Some(why) = &store.over_limit {
+            warnings.push(notice("Warning", format!("{why}; it needs approval").into()));
+        }
+        for warning in &store.warnings {
+            warnings.push(notice("Warning", warning.message.as_str().into()));
+        }
+        if let Some(why) = &store.waiting {
+            notes
+                .push(notice("Note", format!("free pages of {} stay: {why}", size(store.totals.bytes_waiting)).into()));
+        }
     }
     errors.into_iter().chain(warnings).chain(notes).chain(self::notes(&report.notes)).collect()
 }

@@ -18,29 +18,35 @@ pub(crate) fn write(page: &mut Page, why: &Explanation, title: Option<&str>, pat
     page.gap();
     let overdue = if why.overdue { "; it is overdue" } else { "" };
     page.labelled(0, of_action(why.action).bold(), &why.action.to_string(), &format!("{}{overdue}", why.reason));
+    coming(page, why);
+    rules(page, why);
+    heading(page, "Holds");
+    trials(page, &why.holds, "None.");
+    protections(page, why);
+    family(page, why, now);
+}
 
+fn coming(page: &mut Page, why: &Explanation) {
     heading(page, "Coming, if nothing changes");
     for due in &why.coming {
         page.labelled(2, of_action(due.action), &due.action.to_string(), &format!("after {}", minute(due.at)));
     }
     if why.coming.is_empty() {
-        page.paragraph(
-            2,
-            PLAIN,
-            if why.action.removes() { "It goes in the next run." } else { "No action has a date." },
-        );
+        let outlook = if why.action.removes() { "It goes in the next run." } else { "No action has a date." };
+        page.paragraph(2, PLAIN, outlook);
     }
+}
 
+fn rules(page: &mut Page, why: &Explanation) {
     let subject = if why.judged_as == why.id { String::new() } else { format!(", on {}", why.judged_as) };
     heading(page, &format!("Rules tried{subject}"));
     trials(page, &why.rules, "The policy has no rule.");
     if !why.steps.is_empty() {
         page.paragraph(4, PLAIN, &format!("Its actions: {}.", why.steps.join("; ")));
     }
+}
 
-    heading(page, "Holds");
-    trials(page, &why.holds, "None.");
-
+fn protections(page: &mut Page, why: &Explanation) {
     heading(page, "Protections");
     for found in &why.protections {
         let lifted = match found.protection {
@@ -53,7 +59,9 @@ pub(crate) fn write(page: &mut Page, why: &Explanation, title: Option<&str>, pat
     if why.protections.is_empty() {
         page.paragraph(2, PLAIN, "None.");
     }
+}
 
+fn family(page: &mut Page, why: &Explanation, now: Timestamp) {
     heading(page, "Family");
     let mut members: Vec<_> = why.family.iter().take(MOST_MEMBERS).map(ToString::to_string).collect();
     let others = why.family.len().saturating_sub(MOST_MEMBERS) as u64;

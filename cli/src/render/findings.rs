@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use retain_engine::report::REPORT_FORMAT;
-use retain_engine::syntax::{Code, Diagnostic, Diagnostics, Severity};
+use retain_engine::syntax::{Code, Diagnostic, Diagnostics, Fix, Severity};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -60,57 +60,65 @@ fn message(Diagnostic { finding, .. }: &Diagnostic) -> String {
 }
 
 pub(crate) fn sarif(found: &Findings<'_>) -> Value {
-    let rule = |code: &Code| {
-        json!({
-            "id": code,
-            "shortDescription": {"text": code.summary()},
-            "help": {"text": format!("{} See docs/lints.md#{code}.", code.summary())},
-            "defaultConfiguration": {"level": level(code.severity())},
-        })
-    };
-    let result = |diagnostic: &&Diagnostic| {
-        let Diagnostic { file, severity, start, end, finding, .. } = diagnostic;
-        let scheme = if file.starts_with('/') { "file://" } else { "" };
-        let artifact = json!({"uri": format!("{scheme}{}", utf8_percent_encode(file, IN_URI))});
-        let fixes = finding.fix.iter().map(|fix| {
-            let replacement = json!({
-                "deletedRegion": {"byteOffset": fix.span.start, "byteLength": fix.span.end - fix.span.start},
-                "insertedContent": {"text": fix.replacement},
-            });
-            json!({"artifactChanges": [{"artifactLocation": artifact, "replacements": [replacement]}]})
-        });
-        let region =
-            json!({"startLine": start.line, "startColumn": start.column, "endLine": end.line, "endColumn": end.column});
-        json!({
-            "ruleId": finding.code,
-            "level": level(*severity),
-            "message": {"text": message(diagnostic)},
-            "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": region}}],
-            "fixes": Value::from_iter(fixes),
-        })
-    };
-    let rules = Value::from_iter(Code::ALL.iter().map(rule));
+    let rules: Value = Code::ALL.iter().map(sarif_rule).collect();
+    let results: Value = found.findings.iter().copied().map(sarif_result).collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
             "tool": {"driver": {"name": "retain", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
             "columnKind": "unicodeCodePoints",
-            "results": Value::from_iter(found.findings.iter().map(result)),
+            "results": results,
         }],
     })
 }
 
+fn sarif_rule(code: &Code) -> Value {
+    json!({
+        "id": code,
+        "shortDescription": {"text": code.summary()},
+        "help": {"text": format!("{} See docs/lints.md#{code}.", code.summary())},
+        "defaultConfiguration": {"level": level(code.severity())},
+    })
+}
+
+fn sarif_result(diagnostic: &Diagnostic) -> Value {
+    let Diagnostic { file, severity, start, end, finding, .. } = diagnostic;
+    let scheme = if file.starts_with('/') { "file://" } else { "" };
+    let artifact = json!({"uri": format!("{scheme}{}", utf8_percent_encode(file, IN_URI))});
+    let fixes: Value = finding.fix.iter().map(|fix| sarif_fix(fix, &artifact)).collect();
+    let region =
+        json!({"startLine": start.line, "startColumn": start.column, "endLine": end.line, "endColumn": end.column});
+    json!({
+        "ruleId": finding.code,
+        "level": level(*severity),
+        "message": {"text": message(diagnostic)},
+        "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": region}}],
+        "fixes": fixes,
+    })
+}
+
+fn sarif_fix(fix: &Fix, artifact: &Value) -> Value {
+    let replacement = json!({
+        "deletedRegion": {"byteOffset": fix.span.start, "byteLength": fix.span.end - fix.span.start},
+        "insertedContent": {"text": fix.replacement},
+    });
+    json!({"artifactChanges": [{"artifactLocation": artifact, "replacements": [replacement]}]})
+}
+
 /// One workflow command for each finding.
 pub(crate) fn github(found: &Findings<'_>) -> String {
+    found.findings.iter().copied().map(workflow_command).collect()
+}
+
+fn workflow_command(diagnostic: &Diagnostic) -> String {
     let escaped = |text: &str| plain(&text.replace('%', "%25").replace('\n', "%0A")).into_owned();
-    let line = |diagnostic: &&Diagnostic| {
-        let Diagnostic { file, severity, start, end, finding, .. } = diagnostic;
-        let file = escaped(file).replace(':', "%3A").replace(',', "%2C");
-        // GitHub takes columns only within one line.
-        let columns = (start.line == end.line).then(|| format!(",col={},endColumn={}", start.column, end.column));
-        let place = format!("file={file},line={},endLine={}{}", start.line, end.line, columns.unwrap_or_default());
-        format!("::{} title=retain ({}),{place}::{}\n", level(*severity), finding.code, escaped(&message(diagnostic)))
-    };
-    found.findings.iter().map(line).collect()
+    let Diagnostic { file, severity, start, end, finding, .. } = diagnostic;
+    let file = escaped(file).replace(':', "%3A").replace(',', "%2C");
+    let mut place = format!("file={file},line={},endLine={}", start.line, end.line);
+    // GitHub takes columns only within one line.
+    if start.line == end.line {
+        place += &format!(",col={},endColumn={}", start.column, end.column);
+    }
+    format!("::{} title=retain ({}),{place}::{}\n", level(*severity), finding.code, escaped(&message(diagnostic)))
 }

@@ -71,13 +71,8 @@ struct DiffPage<'a> {
 /// The page for a diff. `policy` is the new one.
 pub(crate) fn diff(diff: &Diff, policy: &Policy, [old, new]: [&str; 2]) -> String {
     let names = Vec::from_iter(diff.sessions.iter().map(|change| &*change.store).collect::<BTreeSet<_>>());
-    let rows = diff.sessions.iter().map(|Change { store, id, title, project, updated, bytes, old, new, .. }| {
-        let store = names.partition_point(|name| *name < &**store);
-        let fate = new.fate.to_string();
-        let rule = shown(&new.rule);
-        let reason = plain(&new.reason);
-        (store, id, shown(title), shown(project), fate, rule, reason, day(*updated), bytes, "", old.fate.to_string())
-    });
+    let place_of = |store: &str| names.partition_point(|name| *name < store);
+    let rows = diff.sessions.iter().map(|change| change_row(place_of(&change.store), change));
     let table = table(names.iter().map(|name| json!({"name": name})).collect(), rows);
     let page = Page::new(plain(&format!("From {old} to {new}")).into(), &diff.preview, policy, table);
     DiffPage { page: Page { subtitle: changes::verdict(diff), largest: Vec::new(), ..page }, diff }.to_string()
@@ -86,11 +81,7 @@ pub(crate) fn diff(diff: &Diff, policy: &Policy, [old, new]: [&str; 2]) -> Strin
 impl<'a> Page<'a> {
     pub(crate) fn of_plan(report: &'a Report, policy: &Policy, name: &str) -> Self {
         let sessions = report.stores.iter().enumerate().flat_map(|(at, store)| repeat(at).zip(&store.sessions));
-        let rows = sessions.map(|(store, session)| {
-            let SessionReport { id, title, project, action, rule, reason, updated, bytes, next, .. } = session;
-            let next = next.map(|due| format!("{} {}", words::date(due.at), due.action)).unwrap_or_default();
-            (store, id, shown(title), shown(project), action, shown(rule), plain(reason), day(*updated), bytes, next)
-        });
+        let rows = sessions.map(|(store, session)| session_row(store, session));
         let stores = report.stores.iter().map(|store| json!({"name": store.name, "path": store.path})).collect();
         Self::new(format!("Plan for {}", plain(name)), report, policy, table(stores, rows))
     }
@@ -103,8 +94,7 @@ impl<'a> Page<'a> {
             Chart { title: "Space by time since last use", bars: ages },
             Chart { title: "Falls due next, if nothing changes", bars: forecast },
         ];
-        let sessions = report.stores.iter().flat_map(|store| repeat(&*store.name).zip(&store.sessions));
-        let largest = digest::largest(sessions);
+        let largest = digest::largest(report);
         Self { title, subtitle: digest::standing(report), report, total, charts, largest, table }
     }
 }
@@ -117,7 +107,33 @@ pub(crate) fn content_security_policy(styles: &[&str], scripts: &[&str]) -> Stri
     format!("default-src 'none'; base-uri 'none'; form-action 'none'; style-src{styles}; script-src{scripts}")
 }
 
-/// Each row is a list, in the order in which `page.js` names the fields.
+/// A list, in the order in which `page.js` names the fields. `store` is a place in the table's list of stores.
+fn session_row(store: usize, session: &SessionReport) -> impl Serialize {
+    let SessionReport { id, title, project, action, rule, reason, updated, bytes, next, .. } = session;
+    let next = next.map(|due| format!("{} {}", words::date(due.at), due.action)).unwrap_or_default();
+    (store, id, shown(title), shown(project), action, shown(rule), plain(reason), day(*updated), bytes, next)
+}
+
+/// The same list with no next action, and then the old fate.
+fn change_row(store: usize, change: &Change) -> impl Serialize {
+    let Change { id, title, project, updated, bytes, old, new, .. } = change;
+    let fate = new.fate.to_string();
+    let old_fate = old.fate.to_string();
+    (
+        store,
+        id,
+        shown(title),
+        shown(project),
+        fate,
+        shown(&new.rule),
+        plain(&new.reason),
+        day(*updated),
+        bytes,
+        "",
+        old_fate,
+    )
+}
+
 fn table(stores: Value, rows: impl Iterator<Item = impl Serialize>) -> String {
     let lines: Vec<_> = rows.map(|row| serde_json::to_string(&row).expect("a row is text and numbers")).collect();
     format!("{{\"stores\":{stores},\"rows\":[\n{}\n]}}", lines.join(",\n")).replace('<', "\\u003c")

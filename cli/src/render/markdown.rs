@@ -24,8 +24,7 @@ struct Plan<'a> {
 
 /// `name` is what it calls the policy.
 pub(crate) fn plan(report: &Report, policy: &Policy, name: &str) -> String {
-    let sessions = report.stores.iter().flat_map(|store| store.sessions.iter().map(|session| (&*store.name, session)));
-    Plan { name, report, overview: Overview::new(report, policy), leaving: digest::largest(sessions) }.to_string()
+    Plan { name, report, overview: Overview::new(report, policy), leaving: digest::largest(report) }.to_string()
 }
 
 #[derive(Template)]
@@ -65,22 +64,25 @@ fn code(text: &str) -> String {
 
 /// A message. What it quotes in backticks becomes code, and so does any other word that could be read as markup.
 fn prose(text: &str) -> String {
-    let word = |word: &str| {
-        let is_markup = word.contains(|character| "\\*_[]<>|&~@#$!".contains(character))
-            || word.trim_end_matches(':').contains(':')
-            || word.contains("www.");
-        if is_markup { code(word) } else { word.to_owned() }
-    };
-    let text = shortened(text, MOST_PROSE_CHARS);
-    let parts = text.split('`').enumerate().map(|(at, part)| match at % 2 {
-        0 => part.split(' ').map(word).collect::<Vec<_>>().join(" "),
-        _ => code(part),
-    });
-    // Two spans that touched would run together.
-    parts.fold(String::new(), |text, part| {
-        let gap = if text.ends_with('`') && part.starts_with('`') { " " } else { "" };
-        text + gap + part.as_str()
-    })
+    let mut markdown = String::new();
+    for (at, part) in shortened(text, MOST_PROSE_CHARS).split('`').enumerate() {
+        let is_quoted = at % 2 == 1;
+        let part = if is_quoted { code(part) } else { part.split(' ').map(inert).collect::<Vec<_>>().join(" ") };
+        // Two spans that touched would run together.
+        if markdown.ends_with('`') && part.starts_with('`') {
+            markdown.push(' ');
+        }
+        markdown += &part;
+    }
+    markdown
+}
+
+/// A word, as code if it could be read as markup, a link or a mention.
+fn inert(word: &str) -> String {
+    let is_markup = word.contains(|character| "\\*_[]<>|&~@#$!".contains(character))
+        || word.trim_end_matches(':').contains(':')
+        || word.contains("www.");
+    if is_markup { code(word) } else { word.to_owned() }
 }
 
 #[cfg(test)]

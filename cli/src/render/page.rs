@@ -12,12 +12,13 @@ use super::table::{Cell, Column, Table};
 
 /// The width of tables where there is no screen. Sentences are then not wrapped at all, which suits a log.
 const PIPED_WIDTH: usize = 120;
+const NARROWEST_SCREEN: usize = 40;
 
 /// The columns that text may use: `COLUMNS`, or else the terminal's.
 fn screen_width() -> Option<usize> {
-    let asked =
-        std::env::var("COLUMNS").ok().and_then(|columns| columns.parse::<usize>().ok()).filter(|columns| *columns > 0);
-    asked.or_else(|| terminal_size::terminal_size().map(|(width, _)| width.0.into())).map(|width| width.max(40))
+    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse::<usize>().ok());
+    let measured = || terminal_size::terminal_size().map(|(width, _)| usize::from(width.0));
+    Some(asked.filter(|columns| *columns > 0).or_else(measured)?.max(NARROWEST_SCREEN))
 }
 
 /// Lines for a terminal. Text is made safe to print, except where a method takes it "as it is".
@@ -49,11 +50,11 @@ impl Page {
 
     /// A path, as short as it can be written.
     pub(crate) fn path(&self, path: &str) -> String {
-        let short = self.base.as_ref().and_then(|(base, name)| Some((name, Path::new(path).strip_prefix(base).ok()?)));
-        short.map_or_else(
-            || path.into(),
-            |(name, rest)| format!("{name}/{}", rest.display()).trim_end_matches('/').into(),
-        )
+        let Some((base, name)) = &self.base else { return path.into() };
+        match Path::new(path).strip_prefix(base) {
+            Ok(rest) => format!("{name}/{}", rest.display()).trim_end_matches('/').into(),
+            Err(_) => path.into(),
+        }
     }
 
     /// A line as it is: whatever in it came from a store must have been through [`plain`].

@@ -31,16 +31,12 @@ pub(crate) fn write(page: &mut Page, stores: &[StoreStatus], now: Timestamp) {
     } else {
         in_brief(page, stores);
     }
-    let sessions = counted(stores.iter().map(|store| store.sessions).sum(), "session");
-    let bytes = size(stores.iter().map(|store| store.bytes).sum());
     if stores.len() > 1 {
+        let sessions = counted(stores.iter().map(|store| store.sessions).sum(), "session");
+        let bytes = size(stores.iter().map(|store| store.bytes).sum());
+        let stores = counted(stores.len() as u64, "store");
         page.gap();
-        page.labelled(
-            0,
-            STRONG,
-            "In all",
-            &format!("{sessions} and {bytes} in {}.", counted(stores.len() as u64, "store")),
-        );
+        page.labelled(0, STRONG, "In all", &format!("{sessions} and {bytes} in {stores}."));
     }
 }
 

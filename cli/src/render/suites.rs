@@ -1,5 +1,6 @@
 //! What `test` found: for the terminal, and as JUnit XML.
 
+use anstyle::Style;
 use askama::Template;
 use retain_engine::report::REPORT_FORMAT;
 use retain_engine::review::{TestResult, TestRun};
@@ -9,6 +10,8 @@ use super::page::Page;
 use super::style::{ERROR, FAINT, GOOD, PLAIN, STRONG, WARNING};
 use super::words::counted;
 use super::{patch, plain};
+
+const NO_TESTS: &str = "it has no test file";
 
 /// The results of all test files. It displays as JUnit XML.
 #[derive(Serialize, Template)]
@@ -65,8 +68,6 @@ impl Suites {
     }
 }
 
-const NO_TESTS: &str = "it has no test file";
-
 fn failed(cases: &[TestResult]) -> usize {
     cases.iter().filter(|case| !case.failures.is_empty()).count()
 }
@@ -95,28 +96,7 @@ impl Snapshot {
 pub(crate) fn write(page: &mut Page, all: &Suites) {
     let gap_style = if all.needs_coverage { ERROR } else { WARNING };
     for suite in &all.policies {
-        page.paragraph(0, STRONG, &suite.policy);
-        for test in &suite.run.results {
-            let (style, label) = if test.failures.is_empty() { (GOOD, "ok") } else { (ERROR, "FAILED") };
-            page.labelled(2, style, label, &test.name);
-            for failure in &test.failures {
-                page.paragraph(4, PLAIN, failure);
-            }
-        }
-        if let Snapshot::Written { path } = &suite.snapshot {
-            page.labelled(2, WARNING, "written", path);
-        }
-        if let Some(failure) = suite.snapshot.failure() {
-            let (sentence, diff) = failure.split_once('\n').unwrap_or((&failure, ""));
-            page.labelled(2, ERROR, "FAILED", sentence);
-            patch::write(page, 4, diff);
-        }
-        for gap in &suite.gaps() {
-            page.labelled(2, gap_style, "unreached", gap);
-        }
-        for note in &suite.run.notes {
-            page.labelled(2, FAINT, "note", note);
-        }
+        write_suite(page, suite, gap_style);
     }
     for policy in &all.untested {
         page.paragraph(0, STRONG, policy);
@@ -128,5 +108,30 @@ pub(crate) fn write(page: &mut Page, all: &Suites) {
     match all.cases().iter().map(|(_, cases)| failed(cases) as u64).sum() {
         0 => page.paragraph(0, GOOD, &format!("{ran} passed.")),
         failures => page.paragraph(0, ERROR, &format!("{} in {ran}.", counted(failures, "failure"))),
+    }
+}
+
+fn write_suite(page: &mut Page, suite: &Suite, gap_style: Style) {
+    page.paragraph(0, STRONG, &suite.policy);
+    for test in &suite.run.results {
+        let (style, label) = if test.failures.is_empty() { (GOOD, "ok") } else { (ERROR, "FAILED") };
+        page.labelled(2, style, label, &test.name);
+        for failure in &test.failures {
+            page.paragraph(4, PLAIN, failure);
+        }
+    }
+    if let Snapshot::Written { path } = &suite.snapshot {
+        page.labelled(2, WARNING, "written", path);
+    }
+    if let Some(failure) = suite.snapshot.failure() {
+        let (sentence, diff) = failure.split_once('\n').unwrap_or((&failure, ""));
+        page.labelled(2, ERROR, "FAILED", sentence);
+        patch::write(page, 4, diff);
+    }
+    for gap in &suite.gaps() {
+        page.labelled(2, gap_style, "unreached", gap);
+    }
+    for note in &suite.run.notes {
+        page.labelled(2, FAINT, "note", note);
     }
 }

@@ -73,25 +73,45 @@ impl<const N: usize> Table<N> {
     }
 
     /// Its lines, the widest columns cut until all fit `width`. With no rows there are none.
-    pub(crate) fn lines(&self, width: usize) -> impl Iterator<Item = String> {
-        let mut natural: [usize; N] =
-            std::array::from_fn(|at| match self.rows.iter().map(|row| row[at].text.width()).max() {
-                None | Some(0) => 0,
-                Some(widest) => widest.max(self.heading.as_ref().map_or(0, |heading| heading[at].text.width())),
-            });
-        let is_crowded = self.cut(natural, width).iter().zip(natural).any(|(cut, all)| *cut < all.min(READABLE));
-        let moved = self.columns.iter().position(|column| *column == Column::Id).filter(|_| is_crowded);
-        moved.inspect(|at| natural[*at] = 0);
+    pub(crate) fn lines(&self, width: usize) -> Vec<String> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let mut natural: [usize; N] = std::array::from_fn(|at| self.natural_width(at));
+        let id_below = self.crowding_id(natural, width);
+        if let Some(at) = id_below {
+            natural[at] = 0;
+        }
         let widths = self.cut(natural, width);
-        let line = move |row: &[Cell; N]| {
-            let cells = (0..N).filter(|at| widths[*at] > 0).map(|at| fit(&row[at], self.columns[at], widths[at]));
-            cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned()
-        };
-        let below = move |row: &[Cell; N]| moved.map(|at| format!("{GAP}{}", paint(row[at].style, &row[at].text)));
-        let rows = self.rows.iter().flat_map(move |row| [line(row)].into_iter().chain(below(row)));
-        self.heading.iter().filter(|_| !self.is_empty()).map(line).chain(rows)
+        let mut lines: Vec<_> = self.heading.iter().map(|heading| self.line(heading, widths)).collect();
+        for row in &self.rows {
+            lines.push(self.line(row, widths));
+            lines.extend(id_below.map(|at| format!("{GAP}{}", paint(row[at].style, &row[at].text))));
+        }
+        lines
     }
 
+    /// What a column needs to be shown whole; 0 if its rows are all empty.
+    fn natural_width(&self, at: usize) -> usize {
+        let heading = self.heading.as_ref().map_or(0, |heading| heading[at].text.width());
+        match self.rows.iter().map(|row| row[at].text.width()).max() {
+            None | Some(0) => 0,
+            Some(widest) => widest.max(heading),
+        }
+    }
+
+    /// The column of ids, if it leaves another too narrow to read.
+    fn crowding_id(&self, natural: [usize; N], room: usize) -> Option<usize> {
+        let is_crowded = self.cut(natural, room).iter().zip(natural).any(|(cut, all)| *cut < all.min(READABLE));
+        self.columns.iter().position(|column| *column == Column::Id).filter(|_| is_crowded)
+    }
+
+    fn line(&self, row: &[Cell; N], widths: [usize; N]) -> String {
+        let cells = (0..N).filter(|at| widths[*at] > 0).map(|at| fit(&row[at], self.columns[at], widths[at]));
+        cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned()
+    }
+
+    /// Narrows the widest column that can be cut, one character at a time, until all fit `room`.
     fn cut(&self, mut widths: [usize; N], room: usize) -> [usize; N] {
         let can_be_cut = |at: &usize| matches!(self.columns[*at], Column::Text | Column::Path);
         for at in (0..N).filter(can_be_cut) {
@@ -141,7 +161,7 @@ mod tests {
         table.row(["ses_0123456789", "7", "", "日本語のとても長い題名です", "/srv/work/billing/api"].map(Cell::from));
         table.row(["ses_1", "12", "", "a\x1b[2J\nb", "/tmp"].map(Cell::from));
         assert_eq!(
-            table.lines(46).collect::<Vec<_>>(),
+            table.lines(46),
             ["ses_0123456789   7  日本語のと…   …billing/api", "ses_1           12  a [2J b       /tmp"]
         );
     }

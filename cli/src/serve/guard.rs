@@ -35,6 +35,12 @@ impl Token {
         Ok(Self { secret, is_generated: false })
     }
 
+    /// Whether an `Authorization` header has it. The comparison takes constant time.
+    fn is_in(&self, header: &str) -> bool {
+        let Some((scheme, token)) = header.split_once(' ') else { return false };
+        scheme.eq_ignore_ascii_case("bearer") && token.trim().as_bytes().ct_eq(self.secret.as_bytes()).into()
+    }
+
     /// The page's address. A browser sends no fragment, and the operator's own token is never printed.
     pub(crate) fn link(&self, address: SocketAddr) -> String {
         let server =
@@ -63,15 +69,10 @@ impl Guard {
         if !text(ORIGIN).is_none_or(is_same) {
             return Err(forbidden("the request comes from another site's page"));
         }
-        match text(AUTHORIZATION).and_then(|value| value.split_once(' ')) {
-            Some((scheme, token))
-                if scheme.eq_ignore_ascii_case("bearer")
-                    && token.trim().as_bytes().ct_eq(self.token.secret.as_bytes()).into() =>
-            {
-                Ok(())
-            }
-            _ => Err(Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", "send `Authorization: Bearer TOKEN`")),
+        if !text(AUTHORIZATION).is_some_and(|header| self.token.is_in(header)) {
+            return Err(Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", "send `Authorization: Bearer TOKEN`"));
         }
+        Ok(())
     }
 
     /// A stranger's DNS can point a name here, but not a number. Any port will do, since a tunnel has its own.

@@ -67,16 +67,13 @@ pub(super) fn live(server: &Server, host: &Host) -> Result<Response> {
         stores.iter().flat_map(|store| store.bundles.iter().map(move |bundle| (store, bundle))).collect();
     trash.sort_by_key(|(_, bundle)| std::cmp::Reverse(bundle.trashed));
     let unreadable = stores.iter().flat_map(|store| store.errors.clone());
+    let alarm = auto::trouble(host).map(|why| format!("{}: {why}", show::ALARM));
     let live = Live {
         page: Page::of_plan(&preview.report, cleanup.job.policy(), &name),
         plan: &preview.plan,
         // Whatever stops the advisor is on the page already, as the error of a store or of automatic cleanup.
         question: advice::advise(&server.stores, host).ok().and_then(|advice| advice.question),
-        problems: auto::trouble(host)
-            .map(|why| format!("{}: {why}", show::ALARM))
-            .into_iter()
-            .chain(unreadable)
-            .collect(),
+        problems: alarm.into_iter().chain(unreadable).collect(),
         trash,
     };
     Ok(response(StatusCode::OK, HTML, live.render()?))

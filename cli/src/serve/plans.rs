@@ -18,7 +18,8 @@ impl Plans {
     /// Keeps a preview in place of the oldest, and returns its id.
     pub(super) fn keep(&self, report: Arc<Report>) -> Result<String> {
         let id = format!("{:016x}", getrandom::u64()?);
-        let (mut plans, mut sessions) = (self.lock(), 0);
+        let mut plans = self.lock();
+        let mut sessions = 0;
         plans.truncate(MAX_PLANS - 1);
         plans.retain(|(_, plan)| {
             sessions += plan.stores.iter().map(|store| store.sessions.len()).sum::<usize>();

@@ -82,7 +82,8 @@ pub(super) fn apply(server: &Server, host: &Host, mutation: Mutation) -> Result<
 /// The request has been accepted by now, so whatever is invalid is in the store.
 fn run(prune: &Prune, approval: Approval, host: &Host) -> Result<PruneReport> {
     match prune.run(host, |run| run.execute(approval)) {
-        Ok((report, pruned)) => failure(&report).map_or(Ok(pruned), |why| bail!(Failure::broken(why))),
+        Ok((report, _)) if let Some(why) = failure(&report) => bail!(Failure::broken(why)),
+        Ok((_, pruned)) => Ok(pruned),
         Err(Error::Invalid(why)) => bail!(Failure::broken(why)),
         Err(error) => Err(error.into()),
     }

@@ -9,7 +9,7 @@ use retain_engine::{Error, Refusal};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::exit::Usage;
+use crate::exit::{Usage, refusal_in};
 
 pub(super) type Response = hyper::Response<Full<Bytes>>;
 
@@ -68,17 +68,18 @@ impl Failure {
 
     pub(super) fn of(error: anyhow::Error) -> Self {
         let message = format!("{error:#}");
-        let refusal = |refusal: &Refusal| {
-            let code = if matches!(refusal, Refusal::OverLimit(_)) { "over_limit" } else { "maintenance_refused" };
-            Self::conflict(code, &message)
+        let error = match error.downcast::<Self>() {
+            Ok(failure) => return failure,
+            Err(other) => other,
         };
-        error.downcast().unwrap_or_else(|error| match error.downcast_ref() {
-            Some(Error::Refused(why)) => refusal(why),
-            Some(Error::Invalid(_) | Error::Policy(_)) => Self::invalid(&message),
-            Some(Error::Damaged(_) | Error::Sqlite(_)) => Self { code: "database_error", ..Self::broken(&message) },
-            _ if error.is::<Usage>() => Self::invalid(&message),
-            _ => error.downcast_ref().map_or_else(|| Self::broken(&message), refusal),
-        })
+        match (refusal_in(&error), error.downcast_ref()) {
+            (Some(Refusal::OverLimit(_)), _) => Self::conflict("over_limit", message),
+            (Some(_), _) => Self::conflict("maintenance_refused", message),
+            (_, Some(Error::Invalid(_) | Error::Policy(_))) => Self::invalid(message),
+            (_, Some(Error::Damaged(_) | Error::Sqlite(_))) => Self { code: "database_error", ..Self::broken(message) },
+            _ if error.is::<Usage>() => Self::invalid(message),
+            _ => Self::broken(message),
+        }
     }
 
     pub(super) fn response(&self) -> Response {
@@ -88,5 +89,5 @@ impl Failure {
 
 /// Fails unless the request has `"apply": true`.
 pub(super) fn expect_consent(apply: bool, what: &str) -> Result<(), Failure> {
-    apply.then_some(()).ok_or_else(|| Failure::invalid(format!("{what} requires `apply: true`; nothing was changed")))
+    if apply { Ok(()) } else { Err(Failure::invalid(format!("{what} requires `apply: true`; nothing was changed"))) }
 }

@@ -80,29 +80,13 @@ impl Service {
             StatusCode::UNAUTHORIZED if is_page => page::locked(),
             _ => failure.response(),
         });
-        let methods: Vec<_> = routes_at(&path).map(|route| route.method.as_str()).collect();
-        let status = response.status();
-        let allowed = methods.join(", ");
-        let headers = [
-            (header::CACHE_CONTROL, Some("no-store")),
-            (header::CONTENT_SECURITY_POLICY, Some(&**page::SECURITY_POLICY)),
-            (header::REFERRER_POLICY, Some("no-referrer")),
-            (header::X_CONTENT_TYPE_OPTIONS, Some("nosniff")),
-            (header::WWW_AUTHENTICATE, (status == StatusCode::UNAUTHORIZED).then_some("Bearer")),
-            (header::ALLOW, (status == StatusCode::METHOD_NOT_ALLOWED).then_some(&*allowed)),
-        ];
-        let headers = headers.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_str(value?).ok()?)));
-        response.headers_mut().extend(headers);
+        add_headers(&mut response, &path);
         response
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Failure> {
         self.server.guard.admit(request.headers())?;
-        let path = request.uri().path();
-        routes_at(path).next().ok_or_else(|| Failure::not_found("no such route; `/openapi.json` lists them"))?;
-        let route = routes_at(path).find(|route| route.method == request.method()).ok_or_else(|| {
-            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route has no such method")
-        })?;
+        let route = find_route(request.method(), request.uri().path())?;
         let query = request.uri().query().unwrap_or_default().to_owned();
         let (input, lane) = match route.method {
             Method::GET => (query.into(), &self.previews),
@@ -118,6 +102,32 @@ impl Service {
         });
         work.await.map_err(Failure::broken)?.map_err(Failure::of)
     }
+}
+
+/// What every response has, and what its status calls for.
+fn add_headers(response: &mut Response, path: &str) {
+    let methods: Vec<_> = routes_at(path).map(|route| route.method.as_str()).collect();
+    let status = response.status();
+    let allowed = methods.join(", ");
+    let headers = [
+        (header::CACHE_CONTROL, Some("no-store")),
+        (header::CONTENT_SECURITY_POLICY, Some(&**page::SECURITY_POLICY)),
+        (header::REFERRER_POLICY, Some("no-referrer")),
+        (header::X_CONTENT_TYPE_OPTIONS, Some("nosniff")),
+        (header::WWW_AUTHENTICATE, (status == StatusCode::UNAUTHORIZED).then_some("Bearer")),
+        (header::ALLOW, (status == StatusCode::METHOD_NOT_ALLOWED).then_some(&*allowed)),
+    ];
+    let headers = headers.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_str(value?).ok()?)));
+    response.headers_mut().extend(headers);
+}
+
+fn find_route(method: &Method, path: &str) -> Result<&'static Route, Failure> {
+    if routes_at(path).next().is_none() {
+        return Err(Failure::not_found("no such route; `/openapi.json` lists them"));
+    }
+    let not_allowed =
+        || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route has no such method");
+    routes_at(path).find(|route| route.method == method).ok_or_else(not_allowed)
 }
 
 fn routes_at(path: &str) -> impl Iterator<Item = &'static Route> {

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{remove_file, replace_file};
+use crate::input::unreadable;
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -32,7 +33,7 @@ pub(super) trait Remembered: Serialize + DeserializeOwned {
         let path = Self::path(host)?;
         let json = match std::fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.with_context(|| format!("cannot read `{}`", path.display()))?,
+            read => read.with_context(|| unreadable(&path))?,
         };
         let damaged = || format!("`{}` is damaged; remove it, then run `retain auto on` or `off`", path.display());
         let Versioned { format, content: () } = serde_json::from_slice(&json).with_context(damaged)?;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use jiff::{SignedDuration, Timestamp};
-use retain_engine::report::{HoldReport, Report, StoreReport};
+use retain_engine::report::{HoldReport, Report, StoreReport, TrashEntry};
 
 use super::digest;
 use super::page::Page;
@@ -79,9 +79,8 @@ fn holds(page: &mut Page, holds: &[HoldReport]) {
 
 /// Each with its id where there is one store, and otherwise with its store.
 fn largest(page: &mut Page, report: &Report, is_one_store: bool) {
-    let sessions = report.stores.iter().flat_map(|store| store.sessions.iter().map(|session| (&*store.name, session)));
     let mut table = Table::new([Whole, Number, Number, if is_one_store { Id } else { Text }, Text]);
-    for (store, session) in digest::largest(sessions).into_iter().take(MOST_SESSIONS) {
+    for (store, session) in digest::largest(report).into_iter().take(MOST_SESSIONS) {
         let title = session.title.as_deref().unwrap_or(if is_one_store { "" } else { &session.id });
         table.row([
             Cell::styled(of_action(session.action), session.action.to_string()),
@@ -98,16 +97,19 @@ fn bundles(page: &mut Page, report: &Report) {
     let restored: Vec<_> = report.stores.iter().flat_map(|store| &store.restored).collect();
     // Beside a policy's sessions, the count of its purges is enough.
     let purged = report.stores.iter().filter(|store| store.sessions.is_empty()).flat_map(|store| &store.purges);
-    for (heading, mut bundles) in [("Back from the trash", restored), ("Out of the trash for good", purged.collect())] {
-        bundles.sort_by_key(|bundle| Reverse(bundle.bytes));
-        let mut table = Table::new([Number, Id, Text]);
-        for bundle in bundles.iter().take(MOST_LISTED) {
-            let id = bundle.sessions.first().map_or("", |id| id);
-            let title = bundle.title.as_deref();
-            table.row([size(bundle.bytes).into(), Cell::styled(FAINT, id), title.unwrap_or_default().into()]);
-        }
-        section(page, &format!("{heading}, by compressed size"), &table, bundles.len());
+    bundle_section(page, "Back from the trash", restored);
+    bundle_section(page, "Out of the trash for good", purged.collect());
+}
+
+fn bundle_section(page: &mut Page, heading: &str, mut bundles: Vec<&TrashEntry>) {
+    bundles.sort_by_key(|bundle| Reverse(bundle.bytes));
+    let mut table = Table::new([Number, Id, Text]);
+    for bundle in bundles.iter().take(MOST_LISTED) {
+        let id = bundle.sessions.first().map_or("", |id| id);
+        let title = bundle.title.as_deref().unwrap_or_default();
+        table.row([size(bundle.bytes).into(), Cell::styled(FAINT, id), title.into()]);
     }
+    section(page, &format!("{heading}, by compressed size"), &table, bundles.len());
 }
 
 /// A table that shows the first of `count` things, under a heading.

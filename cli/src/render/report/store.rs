@@ -37,9 +37,11 @@ pub(super) fn write(page: &mut Page, stores: &[&StoreReport], report: &Report) {
     for action in [Action::Delete, Action::Trash, Action::Archive] {
         section.acted_on(action);
     }
-    section.other_changes();
+    section.tidied();
+    section.brought_back();
+    section.detached();
     section.kept();
-    section.space();
+    section.compacted();
     section.problems();
 }
 
@@ -62,42 +64,36 @@ impl<'a> Section<'a> {
         }
     }
 
+    fn sessions_with(&self, action: Action) -> impl Iterator<Item = &'a SessionReport> + use<'a> {
+        self.each(|store| &store.sessions).filter(move |session| session.action == action)
+    }
+
+    /// A line for each rule that takes `action`.
     fn acted_on(&mut self, action: Action) {
-        let mut rules = BTreeMap::<_, Vec<_>>::new();
-        for session in self.each(|store| &store.sessions).filter(|session| session.action == action) {
-            rules.entry(session.rule.as_deref().unwrap_or_default()).or_default().push(session);
-        }
-        let mut rules: Vec<_> = rules.into_iter().map(|(rule, sessions)| (rule.to_owned(), sessions)).collect();
-        rules.sort_by_key(|(_, sessions)| Reverse(sessions.len()));
-        if rules.len() > MOST_RULES {
-            let rest = rules.split_off(MOST_RULES - 1);
-            let name = counted(rest.len() as u64, "other rule");
-            rules.push((name, rest.into_iter().flat_map(|(_, sessions)| sessions).collect()));
-        }
         let present = action.to_string();
         let past = format!("{}ed", present.trim_end_matches('e'));
-        for (rule, sessions) in rules {
-            let bytes = sessions.iter().filter(|_| action.removes()).filter_map(|session| session.bytes).sum();
-            let details: Vec<_> =
-                [format!("{rule}: {}", self.why(&sessions))].into_iter().chain(terms(&sessions)).collect();
+        for (rule, sessions) in by_rule(self.sessions_with(action)) {
+            let bytes = if action.removes() { sessions.iter().filter_map(|session| session.bytes).sum() } else { 0 };
+            let mut details = vec![format!("{rule}: {}", self.why(&sessions))];
+            details.extend(terms(&sessions));
             self.row(of_action(action), [&present, &past], sessions.len() as u64, bytes, &details);
         }
     }
 
-    /// `idle 91d to 384d`
+    /// `idle 91d to 384d`, or the first one's own reason where all have the same age.
     fn why(&self, sessions: &[&SessionReport]) -> String {
         let times = || sessions.iter().filter_map(|session| session.updated);
-        let ages =
-            times().max().zip(times().min()).map(|ends| <[_; 2]>::from(ends).map(|end| age(end, self.report.now)));
+        let idle = |time| age(time, self.report.now);
         let for_size = sessions.iter().filter(|session| session.cause == Cause::OverBudget).count() as u64;
         let aside = if for_size > 0 { format!("; {} to fit its size", number(for_size)) } else { String::new() };
-        match ages.filter(|[least, most]| least != most) {
-            Some([least, most]) => format!("idle {least} to {most}{aside}"),
-            None => sessions[0].reason.clone(),
+        match (times().max().map(idle), times().min().map(idle)) {
+            (Some(least), Some(most)) if least != most => format!("idle {least} to {most}{aside}"),
+            _ => sessions[0].reason.clone(),
         }
     }
 
-    fn other_changes(&mut self) {
+    /// What goes without being part of a leaving session: trims, sweeps and purges.
+    fn tidied(&mut self) {
         let Totals { trimmed, purged, trashed, deleted, rows, bytes_freed, .. } = self.totals;
         let loose: Vec<_> = self.each(|store| &store.files).filter(|file| file.session.is_none()).collect();
         let loose_bytes: u64 = loose.iter().map(|file| file.bytes).sum();
@@ -114,79 +110,119 @@ impl<'a> Section<'a> {
         }
         self.row(gone, ["sweep", "swept"], loose.len() as u64, loose_bytes, &["files that no remaining session needs"]);
         self.row(gone, ["purge", "purged"], purged, purged_bytes, &["compressed bundles, out of the trash for good"]);
+    }
 
+    fn brought_back(&mut self) {
         let restored: Vec<_> = self.each(|store| &store.restored).collect();
         let sessions = restored.iter().map(|bundle| bundle.sessions.len() as u64).sum();
+        let bytes = restored.iter().map(|bundle| bundle.bytes).sum();
         let from = format!("from {}", counted(restored.len() as u64, "compressed bundle"));
-        self.row(GOOD, ["restore", "restored"], sessions, restored.iter().map(|bundle| bundle.bytes).sum(), &[from]);
+        self.row(GOOD, ["restore", "restored"], sessions, bytes, &[from]);
+
         let ids: Vec<_> = self.each(|store| &store.unarchived).map(|id| &**id).collect();
         let named = ids[..ids.len().min(MOST_ALIKE)].join(", ") + if ids.len() > MOST_ALIKE { ", …" } else { "" };
         self.row(GOOD, ["unarchive", "unarchived"], ids.len() as u64, 0, &[named]);
+    }
 
-        let mut detached = BTreeMap::<_, (u64, _)>::new();
-        for detach in self.each(|store| &store.detached) {
-            detached.entry((&detach.table, &detach.column)).or_insert((0, &detach.note)).0 += detach.rows;
-        }
-        // One row can lose several references; the layout has a note for those that matter.
-        for (rows, note) in detached.into_values().filter_map(|(rows, note)| Some((rows, note.as_ref()?))) {
-            self.row(changed, ["detach", "detached"], rows, 0, &[note]);
+    /// One row can lose several references; the layout has a note for those that matter.
+    fn detached(&mut self) {
+        let columns = grouped(self.each(|store| &store.detached), |detach| (&detach.table, &detach.column));
+        for alike in columns.into_values() {
+            let Some(note) = &alike[0].note else { continue };
+            let rows = alike.iter().map(|detach| detach.rows).sum();
+            self.row(of_action(Action::Archive), ["detach", "detached"], rows, 0, &[note]);
         }
     }
 
     fn kept(&mut self) {
-        let mut causes = BTreeMap::new();
-        for session in self.each(|store| &store.sessions).filter(|session| session.action == Action::Keep) {
-            causes.entry(session.cause).or_insert((0, session)).0 += 1;
+        let causes = grouped(self.sessions_with(Action::Keep), |session| session.cause);
+        let mut reasons = Vec::new();
+        for sessions in causes.values() {
+            let count = if causes.len() == 1 { String::new() } else { number(sessions.len() as u64) + " " };
+            reasons.push(format!("{count}{}", why_kept_like(sessions[0])));
         }
-        let word = |(count, SessionReport { id, cause, reason, .. }): &(u64, &SessionReport)| {
-            let count = if causes.len() == 1 { String::new() } else { number(*count) + " " };
-            // These two causes say little by themselves.
-            let is_vague = matches!(cause, Cause::Blocked | Cause::Unknown);
-            let example = if is_vague { format!(" (such as {id}: {reason})") } else { String::new() };
-            format!("{count}{}{example}", why_kept(*cause))
-        };
-        let reasons: Vec<_> = causes.values().map(word).collect();
         self.row(of_action(Action::Keep), ["keep", "kept"], self.totals.kept, 0, &reasons);
     }
 
-    fn space(&mut self) {
-        let compacted = self.each(|store| &store.compacted);
-        let (count, before, after) =
-            compacted.fold((0, 0, 0), |sum, it| (sum.0 + 1, sum.1 + it.before, sum.2 + it.after));
+    fn compacted(&mut self) {
+        let sizes: Vec<_> = self.each(|store| &store.compacted).collect();
+        let before: u64 = sizes.iter().map(|database| database.before).sum();
+        let after: u64 = sizes.iter().map(|database| database.after).sum();
         let about = if self.report.applied { "" } else { "about " };
-        let databases = if count == 1 { "database" } else { "databases" };
+        let databases = if sizes.len() == 1 { "database" } else { "databases" };
         let detail = format!("{databases}, from {} to {about}{}", size(before), size(after));
-        self.row(PLAIN, ["compact", "compacted"], count, before.saturating_sub(after), &[detail]);
+        self.row(PLAIN, ["compact", "compacted"], sizes.len() as u64, before.saturating_sub(after), &[detail]);
     }
 
     fn problems(&mut self) {
+        let problems = self.stores.iter().flat_map(|store| problems_of(store, self.report.applied));
+        for alike in grouped(problems, |problem| (problem.label, problem.code)).into_values() {
+            self.write_alike(&alike);
+        }
+    }
+
+    /// The first few of some problems with the same label and code, and a count of the rest.
+    fn write_alike(&mut self, alike: &[Problem]) {
         let is_merged = self.stores.len() > 1;
-        let mut alike = BTreeMap::<_, Vec<String>>::new();
-        for store in self.stores {
-            let place = if is_merged { format!("{}: ", self.page.path(&store.path)) } else { String::new() };
-            let mut add =
-                |label, code, text: &str| alike.entry((label, code)).or_default().push(format!("{place}{text}"));
-            if let Some(error) = &store.error {
-                add("error", "", error);
-            }
-            for why in store.over_limit.iter().filter(|_| !self.report.applied) {
-                add("over the limit", "", why);
-            }
-            for warning in &store.warnings {
-                add("warning", &warning.code, &warning.message);
-            }
+        let shown = if is_merged && alike.len() > MOST_ALIKE { 1 } else { MOST_ALIKE };
+        for Problem { store, style, label, text, .. } in alike.iter().take(shown) {
+            let place = if is_merged { format!("{}: ", self.page.path(store)) } else { String::new() };
+            self.page.labelled(2, *style, label, &format!("{place}{text}"));
         }
-        for ((label, _), texts) in alike {
-            let style = if label == "error" { ERROR } else { WARNING };
-            let shown = if is_merged && texts.len() > MOST_ALIKE { 1 } else { MOST_ALIKE };
-            for text in texts.iter().take(shown) {
-                self.page.labelled(2, style, label, text);
-            }
-            if texts.len() > shown {
-                let more = number((texts.len() - shown) as u64);
-                self.page.paragraph(4, FAINT, &format!("and {more} more like it; `--format json` has them all"));
-            }
+        if alike.len() > shown {
+            let more = number((alike.len() - shown) as u64);
+            self.page.paragraph(4, FAINT, &format!("and {more} more like it; `--format json` has them all"));
         }
+    }
+}
+
+/// A store's error, one of its warnings, or that it is over the limit.
+struct Problem<'a> {
+    /// The store's path.
+    store: &'a str,
+    style: Style,
+    label: &'static str,
+    /// Empty unless it is a warning.
+    code: &'a str,
+    text: &'a str,
+}
+
+fn problems_of(store: &StoreReport, is_applied: bool) -> Vec<Problem<'_>> {
+    let problem = |style, label, code, text| Problem { store: &store.path, style, label, code, text };
+    let error = store.error.as_deref().map(|text| problem(ERROR, "error", "", text));
+    let over_limit = store.over_limit.as_deref().filter(|_| !is_applied);
+    let over_limit = over_limit.map(|text| problem(WARNING, "over the limit", "", text));
+    let warnings = store.warnings.iter().map(|warning| problem(WARNING, "warning", &warning.code, &warning.message));
+    error.into_iter().chain(over_limit).chain(warnings).collect()
+}
+
+/// No group is empty.
+fn grouped<T, K: Ord>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> BTreeMap<K, Vec<T>> {
+    let mut groups = BTreeMap::<K, Vec<T>>::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups
+}
+
+/// The sessions of each rule, the busiest first. Past [`MOST_RULES`], the last entry stands for all the rest.
+fn by_rule<'a>(sessions: impl Iterator<Item = &'a SessionReport>) -> Vec<(String, Vec<&'a SessionReport>)> {
+    let rules = grouped(sessions, |session| session.rule.as_deref().unwrap_or_default());
+    let mut rules: Vec<_> = rules.into_iter().map(|(rule, sessions)| (rule.to_owned(), sessions)).collect();
+    rules.sort_by_key(|(_, sessions)| Reverse(sessions.len()));
+    if rules.len() > MOST_RULES {
+        let rest = rules.split_off(MOST_RULES - 1);
+        let name = counted(rest.len() as u64, "other rule");
+        rules.push((name, rest.into_iter().flat_map(|(_, sessions)| sessions).collect()));
+    }
+    rules
+}
+
+/// Why sessions like this one stay. Where the cause says little by itself, this one is the example.
+fn why_kept_like(SessionReport { id, cause, reason, .. }: &SessionReport) -> String {
+    match cause {
+        Cause::Blocked | Cause::Unknown => format!("{} (such as {id}: {reason})", why_kept(*cause)),
+        _ => why_kept(*cause).to_owned(),
     }
 }
 

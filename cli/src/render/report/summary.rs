@@ -34,19 +34,17 @@ pub(crate) fn changes(report: &Report) -> String {
     let stores = || report.stores.iter();
     let restored = stores().flat_map(|store| &store.restored).map(|bundle| bundle.sessions.len() as u64).sum();
     let unarchived = stores().map(|store| store.unarchived.len() as u64).sum();
+    let brought_back = [(restored, "restore", "restored"), (unarchived, "unarchive", "unarchived")];
     let mut changes = changes_in(report.totals, report.applied);
-    changes
-        .extend(phrases([(restored, "restore", "restored"), (unarchived, "unarchive", "unarchived")], report.applied));
+    changes.extend(phrases(brought_back, report.applied));
+    // Housekeeping is worth a word only where nothing else happens.
     if changes.is_empty() {
         let swept = report.totals.rows + report.totals.files;
         let compacted = stores().map(|store| store.compacted.len() as u64).sum();
         changes.extend(phrases([(swept, "sweep", "swept"), (compacted, "compact", "compacted")], report.applied));
     }
-    if changes.is_empty() {
-        if report.applied { "nothing was changed" } else { "nothing to do" }.to_owned()
-    } else {
-        changes.join(", ")
-    }
+    let nothing = if report.applied { "nothing was changed" } else { "nothing to do" };
+    if changes.is_empty() { nothing.to_owned() } else { changes.join(", ") }
 }
 
 pub(crate) fn summary(page: &mut Page, report: &Report) {

@@ -23,7 +23,9 @@ pub(super) fn set(command: Option<&[String]>, host: &Host) -> Result<()> {
     let mut after: Vec<u8> =
         lines.filter(|line| !line.trim_ascii_end().ends_with(MARK.as_bytes())).flatten().copied().collect();
     if let Some(command) = command {
-        after.extend(after.last().is_some_and(|byte| *byte != b'\n').then_some(b'\n'));
+        if after.last().is_some_and(|byte| *byte != b'\n') {
+            after.push(b'\n');
+        }
         after.extend(line(command).bytes());
     }
     if after == before { Ok(()) } else { demand("crontab", &["-"], &after, host) }

@@ -42,6 +42,19 @@ pub(crate) enum Scheduler {
     Cron,
 }
 
+impl Scheduler {
+    /// The one that this system has.
+    fn native(host: &Host) -> Self {
+        if cfg!(target_os = "macos") {
+            Self::Launchd
+        } else if systemd::expect_running(host).is_ok() {
+            Self::Systemd
+        } else {
+            Self::Cron
+        }
+    }
+}
+
 /// Where a daily run is installed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "scheduler", rename_all = "kebab-case")]
@@ -63,12 +76,7 @@ pub(crate) enum Schedule {
 impl Schedule {
     /// The schedule for `command` with `scheduler`, or with the one that this system has. Nothing is changed.
     pub(super) fn choose(scheduler: Option<Scheduler>, command: &[String], host: &Host) -> Result<Self> {
-        let native = || match () {
-            () if cfg!(target_os = "macos") => Scheduler::Launchd,
-            () if systemd::expect_running(host).is_ok() => Scheduler::Systemd,
-            () => Scheduler::Cron,
-        };
-        let usable = match scheduler.unwrap_or_else(native) {
+        let usable = match scheduler.unwrap_or_else(|| Scheduler::native(host)) {
             Scheduler::Systemd => systemd::prepare(host).map(|folder| Self::Systemd { folder }),
             Scheduler::Launchd => launchd::prepare(host).map(|folder| Self::Launchd { folder }),
             Scheduler::Cron => cron::prepare(command, host).map(|()| Self::Cron),
