@@ -8,7 +8,7 @@ use retain_engine::report::Report;
 use retain_engine::{Refusal, Run};
 
 use crate::context::Context;
-use crate::exit::{Exit, complain, complain_unless_seen};
+use crate::exit::{Exit, complain, complain_unless_seen, note};
 use crate::flags::{Format, FormatArg, StoreArgs};
 use crate::output::{print, print_json};
 use crate::render;
@@ -51,11 +51,20 @@ pub(crate) fn confirm_and_execute(run: Run, yes: bool, mut approval: Approval, c
     if !yes && (run.report().has_work() || has_open_alarm) {
         ask(&run, "Go ahead?")?;
         approval.over_limit = true;
+    } else if !run.report().has_work() {
+        announce_holds(&run);
     }
     context.terminal.catch_interrupts()?;
     let report = run.execute(approval);
     context.terminal.clear();
     Ok(report?)
+}
+
+/// A run that changes nothing else has still recorded its policy's holds.
+fn announce_holds(run: &Run) {
+    for hold in run.new_holds() {
+        note(&format!("the hold `{hold}` is now on record, and binds until an `until` ends it"));
+    }
 }
 
 /// Refuses where nobody can be asked. Standard input is not read.
@@ -68,6 +77,7 @@ pub(crate) fn expect_terminal() -> Result<()> {
 pub(crate) fn ask(run: &Run, question: &str) -> Result<()> {
     let mut screen = anstream::stderr();
     writeln!(screen, "{}", render::report(run.report()))?;
+    announce_holds(run);
     expect_terminal()?;
     let mut page = Page::new();
     for alarm in run.alarms().iter().take(3) {

@@ -180,3 +180,36 @@ fn an_interrupt_ends_the_run_with_a_report() {
     assert_eq!(zuno.ids().unwrap().len(), 2);
     world.run("log").exits(0).prints("stopped early");
 }
+
+#[test]
+fn a_hold_that_a_refused_run_has_recorded_is_announced_and_can_be_put_back() {
+    let world = World::new();
+    world.hermes([Spec::new("held").days(100), Spec::new("old").days(100)]);
+    world.policy("hermes", r#"delete after="90d""#);
+    let hold = r#"hold "case" reason="Audit" { match { id "held" } }"#;
+    world.write("holding.kdl", world.read("policy.kdl") + hold);
+    world.run("apply holding.kdl").exits(3).complains("the hold `case` is now on record");
+    world.run("apply policy.kdl --yes").exits(3).complains(hold);
+}
+
+#[test]
+fn a_pending_erasure_shows_in_the_check_the_metrics_and_the_log() {
+    let world = World::new();
+    let hermes = world.hermes([Spec::new("old").days(100), Spec::new("new")]);
+    let agent = rusqlite::Connection::open(&hermes.db).unwrap();
+    agent.execute_batch("SELECT 1 FROM sessions WHERE 0").unwrap();
+    world.policy("hermes", r#"delete after="90d" erase=#true"#);
+    let is_pending = || {
+        let metrics = world.read("retain.prom");
+        metrics.lines().any(|line| line.starts_with("retain_erasure_pending{") && line.ends_with(" 1"))
+    };
+    world.run("apply policy.kdl --yes --metrics retain.prom").exits(0);
+    assert!(is_pending());
+    world.run("plan policy.kdl --check").exits(4);
+    world.run("log").prints("erasure pending");
+
+    drop(agent);
+    world.run("apply policy.kdl --yes --metrics retain.prom").exits(0);
+    assert!(!is_pending());
+    world.run("plan policy.kdl --check").exits(0);
+}
