@@ -23,7 +23,7 @@ use crate::store::files::claims::{Going, LeftBehind, Why};
 use crate::store::rows::copy::{Copier, Sink};
 use crate::store::rows::marks::Owner;
 use crate::store::rows::sessions::SessionQuery;
-use crate::store::survey::{Survey, absorb, blank};
+use crate::store::survey::{Survey, absorb_all, blank};
 
 pub(super) struct Bundler<'a> {
     site: &'a Site<'a>,
@@ -183,12 +183,11 @@ impl<'a> Bundler<'a> {
         let survey: &Survey = &self.work.survey;
         let facts = self.work.facts;
         let mut whole = rows.get(&at).cloned().unwrap_or_else(blank);
+        let mut descriptions = Vec::new();
         for item in self.transcripts.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
-            absorb(
-                &mut whole,
-                &survey.describe(&item.place.open_folder(&self.site.state.data)?, item, FactSet::ALL)?.0,
-            );
+            descriptions.push(survey.describe(&item.place.open_folder(&self.site.state.data)?, item, FactSet::ALL)?.0);
         }
+        absorb_all(&mut whole, descriptions);
         if whole.repo == Fact::NotApplicable {
             whole.repo = Fact::Unknown;
         }

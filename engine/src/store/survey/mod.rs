@@ -23,7 +23,7 @@ mod names;
 mod signals;
 mod transcripts;
 
-pub(crate) use transcripts::{absorb, blank};
+pub(crate) use transcripts::{absorb_all, blank};
 
 /// What was found in a store.
 pub(crate) struct Survey<'a> {

@@ -1,6 +1,7 @@
 //! What a store's transcripts say about its sessions.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
@@ -8,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::{RowState, Survey};
 use crate::error::{IfExists, IoContext, Result};
 use crate::layout::FileRole;
-use crate::session::{Fact, FactName, FactSet, Link, LinkKind, Session, Text};
+use crate::session::{Fact, FactName, FactSet, Link, LinkKind, Session, Text, Value};
 use crate::store::dir::Dir;
 use crate::store::files::Extent;
 use crate::store::files::listing::{Item, Listing};
@@ -29,6 +30,15 @@ impl Survey<'_> {
         found.extend(self.transcripts().map(|(_, id)| (Session { id: id.into(), ..blank.clone() }, None)));
     }
 
+    /// How many transcripts each session has.
+    fn transcript_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.inventory.sessions.len()];
+        for owner in self.transcripts().filter_map(|(_, id)| self.position(id)) {
+            counts[owner] += 1;
+        }
+        counts
+    }
+
     /// Returns why no session can be removed, if that depends on a transcript that cannot be read.
     pub(super) fn read_transcripts(&mut self, data: &Dir, facts: FactSet) -> Option<String> {
         let is_sign = |item: &Item| item.line.role != FileRole::Side && self.holders(item).next().is_some();
@@ -36,6 +46,9 @@ impl Survey<'_> {
         let needs_all = self.store.reader.transcripts_need_each_other();
         let mut doubt = self.listing.gaps.first().filter(|_| needs_all).map(|gap| gap.error.to_string());
         let mut unreadable = Vec::new();
+        let counts = self.transcript_counts();
+        // Which of a session's transcripts is the newest is known only once all have been read.
+        let mut several: BTreeMap<usize, Vec<Session>> = BTreeMap::new();
         // In parts, so that only some descriptions are in memory beside the sessions.
         for part in chosen.chunks(1 << 14) {
             let described = self.listing.each(data, part, |folder, item| self.describe(folder, item, facts));
@@ -46,9 +59,16 @@ impl Survey<'_> {
                 });
                 self.extents[at] = extent;
                 for holder in self.holders(&self.listing.items[at]).collect::<Vec<_>>() {
-                    absorb(&mut self.inventory.sessions[holder], &description);
+                    if counts[holder] > 1 {
+                        several.entry(holder).or_default().push(description.clone());
+                    } else {
+                        absorb(&mut self.inventory.sessions[holder], &description);
+                    }
                 }
             }
+        }
+        for (holder, descriptions) in several {
+            absorb_all(&mut self.inventory.sessions[holder], descriptions);
         }
         if let Some(first) = unreadable.first() {
             let others =
@@ -65,8 +85,16 @@ impl Survey<'_> {
         let (items, owners): (Vec<_>, Vec<usize>) =
             self.transcripts().filter_map(|(item, id)| Some((item, by_id.get(id)?))).unzip();
         let read = |folder: &Dir, item: &Item| self.describe(folder, item, FactSet::of(&[FactName::Title]));
-        let described = owners.into_iter().zip(self.listing.each(&self.store.open_data()?, &items, read));
-        Ok(described.filter_map(|(at, described)| Some((at, described.ok()?.0.title.known()?.clone()))).collect())
+        let mut described: BTreeMap<usize, Vec<Session>> = BTreeMap::new();
+        for (owner, read) in owners.into_iter().zip(self.listing.each(&self.store.open_data()?, &items, read)) {
+            described.entry(owner).or_default().extend(read.map(|(description, _)| description));
+        }
+        let title = |(owner, descriptions)| {
+            let mut session = blank();
+            absorb_all(&mut session, descriptions);
+            Some((owner, session.title.known()?.clone()))
+        };
+        Ok(described.into_iter().filter_map(title).collect())
     }
 
     /// What one transcript, or one folder of a session's activity, says about its session.
@@ -131,14 +159,34 @@ pub(crate) fn blank() -> Session {
     session
 }
 
+/// Adds what several transcripts say about a session. Where they differ, a stale copy yields to the one in use.
+pub(crate) fn absorb_all(session: &mut Session, mut descriptions: Vec<Session>) {
+    descriptions.sort_by_key(|description| Reverse((description.last_turn, description.updated.known().copied())));
+    for description in &descriptions {
+        absorb(session, description);
+    }
+}
+
 /// Adds what one more source says about a session.
-pub(crate) fn absorb(session: &mut Session, description: &Session) {
+fn absorb(session: &mut Session, description: &Session) {
     for &fact in FactName::STORED {
         let said = description.stored(fact);
         if said != Fact::NotApplicable {
-            session.set(fact, combine(session.stored(fact), said));
+            session.set(fact, merge(session.stored(fact), said));
         }
     }
     session.links.extend(description.links.iter().cloned());
     session.last_turn = session.last_turn.max(description.last_turn);
+}
+
+/// As [`combine`], but a tag counts whichever source has it.
+fn merge(first: Fact<Value>, second: Fact<Value>) -> Fact<Value> {
+    match (first, second) {
+        (Fact::Known(Value::List(first)), Fact::Known(Value::List(second))) => {
+            let added = second.iter().filter(|tag| !first.contains(tag));
+            Fact::Known(Value::List(first.iter().chain(added).cloned().collect()))
+        }
+        (Fact::Known(Value::List(_)), Fact::Unknown) => Fact::Unknown,
+        (first, second) => combine(first, second),
+    }
 }

@@ -127,3 +127,21 @@ fn a_warning_names_the_setting_unless_retain_gets_there_first() {
     assert_eq!(world.plan(DELETE).warning("own-cleanup"), None);
     assert!(world.with_var("CLAUDE_CONFIG_DIR", world.path.join("absent")).preview(KEEP).stores.is_empty());
 }
+
+/// Deletes all that is old but for what `condition` matches.
+fn holding(condition: &str) -> String {
+    format!(r#"hold "case" reason="Legal" {{ match {{ {condition} }} }}; {DELETE}"#)
+}
+
+#[test]
+fn a_stale_copy_in_another_project_hides_nothing_from_a_hold() {
+    let (world, claude, [id, other]) = store(["copied", "other"]);
+    claude.append(&id, json!({"type": "custom-title", "customTitle": "Audit"})).and(claude.tag(&id, "new")).unwrap();
+    let turn = json!({"type": "user", "timestamp": world.iso(120.0).unwrap(), "cwd": "/a", "customTitle": "Draft"});
+    let stale = format!("{turn}\n{}\n", json!({"type": "tag", "tag": "old"}));
+    world.put(claude.data.join(format!("projects/-a/{id}.jsonl")), stale, 95).unwrap();
+    for condition in [r#"tags "new""#, r#"tags "old""#, r#"title "Audit""#] {
+        assert_eq!(world.plan(&holding(condition)).gone(), [&other], "{condition}");
+    }
+    assert_eq!(world.plan(&holding(r#"project "~/work/shop""#)).session(&id).cause, Cause::Held);
+}
