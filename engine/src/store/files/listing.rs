@@ -44,11 +44,20 @@ pub(crate) struct Gap {
     pub(crate) error: Error,
 }
 
+/// A symlink in the place of a transcript, or of a folder of them.
+#[derive(Debug)]
+pub(crate) struct Diversion {
+    pub(crate) link: PathBuf,
+    /// The ids that those transcripts bear, as far as their names can be listed.
+    pub(crate) ids: Vec<Box<str>>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Listing<'a> {
     /// Folder by folder.
     pub(crate) items: Vec<Item<'a>>,
     pub(crate) gaps: Vec<Gap>,
+    pub(crate) diversions: Vec<Diversion>,
 }
 
 /// A line whose pattern has matched so far, with the values read on the way.
@@ -101,9 +110,10 @@ impl<'a> Listing<'a> {
 
     fn joined(parts: Vec<Self>) -> Self {
         let mut all = Self::default();
-        for Self { items, gaps } in parts {
+        for Self { items, gaps, diversions } in parts {
             all.items.extend(items);
             all.gaps.extend(gaps);
+            all.diversions.extend(diversions);
         }
         all
     }
@@ -160,7 +170,7 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn gap(&self, error: Error) -> Listing<'a> {
-        Listing { items: Vec::new(), gaps: vec![Gap { root: self.root.cloned(), error }] }
+        Listing { gaps: vec![Gap { root: self.root.cloned(), error }], ..Listing::default() }
     }
 
     fn folder(&self, dir: &Dir, path: &Path, depth: usize, partials: &[Partial<'a>]) -> Result<Listing<'a>> {
@@ -181,6 +191,13 @@ impl<'a> Walk<'a, '_> {
             if kind == FileType::Symlink && deeper.iter().any(is_named) {
                 let why = format!("`{}` is a symlink, which retain never follows", dir.path().join(&name).display());
                 here.gaps.extend(self.gap(Error::Invalid(why)).gaps);
+            } else if kind == FileType::Symlink {
+                let link = dir.path().join(&name);
+                let ids = match whole.first().filter(|partial| partial.is_transcript()) {
+                    Some(transcript) => Some(transcript.values.iter().map(|(_, id)| id.clone()).collect()),
+                    None => self.ids_behind(dir, &link, &path, &deeper),
+                };
+                here.diversions.extend(ids.map(|ids| Diversion { link, ids }));
             }
             here.items.extend(self.item(&path, kind, whole));
             if kind == FileType::Directory && !deeper.is_empty() {
@@ -194,6 +211,23 @@ impl<'a> Walk<'a, '_> {
                 .unwrap_or_else(|error| self.gap(error)),
         };
         Ok(Listing::joined([here].into_iter().chain(below.par_iter().map(descend).collect::<Vec<_>>()).collect()))
+    }
+
+    /// The ids of the transcripts behind a symlink to a folder; `None` where it is certain to hide none.
+    /// Only names are read there, and only so that their sessions stay.
+    fn ids_behind(&self, dir: &Dir, link: &Path, path: &Path, deeper: &[Partial<'a>]) -> Option<Vec<Box<str>>> {
+        let partials: Vec<_> = deeper.iter().filter(|partial| partial.is_transcript()).cloned().collect();
+        if partials.is_empty() || link.is_file() || leads_to_neighbour(link) {
+            return None;
+        }
+        let behind = Dir::open_for(link, dir.owner())
+            .and_then(|target| self.folder(&target, path, path.iter().count(), &partials))
+            .unwrap_or_else(|error| self.gap(error));
+        if behind.items.is_empty() && behind.gaps.is_empty() && behind.diversions.is_empty() {
+            return None;
+        }
+        let further = behind.diversions.into_iter().flat_map(|diversion| diversion.ids);
+        Some(behind.items.iter().flat_map(Item::ids).map(Box::from).chain(further).collect())
     }
 
     fn is_spared(&self, path: &Path) -> bool {
@@ -222,17 +256,27 @@ impl<'a> Walk<'a, '_> {
 }
 
 impl<'a> Partial<'a> {
+    fn is_transcript(&self) -> bool {
+        self.line.role == FileRole::Transcript
+    }
+
     fn advance(&self, depth: usize, name: &OsStr) -> Option<Self> {
         let line = self.line;
         let name = name.as_bytes();
         let segment = &line.pattern.segments()[depth];
         let mut next = segment.matches(name).then(|| self.clone())?;
         if let Some(key) = segment.key() {
-            let readings = if line.longest || line.role == FileRole::Transcript { 1 } else { usize::MAX };
+            let readings = if line.longest || self.is_transcript() { 1 } else { usize::MAX };
             next.values.extend(segment.values(name).take(readings).map(|value| (key, as_text(value).into())));
         }
         Some(next)
     }
+}
+
+/// Whether a symlink is only another name for a folder beside it, as for a renamed project.
+fn leads_to_neighbour(link: &Path) -> bool {
+    let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
+    link.canonicalize().is_ok_and(|target| target.parent() == folder.as_deref())
 }
 
 /// Bytes that are not UTF-8 are escaped, so that different names never read as the same.

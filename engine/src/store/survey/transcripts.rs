@@ -39,14 +39,44 @@ impl Survey<'_> {
         counts
     }
 
+    /// Keeps each session that has, or may have, a transcript where retain does not go. Names one such place.
+    fn keep_unreachable(&mut self, counts: &[usize]) -> Option<String> {
+        let Listing { diversions, gaps, .. } = &self.listing;
+        let link = diversions.first().map(|first| {
+            format!(
+                "`{}`{} is a symlink, which retain does not follow",
+                first.link.display(),
+                and_more(diversions.len())
+            )
+        });
+        if let Some(link) = &link {
+            let message = format!("{link}; each session with a transcript behind it stays");
+            self.warnings.push(Warning::new("transcript-symlink", message));
+        }
+        let gap = gaps.iter().find(|gap| gap.root.is_none() && self.store.layout.has_transcripts());
+        let place = link.or_else(|| gap.map(|gap| gap.error.to_string()))?;
+        for at in (0..counts.len()).filter(|at| counts[*at] == 0) {
+            self.inventory.sessions[at].blocked = Some("its transcript may be where retain cannot look".into());
+        }
+        for at in self.diverted().collect::<Vec<_>>() {
+            self.inventory.sessions[at].blocked = Some("it has a transcript behind a symlink".into());
+        }
+        Some(place)
+    }
+
+    /// The sessions with a transcript behind a symlink.
+    fn diverted(&self) -> impl Iterator<Item = usize> {
+        self.listing.diversions.iter().flat_map(|diversion| &diversion.ids).flat_map(|id| self.named(id))
+    }
+
     /// Returns why no session can be removed, if that depends on a transcript that cannot be read.
     pub(super) fn read_transcripts(&mut self, data: &Dir, facts: FactSet) -> Option<String> {
         let is_sign = |item: &Item| item.line.role != FileRole::Side && self.holders(item).next().is_some();
         let chosen: Vec<_> = (0..self.listing.items.len()).filter(|at| is_sign(&self.listing.items[*at])).collect();
         let needs_all = self.store.reader.transcripts_need_each_other();
-        let mut doubt = self.listing.gaps.first().filter(|_| needs_all).map(|gap| gap.error.to_string());
         let mut unreadable = Vec::new();
         let counts = self.transcript_counts();
+        let mut doubt = self.keep_unreachable(&counts).filter(|_| needs_all);
         // Which of a session's transcripts is the newest is known only once all have been read.
         let mut several: BTreeMap<usize, Vec<Session>> = BTreeMap::new();
         // In parts, so that only some descriptions are in memory beside the sessions.
@@ -71,8 +101,7 @@ impl Survey<'_> {
             absorb_all(&mut self.inventory.sessions[holder], descriptions);
         }
         if let Some(first) = unreadable.first() {
-            let others =
-                if unreadable.len() > 1 { format!(" (and {} more)", unreadable.len() - 1) } else { String::new() };
+            let others = and_more(unreadable.len());
             self.warnings.push(Warning::new("transcript-unreadable", format!("{first}{others}; its session stays")));
             doubt = doubt.or_else(|| needs_all.then(|| first.clone()));
         }
@@ -148,6 +177,11 @@ impl Survey<'_> {
         }
         Ok(touched)
     }
+}
+
+/// What follows the first of `count` things.
+fn and_more(count: usize) -> String {
+    if count > 1 { format!(" (and {} more)", count - 1) } else { String::new() }
 }
 
 /// A session about which nothing applies yet.

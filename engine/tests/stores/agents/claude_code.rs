@@ -1,6 +1,7 @@
 //! Claude Code, on generated folders only.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use retain_engine::decide::Cause;
 use retain_engine::session::Fact::Known;
@@ -110,7 +111,7 @@ fn a_session_stays_while_a_survivor_links_into_its_folder() {
         .put(claude.folder("shop").join(fork).join("subagents/own.jsonl"), "", 5)
         .unwrap()
         .with_file_name("link.jsonl");
-    std::os::unix::fs::symlink(claude.transcript(&helper).unwrap(), &link).unwrap();
+    symlink(claude.transcript(&helper).unwrap(), &link).unwrap();
     let then = Timespec { tv_sec: world.seconds(5.0) as i64, tv_nsec: 0 };
     utimensat(CWD, &link, &Timestamps { last_access: then, last_modification: then }, AtFlags::SYMLINK_NOFOLLOW)
         .unwrap();
@@ -144,4 +145,23 @@ fn a_stale_copy_in_another_project_hides_nothing_from_a_hold() {
         assert_eq!(world.plan(&holding(condition)).gone(), [&other], "{condition}");
     }
     assert_eq!(world.plan(&holding(r#"project "~/work/shop""#)).session(&id).cause, Cause::Held);
+}
+
+#[test]
+fn a_session_with_a_transcript_behind_a_symlink_stays_and_the_others_go() {
+    let (world, claude, [moved, linked, plain]) = store(["moved", "linked", "plain"]);
+    let outside = world.outside("disk");
+    symlink(claude.folder("shop"), claude.folder("renamed")).unwrap();
+    let plan = world.plan(DELETE);
+    assert_eq!((plan.gone().len(), plan.warning("transcript-symlink")), (3, None));
+
+    let target = world.put(outside.join(format!("{moved}.jsonl")), "{}", 1).unwrap();
+    symlink(&outside, claude.folder("elsewhere")).unwrap();
+    let other_project = claude.folder("billing");
+    fs::create_dir(&other_project)
+        .and_then(|()| symlink(&target, other_project.join(format!("{linked}.jsonl"))))
+        .unwrap();
+    let report = world.apply(DELETE);
+    assert_eq!(report.gone(), [&plain]);
+    assert!(report.warning("transcript-symlink").is_some() && target.exists());
 }

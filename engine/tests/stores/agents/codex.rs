@@ -170,3 +170,17 @@ fn turns_whose_numbers_were_used_again_come_back_with_their_facts() {
     let turns = inspect::column(&codex.data.join("turn_metadata_1.sqlite"), turns).unwrap();
     assert_eq!(turns, [format!("1|{new}"), format!("2|{id}")]);
 }
+
+#[test]
+fn no_thread_goes_while_a_rollout_is_behind_a_symlink() {
+    for (levels_up, is_mounted) in [(0, true), (2, true), (2, false)] {
+        let (world, codex, [_, fork]) = forked();
+        let rollout = codex.transcript(&fork).unwrap();
+        let moved = rollout.ancestors().nth(levels_up).unwrap();
+        let disk = world.outside("disk");
+        fs::rename(moved, disk.join("moved")).unwrap();
+        std::os::unix::fs::symlink(disk.join(if is_mounted { "moved" } else { "absent" }), moved).unwrap();
+        let report = world.apply(r#"rule "all" { delete after="30d" }"#);
+        assert!(report.gone().is_empty() && report.warning("transcript-symlink").is_some(), "{levels_up}");
+    }
+}
