@@ -9,13 +9,12 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Agent, jsonl, settings};
+use super::jsonl::{self, Lossy};
+use super::{Agent, settings};
 use crate::error::Result;
 use crate::host::{Host, platform};
 use crate::policy::Kind;
-use crate::session::FactName::{
-    Archived, Branch, Cost, Messages, Model, Open, ProjectId, Shared, Source, Tags, Title, Tokens,
-};
+use crate::session::FactName::{Archived, Branch, Cost, Messages, Model, Open, ProjectId, Shared, Tags, Title, Tokens};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::Store;
 use crate::store::reader::{Home, OwnCleanup, Reader, Signals, Sweep, Transcript};
@@ -53,13 +52,25 @@ struct Record<'a> {
     cwd: Option<Cow<'a, str>>,
     #[serde(borrow)]
     git_branch: Option<Cow<'a, str>>,
-    custom_title: Option<String>,
-    ai_title: Option<String>,
-    last_prompt: Option<String>,
-    summary: Option<String>,
-    tag: Option<String>,
+    custom_title: Option<Lossy>,
+    ai_title: Option<Lossy>,
+    last_prompt: Option<Lossy>,
+    summary: Option<Lossy>,
+    tag: Option<Lossy>,
     #[serde(borrow)]
     message: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Prompt<'a> {
+    /// A text, or a list of blocks.
+    #[serde(borrow)]
+    content: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Block {
+    text: Option<Lossy>,
 }
 
 #[derive(Deserialize)]
@@ -86,6 +97,9 @@ struct Reading {
     /// The title of last resort.
     first_prompt: Option<Text>,
     tag: Option<Text>,
+    /// Whether the user's last title, or tag, may be in a line that is no record.
+    title_is_torn: bool,
+    tag_is_torn: bool,
     /// How many records say where they were written.
     entrypoints: u64,
     last_entrypoint_is_desktop: bool,
@@ -120,8 +134,9 @@ impl Reading {
         let if_said = |fact: Fact<Text>| if fact == Fact::Unknown && is_whole { Fact::NotApplicable } else { fact };
         let started_in_desktop = read.source.known().is_some_and(|source| **source == *DESKTOP);
         session.pinned = Fact::Known(started_in_desktop || self.last_entrypoint_is_desktop);
-        session.title = Fact::or_not_applicable(self.titles.into_iter().flatten().next().or(self.first_prompt));
-        session.tags = Fact::or_unknown(is_whole.then(|| Arc::from_iter(self.tag)));
+        let title = self.titles.into_iter().flatten().next().or(self.first_prompt);
+        session.title = if self.title_is_torn { Fact::Unknown } else { Fact::or_not_applicable(title) };
+        session.tags = Fact::or_unknown((is_whole && !self.tag_is_torn).then(|| Arc::from_iter(self.tag)));
         session.messages = Fact::or_unknown(is_whole.then_some(self.messages));
         session.tokens = Fact::or_unknown(is_whole.then_some(self.tokens));
         session.subagent = Fact::Known(read.subagent == Fact::Known(true));
@@ -135,10 +150,7 @@ impl Reading {
     }
 
     fn add(&mut self, line: &[u8]) {
-        let Some(record) = jsonl::record::<Record>(line) else {
-            self.messages += u64::from(line.is_empty());
-            return;
-        };
+        let Some(record) = jsonl::record::<Record>(line) else { return self.add_torn(line) };
         let session = &mut self.session;
         let time = jsonl::time(record.timestamp);
         keep_first(&mut session.created, time);
@@ -158,16 +170,18 @@ impl Reading {
             self.entrypoints += 1;
             self.last_entrypoint_is_desktop = entrypoint == DESKTOP;
         }
+        self.title_is_torn &= record.custom_title.is_none();
         let titles = [record.custom_title, record.ai_title, record.last_prompt, record.summary];
         for (title, said) in self.titles.iter_mut().zip(titles) {
-            if let Some(said) = said {
+            if let Some(Lossy(said)) = said {
                 *title = jsonl::title(&said);
             }
         }
         let message = record.message.map_or(&b""[..], |message| message.get().as_bytes());
         match record.kind {
             Some("tag") => {
-                self.tag = record.tag.filter(|tag| !tag.is_empty()).map(Text::from);
+                self.tag = record.tag.map(|Lossy(tag)| Text::from(tag)).filter(|tag| !tag.is_empty());
+                self.tag_is_torn = false;
                 return;
             }
             Some("user") if self.first_prompt.is_none() && record.is_meta != Some(true) => {
@@ -179,6 +193,14 @@ impl Reading {
         }
         self.messages += 1;
         self.session.last_turn = self.session.last_turn.max(time);
+    }
+
+    /// A write that was cut short shares its line with the next record.
+    fn add_torn(&mut self, line: &[u8]) {
+        let has = |text: &str| memchr::memmem::find(line, text.as_bytes()).is_some();
+        self.title_is_torn |= has(r#""customTitle""#);
+        self.tag_is_torn |= has(r#""tag""#);
+        self.messages += u64::from(line.is_empty());
     }
 
     /// One reply can take several records, each with the usage of the whole.
@@ -203,9 +225,10 @@ fn keep_first<T>(fact: &mut Fact<T>, value: Option<T>) {
 
 /// The text of a user's message, unless it is a tool's result or a command's markup.
 fn prompt(message: &[u8]) -> Option<Text> {
-    let content = &jsonl::record::<Value>(message)?["content"];
-    let text = content.as_str().or_else(|| content.as_array()?.iter().find_map(|block| block["text"].as_str()))?;
-    jsonl::title(text).filter(|title| !title.starts_with('<'))
+    let content = jsonl::record::<Prompt>(message)?.content.get().as_bytes();
+    let in_blocks = || jsonl::record::<Vec<Block>>(content)?.into_iter().find_map(|block| block.text);
+    let Lossy(text) = jsonl::record(content).or_else(in_blocks)?;
+    jsonl::title(&text).filter(|title| !title.starts_with('<'))
 }
 
 impl Reader for ClaudeCode {
@@ -228,12 +251,11 @@ impl Reader for ClaudeCode {
             Some(reading) => reading,
             None => Reading::of_whole(&transcript)?,
         };
-        // The first record of any type settles `subagent`.
-        let is_illegible = reading.session.subagent == Fact::Unknown && transcript.bytes > 0;
-        reading.describe(session);
-        if is_illegible {
-            jsonl::mark_illegible(session, &[Title, Tags, Messages, Tokens, Model, Branch, Source]);
+        // The first record of any type settles `subagent`. Without one, neither the last turn nor a pin is known.
+        if reading.session.subagent == Fact::Unknown && transcript.bytes > 0 {
+            return Err(io::Error::other("none of its lines is a record"));
         }
+        reading.describe(session);
         Ok(())
     }
 

@@ -1,12 +1,13 @@
 //! Reads transcripts of JSON lines in bounded memory.
 
+use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
-use crate::session::{Fact, FactName, Session, Text};
+use crate::session::Text;
 use crate::store::reader::Transcript;
 
 /// How much is read at each end of a transcript.
@@ -15,8 +16,31 @@ const WINDOW: u64 = 64 << 10;
 /// A longer line is a pasted file or a tool's output, and holds no fact.
 const MAX_LINE: u64 = 16 << 20;
 
-/// A title is cut to this many characters.
-const MAX_TITLE: usize = 200;
+/// A title is cut to this many characters. A prompt can stand for one, and holds must find what is said in it.
+const MAX_TITLE: usize = 10_000;
+
+/// A string that may hold half of a surrogate pair, which JavaScript writes when it cuts text short.
+pub(super) struct Lossy(pub(super) String);
+
+impl<'de> Deserialize<'de> for Lossy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl de::Visitor<'_> for Visitor {
+            type Value = Lossy;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Lossy, E> {
+                Ok(Lossy(String::from_utf8_lossy(bytes).into_owned()))
+            }
+        }
+
+        deserializer.deserialize_bytes(Visitor)
+    }
+}
 
 /// Visits the whole lines at both ends of a transcript, in order. Says whether that was all of it.
 pub(super) fn ends(transcript: &Transcript, mut visit: impl FnMut(&[u8])) -> io::Result<bool> {
@@ -25,12 +49,8 @@ pub(super) fn ends(transcript: &Transcript, mut visit: impl FnMut(&[u8])) -> io:
 
 /// As [`ends`], and tells `visit` whether nothing after a line is skipped.
 pub(super) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], bool)) -> io::Result<bool> {
-    let read = |start: u64, length: u64| {
-        let mut bytes = vec![0; length as usize];
-        transcript.file.read_exact_at(&mut bytes, start).map(|()| bytes)
-    };
     if transcript.bytes <= 2 * WINDOW {
-        for line in split(&read(0, transcript.bytes)?) {
+        for line in split(&read_from(transcript, 0)?) {
             visit(line, true);
         }
         return Ok(true);
@@ -44,12 +64,29 @@ pub(super) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], b
         visit(&line, false);
         seen += length;
     }
-    let start = (transcript.bytes - WINDOW).max(seen - 1).min(transcript.bytes);
-    let tail = read(start, transcript.bytes - start)?;
-    for line in split(&tail[memchr::memchr(b'\n', &tail).unwrap_or(tail.len())..]) {
+    for line in split(&tail(transcript, seen.saturating_sub(1).min(transcript.bytes))?) {
         visit(line, true);
     }
     Ok(false)
+}
+
+/// The last whole lines that begin after `earliest`. The window grows until it holds one.
+fn tail(transcript: &Transcript, earliest: u64) -> io::Result<Vec<u8>> {
+    let mut window = WINDOW;
+    loop {
+        let start = transcript.bytes.saturating_sub(window).max(earliest);
+        let mut bytes = read_from(transcript, start)?;
+        bytes.drain(..memchr::memchr(b'\n', &bytes).unwrap_or(bytes.len()));
+        if !bytes.trim_ascii().is_empty() || start == earliest || window >= MAX_LINE {
+            return Ok(bytes);
+        }
+        window *= 2;
+    }
+}
+
+fn read_from(transcript: &Transcript, start: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (transcript.bytes - start) as usize];
+    transcript.file.read_exact_at(&mut bytes, start).map(|()| bytes)
 }
 
 /// Visits every line. One that is too long is seen as empty.
@@ -82,13 +119,6 @@ fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// A record, or `None` for a line that is not one.
 pub(super) fn record<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Option<T> {
     serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
-}
-
-/// Where no record could be read, finding nothing does not show that there is nothing.
-pub(super) fn mark_illegible(session: &mut Session, facts: &[FactName]) {
-    for fact in facts {
-        session.set(*fact, Fact::Unknown);
-    }
 }
 
 pub(super) fn time(text: Option<&str>) -> Option<Timestamp> {

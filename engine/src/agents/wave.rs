@@ -58,9 +58,8 @@ struct Usage {
 }
 
 #[derive(Deserialize)]
-struct Block<'a> {
-    #[serde(borrow)]
-    content: Option<Cow<'a, str>>,
+struct Block {
+    content: Option<jsonl::Lossy>,
 }
 
 /// What the records read so far add up to.
@@ -107,7 +106,7 @@ impl Reading<'_> {
 /// The first text among a message's blocks.
 fn title(blocks: &RawValue) -> Option<Text> {
     let blocks = jsonl::record::<Vec<Block>>(blocks.get().as_bytes())?;
-    blocks.into_iter().find_map(|block| jsonl::title(&block.content?))
+    blocks.into_iter().find_map(|block| jsonl::title(&block.content?.0))
 }
 
 impl Reader for Wave {
@@ -134,8 +133,11 @@ impl Reader for Wave {
         session.created = Fact::or_unknown(created);
         session.messages = Fact::or_unknown(counts.then_some(messages));
         session.tokens = Fact::or_unknown(counts.then_some(tokens));
+        // Where no record could be read, finding nothing does not show that there is nothing.
         if created.is_none() && transcript.bytes > 0 {
-            jsonl::mark_illegible(session, &[Title, Messages, Tokens]);
+            for fact in [Title, Messages, Tokens] {
+                session.set(fact, Fact::Unknown);
+            }
         }
         session.subagent = Fact::Known(transcript.name.as_encoded_bytes().starts_with(SUBAGENT_PREFIX.as_bytes()));
         Ok(())

@@ -165,3 +165,32 @@ fn a_session_with_a_transcript_behind_a_symlink_stays_and_the_others_go() {
     assert_eq!(report.gone(), [&plain]);
     assert!(report.warning("transcript-symlink").is_some() && target.exists());
 }
+
+#[test]
+fn a_long_or_damaged_mark_still_meets_its_hold() {
+    let long = json!({"type": "custom-title", "customTitle": "x".repeat(5000) + " audit"}).to_string();
+    for (lines, condition, is_held) in [
+        (&*long, r#"title "*audit*""#, true),
+        (r#"{"type":"custom-title","customTitle":"audit \ud83d"}"#, r#"title "audit*""#, true),
+        (r#"{"type":"custom-title","customTitle":"other \ud83d"}"#, r#"title "audit*""#, false),
+        (r#"{"type":"us{"type":"custom-title","customTitle":"audit"}"#, r#"title "audit""#, true),
+        (r#"{"type":"us{"type":"tag","tag":"audit"}"#, r#"tags "audit""#, true),
+        ("{\"type\":\"tag\",\"ta\n{\"type\":\"tag\",\"tag\":\"other\"}", r#"tags "audit""#, false),
+        (r#"{"type":"us"#, r#"tags "audit""#, false),
+    ] {
+        let (world, claude, [id]) = store(["marked"]);
+        let path = claude.transcript(&id).unwrap();
+        world.put(&path, fs::read_to_string(&path).unwrap() + lines, 100).unwrap();
+        assert_eq!(world.plan(&holding(condition)).gone().is_empty(), is_held, "{lines}");
+    }
+}
+
+#[test]
+fn a_transcript_without_any_record_stays_unless_it_is_empty() {
+    let (world, claude, [garbled, empty]) = store(["garbled", "empty"]);
+    world.put(claude.transcript(&garbled).unwrap(), "\0\0noise", 100).unwrap();
+    world.put(claude.transcript(&empty).unwrap(), "", 100).unwrap();
+    let report = world.apply(DELETE);
+    assert_eq!(report.gone(), [&empty]);
+    assert!(report.warning("transcript-unreadable").unwrap().contains(&garbled));
+}

@@ -112,3 +112,16 @@ fn a_warning_says_when_waves_own_cleanup_comes_first() {
     world.put(".wave/settings.json", "{", 1).and(world.put("work/shop/.wave/settings.json", "{}", 1)).unwrap();
     assert!(world.working_in("work/shop").plan(KEEP).warning("own-cleanup").is_some());
 }
+
+#[test]
+fn a_last_record_counts_however_long_it_is() {
+    let (world, wave) = store();
+    let record =
+        |days| format!("{{\"timestamp\":\"{}\",\"id\":\"{}\"}}\n", world.iso(days).unwrap(), "x".repeat(300_000));
+    for (name, last) in [("recent", 2.0), ("idle", 100.0)] {
+        world
+            .put(wave.folder("shop").join(format!("{name}.jsonl")), [100.0, 100.0, last].map(record).concat(), 100)
+            .unwrap();
+    }
+    assert_eq!(world.plan(DELETE).gone(), ["idle"]);
+}
