@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::io::{self, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -33,7 +34,9 @@ pub(super) static AGENT: Agent = Agent::new(
 
 const DESKTOP: &str = "claude-desktop";
 const PERIOD: &str = "cleanupPeriodDays";
+const DESKTOP_PERIOD: &str = "desktopSessionCleanupPeriodDays";
 const DEFAULT_PERIOD_DAYS: f64 = 30.0;
+const UUID_LENGTH: usize = 36;
 
 struct ClaudeCode;
 
@@ -238,9 +241,7 @@ impl Reader for ClaudeCode {
 
     /// A UUID, or a subagent from before those moved into their session's folder.
     fn is_session(&self, id: &str) -> bool {
-        let is_uuid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-            && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-        is_uuid || id.starts_with("agent-")
+        is_uuid(id.as_bytes()) || id.starts_with("agent-")
     }
 
     fn describe(&self, transcript: Transcript, wanted: FactSet, session: &mut Session) -> io::Result<()> {
@@ -265,8 +266,8 @@ impl Reader for ClaudeCode {
         for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "json")) {
             match settings::read_json(file) {
                 Ok(Some(process)) if may_be_running(&process, file) => {
-                    let ids = session_ids(&process).into_iter();
-                    signals.active.extend(ids.map(|id| (id, "a running Claude Code has it loaded")));
+                    let text = process.to_string();
+                    signals.active.extend(uuids(text.as_bytes()).map(|id| (id, "a running Claude Code has it loaded")));
                 }
                 Err(why) if may_be_running(&Value::Null, file) => {
                     signals.doubt = Some(format!("a running Claude Code's {why}"));
@@ -276,38 +277,91 @@ impl Reader for ClaudeCode {
         }
         let jobs = settings::entries(&store.data.join("jobs")).into_iter().map(|job| job.join("state.json"));
         for file in jobs.chain([store.data.join("daemon/roster.json")]) {
-            if let Ok(Some(state)) = settings::read_json(&file) {
-                signals.active.extend(session_ids(&state).into_iter().map(|id| (id, "a background job uses it")));
+            // These files have no documented shape, and may be half written.
+            match settings::read_bytes(&file).map(Option::unwrap_or_default) {
+                Ok(state) => signals.active.extend(uuids(&state).map(|id| (id, "a background job uses it"))),
+                Err(error) => {
+                    signals.doubt = Some(format!("a background job's {}", settings::unreadable(&file, &error)));
+                }
             }
         }
         signals
     }
 
+    /// A start in any project sweeps all of them, by that project's period. So the shortest period is the threat,
+    /// and only the longest is safe to imitate.
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
-        let user = store.data.join("settings.json");
-        let files =
-            [user.clone(), host.cwd.join(".claude/settings.json"), host.cwd.join(".claude/settings.local.json")];
-        let mut days = Some(DEFAULT_PERIOD_DAYS);
-        let mut deciding = &user;
-        for file in &files {
-            // The sweep pauses while any settings file cannot be read.
-            let scope = match settings::read_json(file) {
-                Ok(scope) => scope,
-                Err(cause) => return OwnCleanup { cause, ..OwnCleanup::default() },
-            };
-            if let Some(period) = scope.as_ref().and_then(|scope| scope.get(PERIOD)) {
-                days = settings::whole_days(period);
-                deciding = file;
-            }
+        // The sweep pauses while a settings file cannot be read.
+        let user = match Scope::read(store.data.join("settings.json")) {
+            Ok(user) => user,
+            Err(cause) => return OwnCleanup { cause, ..OwnCleanup::default() },
+        };
+        let project =
+            ["settings.local.json", "settings.json"].map(|name| Scope::read(host.cwd.join(".claude").join(name)));
+        let in_project = |key| project.iter().flatten().find_map(|scope| scope.period(key));
+        let default = Period { key: PERIOD, days: Some(DEFAULT_PERIOD_DAYS), file: &user.file };
+        let general = [user.period(PERIOD).or(Some(default)), in_project(PERIOD)];
+        let desktop = [user.period(DESKTOP_PERIOD), in_project(DESKTOP_PERIOD)];
+        let sweeps = [
+            shortest_sweep(general, |session| session.updated.known().copied().filter(|_| !is_of_desktop(session))),
+            shortest_sweep(desktop, |session| session.updated.known().copied().filter(|_| is_of_desktop(session))),
+        ];
+        let native =
+            project.iter().find_map(|scope| scope.as_ref().err().cloned()).map_or_else(|| longest(general), Err);
+        OwnCleanup {
+            window: native.as_ref().ok().copied(),
+            cause: native.err().unwrap_or_default(),
+            sweeps: sweeps.into_iter().flatten().collect(),
+            decided: false,
         }
-        let window = days.and_then(settings::window);
-        let sweep = window.map(|after| Sweep {
-            after,
-            counts_from: |session| session.updated.known().copied().filter(|_| session.pinned != Fact::Known(true)),
-            remedy: format!("set `{PERIOD}` to 36500 in `{}`", deciding.display()),
-        });
-        OwnCleanup { window, cause: settings::no_days(PERIOD, deciding), sweep, decided: false }
     }
+}
+
+/// One file of settings; empty where there is none.
+struct Scope {
+    file: PathBuf,
+    settings: Value,
+}
+
+/// What one file says about how long sessions are kept.
+#[derive(Clone, Copy)]
+struct Period<'a> {
+    key: &'static str,
+    /// `None` where the value is invalid.
+    days: Option<f64>,
+    file: &'a Path,
+}
+
+impl Scope {
+    fn read(file: PathBuf) -> Result<Self, String> {
+        Ok(Self { settings: settings::read_json(&file)?.unwrap_or_default(), file })
+    }
+
+    fn period(&self, key: &'static str) -> Option<Period<'_>> {
+        Some(Period { key, days: settings::whole_days(self.settings.get(key)?), file: &self.file })
+    }
+}
+
+impl Period<'_> {
+    fn window(&self) -> Result<SignedDuration, String> {
+        self.days.and_then(settings::window).ok_or_else(|| settings::no_days(self.key, self.file))
+    }
+}
+
+fn longest(periods: [Option<Period>; 2]) -> Result<SignedDuration, String> {
+    periods.iter().flatten().try_fold(SignedDuration::ZERO, |longest, period| Ok(longest.max(period.window()?)))
+}
+
+fn shortest_sweep(periods: [Option<Period>; 2], counts_from: fn(&Session) -> Option<Timestamp>) -> Option<Sweep> {
+    let sweeps = periods.into_iter().flatten().filter_map(|period| {
+        let remedy = format!("set `{}` to 36500 in `{}`", period.key, period.file.display());
+        Some(Sweep { after: period.window().ok()?, counts_from, remedy })
+    });
+    sweeps.min_by_key(|sweep| sweep.after)
+}
+
+fn is_of_desktop(session: &Session) -> bool {
+    session.pinned == Fact::Known(true)
 }
 
 /// Whether the process that wrote `file` may still run. A pid of another namespace cannot be checked, so it may.
@@ -320,14 +374,14 @@ fn may_be_running(process: &Value, file: &Path) -> bool {
     is_foreign || (platform::is_running(pid) && !is_reused)
 }
 
-/// Every `sessionId` in a value, at any depth.
-fn session_ids(value: &Value) -> Vec<String> {
-    match value {
-        Value::Object(fields) => {
-            let own = value["sessionId"].as_str().map(str::to_owned);
-            own.into_iter().chain(fields.values().flat_map(session_ids)).collect()
-        }
-        Value::Array(items) => items.iter().flat_map(session_ids).collect(),
-        _ => Vec::new(),
-    }
+fn is_uuid(text: &[u8]) -> bool {
+    let fits = |(at, byte): (usize, &u8)| {
+        if matches!(at, 8 | 13 | 18 | 23) { *byte == b'-' } else { byte.is_ascii_hexdigit() }
+    };
+    text.len() == UUID_LENGTH && text.iter().enumerate().all(fits)
+}
+
+/// Every UUID in a text.
+fn uuids(text: &[u8]) -> impl Iterator<Item = String> {
+    text.windows(UUID_LENGTH).filter(|word| is_uuid(word)).map(|id| String::from_utf8_lossy(id).into_owned())
 }

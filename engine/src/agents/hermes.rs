@@ -101,7 +101,7 @@ impl Reader for Hermes {
             ),
         });
         let cause = settings::no_days("sessions.retention_days", &path);
-        OwnCleanup { window, cause, sweep, decided: !auto_prune.is_badvalue() }
+        OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: !auto_prune.is_badvalue() }
     }
 
     fn advice(&self, database: &Database) -> Result<Vec<Warning>> {

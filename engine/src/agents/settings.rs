@@ -13,13 +13,19 @@ use crate::store::reader::Home;
 /// Far above any settings file.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// The text of a file, or `None` if there is none.
-pub(super) fn read(path: &Path) -> io::Result<Option<String>> {
+/// The content of a file, or `None` if there is none.
+pub(super) fn read_bytes(path: &Path) -> io::Result<Option<Vec<u8>>> {
     match path.metadata() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         Ok(file) if !file.is_file() || file.len() > MAX_BYTES => Err(io::Error::other("it is no file of settings")),
-        _ => Ok(Some(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').to_owned())),
+        _ => std::fs::read(path).map(Some),
     }
+}
+
+/// The text of a file, or `None` if there is none.
+pub(super) fn read(path: &Path) -> io::Result<Option<String>> {
+    let Some(bytes) = read_bytes(path)? else { return Ok(None) };
+    Ok(Some(str::from_utf8(&bytes).map_err(io::Error::other)?.trim_start_matches('\u{feff}').to_owned()))
 }
 
 /// The JSON in a file, or `None` if there is no file. The error names the file.

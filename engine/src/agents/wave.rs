@@ -183,7 +183,7 @@ impl Reader for Wave {
                 format!("`{PERIOD}` is set beside a setting that Wave finds invalid")
             }
         });
-        OwnCleanup { window, cause, sweep, decided: false }
+        OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: false }
     }
 }
 

@@ -12,6 +12,7 @@ use crate::session::Fact;
 use crate::state::State;
 use crate::state::holds::Binding;
 use crate::state::trash::Trash;
+use crate::store::reader::Sweep;
 use crate::syntax::short_duration;
 use crate::warning::{Warning, counted};
 
@@ -114,8 +115,11 @@ pub(crate) fn unfinished_run(state: &State) -> Result<Option<Warning>> {
 }
 
 /// The agent's own cleanup, where it gets to a session before the policy does.
-pub(crate) fn own_sweep(Decided { survey, verdicts, own_cleanup, .. }: &Decided, now: Timestamp) -> Option<Warning> {
-    let sweep = own_cleanup.sweep.as_ref()?;
+pub(crate) fn own_sweep(decided: &Decided, now: Timestamp) -> Vec<Warning> {
+    decided.own_cleanup.sweeps.iter().filter_map(|sweep| threat_of(sweep, decided, now)).collect()
+}
+
+fn threat_of(sweep: &Sweep, Decided { survey, verdicts, .. }: &Decided, now: Timestamp) -> Option<Warning> {
     let staying = survey
         .inventory
         .sessions

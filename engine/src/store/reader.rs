@@ -150,8 +150,8 @@ pub(crate) struct OwnCleanup {
     pub(crate) window: Option<SignedDuration>,
     /// Where there is no window: the setting or the file to look at.
     pub(crate) cause: String,
-    /// Set when it really deletes.
-    pub(crate) sweep: Option<Sweep>,
+    /// What it really deletes. No session is in two of these.
+    pub(crate) sweeps: Vec<Sweep>,
     /// Whether the user has told the agent to clean up, or not to.
     pub(crate) decided: bool,
 }

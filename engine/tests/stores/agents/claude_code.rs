@@ -194,3 +194,37 @@ fn a_transcript_without_any_record_stays_unless_it_is_empty() {
     assert_eq!(report.gone(), [&empty]);
     assert!(report.warning("transcript-unreadable").unwrap().contains(&garbled));
 }
+
+#[test]
+fn a_job_protects_every_session_that_its_files_name_in_any_shape() {
+    let (world, _, [torn, keyed, plain]) = store(["torn", "keyed", "plain"]);
+    let half_written = [format!(r#"{{"sessionId":"{torn}","name":"caf"#).as_bytes(), b"\xc3"].concat();
+    world.put(".claude/jobs/1/state.json", half_written, 1).unwrap();
+    world.put(".claude/daemon/roster.json", json!({"workers": {keyed: 1}}).to_string(), 1).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [plain]);
+}
+
+#[test]
+fn the_longest_period_is_native_and_the_shortest_is_warned_of() {
+    let (world, claude, [_]) = store(["old"]);
+    let world = world.working_in("work/shop");
+    for (user, project, due, deciding) in
+        [(3650, 7, 0, "shop/.claude"), (7, 3650, 0, "home/.claude"), (60, 7, 1, "shop/")]
+    {
+        claude.cleanup_period(user).unwrap();
+        world.put("work/shop/.claude/settings.json", json!({"cleanupPeriodDays": project}).to_string(), 1).unwrap();
+        assert_eq!(world.plan(r#"rule "own" { delete after="native" }"#).gone().len(), due);
+        let plan = world.plan(KEEP);
+        let warning = plan.warning("own-cleanup").unwrap();
+        assert!(warning.contains("after 7d") && warning.contains(deciding), "{warning}");
+    }
+}
+
+#[test]
+fn desktop_sessions_are_threatened_only_by_a_period_of_their_own() {
+    let (world, mut claude, []) = store([]);
+    claude.add(Spec::new("desktop").days(20).pinned()).unwrap();
+    assert_eq!(world.plan(DELETE).warning("own-cleanup"), None);
+    world.put(".claude/settings.json", r#"{"desktopSessionCleanupPeriodDays": 60}"#, 1).unwrap();
+    assert!(world.plan(DELETE).warning("own-cleanup").unwrap().contains("`desktopSessionCleanupPeriodDays`"));
+}
