@@ -1,8 +1,9 @@
 //! Codex: rollouts that build on each other, pins of older builds, and databases that come in generations.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, BufReader, Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,9 +13,10 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::FactName::{Cost, Messages, Open, Shared, Tags};
-use crate::session::{Fact, FactSet, Link, LinkKind, Session};
+use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::Store;
-use crate::store::reader::{Home, Reader, Signals, Transcript};
+use crate::store::reader::{Home, Oversight, Reader, Signals, Transcript};
+use crate::store::rows::Database;
 use crate::warning::Warning;
 
 pub(super) static AGENT: Agent = Agent::new(
@@ -29,6 +31,8 @@ pub(super) static AGENT: Agent = Agent::new(
     include_str!("codex.kdl"),
     &Codex,
 );
+
+const NAME_INDEX: &str = "session_index.jsonl";
 
 struct Codex;
 
@@ -55,6 +59,13 @@ struct Meta {
 struct HistoryBase {
     /// A rollout's id, despite its name.
     thread_id: String,
+}
+
+/// A line of the index of names.
+#[derive(Deserialize)]
+struct Naming {
+    id: String,
+    thread_name: String,
 }
 
 impl Reader for Codex {
@@ -105,19 +116,68 @@ impl Reader for Codex {
         true
     }
 
+    /// A row that Codex has rebuilt from its rollout lacks the thread's name, which is then only in the index.
+    fn supplement(&self, store: &Store, database: Option<&Database>, sessions: &mut [Session]) -> Result<()> {
+        let mut names = match indexed_names(store) {
+            Ok(names) if names.is_empty() => return Ok(()),
+            Ok(names) => names,
+            Err(_) => sessions.iter().map(|session| (session.id.to_string(), Fact::Unknown)).collect(),
+        };
+        if let Some(database) = database.filter(|database| has_column(database, "name")) {
+            for id in database.db.all("SELECT id FROM threads WHERE name <> ''", |row| Ok(row.get::<_, String>(0)))? {
+                names.remove(&id.unwrap_or_default());
+            }
+        }
+        for session in sessions {
+            if let Some(name) = names.remove(&*session.id).filter(|name| *name != Fact::NotApplicable) {
+                session.title = name;
+            }
+        }
+        Ok(())
+    }
+
+    /// A rollout that no pattern finds would outlive its rows, and may build on any other.
+    fn oversight(&self, store: &Store, database: &Database) -> Result<Option<Oversight>> {
+        if !has_column(database, "rollout_path") {
+            return Ok(None);
+        }
+        let homes = [store.data.clone(), real(&store.data)];
+        let is_stray = |rollout: &PathBuf| {
+            let Some(inside) = homes.iter().find_map(|home| rollout.strip_prefix(home).ok()) else { return false };
+            let is_found =
+                store.layout.files.iter().any(|line| line.pattern.matches(inside.as_os_str().as_encoded_bytes()));
+            !is_found && (rollout.exists() || rollout.with_added_extension("zst").exists())
+        };
+        let rollouts = database.db.all("SELECT rollout_path FROM threads", |row| Ok(row.get::<_, String>(0).ok()))?;
+        Ok(rollouts.into_iter().flatten().map(PathBuf::from).find(is_stray).map(|stray| {
+            Oversight::Doubt(format!("the rollout `{}` is not where Codex files them; move it back", stray.display()))
+        }))
+    }
+
     fn signals(&self, store: &Store, host: &Host) -> Signals {
         let mut signals = Signals { doubt: unseen_databases(store, host), ..Signals::default() };
         match settings::pins(&store.data.join(".codex-global-state.json"), "pinned-thread-ids") {
             Ok(pins) => signals.pinned = Some(pins),
             Err(doubt) => signals.doubt = Some(doubt),
         }
-        if store.data.join("session_index.jsonl").exists() {
+        if store.data.join(NAME_INDEX).exists() {
             let message = "the names of removed threads stay in `session_index.jsonl`, which only Codex can safely \
                            rewrite; it ignores them";
             signals.notices.push(Warning::new("left-by-design", message));
         }
         signals
     }
+}
+
+fn has_column(database: &Database, column: &str) -> bool {
+    database.schema.table("threads").is_some_and(|threads| threads.has(column))
+}
+
+/// The last name that each thread was given.
+fn indexed_names(store: &Store) -> io::Result<BTreeMap<String, Fact<Text>>> {
+    let index = settings::read_bytes(&store.data.join(NAME_INDEX))?.unwrap_or_default();
+    let namings = index.split(|byte| *byte == b'\n').filter_map(jsonl::record::<Naming>);
+    Ok(namings.map(|naming| (naming.id, Fact::or_not_applicable(jsonl::title(&naming.thread_name)))).collect())
 }
 
 /// Why the databases that Codex uses may not be those of the layout. Pins would then go unseen.
@@ -137,8 +197,33 @@ fn unseen_databases(store: &Store, host: &Host) -> Option<String> {
             return Some(format!("`{family}_{number}.sqlite` is of a generation that this retain does not know"));
         }
     }
-    let config = settings::read(&store.data.join("config.toml")).ok().flatten().unwrap_or_default();
-    let is_moved = host.path_var("CODEX_SQLITE_HOME").is_some_and(|folder| folder != store.data)
-        || config.lines().any(|line| line.trim_start().starts_with("sqlite_home"));
+    let path = store.data.join("config.toml");
+    let config = match settings::read(&path) {
+        Ok(config) => config.unwrap_or_default(),
+        Err(error) => return Some(settings::unreadable(&path, &error)),
+    };
+    let is_home = |folder: PathBuf| real(&folder) == real(&store.data);
+    let names_home = |value| folder_in(value, store, host).is_some_and(is_home);
+    let is_moved = !host.path_var("CODEX_SQLITE_HOME").is_none_or(is_home)
+        || !config.lines().filter_map(sqlite_home).all(names_home);
     is_moved.then(|| "its databases are moved elsewhere by `sqlite_home` or `CODEX_SQLITE_HOME`".to_owned())
+}
+
+/// The value on a line of TOML that sets `sqlite_home`, in whichever table.
+fn sqlite_home(line: &str) -> Option<&str> {
+    let (key, value) = line.split('#').next()?.split_once('=')?;
+    (key.rsplit('.').next()?.trim().trim_matches(['"', '\'']) == "sqlite_home").then(|| value.trim())
+}
+
+/// The folder that a TOML value names, if it is a plain string.
+fn folder_in(value: &str, store: &Store, host: &Host) -> Option<PathBuf> {
+    let text = ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote))?;
+    match text.strip_prefix("~/") {
+        Some(below_home) => Some(host.home().ok()?.join(below_home)),
+        None => Some(store.data.join(text)),
+    }
+}
+
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }

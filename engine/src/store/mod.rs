@@ -100,6 +100,8 @@ impl Store {
                 "its compaction was interrupted, and the whole database is in `{}`; run `retain optimize` to finish",
                 copy.display()
             )),
+            // Reports name the store by its database of sessions.
+            Error::Damaged(why) if path != self.path() => Error::Damaged(format!("`{}`: {why}", path.display())),
             other => other,
         })
     }

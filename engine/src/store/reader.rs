@@ -49,6 +49,16 @@ pub(crate) trait Reader: Sync {
         false
     }
 
+    /// Adds the facts that lie in neither a session's rows nor its transcripts. `sessions` is sorted by id.
+    fn supplement(&self, _store: &Store, _database: Option<&Database>, _sessions: &mut [Session]) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the database of sessions shows that the layout does not cover.
+    fn oversight(&self, _store: &Store, _database: &Database) -> Result<Option<Oversight>> {
+        Ok(None)
+    }
+
     /// What lies outside the layout and keeps sessions. It is asked again before each batch.
     fn signals(&self, _store: &Store, _host: &Host) -> Signals {
         Signals::default()
@@ -116,6 +126,14 @@ pub(crate) struct Transcript<'a> {
     pub(crate) file: File,
     pub(crate) bytes: u64,
     pub(crate) modified: Timestamp,
+}
+
+/// Something in a store that its layout does not cover.
+pub(crate) enum Oversight {
+    /// It only stays.
+    Harmless(Warning),
+    /// It may depend on any session, so none can be removed.
+    Doubt(String),
 }
 
 /// Signs from outside the layout, by session id.

@@ -10,7 +10,7 @@ use self::names::Names;
 use super::Store;
 use super::files::Extent;
 use super::files::listing::{self, Listing, NamedRoot};
-use super::reader::Signals;
+use super::reader::{Oversight, Signals};
 use super::rows::Database;
 use super::rows::sessions::{SessionQuery, SessionRow};
 use crate::error::Result;
@@ -99,6 +99,14 @@ impl<'a> Survey<'a> {
         survey.index_names();
         survey.signals = store.signals(&data, host);
         doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
+        store.reader.supplement(store, primary(databases), &mut survey.inventory.sessions)?;
+        if let Some(primary) = primary(databases).filter(|_| doubt.is_none()) {
+            match store.reader.oversight(store, primary)? {
+                Some(Oversight::Harmless(warning)) => survey.warnings.push(warning),
+                Some(Oversight::Doubt(why)) => doubt = Some(why),
+                None => {}
+            }
+        }
         for database in databases {
             doubt = doubt.or_else(|| database.unreachable_table());
             doubt = doubt.map_or_else(|| database.unwritable_index(), |doubt| Ok(Some(doubt)))?;

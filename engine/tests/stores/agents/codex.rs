@@ -4,10 +4,11 @@ use std::fs;
 
 use retain_engine::decide::Cause;
 use retain_engine::host::Step;
+use retain_engine::job::Task;
 use retain_synth::{Codex, Database, Spec, Store, inspect};
 use serde_json::json;
 
-use crate::support::{Check, DELETE, NOW, TRASH, Watcher, World};
+use crate::support::{Check, DELETE, NOW, TRASH, Watcher, World, failure};
 
 fn store<T>(fill: impl FnOnce(&mut Codex) -> T) -> (World, Codex, T) {
     let world = World::of("codex");
@@ -183,4 +184,67 @@ fn no_thread_goes_while_a_rollout_is_behind_a_symlink() {
         let report = world.apply(r#"rule "all" { delete after="30d" }"#);
         assert!(report.gone().is_empty() && report.warning("transcript-symlink").is_some(), "{levels_up}");
     }
+}
+
+#[test]
+fn a_name_that_only_the_index_has_and_the_end_of_a_long_prompt_meet_a_hold() {
+    let (world, codex, [indexed, renamed, plain]) = store(|codex| {
+        codex.add(old("long").title("x".repeat(5000) + " audit")).unwrap();
+        [old("indexed"), old("renamed").set("name", "audit"), old("plain")].map(|spec| codex.add(spec).unwrap())
+    });
+    let namings = [(&indexed, "draft"), (&indexed, "audit"), (&renamed, "draft"), (&plain, "other")];
+    let index = namings.map(|(id, name)| json!({"id": id, "thread_name": name}).to_string()).join("\n");
+    world.put(codex.data.join("session_index.jsonl"), index, 100).unwrap();
+    let report = world.apply(&format!(r#"hold "case" reason="Legal" {{ match {{ title "*audit" }} }}; {DELETE}"#));
+    assert_eq!(report.gone(), [plain]);
+    assert!(report.warning("left-by-design").unwrap().contains("session_index.jsonl"));
+}
+
+#[test]
+fn a_rollout_outside_its_date_folder_goes_with_its_thread_or_stops_the_run() {
+    for (folder, goes) in [("sessions", true), ("sessions/old", false)] {
+        let (world, mut codex, id) = store(|codex| codex.add(old("moved")).unwrap());
+        let rollout = codex.transcript(&id).unwrap();
+        let moved = codex.data.join(folder).join(rollout.file_name().unwrap());
+        fs::create_dir_all(codex.data.join(folder)).and_then(|()| fs::rename(&rollout, &moved)).unwrap();
+        codex
+            .sql
+            .execute(&format!("UPDATE threads SET rollout_path = '{}'", moved.display()))
+            .and(codex.close())
+            .unwrap();
+        let report = world.apply(DELETE);
+        assert_eq!(
+            [codex.ids().unwrap().is_empty(), !moved.exists(), report.warning("cannot-remove").is_none()],
+            [goes; 3]
+        );
+    }
+}
+
+#[test]
+fn recency_counts_in_seconds_where_its_twin_is_unset() {
+    let used = old("used").set("recency_at_ms", 0).set("recency_at", NOW.as_second() - 86_400);
+    let (world, _, _) = store(|codex| codex.add(used).unwrap());
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn sqlite_home_counts_in_any_spelling_and_only_where_it_leads_elsewhere() {
+    let (world, codex, _) = store(|codex| codex.add(old("old")).unwrap());
+    for (config, due) in [
+        (&*format!("sqlite_home = \"{}/\" # Ours.", codex.data.display()), 1),
+        ("sqlite_home='~/.codex'", 1),
+        ("# sqlite_home = \"/srv\"", 1),
+        ("\"sqlite_home\" = \"/srv\"", 0),
+        ("sqlite_home = \"\"\"\n/srv\"\"\"", 0),
+    ] {
+        world.put(".codex/config.toml", config, 1).unwrap();
+        assert_eq!(world.plan(DELETE).gone().len(), due, "{config}");
+    }
+}
+
+#[test]
+fn a_damaged_side_database_is_named() {
+    let (world, codex, _) = store(|codex| codex.add(old("old")).unwrap());
+    world.put(codex.data.join("logs_2.sqlite"), "noise".repeat(1000), 1).unwrap();
+    assert!(failure(world.run(DELETE, &Task::Apply)).contains("logs_2.sqlite"));
 }
