@@ -40,7 +40,7 @@ impl Reader for Hermes {
     }
 
     fn profiles(&self, data: &Path) -> Vec<PathBuf> {
-        settings::entries(&data.join("profiles")).into_iter().filter(|path| path.is_dir()).collect()
+        settings::entries(&data.join("profiles")).into_iter().filter(|path| is_profile(path)).collect()
     }
 
     /// Snapshots and request dumps bear a sanitised id.
@@ -119,6 +119,16 @@ impl Reader for Hermes {
     fn token_columns(&self) -> Option<[&'static str; 5]> {
         Some(["input_tokens", "output_tokens", "reasoning_tokens", "cache_read_tokens", "cache_write_tokens"])
     }
+}
+
+/// Hermes cannot use a folder of another name, so that is somebody's copy.
+fn is_profile(folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default().as_encoded_bytes();
+    let is_allowed = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
+    name.first().is_some_and(u8::is_ascii_alphanumeric)
+        && name.len() <= 64
+        && name.iter().all(is_allowed)
+        && folder.is_dir()
 }
 
 fn read_yaml(path: &Path) -> io::Result<Vec<Yaml>> {

@@ -33,6 +33,10 @@ impl Reader for OpenCode {
         settings::xdg_home(host, "opencode", "OPENCODE_DB")
     }
 
+    fn is_channel(&self, name: &str) -> bool {
+        settings::is_channel(name, "opencode")
+    }
+
     fn signals(&self, store: &Store, host: &Host) -> Signals {
         let state = settings::xdg_beside(&store.data, host, "opencode", "XDG_STATE_HOME", ".local/state");
         match state.map(|state| settings::pins(&state.join("session.json"), "pinned")).transpose() {

@@ -73,6 +73,18 @@ pub(super) fn xdg_home(host: &Host, agent: &str, variable: &str) -> Result<Optio
     Ok(Some(Home { data, database }))
 }
 
+/// Whether `name` is `AGENT.db` or `AGENT-CHANNEL.db`. A channel can have any name, but one that reads like a date or a
+/// backup is far more likely to be that.
+pub(super) fn is_channel(name: &str, agent: &str) -> bool {
+    const COPIES: [&str; 5] = ["backup", "bak", "copy", "old", "orig"];
+    let Some(suffix) = name.strip_prefix(agent).and_then(|rest| rest.strip_suffix(".db")) else { return false };
+    let Some(channel) = suffix.strip_prefix('-') else { return suffix.is_empty() };
+    let mut words = channel.split(|c: char| !c.is_ascii_alphabetic());
+    channel.starts_with(|c: char| c.is_ascii_alphabetic())
+        && channel.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'))
+        && !words.any(|word| COPIES.iter().any(|copy| word.eq_ignore_ascii_case(copy)))
+}
+
 /// An agent's XDG folder of another sort, such as `.local/state`, for the user who owns `data`.
 pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, default: &str) -> Option<PathBuf> {
     let is_ours = host.folder("XDG_DATA_HOME", ".local/share").is_ok_and(|share| share.join(agent) == data);

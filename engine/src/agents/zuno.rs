@@ -54,6 +54,10 @@ impl Reader for Zuno {
         settings::xdg_home(host, "zuno", "ZUNO_DB")
     }
 
+    fn is_channel(&self, name: &str) -> bool {
+        settings::is_channel(name, "zuno")
+    }
+
     fn aliases(&self, id: &str, _transcripts: &[&OsStr]) -> Vec<String> {
         let is_odd = |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-');
         id.contains(is_odd).then(|| id.replace(is_odd, "-")).into_iter().collect()

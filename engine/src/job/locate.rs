@@ -182,10 +182,18 @@ impl Line<'_> {
                 reader: self.reader(),
                 data: home.data.clone(),
                 database,
+                configured: self.configured_for(&home.data),
             };
             located.add(Target { store, spec: self.spec.clone(), trash: trash.clone() }, route)?;
         }
         Ok(true)
+    }
+
+    /// The database that the environment tells the agent to use with this data directory.
+    fn configured_for(&self, data: &Path) -> Option<PathBuf> {
+        let usual = self.reader().home(self.host).ok()??;
+        let is_same = usual.data.canonicalize().ok()? == data.canonicalize().ok()?;
+        usual.database.filter(|database| is_same && database.is_file())
     }
 
     /// The database of each store in a data directory; `None` stands for a store that has only transcripts.
@@ -197,7 +205,8 @@ impl Line<'_> {
             return Ok(if database.is_file() { vec![Some(database.clone())] } else { Vec::new() });
         }
         let layout = self.layout()?;
-        let databases = session_databases(&layout, data)?;
+        let mut databases = session_databases(&layout, data)?;
+        databases.retain(|path| self.reader().is_channel(&path.file_name().unwrap_or_default().to_string_lossy()));
         if databases.is_empty() && layout.has_transcripts() {
             return Ok(vec![None]);
         }

@@ -37,6 +37,8 @@ pub(crate) struct Store {
     pub(crate) data: PathBuf,
     /// The database of sessions, if there is one.
     pub(crate) database: Option<PathBuf>,
+    /// A database, of any name and place, that the agent is told to use with this data directory.
+    pub(crate) configured: Option<PathBuf>,
 }
 
 impl Store {
@@ -121,6 +123,7 @@ impl Store {
     pub(crate) fn siblings(&self) -> Result<Vec<PathBuf>> {
         let own = self.database.as_ref().and_then(|path| path.canonicalize().ok());
         let mut siblings = session_databases(&self.layout, &self.data)?;
+        siblings.extend(self.configured.clone().filter(|path| !siblings.contains(path)));
         siblings.retain(|path| path.canonicalize().ok() != own);
         Ok(siblings)
     }

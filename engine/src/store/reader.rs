@@ -28,6 +28,11 @@ pub(crate) trait Reader: Sync {
         Vec::new()
     }
 
+    /// Whether the agent itself would use a database of this name. Another that the layout matches is somebody's copy.
+    fn is_channel(&self, _name: &str) -> bool {
+        true
+    }
+
     /// Whether a transcript with this id in its name is a session.
     fn is_session(&self, _id: &str) -> bool {
         true

@@ -235,3 +235,13 @@ fn optimize_names_the_command_that_converts_inline_indexes() {
         assert_eq!(advice.is_some_and(|text| text.contains("hermes sessions optimize-storage")), advises);
     }
 }
+
+#[test]
+fn a_folder_that_cannot_be_a_profile_is_a_store_only_by_its_path() {
+    let (world, _) = store(V33, [old("a")], |hermes| {
+        let mut copy = hermes.profile("work.bak").unwrap();
+        copy.add(old("b")).and(copy.close()).unwrap();
+    });
+    assert_eq!(world.plan(DELETE).gone(), ["a"]);
+    assert_eq!(world.with_stores(r#"store "hermes" path="~/.hermes/profiles/work.bak""#).plan(DELETE).gone(), ["b"]);
+}

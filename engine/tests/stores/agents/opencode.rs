@@ -1,5 +1,7 @@
 //! OpenCode 1.x and 2.x.
 
+use std::fs;
+
 use retain_engine::decide::Cause;
 use retain_engine::job::Task;
 use retain_synth::opencode::Version::{self, V1, V2};
@@ -187,4 +189,33 @@ fn a_snapshot_store_stays_while_any_session_of_its_checkout_does() {
         [billing, opencode.abandoned_pack(&shop, 2).unwrap()]
     });
     assert_eq!(world.run(DELETE, &Task::Apply).unwrap().stores[0].paths(), going);
+}
+
+/// A store in which an old session is the last of its checkout, and that checkout's snapshot store.
+fn with_last_of_checkout() -> (World, OpenCode, std::path::PathBuf) {
+    store(V1, [old("last").project("billing"), Spec::new("new")], |opencode| opencode.snapshot("billing", 100).unwrap())
+}
+
+#[test]
+fn the_database_that_the_variable_names_keeps_shared_files() {
+    for name in ["work.db", "../elsewhere.db"] {
+        let (world, opencode, snapshot) = with_last_of_checkout();
+        fs::copy(&opencode.db, opencode.data.join(name)).unwrap();
+        let world =
+            world.with_var("OPENCODE_DB", name).with_stores(r#"store "opencode" path="~/.local/share/opencode""#);
+        assert_eq!(world.apply(DELETE).gone(), ["ses_last"]);
+        assert!(snapshot.exists(), "{name}");
+    }
+}
+
+#[test]
+fn a_copy_of_the_database_is_a_store_only_by_its_path_and_keeps_shared_files() {
+    let (world, opencode, snapshot) = with_last_of_checkout();
+    for suffix in [".backup", "_old", " (1)", "-Backup2", "-2026-12-01", "-local.bak"] {
+        fs::copy(&opencode.db, opencode.data.join(format!("opencode{suffix}.db"))).unwrap();
+    }
+    assert_eq!(world.apply(DELETE).gone(), ["ses_last"]);
+    assert!(snapshot.exists());
+    let named = world.with_stores(r#"store "opencode" path="~/.local/share/opencode/opencode_old.db""#);
+    assert_eq!(named.plan(DELETE).gone(), ["ses_last"]);
 }

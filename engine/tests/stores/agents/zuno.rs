@@ -172,3 +172,12 @@ fn each_channel_is_a_store_unless_one_is_named() {
     assert_eq!(found(&world.with_var("XDG_DATA_HOME", "")).len(), 2);
     assert_eq!(found(&world.with_var("XDG_DATA_HOME", world.outside("data"))).len(), 0);
 }
+
+#[test]
+fn only_a_channels_database_is_found() {
+    let (world, zuno, ()) = store(|_| ());
+    for name in ["zuno_backup.db", "zuno copy.db", "zuno-fix-1.2.db"] {
+        std::fs::copy(&zuno.db, zuno.data.join(name)).unwrap();
+    }
+    assert_eq!(world.preview(DELETE).stores.len(), 2);
+}
