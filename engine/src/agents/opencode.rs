@@ -1,4 +1,4 @@
-//! OpenCode: pins, and the request that revokes a share.
+//! OpenCode: pins, sessions that 2.x has left behind, and the request that revokes a share.
 
 use rusqlite::{Connection, OptionalExtension};
 use serde_json::{Value, json};
@@ -9,8 +9,9 @@ use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::{FactName, FactSet};
 use crate::store::Store;
-use crate::store::reader::{Home, Reader, Revocation, Signals};
+use crate::store::reader::{Home, Oversight, Reader, Revocation, Signals};
 use crate::store::rows::Database;
+use crate::warning::{Warning, counted};
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
@@ -37,6 +38,21 @@ impl Reader for OpenCode {
         settings::is_channel(name, "opencode")
     }
 
+    /// 2.x copies the sessions of 1.x only once, and its own delete leaves their old rows.
+    fn oversight(&self, _store: &Store, database: &Database) -> Result<Option<Oversight>> {
+        if ["session", "session_v2"].iter().any(|table| database.schema.table(table).is_none()) {
+            return Ok(None);
+        }
+        let count: u32 =
+            database.db.value("SELECT count(*) FROM session WHERE id NOT IN (SELECT id FROM session_v2)")?;
+        let message = format!(
+            "this leaves out {} that only the tables of OpenCode 1.x have: made by 1.x after 2.x took over, or deleted \
+             in 2.x",
+            counted(count as usize, "session")
+        );
+        Ok((count > 0).then(|| Oversight::Harmless(Warning::new("unlisted-sessions", message))))
+    }
+
     fn signals(&self, store: &Store, host: &Host) -> Signals {
         let state = settings::xdg_beside(&store.data, host, "opencode", "XDG_STATE_HOME", ".local/state");
         match state.map(|state| settings::pins(&state.join("session.json"), "pinned")).transpose() {
@@ -45,8 +61,14 @@ impl Reader for OpenCode {
         }
     }
 
-    fn revocation(&self, store: &Store, database: &Database, id: &str, host: &Host) -> Result<Revocation, String> {
-        let Share { id, secret, url } = Share::of(&database.db.connection, id)?;
+    fn revocation(
+        &self,
+        store: &Store,
+        database: &Database,
+        id: &str,
+        host: &Host,
+    ) -> Result<Option<Revocation>, String> {
+        let Some(Share { id, secret, url }) = Share::of(&database.db.connection, id)? else { return Ok(None) };
         let body = json!({ "secret": secret }).to_string();
         let (service, route, headers) = match Account::active(&database.db.connection) {
             Some(Account { url, token, organisation }) => {
@@ -54,7 +76,7 @@ impl Reader for OpenCode {
             }
             None => (service_of(&url, store, host)?, "share", Vec::new()),
         };
-        Ok(Revocation { url: format!("{}/api/{route}/{id}", service.trim_end_matches('/')), headers, body })
+        Ok(Some(Revocation { url: format!("{}/api/{route}/{id}", service.trim_end_matches('/')), headers, body }))
     }
 
     fn token_columns(&self) -> Option<[&'static str; 5]> {
@@ -70,15 +92,15 @@ struct Share {
 }
 
 impl Share {
-    fn of(connection: &Connection, session: &str) -> Result<Self, String> {
+    /// Unsharing deletes this row, and leaves the session's URL.
+    fn of(connection: &Connection, session: &str) -> Result<Option<Self>, String> {
         let sql = "SELECT id, secret, url FROM session_share WHERE session_id = ?1";
         let share = connection
             .query_row(sql, [session], |row| Ok(Self { id: row.get(0)?, secret: row.get(1)?, url: row.get(2)? }))
             .optional()
-            .map_err(|error| error.to_string())?
-            .ok_or("its secret is no longer stored, so it was revoked already or cannot be")?;
+            .map_err(|error| error.to_string())?;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-        if share.id.is_empty() || !share.id.bytes().all(is_plain) {
+        if share.as_ref().is_some_and(|share| share.id.is_empty() || !share.id.bytes().all(is_plain)) {
             return Err("its share has no usable id".to_owned());
         }
         Ok(share)
@@ -128,5 +150,13 @@ fn enterprise_url(store: &Store, host: &Host) -> Result<Option<String>, String> 
             .map_err(|error| format!("OpenCode's config is not JSON ({error})"))?;
         url = config["enterprise"]["url"].as_str().map(str::to_owned).or(url);
     }
-    Ok(url)
+    url.map(|url| with_variables(&url, host)).transpose()
+}
+
+/// Replaces each `{env:NAME}`, as OpenCode does in its config.
+fn with_variables(text: &str, host: &Host) -> Result<String, String> {
+    let placeholder = text.split_once("{env:").and_then(|(before, rest)| Some((before, rest.split_once('}')?)));
+    let Some((before, (name, after))) = placeholder else { return Ok(text.to_owned()) };
+    let value = host.var(name).ok_or_else(|| format!("`enterprise.url` needs `{name}`, which is not set"))?;
+    Ok(format!("{before}{}{}", value.display(), with_variables(after, host)?))
 }

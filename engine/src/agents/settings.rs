@@ -1,9 +1,11 @@
 //! Finds and reads the small files in which agents keep settings and state.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use jiff::SignedDuration;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::Result;
@@ -39,9 +41,12 @@ pub(super) fn unreadable(path: &Path, error: &io::Error) -> String {
 }
 
 /// The ids in the list `key` of a JSON file; none if there is no file. The error is a doubt about the pins.
-pub(super) fn pins<C: FromIterator<String>>(path: &Path, key: &str) -> Result<C, String> {
-    let state = read_json(path).map_err(|why| format!("the list of pins in {why}"))?.unwrap_or_default();
-    Ok(state[key].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect())
+pub(super) fn pins(path: &Path, key: &str) -> Result<BTreeSet<String>, String> {
+    let Some(state) = read_json(path).map_err(|why| format!("the list of pins in {why}"))? else {
+        return Ok(BTreeSet::new());
+    };
+    let ids = Option::deserialize(&state[key]).ok().filter(|_| state.is_object());
+    ids.map(Option::unwrap_or_default).ok_or_else(|| format!("`{key}` in `{}` is no list of ids", path.display()))
 }
 
 /// Why a setting gives no window.

@@ -83,7 +83,13 @@ impl Reader for Zuno {
         signals
     }
 
-    fn revocation(&self, _store: &Store, _database: &Database, _id: &str, _host: &Host) -> Result<Revocation, String> {
+    fn revocation(
+        &self,
+        _store: &Store,
+        _database: &Database,
+        _id: &str,
+        _host: &Host,
+    ) -> Result<Option<Revocation>, String> {
         Err("Zuno has no way to revoke a share".to_owned())
     }
 

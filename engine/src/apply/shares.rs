@@ -17,8 +17,8 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// A leaving session with a remote copy.
 pub(crate) struct Share {
     id: Text,
-    /// The request that revokes it, or why there is none.
-    request: Result<Revocation, String>,
+    /// The request that revokes it, or why there is none. `None` where it seems to be revoked already.
+    request: Result<Option<Revocation>, String>,
 }
 
 /// The shares that a store's plan takes with it.
@@ -48,7 +48,14 @@ impl Share {
 
     /// Revokes it. A failure refuses the run, or with `force` is a warning.
     pub(crate) fn revoke(self, target: &Target, force: bool, host: &Host) -> Result<Option<Warning>> {
-        let Err(detail) = self.request.and_then(|request| send(&request)) else {
+        let Some(request) = self.request.transpose() else {
+            let message = format!(
+                "the share of {} has no secret any more: it was revoked already, or its remote copy survives",
+                self.id
+            );
+            return Ok(Some(Warning::new("share-without-secret", message)));
+        };
+        let Err(detail) = request.and_then(|request| send(&request)) else {
             // A second request would fail, if this run does not get as far as removing the session.
             State::of(&target.store)?.update_channel(host, |memory| memory.revoked.insert(self.id))?;
             return Ok(None);

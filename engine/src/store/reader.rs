@@ -75,7 +75,14 @@ pub(crate) trait Reader: Sync {
     }
 
     /// The request that revokes a session's remote copy, or why there is none.
-    fn revocation(&self, _store: &Store, _database: &Database, _id: &str, _host: &Host) -> Result<Revocation, String> {
+    /// `None` where the store looks as it does after the agent has revoked it.
+    fn revocation(
+        &self,
+        _store: &Store,
+        _database: &Database,
+        _id: &str,
+        _host: &Host,
+    ) -> Result<Option<Revocation>, String> {
         Err("this kind of store has no way to revoke a share".to_owned())
     }
 

@@ -41,7 +41,11 @@ fn second() -> Vec<Table> {
             .key("message_id, ordinal")
             .cascade("message_id", "session_message(id)")
             .index("session_id, message_id, ordinal"),
-        owned("session_inbox").id("id").text("type payload").int("enqueued_seq!").unique("session_id, enqueued_seq"),
+        owned("session_inbox")
+            .id("id")
+            .text("type payload")
+            .int("enqueued_seq! time_created!")
+            .unique("session_id, enqueued_seq"),
         owned("instruction_entry").text("key! value").key("session_id, key"),
         owned("instruction_state").key("session_id").text("initial_values='{}' current_values='{}'"),
         table("instruction_blob").id("hash").text("value"),

@@ -219,3 +219,100 @@ fn a_copy_of_the_database_is_a_store_only_by_its_path_and_keeps_shared_files() {
     let named = world.with_stores(r#"store "opencode" path="~/.local/share/opencode/opencode_old.db""#);
     assert_eq!(named.plan(DELETE).gone(), ["ses_last"]);
 }
+
+/// A row of `ses_<name>` that was written `days` before now.
+fn row(name: &str, id: &str, days: f64, more: serde_json::Value) -> serde_json::Value {
+    let at = NOW.as_millisecond() - (days * 86_400_000.0) as i64;
+    let mut row = json!({"id": id, "session_id": format!("ses_{name}"), "time_created": at, "time_updated": at});
+    row.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    row
+}
+
+#[test]
+fn a_turn_is_running_behind_a_queued_prompt_or_in_a_tool_for_a_day() {
+    let (world, _, ()) = store(V1, ["queued", "tool", "crashed", "done"].map(old), |opencode| {
+        let reply = json!({"data": {"role": "assistant", "time": {}}});
+        let finished = json!({"data": {"role": "assistant", "time": {"completed": 1}}});
+        let tool =
+            |message, status| json!({"message_id": message, "data": {"type": "tool", "state": {"status": status}}});
+        for (table, row) in [
+            ("message", row("queued", "1", 0.3, reply.clone())),
+            ("message", row("queued", "2", 0.2, json!({"data": {"role": "user"}}))),
+            ("message", row("tool", "3", 0.3, finished.clone())),
+            ("part", row("tool", "1", 0.3, tool("3", "pending"))),
+            ("part", row("tool", "2", 0.2, tool("3", "completed"))),
+            ("message", row("crashed", "4", 2.0, reply)),
+            ("part", row("crashed", "3", 2.0, tool("4", "running"))),
+            ("message", row("done", "5", 0.2, finished)),
+            ("part", row("done", "4", 0.2, tool("5", "completed"))),
+        ] {
+            opencode.sql.insert(table, row).unwrap();
+        }
+    });
+    assert_eq!(world.plan(r#"rule "idle" { delete after="2h" }"#).gone(), ["ses_crashed", "ses_done"]);
+}
+
+#[test]
+fn a_recent_message_or_queued_prompt_counts_towards_age() {
+    let message = row("used", "1", 2.0, json!({"data": {}}));
+    let newer = row("used", "1", 2.0, json!({"type": "user", "seq": 9, "data": {}}));
+    let queued = json!({"id": "1", "session_id": "ses_used", "enqueued_seq": 1, "time_created": NOW.as_millisecond()});
+    for (version, table, row) in [
+        (V1, "message", message),
+        (V1, "session_message", newer.clone()),
+        (V2, "session_message", newer),
+        (V2, "session_inbox", queued),
+    ] {
+        let (world, _, ()) = store(version, ["used", "idle"].map(old), |it| it.sql.insert(table, row).unwrap());
+        assert_eq!(world.plan(DELETE).gone(), ["ses_idle"], "{table}");
+    }
+}
+
+#[test]
+fn a_job_a_schedule_and_a_subagent_of_the_first_generation_keep_a_session() {
+    let (world, _, ()) = store(V2, ["owner", "worker", "overdue", "finished"].map(old), |opencode| {
+        let job = json!({"notification_id": "1", "session_id": "ses_owner", "child_session_id": "ses_worker", "status": "running"});
+        opencode.sql.insert("job", job).unwrap();
+        for (id, status) in [("ses_overdue", "active"), ("ses_finished", "done")] {
+            opencode
+                .sql
+                .insert("schedule", json!({"id": id, "session_id": id, "status": status, "next_due_at": 1}))
+                .unwrap();
+        }
+        opencode
+            .add_migrated(old("parent"), 100)
+            .and(opencode.add_migrated(old("late").parent("ses_parent"), 1))
+            .unwrap();
+        opencode.sql.execute("DELETE FROM session_v2 WHERE id = 'ses_late'").unwrap();
+    });
+    let plan = world.plan(DELETE);
+    assert_eq!(plan.gone(), ["ses_finished"]);
+    assert!(plan.warning("unlisted-sessions").unwrap().contains("1 session "));
+}
+
+#[test]
+fn pins_of_an_unfamiliar_shape_keep_every_session() {
+    let (world, _, ()) = store(V1, [old("a")], |_| ());
+    for (state, due) in [("{}", 1), (r#"{"pinned": "ses_a"}"#, 0), (r#"{"pinned": [{"id": "ses_a"}]}"#, 0), ("[]", 0)] {
+        world.put(".local/state/opencode/session.json", state, 1).unwrap();
+        assert_eq!(world.plan(DELETE).gone().len(), due, "{state}");
+    }
+}
+
+#[test]
+fn a_share_without_its_secret_still_protects_but_refuses_no_run() {
+    let (world, _, ()) = store(V1, [old("shown").shared()], |it| it.sql.execute("DELETE FROM session_share").unwrap());
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    let report = world.apply(WITH_SHARED);
+    assert!(report.gone() == ["ses_shown"] && report.warning("share-without-secret").is_some());
+}
+
+#[test]
+fn the_service_can_be_named_by_a_variable() {
+    let server = Server::answering(200, "{}");
+    let (world, _) = shared_on(&server);
+    world.put(".config/opencode/opencode.jsonc", r#"{"enterprise": {"url": "{env:SHARES}/"}}"#, 1).unwrap();
+    assert!(failure(world.run(WITH_SHARED, &Task::Apply)).contains("`SHARES`"));
+    world.with_var("SHARES", &server.url).apply(WITH_SHARED);
+    assert_eq!(server.requests().len(), 1);
+}
