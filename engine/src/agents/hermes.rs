@@ -1,21 +1,24 @@
-//! Hermes Agent: profiles, routed chats and the settings of its own pruning.
+//! Hermes Agent: profiles, cron jobs, routed chats and the settings of its own pruning.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use jiff::SignedDuration;
+use serde_json::json;
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::{Agent, settings};
 use crate::error::Result;
 use crate::host::Host;
 use crate::policy::Kind;
-use crate::session::{Fact, FactName, FactSet};
+use crate::session::{Fact, FactName, FactSet, Session, Text};
 use crate::store::Store;
 use crate::store::reader::{Home, OwnCleanup, Reader, Signals, Sweep};
 use crate::store::rows::Database;
-use crate::store::sqlite::{Db, hex_digest};
+use crate::store::sqlite::{Db, hex_digest, literal};
 use crate::warning::Warning;
 
 pub(super) static AGENT: Agent = Agent::new(
@@ -55,39 +58,41 @@ impl Reader for Hermes {
         vec![format!("{plain}_{}", &hex_digest::<sha2::Sha256>(id.as_bytes())[..12])]
     }
 
-    /// A chat whose open session is removed stops working. A profile's routes can be in the store that launched it.
-    fn signals(&self, store: &Store, host: &Host) -> Signals {
-        let launcher = store.data.parent().filter(|folder| folder.ends_with("profiles")).and_then(Path::parent);
-        let mut signals = Signals::default();
-        for home in [Some(&*store.data), launcher].into_iter().flatten() {
-            let database = if home == store.data { store.path().to_owned() } else { home.join("state.db") };
-            for routed in [routed_in_database(store, &database, host).ok(), routed_in_index(home)] {
-                match routed {
-                    Some(ids) => {
-                        signals
-                            .kept_while_open
-                            .extend(ids.into_iter().map(|id| (id, "a gateway chat is routed to it")));
-                    }
-                    None => signals.all_kept_while_open = Some("the gateway's routes cannot be read"),
-                }
-            }
+    /// The session of a cron run records no directory, so it gets its job's.
+    fn supplement(&self, store: &Store, _database: Option<&Database>, sessions: &mut [Session]) -> Result<()> {
+        let workdirs = cron_workdirs(store);
+        for session in sessions.iter_mut().filter(|session| session.project == Fact::NotApplicable) {
+            let Some(job) = cron_job(&session.id) else { continue };
+            let workdirs = Fact::or_unknown(workdirs.as_ref());
+            session.project = workdirs.and_then(|workdirs| Fact::or_not_applicable(workdirs.get(job).cloned()));
         }
-        signals
+        Ok(())
+    }
+
+    /// A chat whose open session is removed stops working.
+    fn signals(&self, store: &Store, host: &Host) -> Signals {
+        match routed(store, host) {
+            Some(ids) => Signals {
+                kept_while_open: ids.into_iter().map(|id| (id, "a gateway chat is routed to it")).collect(),
+                ..Signals::default()
+            },
+            None => Signals { all_kept_while_open: Some("the gateway's routes cannot be read"), ..Signals::default() },
+        }
     }
 
     fn own_cleanup(&self, store: &Store, _host: &Host) -> OwnCleanup {
         let path = store.data.join("config.yaml");
-        let documents = match read_yaml(&path) {
-            Ok(documents) => documents,
+        let sessions = match session_settings(&path) {
+            Ok(sessions) => sessions,
             Err(error) => return OwnCleanup { cause: settings::unreadable(&path, &error), ..OwnCleanup::default() },
         };
-        let sessions = &documents.first().unwrap_or(&Yaml::BadValue)["sessions"];
-        let window = match &sessions["retention_days"] {
-            Yaml::BadValue => settings::window(DEFAULT_RETENTION_DAYS),
-            days => number(days).and_then(settings::window),
-        };
-        let auto_prune = &sessions["auto_prune"];
-        let sweep = window.filter(|_| is_on(auto_prune)).map(|after| Sweep {
+        let days = setting(&sessions, "retention_days").map_or(Some(DEFAULT_RETENTION_DAYS), number);
+        let window = days.and_then(settings::window);
+        // Hermes drops the fraction, and takes no days at all to mean every ended session.
+        let swept_after =
+            days.and_then(|days| if days < 1.0 { Some(SignedDuration::ZERO) } else { settings::window(days.trunc()) });
+        let auto_prune = setting(&sessions, "auto_prune");
+        let sweep = swept_after.filter(|_| auto_prune.is_some_and(is_on)).map(|after| Sweep {
             after,
             counts_from: |session| {
                 let is_spared = session.open == Fact::Known(true) || session.pinned == Fact::Known(true);
@@ -101,7 +106,7 @@ impl Reader for Hermes {
             ),
         });
         let cause = settings::no_days("sessions.retention_days", &path);
-        OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: !auto_prune.is_badvalue() }
+        OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: auto_prune.is_some() }
     }
 
     fn advice(&self, database: &Database) -> Result<Vec<Warning>> {
@@ -131,8 +136,40 @@ fn is_profile(folder: &Path) -> bool {
         && folder.is_dir()
 }
 
-fn read_yaml(path: &Path) -> io::Result<Vec<Yaml>> {
-    YamlLoader::load_from_str(&settings::read(path)?.unwrap_or_default()).map_err(io::Error::other)
+/// The job in the id `cron_JOB_DATE_TIME`.
+fn cron_job(id: &str) -> Option<&str> {
+    id.strip_prefix("cron_")?.rsplitn(3, '_').nth(2)
+}
+
+/// The directory of each cron job that has one; `None` if the jobs cannot be read.
+fn cron_workdirs(store: &Store) -> Option<BTreeMap<String, Text>> {
+    let file = settings::read_json(&store.data.join("cron/jobs.json")).ok()?.unwrap_or_else(|| json!([]));
+    let jobs = file.get("jobs").unwrap_or(&file).as_array()?;
+    let workdirs = jobs.iter().filter_map(|job| job["id"].as_str().zip(job["workdir"].as_str()));
+    Some(workdirs.map(|(job, workdir)| (job.to_owned(), workdir.into())).collect())
+}
+
+/// What is under `sessions:`. A slip of the pen must not read as "not set", which would mean the default window.
+fn session_settings(path: &Path) -> io::Result<Yaml> {
+    let documents = YamlLoader::load_from_str(&settings::read(path)?.unwrap_or_default()).map_err(io::Error::other)?;
+    let config = documents.first().unwrap_or(&Yaml::Null);
+    let sessions = setting(config, "sessions").unwrap_or(&Yaml::Null);
+    let is_mapping = |value: &Yaml| value.is_null() || value.is_badvalue() || value.is_hash();
+    // In braces, a key with no space after its colon swallows its value.
+    let mut keys = sessions.as_hash().into_iter().flat_map(|sessions| sessions.keys()).filter_map(Yaml::as_str);
+    if !is_mapping(config) || !is_mapping(sessions) || keys.any(|key| key.contains(':')) {
+        return Err(io::Error::other("`sessions` is no mapping of keys to values"));
+    }
+    Ok(sessions.clone())
+}
+
+/// The value of `key` in a mapping, or in those that `<<` merges into it.
+fn setting<'a>(mapping: &'a Yaml, key: &str) -> Option<&'a Yaml> {
+    let own = |key: &str| mapping.as_hash()?.get(&Yaml::String(key.to_owned()));
+    own(key).or_else(|| match own("<<")? {
+        Yaml::Array(merged) => merged.iter().find_map(|merged| setting(merged, key)),
+        merged => setting(merged, key),
+    })
 }
 
 /// A number, quoted or not.
@@ -152,6 +189,30 @@ fn is_on(switch: &Yaml) -> bool {
         Yaml::String(word) => matches!(&*word.to_lowercase(), "yes" | "on" | "true"),
         _ => false,
     }
+}
+
+/// The sessions that chats lead to; `None` if that cannot be told. A profile's routes can be in the store that launched it.
+fn routed(store: &Store, host: &Host) -> Option<Vec<String>> {
+    let mut ids = routed_in_database(store, store.path(), host).ok()?;
+    ids.extend(routed_in_index(&store.data)?);
+    if let Some(launcher) = store.data.parent().filter(|folder| folder.ends_with("profiles")).and_then(Path::parent) {
+        ids.extend(routed_in_database(store, &launcher.join("state.db"), host).ok()?);
+        ids.extend(routed_in_index(launcher)?);
+    }
+    if ids.is_empty() { Some(ids) } else { with_continuations(store, &ids, host).ok() }
+}
+
+/// A route can still name a session that has since been compressed into another.
+fn with_continuations(store: &Store, ids: &[String], host: &Host) -> Result<Vec<String>> {
+    let sql = format!(
+        "WITH RECURSIVE routed(id) AS (SELECT value FROM json_each({}) UNION
+         SELECT child.id FROM routed JOIN sessions parent USING (id)
+         JOIN sessions child ON child.parent_session_id = parent.id
+         WHERE parent.end_reason = 'compression' AND child.source NOT IN ('subagent', 'tool'))
+         SELECT id FROM routed",
+        literal(&json!(ids).to_string())
+    );
+    Db::read(store.path(), host.now)?.all(&sql, |row| row.get(0))
 }
 
 fn routed_in_database(store: &Store, path: &Path, host: &Host) -> Result<Vec<String>> {

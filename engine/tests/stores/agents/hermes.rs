@@ -215,6 +215,14 @@ fn the_native_window_and_the_warning_come_from_its_config() {
         ("sessions: {auto_prune: true}", 1, true),
         ("sessions: {auto_prune: false, retention_days: -1}", 0, false),
         ("sessions: [", 0, false),
+        ("sessions:", 1, false),
+        ("sessions: 5", 0, false),
+        ("- sessions", 0, false),
+        ("sessions:\n  retention_days:365", 0, false),
+        ("sessions: {retention_days:365}", 0, false),
+        ("base: &base {retention_days: 365, auto_prune: true}\nsessions:\n  <<: *base", 0, true),
+        ("base: &base {retention_days: 365}\nsessions: {<<: [*base], retention_days: 30}", 2, false),
+        ("sessions: {auto_prune: true, retention_days: 0}", 0, true),
     ] {
         world.put(".hermes/config.yaml", config, 1).unwrap();
         assert_eq!(world.plan(r#"rule "own" { delete after="native" }"#).gone().len(), due, "{config}");
@@ -244,4 +252,47 @@ fn a_folder_that_cannot_be_a_profile_is_a_store_only_by_its_path() {
     });
     assert_eq!(world.plan(DELETE).gone(), ["a"]);
     assert_eq!(world.with_stores(r#"store "hermes" path="~/.hermes/profiles/work.bak""#).plan(DELETE).gone(), ["b"]);
+}
+
+#[test]
+fn turns_that_were_diverted_to_a_file_count_towards_age() {
+    let (world, _) = store(V33, [old("diverted"), old("dumped")], |_| ());
+    world
+        .put(".hermes/sessions/diverted.jsonl", "{}", 1)
+        .and(world.put(".hermes/sessions/dumped.json", "{}", 1))
+        .unwrap();
+    assert_eq!(world.plan(DELETE).gone(), ["dumped"]);
+}
+
+#[test]
+fn a_route_to_a_compressed_session_keeps_its_open_continuation() {
+    let specs =
+        [old("first"), old("second").continues("first"), old("third").continues("second").open(), old("cron").open()];
+    let (world, _) = store(V22, specs, |hermes| hermes.route("first").unwrap());
+    assert_eq!(world.plan(WITH_OPEN).gone(), ["cron"]);
+}
+
+#[test]
+fn a_lease_whose_expiry_cannot_be_read_still_protects() {
+    let (world, _) = store(V33, [old("leased"), old("locked")], |hermes| {
+        hermes.lease("leased", 1, -60).and(hermes.compression_lock("locked", 1, -60)).unwrap();
+        for table in ["session_turn_leases", "compression_locks"] {
+            hermes.sql.execute(&format!("UPDATE {table} SET expires_at = 'soon'")).unwrap();
+        }
+    });
+    assert!(world.plan(DELETE).sessions.iter().all(|session| session.cause == Cause::Active));
+}
+
+#[test]
+fn a_cron_run_is_in_the_project_of_its_job() {
+    let runs = ["cron_a1_20260901_080000", "cron_b2_20260901_080000"];
+    let (world, _) = store(V22, runs.map(|id| old(id).source("cron").set("cwd", ())), |_| ());
+    let rules = format!(r#"hold "case" reason="Legal" {{ match {{ project "/srv/billing" }} }}; {DELETE}"#);
+    let jobs = json!({"jobs": [{"id": "a1", "workdir": "/srv/billing"}, {"id": "b2", "workdir": null}]});
+    world.put(".hermes/cron/jobs.json", jobs.to_string(), 1).unwrap();
+    assert_eq!(world.plan(&rules).gone(), [runs[1]]);
+    world.put(".hermes/cron/jobs.json", "{", 1).unwrap();
+    assert_eq!(world.plan(&rules).gone(), [""; 0]);
+    let erasure = world.plan(r#"rule "old" { delete after="90d" erase=#true }"#);
+    assert!(erasure.warning("survives-erasure").unwrap().contains("cron/output"));
 }
