@@ -283,6 +283,8 @@ pub struct Files {
     pub label: Option<String>,
     /// `longest=#true`: of several ways to read a name, only the longest value counts.
     pub longest: bool,
+    /// `regular=#true`: only regular files match, and no folder or symlink.
+    pub regular: bool,
     /// `tidy=#true`: folders that a `*` matched go once they are empty.
     pub tidy: bool,
     /// `needs-survivor=#true`: it stays while the database has no other session, which may be the wrong database.

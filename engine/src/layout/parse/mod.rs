@@ -148,7 +148,17 @@ fn transcripts(line: &mut Line<'_>) -> Option<Files> {
     let longest = line.flag("longest");
     let tidy = line.flag("tidy");
     let role = FileRole::Transcript;
-    Some(Files { pattern: pattern?, role, root: None, label, longest, tidy, needs_survivor: false, unclaimed: None })
+    Some(Files {
+        pattern: pattern?,
+        role,
+        root: None,
+        label,
+        longest,
+        regular: false,
+        tidy,
+        needs_survivor: false,
+        unclaimed: None,
+    })
 }
 
 fn files(line: &mut Line<'_>, uses: &mut Uses) -> Option<Files> {
@@ -159,6 +169,7 @@ fn files(line: &mut Line<'_>, uses: &mut Uses) -> Option<Files> {
     let label = line.text("label");
     let longest = line.flag("longest");
     let tidy = line.flag("tidy");
+    let regular = line.flag("regular");
     let needs_survivor = line.flag("needs-survivor");
     let root = root.and_then(|entry| entry.string().inspect(|name| uses.roots.push(mention(entry, name))));
     let (entry, pattern) = entry.zip(entry.and_then(pattern))?;
@@ -168,7 +179,7 @@ fn files(line: &mut Line<'_>, uses: &mut Uses) -> Option<Files> {
         line.report(Code::InvalidLayout, "no session can claim these files", help);
     }
     let unclaimed = unclaimed.and_then(Entry::duration);
-    Some(Files { pattern, role, root, label, longest, tidy, needs_survivor, unclaimed })
+    Some(Files { pattern, role, root, label, longest, regular, tidy, needs_survivor, unclaimed })
 }
 
 fn lock(line: &mut Line<'_>) -> Option<SessionLock> {

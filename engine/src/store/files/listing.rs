@@ -236,8 +236,9 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn item(&self, path: &Path, kind: FileType, mut matches: Vec<Partial<'a>>) -> Option<Item<'a>> {
-        let line = matches.first()?.line;
         let is_file = kind == FileType::RegularFile;
+        matches.retain(|partial| is_file || !partial.line.regular);
+        let line = matches.first()?.line;
         if line.role == FileRole::Transcript {
             // A hidden folder, such as `.git`, is no session.
             let is_folder = kind == FileType::Directory && !path.file_name()?.as_bytes().starts_with(b".");

@@ -182,3 +182,11 @@ fn what_a_trashed_session_shares_stays_until_its_bundle_is_purged() {
     assert!(object.exists());
     assert_eq!(world.later(31).apply(KEEP).paths(), [object]);
 }
+
+#[test]
+fn only_a_regular_file_is_tool_output() {
+    let (world, zuno, ()) = store(|_| ());
+    let inside = world.put(zuno.data.join("tool-output/tool_ses_old_folder/notes"), "mine", 100).unwrap();
+    symlink(&inside, zuno.data.join("tool-output/tool_ses_old_link")).unwrap();
+    assert_eq!(world.apply(DELETE).paths(), NONE);
+}
