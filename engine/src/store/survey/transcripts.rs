@@ -195,9 +195,28 @@ pub(crate) fn blank() -> Session {
 
 /// Adds what several transcripts say about a session. Where they differ, a stale copy yields to the one in use.
 pub(crate) fn absorb_all(session: &mut Session, mut descriptions: Vec<Session>) {
-    descriptions.sort_by_key(|description| Reverse((description.last_turn, description.updated.known().copied())));
+    let recency = |description: &Session| (description.last_turn, description.updated.known().copied());
+    descriptions.sort_by_key(|description| Reverse(recency(description)));
+    if let [newest, others @ ..] = &mut descriptions[..] {
+        let tie = recency(newest);
+        for rival in others.iter().take_while(|other| recency(other) == tie) {
+            forget_disputed(newest, rival);
+        }
+    }
     for description in &descriptions {
         absorb(session, description);
+    }
+}
+
+/// Makes unknown each text on which two equally recent transcripts disagree.
+fn forget_disputed(description: &mut Session, rival: &Session) {
+    for &fact in FactName::STORED {
+        if let (Fact::Known(own @ (Value::Text(_) | Value::Path(_))), Fact::Known(other)) =
+            (description.stored(fact), rival.stored(fact))
+            && own != other
+        {
+            description.set(fact, Fact::Unknown);
+        }
     }
 }
 

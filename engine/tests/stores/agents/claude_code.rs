@@ -228,3 +228,12 @@ fn desktop_sessions_are_threatened_only_by_a_period_of_their_own() {
     world.put(".claude/settings.json", r#"{"desktopSessionCleanupPeriodDays": 60}"#, 1).unwrap();
     assert!(world.plan(DELETE).warning("own-cleanup").unwrap().contains("`desktopSessionCleanupPeriodDays`"));
 }
+
+#[test]
+fn a_fact_on_which_equally_recent_copies_disagree_is_unknown() {
+    let (world, claude, [id]) = store(["copied"]);
+    let copy = fs::read_to_string(claude.transcript(&id).unwrap()).unwrap().replace("work/shop", "a");
+    world.put(claude.data.join(format!("projects/-a/{id}.jsonl")), copy, 100).unwrap();
+    assert_eq!(world.plan(&holding(r#"project "~/work/shop""#)).gone(), [""; 0]);
+    assert_eq!(world.plan(&holding(r#"branch "other""#)).gone(), [&id]);
+}
