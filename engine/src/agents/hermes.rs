@@ -191,7 +191,8 @@ fn is_on(switch: &Yaml) -> bool {
     }
 }
 
-/// The sessions that chats lead to; `None` if that cannot be told. A profile's routes can be in the store that launched it.
+/// The sessions that chats lead to; `None` if that cannot be told.
+/// A profile's routes can be in the store that launched it.
 fn routed(store: &Store, host: &Host) -> Option<Vec<String>> {
     let mut ids = routed_in_database(store, store.path(), host).ok()?;
     ids.extend(routed_in_index(&store.data)?);

@@ -271,7 +271,9 @@ fn a_recent_message_or_queued_prompt_counts_towards_age() {
 #[test]
 fn a_job_a_schedule_and_a_subagent_of_the_first_generation_keep_a_session() {
     let (world, _, ()) = store(V2, ["owner", "worker", "overdue", "finished"].map(old), |opencode| {
-        let job = json!({"notification_id": "1", "session_id": "ses_owner", "child_session_id": "ses_worker", "status": "running"});
+        let job = json!({
+            "notification_id": "1", "session_id": "ses_owner", "child_session_id": "ses_worker", "status": "running",
+        });
         opencode.sql.insert("job", job).unwrap();
         for (id, status) in [("ses_overdue", "active"), ("ses_finished", "done")] {
             opencode
