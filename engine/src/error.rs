@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{ErrorCode, ffi};
 
 use crate::syntax::Diagnostics;
+use crate::warning::and_more;
 
 /// The result of anything that touches a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -87,16 +88,26 @@ pub enum Refusal {
     #[error("{0}; nothing was changed. Review the plan, then pass `--over-limit`")]
     OverLimit(String),
     /// A remote copy could not be revoked.
-    #[error("remote unshare failed for shared session {session}: {detail}; local rows were not deleted")]
+    #[error(
+        "remote unshare failed for shared session {session}: {detail}; local rows were not deleted{}",
+        but(revoked)
+    )]
     Unshare {
         /// The session's id.
         session: String,
         /// What went wrong.
         detail: String,
+        /// The sessions whose shares this run had revoked by then.
+        revoked: Vec<String>,
     },
     /// The store is in no state for what was asked.
     #[error("{0}")]
     Unsafe(String),
+}
+
+fn but(revoked: &[String]) -> String {
+    let clause = |first| format!(", but the share of {first}{} is revoked already", and_more(revoked.len()));
+    revoked.first().map(clause).unwrap_or_default()
 }
 
 impl From<rusqlite::Error> for Error {

@@ -58,12 +58,22 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
 
 fn apply(args: &Args, context: &Context) -> Result<(Input, Report)> {
     let input = read_input(&args.file, &context.host)?;
-    let run = input.job.begin(&input.task, "apply", &context.host)?;
+    let report = execute(&input, args, context).inspect_err(|error| {
+        // Nobody may be watching, and a host that is refused every day would otherwise just fall silent.
+        if args.consent.yes {
+            notify::failure(&input.job, error, &context.host);
+        }
+    })?;
+    Ok((input, report))
+}
+
+fn execute(Input { job, task, .. }: &Input, args: &Args, context: &Context) -> Result<Report> {
+    let run = job.begin(task, "apply", &context.host)?;
     let approval = Approval { force: args.force, over_limit: args.over_limit };
     let provenance = run.provenance().clone();
     let report = confirm_and_execute(run, args.consent.yes, approval, context)?;
-    notify::receipt(&input.job, provenance, &report, &context.host);
-    Ok((input, report))
+    notify::receipt(job, provenance, &report, &context.host);
+    Ok(report)
 }
 
 fn apply_scheduled(args: &Args, Context { host, terminal }: &Context) -> Result<(Input, Report)> {

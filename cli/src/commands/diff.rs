@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use retain_engine::policy::{Policy, compile};
 use retain_engine::review::{Diff, Scenario};
@@ -28,7 +28,7 @@ pub(super) struct Args {
     /// Compare on the sessions that `retain capture` wrote, as of that moment, and read no store.
     #[arg(long, value_name = "FILE")]
     fixture: Option<PathBuf>,
-    /// Exit with 1 if any session loses more, or any hold is weaker.
+    /// Exit with 1 if any session loses more, any hold is weaker, or there is no session to tell by.
     #[arg(long)]
     fail_if_removes_more: bool,
     /// How results are printed.
@@ -70,6 +70,12 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
         ReviewFormat::Markdown => print(&markdown::diff(&diff, names)),
         ReviewFormat::Html => print(&html::diff(&diff, &new.policy, names)),
     }?;
+    if let Some(store) = diff.untried.first().filter(|_| args.fail_if_removes_more && !diff.removes_more) {
+        bail!(
+            "the change may remove more: `{store}` has no session here to try it on. Give `--fixture` a file that \
+             `retain capture` wrote where that store is"
+        );
+    }
     Ok(Exit::failed_if(args.fail_if_removes_more && diff.removes_more))
 }
 

@@ -7,11 +7,11 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use retain_engine::decide::{Explanation, explain};
 use retain_engine::job::Judged;
-use retain_engine::policy::{Hold, Policy};
+use retain_engine::policy::Policy;
 use retain_engine::report::REPORT_FORMAT;
 use retain_engine::review::Scenario;
 use retain_engine::session::{FactName, FactSet, Inventory, Text};
-use retain_engine::{Host, Job};
+use retain_engine::{Host, Job, Warning};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -56,6 +56,8 @@ struct Found {
     title: Option<Text>,
     #[serde(flatten)]
     explanation: Explanation,
+    /// Where the agent's own cleanup gets to it first.
+    warnings: Vec<Warning>,
 }
 
 /// All that a session is looked for in.
@@ -69,11 +71,18 @@ struct Search {
     job: Option<Job>,
 }
 
-struct Store {
-    path: String,
-    inventory: Inventory,
-    /// The holds that bind it.
-    holds: Vec<Hold>,
+enum Store {
+    Real(Box<Judged>),
+    Captured { place: String, inventory: Inventory },
+}
+
+impl Store {
+    fn inventory(&self) -> &Inventory {
+        match self {
+            Self::Real(judged) => &judged.inventory,
+            Self::Captured { inventory, .. } => inventory,
+        }
+    }
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
@@ -87,8 +96,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let sessions = search.stores.iter().filter_map(|store| search.explain(id, store)).collect();
     let explained = Explained { format: REPORT_FORMAT, now: search.now, sessions };
     args.output.show(&explained, |page| {
-        for Found { path, title, explanation } in &explained.sessions {
-            explanation::write(page, explanation, title.as_deref(), path, explained.now);
+        for Found { path, title, explanation, warnings } in &explained.sessions {
+            explanation::write(page, explanation, warnings, title.as_deref(), path, explained.now);
         }
     })?;
     Ok(Exit::Done)
@@ -105,8 +114,7 @@ impl Search {
     fn of_fixture(policy: &Path, fixture: &Path, context: &Context) -> Result<Self> {
         let fixture = read_fixture(fixture)?;
         let Scenario { policy, stores, .. } = Scenario::of_fixture(&load_policy(policy)?, &fixture);
-        let store = |(path, inventory)| Store { path, inventory, holds: policy.holds.clone() };
-        let stores = stores.into_iter().map(store).collect();
+        let stores = stores.into_iter().map(|(place, inventory)| Store::Captured { place, inventory }).collect();
         Ok(Self { policy, now: context.now_or(fixture.now), stores, unread: Vec::new(), job: None })
     }
 
@@ -115,19 +123,24 @@ impl Search {
         let (mut stores, mut unread) = (Vec::new(), Vec::new());
         for judged in job.judge(FactSet::of(&[FactName::Title]), host) {
             match judged {
-                Ok(Judged { location, inventory, holds, .. }) => {
-                    stores.push(Store { path: location.path.to_string_lossy().into_owned(), inventory, holds });
-                }
+                Ok(judged) => stores.push(Store::Real(judged.into())),
                 Err(failed) => unread.extend(failed.error),
             }
         }
         Ok(Self { policy: job.policy().clone(), now: host.now, stores, unread, job: Some(job) })
     }
 
-    fn explain(&self, id: &str, Store { path, inventory, holds }: &Store) -> Option<Found> {
+    fn explain(&self, id: &str, store: &Store) -> Option<Found> {
+        let inventory = store.inventory();
         let at = inventory.position(id)?;
+        let (path, holds, warnings) = match store {
+            Store::Real(judged) => {
+                (judged.location.path.to_string_lossy().into_owned(), &judged.holds, judged.own_cleanup(at, self.now))
+            }
+            Store::Captured { place, .. } => (place.clone(), &self.policy.holds, Vec::new()),
+        };
         let title = inventory.sessions[at].title.known().cloned();
-        Some(Found { path: path.clone(), title, explanation: explain(&self.policy, holds, inventory, self.now, at) })
+        Some(Found { path, title, explanation: explain(&self.policy, holds, inventory, self.now, at), warnings })
     }
 
     /// The id that was given, or else the only one that begins so.
@@ -158,7 +171,7 @@ impl Search {
 
     /// The ids that begin with `start`, sorted.
     fn ids_from(&self, start: &str) -> Vec<&str> {
-        let ids = self.stores.iter().flat_map(|store| &store.inventory.sessions).map(|session| &*session.id);
+        let ids = self.stores.iter().flat_map(|store| &store.inventory().sessions).map(|session| &*session.id);
         Vec::from_iter(ids.filter(|id| id.starts_with(start)).collect::<BTreeSet<_>>())
     }
 

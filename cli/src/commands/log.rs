@@ -1,8 +1,7 @@
 //! `retain log`
 
-use std::num::NonZeroUsize;
-
 use anyhow::{Result, bail};
+use clap::builder::RangedU64ValueParser;
 use retain_engine::report::REPORT_FORMAT;
 use retain_engine::{Receipt, job};
 use serde::Serialize;
@@ -23,8 +22,8 @@ pub(super) struct Args {
     /// A run's id, or the start of it.
     run: Option<String>,
     /// Only this many runs, the newest first.
-    #[arg(long, value_name = "N", default_value = "20")]
-    last: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value = "20", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    last: usize,
     #[command(flatten)]
     stores: StoreArgs,
     #[command(flatten)]
@@ -38,8 +37,7 @@ struct Log {
 }
 
 pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
-    let job::Log { runs, errors } =
-        args.stores.job(host)?.log(args.run.as_deref().unwrap_or_default(), args.last.get())?;
+    let job::Log { runs, errors } = args.stores.job(host)?.log(args.run.as_deref().unwrap_or_default(), args.last)?;
     if let Some(run) = args.run.as_ref().filter(|_| runs.is_empty() && errors.is_empty()) {
         bail!("there is no run `{run}` in these stores; `retain log{}` lists the runs", args.stores.flags());
     }
@@ -67,7 +65,7 @@ fn list(page: &mut Page, runs: &[Receipt], args: &Args) {
         table.row([report.run.as_deref().unwrap_or_default(), &provenance.command, &result].map(Into::into));
     }
     page.table(0, &table);
-    if runs.len() == args.last.get() {
+    if runs.len() == args.last {
         page.paragraph(0, FAINT, "`--last N` goes further back.");
     }
     page.gap();

@@ -68,6 +68,8 @@ fn run_suite(PolicyWithTests { policy, tests }: &PolicyWithTests, update: bool, 
 }
 
 fn run_file(policy: &Path, tests: &Path) -> Result<TestRun> {
+    let (name, expected) = (tests.display(), policy.display());
+    ensure!(policy.exists() || !tests.exists(), "`{name}` has no `{expected}` beside it; rename the two together");
     let policy = load_policy(policy)?;
     let file = TestFile::parse(&read_source(tests)?)?;
     let mut fixtures = BTreeMap::new();

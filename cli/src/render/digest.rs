@@ -54,7 +54,7 @@ pub(crate) fn largest(report: &Report) -> Vec<(&str, &SessionReport)> {
 
 /// The totals that are not zero, a sentence each.
 pub(crate) fn consequences(report: &Report) -> Vec<String> {
-    let idle = (!report.has_work()).then(|| "Nothing is due.".to_owned());
+    let idle = (!report.has_work() && !report.failed()).then(|| "Nothing is due.".to_owned());
     let trimmed = report.totals.trimmed;
     let trims = (trimmed > 0).then(|| format!("It trims {}.", counted(trimmed, "session")));
     idle.into_iter().chain(space(report)).chain(trims).chain(overdue(report)).collect()
@@ -108,7 +108,7 @@ fn spent(report: &Report) -> Option<String> {
     let tokens = (tokens > 0).then(|| counted(tokens, "token"));
     let dollars = (cost >= 0.005).then(|| format!("${cost:.2}"));
     let parts: Vec<_> = tokens.into_iter().chain(dollars).collect();
-    (!parts.is_empty() && !report.applied).then(|| format!("What goes cost {}.", listed(&parts)))
+    (!parts.is_empty() && !report.applied).then(|| format!("The sessions that go have cost {}.", listed(&parts)))
 }
 
 /// Every session of every store.

@@ -1,6 +1,7 @@
 //! The working behind one verdict, for the terminal.
 
 use jiff::Timestamp;
+use retain_engine::Warning;
 use retain_engine::decide::{Explanation, Matched, Trial};
 use retain_engine::policy::Protection;
 
@@ -11,7 +12,14 @@ use super::words::{age, counted, listed, minute};
 /// How many members of a family are named.
 const MOST_MEMBERS: usize = 8;
 
-pub(crate) fn write(page: &mut Page, why: &Explanation, title: Option<&str>, path: &str, now: Timestamp) {
+pub(crate) fn write(
+    page: &mut Page,
+    why: &Explanation,
+    warnings: &[Warning],
+    title: Option<&str>,
+    path: &str,
+    now: Timestamp,
+) {
     page.gap();
     page.paragraph(0, STRONG, format!("{}  {}", why.id, title.unwrap_or_default()).trim_end());
     page.paragraph(0, FAINT, &format!("in {}, {}", why.store, page.path(path)));
@@ -19,6 +27,9 @@ pub(crate) fn write(page: &mut Page, why: &Explanation, title: Option<&str>, pat
     let overdue = if why.overdue { "; it is overdue" } else { "" };
     page.labelled(0, of_action(why.action).bold(), &why.action.to_string(), &format!("{}{overdue}", why.reason));
     coming(page, why);
+    for warning in warnings {
+        page.labelled(2, WARNING, "warning", &warning.message);
+    }
     rules(page, why);
     heading(page, "Holds");
     trials(page, &why.holds, "None.");
@@ -34,6 +45,9 @@ fn coming(page: &mut Page, why: &Explanation) {
     if why.coming.is_empty() {
         let outlook = if why.action.removes() { "It goes in the next run." } else { "No action has a date." };
         page.paragraph(2, PLAIN, outlook);
+    }
+    if why.may_change && !why.action.removes() {
+        page.paragraph(2, PLAIN, "A `when` depends on the time, so this can change; `--now` shows any later day.");
     }
 }
 

@@ -45,7 +45,7 @@ pub(crate) fn text(found: &Findings<'_>) -> String {
     let quoted: String = found.findings.iter().map(|finding| diagnostics(*finding) + "\n").collect();
     let errors = counted(found.errors, "error");
     let warnings = counted(found.warnings, "warning");
-    format!("{quoted}{errors} and {warnings} in {checked}. docs/lints.md explains each code.\n")
+    format!("{quoted}{errors} and {warnings} in {checked}. retain's docs/lints.md explains each code.\n")
 }
 
 fn level(severity: Severity) -> &'static str {
@@ -77,7 +77,7 @@ fn sarif_rule(code: &Code) -> Value {
     json!({
         "id": code,
         "shortDescription": {"text": code.summary()},
-        "help": {"text": format!("{} See docs/lints.md#{code}.", code.summary())},
+        "help": {"text": format!("{} See retain's docs/lints.md#{code}.", code.summary())},
         "defaultConfiguration": {"level": level(code.severity())},
     })
 }

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Server;
 use super::reply::{Failure, expect_consent};
 use super::route::Nothing;
+use crate::render::words::listed;
 use crate::running::failure;
 use crate::unattended::auto::{self, Proposal, Standing};
 use crate::unattended::notify;
@@ -27,10 +28,18 @@ pub(super) fn narrowed(job: Job, choice: Option<&str>) -> Result<Job, Failure> {
     let is_kind = !found.iter().any(is_named);
     let job = job.only(|store| if is_kind { *store.kind == *choice } else { is_named(store) });
     if job.locations().is_empty() {
-        let names: BTreeSet<_> = found.iter().map(|store| &*store.name).collect();
-        return Err(Failure::invalid(format!("`store` is none of this server's stores, which are {names:?}")));
+        return Err(Failure::invalid(format!("`store` is none of this server's stores, which are {}", names(&found))));
     }
     Ok(job)
+}
+
+/// What `store` can say to mean each of these: its name, or its path where that is not its own.
+pub(super) fn names(stores: &[Location]) -> String {
+    let name = |store: &Location| match stores.iter().filter(|other| other.name == store.name).count() {
+        1 => format!("`{}`", store.name),
+        _ => format!("`{}`", store.path.display()),
+    };
+    listed(&stores.iter().map(name).collect::<Vec<_>>())
 }
 
 /// A plan that the server keeps for a while.

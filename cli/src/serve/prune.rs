@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Server;
-use super::policy::narrowed;
+use super::policy::{names, narrowed};
 use super::reply::{Failure, expect_consent};
 use crate::running::failure;
 
@@ -107,7 +107,11 @@ impl Selection {
             include: lifted.into_iter().filter_map(|(is_lifted, protection)| is_lifted.then_some(protection)).collect(),
             ..PruneRequest::default()
         };
-        let stores = server.stores.job(host).map_err(Failure::policy)?;
-        Ok(Prune::new(narrowed(stores, self.store.as_deref())?, request, host)?)
+        let stores = narrowed(server.stores.job(host).map_err(Failure::policy)?, self.store.as_deref())?;
+        let found = stores.locations();
+        if found.iter().any(|store| store.data != found[0].data) {
+            bail!(Failure::invalid(format!("several stores were found; give `store` one of {}", names(&found))));
+        }
+        Ok(Prune::new(stores, request, host)?)
     }
 }

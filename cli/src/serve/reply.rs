@@ -73,7 +73,10 @@ impl Failure {
             Err(other) => other,
         };
         match (refusal_in(&error), error.downcast_ref()) {
-            (Some(Refusal::OverLimit(_)), _) => Self::conflict("over_limit", message),
+            (Some(Refusal::OverLimit(why)), _) => Self::conflict(
+                "over_limit",
+                format!("{why}; nothing was changed. Review the plan, then set `overLimit`"),
+            ),
             (Some(_), _) => Self::conflict("maintenance_refused", message),
             (_, Some(Error::Invalid(_) | Error::Policy(_))) => Self::invalid(message),
             (_, Some(Error::Damaged(_) | Error::Sqlite(_))) => Self { code: "database_error", ..Self::broken(message) },

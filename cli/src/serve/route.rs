@@ -37,7 +37,10 @@ pub(super) fn route<In: DeserializeOwned + JsonSchema + 'static, Out: Serialize 
     handler: fn(&Server, &Host, In) -> Result<Out>,
 ) -> Route {
     let parse: fn(&[u8]) -> Result<In, Failure> = match method {
-        Method::GET => |query| serde_urlencoded::from_bytes(query).map_err(Failure::invalid),
+        Method::GET => |query| {
+            let parameters = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query));
+            serde_path_to_error::deserialize(parameters).map_err(Failure::invalid)
+        },
         _ => |body| serde_json::from_slice(body).map_err(Failure::invalid),
     };
     let handle = move |server: &Server, input: &[u8]| reply::json(&handler(server, &server.host(), parse(input)?)?);

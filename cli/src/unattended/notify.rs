@@ -13,8 +13,9 @@ use retain_engine::policy::Notify;
 use retain_engine::report::{REPORT_FORMAT, Report};
 use retain_engine::{Host, Job, Provenance, Receipt};
 use serde::Serialize;
+use serde_json::json;
 
-use crate::exit::warn;
+use crate::exit::{refusal_in, warn};
 use crate::render::digest::tally;
 use crate::render::words::number;
 
@@ -38,6 +39,20 @@ pub(crate) fn receipt(job: &Job, provenance: Provenance, report: &Report, host: 
     let ending = if report.failed() || report.interrupted { "; the run did not succeed" } else { "" };
     let text = format!("retain on {}: {tally}, {overdue} overdue{ending}", provenance.host);
     broadcast(job, &Message { event: "receipt", text, receipt: Receipt::new(provenance, report.clone()) }, host);
+}
+
+/// Says why an apply ended before it had a receipt.
+pub(crate) fn failure(job: &Job, error: &anyhow::Error, host: &Host) {
+    let name = host.name();
+    let message = json!({
+        "event": if refusal_in(error).is_some() { "refused" } else { "failed" },
+        "text": format!("retain on {name} did not run: {error:#}"),
+        "format": REPORT_FORMAT,
+        "host": name,
+        "started": host.clock,
+        "policy_hash": job.policy().hash(),
+    });
+    broadcast(job, &message, host);
 }
 
 /// Sends the advisor's question, and says whether anyone took it.
@@ -108,7 +123,7 @@ mod tests {
 
     use super::*;
 
-    fn failure(target: &Notify) -> String {
+    fn why_not_sent(target: &Notify) -> String {
         let host = Host::new([("PATH".into(), "/usr/bin:/bin".into())], "/".into(), jiff::Timestamp::UNIX_EPOCH);
         let more_than_a_pipe_holds = Arc::from("x".repeat(1 << 20));
         let sent = send(target, &more_than_a_pipe_holds, &host.cwd, Duration::from_millis(50), &host);
@@ -118,13 +133,13 @@ mod tests {
     #[test]
     fn a_program_that_hangs_without_reading_is_stopped() {
         let sleeper = Notify::Command(vec!["sleep".into(), "600".into()]);
-        assert_eq!(failure(&sleeper), "`sleep` was not notified: it was stopped after 50ms");
+        assert_eq!(why_not_sent(&sleeper), "`sleep` was not notified: it was stopped after 50ms");
     }
 
     #[test]
     fn a_webhook_that_hangs_is_given_up_and_its_secret_is_not_shown() {
         let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
-        let why = failure(&Notify::Webhook(format!("http://me:secret@{}/secret", deaf.local_addr().unwrap())));
+        let why = why_not_sent(&Notify::Webhook(format!("http://me:secret@{}/secret", deaf.local_addr().unwrap())));
         assert!(why.starts_with("the webhook at 127.0.0.1 was not notified: timeout"), "{why}");
         assert!(!why.contains("secret"), "{why}");
     }

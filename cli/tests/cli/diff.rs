@@ -122,3 +122,33 @@ fn either_side_can_be_in_git_which_is_needed_only_then() {
     without_git("p/a:b.kdl").exits(0);
     without_git("HEAD:p/a.kdl").exits(1).complains("cannot run git");
 }
+
+#[test]
+fn the_gate_does_not_pass_a_change_that_it_could_not_try() {
+    let empty = World::new();
+    write(&empty, "old.kdl", "", r#"delete after="90d""#);
+    write(&empty, "new.kdl", "", r#"delete after="3d""#);
+    empty.run("diff old.kdl new.kdl").exits(0).prints("no session here");
+    empty.run("diff old.kdl new.kdl --fail-if-removes-more").exits(1).complains("--fixture");
+    empty.run("diff old.kdl old.kdl --fail-if-removes-more").exits(0);
+
+    let world = three_ages();
+    write(&world, "old.kdl", "", r#"delete after="90d""#);
+    write(&world, "new.kdl", r#"store "wave""#, r#"delete after="90d""#);
+    let diff = world.run("diff old.kdl new.kdl --fail-if-removes-more --format json").exits(1).json();
+    assert_eq!(diff["untried"], json!(["wave"]));
+}
+
+#[test]
+fn where_a_policy_acts_and_whom_it_tells_are_noted_without_secrets() {
+    let world = three_ages();
+    world.write("old.kdl", r#"store "zuno" trash="/bin"; notify "./tell" "secret""#);
+    world.write("new.kdl", r#"store "zuno" path="~/.local/*/zuno"; notify webhook="https://example.com/secret""#);
+    let notes = [
+        "`zuno` is now at `~/.local/*/zuno`",
+        "`zuno` now has its trash at its usual place",
+        "receipts now go to a webhook at `example.com`",
+        "receipts no longer go to the program `./tell`",
+    ];
+    assert_eq!(world.json("diff old.kdl new.kdl")["notes"], json!(notes));
+}

@@ -1,6 +1,6 @@
 //! `retain explain`
 
-use retain_synth::Spec;
+use retain_synth::{Spec, Store};
 
 use crate::world::World;
 
@@ -46,4 +46,14 @@ fn a_session_in_the_trash_is_said_to_be_there() {
     world.run("apply policy.kdl --yes").exits(0);
     world.run("explain policy.kdl ses_st").exits(1).complains("`ses_stale` is in the trash");
     world.run("explain policy.kdl ses_old").exits(1).complains("retain restore ses_old --policy policy.kdl");
+}
+
+#[test]
+fn it_says_what_may_come_before_the_dates() {
+    let world = World::new();
+    let mut wave = world.wave([]);
+    let id = wave.add(Spec::new("idle").days(20)).unwrap();
+    world.policy("wave", r#"when "session.age > days(60)"; trash after="90d""#);
+    let shown = world.run(&format!("explain policy.kdl {id}")).exits(0);
+    shown.prints("A `when` depends on the time").prints("own cleanup deletes sessions after 30d");
 }

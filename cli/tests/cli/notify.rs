@@ -46,6 +46,15 @@ fn only_an_apply_sends_its_receipt() {
 }
 
 #[test]
+fn an_unattended_run_that_is_refused_says_so() {
+    let world = notifying("limit percent=1\nnotify \"tee\" \"sent.json\"");
+    world.run("apply etc/p.kdl --yes").exits(3);
+    let sent: Value = serde_json::from_str(&world.read("etc/sent.json")).unwrap();
+    assert_eq!(sent["event"], "refused");
+    assert!(sent["text"].as_str().unwrap().contains("--over-limit"));
+}
+
+#[test]
 fn a_failure_is_a_warning_and_the_others_are_still_told() {
     let [(broken, _), (moved, _), (working, server)] = ["500 Oops", "302 Found", "204 No Content"].map(webhook);
     let world = notifying(&format!("notify \"./absent\"\nnotify \"false\"\n{broken}\n{moved}\n{working}"));

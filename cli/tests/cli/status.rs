@@ -60,3 +60,12 @@ fn the_tables_of_a_large_store_add_up_to_about_its_size() {
     assert!(bytes[0].abs_diff(1_200_000) < 12_000, "{bytes:?}");
     assert!(bytes.iter().sum::<u64>() < hermes.db.metadata().unwrap().len());
 }
+
+#[test]
+fn a_folder_that_is_not_looked_into_is_named() {
+    let world = World::new();
+    let wave = world.wave([Spec::new("hidden")]);
+    let (projects, moved) = (wave.data.join("projects"), world.root.join("disk"));
+    std::fs::rename(&projects, &moved).and_then(|()| std::os::unix::fs::symlink(moved, projects)).unwrap();
+    world.run("status").exits(0).prints("is a symlink");
+}

@@ -116,3 +116,10 @@ fn a_captured_fixture_supplies_sessions_and_a_clock() {
     world.write("policies/team.kdl", "store \"zuno\"\n");
     world.run("test policies").exits(1).prints("the fixture has no session in any of the policy's stores");
 }
+
+#[test]
+fn tests_without_their_policy_are_named() {
+    let world = tested();
+    world.write("policies/renamed.test.kdl", "");
+    world.run("test policies").exits(1).complains("rename the two together");
+}

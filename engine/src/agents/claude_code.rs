@@ -11,6 +11,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::jsonl::{self, Lossy};
+use super::uuid::{is_uuid, uuids};
 use super::{Agent, settings};
 use crate::error::Result;
 use crate::host::{Host, platform};
@@ -36,7 +37,6 @@ const DESKTOP: &str = "claude-desktop";
 const PERIOD: &str = "cleanupPeriodDays";
 const DESKTOP_PERIOD: &str = "desktopSessionCleanupPeriodDays";
 const DEFAULT_PERIOD_DAYS: f64 = 30.0;
-const UUID_LENGTH: usize = 36;
 
 struct ClaudeCode;
 
@@ -137,6 +137,7 @@ impl Reading {
         let if_said = |fact: Fact<Text>| if fact == Fact::Unknown && is_whole { Fact::NotApplicable } else { fact };
         let started_in_desktop = read.source.known().is_some_and(|source| **source == *DESKTOP);
         session.pinned = Fact::Known(started_in_desktop || self.last_entrypoint_is_desktop);
+        session.is_named_by_user = self.titles[0].is_some() || self.title_is_torn;
         let title = self.titles.into_iter().flatten().next().or(self.first_prompt);
         session.title = if self.title_is_torn { Fact::Unknown } else { Fact::or_not_applicable(title) };
         session.tags = Fact::or_unknown((is_whole && !self.tag_is_torn).then(|| Arc::from_iter(self.tag)));
@@ -372,16 +373,4 @@ fn may_be_running(process: &Value, file: &Path) -> bool {
     let recorded = process["procStart"].as_str().filter(|ticks| ticks.bytes().all(|byte| byte.is_ascii_digit()));
     let is_reused = recorded.zip(platform::start_ticks(pid)).is_some_and(|(recorded, actual)| recorded != actual);
     is_foreign || (platform::is_running(pid) && !is_reused)
-}
-
-fn is_uuid(text: &[u8]) -> bool {
-    let fits = |(at, byte): (usize, &u8)| {
-        if matches!(at, 8 | 13 | 18 | 23) { *byte == b'-' } else { byte.is_ascii_hexdigit() }
-    };
-    text.len() == UUID_LENGTH && text.iter().enumerate().all(fits)
-}
-
-/// Every UUID in a text.
-fn uuids(text: &[u8]) -> impl Iterator<Item = String> {
-    text.windows(UUID_LENGTH).filter(|word| is_uuid(word)).map(|id| String::from_utf8_lossy(id).into_owned())
 }

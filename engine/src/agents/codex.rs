@@ -1,13 +1,16 @@
 //! Codex: rollouts that build on each other, pins of older builds, and databases that come in generations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
+use walkdir::{DirEntry, WalkDir};
 
+use super::uuid::{UUID_LENGTH, is_uuid};
 use super::{Agent, jsonl, settings};
 use crate::error::Result;
 use crate::host::Host;
@@ -17,7 +20,7 @@ use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::Store;
 use crate::store::reader::{Home, Oversight, Reader, Signals, Transcript};
 use crate::store::rows::Database;
-use crate::warning::Warning;
+use crate::warning::{Warning, and_more};
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
@@ -32,6 +35,7 @@ pub(super) static AGENT: Agent = Agent::new(
     &Codex,
 );
 
+const TREES: [&str; 2] = ["sessions", "archived_sessions"];
 const NAME_INDEX: &str = "session_index.jsonl";
 
 struct Codex;
@@ -49,6 +53,7 @@ struct FirstLine {
 
 #[derive(Deserialize)]
 struct Meta {
+    id: Option<String>,
     cwd: Option<String>,
     source: Option<Value>,
     parent_thread_id: Option<String>,
@@ -73,6 +78,11 @@ impl Reader for Codex {
         Ok(Some(host.folder("CODEX_HOME", ".codex")?.into()))
     }
 
+    /// More after a UUID is what a file manager or a sync tool adds to a copy.
+    fn is_session(&self, id: &str) -> bool {
+        id.as_bytes().split_at_checked(UUID_LENGTH).is_none_or(|(start, rest)| rest.is_empty() || !is_uuid(start))
+    }
+
     /// The ids of the rollouts that reverts have added.
     fn aliases(&self, _id: &str, transcripts: &[&OsStr]) -> Vec<String> {
         let rollout = |name: &&OsStr| Some(name.to_str()?.split_once('_')?.1.split('.').next()?.to_owned());
@@ -80,15 +90,9 @@ impl Reader for Codex {
     }
 
     fn describe(&self, transcript: Transcript, _wanted: FactSet, session: &mut Session) -> io::Result<()> {
-        let is_compressed = Path::new(transcript.name).extension().is_some_and(|extension| extension == "zst");
-        let mut first = Vec::new();
-        let text: Box<dyn Read> =
-            if is_compressed { Box::new(zstd::Decoder::new(&transcript.file)?) } else { Box::new(&transcript.file) };
-        if jsonl::next_line(&mut BufReader::new(text), &mut first)?.is_none() {
+        let Some(FirstLine { timestamp, payload: meta }) = first_line(&transcript.file, transcript.name)? else {
             return Ok(());
-        }
-        let FirstLine { timestamp, payload: meta } =
-            jsonl::record(&first).ok_or_else(|| io::Error::other("its first line is no session record"))?;
+        };
         let source = meta.source.unwrap_or_default();
         let spawned_by = source["subagent"]["thread_spawn"]["parent_thread_id"].as_str().map(str::to_owned);
         let parent = meta.parent_thread_id.or(spawned_by).map(|to| Link { kind: LinkKind::SubagentOf, to: to.into() });
@@ -102,7 +106,7 @@ impl Reader for Codex {
         }
         session.links.extend(parent.into_iter().chain(base));
         // Codex compresses only idle rollouts, and keeps their modification time.
-        if !is_compressed {
+        if !is_compressed(transcript.name) {
             (&transcript.file).rewind()?;
             jsonl::ends(&transcript, |line| {
                 let time = jsonl::record::<Line>(line).and_then(|line| jsonl::time(line.timestamp));
@@ -136,22 +140,30 @@ impl Reader for Codex {
         Ok(())
     }
 
-    /// A rollout that no pattern finds would outlive its rows, and may build on any other.
-    fn oversight(&self, store: &Store, database: &Database) -> Result<Option<Oversight>> {
-        if !has_column(database, "rollout_path") {
-            return Ok(None);
+    /// A stray rollout would outlive its rows, and may build on another.
+    fn oversight(&self, store: &Store, database: Option<&Database>) -> Result<Option<Oversight>> {
+        let strays = strays(store, database)?;
+        let Some(first) = strays.first() else { return Ok(None) };
+        let remedy = "is a copy, or is not where Codex files them; move it back, or out of the store";
+        let mut names = Vec::new();
+        for stray in &strays {
+            match File::open(stray).and_then(|file| first_line(&file, stray.as_os_str())) {
+                Ok(Some(FirstLine { payload: Meta { id, history_base, .. }, .. })) => {
+                    names.extend(id.into_iter().chain(history_base.map(|base| base.thread_id)));
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    return Ok(Some(Oversight::Doubt(format!(
+                        "{}, and {remedy}",
+                        settings::unreadable(stray, &error)
+                    ))));
+                }
+            }
         }
-        let homes = [store.data.clone(), real(&store.data)];
-        let is_stray = |rollout: &PathBuf| {
-            let Some(inside) = homes.iter().find_map(|home| rollout.strip_prefix(home).ok()) else { return false };
-            let is_found =
-                store.layout.files.iter().any(|line| line.pattern.matches(inside.as_os_str().as_encoded_bytes()));
-            !is_found && (rollout.exists() || rollout.with_added_extension("zst").exists())
-        };
-        let rollouts = database.db.all("SELECT rollout_path FROM threads", |row| Ok(row.get::<_, String>(0).ok()))?;
-        Ok(rollouts.into_iter().flatten().map(PathBuf::from).find(is_stray).map(|stray| {
-            Oversight::Doubt(format!("the rollout `{}` is not where Codex files them; move it back", stray.display()))
-        }))
+        let others = and_more(strays.len());
+        let message = format!("the rollout `{}`{others} {remedy}. Its thread and its base stay", first.display());
+        let why = "a stray rollout is its own, or builds on it";
+        Ok(Some(Oversight::Binding { warning: Warning::new("stray-rollout", message), names, why }))
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Signals {
@@ -167,6 +179,43 @@ impl Reader for Codex {
         }
         signals
     }
+}
+
+fn is_compressed(name: &OsStr) -> bool {
+    name.as_encoded_bytes().ends_with(b".zst")
+}
+
+/// `None` for an empty rollout.
+fn first_line(file: &File, name: &OsStr) -> io::Result<Option<FirstLine>> {
+    let text: Box<dyn Read> = if is_compressed(name) { Box::new(zstd::Decoder::new(file)?) } else { Box::new(file) };
+    let mut line = Vec::new();
+    let is_there = jsonl::next_line(&mut BufReader::new(text), &mut line)?.is_some();
+    let parse = || jsonl::record(&line).ok_or_else(|| io::Error::other("its first line is no session record"));
+    is_there.then(parse).transpose()
+}
+
+/// The rollouts in the store that are no session's transcript: those in its two trees, and those that a row names.
+fn strays(store: &Store, database: Option<&Database>) -> Result<BTreeSet<PathBuf>> {
+    let homes = [store.data.clone(), real(&store.data)];
+    let is_stray = |rollout: &PathBuf| {
+        let Some(inside) = homes.iter().find_map(|home| rollout.strip_prefix(home).ok()) else { return false };
+        let id = store.layout.files.iter().find_map(|line| line.pattern.value_in(inside));
+        !id.is_some_and(|id| Codex.is_session(&String::from_utf8_lossy(id)))
+    };
+    let is_rollout = |entry: &DirEntry| {
+        let name = entry.file_name().as_encoded_bytes();
+        let is_named = name.starts_with(b"rollout-") && (name.ends_with(b".jsonl") || name.ends_with(b".jsonl.zst"));
+        is_named && entry.file_type().is_file()
+    };
+    let trees = TREES.into_iter().flat_map(|tree| WalkDir::new(store.data.join(tree)).follow_root_links(false));
+    let mut strays: BTreeSet<_> =
+        trees.flatten().filter(is_rollout).map(DirEntry::into_path).filter(is_stray).collect();
+    if let Some(database) = database.filter(|database| has_column(database, "rollout_path")) {
+        let named = database.db.all("SELECT rollout_path FROM threads", |row| Ok(row.get::<_, String>(0).ok()))?;
+        let named = named.into_iter().flatten().map(PathBuf::from).filter(is_stray);
+        strays.extend(named.flat_map(|path| [path.with_added_extension("zst"), path]).filter(|path| path.is_file()));
+    }
+    Ok(strays)
 }
 
 fn has_column(database: &Database, column: &str) -> bool {

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use jiff::SignedDuration;
+use saphyr::{ScalarOwned as Scalar, YamlLoader, YamlOwned as Yaml};
+use saphyr_parser::Parser;
 use serde_json::json;
-use yaml_rust2::{Yaml, YamlLoader};
 
 use super::{Agent, settings};
 use crate::error::Result;
@@ -151,23 +152,30 @@ fn cron_workdirs(store: &Store) -> Option<BTreeMap<String, Text>> {
 
 /// What is under `sessions:`. A slip of the pen must not read as "not set", which would mean the default window.
 fn session_settings(path: &Path) -> io::Result<Yaml> {
-    let documents = YamlLoader::load_from_str(&settings::read(path)?.unwrap_or_default()).map_err(io::Error::other)?;
-    let config = documents.first().unwrap_or(&Yaml::Null);
-    let sessions = setting(config, "sessions").unwrap_or(&Yaml::Null);
-    let is_mapping = |value: &Yaml| value.is_null() || value.is_badvalue() || value.is_hash();
+    const NULL: Yaml = Yaml::Value(Scalar::Null);
+    let text = settings::read(path)?.unwrap_or_default();
+    let mut loader = YamlLoader::<Yaml>::default();
+    // Hermes takes the last of two equal keys.
+    loader.allow_duplicate_keys(true);
+    Parser::new_from_str(&text).load(&mut loader, true).map_err(io::Error::other)?;
+    if let Some(error) = loader.error() {
+        return Err(io::Error::other(error.clone()));
+    }
+    let config = &loader.into_documents().into_iter().next().unwrap_or(NULL);
+    let sessions = setting(config, "sessions").cloned().unwrap_or(NULL);
+    let is_mapping = |value: &Yaml| value.is_null() || value.is_badvalue() || value.is_mapping();
     // In braces, a key with no space after its colon swallows its value.
-    let mut keys = sessions.as_hash().into_iter().flat_map(|sessions| sessions.keys()).filter_map(Yaml::as_str);
-    if !is_mapping(config) || !is_mapping(sessions) || keys.any(|key| key.contains(':')) {
+    let mut keys = sessions.as_mapping().into_iter().flat_map(|sessions| sessions.keys()).filter_map(Yaml::as_str);
+    if !is_mapping(config) || !is_mapping(&sessions) || keys.any(|key| key.contains(':')) {
         return Err(io::Error::other("`sessions` is no mapping of keys to values"));
     }
-    Ok(sessions.clone())
+    Ok(sessions)
 }
 
 /// The value of `key` in a mapping, or in those that `<<` merges into it.
 fn setting<'a>(mapping: &'a Yaml, key: &str) -> Option<&'a Yaml> {
-    let own = |key: &str| mapping.as_hash()?.get(&Yaml::String(key.to_owned()));
-    own(key).or_else(|| match own("<<")? {
-        Yaml::Array(merged) => merged.iter().find_map(|merged| setting(merged, key)),
+    mapping.as_mapping_get(key).or_else(|| match mapping.as_mapping_get("<<")? {
+        Yaml::Sequence(merged) => merged.iter().find_map(|merged| setting(merged, key)),
         merged => setting(merged, key),
     })
 }
@@ -175,18 +183,18 @@ fn setting<'a>(mapping: &'a Yaml, key: &str) -> Option<&'a Yaml> {
 /// A number, quoted or not.
 fn number(value: &Yaml) -> Option<f64> {
     match value {
-        Yaml::Integer(number) => Some(*number as f64),
-        Yaml::String(text) => text.parse().ok(),
-        other => other.as_f64(),
+        Yaml::Value(Scalar::Integer(number)) => Some(*number as f64),
+        Yaml::Value(Scalar::String(text)) => text.parse().ok(),
+        other => other.as_floating_point(),
     }
 }
 
 fn is_on(switch: &Yaml) -> bool {
     match switch {
-        Yaml::Boolean(is_on) => *is_on,
-        Yaml::Integer(number) => *number != 0,
+        Yaml::Value(Scalar::Boolean(is_on)) => *is_on,
+        Yaml::Value(Scalar::Integer(number)) => *number != 0,
         // Hermes reads YAML 1.1, in which these words are true as well.
-        Yaml::String(word) => matches!(&*word.to_lowercase(), "yes" | "on" | "true"),
+        Yaml::Value(Scalar::String(word)) => matches!(&*word.to_lowercase(), "yes" | "on" | "true"),
         _ => false,
     }
 }

@@ -13,6 +13,7 @@ mod hermes;
 mod jsonl;
 mod opencode;
 mod settings;
+mod uuid;
 mod wave;
 mod zuno;
 

@@ -39,10 +39,9 @@ impl Reader for OpenCode {
     }
 
     /// 2.x copies the sessions of 1.x only once, and its own delete leaves their old rows.
-    fn oversight(&self, _store: &Store, database: &Database) -> Result<Option<Oversight>> {
-        if ["session", "session_v2"].iter().any(|table| database.schema.table(table).is_none()) {
-            return Ok(None);
-        }
+    fn oversight(&self, _store: &Store, database: Option<&Database>) -> Result<Option<Oversight>> {
+        let has_both = |it: &&Database| ["session", "session_v2"].iter().all(|table| it.schema.table(table).is_some());
+        let Some(database) = database.filter(has_both) else { return Ok(None) };
         let count: u32 =
             database.db.value("SELECT count(*) FROM session WHERE id NOT IN (SELECT id FROM session_v2)")?;
         let message = format!(

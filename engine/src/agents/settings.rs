@@ -78,16 +78,13 @@ pub(super) fn xdg_home(host: &Host, agent: &str, variable: &str) -> Result<Optio
     Ok(Some(Home { data, database }))
 }
 
-/// Whether `name` is `AGENT.db` or `AGENT-CHANNEL.db`. A channel can have any name, but one that reads like a date or a
-/// backup is far more likely to be that.
+/// Whether `name` is `AGENT.db`, or `AGENT-CHANNEL.db` of a channel that builds are known to have. A channel can have any
+/// name, but another one is far more likely to be somebody's backup.
 pub(super) fn is_channel(name: &str, agent: &str) -> bool {
-    const COPIES: [&str; 5] = ["backup", "bak", "copy", "old", "orig"];
+    const CHANNELS: [&str; 12] =
+        ["alpha", "beta", "canary", "dev", "latest", "local", "main", "next", "nightly", "preview", "prod", "stable"];
     let Some(suffix) = name.strip_prefix(agent).and_then(|rest| rest.strip_suffix(".db")) else { return false };
-    let Some(channel) = suffix.strip_prefix('-') else { return suffix.is_empty() };
-    let mut words = channel.split(|c: char| !c.is_ascii_alphabetic());
-    channel.starts_with(|c: char| c.is_ascii_alphabetic())
-        && channel.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'))
-        && !words.any(|word| COPIES.iter().any(|copy| word.eq_ignore_ascii_case(copy)))
+    suffix.is_empty() || suffix.strip_prefix('-').is_some_and(|channel| CHANNELS.contains(&channel))
 }
 
 /// An agent's XDG folder of another sort, such as `.local/state`, for the user who owns `data`.

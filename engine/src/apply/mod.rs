@@ -13,7 +13,6 @@ use crate::plan::tally::{self, Tally};
 use crate::plan::{Target, Work};
 use crate::policy::Action;
 use crate::report::{Report, StoreReport, TrashEntry};
-use crate::session::Fact;
 use crate::state::State;
 use crate::state::record::{Entry, FamilyIntent, Record};
 use crate::state::trash::Bundle;
@@ -152,16 +151,10 @@ impl<'a> Site<'a> {
         reclaim::after_run(self, work, &writer, &sizes_before, is_rewritten, report)
     }
 
-    /// A restore's time matters while the session stays, and a revocation while it is still marked as shared.
+    /// A restore's time matters only while the session stays.
     fn forget_stale_notes(&self, work: &Work, outcome: &Outcome) -> Result<()> {
-        let staying = |id: &str| {
-            let at = work.survey.position(id).filter(|at| !outcome.removed.contains(at))?;
-            Some(&work.survey.inventory.sessions[at])
-        };
-        self.state.update_channel(self.host, |memory| {
-            memory.restored.retain(|id, _| staying(id).is_some());
-            memory.revoked.retain(|id| staying(id).is_some_and(|session| session.shared == Fact::Known(true)));
-        })
+        let stays = |id: &str| work.survey.position(id).is_some_and(|at| !outcome.removed.contains(&at));
+        self.state.update_channel(self.host, |memory| memory.restored.retain(|id, _| stays(id)))
     }
 
     /// Replaces what the plan's `report` foresaw by what happened.

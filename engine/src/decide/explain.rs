@@ -43,6 +43,8 @@ pub struct Explanation {
     pub family: Vec<Text>,
     /// The actions that fall due if nothing changes, in order.
     pub coming: Vec<Due>,
+    /// Whether a condition that was tried depends on the time, so that other actions than these may come.
+    pub may_change: bool,
 }
 
 /// A rule or a hold, tried on a session.
@@ -89,6 +91,8 @@ impl Decision<'_> {
         let verdict = self.verdict(session, dates);
         let rule = self.rule(unit);
         let tried = &self.rules[..unit.rule.map_or(self.rules.len(), |rule| rule + 1)];
+        let conditions = tried.iter().map(|rule| &rule.condition);
+        let head = unit.newest.subject(unit.head, self.inventory, self.now);
         let protection = |obstacle| match obstacle {
             Obstacle::Protected(protection, member) => Some(ProtectionFound {
                 protection,
@@ -108,20 +112,14 @@ impl Decision<'_> {
             overdue: verdict.overdue,
             judged_as: id(unit.head),
             updated: unit.newest.by(Clock::Updated, self.inventory).ok(),
-            rules: tried.iter().map(|rule| self.trial(&rule.name, &rule.condition, unit.head)).collect(),
+            rules: tried.iter().map(|rule| trial(&rule.name, &rule.condition, head)).collect(),
             steps: rule.iter().flat_map(|rule| &rule.steps).map(ToString::to_string).collect(),
             holds: (0..self.holds.len()).map(|hold| self.hold_trial(hold, session)).collect(),
             protections: self.standing(session).all().filter_map(protection).collect(),
             family: self.families.members(verdict.family).iter().copied().map(id).collect(),
             coming: self.coming(session, verdict.fate, dates).collect(),
+            may_change: conditions.chain(self.holds.iter().map(|hold| &hold.condition)).any(Condition::depends_on_time),
         }
-    }
-
-    fn trial(&self, name: &Text, condition: &Condition, session: usize) -> Trial {
-        let subject = Subject { inventory: self.inventory, session: &self.inventory.sessions[session], now: self.now };
-        let matched =
-            condition.holds(subject).map_or(Matched::Unknown, |holds| if holds { Matched::Yes } else { Matched::No });
-        Trial { name: name.clone(), matched, why: condition.explain(subject) }
     }
 
     fn hold_trial(&self, index: usize, session: usize) -> Trial {
@@ -134,11 +132,21 @@ impl Decision<'_> {
             _ => None,
         });
         let member = held.unwrap_or(session);
-        let trial = self.trial(&hold.name, &hold.condition, member);
+        let trial = trial(
+            &hold.name,
+            &hold.condition,
+            Subject::new(self.inventory, &self.inventory.sessions[member], self.now),
+        );
         if held.is_some() && trial.matched == Matched::No && hold.kin.contains(&self.inventory.sessions[member].id) {
             let why = "it matches a member of the family that is in the trash".to_owned();
             return Trial { matched: Matched::Yes, why, ..trial };
         }
         Trial { why: self.about(member, session, trial.why), ..trial }
     }
+}
+
+fn trial(name: &Text, condition: &Condition, subject: Subject<'_>) -> Trial {
+    let matched =
+        condition.holds(subject).map_or(Matched::Unknown, |holds| if holds { Matched::Yes } else { Matched::No });
+    Trial { name: name.clone(), matched, why: condition.explain(subject) }
 }

@@ -45,6 +45,13 @@ impl Families {
         &self.order[self.subtree(session)]
     }
 
+    /// The sessions right below one.
+    pub(super) fn children(&self, session: usize) -> impl Iterator<Item = usize> {
+        let Range { start, end } = self.subtree(session);
+        let at = move |place: usize| (place < end).then(|| self.order[place]);
+        std::iter::successors(at(start + 1), move |child| at(self.subtree[*child].end))
+    }
+
     pub(super) fn subtree(&self, session: usize) -> Range<usize> {
         self.subtree[session].clone()
     }

@@ -46,7 +46,7 @@ impl Standing {
             |test: &dyn Fn(&Session) -> bool| sessions().find(|(_, session)| test(session)).map(|(member, _)| member);
         let mut obstacles = Vec::new();
         for (index, hold) in holds.iter().enumerate().filter(|(_, hold)| hold.is_live(now)) {
-            let held = sessions().filter(|(_, session)| hold.covers(Subject { inventory, session, now }));
+            let held = sessions().filter(|(_, session)| hold.covers(Subject::new(inventory, session, now)));
             let held: Vec<_> = held.map(|(member, _)| member).collect();
             if let Some(&member) = held.first() {
                 obstacles.push(Obstacle::Held { hold: index, member });

@@ -54,6 +54,12 @@ impl Newest {
         TIMES[which](&inventory.sessions[self.0[which]]).ok_or(Obstacle::Unread(fact, self.0[which]))
     }
 
+    /// What a rule's condition sees of `head`, below which these are the newest: the age is that of them all.
+    pub(super) fn subject(self, head: usize, inventory: &Inventory, now: Timestamp) -> Subject<'_> {
+        let updated = inventory.sessions[self.0[0]].updated;
+        Subject { updated, ..Subject::new(inventory, &inventory.sessions[head], now) }
+    }
+
     /// What `keep` ranks by.
     pub(super) fn last_turn(self, inventory: &Inventory) -> Option<Timestamp> {
         TIMES[2](&inventory.sessions[self.0[2]])
@@ -69,12 +75,13 @@ pub(super) fn units(
 ) -> (Vec<Unit>, Vec<usize>) {
     let for_subagents: Vec<_> = rules.iter().map(|rule| rule.condition.is_for_subagents()).collect();
     let may_go_early = for_subagents.contains(&true);
+    let newest = newest_below(families, &inventory.sessions);
     let pick = |&head: &usize| {
         let is_root = families.root_of(head) == head;
         if !(is_root || may_go_early && families.is_detachable(head)) {
             return None;
         }
-        let (rule, doubt) = first_rule(rules, Subject { inventory, session: &inventory.sessions[head], now });
+        let (rule, doubt) = first_rule(rules, newest[head].subject(head, inventory, now));
         (is_root || doubt.is_none() && for_subagents[rule?]).then_some((rule, doubt))
     };
     let picks: Vec<_> = families.order().par_iter().map(pick).collect();
@@ -84,26 +91,29 @@ pub(super) fn units(
     let mut open = Vec::<usize>::new();
     for (position, (&session, pick)) in families.order().iter().zip(picks).enumerate() {
         while open.pop_if(|unit| families.subtree(units[*unit].head).end <= position).is_some() {}
-        let newest = Newest::of(session);
         let mut outer = open.last().copied();
         // A family whose own rule is in doubt stays whole.
         let pick = pick.filter(|_| outer.is_none_or(|outer| units[outer].doubt.is_none()));
         if let Some((rule, doubt)) = pick {
             open.push(units.len());
-            units.push(Unit { head: session, outer, rule, doubt, newest, exempt: None, due: None });
+            units.push(Unit { head: session, outer, rule, doubt, newest: newest[session], exempt: None, due: None });
             outer = open.last().copied();
         }
-        if let Some(unit) = outer {
-            units[unit].newest.include(newest, &inventory.sessions);
-            unit_of[session] = unit;
-        }
-    }
-    for inner in (0..units.len()).rev() {
-        if let Unit { outer: Some(outer), newest, .. } = units[inner] {
-            units[outer].newest.include(newest, &inventory.sessions);
-        }
+        unit_of[session] = outer.unwrap_or_default();
     }
     (units, unit_of)
+}
+
+/// For each session, the newest of it and those below it.
+fn newest_below(families: &Families, sessions: &[Session]) -> Vec<Newest> {
+    let mut newest: Vec<_> = (0..sessions.len()).map(Newest::of).collect();
+    for &session in families.order().iter().rev() {
+        for child in families.children(session) {
+            let below = newest[child];
+            newest[session].include(below, sessions);
+        }
+    }
+    newest
 }
 
 fn first_rule(rules: &[Rule], subject: Subject<'_>) -> (Option<usize>, Option<Box<Doubt>>) {

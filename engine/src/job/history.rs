@@ -14,6 +14,7 @@ use crate::plan::reunion::{Reunion, Whereabouts};
 use crate::report::TrashEntry;
 use crate::session::{Inventory, Text};
 use crate::state::State;
+use crate::state::bundle::Manifest;
 use crate::state::record::Receipt;
 
 /// The trash of one store.
@@ -66,7 +67,11 @@ impl Job {
                 }
             }
         }
-        let entry = |(at, _): (usize, _)| TrashEntry { held_by: held_by[at].take(), ..trash.bundles[at].entry() };
+        let entry = |(at, manifest): (usize, &Manifest)| TrashEntry {
+            held_by: held_by[at].take(),
+            purge: manifest.end_of_grace(host),
+            ..trash.bundles[at].entry()
+        };
         let bundles = trash.manifests_of(&state.channel).map(entry);
         Ok((bundles.collect(), trash.unreadable.iter().map(ToString::to_string).collect()))
     }

@@ -12,6 +12,7 @@ use crate::plan::Target;
 use crate::policy::{Policy, StoreSpec};
 use crate::store::reader::{Home, LayoutOnly, Reader};
 use crate::store::{Store, session_databases};
+use crate::warning::and_more;
 
 /// What was found.
 #[derive(Default)]
@@ -19,7 +20,7 @@ pub(crate) struct Located {
     pub(crate) targets: Vec<Target>,
     /// For each target, how its line led to it.
     routes: Vec<Route>,
-    /// Stores that were looked for in vain.
+    /// Stores that were looked for in vain, and copies that were passed over.
     pub(super) notes: Vec<String>,
     /// Stores that are there and cannot be looked into.
     pub(crate) failures: Vec<Unreachable>,
@@ -161,7 +162,7 @@ impl Line<'_> {
 
     /// Adds the stores in one data directory, and says whether there are any.
     fn add_stores(&self, home: &Home, route: Route, located: &mut Located) -> Result<bool> {
-        let databases = match self.databases_in(home) {
+        let databases = match self.databases_in(home, &mut located.notes) {
             Ok(databases) => databases,
             Err(error) => {
                 let spec = self.spec.clone();
@@ -197,7 +198,7 @@ impl Line<'_> {
     }
 
     /// The database of each store in a data directory; `None` stands for a store that has only transcripts.
-    fn databases_in(&self, Home { data, database }: &Home) -> Result<Vec<Option<PathBuf>>> {
+    fn databases_in(&self, Home { data, database }: &Home, notes: &mut Vec<String>) -> Result<Vec<Option<PathBuf>>> {
         if !data.try_exists().while_("look into", data)? {
             return Ok(Vec::new());
         }
@@ -205,8 +206,13 @@ impl Line<'_> {
             return Ok(if database.is_file() { vec![Some(database.clone())] } else { Vec::new() });
         }
         let layout = self.layout()?;
-        let mut databases = session_databases(&layout, data)?;
-        databases.retain(|path| self.reader().is_channel(&path.file_name().unwrap_or_default().to_string_lossy()));
+        let is_channel =
+            |path: &PathBuf| self.reader().is_channel(&path.file_name().unwrap_or_default().to_string_lossy());
+        let (databases, copies): (Vec<_>, Vec<_>) = session_databases(&layout, data)?.into_iter().partition(is_channel);
+        notes.extend(copies.first().map(|first| {
+            let copies = format!("`{}`{}", first.display(), and_more(copies.len()));
+            format!("{}: {copies} is taken for a copy, and is a store only where a path names it", self.spec.name)
+        }));
         if databases.is_empty() && layout.has_transcripts() {
             return Ok(vec![None]);
         }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
+
 use self::locate::{Located, Unreachable, locate};
 use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
@@ -10,12 +12,14 @@ use crate::error::{Error, Result};
 use crate::host::{Host, platform, side_by_side};
 use crate::layout::Layout;
 use crate::plan::purge::Purge;
+use crate::plan::warnings::threat_of;
 use crate::plan::{Planner, Target};
 use crate::policy::{Hold, Places, Policy, StoreSpec};
 use crate::report::{Report, StoreReport};
 use crate::review::Scenario;
 use crate::session::{FactSet, Inventory, Text};
 use crate::state::State;
+use crate::store::reader::Sweep;
 use crate::syntax::Source;
 use crate::warning::Warning;
 
@@ -64,6 +68,15 @@ pub struct Judged {
     pub holds: Vec<Hold>,
     /// What the policy makes of them.
     pub verdicts: Verdicts,
+    sweeps: Vec<Sweep>,
+}
+
+impl Judged {
+    /// Where the agent's own cleanup gets to the session at `place` before the policy does.
+    pub fn own_cleanup(&self, place: usize, now: Timestamp) -> Vec<Warning> {
+        let session = (&self.inventory.sessions[place], &self.verdicts.sessions[place]);
+        self.sweeps.iter().filter_map(|sweep| threat_of(sweep, &self.inventory.kind, [session], now)).collect()
+    }
 }
 
 impl Job {
@@ -167,6 +180,7 @@ impl Job {
                 inventory: decided.survey.inventory,
                 holds: decided.binding.holds,
                 verdicts: decided.verdicts,
+                sweeps: decided.own_cleanup.sweeps,
             })
         };
         let judged = self.read_each(|target| judge(target).map_err(|error| target.failure(&error).into()));

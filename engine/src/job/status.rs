@@ -19,6 +19,7 @@ use crate::state::State;
 use crate::state::record::Receipt;
 use crate::store::dir::Dir;
 use crate::store::files::Extent;
+use crate::store::files::listing::Gap;
 use crate::store::rows::Database;
 use crate::store::rows::sizes::TableSize;
 use crate::warning::Warning;
@@ -181,6 +182,8 @@ impl Job {
         for database in &databases {
             status.warnings.extend(target.store.reader.advice(database)?);
         }
+        let gaps = decided.survey.listing.gaps.iter().filter(|gap| !gap.is_absent_root());
+        status.warnings.extend(gaps.map(Gap::warning));
         status.warnings.append(&mut decided.survey.warnings);
         Ok(status)
     }

@@ -1,6 +1,7 @@
 //! Path patterns whose placeholders read key values out of file names.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 /// A relative path in which `*` and `?` stay within a name, and `{key}` stands for a value of that key.
@@ -45,6 +46,12 @@ impl Pattern {
         let mut names = path.split(|byte| *byte == b'/');
         self.segments.iter().all(|segment| names.next().is_some_and(|name| segment.matches(name)))
             && names.next().is_none()
+    }
+
+    /// The longest value of the placeholder in the last name of `path`, if the whole of it matches.
+    pub(crate) fn value_in<'a>(&'a self, path: &'a Path) -> Option<&'a [u8]> {
+        let value = self.segments.last()?.values(path.file_name()?.as_encoded_bytes()).next();
+        value.filter(|_| self.matches(path.as_os_str().as_encoded_bytes()))
     }
 }
 

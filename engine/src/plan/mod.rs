@@ -20,6 +20,7 @@ mod decided;
 mod overlap;
 pub(crate) mod purge;
 pub(crate) mod reunion;
+pub(crate) mod shares;
 pub(crate) mod space;
 pub(crate) mod tally;
 mod target;
@@ -71,7 +72,7 @@ impl Planner<'_> {
             None if may_purge || changes_rows || !memory.owed.claims.is_empty() => state.trash()?,
             read => read.unwrap_or_default(),
         };
-        let mut chosen = self.purge.choose(&trash, &state.channel, self.policy, &decided, now)?;
+        let mut chosen = self.purge.choose(&trash, &state.channel, self.policy, &decided, self.host)?;
         chosen.retain(|at, _| overlap.purges(&trash.bundles[*at]));
         let purges = Purges { trash, chosen };
         let mut files = self.share_out_files(&mut decided, &databases, memory.owed, &purges, changes_rows)?;
@@ -86,9 +87,13 @@ impl Planner<'_> {
         let unlinked = files.going.iter().map(|going| going.file.extent.bytes).chain(purged).sum();
         let pages_after =
             space::forecast(&databases, &decided.tally, compact, erases, unlinked, self.host, &mut report)?;
+        let leaving = decided.leaving().map(|at| &decided.survey.inventory.sessions[at]);
+        let shared: Vec<_> = leaving.filter(shares::may_be_shared).collect();
+        let shares = shares::of(&shared, &target.store, primary(&databases), self.host)?;
         drop(databases);
 
         report.warnings.extend(warnings::all(self, target, &decided, &state, &purges.trash, erases_now)?);
+        report.warnings.extend(shares::warnings(&shares));
         report.warnings.append(&mut files.warnings);
         report.holds = decided.hold_reports(now);
         report.shortened_holds.clone_from(&decided.binding.shortened);

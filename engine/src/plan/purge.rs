@@ -8,6 +8,7 @@ use super::Decided;
 use super::reunion::{Judgement, Reunion, Whereabouts, next_of_kin};
 use crate::decide::{Cause, Verdict};
 use crate::error::{Refusal, Result};
+use crate::host::Host;
 use crate::policy::{Fate, Policy};
 use crate::session::Text;
 use crate::state::bundle::Manifest;
@@ -58,13 +59,13 @@ impl Purge {
         channel: &str,
         policy: &Policy,
         decided: &Decided,
-        now: Timestamp,
+        host: &Host,
     ) -> Result<BTreeMap<usize, bool>> {
         let mut chosen = BTreeMap::new();
-        if !policy.erases() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest, now)) {
+        if !policy.erases() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest, host)) {
             return Ok(chosen);
         }
-        let standings = standings(trash, channel, policy, decided, now);
+        let standings = standings(trash, channel, policy, decided, host.now);
         for (at, manifest) in trash.manifests_of(channel) {
             let Standing { held_by, is_erased } = &standings[at];
             match held_by {
@@ -72,7 +73,7 @@ impl Purge {
                     let why = format!("the hold `{hold}` covers `{}`; nothing was purged", manifest.sessions[0].id);
                     return Err(Refusal::Unsafe(why).into());
                 }
-                None if *is_erased || self.is_due(manifest, now) => {
+                None if *is_erased || self.is_due(manifest, host) => {
                     chosen.insert(at, *is_erased);
                 }
                 _ => {}
@@ -88,10 +89,10 @@ impl Purge {
         matches!(self, Self::Chosen(Some(selection @ Selection::Ids(_))) if selection.includes(manifest))
     }
 
-    fn is_due(&self, manifest: &Manifest, now: Timestamp) -> bool {
+    fn is_due(&self, manifest: &Manifest, host: &Host) -> bool {
         match self {
             Self::Nothing => false,
-            Self::Due | Self::Chosen(None) => manifest.purge.is_some_and(|purge| purge < now),
+            Self::Due | Self::Chosen(None) => manifest.end_of_grace(host).is_some_and(|end| end < host.now),
             // A bundle that is kept forever goes only by name.
             Self::Chosen(Some(selection)) => {
                 self.names(manifest) || (selection.includes(manifest) && manifest.purge.is_some())

@@ -3,12 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Decided, Planner, Target};
-use crate::decide::Cause;
+use crate::decide::{Cause, Verdict};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::policy::Hold;
 use crate::report::HoldEnd;
-use crate::session::Fact;
+use crate::session::Session;
 use crate::state::State;
 use crate::state::holds::Binding;
 use crate::state::trash::Trash;
@@ -37,7 +37,6 @@ pub(super) fn all(
         warnings.extend(no_native_window(decided));
     }
     warnings.extend(no_archive(decided));
-    warnings.extend(shares(decided));
     if erases {
         warnings.extend(survivors_of_erasure(&target.store.layout));
     }
@@ -94,16 +93,6 @@ fn no_archive(Decided { survey, verdicts, .. }: &Decided) -> Option<Warning> {
     (count > 0).then(|| Warning::new("no-archive", message))
 }
 
-fn shares(decided: &Decided) -> Option<Warning> {
-    let sessions = &decided.survey.inventory.sessions;
-    let count = decided.leaving().filter(|at| sessions[*at].shared == Fact::Known(true)).count();
-    let message = format!(
-        "the remote copy of {} is revoked first; if that fails, the run needs `--force`",
-        counted(count, "shared session")
-    );
-    (count > 0).then(|| Warning::new("shared", message))
-}
-
 fn survivors_of_erasure(layout: &Layout) -> Option<Warning> {
     let message = format!("by design, erasing leaves {}", layout.survives.join("; "));
     (!layout.survives.is_empty()).then(|| Warning::new("survives-erasure", message))
@@ -115,17 +104,19 @@ pub(crate) fn unfinished_run(state: &State) -> Result<Option<Warning>> {
 }
 
 /// The agent's own cleanup, where it gets to a session before the policy does.
-pub(crate) fn own_sweep(decided: &Decided, now: Timestamp) -> Vec<Warning> {
-    decided.own_cleanup.sweeps.iter().filter_map(|sweep| threat_of(sweep, decided, now)).collect()
+pub(crate) fn own_sweep(Decided { survey, verdicts, own_cleanup, .. }: &Decided, now: Timestamp) -> Vec<Warning> {
+    let sessions = || survey.inventory.sessions.iter().zip(&verdicts.sessions);
+    own_cleanup.sweeps.iter().filter_map(|sweep| threat_of(sweep, &survey.inventory.kind, sessions(), now)).collect()
 }
 
-fn threat_of(sweep: &Sweep, Decided { survey, verdicts, .. }: &Decided, now: Timestamp) -> Option<Warning> {
-    let staying = survey
-        .inventory
-        .sessions
-        .iter()
-        .zip(&verdicts.sessions)
-        .filter(|(_, verdict)| !verdict.fate.action().removes());
+/// What one sweep of a `kind` of agent does to these sessions before the policy does.
+pub(crate) fn threat_of<'a>(
+    sweep: &Sweep,
+    kind: &str,
+    sessions: impl IntoIterator<Item = (&'a Session, &'a Verdict)>,
+    now: Timestamp,
+) -> Option<Warning> {
+    let staying = sessions.into_iter().filter(|(_, verdict)| !verdict.fate.action().removes());
     let threatened = staying.filter_map(|(session, verdict)| {
         let swept = (sweep.counts_from)(session)?.checked_add(sweep.after).ok()?;
         verdict.removal.is_none_or(|removal| removal > swept).then_some((swept, verdict.held_by.is_some()))
@@ -134,9 +125,8 @@ fn threat_of(sweep: &Sweep, Decided { survey, verdicts, .. }: &Decided, now: Tim
     let first = threatened.iter().map(|(swept, _)| *swept).min().filter(|first| first.duration_since(now) < FAR_OFF)?;
     let held = threatened.iter().filter(|(_, held)| *held).count();
     let message = format!(
-        "{}'s own cleanup deletes sessions after {}: it will take {} that retain would keep{}, the first {}. \
+        "{kind}'s own cleanup deletes sessions after {}: it will take {} that retain would keep{}, the first {}. \
          To stop it, {}",
-        survey.inventory.kind,
         short_duration(sweep.after),
         counted(threatened.len(), "session"),
         if held > 0 { format!(" ({held} on hold)") } else { String::new() },

@@ -126,6 +126,15 @@ impl Condition {
         self.clauses.iter().any(|clause| matches!(clause.test, Test::Flag { fact: FactName::Subagent, value: true }))
     }
 
+    /// Whether it can come out differently later, although nothing has changed.
+    pub(crate) fn depends_on_time(&self) -> bool {
+        self.clauses.iter().any(|clause| match &clause.test {
+            Test::Unless(condition) => condition.depends_on_time(),
+            Test::When(predicate) => predicate.depends_on_time(),
+            Test::Text { .. } | Test::Flag { .. } => false,
+        })
+    }
+
     pub(crate) fn facts(&self) -> FactSet {
         self.clauses.iter().map(|clause| clause.test.facts()).fold(FactSet::default(), FactSet::union)
     }

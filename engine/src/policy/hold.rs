@@ -112,3 +112,9 @@ fn parse_end(text: &str) -> Result<Timestamp, String> {
     let rest_of_day = SignedDuration::from_hours(if text.trim().len() == "YYYY-MM-DD".len() { 24 } else { 0 });
     Ok(parse_time(text)?.checked_add(rest_of_day).unwrap_or(Timestamp::MAX))
 }
+
+/// The end of a hold as a policy would spell it: one at midnight is the day before.
+pub fn written_end(until: Timestamp) -> String {
+    let day = until.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(until).strftime("%F").to_string();
+    if parse_end(&day) == Ok(until) { day } else { format!("{until:.0}") }
+}

@@ -49,12 +49,7 @@ pub(super) fn check(reader: &Reader<'_>, rules: &[Rule], holds: &[Hold], targets
             let help = r#"add an action such as `trash after="90d"`, or say `keep "forever"`"#;
             lint.report(Code::NoAction, rule.span, format!("rule `{}` does nothing", rule.name), help);
         }
-        if let Some(earlier) = rules[..index].iter().find(|earlier| implies(&rule.condition, &earlier.condition)) {
-            let message = format!("rule `{}` is never reached: `{}` matches all that it does", rule.name, earlier.name);
-            let help =
-                format!("the first rule that matches governs a session, so move this one above `{}`", earlier.name);
-            lint.report(Code::UnreachableRule, rule.span, message, &help);
-        }
+        lint.precedence(rule, &rules[..index]);
     }
 }
 
@@ -87,6 +82,27 @@ impl Lint<'_> {
                     self.report(Code::MissingFact, clause.span, message, help);
                 }
             }
+        }
+    }
+
+    /// Checks that the `earlier` rules leave something for `rule`.
+    fn precedence(&self, rule: &Rule, earlier: &[Rule]) {
+        let help = |first: &Rule| {
+            format!("the first rule that matches governs a session, so move this one above `{}`", first.name)
+        };
+        if let Some(first) = earlier.iter().find(|earlier| implies(&rule.condition, &earlier.condition)) {
+            let message = format!("rule `{}` is never reached: `{}` matches all that it does", rule.name, first.name);
+            return self.report(Code::UnreachableRule, rule.span, message, &help(first));
+        }
+        let taker_in = |target: &Target<'_>| {
+            let is_met =
+                |wide: &Clause| target.settles(&wide.test) == Some(true) || follows(&wide.test, &rule.condition);
+            earlier.iter().find(|earlier| earlier.condition.clauses.iter().all(is_met))
+        };
+        let takers: Option<Vec<_>> = self.reach(&rule.condition).into_iter().map(taker_in).collect();
+        if let Some([first, ..]) = takers.as_deref() {
+            let message = format!("rule `{}` is not reached in any store of this policy", rule.name);
+            self.report(Code::ShadowedRule, rule.span, message, &help(first));
         }
     }
 
@@ -185,17 +201,20 @@ impl Target<'_> {
 
 /// Whether `wider` is sure to hold wherever `narrower` does.
 pub(super) fn implies(narrower: &Condition, wider: &Condition) -> bool {
-    let follows_from = |wide: &Test, narrow: &Test| match (wide, narrow) {
+    wider.clauses.iter().all(|wide| follows(&wide.test, narrower))
+}
+
+/// Whether `test` is sure to hold wherever `condition` does.
+fn follows(test: &Test, condition: &Condition) -> bool {
+    let follows_from = |narrow: &Clause| match (test, &narrow.test) {
         (Test::Text { fact, globs }, Test::Text { fact: same, globs: fewer }) => fact == same && globs.cover(fewer),
         (Test::Flag { fact, value }, Test::Flag { fact: same, value: also }) => fact == same && value == also,
         (Test::Unless(less), Test::Unless(more)) => implies(less, more),
-        (Test::When(wide), Test::When(narrow)) => wide.canonical() == narrow.canonical(),
+        (Test::When(wide), Test::When(narrow)) => narrow.implies(wide),
         _ => false,
     };
-    wider.clauses.iter().all(|wide| {
-        matches!(&wide.test, Test::When(predicate) if predicate.constant() == Some(true))
-            || narrower.clauses.iter().any(|narrow| follows_from(&wide.test, &narrow.test))
-    })
+    matches!(test, Test::When(predicate) if predicate.constant() == Some(true))
+        || condition.clauses.iter().any(follows_from)
 }
 
 fn contradicts(one: &Test, other: &Test) -> bool {

@@ -21,7 +21,7 @@ pub use condition::Condition;
 pub(crate) use condition::Doubt;
 pub(crate) use glob::Places;
 pub use glob::escape_glob;
-pub use hold::Hold;
+pub use hold::{Hold, written_end};
 pub use limit::Limit;
 pub use rule::{Clock, Keep, Per, Period, Protection, Rule, Step, Trigger};
 pub use store::{Compact, Kind, Notify, StoreSpec};

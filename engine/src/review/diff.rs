@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Scenario;
+use super::surroundings::other_changes;
 use crate::decide::Verdict;
-use crate::policy::{Fate, Hold, Policy};
+use crate::policy::{Fate, Hold, Policy, written_end};
 use crate::report::{REPORT_FORMAT, Report, SessionReport, StoreReport};
 use crate::session::{Inventory, Session, Subject, Text};
-use crate::syntax::short_duration;
 
 /// What changes between two policies.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -25,6 +25,8 @@ pub struct Diff {
     pub removes_more: bool,
     /// How many sessions are in the stores of either policy.
     pub tried: u64,
+    /// The stores in which the change could not be tried, for want of sessions: the new ones, or all if none has any.
+    pub untried: Vec<Text>,
     /// The live holds that the new policy weakens.
     pub holds: Vec<HoldChange>,
     /// The sums for each direction that has a session.
@@ -148,6 +150,8 @@ impl Diff {
         let live = old.policy.holds.iter().filter(|hold| hold.is_live(now));
         let holds: Vec<_> = live.flat_map(|hold| weakenings(hold, old, &new.policy, now)).collect();
         let mut notes = other_changes(&old.policy, &new.policy);
+        let untried = untried(&old.policy, new, tried);
+        notes.extend(untried.iter().map(|name| format!("the store `{name}` has no session here to try the change on")));
         let only_old = old.notes.iter().filter(|note| !new.notes.contains(note));
         notes.extend(new.notes.iter().cloned().chain(only_old.map(|note| format!("before the change, {note}"))));
         Self {
@@ -155,6 +159,7 @@ impl Diff {
             now,
             removes_more: !holds.is_empty() || totals.iter().any(|total| total.direction == Direction::RemovesMore),
             tried,
+            untried,
             holds,
             totals,
             sessions,
@@ -222,7 +227,7 @@ fn outcome(verdict: Option<&Verdict>) -> Outcome {
 fn weakenings(hold: &Hold, old: &Scenario, new: &Policy, now: Timestamp) -> Vec<HoldChange> {
     let change = |change, detail, still_held_by: Option<&Hold>| {
         let subjects = old.stores.iter().flat_map(|(_, inventory)| {
-            inventory.sessions.iter().map(move |session| Subject { inventory, session, now })
+            inventory.sessions.iter().map(move |session| Subject::new(inventory, session, now))
         });
         let affected = subjects.filter(|it| hold.covers(*it) && !still_held_by.is_some_and(|hold| hold.covers(*it)));
         HoldChange { name: hold.name.clone(), change, detail, sessions: affected.count() as u64 }
@@ -232,8 +237,9 @@ fn weakenings(hold: &Hold, old: &Scenario, new: &Policy, now: Timestamp) -> Vec<
         return vec![change(Weakening::Dropped, detail.to_owned(), None)];
     };
     let shortened = successor.until.filter(|end| hold.until.is_none_or(|until| *end < until)).map(|end| {
-        let was = hold.until.map_or_else(|| "had no end".to_owned(), |until| format!("lasted until {until}"));
-        change(Weakening::Shortened, format!("it {was}, and now lasts until {end}"), None)
+        let was =
+            hold.until.map_or_else(|| "had no end".to_owned(), |until| format!("lasted until {}", written_end(until)));
+        change(Weakening::Shortened, format!("it {was}, and now lasts until {}", written_end(end)), None)
     });
     let narrowed = (!successor.is_as_wide_as(hold)).then(|| {
         let [was, is] = [hold, successor].map(|hold| match hold.condition.to_string() {
@@ -245,24 +251,14 @@ fn weakenings(hold: &Hold, old: &Scenario, new: &Policy, now: Timestamp) -> Vec<
     shortened.into_iter().chain(narrowed).collect()
 }
 
-fn other_changes(old: &Policy, new: &Policy) -> Vec<String> {
-    let mut notes = Vec::new();
-    for store in &new.stores {
-        let before = old.stores.iter().find(|other| other.name == store.name);
-        if before.is_none() {
-            notes.push(format!("the store `{}` is new", store.name));
-        }
-        if let Some(trim) = store.trim.filter(|_| before.is_none_or(|before| before.trim != store.trim)) {
-            notes.push(format!("`{}` is now trimmed after {}", store.name, short_duration(trim)));
-        }
-    }
-    let dropped = old.stores.iter().filter(|store| new.stores.iter().all(|other| other.name != store.name));
-    notes.extend(dropped.map(|store| format!("the store `{}` is no longer named", store.name)));
-    notes.extend(
-        (old.limit != new.limit && !old.stores.is_empty() && !new.stores.is_empty())
-            .then(|| "the `limit` on one run has changed".to_owned()),
-    );
-    notes
+fn untried(old: &Policy, new: &Scenario, tried: u64) -> Vec<Text> {
+    let is_in_question = |name: &Text| {
+        if tried == 0 { old.text != new.policy.text } else { old.stores.iter().all(|store| store.name != *name) }
+    };
+    let has_sessions =
+        |name: &Text| new.stores.iter().any(|(_, store)| store.store == *name && !store.sessions.is_empty());
+    let names = new.policy.stores.iter().map(|store| store.name.clone());
+    names.filter(|name| is_in_question(name) && !has_sessions(name)).collect()
 }
 
 fn store_report(((place, inventory), verdicts): (&(String, Inventory), Vec<Verdict>)) -> StoreReport {

@@ -8,6 +8,7 @@ mod fixture;
 mod overview;
 mod pseudonyms;
 mod scenario;
+mod surroundings;
 mod test_file;
 mod test_run;
 

@@ -142,6 +142,8 @@ macro_rules! facts {
             pub links: Vec<Link>,
             /// Its last turn, where `updated` also counts file times. `keep` ranks by this.
             pub last_turn: Option<Timestamp>,
+            /// Whether the user chose its title. Of several transcripts, only those count for it then.
+            pub is_named_by_user: bool,
             /// Why it counts as in use. Nothing lifts this.
             pub active: Option<Text>,
             /// Whether it is the only evidence of a long-term memory.
@@ -349,18 +351,26 @@ pub struct Subject<'a> {
     pub inventory: &'a Inventory,
     /// The session.
     pub session: &'a Session,
+    /// Its last activity; for a rule, that of its family.
+    pub updated: Fact<Timestamp>,
     /// The moment.
     pub now: Timestamp,
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
+    /// A session by itself.
+    pub fn new(inventory: &'a Inventory, session: &'a Session, now: Timestamp) -> Self {
+        Self { inventory, session, updated: session.updated, now }
+    }
+
     /// Reads any fact.
     pub fn fact(&self, name: FactName) -> Fact<Value> {
         match name {
             FactName::Store => Fact::Known(Value::Text(self.inventory.store.clone())),
             FactName::Kind => Fact::Known(Value::Text(self.inventory.kind.clone())),
             FactName::Id => Fact::Known(Value::Text(self.session.id.clone())),
-            FactName::Age => self.session.updated.map(|updated| Value::Duration(self.now.duration_since(updated))),
+            FactName::Age => self.updated.map(|updated| Value::Duration(self.now.duration_since(updated))),
+            FactName::Updated => self.updated.map(Value::Time),
             stored => self.session.stored(stored),
         }
     }

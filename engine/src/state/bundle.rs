@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
@@ -40,6 +40,9 @@ pub(crate) struct Manifest {
     pub(crate) trashed: Timestamp,
     /// When its grace ends; never, if null.
     pub(crate) purge: Option<Timestamp>,
+    /// How far a past `--now` has put both of those behind the clock.
+    #[serde(default, skip_serializing_if = "SignedDuration::is_zero")]
+    pub(crate) backdated: SignedDuration,
     /// The root first.
     pub(crate) sessions: Vec<Session>,
     pub(crate) items: Vec<BundledItem>,
@@ -47,6 +50,13 @@ pub(crate) struct Manifest {
     pub(crate) claims: Vec<Claim>,
     /// What else it needs of them.
     pub(crate) keeps: Vec<Claim>,
+}
+
+impl Manifest {
+    /// When its grace ends. A run by the real clock gives it the whole of that, however it was dated.
+    pub(crate) fn end_of_grace(&self, host: &Host) -> Option<Timestamp> {
+        self.purge?.checked_add(if host.now == host.clock { self.backdated } else { SignedDuration::ZERO }).ok()
+    }
 }
 
 /// A file or a folder in a bundle.

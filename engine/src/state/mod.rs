@@ -73,8 +73,8 @@ pub(crate) struct ChannelMemory {
     pub(crate) loose: Vec<Edit>,
     /// Whether erased text may still lie in free pages.
     pub(crate) erasure_pending: bool,
-    /// Sessions whose remote copies are gone, and that are still here.
-    pub(crate) revoked: BTreeSet<Text>,
+    /// The digest of each request that has revoked a share.
+    pub(crate) revoked: BTreeSet<String>,
 }
 
 /// A stored document with its format number.

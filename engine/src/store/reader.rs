@@ -59,8 +59,8 @@ pub(crate) trait Reader: Sync {
         Ok(())
     }
 
-    /// What the database of sessions shows that the layout does not cover.
-    fn oversight(&self, _store: &Store, _database: &Database) -> Result<Option<Oversight>> {
+    /// What the store has that its layout does not cover.
+    fn oversight(&self, _store: &Store, _database: Option<&Database>) -> Result<Option<Oversight>> {
         Ok(None)
     }
 
@@ -144,6 +144,8 @@ pub(crate) struct Transcript<'a> {
 pub(crate) enum Oversight {
     /// It only stays.
     Harmless(Warning),
+    /// It stays, and so do the sessions that go by these names.
+    Binding { warning: Warning, names: Vec<String>, why: &'static str },
     /// It may depend on any session, so none can be removed.
     Doubt(String),
 }
@@ -201,4 +203,11 @@ pub(crate) struct Revocation {
     pub(crate) url: String,
     pub(crate) headers: Vec<(&'static str, String)>,
     pub(crate) body: String,
+}
+
+impl Revocation {
+    /// Tells it from that of a later share of the same session, and gives no secret away.
+    pub(crate) fn digest(&self) -> String {
+        blake3::hash(format!("{}\n{}", self.url, self.body).as_bytes()).to_hex()[..32].to_owned()
+    }
 }

@@ -91,6 +91,8 @@ codes! {
     SchemaMismatch "schema-mismatch" Error,
     /// An action never happens, because another line always comes first.
     PreemptedAction "preempted-action" Warning,
+    /// In each of the policy's stores, an earlier rule takes every session that a rule matches.
+    ShadowedRule "shadowed-rule" Warning,
     /// A condition asks about a fact that a store's kind lacks.
     MissingFact "missing-fact" Warning,
     /// A store's kind cannot do what a line asks.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 /// Each module may use only those before it.
 const LAYERS: [&str; 17] = [
-    "syntax", "error", "warning", "host", "session", "layout", "policy", "decide", "report", "store", "agents",
+    "syntax", "warning", "error", "host", "session", "layout", "policy", "decide", "report", "store", "agents",
     "state", "plan", "apply", "review", "job", "one_off",
 ];
 

@@ -53,6 +53,16 @@ fn a_family_has_the_rule_of_its_root_and_the_age_of_its_newest() {
 }
 
 #[test]
+fn a_condition_sees_the_age_of_the_newest_member_too() {
+    for when in ["session.age > days(200)", "session.updated < now - days(200)"] {
+        let rule = format!(r#"rule "r" {{ when "{when}"; delete after="7d" }}"#);
+        let resumed = [session("a", 300), subagent("b", 300, "a"), linked(session("c", 10), LinkKind::Continues, "b")];
+        let sessions = resumed.into_iter().chain([session("d", 300), subagent("e", 250, "d")]);
+        assert_eq!(outcomes(&rule, sessions), "a:NoRule b:NoRule c:NoRule d:delete e:delete");
+    }
+}
+
+#[test]
 fn cycles_and_second_parents_make_one_family() {
     let two_parents = linked(subagent("g", 40, "f"), LinkKind::Continues, "e");
     let cycle = [subagent("a", 40, "c"), subagent("b", 40, "c"), subagent("c", 40, "b"), subagent("d", 40, "d")];

@@ -127,6 +127,10 @@ fn cases(code: Code) -> &'static [&'static str] {
         Code::PreemptedAction => {
             &["@archive after=\"90d\"; delete after=\"30d\"", "@keep \"forever\"; trash after=\"9d\""]
         }
+        Code::ShadowedRule => &[concat!(
+            "store \"agent\"\nrule \"all\" { match { store \"agent\" }; delete after=\"90d\" }\n",
+            "rule \"legal\" { match { title \"case*\" }; keep \"forever\" }",
+        )],
         Code::MissingFact => &["store \"plain\"\nhold \"h\" { match { branch \"main\" } }"],
         Code::Unsupported => {
             &["store \"plain\" trim=\"1h\"\nrule \"r\" {\n    archive after=\"9d\"\n    trash after=\"native\"\n}"]
@@ -238,8 +242,8 @@ fn a_rule_is_unreachable_only_when_that_is_certain() {
     let reached = |first: &str, second: &str| {
         let rules = format!("rule \"a\" {{ {first}; keep \"forever\" }}\nrule \"b\" {{ {second}; keep \"forever\" }}");
         let found = codes(&format!("store \"agent\"\n{rules}"));
-        assert!(found.iter().all(|code| *code == "unreachable-rule"), "{found:?}");
-        found.is_empty()
+        assert!(found.iter().all(|code| ["unreachable-rule", "shadowed-rule"].contains(code)), "{found:?}");
+        !found.contains(&"unreachable-rule")
     };
     for (first, second, expected) in [
         (r#"match { source "a" "b" }"#, r#"match { title "t"; source "b" }"#, false),
@@ -248,6 +252,10 @@ fn a_rule_is_unreachable_only_when_that_is_certain() {
         (r#"match { project "~/work/" }"#, r#"match { project "~/work/app" }"#, false),
         (r#"match { store "agent" }"#, r#"match { title "t" }"#, true),
         (r#"when "session.cost<1""#, r#"when "(session.cost < 1)""#, false),
+        (r#"when "session.age > days(3)""#, r#"when "session.age > days(30) && session.open""#, false),
+        (r#"when "session.age > days(30)""#, r#"when "session.age > days(3)""#, true),
+        (r#"when "session.age > days(3) && session.open""#, r#"when "session.age > days(30)""#, true),
+        (r#"when "session.cost < 1""#, r#"when "session.cost <= 1""#, true),
         (r#"when "true""#, r#"match { title "t" }"#, false),
         (r#"match { source "a" }"#, r#"match { source "a" "b" }"#, true),
         (r#"match { title "case-1*" }"#, r#"match { title "case*" }"#, true),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use jiff::{SignedDuration, Timestamp};
+use retain_engine::policy::written_end;
 use retain_engine::report::{HoldReport, Report, StoreReport, TrashEntry};
 
 use super::digest;
@@ -10,7 +10,7 @@ use super::page::Page;
 use super::style::{FAINT, STRONG, of_action};
 use super::table::Column::{Id, Number, Text, Whole};
 use super::table::{Cell, Table};
-use super::words::{age, counted, date, minute, number, size};
+use super::words::{age, counted, minute, number, size};
 
 mod store;
 mod summary;
@@ -63,10 +63,9 @@ fn groups(report: &Report) -> Vec<Vec<&StoreReport>> {
 
 /// `3 sessions, until 2027-06-30: Legal request`
 pub(super) fn reach(hold: &HoldReport) -> String {
-    // A hold that ends at midnight was written with the day before.
-    let last_day = |until: Timestamp| date(until.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(until));
-    let until = hold.until.map_or_else(String::new, |until| format!(", until {}", last_day(until)));
-    format!("{}{until}: {}", counted(hold.sessions, "session"), hold.reason)
+    let until = hold.until.map_or_else(String::new, |until| format!(", until {}", written_end(until)));
+    let colon = if hold.reason.is_empty() { "" } else { ": " };
+    format!("{}{until}{colon}{}", counted(hold.sessions, "session"), hold.reason)
 }
 
 fn holds(page: &mut Page, holds: &[HoldReport]) {

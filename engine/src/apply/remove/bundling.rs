@@ -219,6 +219,7 @@ impl<'a> Bundler<'a> {
             kind: target.spec.kind.clone(),
             channel: state.channel.clone(),
             trashed: host.now,
+            backdated: host.clock.duration_since(host.now),
             purge: job.sessions.iter().map(purge).collect::<Option<Vec<_>>>().and_then(|dates| dates.into_iter().max()),
             sessions: job.sessions.iter().map(|at| self.whole_session(*at, rows)).collect::<Result<_>>()?,
             items: job.items.clone(),

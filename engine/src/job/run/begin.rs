@@ -161,7 +161,7 @@ fn expect_found(task: &Task, report: &Report) -> Result<()> {
             Err(Error::Invalid(format!("`{id}` is not {state}; {hint}. {advice}")))
         }
         Selection::Run(run) if found.is_empty() && !matches!(task, Task::Purge(_)) => {
-            Err(Error::Invalid(format!("nothing of the run `{run}` is {state}; {hint}")))
+            Err(Error::Invalid(format!("nothing of the run `{run}` is {state}; {hint}. Give a run's whole id")))
         }
         _ => Ok(()),
     }

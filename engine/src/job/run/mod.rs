@@ -163,8 +163,9 @@ impl Run<'_> {
         if !force && let Some(refusal) = all.iter().find_map(|(.., share)| share.hopeless()) {
             return Err(refusal.into());
         }
+        let mut revoked = Vec::new();
         for (place, target, share) in all {
-            self.report.stores[place].warnings.extend(share.revoke(target, force, self.host)?);
+            self.report.stores[place].warnings.extend(share.revoke(target, force, &mut revoked, self.host)?);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Finds comparisons joined by `&&` that no number can satisfy, such as `session.cost < 1 && session.cost > 5`.
+//! The bounds that comparisons joined by `&&` put on facts, such as `session.cost < 5 && session.cost > 1`.
 
 use std::collections::HashMap;
 use std::slice;
@@ -8,17 +8,43 @@ use rhai::Expr;
 use super::functions::unit;
 use crate::session::{FactName, FactType};
 
-/// Whether the bounds that `expr` puts on some fact leave it no value.
-pub(super) fn contradictory(expr: &Expr) -> bool {
-    let conjuncts = if let Expr::And(operands, _) = expr { &operands[..] } else { slice::from_ref(expr) };
-    let mut ranges = HashMap::new();
-    conjuncts.iter().any(|conjunct| {
-        let Some((fact, low, high)) = bound(conjunct) else { return matches!(conjunct, Expr::BoolConstant(false, _)) };
-        let floor = if fact.fact_type() == FactType::Count { 0.0 } else { f64::MIN };
-        let range = ranges.entry(fact).or_insert((floor, f64::MAX));
-        *range = (low.max(range.0), high.min(range.1));
-        range.0 > range.1
-    })
+#[derive(Clone, Debug, Default)]
+pub(super) struct Bounds {
+    /// The least and the greatest value of each fact.
+    ranges: HashMap<FactName, (f64, f64)>,
+    /// Whether the expression says nothing else.
+    is_all: bool,
+    has_false: bool,
+}
+
+impl Bounds {
+    pub(super) fn of(expr: &Expr) -> Self {
+        let conjuncts = if let Expr::And(operands, _) = expr { &operands[..] } else { slice::from_ref(expr) };
+        let mut ranges = HashMap::new();
+        for (fact, low, high) in conjuncts.iter().filter_map(bound) {
+            let floor = if fact.fact_type() == FactType::Count { 0.0 } else { f64::MIN };
+            let range = ranges.entry(fact).or_insert((floor, f64::MAX));
+            *range = (low.max(range.0), high.min(range.1));
+        }
+        Self {
+            ranges,
+            is_all: conjuncts.iter().all(|conjunct| bound(conjunct).is_some()),
+            has_false: conjuncts.iter().any(|conjunct| matches!(conjunct, Expr::BoolConstant(false, _))),
+        }
+    }
+
+    /// Whether they leave some fact no value.
+    pub(super) fn are_contradictory(&self) -> bool {
+        self.has_false || self.ranges.values().any(|(low, high)| low > high)
+    }
+
+    /// Whether whatever meets these is sure to meet the whole expression of `wider`.
+    pub(super) fn are_within(&self, wider: &Self) -> bool {
+        let is_met = |(fact, (least, most)): (&FactName, &(f64, f64))| {
+            self.ranges.get(fact).is_some_and(|(low, high)| least <= low && high <= most)
+        };
+        wider.is_all && wider.ranges.iter().all(is_met)
+    }
 }
 
 /// The least and the greatest value that `session.FACT < CONSTANT`, or its like, allows.

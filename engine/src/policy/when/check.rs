@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use rhai::{Engine, Expr, FnCallExpr, LexError, OptimizationLevel, ParseError, ParseErrorType, Position, Stmt, Token};
 
-use super::bounds;
+use super::bounds::Bounds;
 use super::functions::{self, Type};
 use crate::session::{FactName, FactSet};
 use crate::syntax::{Code, Finding, Span, parse_time};
@@ -17,8 +17,7 @@ pub(super) struct Checked {
     pub(super) code: String,
     pub(super) facts: FactSet,
     pub(super) reads_now: bool,
-    /// Whether its bounds on some fact leave no value.
-    pub(super) contradictory: bool,
+    pub(super) bounds: Bounds,
 }
 
 pub(super) fn value_of(fact: FactName) -> String {
@@ -44,8 +43,8 @@ pub(super) fn check(text: &str) -> Result<Checked, Vec<Finding>> {
     let whole = Span::new(0, text.len());
     let term = checker.block(ast.statements(), whole);
     let code = checker.test(term, whole).ok_or_else(|| std::mem::take(&mut checker.findings))?;
-    let contradictory = matches!(ast.statements(), [Stmt::Expr(expr)] if bounds::contradictory(expr));
-    Ok(Checked { code, facts: checker.facts, reads_now: checker.reads_now, contradictory })
+    let bounds = if let [Stmt::Expr(expr)] = ast.statements() { Bounds::of(expr) } else { Bounds::default() };
+    Ok(Checked { code, facts: checker.facts, reads_now: checker.reads_now, bounds })
 }
 
 /// A checked part of an expression.

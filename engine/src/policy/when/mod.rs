@@ -16,6 +16,7 @@ use rhai::packages::{ArithmeticPackage, BasicArrayPackage, LogicPackage, MoreStr
 use rhai::{AST, Dynamic, Engine, EvalAltResult, ImmutableString, Scope};
 use serde::{Serialize, Serializer};
 
+use self::bounds::Bounds;
 use super::Doubt;
 use crate::session::{Fact, FactName, FactSet, Inventory, Session, Subject, Value};
 use crate::syntax::{Code, Line};
@@ -52,7 +53,7 @@ pub(super) struct Predicate {
     /// Each fact that it reads, with the variables for its value and for whether the session has it.
     reads: Vec<(FactName, ImmutableString, ImmutableString)>,
     reads_now: bool,
-    contradictory: bool,
+    bounds: Bounds,
 }
 
 impl Predicate {
@@ -85,7 +86,7 @@ impl Predicate {
             ast,
             reads: facts.map(|&fact| (fact, check::value_of(fact).into(), check::guard_of(fact).into())).collect(),
             reads_now: checked.reads_now,
-            contradictory: checked.contradictory,
+            bounds: checked.bounds,
         })
     }
 
@@ -123,6 +124,15 @@ impl Predicate {
         if facts.contains(FactName::Age) { facts.with(FactName::Updated) } else { facts }
     }
 
+    pub(super) fn depends_on_time(&self) -> bool {
+        self.reads_now || self.facts().contains(FactName::Age)
+    }
+
+    /// Whether `wider` is sure to be true wherever this is.
+    pub(super) fn implies(&self, wider: &Self) -> bool {
+        self.rewritten == wider.rewritten || self.bounds.are_within(&wider.bounds)
+    }
+
     /// A form that is free of spacing, comments and spare parentheses.
     pub(super) fn canonical(&self) -> &str {
         &self.rewritten
@@ -131,9 +141,9 @@ impl Predicate {
     /// What it gives for every session, where that is plain.
     pub(super) fn constant(&self) -> Option<bool> {
         if !self.reads.is_empty() || self.reads_now {
-            return self.contradictory.then_some(false);
+            return self.bounds.are_contradictory().then_some(false);
         }
-        self.holds(Subject { inventory: &Inventory::default(), session: &Session::default(), now: Timestamp::MIN }).ok()
+        self.holds(Subject::new(&Inventory::default(), &Session::default(), Timestamp::MIN)).ok()
     }
 }
 

@@ -22,6 +22,7 @@ mod bytes;
 mod names;
 mod signals;
 mod transcripts;
+mod unreachable;
 
 pub(crate) use transcripts::{absorb_all, blank};
 
@@ -100,12 +101,8 @@ impl<'a> Survey<'a> {
         survey.signals = store.signals(&data, host);
         doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
         store.reader.supplement(store, primary(databases), &mut survey.inventory.sessions)?;
-        if let Some(primary) = primary(databases).filter(|_| doubt.is_none()) {
-            match store.reader.oversight(store, primary)? {
-                Some(Oversight::Harmless(warning)) => survey.warnings.push(warning),
-                Some(Oversight::Doubt(why)) => doubt = Some(why),
-                None => {}
-            }
+        if doubt.is_none() {
+            doubt = store.reader.oversight(store, primary(databases))?.and_then(|oversight| survey.heed(oversight));
         }
         for database in databases {
             doubt = doubt.or_else(|| database.unreachable_table());
@@ -141,6 +138,21 @@ impl<'a> Survey<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Returns why no session can be removed, if that is what follows.
+    fn heed(&mut self, oversight: Oversight) -> Option<String> {
+        match oversight {
+            Oversight::Harmless(warning) => self.warnings.push(warning),
+            Oversight::Binding { warning, names, why } => {
+                self.warnings.push(warning);
+                for at in names.iter().flat_map(|name| self.named(name)).collect::<Vec<_>>() {
+                    self.inventory.sessions[at].blocked = Some(why.into());
+                }
+            }
+            Oversight::Doubt(why) => return Some(why),
+        }
+        None
     }
 
     /// Adds what follows from everything that has been read.

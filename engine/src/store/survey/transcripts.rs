@@ -2,20 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 
 use super::{RowState, Survey};
 use crate::error::{IfExists, IoContext, Result};
 use crate::layout::FileRole;
-use crate::session::{Fact, FactName, FactSet, Link, LinkKind, Session, Text, Value};
+use crate::session::{Fact, FactName, FactSet, Session, Text, Value};
 use crate::store::dir::Dir;
 use crate::store::files::Extent;
 use crate::store::files::listing::{Item, Listing};
 use crate::store::reader::Transcript;
 use crate::store::rows::sessions::combine;
-use crate::warning::Warning;
+use crate::warning::{Warning, and_more};
 
 impl Survey<'_> {
     pub(super) fn transcripts(&self) -> impl Iterator<Item = (usize, &str)> {
@@ -37,36 +36,6 @@ impl Survey<'_> {
             counts[owner] += 1;
         }
         counts
-    }
-
-    /// Keeps each session that has, or may have, a transcript where retain does not go. Names one such place.
-    fn keep_unreachable(&mut self, counts: &[usize]) -> Option<String> {
-        let Listing { diversions, gaps, .. } = &self.listing;
-        let link = diversions.first().map(|first| {
-            format!(
-                "`{}`{} is a symlink, which retain does not follow",
-                first.link.display(),
-                and_more(diversions.len())
-            )
-        });
-        if let Some(link) = &link {
-            let message = format!("{link}; each session with a transcript behind it stays");
-            self.warnings.push(Warning::new("transcript-symlink", message));
-        }
-        let gap = gaps.iter().find(|gap| gap.root.is_none() && self.store.layout.has_transcripts());
-        let place = link.or_else(|| gap.map(|gap| gap.error.to_string()))?;
-        for at in (0..counts.len()).filter(|at| counts[*at] == 0) {
-            self.inventory.sessions[at].blocked = Some("its transcript may be where retain cannot look".into());
-        }
-        for at in self.diverted().collect::<Vec<_>>() {
-            self.inventory.sessions[at].blocked = Some("it has a transcript behind a symlink".into());
-        }
-        Some(place)
-    }
-
-    /// The sessions with a transcript behind a symlink.
-    fn diverted(&self) -> impl Iterator<Item = usize> {
-        self.listing.diversions.iter().flat_map(|diversion| &diversion.ids).flat_map(|id| self.named(id))
     }
 
     /// Returns why no session can be removed, if that depends on a transcript that cannot be read.
@@ -100,6 +69,7 @@ impl Survey<'_> {
         for (holder, descriptions) in several {
             absorb_all(&mut self.inventory.sessions[holder], descriptions);
         }
+        self.heed_hidden(data);
         if let Some(first) = unreadable.first() {
             let others = and_more(unreadable.len());
             self.warnings.push(Warning::new("transcript-unreadable", format!("{first}{others}; its session stays")));
@@ -140,7 +110,7 @@ impl Survey<'_> {
             Some(Extent { bytes: meta.bytes, newest: Some(meta.modified) })
         } else {
             Extent::of(folder, name, |target| {
-                session.links.extend(self.sessions_in(&target).map(|to| Link { kind: LinkKind::Needs, to }));
+                session.links.extend(self.needs_of_link(&target));
             })?
         };
         if item.line.role == FileRole::Transcript && !item.is_file {
@@ -148,12 +118,6 @@ impl Survey<'_> {
         }
         session.updated = Fact::or_not_applicable(extent.and_then(|extent| extent.newest).max(session.last_turn));
         Ok((session, extent))
-    }
-
-    /// The sessions whose folders a symlink's target leads through.
-    fn sessions_in(&self, target: &Path) -> impl Iterator<Item = Text> {
-        let names = target.iter().filter_map(|name| name.to_str());
-        names.filter_map(|name| self.position(name)).map(|at| self.inventory.sessions[at].id.clone())
     }
 
     /// The sessions that have gained a transcript since the survey, or that a new transcript depends on.
@@ -179,11 +143,6 @@ impl Survey<'_> {
     }
 }
 
-/// What follows the first of `count` things.
-fn and_more(count: usize) -> String {
-    if count > 1 { format!(" (and {} more)", count - 1) } else { String::new() }
-}
-
 /// A session about which nothing applies yet.
 pub(crate) fn blank() -> Session {
     let mut session = Session::default();
@@ -195,7 +154,13 @@ pub(crate) fn blank() -> Session {
 
 /// Adds what several transcripts say about a session. Where they differ, a stale copy yields to the one in use.
 pub(crate) fn absorb_all(session: &mut Session, mut descriptions: Vec<Session>) {
-    let recency = |description: &Session| (description.last_turn, description.updated.known().copied());
+    // Copying a file can change its time, so that counts only where there is no turn to go by.
+    let recency = |it: &Session| (it.last_turn, it.updated.known().copied().filter(|_| it.last_turn.is_none()));
+    if descriptions.iter().any(|description| description.is_named_by_user) {
+        for description in descriptions.iter_mut().filter(|description| !description.is_named_by_user) {
+            description.title = Fact::NotApplicable;
+        }
+    }
     descriptions.sort_by_key(|description| Reverse(recency(description)));
     if let [newest, others @ ..] = &mut descriptions[..] {
         let tie = recency(newest);
@@ -221,7 +186,7 @@ fn forget_disputed(description: &mut Session, rival: &Session) {
 }
 
 /// Adds what one more source says about a session.
-fn absorb(session: &mut Session, description: &Session) {
+pub(super) fn absorb(session: &mut Session, description: &Session) {
     for &fact in FactName::STORED {
         let said = description.stored(fact);
         if said != Fact::NotApplicable {

@@ -6,7 +6,6 @@ use std::os::unix::fs::symlink;
 use retain_engine::decide::Cause;
 use retain_engine::session::Fact::Known;
 use retain_synth::{ClaudeCode, Spec, Store};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use serde_json::json;
 
 use crate::support::{Check, DELETE, KEEP, NOW, World};
@@ -111,10 +110,7 @@ fn a_session_stays_while_a_survivor_links_into_its_folder() {
         .put(claude.folder("shop").join(fork).join("subagents/own.jsonl"), "", 5)
         .unwrap()
         .with_file_name("link.jsonl");
-    symlink(claude.transcript(&helper).unwrap(), &link).unwrap();
-    let then = Timespec { tv_sec: world.seconds(5.0) as i64, tv_nsec: 0 };
-    utimensat(CWD, &link, &Timestamps { last_access: then, last_modification: then }, AtFlags::SYMLINK_NOFOLLOW)
-        .unwrap();
+    world.link(claude.transcript(&helper).unwrap(), link, 5.0);
     assert_eq!(world.apply(DELETE).session(&base).cause, Cause::Needed);
 }
 
@@ -145,6 +141,49 @@ fn a_stale_copy_in_another_project_hides_nothing_from_a_hold() {
         assert_eq!(world.plan(&holding(condition)).gone(), [&other], "{condition}");
     }
     assert_eq!(world.plan(&holding(r#"project "~/work/shop""#)).session(&id).cause, Cause::Held);
+}
+
+#[test]
+fn the_users_title_counts_from_any_copy_whatever_its_time() {
+    for turn_days in [100.0, 95.0] {
+        let (world, claude, [id, other]) = store(["copied", "other"]);
+        let mut copy = fs::read_to_string(claude.transcript(&id).unwrap()).unwrap();
+        copy += &format!("{}\n", json!({"type": "user", "timestamp": world.iso(turn_days).unwrap()}));
+        claude.append(&id, json!({"type": "custom-title", "customTitle": "[keep] me"})).unwrap();
+        world.put(claude.data.join(format!("projects/-b/{id}.jsonl")), copy, 95).unwrap();
+        assert_eq!(world.plan(&holding(r#"title "*keep*""#)).gone(), [&other]);
+    }
+}
+
+#[test]
+fn copies_with_the_same_last_turn_are_equally_recent_whatever_their_times() {
+    let (world, claude, []) = store([]);
+    let id = "00000000-0000-4000-8000-000000000001";
+    for (project, days) in [("a", 200), ("b", 150)] {
+        let turn = json!({"type": "user", "timestamp": world.iso(200.0).unwrap(), "cwd": format!("/{project}")});
+        world.put(claude.data.join(format!("projects/-{project}/{id}.jsonl")), turn.to_string(), days).unwrap();
+    }
+    assert_eq!(world.plan(&holding(r#"project "/a""#)).session(id).cause, Cause::Held);
+}
+
+#[test]
+fn activity_behind_a_symlink_counts_and_its_target_is_never_removed() {
+    for (days, goes) in [(1, false), (100, true)] {
+        let (world, claude, [id]) = store(["linked"]);
+        let (folder, outside) = (claude.folder("shop").join(&id), world.outside("disk"));
+        let helper = world.put(outside.join("subagents/agent-1.jsonl"), "{}", days).unwrap();
+        let _ = fs::remove_dir_all(&folder);
+        world.link(&outside, &folder, 100.0);
+        assert_eq!((world.apply(DELETE).gone().len(), helper.exists()), (goes.into(), true));
+    }
+}
+
+#[test]
+fn a_transcript_stays_while_another_is_a_symlink_to_it() {
+    let (world, claude, [id, other]) = store(["original", "other"]);
+    let second = claude.folder("shop").join("00000000-0000-4000-8000-000000000001.jsonl");
+    world.link(format!("{id}.jsonl"), second, 100.0);
+    assert_eq!(world.apply(DELETE).gone(), [other]);
 }
 
 #[test]

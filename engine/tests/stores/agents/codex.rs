@@ -153,7 +153,10 @@ fn a_rollout_path_is_never_followed_and_a_row_or_a_file_alone_is_a_thread() {
 #[test]
 fn what_cannot_be_seen_whole_is_reported_and_left() {
     let rollout = "sessions/2026/01/01/rollout-2026-01-01T00-00-00-1.jsonl";
-    for (file, text) in [(rollout, "torn\n"), ("state_6.sqlite", ""), ("config.toml", "sqlite_home = \"/srv\"")] {
+    let stray = "sessions/old/rollout-1.jsonl";
+    for (file, text) in
+        [(rollout, "torn\n"), (stray, "torn\n"), ("state_6.sqlite", ""), ("config.toml", "sqlite_home = \"/srv\"")]
+    {
         let (world, codex, _) = store(|codex| codex.add(old("old")).unwrap());
         world.put(codex.data.join(file), text, 100).unwrap();
         let report = world.apply(DELETE);
@@ -201,23 +204,12 @@ fn a_name_that_only_the_index_has_and_the_end_of_a_long_prompt_meet_a_hold() {
 }
 
 #[test]
-fn a_rollout_outside_its_date_folder_goes_with_its_thread_or_stops_the_run() {
-    for (folder, goes) in [("sessions", true), ("sessions/old", false)] {
-        let (world, mut codex, id) = store(|codex| codex.add(old("moved")).unwrap());
-        let rollout = codex.transcript(&id).unwrap();
-        let moved = codex.data.join(folder).join(rollout.file_name().unwrap());
-        fs::create_dir_all(codex.data.join(folder)).and_then(|()| fs::rename(&rollout, &moved)).unwrap();
-        codex
-            .sql
-            .execute(&format!("UPDATE threads SET rollout_path = '{}'", moved.display()))
-            .and(codex.close())
-            .unwrap();
-        let report = world.apply(DELETE);
-        assert_eq!(
-            [codex.ids().unwrap().is_empty(), !moved.exists(), report.warning("cannot-remove").is_none()],
-            [goes; 3]
-        );
-    }
+fn a_rollout_right_in_the_folder_of_sessions_goes_with_its_thread() {
+    let (world, codex, id) = store(|codex| codex.add(old("moved")).unwrap());
+    let rollout = codex.transcript(&id).unwrap();
+    let moved = codex.data.join("sessions").join(rollout.file_name().unwrap());
+    fs::rename(&rollout, &moved).unwrap();
+    assert!(world.apply(DELETE).gone() == [id] && !moved.exists());
 }
 
 #[test]
@@ -247,4 +239,39 @@ fn a_damaged_side_database_is_named() {
     let (world, codex, _) = store(|codex| codex.add(old("old")).unwrap());
     world.put(codex.data.join("logs_2.sqlite"), "noise".repeat(1000), 1).unwrap();
     assert!(failure(world.run(DELETE, &Task::Apply)).contains("logs_2.sqlite"));
+}
+
+#[test]
+fn a_stray_rollout_keeps_its_thread_and_its_base_and_the_others_go() {
+    for (folder, row_follows) in [("archived_sessions/2026", false), ("sessions/old", false), ("attic", true)] {
+        let (world, mut codex, [_, fork]) = forked();
+        let other = codex.add(old("other")).unwrap();
+        let rollout = codex.transcript(&fork).unwrap();
+        let moved = codex.data.join(folder).join(rollout.file_name().unwrap());
+        fs::create_dir_all(codex.data.join(folder)).and_then(|()| fs::rename(&rollout, &moved)).unwrap();
+        let follow = format!("UPDATE threads SET rollout_path = '{}' WHERE {row_follows}", moved.display());
+        codex.sql.execute(&follow).and(codex.close()).unwrap();
+        let report = world.apply(r#"rule "all" { delete after="30d" }"#);
+        assert_eq!(report.gone(), [other], "{folder}");
+        assert!(report.warning("stray-rollout").unwrap().contains(folder));
+    }
+}
+
+#[test]
+fn a_copy_of_a_rollout_is_no_thread_of_its_own() {
+    let (world, codex, id) = store(|codex| codex.add(old("pinned").pinned()).unwrap());
+    let rollout = codex.transcript(&id).unwrap();
+    let copy = world.put(rollout.with_extension("sync-conflict-1.jsonl"), fs::read(&rollout).unwrap(), 100).unwrap();
+    let report = world.apply(DELETE);
+    assert!(report.sessions.len() == 1 && report.warning("stray-rollout").is_some() && copy.exists());
+}
+
+#[test]
+fn a_symlink_in_which_no_rollout_can_be_stops_nothing() {
+    let (world, codex, id) = store(|codex| codex.add(old("old")).unwrap());
+    let snapshots = codex.data.join("shell_snapshots");
+    let _ = fs::remove_dir_all(&snapshots);
+    std::os::unix::fs::symlink(world.outside("disk"), snapshots).unwrap();
+    let report = world.apply(DELETE);
+    assert!(report.gone() == [id] && report.warning("root-unreadable").is_some());
 }

@@ -223,6 +223,7 @@ fn the_native_window_and_the_warning_come_from_its_config() {
         ("base: &base {retention_days: 365, auto_prune: true}\nsessions:\n  <<: *base", 0, true),
         ("base: &base {retention_days: 365}\nsessions: {<<: [*base], retention_days: 30}", 2, false),
         ("sessions: {auto_prune: true, retention_days: 0}", 0, true),
+        ("model: a\nmodel: b\nsessions: {retention_days: 365}\nsessions: {auto_prune: true}", 1, true),
     ] {
         world.put(".hermes/config.yaml", config, 1).unwrap();
         assert_eq!(world.plan(r#"rule "own" { delete after="native" }"#).gone().len(), due, "{config}");
@@ -295,4 +296,21 @@ fn a_cron_run_is_in_the_project_of_its_job() {
     assert_eq!(world.plan(&rules).gone(), [""; 0]);
     let erasure = world.plan(r#"rule "old" { delete after="90d" erase=#true }"#);
     assert!(erasure.warning("survives-erasure").unwrap().contains("cron/output"));
+}
+
+#[test]
+fn a_diverted_turn_counts_behind_a_symlink() {
+    for is_folder in [true, false] {
+        let (world, hermes) = store(V22, [old("diverted"), old("idle")], |_| ());
+        let (sessions, outside) = (hermes.data.join("sessions"), world.outside("disk"));
+        let turns = world.put(outside.join("diverted.jsonl"), "{}", 1).unwrap();
+        let _ = std::fs::remove_dir_all(&sessions);
+        if is_folder {
+            world.link(outside, sessions, 100.0);
+        } else {
+            std::fs::create_dir(&sessions).unwrap();
+            world.link(turns, sessions.join("diverted.jsonl"), 100.0);
+        }
+        assert_eq!(world.apply(DELETE).gone(), ["idle"]);
+    }
 }

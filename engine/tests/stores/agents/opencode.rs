@@ -147,6 +147,28 @@ fn a_share_is_revoked_before_its_session_goes_and_never_by_a_preview() {
 }
 
 #[test]
+fn a_share_is_revoked_once_and_a_new_one_again() {
+    let server = Server::answering(200, "{}");
+    let (world, mut opencode) = shared_on(&server);
+    let requests_of_a_round = |day| {
+        world.later(day).apply(r#"rule "old" { include "shared"; trash after="90d" }"#);
+        assert_eq!(world.later(day).restore_all().restored.len(), 2);
+        server.requests().len()
+    };
+    assert_eq!([0, 100].map(requests_of_a_round), [1, 0]);
+    opencode.sql.execute("UPDATE session_share SET secret = 'new'").and(opencode.close()).unwrap();
+    assert_eq!(requests_of_a_round(200), 1);
+}
+
+#[test]
+fn a_refusal_names_the_share_that_is_revoked_already() {
+    let server = Server::answering_each([200, 500], "{}");
+    let (world, mut opencode) = shared_on(&server);
+    opencode.add(old("two").shared()).and_then(|_| opencode.close()).unwrap();
+    assert!(failure(world.run(WITH_SHARED, &Task::Apply)).ends_with("the share of ses_shown is revoked already"));
+}
+
+#[test]
 fn a_failed_revocation_refuses_the_whole_run() {
     let (world, _) = shared_on(&Server::answering(500, ""));
     let before = world.tree();
@@ -305,8 +327,10 @@ fn pins_of_an_unfamiliar_shape_keep_every_session() {
 fn a_share_without_its_secret_still_protects_but_refuses_no_run() {
     let (world, _, ()) = store(V1, [old("shown").shared()], |it| it.sql.execute("DELETE FROM session_share").unwrap());
     assert_eq!(world.plan(DELETE).gone(), [""; 0]);
-    let report = world.apply(WITH_SHARED);
-    assert!(report.gone() == ["ses_shown"] && report.warning("share-without-secret").is_some());
+    for report in [world.plan(WITH_SHARED), world.apply(WITH_SHARED)] {
+        assert!(report.gone() == ["ses_shown"] && report.warning("share-without-secret").is_some());
+        assert_eq!(report.warning("shared"), None);
+    }
 }
 
 #[test]

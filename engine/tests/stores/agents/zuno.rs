@@ -176,8 +176,10 @@ fn each_channel_is_a_store_unless_one_is_named() {
 #[test]
 fn only_a_channels_database_is_found() {
     let (world, zuno, ()) = store(|_| ());
-    for name in ["zuno_backup.db", "zuno copy.db", "zuno-fix-1.2.db"] {
+    for name in ["zuno_backup.db", "zuno copy.db", "zuno-before-upgrade.db", "zuno-beta.db"] {
         std::fs::copy(&zuno.db, zuno.data.join(name)).unwrap();
     }
-    assert_eq!(world.preview(DELETE).stores.len(), 2);
+    let report = world.preview(DELETE);
+    assert_eq!(report.stores.len(), 2);
+    assert!(report.notes[0].contains("(and 2 more) is taken for a copy"), "{:?}", report.notes);
 }

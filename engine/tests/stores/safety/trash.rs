@@ -184,3 +184,16 @@ fn a_restore_does_not_push_a_newer_session_out_of_a_keep() {
     world.restore(&older).unwrap();
     assert_eq!(world.later(2).plan(rules).gone(), [""; 0]);
 }
+
+#[test]
+fn a_past_now_takes_nothing_from_the_grace_that_ordinary_runs_give() {
+    let (world, ..) = Kind::Zuno.filled();
+    let mut backdated = world.later(40);
+    backdated.host.now = NOW;
+    let trashed = backdated.apply(TRASH).gone().len();
+    assert_eq!(world.later(69).trash()[0].purge, Some(world.later(70).host.now));
+    assert_eq!((trashed > 0, world.later(69).plan(KEEP).purges.len()), (true, 0));
+    assert_ne!(world.later(71).plan(KEEP).purges, []);
+    backdated.host.now = world.later(31).host.now;
+    assert_ne!(backdated.plan(KEEP).purges, []);
+}

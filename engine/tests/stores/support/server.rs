@@ -12,11 +12,16 @@ pub(crate) struct Server {
 impl Server {
     /// Gives every request the same answer, for as long as the tests run.
     pub(crate) fn answering(status: u16, body: &'static str) -> Self {
+        Self::answering_each([status], body)
+    }
+
+    /// Answers with each of `statuses` in turn, round and round.
+    pub(crate) fn answering_each<const N: usize>(statuses: [u16; N], body: &'static str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (seen, requests) = mpsc::channel();
         std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
+            for (stream, status) in listener.incoming().flatten().zip(statuses.into_iter().cycle()) {
                 let mut reader = BufReader::new(&stream);
                 let mut request = String::new();
                 while reader.read_line(&mut request).is_ok_and(|length| length > 2) {}

@@ -15,6 +15,7 @@ use retain_engine::session::{FactSet, Session};
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Job, Result, Selection, kinds};
 use retain_synth::{Home, inspect};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use tempfile::TempDir;
 
 use super::{Watcher, only};
@@ -70,6 +71,14 @@ impl World {
         let folder = self.path.with_file_name(name);
         fs::create_dir_all(&folder).unwrap();
         folder
+    }
+
+    /// Makes a symlink that is itself `days` old.
+    pub(crate) fn link(&self, target: impl AsRef<Path>, link: impl AsRef<Path>, days: f64) {
+        let then = Timespec { tv_sec: self.seconds(days) as i64, tv_nsec: 0 };
+        std::os::unix::fs::symlink(target, &link).unwrap();
+        let times = Timestamps { last_access: then, last_modification: then };
+        utimensat(CWD, link.as_ref(), &times, AtFlags::SYMLINK_NOFOLLOW).unwrap();
     }
 
     pub(crate) fn with_stores(&self, stores: &str) -> Self {

@@ -1,12 +1,10 @@
 //! Folders that could not be searched: what leaving sessions may have there is owed to a later run.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use super::{FilePlan, Situation};
 use crate::layout::ID_KEY;
-use crate::store::files::listing::Gap;
 use crate::store::survey::Survey;
 use crate::warning::Warning;
 
@@ -27,10 +25,11 @@ pub(super) fn note(situation: &Situation, survey: &Survey, plan: &mut FilePlan) 
     let mut absent = Vec::new();
     let mut owing = BTreeSet::new();
     let mut keeps_older_claims = false;
-    for Gap { root, error } in &survey.listing.gaps {
+    for gap in &survey.listing.gaps {
+        let root = &gap.root;
         let concerned = match root {
-            // Checkouts get deleted all the time. Only sessions that worked in one can have left files there.
-            Some(root) if error.is_io(ErrorKind::NotFound) => {
+            // Only sessions that worked in a checkout can have left files there.
+            Some(root) if gap.is_absent_root() => {
                 let inside = worked_in(&root.path.0, &by_project);
                 if !inside.is_empty() {
                     absent.push(&*root.path.0);
@@ -38,8 +37,7 @@ pub(super) fn note(situation: &Situation, survey: &Survey, plan: &mut FilePlan) 
                 inside
             }
             _ => {
-                let message = format!("{error}; it is skipped, and tried again by the next run");
-                plan.warnings.push(Warning::new("root-unreadable", message));
+                plan.warnings.push(gap.warning());
                 leaving.clone()
             }
         };

@@ -17,6 +17,11 @@ use crate::layout::{FileRole, Files, ID_KEY, Layout};
 use crate::store::dir::Dir;
 use crate::store::rows::Database;
 use crate::store::{STATE_FOLDER, sqlite};
+use crate::warning::Warning;
+
+mod links;
+
+pub(crate) use links::Hidden;
 
 /// A folder that a layout's `root` line names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,14 +47,7 @@ pub(crate) struct Gap {
     /// The root that it is, or is in.
     pub(crate) root: Option<NamedRoot>,
     pub(crate) error: Error,
-}
-
-/// A symlink in the place of a transcript, or of a folder of them.
-#[derive(Debug)]
-pub(crate) struct Diversion {
-    pub(crate) link: PathBuf,
-    /// The ids that those transcripts bear, as far as their names can be listed.
-    pub(crate) ids: Vec<Box<str>>,
+    pub(crate) may_hide_transcripts: bool,
 }
 
 #[derive(Debug, Default)]
@@ -57,7 +55,9 @@ pub(crate) struct Listing<'a> {
     /// Folder by folder.
     pub(crate) items: Vec<Item<'a>>,
     pub(crate) gaps: Vec<Gap>,
-    pub(crate) diversions: Vec<Diversion>,
+    /// The symlinks that stand for a transcript, or for a folder that may have some.
+    pub(crate) diversions: Vec<PathBuf>,
+    pub(crate) hidden: Vec<Hidden>,
 }
 
 /// A line whose pattern has matched so far, with the values read on the way.
@@ -103,19 +103,26 @@ impl<'a> Listing<'a> {
         let list = |root: &Option<&NamedRoot>| {
             let outside = root.map(|root| root.path.clone()).filter(|path| path.0.is_absolute());
             let walk = Walk { layout, root: *root, outside };
-            walk.start(data).unwrap_or_else(|error| walk.gap(error))
+            let lines = layout.files.iter().filter(|line| line.root.as_ref() == root.map(|root| &root.name));
+            let partials: Vec<_> = lines.map(|line| Partial { line, values: Vec::new() }).collect();
+            walk.start(data, &partials).unwrap_or_else(|error| walk.gap(error, &partials))
         };
         Self::joined(starts.par_iter().map(list).collect())
     }
 
     fn joined(parts: Vec<Self>) -> Self {
         let mut all = Self::default();
-        for Self { items, gaps, diversions } in parts {
-            all.items.extend(items);
-            all.gaps.extend(gaps);
-            all.diversions.extend(diversions);
+        for part in parts {
+            all.append(part);
         }
         all
+    }
+
+    fn append(&mut self, Self { items, gaps, diversions, hidden }: Self) {
+        self.items.extend(items);
+        self.gaps.extend(gaps);
+        self.diversions.extend(diversions);
+        self.hidden.extend(hidden);
     }
 
     /// Runs `work` on the chosen items in parallel, each with its folder open.
@@ -139,6 +146,17 @@ impl<'a> Listing<'a> {
     }
 }
 
+impl Gap {
+    /// Whether it is a root that is not there. Checkouts get deleted all the time.
+    pub(crate) fn is_absent_root(&self) -> bool {
+        self.root.is_some() && self.error.is_io(ErrorKind::NotFound)
+    }
+
+    pub(crate) fn warning(&self) -> Warning {
+        Warning::new("root-unreadable", format!("{}; it is skipped, and tried again by the next run", self.error))
+    }
+}
+
 impl Item<'_> {
     /// Each session id that its path can be read to bear.
     pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
@@ -153,24 +171,24 @@ impl Item<'_> {
 }
 
 impl<'a> Walk<'a, '_> {
-    fn start(&self, data: &Dir) -> Result<Listing<'a>> {
-        let lines = self.layout.files.iter().filter(|line| line.root.as_ref() == self.root.map(|root| &root.name));
-        let partials: Vec<_> = lines.map(|line| Partial { line, values: Vec::new() }).collect();
+    fn start(&self, data: &Dir, partials: &[Partial<'a>]) -> Result<Listing<'a>> {
         match self.root.map(|root| &*root.path.0) {
             _ if partials.is_empty() => Ok(Listing::default()),
-            None => self.folder(data, Path::new(""), 0, &partials),
+            None => self.folder(data, Path::new(""), 0, partials),
             Some(path) if path.is_absolute() => {
-                self.folder(&Dir::open_for(path, data.owner())?, Path::new(""), 0, &partials)
+                self.folder(&Dir::open_for(path, data.owner())?, Path::new(""), 0, partials)
             }
             Some(path) => match data.descend(path) {
                 Err(error) if error.is_io(ErrorKind::NotFound) => Ok(Listing::default()),
-                folder => self.folder(&folder?, path, 0, &partials),
+                folder => self.folder(&folder?, path, 0, partials),
             },
         }
     }
 
-    fn gap(&self, error: Error) -> Listing<'a> {
-        Listing { gaps: vec![Gap { root: self.root.cloned(), error }], ..Listing::default() }
+    /// A folder that cannot be read, in which `partials` could have gone on to match.
+    fn gap(&self, error: Error, partials: &[Partial]) -> Listing<'a> {
+        let may_hide_transcripts = partials.iter().any(Partial::is_transcript);
+        Listing { gaps: vec![Gap { root: self.root.cloned(), error, may_hide_transcripts }], ..Listing::default() }
     }
 
     fn folder(&self, dir: &Dir, path: &Path, depth: usize, partials: &[Partial<'a>]) -> Result<Listing<'a>> {
@@ -187,17 +205,8 @@ impl<'a> Walk<'a, '_> {
             if kind == FileType::Unknown {
                 kind = dir.meta(&name)?.kind;
             }
-            let is_named = |partial: &Partial| partial.line.pattern.segments()[depth].literal().is_some();
-            if kind == FileType::Symlink && deeper.iter().any(is_named) {
-                let why = format!("`{}` is a symlink, which retain never follows", dir.path().join(&name).display());
-                here.gaps.extend(self.gap(Error::Invalid(why)).gaps);
-            } else if kind == FileType::Symlink {
-                let link = dir.path().join(&name);
-                let ids = match whole.first().filter(|partial| partial.is_transcript()) {
-                    Some(transcript) => Some(transcript.values.iter().map(|(_, id)| id.clone()).collect()),
-                    None => self.ids_behind(dir, &link, &path, &deeper),
-                };
-                here.diversions.extend(ids.map(|ids| Diversion { link, ids }));
+            if kind == FileType::Symlink {
+                here.append(self.link(dir, &name, &path, &whole, &deeper));
             }
             here.items.extend(self.item(&path, kind, whole));
             if kind == FileType::Directory && !deeper.is_empty() {
@@ -208,26 +217,9 @@ impl<'a> Walk<'a, '_> {
             Err(error) if error.is_io(ErrorKind::NotFound) => Listing::default(),
             child => child
                 .and_then(|child| self.folder(&child, path, depth + 1, deeper))
-                .unwrap_or_else(|error| self.gap(error)),
+                .unwrap_or_else(|error| self.gap(error, deeper)),
         };
         Ok(Listing::joined([here].into_iter().chain(below.par_iter().map(descend).collect::<Vec<_>>()).collect()))
-    }
-
-    /// The ids of the transcripts behind a symlink to a folder; `None` where it is certain to hide none.
-    /// Only names are read there, and only so that their sessions stay.
-    fn ids_behind(&self, dir: &Dir, link: &Path, path: &Path, deeper: &[Partial<'a>]) -> Option<Vec<Box<str>>> {
-        let partials: Vec<_> = deeper.iter().filter(|partial| partial.is_transcript()).cloned().collect();
-        if partials.is_empty() || link.is_file() || leads_to_neighbour(link) {
-            return None;
-        }
-        let behind = Dir::open_for(link, dir.owner())
-            .and_then(|target| self.folder(&target, path, path.iter().count(), &partials))
-            .unwrap_or_else(|error| self.gap(error));
-        if behind.items.is_empty() && behind.gaps.is_empty() && behind.diversions.is_empty() {
-            return None;
-        }
-        let further = behind.diversions.into_iter().flat_map(|diversion| diversion.ids);
-        Some(behind.items.iter().flat_map(Item::ids).map(Box::from).chain(further).collect())
     }
 
     fn is_spared(&self, path: &Path) -> bool {
@@ -272,12 +264,6 @@ impl<'a> Partial<'a> {
         }
         Some(next)
     }
-}
-
-/// Whether a symlink is only another name for a folder beside it, as for a renamed project.
-fn leads_to_neighbour(link: &Path) -> bool {
-    let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
-    link.canonicalize().is_ok_and(|target| target.parent() == folder.as_deref())
 }
 
 /// Bytes that are not UTF-8 are escaped, so that different names never read as the same.

@@ -1,0 +1,52 @@
+//! The changes to a policy that no session's fate shows: where it acts, how much at once, and whom it tells.
+
+use crate::policy::{Notify, Policy, StoreSpec};
+use crate::syntax::short_duration;
+
+/// Each in words.
+pub(super) fn other_changes(old: &Policy, new: &Policy) -> Vec<String> {
+    let mut notes = Vec::new();
+    for store in &new.stores {
+        let before = old.stores.iter().find(|other| other.name == store.name);
+        notes.extend(before.is_none().then(|| format!("the store `{}` is new", store.name)));
+        let plain = StoreSpec { kind: store.kind.clone(), ..StoreSpec::default() };
+        notes.extend(store_changes(before.unwrap_or(&plain), store).map(|change| format!("`{}` {change}", store.name)));
+    }
+    let dropped = old.stores.iter().filter(|store| new.stores.iter().all(|other| other.name != store.name));
+    notes.extend(dropped.map(|store| format!("the store `{}` is no longer named", store.name)));
+
+    let is_rewritten = |name: &str, text: &str| old.layouts.iter().any(|was| was.name == name && was.text != text);
+    let rewritten = new.layouts.iter().filter(|layout| is_rewritten(&layout.name, &layout.text));
+    notes.extend(rewritten.map(|layout| format!("the layout `{}` has changed", layout.name)));
+    if old.limit != new.limit && !old.stores.is_empty() && !new.stores.is_empty() {
+        notes.push("the `limit` on one run has changed".to_owned());
+    }
+    for (from, to, what) in [(new, old, "now"), (old, new, "no longer")] {
+        let only_there = from.notify.iter().filter(|target| !to.notify.contains(target));
+        notes.extend(only_there.map(|target| format!("receipts {what} go to {}", recipient(target))));
+    }
+    notes
+}
+
+fn store_changes(old: &StoreSpec, new: &StoreSpec) -> impl Iterator<Item = String> {
+    let place = |path: &Option<String>| path.as_ref().map_or("its usual place".to_owned(), |path| format!("`{path}`"));
+    let changes = [
+        (old.kind != new.kind).then(|| format!("is now of the kind `{}`", new.kind)),
+        (old.path != new.path).then(|| format!("is now at {}", place(&new.path))),
+        (old.trash != new.trash).then(|| format!("now has its trash at {}", place(&new.trash))),
+        (old.tables != new.tables).then(|| "has other `rows`, `detach` or `ignore` lines".to_owned()),
+        new.trim.filter(|_| old.trim != new.trim).map(|trim| format!("is now trimmed after {}", short_duration(trim))),
+    ];
+    changes.into_iter().flatten()
+}
+
+/// The rest of a webhook's address is often its secret, and so can a program's arguments be.
+fn recipient(target: &Notify) -> String {
+    match target {
+        Notify::Webhook(url) => {
+            let url = url.parse::<ureq::http::Uri>().unwrap_or_default();
+            format!("a webhook at `{}`", url.host().unwrap_or_default())
+        }
+        Notify::Command(words) => format!("the program `{}`", words.first().map_or("", |program| program)),
+    }
+}

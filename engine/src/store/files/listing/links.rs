@@ -1,0 +1,82 @@
+//! What lies behind a symlink. Nothing there is opened or removed, but its names and times can keep a session.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::{Listing, Partial, Walk};
+use crate::error::Error;
+use crate::layout::{FileRole, ID_KEY};
+use crate::store::dir::Dir;
+
+/// A transcript, or another sign of a session's activity, that only a symlink leads to.
+#[derive(Debug)]
+pub(crate) struct Hidden {
+    /// The way to it, through the link.
+    pub(crate) path: PathBuf,
+    /// Each session id that its path can be read to bear.
+    pub(crate) ids: Vec<Box<str>>,
+    pub(crate) is_transcript: bool,
+}
+
+impl Hidden {
+    fn new(path: PathBuf, role: FileRole, values: &[(&str, Box<str>)]) -> Self {
+        let ids = values.iter().filter(|(key, _)| *key == ID_KEY).map(|(_, id)| id.clone()).collect();
+        Self { path, ids, is_transcript: role == FileRole::Transcript }
+    }
+}
+
+impl<'a> Walk<'a, '_> {
+    /// What the symlink `name` keeps from view. It ends the patterns of `whole`, and those of `deeper` go on behind it.
+    pub(super) fn link(
+        &self,
+        dir: &Dir,
+        name: &OsStr,
+        path: &Path,
+        whole: &[Partial<'a>],
+        deeper: &[Partial<'a>],
+    ) -> Listing<'a> {
+        let link = dir.path().join(name);
+        let depth = path.iter().count();
+        let sign = whole.first().filter(|partial| partial.line.role != FileRole::Side);
+        let mut found = self.behind(dir, &link, path, deeper);
+        found.hidden.extend(sign.map(|sign| Hidden::new(link.clone(), sign.line.role, &sign.values)));
+
+        let hides_transcripts = found.hidden.iter().any(|hidden| hidden.is_transcript)
+            || found.gaps.iter().any(|gap| gap.may_hide_transcripts)
+            || !found.diversions.is_empty();
+        let mut listing = Listing { hidden: found.hidden, ..Listing::default() };
+        if deeper.iter().any(|partial| partial.line.pattern.segments()[depth - 1].literal().is_some()) {
+            let why = format!("`{}` is a symlink, which retain never follows", link.display());
+            listing.append(self.gap(Error::Invalid(why), deeper));
+        } else if hides_transcripts {
+            listing.diversions.push(link);
+        }
+        listing
+    }
+
+    /// Lists the signs of activity in the folder that a symlink leads to, all of them as hidden.
+    fn behind(&self, dir: &Dir, link: &Path, path: &Path, deeper: &[Partial<'a>]) -> Listing<'a> {
+        let signs: Vec<_> = deeper.iter().filter(|partial| partial.line.role != FileRole::Side).cloned().collect();
+        if signs.is_empty() || link.is_file() || is_second_name(link, &signs, path.iter().count() - 1) {
+            return Listing::default();
+        }
+        let mut behind = Dir::open_for(link, dir.owner())
+            .and_then(|target| self.folder(&target, path, path.iter().count(), &signs))
+            .unwrap_or_else(|error| self.gap(error, &signs));
+        for item in std::mem::take(&mut behind.items) {
+            let inside = item.place.path.0.strip_prefix(path).unwrap_or(&item.place.path.0);
+            behind.hidden.push(Hidden::new(link.join(inside), item.line.role, &item.values));
+        }
+        behind
+    }
+}
+
+/// Whether a symlink leads to a folder beside it that is searched anyway, as for a renamed project.
+fn is_second_name(link: &Path, partials: &[Partial], depth: usize) -> bool {
+    let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
+    link.canonicalize().is_ok_and(|target| {
+        let name = target.file_name().unwrap_or_default().as_encoded_bytes();
+        target.parent() == folder.as_deref()
+            && partials.iter().all(|partial| partial.line.pattern.segments()[depth].matches(name))
+    })
+}
