@@ -162,9 +162,11 @@ impl Table {
         if self.primary_key.is_empty() { vec![ROWID] } else { self.primary_key.iter().map(String::as_str).collect() }
     }
 
-    /// The size of row `c`. `octet_length` does not read a value's payload.
+    /// The size of row `c`. `octet_length` does not read a value's payload. With the last column first, SQLite parses
+    /// the row's header in one go.
     pub(crate) fn size_sql(&self) -> String {
-        let sizes = self.columns.iter().map(|column| format!("coalesce(octet_length(c.{}), 0)", quoted(column)));
+        let size = |column: &String| format!("iif(c.{0} IS NULL, 0, octet_length(c.{0}))", quoted(column));
+        let sizes = self.columns.iter().rev().map(size);
         joined(sizes, " + ")
     }
 

@@ -16,6 +16,9 @@ use crate::store::reader::Transcript;
 use crate::store::rows::sessions::combine;
 use crate::warning::{Warning, and_more};
 
+/// A prompt can stand for a title. Of one that is only shown, so many bytes are kept.
+const SHOWN_TITLE: usize = 200;
+
 impl Survey<'_> {
     pub(super) fn transcripts(&self) -> impl Iterator<Item = (usize, &str)> {
         let transcripts =
@@ -113,6 +116,9 @@ impl Survey<'_> {
                 session.links.extend(self.needs_of_link(&target));
             })?
         };
+        if !facts.contains(FactName::Title) {
+            session.title = session.title.map(|title| title[..title.floor_char_boundary(SHOWN_TITLE)].into());
+        }
         if item.line.role == FileRole::Transcript && !item.is_file {
             session.created = Fact::or_unknown(extent.and_then(|extent| extent.newest));
         }

@@ -5,7 +5,7 @@ use std::fs;
 use retain_engine::decide::Cause;
 use retain_synth::{Spec, Store, Wave};
 
-use crate::support::{Check, DELETE, KEEP, NOW, World};
+use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World};
 
 fn store() -> (World, Wave) {
     let world = World::of("wave");
@@ -124,4 +124,15 @@ fn a_last_record_counts_however_long_it_is() {
             .unwrap();
     }
     assert_eq!(world.plan(DELETE).gone(), ["idle"]);
+}
+
+#[test]
+fn a_long_title_is_cut_where_it_is_only_shown_and_whole_in_a_bundle() {
+    let (world, mut wave) = store();
+    let prompt = "é".repeat(500) + " audit";
+    let [long, _] = [(&*prompt, 100), ("newer", 1)]
+        .map(|(text, days)| wave.add(Spec::new(days.to_string()).days(days).title(text)).unwrap());
+    assert_eq!(world.plan(KEEP).session(&long).title.as_deref(), Some(&prompt[..200]));
+    world.apply(TRASH);
+    assert_eq!(world.trash()[0].title.as_deref(), Some(&*prompt));
 }

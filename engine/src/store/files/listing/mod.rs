@@ -38,7 +38,7 @@ pub(crate) struct Item<'a> {
     pub(crate) line: &'a Files,
     pub(crate) is_file: bool,
     /// Each key value that its path can be read to bear.
-    pub(crate) values: Vec<(&'a str, Box<str>)>,
+    pub(crate) values: Box<[(&'a str, Box<str>)]>,
 }
 
 /// A folder that could not be read.
