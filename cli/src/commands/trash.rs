@@ -72,7 +72,8 @@ fn purge(which: SelectionArgs, common: &RunArgs, context: &Context) -> Result<Ex
 fn write(page: &mut Page, trash: &[StoreTrash], stores: &StoreArgs) {
     let bundles: Vec<_> = trash.iter().flat_map(|store| &store.bundles).collect();
     if bundles.is_empty() {
-        return page.paragraph(0, PLAIN, "The trash is empty.");
+        let is_all_read = trash.iter().all(|store| store.errors.is_empty());
+        return page.paragraph(0, PLAIN, if is_all_read { "The trash is empty." } else { "No bundle can be read." });
     }
     for store in trash.iter().filter(|store| !store.bundles.is_empty()) {
         write_store(page, store);

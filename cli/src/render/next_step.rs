@@ -45,7 +45,7 @@ fn suggest_apply(page: &mut Page, report: &Report, file: &Path) {
     page.suggest(&sentences.join(" "), &format!("retain apply {}", shell_path(file)));
 }
 
-fn has_warning(report: &Report, code: &str) -> bool {
+pub(crate) fn has_warning(report: &Report, code: &str) -> bool {
     report.stores.iter().flat_map(|store| &store.warnings).any(|warning| warning.code == code)
 }
 

@@ -135,3 +135,17 @@ fn an_empty_home_is_told_how_to_name_a_store() {
     world.policy("zuno", r#"trash after="90d""#);
     assert!(!world.run("plan policy.kdl").exits(0).prints("on a `store` line").stdout.contains("retain status"));
 }
+
+#[test]
+fn a_trash_that_cannot_be_read_passes_for_neither_empty_nor_erased() {
+    let world = World::new();
+    world.zuno([Spec::new("old").days(100), Spec::new("young")]);
+    world.write("bin.kdl", r#"store "zuno" trash="bin"; rule "r" { trash after="90d" }"#);
+    world.run("apply bin.kdl --yes").exits(0);
+    std::fs::rename(world.root.join("bin"), world.root.join("unplugged")).unwrap();
+    world.run("plan bin.kdl --check").exits(0);
+    world.policy("zuno", r#"delete after="90d" erase=#true"#);
+    world.run("plan policy.kdl --check").exits(4);
+    world.run("trash list").exits(1).prints("No bundle can be read");
+    world.run("rm ses_old --erase --yes").exits(1).complains("that could be read");
+}

@@ -8,11 +8,13 @@ use bytesize::ByteSize;
 use super::Site;
 use super::batches::STOPPED;
 use super::writer::{Pace, Writer};
-use crate::error::{Error, Refusal, Result};
+use crate::error::{Error, IfExists, Refusal, Result};
 use crate::host::Host;
 use crate::plan::space::{IN_USE, reason_to_wait, reserve, room_to_compact};
 use crate::plan::{Target, Work};
 use crate::report::{Compacted, StoreReport};
+use crate::state::State;
+use crate::store::files::RawPath;
 use crate::store::rows::compact::{Scratch, WriteBack};
 use crate::store::rows::search::merge_indexes;
 use crate::store::rows::watch::Limit;
@@ -152,7 +154,10 @@ impl Site<'_> {
     }
 
     fn optimize_via(&self, via: &Path, planned: Vec<Compacted>, report: &mut StoreReport) -> Result<()> {
-        let folder = self.state.own_folder_in(via)?;
+        let Self { state, host, .. } = self;
+        let parent = state.open_parent(via)?;
+        state.update_channel(host, |memory| memory.via = Some(RawPath(parent.path().to_owned())))?;
+        let folder = parent.make_child(state.own_name(&state.channel), 0o700)?;
         let databases = self.target.store.open_databases(Access::Write, self.host.now)?;
         for (database, planned) in databases.into_iter().zip(planned) {
             self.host.monitor.progress("Compacting", 0, 0);
@@ -160,8 +165,22 @@ impl Site<'_> {
             let after = fs::metadata(&planned.path).map_or(planned.after, |file| file.len());
             report.compacted.push(Compacted { after, ..planned });
         }
-        // It stays if anything else is in it.
-        let _ = fs::remove_dir(folder.path());
-        Ok(())
+        clear_via(self.target, state, host)
     }
+}
+
+/// Removes what compacting by way of another disk has left there, unless that is the only whole copy of a database.
+pub(super) fn clear_via(target: &Target, state: &State, host: &Host) -> Result<()> {
+    let Some(via) = state.channel_memory()?.via else { return Ok(()) };
+    if target.store.database_paths()?.iter().any(|path| overwrite::unfinished(path).is_some()) {
+        return Ok(());
+    }
+    // A disk that is unplugged may come back.
+    let Ok(parent) = state.open_parent(&via.0) else { return Ok(()) };
+    let name = state.own_name(&state.channel);
+    if let Some(folder) = parent.child(&name).if_exists()? {
+        Scratch::discard(&folder)?;
+        parent.remove_if_empty(name.as_ref());
+    }
+    state.update_channel(host, |memory| memory.via = None)
 }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::batches::Batches;
 use super::settle::{Status, settle};
-use super::{Site, restore};
+use super::{Site, reclaim, restore};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::Target;
@@ -13,6 +13,7 @@ use crate::session::{FactName, FactSet, Inventory, Session, Text};
 use crate::state::record::{Entry, FamilyIntent, SessionIntent, Unfinished};
 use crate::state::trash::PENDING;
 use crate::state::{State, bundle};
+use crate::store::dir::DRAFT;
 use crate::store::files::{Doomed, Found, Remover};
 use crate::store::rows::compact::Scratch;
 use crate::store::rows::marks::Marks;
@@ -29,7 +30,10 @@ pub(crate) fn recover(target: &Target, state: &State, host: &Host) -> Result<Vec
             other => other?,
         }
     }
-    Scratch::discard(&state.make_folder()?)?;
+    let folder = state.make_folder()?;
+    Scratch::discard(&folder)?;
+    folder.names_ending(DRAFT)?.iter().try_for_each(|name| folder.remove(name))?;
+    reclaim::clear_via(target, state, host)?;
     if !state.has_journals()? {
         for folder in state.trash_folders()?.into_iter().flatten() {
             folder.names_ending(PENDING)?.iter().try_for_each(|name| folder.remove(name))?;

@@ -48,12 +48,13 @@ struct Line<'a> {
     policy: &'a Policy,
     base: &'a Path,
     host: &'a Host,
+    notes_absence: bool,
 }
 
-/// Relative paths start at `base`.
-pub(super) fn locate(policy: &Policy, base: &Path, host: &Host) -> Result<Located> {
+/// Relative paths start at `base`. Where every kind is merely tried, an absent one is not worth a note.
+pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &Host) -> Result<Located> {
     let mut located = Located::default();
-    policy.stores.iter().try_for_each(|spec| Line { spec, policy, base, host }.locate(&mut located))?;
+    policy.stores.iter().try_for_each(|spec| Line { spec, policy, base, host, notes_absence }.locate(&mut located))?;
     Ok(located)
 }
 
@@ -123,7 +124,7 @@ impl Line<'_> {
             return Err(Error::Invalid(format!("the store `{name}` needs a path")));
         };
         let looked_at = home.database.as_ref().unwrap_or(&home.data).clone();
-        if !self.add_home(home, Route::Named, located)? {
+        if !self.add_home(home, Route::Named, located)? && self.notes_absence {
             located.notes.push(format!("{name}: no store at `{}`", looked_at.display()));
         }
         Ok(())

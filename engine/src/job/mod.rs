@@ -83,7 +83,7 @@ impl Job {
     /// Finds the stores of the policy in the file `origin`. No database is opened.
     pub fn new(policy: Policy, origin: &Path, host: &Host) -> Result<Self> {
         let origin: PathBuf = host.cwd.join(origin).components().collect();
-        let located = locate(&policy, origin.parent().unwrap_or(&host.cwd), host)?;
+        let located = locate(&policy, origin.parent().unwrap_or(&host.cwd), true, host)?;
         Ok(Self { policy: at_home(policy, host), origin: Some(origin), located })
     }
 
@@ -106,8 +106,7 @@ impl Job {
         }
         let mut policy = Policy::for_stores(specs);
         policy.layouts = layouts;
-        let mut located = locate(&policy, &host.cwd, host)?;
-        located.notes.retain(|_| !choices.is_empty());
+        let located = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
         Ok(Self { policy, origin: None, located })
     }
 

@@ -69,7 +69,8 @@ impl PruneRequest {
         let hours = self.older_than.as_hours().max(1);
         let window = if hours % 24 == 0 { format!("{}d", hours / 24) } else { format!("{hours}h") };
         let by = if self.by == Clock::Created { r#" by="created""# } else { "" };
-        format!(r#"{action} after="{window}"{by}"#)
+        let remark = if self.older_than.is_zero() { " // The command takes any age, which no policy can." } else { "" };
+        format!(r#"{action} after="{window}"{by}{remark}"#)
     }
 }
 
@@ -97,7 +98,7 @@ pub struct Prune {
 }
 
 impl Prune {
-    /// `stores` must have found one data directory. Of several databases there, the main one is pruned.
+    /// `stores` must have found one store, or a main database beside its channels, which is then the one.
     pub fn new(mut stores: Job, request: PruneRequest, host: &Host) -> Result<Self> {
         let target = main_target(&stores)?.clone();
         stores.located.targets.truncate(1);
@@ -114,14 +115,20 @@ impl Prune {
     }
 }
 
-/// The first of the stores, if all are in one data directory.
+/// The only store, or the main database beside its channels.
 fn main_target(stores: &Job) -> Result<&Target> {
     let targets = &stores.located.targets;
     let Some(first) = targets.first() else {
         let unexplained = || "no store was found; name one with `--store KIND=PATH`".to_owned();
         return Err(Error::Invalid(stores.notes().first().cloned().unwrap_or_else(unexplained)));
     };
-    if targets.iter().any(|target| target.store.data != first.store.data) {
+    let stem = |target: &Target| target.store.path().with_extension("").into_os_string().into_encoded_bytes();
+    let is_channel = |other: &Target| {
+        other.store.data == first.store.data
+            && other.spec.path == first.spec.path
+            && stem(other).starts_with(&stem(first))
+    };
+    if !targets.iter().all(is_channel) {
         let flag = |Target { spec, store, .. }: &Target| format!("\n--store {}={}", spec.kind, store.path().display());
         let choices: String = targets.iter().map(flag).collect();
         return Err(Error::Invalid(format!("several stores were found; choose one of these:{choices}")));

@@ -81,8 +81,9 @@ impl Remove {
         }
         let Some(id) = left.first().filter(|_| !planned.failed()) else { return Ok(()) };
         let why = format!(
-            "`{id}` cannot be erased from the trash: it is held, or protected without an `--include-*` flag, or goes \
-             only with the rest of its conversation. Nothing was changed"
+            "`{id}` cannot be erased from the trash: it is held, as `retain trash list` then shows, or needs \
+             `--include-recent` or another `--include-*` flag, or goes only with the rest of its conversation. Nothing \
+             was changed"
         );
         Err(Refusal::Unsafe(why).into())
     }
@@ -116,6 +117,7 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
         }
     }
     if let Some(id) = missing.first() {
+        let failure = failure.or_else(|| trashes.into_iter().flat_map(|trash| trash.errors).next());
         let unread = failure.map_or_else(String::new, |error| format!(" that could be read ({error})"));
         return Err(Error::Invalid(format!(
             "there is no session `{id}` in any store{unread}; give the whole id, and `--store KIND=PATH` for a store \

@@ -52,8 +52,16 @@ pub(crate) struct Memory {
     /// The real time at which the last run of a policy began.
     pub(crate) last_run: Option<Timestamp>,
     /// Every folder outside `.retain/` that has been this store's trash.
-    pub(crate) trash_folders: BTreeSet<RawPath>,
+    pub(crate) trash_folders: BTreeSet<TrashFolder>,
     pub(crate) channels: BTreeMap<String, ChannelMemory>,
+}
+
+/// A folder that `trash=` has named.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TrashFolder {
+    pub(crate) path: RawPath,
+    /// The data directory that it was made for. A copy of that inherits this entry, and not the bundles.
+    pub(crate) of: RawPath,
 }
 
 /// What later runs must know about one of the stores in a data directory.
@@ -73,6 +81,8 @@ pub(crate) struct ChannelMemory {
     pub(crate) loose: Vec<Edit>,
     /// Whether erased text may still lie in free pages.
     pub(crate) erasure_pending: bool,
+    /// The folder on another disk in which an `optimize` may have left a copy of the database.
+    pub(crate) via: Option<RawPath>,
     /// The digest of each request that has revoked a share.
     pub(crate) revoked: BTreeSet<String>,
 }
@@ -118,6 +128,19 @@ impl State {
 
     pub(crate) fn make_folder(&self) -> Result<Dir> {
         self.data.make_child(STATE_FOLDER, 0o700)
+    }
+
+    /// Opens a folder outside the store, in which what is made goes to the store's owner.
+    pub(crate) fn open_parent(&self, parent: &Path) -> Result<Dir> {
+        Ok(Dir::open(&parent.canonicalize().while_("open", parent)?)?.working_for(self.data.owner()))
+    }
+
+    /// A name for a folder outside the store, which no other data directory or `purpose` has.
+    pub(crate) fn own_name(&self, purpose: &str) -> String {
+        let data = self.data.path();
+        let name = data.file_name().unwrap_or_default().to_string_lossy();
+        let hash = blake3::hash(&[data.as_os_str().as_encoded_bytes(), purpose.as_bytes()].concat()).to_hex();
+        format!("{}-{}", name.trim_start_matches('.'), &hash[..12])
     }
 
     /// Takes the store's lock, until it is dropped.

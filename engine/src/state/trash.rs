@@ -2,14 +2,15 @@
 
 use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::State;
 use super::bundle::{self, Manifest};
-use crate::error::{Error, IfExists, IoContext, Result};
+use super::{State, TrashFolder};
+use crate::error::{Error, IfExists, Result};
 use crate::host::{Host, Step};
 use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
@@ -124,8 +125,18 @@ impl State {
     /// Every folder that may hold bundles of this store.
     pub(crate) fn trash_folders(&self) -> Result<Vec<Result<Dir>>> {
         let own = self.folder()?.and_then(|folder| folder.child(FOLDER).if_exists().transpose());
-        let moved = self.memory()?.trash_folders.into_iter().map(|path| Dir::open_for(&path.0, self.data.owner()));
-        Ok(own.into_iter().chain(moved).collect())
+        let mut moved = self.memory()?.trash_folders;
+        moved.retain(|folder| !self.is_of_original(folder));
+        let paths: BTreeSet<_> = moved.into_iter().map(|folder| folder.path.0).collect();
+        Ok(own.into_iter().chain(paths.iter().map(|path| Dir::open_for(path, self.data.owner()))).collect())
+    }
+
+    /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
+    fn is_of_original(&self, folder: &TrashFolder) -> bool {
+        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let memory = || Self { data: Dir::open(&folder.of.0)?, channel: String::new() }.memory();
+        identity(&folder.of.0) != identity(self.data.path())
+            && memory().if_exists().map_or(true, |memory| memory.is_some_and(|it| it.trash_folders.contains(folder)))
     }
 
     /// The folder for new bundles. Inside a policy's `trash=` folder, each store gets one of its own.
@@ -136,18 +147,10 @@ impl State {
             let mut missing = moved_to.iter().skip(existing.iter().count());
             missing.try_fold(Dir::open(existing)?, |parent, name| parent.make_child(name, 0o755))?;
         }
-        let folder = self.own_folder_in(moved_to)?;
-        self.update(host, |memory| memory.trash_folders.insert(RawPath(folder.path().to_owned())))?;
+        let folder = self.open_parent(moved_to)?.make_child(self.own_name(""), 0o700)?;
+        let entry = TrashFolder { path: RawPath(folder.path().to_owned()), of: RawPath(self.data.path().to_owned()) };
+        self.update(host, |memory| memory.trash_folders.insert(entry))?;
         Ok(folder)
-    }
-
-    /// A folder in `parent` that is this data directory's alone, and its owner's.
-    pub(crate) fn own_folder_in(&self, parent: &Path) -> Result<Dir> {
-        let data = self.data.path();
-        let name = data.file_name().unwrap_or_default().to_string_lossy();
-        let hash = blake3::hash(data.as_os_str().as_encoded_bytes()).to_hex();
-        let parent = Dir::open(&parent.canonicalize().while_("open", parent)?)?.working_for(self.data.owner());
-        parent.make_child(format!("{}-{}", name.trim_start_matches('.'), &hash[..12]), 0o700)
     }
 
     pub(crate) fn trash(&self) -> Result<Trash> {

@@ -17,6 +17,9 @@ use crate::host::platform;
 /// Deeper than any agent nests its files, and shallow enough for the stack and the descriptor limit.
 const MAX_DEPTH: usize = 128;
 
+/// What a file has after its name until it replaces the old one.
+pub(crate) const DRAFT: &str = ".draft";
+
 /// The user for whom root is working. All that retain creates is handed to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Owner {
@@ -228,7 +231,7 @@ impl Dir {
 
     /// Replaces one of retain's own files durably: a crash leaves the old or the new one, whole.
     pub(crate) fn replace(&self, name: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let draft = format!("{name}.draft");
+        let draft = format!("{name}{DRAFT}");
         self.remove(&draft)?;
         let mut file = io::BufWriter::new(self.create(&draft, 0o600)?);
         let written = write(&mut file).and_then(|()| file.flush()).and_then(|()| file.get_ref().sync_all());

@@ -190,3 +190,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn of_several_databases_only_a_main_one_is_taken_unasked() {
+    let world = World::new();
+    let zuno = world.zuno([Spec::new("old").days(100)]);
+    let prune = |flags: &str| world.run(&format!("prune --older-than 90 --all-projects {flags}"));
+    let channels = ["zuno-dev.db", "zuno-local.db", "zuno-feature.db"];
+    for name in channels {
+        std::fs::copy(&zuno.db, zuno.data.join(name)).unwrap();
+    }
+    prune("").exits(0).prints("zuno.db");
+    let named = format!("--store zuno={} --store zuno={}/zuno-dev.db", zuno.db.display(), zuno.data.display());
+    prune(&named).complains("several stores");
+    std::fs::remove_file(&zuno.db).unwrap();
+    prune("").complains("several stores");
+    for name in &channels[..2] {
+        std::fs::remove_file(zuno.data.join(name)).unwrap();
+    }
+    prune("").complains("taken for a copy");
+}

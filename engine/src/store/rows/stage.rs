@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rusqlite::{ErrorCode, params_from_iter};
+use rusqlite::{ErrorCode, ffi, params_from_iter};
 
 use super::Database;
 use super::copy::{Cell, Edit, RowsHeader};
@@ -146,6 +146,13 @@ impl<'a> Stage<'a> {
         if !self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id}"))? {
             return Ok(());
         }
+        if let Some(column) = self.undeclared_reference(at)? {
+            return Err(Error::Invalid(format!(
+                "rows that are there now have the numbers of its rows in `{}`, and `{column}` may refer to those \
+                 without a foreign key",
+                table.name
+            )));
+        }
         let shift: i64 = db.value(&format!("SELECT (SELECT max({id}) FROM {main}) + 1 - min({id}) FROM {name}"))?;
         let moved: BTreeSet<i64> = db.all(&format!("SELECT {id} FROM {name}"), |row| row.get(0))?.into_iter().collect();
         for child in &self.tables {
@@ -167,6 +174,25 @@ impl<'a> Stage<'a> {
             }
         }
         db.run(&format!("UPDATE {name} SET {id} = {id} + {shift}"))
+    }
+
+    /// A staged `table.column` that looks like a reference to the numbered rows at `at`, and that no key declares.
+    fn undeclared_reference(&self, at: usize) -> Result<Option<String>> {
+        let numbered = &self.tables[at].name;
+        for Staged { table, name, columns, .. } in &self.tables {
+            let is_known = |column: &str| {
+                (table.key_is_rowid && same(column, &table.primary_key[0]))
+                    || table.foreign_keys.iter().any(|key| key.is_on(column))
+                    || self.database.graph.edges().any(|edge| edge.table.name == table.name && edge.columns == [column])
+            };
+            for column in columns.iter().filter(|name| name.to_ascii_lowercase().ends_with("id") && !is_known(name)) {
+                let is_number = format!("{} IN (SELECT {OLD_ROWID} FROM {numbered})", quoted(column));
+                if self.has_rows(&format!("{name} WHERE {is_number}"))? {
+                    return Ok(Some(format!("{}.{column}", table.name)));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Loosens references whose target is not back yet, and refuses rows that cannot exist without theirs.
@@ -309,10 +335,12 @@ fn references<'t>(child: &'t Table, parent: &Table) -> impl Iterator<Item = &'t 
 }
 
 fn explain_conflict(error: Error) -> Error {
-    match error {
-        Error::Sqlite(cause) if cause.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => {
-            Error::Invalid(format!("a row that is there now is in the way ({cause})"))
+    let Error::Sqlite(cause) = &error else { return error };
+    match cause.sqlite_error().filter(|it| it.code == ErrorCode::ConstraintViolation).map(|it| it.extended_code.get()) {
+        Some(ffi::SQLITE_CONSTRAINT_NOTNULL | ffi::SQLITE_CONSTRAINT_CHECK | ffi::SQLITE_CONSTRAINT_DATATYPE) => {
+            Error::Invalid(format!("its rows do not fit the schema that the database has now ({cause})"))
         }
-        other => other,
+        Some(_) => Error::Invalid(format!("a row that is there now is in the way ({cause})")),
+        None => error,
     }
 }

@@ -189,3 +189,27 @@ fn no_pattern_matches_retains_own_files() {
     world.apply(KEEP);
     assert_eq!(world.plan(KEEP).sessions.iter().map(|session| &*session.id).collect::<Vec<_>>(), ["busy", "old"]);
 }
+
+fn why_not_restored(world: &World) -> String {
+    world.restore("4").unwrap().stores[0].warning("not-restored").unwrap().to_owned()
+}
+
+#[test]
+fn rows_are_not_renumbered_under_a_reference_that_no_key_declares() {
+    let world = chats();
+    execute(&world, "ALTER TABLE line ADD reply_id; UPDATE line SET reply_id = 2 WHERE number = 3");
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO line (chat) VALUES (1)");
+    let before = world.tree();
+    assert!(why_not_restored(&world).contains("`line.reply_id` may refer"));
+    world.assert_is(&before);
+    assert_eq!(world.trash().len(), 1);
+}
+
+#[test]
+fn a_schema_that_rows_no_longer_fit_is_named_as_the_cause() {
+    let world = chats();
+    world.apply(TRASH);
+    execute(&world, "ALTER TABLE line ADD author DEFAULT 'me' CHECK (chat = 1)");
+    assert!(why_not_restored(&world).contains("do not fit the schema"));
+}

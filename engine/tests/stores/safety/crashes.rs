@@ -157,9 +157,8 @@ fn compaction_changes_no_row(kind: Kind, via: bool) {
         recover(&world);
         world.assert_is(&before);
         sample.assert_sound();
+        assert_eq!(world.outside("disk").read_dir().unwrap().count(), 0);
     });
-    only(order.run(&world).unwrap());
-    assert_eq!(world.outside("disk").read_dir().unwrap().count(), 0);
 }
 
 fn an_interrupted_optimize(kind: Kind) {

@@ -197,3 +197,17 @@ fn a_past_now_takes_nothing_from_the_grace_that_ordinary_runs_give() {
     backdated.host.now = world.later(31).host.now;
     assert_ne!(backdated.plan(KEEP).purges, []);
 }
+
+#[test]
+fn a_copy_of_a_store_leaves_the_originals_bundles_alone_and_a_moved_store_keeps_them() {
+    let (world, ..) = Kind::Wave.filled();
+    world.with_stores(&format!(r#"store "wave" trash={:?}"#, world.outside("disk"))).apply(TRASH);
+    let state = fs::read(world.path.join(".wave/.retain/state.json")).unwrap();
+    world.put("copy/.retain/state.json", state, 0).unwrap();
+    let copy = world.with_stores(r#"store "wave" path="~/copy""#);
+    assert_eq!(copy.perform(&Task::Purge(Some(Selection::All))).purges, []);
+    assert_eq!(world.trash().len(), 2);
+
+    fs::remove_dir_all(world.path.join(".wave")).unwrap();
+    assert_eq!(copy.trash().len(), 2);
+}
