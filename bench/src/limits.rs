@@ -37,6 +37,8 @@ pub(crate) fn cases() -> Vec<Case> {
         million("limit/million-plain", "delete after=\"90d\""),
         million("limit/million-rhai", "when \"session.cost < 0.05 && session.age > days(7)\"; delete after=\"90d\""),
         Case::new("limit/10gb", Job::Remove, trash(Fixture::OpenCode(8_400), "opencode")).goal(FLAT_MEMORY),
+        Case::new("limit/status-10gb", Job::Read, Side::new(Fixture::OpenCode(8_400), "", "retain status"))
+            .goal(Goal::Seconds(1.0)),
         Case::new("limit/huge-row", Job::Remove, trash(Fixture::HugeRow, "zuno")).goal(FLAT_MEMORY),
         Case::new("limit/huge-transcript", Job::Remove, trash(Fixture::HugeTranscript, "claude-code"))
             .goal(FLAT_MEMORY),
