@@ -78,8 +78,8 @@ pub(super) fn xdg_home(host: &Host, agent: &str, variable: &str) -> Result<Optio
     Ok(Some(Home { data, database }))
 }
 
-/// Whether `name` is `AGENT.db`, or `AGENT-CHANNEL.db` of a channel that builds are known to have. A channel can have any
-/// name, but another one is far more likely to be somebody's backup.
+/// Whether `name` is `AGENT.db`, or `AGENT-CHANNEL.db` of a channel that builds are known to have. A channel can have
+/// any name, but another one is far more likely to be somebody's backup.
 pub(super) fn is_channel(name: &str, agent: &str) -> bool {
     const CHANNELS: [&str; 12] =
         ["alpha", "beta", "canary", "dev", "latest", "local", "main", "next", "nightly", "preview", "prod", "stable"];
