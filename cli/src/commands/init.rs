@@ -30,10 +30,11 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
     let job = Job::for_stores(&args.store, host)?;
-    if let Some(note) = job.notes().first() {
-        bail!("{note}; give its place with `--store KIND=PATH`");
-    }
     let found = job.locations();
+    let is_missing = |choice: &String| found.iter().all(|store| choice.split('=').next() != Some(&store.kind));
+    if !job.notes().is_empty() && args.store.iter().any(is_missing) {
+        bail!("{}; give its place with `--store KIND=PATH`", job.notes().join("; "));
+    }
     let mut policy = starter_policy(&found, &args.store);
     policy.extend(job.policy().layouts.iter().map(|layout| format!("\n{}\n", layout.text)));
     if args.file == Path::new("-") {

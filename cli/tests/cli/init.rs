@@ -40,3 +40,18 @@ fn keeps_the_paths_that_it_was_given() {
     assert_eq!(world.json("plan home/p.kdl")["totals"]["trashed"], 2);
     world.run("init --store zuno").exits(1).complains("no store at");
 }
+
+#[test]
+fn a_copy_of_a_database_stops_no_command() {
+    let world = World::new();
+    let zuno = world.zuno([Spec::new("old").days(91), Spec::new("young")]);
+    let copy = zuno.data.join("zuno-saved.db");
+    let bytes = std::fs::copy(&zuno.db, &copy).unwrap();
+    for line in ["init", "init - --store zuno", "capture", "prune --older-than 90 --all-projects", "optimize --yes"] {
+        world.run(line).exits(0);
+    }
+    for line in ["status", "plan retain.kdl", "apply retain.kdl --yes"] {
+        world.run(line).exits(0).prints("taken for a copy");
+    }
+    assert_eq!(copy.metadata().unwrap().len(), bytes);
+}
