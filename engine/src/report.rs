@@ -280,6 +280,11 @@ impl Report {
         self.stores.iter().any(|store| store.error.is_some())
     }
 
+    /// Whether any store has a warning with this code.
+    pub fn has_warning(&self, code: &str) -> bool {
+        self.stores.iter().flat_map(|store| &store.warnings).any(|warning| warning.code == code)
+    }
+
     /// Whether applying it changes anything in a store or its trash.
     pub fn has_work(&self) -> bool {
         self.stores.iter().any(StoreReport::has_work)

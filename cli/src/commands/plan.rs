@@ -87,7 +87,7 @@ fn deliver(args: &Args, job: &Job, plan: &SavedPlan) -> Result<Exit> {
         ReviewFormat::Markdown => print(&markdown::plan(report, job.policy(), &name)),
         ReviewFormat::Html => print(&html::plan(report, job.policy(), &name)),
     }?;
-    let may_miss_erasure = job.policy().erases() && next_step::has_warning(report, "trash-unreadable");
+    let may_miss_erasure = job.policy().erases() && report.has_warning("trash-unreadable");
     Ok(match exit_for(report, args.format == ReviewFormat::Table) {
         Exit::Done if args.check && (report.has_due() || may_miss_erasure) => Exit::Due,
         exit => exit,

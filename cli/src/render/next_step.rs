@@ -18,7 +18,7 @@ pub(crate) fn preview(report: &Report, file: &Path) -> String {
         page.gap();
         if report.forecast {
             page.paragraph(0, PLAIN, "A forecast supposes that no session is used until then. It cannot be applied.");
-        } else if has_warning(report, "hold-dropped") {
+        } else if report.has_warning("hold-dropped") {
             let remedy = "`apply` refuses this policy while it lacks a hold that is on record. Put the hold back; to \
                           end it, give it an `until` date in the past.";
             page.paragraph(0, PLAIN, &format!("{UNCHANGED} {remedy}"));
@@ -30,7 +30,7 @@ pub(crate) fn preview(report: &Report, file: &Path) -> String {
 
 fn suggest_apply(page: &mut Page, report: &Report, file: &Path) {
     let mut sentences = vec![UNCHANGED];
-    if has_warning(report, "shared") {
+    if report.has_warning("shared") {
         sentences.push(
             "A share that retain cannot revoke refuses the whole run: revoke it by hand first, or add `--force` and \
              leave the remote copy where it is.",
@@ -43,10 +43,6 @@ fn suggest_apply(page: &mut Page, report: &Report, file: &Path) {
         "To do it"
     });
     page.suggest(&sentences.join(" "), &format!("retain apply {}", shell_path(file)));
-}
-
-pub(crate) fn has_warning(report: &Report, code: &str) -> bool {
-    report.stores.iter().flat_map(|store| &store.warnings).any(|warning| warning.code == code)
 }
 
 /// What a run did, and the way back. `flags` lead another command to the same stores.

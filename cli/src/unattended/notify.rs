@@ -79,9 +79,7 @@ fn broadcast(job: &Job, message: &impl Serialize, host: &Host) -> bool {
 fn send(target: &Notify, line: &Arc<str>, folder: &Path, timeout: Duration, host: &Host) -> Result<()> {
     match target {
         Notify::Webhook(url) => {
-            // The rest of a webhook's address is often its secret.
-            let server = url.parse::<hyper::Uri>().ok().and_then(|url| url.host().map(str::to_owned));
-            let server = server.context("a webhook was not notified: its address is not valid")?;
+            let server = Notify::server_of(url).context("a webhook was not notified: its address is not valid")?;
             post(url, line, timeout).with_context(|| format!("the webhook at {server} was not notified"))
         }
         Notify::Command(words) => {

@@ -6,7 +6,6 @@ use crate::error::{Refusal, Result};
 use crate::host::{Host, http_client};
 use crate::plan::shares::{self, Share, may_be_shared};
 use crate::plan::{Target, Work};
-use crate::session::Text;
 use crate::state::State;
 use crate::store::reader::Revocation;
 use crate::store::rows::Access;
@@ -23,7 +22,9 @@ pub(crate) fn of(target: &Target, work: &Work, host: &Host) -> Result<Vec<Share>
     if shared.is_empty() {
         return Ok(Vec::new());
     }
-    shares::of(&shared, &target.store, primary(&target.store.open_databases(Access::Read, host.now)?), host)
+    let revoked = State::of(&target.store)?.channel_memory()?.revoked;
+    let databases = target.store.open_databases(Access::Read, host.now)?;
+    Ok(shares::of(&shared, &revoked, &target.store, primary(&databases), host))
 }
 
 impl Share {
@@ -38,7 +39,7 @@ impl Share {
         self,
         target: &Target,
         force: bool,
-        revoked: &mut Vec<Text>,
+        revoked: &mut Vec<String>,
         host: &Host,
     ) -> Result<Option<Warning>> {
         let Some(request) = self.request.transpose() else { return Ok(None) };
@@ -46,7 +47,7 @@ impl Share {
             Ok(digest) => {
                 // A second request would fail: after a run that goes no further, or after a restore.
                 State::of(&target.store)?.update_channel(host, |memory| memory.revoked.insert(digest))?;
-                revoked.push(self.id);
+                revoked.push(self.id.to_string());
                 Ok(None)
             }
             Err(detail) if force => {
@@ -58,8 +59,7 @@ impl Share {
                 Ok(Some(Warning::new("unshare-failed", message)))
             }
             Err(detail) => {
-                let revoked = revoked.iter().map(ToString::to_string).collect();
-                Err(Refusal::Unshare { session: self.id.to_string(), detail, revoked }.into())
+                Err(Refusal::Unshare { session: self.id.to_string(), detail, revoked: revoked.clone() }.into())
             }
         }
     }

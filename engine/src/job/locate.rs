@@ -10,6 +10,7 @@ use crate::host::{Host, platform};
 use crate::layout::Layout;
 use crate::plan::Target;
 use crate::policy::{Policy, StoreSpec};
+use crate::store::dir::identity;
 use crate::store::reader::{Home, LayoutOnly, Reader};
 use crate::store::{Store, session_databases};
 use crate::warning::and_more;
@@ -228,9 +229,8 @@ impl Located {
 
     /// Where two lines find one store, it is that of the line which names just it.
     fn add(&mut self, target: Target, route: Route) -> Result<()> {
-        let identity = |target: &Target| target.store.path().metadata().ok().map(|file| (file.dev(), file.ino()));
-        let own = identity(&target);
-        let is_same = |known: &Target| known.spec.kind == target.spec.kind && identity(known) == own;
+        let own = identity(target.store.path());
+        let is_same = |known: &Target| known.spec.kind == target.spec.kind && identity(known.store.path()) == own;
         let Some(at) = self.targets.iter().position(is_same) else {
             self.targets.push(target);
             self.routes.push(route);

@@ -89,7 +89,7 @@ impl Planner<'_> {
             space::forecast(&databases, &decided.tally, compact, erases, unlinked, self.host, &mut report)?;
         let leaving = decided.leaving().map(|at| &decided.survey.inventory.sessions[at]);
         let shared: Vec<_> = leaving.filter(shares::may_be_shared).collect();
-        let shares = shares::of(&shared, &target.store, primary(&databases), self.host)?;
+        let shares = shares::of(&shared, &memory.revoked, &target.store, primary(&databases), self.host);
         drop(databases);
 
         report.warnings.extend(warnings::all(self, target, &decided, &state, &purges.trash, erases_now)?);

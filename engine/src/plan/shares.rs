@@ -1,9 +1,9 @@
 //! The remote copies of leaving sessions, and what can be done about each.
 
-use crate::error::Result;
+use std::collections::BTreeSet;
+
 use crate::host::Host;
 use crate::session::{Fact, Session, Text};
-use crate::state::State;
 use crate::store::Store;
 use crate::store::reader::Revocation;
 use crate::store::rows::Database;
@@ -21,12 +21,17 @@ pub(crate) fn may_be_shared(session: &&Session) -> bool {
     matches!(session.shared, Fact::Known(true) | Fact::Unknown)
 }
 
-/// The shares of these sessions, but for those that an earlier run has revoked.
-pub(crate) fn of(shared: &[&Session], store: &Store, database: Option<&Database>, host: &Host) -> Result<Vec<Share>> {
-    let revoked = State::of(store)?.channel_memory()?.revoked;
+/// The shares of these sessions, but for those that an earlier run has `revoked`.
+pub(crate) fn of(
+    shared: &[&Session],
+    revoked: &BTreeSet<String>,
+    store: &Store,
+    database: Option<&Database>,
+    host: &Host,
+) -> Vec<Share> {
     let request = |id: &str| store.reader.revocation(store, database.ok_or("its store has no database")?, id, host);
     let shares = shared.iter().map(|session| Share { id: session.id.clone(), request: request(&session.id) });
-    Ok(shares.filter(|share| !matches!(&share.request, Ok(Some(it)) if revoked.contains(&it.digest()))).collect())
+    shares.filter(|share| !matches!(&share.request, Ok(Some(it)) if revoked.contains(&it.digest()))).collect()
 }
 
 /// What a run will do about `shares`.

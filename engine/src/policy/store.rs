@@ -116,6 +116,11 @@ impl StoreSpec {
 }
 
 impl Notify {
+    /// The server in a webhook's address, which is all of it that may be shown: the rest is often its secret.
+    pub fn server_of(url: &str) -> Option<String> {
+        url.parse::<ureq::http::Uri>().ok()?.host().map(str::to_owned)
+    }
+
     pub(super) fn read(line: &mut Line<'_>) -> Option<Self> {
         let Some(webhook) = line.property("webhook") else {
             let words = line.arguments("a program, or `webhook=`", r#"notify webhook="https://example.com/hook""#);

@@ -40,13 +40,10 @@ fn store_changes(old: &StoreSpec, new: &StoreSpec) -> impl Iterator<Item = Strin
     changes.into_iter().flatten()
 }
 
-/// The rest of a webhook's address is often its secret, and so can a program's arguments be.
+/// A program's arguments can be secret.
 fn recipient(target: &Notify) -> String {
     match target {
-        Notify::Webhook(url) => {
-            let url = url.parse::<ureq::http::Uri>().unwrap_or_default();
-            format!("a webhook at `{}`", url.host().unwrap_or_default())
-        }
+        Notify::Webhook(url) => format!("a webhook at `{}`", Notify::server_of(url).unwrap_or_default()),
         Notify::Command(words) => format!("the program `{}`", words.first().map_or("", |program| program)),
     }
 }

@@ -196,10 +196,13 @@ impl State {
         })
     }
 
+    fn memory_in(data: &Path) -> Result<Memory> {
+        Self { data: Dir::open(data)?, channel: String::new() }.memory()
+    }
+
     /// The layouts of their own that policies have used in the data directory `data`.
     pub(crate) fn recorded_layouts(data: &Path) -> Result<Vec<String>> {
-        let state = Self { data: Dir::open(data)?, channel: String::new() };
-        Ok(state.memory()?.channels.into_values().filter_map(|channel| channel.layout).collect())
+        Ok(Self::memory_in(data)?.channels.into_values().filter_map(|channel| channel.layout).collect())
     }
 }
 

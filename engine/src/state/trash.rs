@@ -2,20 +2,19 @@
 
 use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::bundle::{self, Manifest};
-use super::{State, TrashFolder};
+use super::{Memory, State, TrashFolder};
 use crate::error::{Error, IfExists, Result};
 use crate::host::{Host, Step};
 use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
 use crate::session::{Session, Text};
-use crate::store::dir::Dir;
+use crate::store::dir::{Dir, identity};
 use crate::store::files::claims::Claim;
 use crate::store::files::{RawPath, waiting_on_disk};
 
@@ -133,10 +132,9 @@ impl State {
 
     /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
     fn is_of_original(&self, folder: &TrashFolder) -> bool {
-        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-        let memory = || Self { data: Dir::open(&folder.of.0)?, channel: String::new() }.memory();
+        let lists_it = |memory: Option<Memory>| memory.is_some_and(|memory| memory.trash_folders.contains(folder));
         identity(&folder.of.0) != identity(self.data.path())
-            && memory().if_exists().map_or(true, |memory| memory.is_some_and(|it| it.trash_folders.contains(folder)))
+            && Self::memory_in(&folder.of.0).if_exists().map_or(true, lists_it)
     }
 
     /// The folder for new bundles. Inside a policy's `trash=` folder, each store gets one of its own.

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
@@ -308,6 +309,11 @@ impl Dir {
     pub(crate) fn sync_file_system(&self) -> Result<()> {
         platform::sync_file_system(&self.fd).while_("sync", &self.path)
     }
+}
+
+/// What is the same for every path to one file or folder; `None` if it cannot be reached.
+pub(crate) fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
 /// Splits a relative path into its folder and its name.

@@ -239,18 +239,16 @@ fn hostile_text_is_refused_and_stays_text() {
 
 #[test]
 fn a_rule_is_unreachable_only_when_that_is_certain() {
-    let reached = |first: &str, second: &str| {
+    let findings = |first: &str, second: &str| {
         let rules = format!("rule \"a\" {{ {first}; keep \"forever\" }}\nrule \"b\" {{ {second}; keep \"forever\" }}");
-        let found = codes(&format!("store \"agent\"\n{rules}"));
-        assert!(found.iter().all(|code| ["unreachable-rule", "shadowed-rule"].contains(code)), "{found:?}");
-        !found.contains(&"unreachable-rule")
+        codes(&format!("store \"agent\"\n{rules}"))
     };
-    for (first, second, expected) in [
+    assert_eq!(findings(r#"match { store "agent" }"#, r#"match { title "t" }"#), ["shadowed-rule"]);
+    for (first, second, is_reached) in [
         (r#"match { source "a" "b" }"#, r#"match { title "t"; source "b" }"#, false),
         (r#"match { title "case*" }"#, r#"match { title "case-1*" }"#, false),
         (r#"match { project "/srv" }"#, r#"match { project "/srv/app*" }"#, false),
         (r#"match { project "~/work/" }"#, r#"match { project "~/work/app" }"#, false),
-        (r#"match { store "agent" }"#, r#"match { title "t" }"#, true),
         (r#"when "session.cost<1""#, r#"when "(session.cost < 1)""#, false),
         (r#"when "session.age > days(3)""#, r#"when "session.age > days(30) && session.open""#, false),
         (r#"when "session.age > days(30)""#, r#"when "session.age > days(3)""#, true),
@@ -263,7 +261,8 @@ fn a_rule_is_unreachable_only_when_that_is_certain() {
         (r#"match { project "/srv/app" }"#, r#"match { project "/srv/app*" }"#, true),
         (r#"unless { title "a*" }"#, r#"unless { title "ab" }"#, true),
     ] {
-        assert_eq!(reached(first, second), expected, "{first} / {second}");
+        let expected: &[&str] = if is_reached { &[] } else { &["unreachable-rule"] };
+        assert_eq!(findings(first, second), expected, "{first} / {second}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! What follows for a store's sessions from the places where retain does not go.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -34,13 +35,15 @@ impl Survey<'_> {
 
     /// Counts the times of what sessions have behind symlinks, and keeps what those links lead to.
     pub(super) fn heed_hidden(&mut self, data: &Dir) {
+        let real_data = LazyCell::new(|| data.path().canonicalize().ok());
         for Hidden { path, ids, is_transcript } in std::mem::take(&mut self.listing.hidden) {
             let holders: Vec<_> = ids.iter().flat_map(|id| self.named(id)).collect();
-            let mut description = blank();
-            if is_transcript || !holders.is_empty() {
-                let newest = self.newest_behind(&path, data, &mut description);
-                description.updated = newest.map_or(Fact::Unknown, Fact::or_not_applicable);
+            if !is_transcript && holders.is_empty() {
+                continue;
             }
+            let mut description = blank();
+            let newest = self.newest_behind(&path, data, real_data.as_deref(), &mut description);
+            description.updated = newest.map_or(Fact::Unknown, Fact::or_not_applicable);
             // With its only transcript hidden, a session is not listed, and so cannot keep anything itself.
             let unlisted = description.bases().filter(|_| holders.is_empty());
             for at in unlisted.filter_map(|id| self.position(id)).collect::<Vec<_>>() {
@@ -59,9 +62,15 @@ impl Survey<'_> {
     }
 
     /// The newest time at the end of `path`. Adds to `session` a link to each other session that it leads into.
-    fn newest_behind(&self, path: &Path, data: &Dir, session: &mut Session) -> Result<Option<Timestamp>> {
+    fn newest_behind(
+        &self,
+        path: &Path,
+        data: &Dir,
+        real_data: Option<&Path>,
+        session: &mut Session,
+    ) -> Result<Option<Timestamp>> {
         let Some(real) = path.canonicalize().while_("follow", path).if_exists()? else { return Ok(None) };
-        let inside = data.path().canonicalize().ok().and_then(|data| real.strip_prefix(data).ok());
+        let inside = real_data.and_then(|data| real.strip_prefix(data).ok());
         session.links.extend(inside.into_iter().flat_map(|inside| self.needs_of_link(inside)));
         let (folder, name) = split(&real)?;
         let on_link = |target: PathBuf| session.links.extend(self.needs_of_link(&target));

@@ -209,7 +209,9 @@ fn a_rollout_right_in_the_folder_of_sessions_goes_with_its_thread() {
     let rollout = codex.transcript(&id).unwrap();
     let moved = codex.data.join("sessions").join(rollout.file_name().unwrap());
     fs::rename(&rollout, &moved).unwrap();
-    assert!(world.apply(DELETE).gone() == [id] && !moved.exists());
+    let report = world.apply(DELETE);
+    assert!(report.gone() == [id] && !moved.exists());
+    assert!(codex.ids().unwrap().is_empty() && report.warning("cannot-remove").is_none());
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::{Listing, Partial, Walk};
+use super::{Listing, Partial, Walk, ids_among};
 use crate::error::Error;
-use crate::layout::{FileRole, ID_KEY};
+use crate::layout::FileRole;
 use crate::store::dir::Dir;
 
 /// A transcript, or another sign of a session's activity, that only a symlink leads to.
@@ -20,8 +20,7 @@ pub(crate) struct Hidden {
 
 impl Hidden {
     fn new(path: PathBuf, role: FileRole, values: &[(&str, Box<str>)]) -> Self {
-        let ids = values.iter().filter(|(key, _)| *key == ID_KEY).map(|(_, id)| id.clone()).collect();
-        Self { path, ids, is_transcript: role == FileRole::Transcript }
+        Self { path, ids: ids_among(values).map(Box::from).collect(), is_transcript: role == FileRole::Transcript }
     }
 }
 

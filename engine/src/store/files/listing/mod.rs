@@ -160,7 +160,7 @@ impl Gap {
 impl Item<'_> {
     /// Each session id that its path can be read to bear.
     pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
-        self.values.iter().filter(|(key, _)| *key == ID_KEY).map(|(_, id)| &**id)
+        ids_among(&self.values)
     }
 
     pub(crate) fn doomed(&self, extent: Extent) -> Doomed {
@@ -264,6 +264,10 @@ impl<'a> Partial<'a> {
         }
         Some(next)
     }
+}
+
+fn ids_among<'v>(values: &'v [(&str, Box<str>)]) -> impl Iterator<Item = &'v str> {
+    values.iter().filter(|(key, _)| *key == ID_KEY).map(|(_, id)| &**id)
 }
 
 /// Bytes that are not UTF-8 are escaped, so that different names never read as the same.
