@@ -12,12 +12,13 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::uuid::{UUID_LENGTH, is_uuid};
 use super::{Agent, jsonl, settings};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::FactName::{Cost, Messages, Open, Shared, Tags};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::Store;
+use crate::store::dir::split;
 use crate::store::reader::{Home, Oversight, Reader, Signals, Transcript};
 use crate::store::rows::Database;
 use crate::warning::{Warning, and_more};
@@ -145,23 +146,27 @@ impl Reader for Codex {
         let strays = strays(store, database)?;
         let Some(first) = strays.first() else { return Ok(None) };
         let remedy = "is a copy, or is not where Codex files them; move it back, or out of the store";
+        let data = store.open_data()?;
+        let read = |stray: &Path| {
+            let (folder, name) = split(stray)?;
+            let (file, _) = data.descend(folder)?.open_file(name)?;
+            first_line(&file, name).while_("read", store.data.join(stray))
+        };
         let mut names = Vec::new();
         for stray in &strays {
-            match File::open(stray).and_then(|file| first_line(&file, stray.as_os_str())) {
+            match read(stray) {
                 Ok(Some(FirstLine { payload: Meta { id, history_base, .. }, .. })) => {
                     names.extend(id.into_iter().chain(history_base.map(|base| base.thread_id)));
                 }
                 Ok(None) => {}
-                Err(error) => {
-                    return Ok(Some(Oversight::Doubt(format!(
-                        "{}, and {remedy}",
-                        settings::unreadable(stray, &error)
-                    ))));
-                }
+                Err(error) => return Ok(Some(Oversight::Doubt(format!("{error}; a rollout there {remedy}")))),
             }
         }
         let others = and_more(strays.len());
-        let message = format!("the rollout `{}`{others} {remedy}. Its thread and its base stay", first.display());
+        let message = format!(
+            "the rollout `{}`{others} {remedy}. Its thread and its base stay",
+            store.data.join(first).display()
+        );
         let why = "a stray rollout is its own, or builds on it";
         Ok(Some(Oversight::Binding { warning: Warning::new("stray-rollout", message), names, why }))
     }
@@ -195,12 +200,13 @@ fn first_line(file: &File, name: &OsStr) -> io::Result<Option<FirstLine>> {
 }
 
 /// The rollouts in the store that are no session's transcript: those in its two trees, and those that a row names.
+/// Their paths start at the data directory.
 fn strays(store: &Store, database: Option<&Database>) -> Result<BTreeSet<PathBuf>> {
     let homes = [store.data.clone(), real(&store.data)];
-    let is_stray = |rollout: &PathBuf| {
-        let Some(inside) = homes.iter().find_map(|home| rollout.strip_prefix(home).ok()) else { return false };
+    let as_stray = |rollout: PathBuf| {
+        let inside = homes.iter().find_map(|home| rollout.strip_prefix(home).ok())?;
         let id = store.layout.files.iter().find_map(|line| line.pattern.value_in(inside));
-        !id.is_some_and(|id| Codex.is_session(&String::from_utf8_lossy(id)))
+        (!id.is_some_and(|id| Codex.is_session(&String::from_utf8_lossy(id)))).then(|| inside.to_owned())
     };
     let is_rollout = |entry: &DirEntry| {
         let name = entry.file_name().as_encoded_bytes();
@@ -209,11 +215,15 @@ fn strays(store: &Store, database: Option<&Database>) -> Result<BTreeSet<PathBuf
     };
     let trees = TREES.into_iter().flat_map(|tree| WalkDir::new(store.data.join(tree)).follow_root_links(false));
     let mut strays: BTreeSet<_> =
-        trees.flatten().filter(is_rollout).map(DirEntry::into_path).filter(is_stray).collect();
+        trees.flatten().filter(is_rollout).map(DirEntry::into_path).filter_map(as_stray).collect();
     if let Some(database) = database.filter(|database| has_column(database, "rollout_path")) {
         let named = database.db.all("SELECT rollout_path FROM threads", |row| Ok(row.get::<_, String>(0).ok()))?;
-        let named = named.into_iter().flatten().map(PathBuf::from).filter(is_stray);
-        strays.extend(named.flat_map(|path| [path.with_added_extension("zst"), path]).filter(|path| path.is_file()));
+        let named = named.into_iter().flatten().map(PathBuf::from).filter_map(as_stray);
+        strays.extend(
+            named
+                .flat_map(|path| [path.with_added_extension("zst"), path])
+                .filter(|path| store.data.join(path).is_file()),
+        );
     }
     Ok(strays)
 }

@@ -277,3 +277,16 @@ fn a_symlink_in_which_no_rollout_can_be_stops_nothing() {
     let report = world.apply(DELETE);
     assert!(report.gone() == [id] && report.warning("root-unreadable").is_some());
 }
+
+#[test]
+fn a_stray_rollout_is_not_read_through_a_symlink() {
+    let (world, mut codex, [_, fork]) = forked();
+    codex.add(old("other")).unwrap();
+    let (rollout, disk) = (codex.transcript(&fork).unwrap(), world.outside("disk"));
+    let named = codex.data.join("attic").join(rollout.file_name().unwrap());
+    world.link(disk, codex.data.join("attic"), 100.0);
+    fs::rename(&rollout, &named).unwrap();
+    codex.sql.execute(&format!("UPDATE threads SET rollout_path = '{}'", named.display())).and(codex.close()).unwrap();
+    let report = world.apply(DELETE);
+    assert!(report.gone().is_empty() && report.warning("cannot-remove").unwrap().contains("attic"));
+}
