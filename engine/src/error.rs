@@ -160,3 +160,27 @@ impl<T> IfExists<T> for Result<T> {
         }
     }
 }
+
+/// Turns "this text has another form" into `None`. No failed read can be dropped this way: see [`Malformed`].
+pub(crate) trait IfValid<T> {
+    fn if_valid(self) -> Option<T>;
+}
+
+impl<T, E: Malformed> IfValid<T> for Result<T, E> {
+    fn if_valid(self) -> Option<T> {
+        self.into_iter().next()
+    }
+}
+
+/// An error of a pure conversion, which says nothing about the disk or the database.
+pub(crate) trait Malformed {}
+
+impl Malformed for jiff::Error {}
+impl Malformed for rusqlite::types::FromSqlError {}
+impl Malformed for std::ffi::OsString {}
+impl Malformed for std::net::AddrParseError {}
+impl Malformed for std::num::ParseFloatError {}
+impl Malformed for std::num::ParseIntError {}
+impl Malformed for std::num::TryFromIntError {}
+impl Malformed for std::path::StripPrefixError {}
+impl Malformed for std::str::Utf8Error {}

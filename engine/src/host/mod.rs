@@ -14,6 +14,7 @@ use jiff::Timestamp;
 
 use crate::error::{Error, IoContext, Result};
 
+pub(crate) mod open_files;
 pub(crate) mod platform;
 
 /// The machine and the moment that a command runs in.

@@ -31,20 +31,6 @@ pub(crate) fn is_byte_locked(file: &File, byte: u64) -> io::Result<bool> {
     Ok(process::fcntl_getlk(file, &wanted)?.is_some())
 }
 
-/// Whether another process has `path` open; `None` where the system cannot show that.
-pub(crate) fn is_open_elsewhere(path: &Path) -> Option<bool> {
-    let wanted = fs::metadata(path).ok()?;
-    let own_pid = fs::read_link("/proc/self").ok()?;
-    let is_other_process = |entry: &fs::DirEntry| {
-        let name = entry.file_name();
-        name.as_encoded_bytes().iter().all(u8::is_ascii_digit) && name != own_pid.as_os_str()
-    };
-    let processes = fs::read_dir("/proc").ok()?.flatten().filter(is_other_process);
-    let descriptors = processes.flat_map(|entry| fs::read_dir(entry.path().join("fd"))).flatten().flatten();
-    let mut files = descriptors.flat_map(|descriptor| fs::metadata(descriptor.path()));
-    Some(files.any(|file| (file.dev(), file.ino()) == (wanted.dev(), wanted.ino())))
-}
-
 /// Whether a process with this id exists, whoever owns it.
 pub(crate) fn is_running(pid: i32) -> bool {
     pid > 0 && Pid::from_raw(pid).is_some_and(|pid| process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))

@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, UNIX_EPOCH};
 
-use crate::host::platform;
+use crate::host::{open_files, platform};
 
 /// How long retain waits for a lock.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ impl Company {
         if self.wal {
             self.has_shm_lock().unwrap_or(true)
         } else {
-            platform::is_open_elsewhere(&self.path) != Some(false)
+            open_files::is_open_elsewhere(&self.path) != Some(false)
         }
     }
 

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use rustix::fs::{self as sys, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
-use crate::error::{Error, IfExists, IoContext, Result};
+use crate::error::{Error, IfExists, IfValid, IoContext, Result};
 use crate::host::platform;
 
 /// Deeper than any agent nests its files, and shallow enough for the stack and the descriptor limit.
@@ -160,7 +160,7 @@ impl Dir {
 
     /// The names in it that end in `suffix`, sorted.
     pub(crate) fn names_ending(&self, suffix: &str) -> Result<Vec<String>> {
-        let names = self.entries()?.into_iter().filter_map(|(name, _)| name.into_string().ok());
+        let names = self.entries()?.into_iter().filter_map(|(name, _)| name.into_string().if_valid());
         Ok(names.filter(|name| name.ends_with(suffix)).collect())
     }
 

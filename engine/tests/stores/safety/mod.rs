@@ -1,16 +1,22 @@
 //! The promises of `docs/safety.md`.
 
+mod appends;
 mod crashes;
 mod damage;
 mod erasure;
 mod formats;
 mod holds;
+mod identity;
 mod live;
 mod paths;
 mod previews;
 mod properties;
+mod recovery;
 mod rewrites;
+mod schemas;
 mod space;
 mod split_families;
+mod spoiling;
 mod trash;
 mod unknown;
+mod via;

@@ -93,7 +93,7 @@ fn state_is_never_kept_behind_a_symlink() {
 fn hand_over(world: &World) -> bool {
     let is_done = world.paths().iter().all(|path| lchown(path, Some(USER), Some(USER)).is_ok());
     if !is_done {
-        eprintln!("skipped: only root can work for another user");
+        crate::support::skip("only root can work for another user");
     }
     is_done
 }

@@ -32,7 +32,7 @@ impl Drop for SmallDisk {
 fn a_full_disk_loses_nothing(kind: Kind) {
     let scratch = World::of(kind.name());
     let Some(disk) = SmallDisk::mount(&scratch.path) else {
-        return eprintln!("skipped: a small file system cannot be mounted here");
+        return crate::support::skip("a small file system cannot be mounted here");
     };
     let world = World::at(&scratch.path.join("home"), &scratch.stores);
     let mut sample = kind.create_in(&world);

@@ -1,0 +1,1 @@
+//! A line that is added to a transcript as it goes is never lost.

@@ -1,0 +1,1 @@
+//! A store is the same store however it is named.

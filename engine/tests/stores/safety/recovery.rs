@@ -1,0 +1,1 @@
+//! A kill, and then a second mishap.

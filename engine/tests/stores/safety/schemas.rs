@@ -1,0 +1,1 @@
+//! Tables, triggers and layouts unlike those of any agent.

@@ -1,0 +1,1 @@
+//! Spoiling any one thing that a plan reads never makes more go.

@@ -1,0 +1,1 @@
+//! Compacting by way of another disk.
