@@ -16,6 +16,7 @@ use crate::error::{Error, IoContext, Result};
 
 pub(crate) mod open_files;
 pub(crate) mod platform;
+pub(crate) mod probe;
 
 /// The machine and the moment that a command runs in.
 #[derive(Clone)]
