@@ -1,0 +1,78 @@
+//! Open files as Linux shows them, in `/proc`.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use foldhash::HashSet;
+use rustix::fd::BorrowedFd;
+use rustix::fs::{self as sys, AtFlags, Mode, OFlags, StatxFlags};
+use rustix::io::Errno;
+
+use super::{FileId, OpenFile};
+
+/// The kernel's flag for a process that was forked and has not yet started a program.
+const FORKED_WITHOUT_EXEC: u64 = 0x40;
+
+/// The descriptors that other processes have on the `wanted` files.
+pub(super) fn find(_paths: &[PathBuf], wanted: &HashSet<FileId>) -> io::Result<Vec<OpenFile>> {
+    let own = fs::read_link("/proc/self")?;
+    let mut found = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        let name = entry?.file_name();
+        let Some(Ok(pid)) = name.to_str().filter(|_| name != own).map(str::parse) else { continue };
+        let look = || descriptors(pid, |id| wanted.contains(&id));
+        // The second look is for a child that has started its program since the first.
+        if !look()?.is_empty() && !is_starting_child(pid, own.as_os_str()) {
+            found.extend(look()?);
+        }
+    }
+    Ok(found)
+}
+
+/// Until a child of this process starts its program, it has a copy of each of this process's descriptors.
+fn is_starting_child(pid: u32, own_pid: &OsStr) -> bool {
+    let Ok(stat) = fs::read_to_string(format!("/proc/{pid}/stat")) else { return false };
+    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
+    let [_, parent, _, _, _, _, flags, ..] = fields[..] else { return false };
+    own_pid == parent && matches!(flags.parse::<u64>(), Ok(flags) if flags & FORKED_WITHOUT_EXEC != 0)
+}
+
+fn descriptors(pid: u32, is_wanted: impl Fn(FileId) -> bool) -> io::Result<Vec<OpenFile>> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let Some(folder) = if_visible(sys::open(format!("/proc/{pid}/fd"), flags, Mode::empty()))? else {
+        return Ok(Vec::new());
+    };
+    let mut entries = sys::Dir::new(folder)?;
+    let mut found = Vec::new();
+    while let Some(entry) = if_visible(entries.read().transpose())?.flatten() {
+        let (folder, name) = (entries.fd()?, entry.file_name());
+        if !name.to_bytes().starts_with(b".")
+            && let Some(id) = target(folder, name)?.filter(|id| is_wanted(*id))
+            && let Some(link) = if_visible(sys::readlinkat(folder, name, Vec::new()))?
+        {
+            let path = link.to_bytes().strip_suffix(b" (deleted)").unwrap_or(link.to_bytes());
+            found.push(OpenFile { pid, id, path: OsStr::from_bytes(path).into() });
+        }
+    }
+    Ok(found)
+}
+
+/// The file behind a descriptor, from the kernel's cache: asking a network mount's server could take for ever.
+fn target(folder: BorrowedFd, descriptor: &CStr) -> io::Result<Option<FileId>> {
+    match sys::statx(folder, descriptor, AtFlags::STATX_DONT_SYNC, StatxFlags::INO) {
+        Ok(file) => Ok(Some((sys::makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino))),
+        Err(error @ (Errno::NOSYS | Errno::NOMEM)) => Err(error.into()),
+        // It has been closed, or it is on a broken mount, unlike the wanted files, which have just been examined.
+        Err(_) => Ok(None),
+    }
+}
+
+/// `None` for a process that has ended or is another user's, and for a descriptor that has been closed.
+fn if_visible<T>(outcome: rustix::io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
