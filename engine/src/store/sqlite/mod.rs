@@ -145,6 +145,11 @@ impl Db {
         first.ok_or(Error::Sqlite(rusqlite::Error::QueryReturnedNoRows))
     }
 
+    /// The answer to a pragma of retain's own that may write.
+    pub(crate) fn pragma<T: FromSql>(&self, sql: &str) -> Result<T> {
+        Ok(self.connection.prepare_cached(sql)?.query_row([], |row| row.get(0))?)
+    }
+
     /// What SQLite has against a statement, if anything. Nothing is run.
     pub(crate) fn objection(&self, sql: &str) -> Result<Option<String>> {
         match self.connection.prepare_cached(sql).map_err(Error::from) {
@@ -162,7 +167,7 @@ impl Db {
     }
 
     pub(crate) fn is_wal(&self) -> Result<bool> {
-        Ok(self.value::<String>("PRAGMA main.journal_mode")? == "wal")
+        Ok(self.pragma::<String>("PRAGMA main.journal_mode")? == "wal")
     }
 
     pub(crate) fn pages(&self) -> Result<Pages> {
