@@ -10,6 +10,7 @@ use self::Setback::Failed;
 use super::writer::{Pace, Writer};
 use crate::error::Error::{Interrupted, NoRoom};
 use crate::error::{Error, Result};
+use crate::store::files::locks::lacks_descriptors;
 use crate::store::rows::watch::TURN;
 
 /// The weight of the first batch beside an agent.
@@ -18,8 +19,13 @@ const FIRST_SHARED_BATCH: u64 = 1 << 20;
 /// More than this never fits a turn, and finding that out would itself keep the agent waiting.
 const MAX_SHARED_WEIGHT: u64 = 256 << 20;
 
+/// Without a WAL, an agent also waits while a batch is read, and while one is synced or undone. None of that can be cut
+/// short, so this bounds a batch beside an agent, and a batch of several items even in an idle store.
+const MAX_JOURNALLED_WEIGHT: u64 = 64 << 20;
+
 pub(crate) const TOO_LARGE: &str = "it is too large to change while an agent has the store open";
 const NO_ROOM: &str = "there is too little free space";
+const TOO_MANY_LOCKS: &str = "its family has more sessions than retain may open lock files; raise `ulimit -n`";
 pub(crate) const STOPPED: &str = "the run was stopped";
 
 /// Why a batch was not done. Nothing of it was.
@@ -69,7 +75,11 @@ impl<'a> Batches<'a> {
         let writer = self.writer;
         let monitor = &self.writer.host.monitor;
         let mut queue: VecDeque<_> = (0..weights.len()).collect();
-        let mut budget = Budget::new(self.ceiling);
+        let (ceiling, max_shared) = match writer.has_wals {
+            true => (self.ceiling, MAX_SHARED_WEIGHT),
+            false => (self.ceiling.min(MAX_JOURNALLED_WEIGHT), MAX_JOURNALLED_WEIGHT),
+        };
+        let mut budget = Budget::new(ceiling);
         // A family cannot be split, so one that runs out of time alone gets a second and longer turn.
         let mut is_second_try = false;
         let mut no_room = None;
@@ -80,7 +90,7 @@ impl<'a> Batches<'a> {
             }
             monitor.progress(self.task, (weights.len() - queue.len()) as u64, weights.len() as u64);
             let is_idle = writer.is_idle();
-            if !is_idle && weights[first] > MAX_SHARED_WEIGHT {
+            if !is_idle && weights[first] > max_shared {
                 left.extend(because(TOO_LARGE, queue.pop_front()));
                 continue;
             }
@@ -103,6 +113,10 @@ impl<'a> Batches<'a> {
                 }
                 Err(Setback::Without(dropped)) => left.extend(take_out(&mut batch, dropped)),
                 Err(Setback::Split) => budget.any = weight / 2,
+                Err(Failed(error)) if lacks_descriptors(&error) => match batch.len() {
+                    1 => left.extend(because(TOO_MANY_LOCKS, batch.drain(..))),
+                    _ => budget.any = weight / 2,
+                },
                 // The batch is not to blame for a stop, nor for an agent that arrives.
                 Err(Failed(Interrupted)) if monitor.cancelled() || (is_idle && !writer.is_idle()) => {}
                 Err(Failed(Interrupted | NoRoom(_))) if batch.len() > 1 => budget.shrink(pace, weight),

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::Site;
 use super::batches::STOPPED;
-use super::writer::{Pace, Writer};
+use super::writer::{Pace, Writer, open_to_write};
 use crate::error::{Error, IfExists, Refusal, Result};
 use crate::host::Host;
 use crate::plan::space::{IN_USE, reason_to_wait, reserve, room_to_compact};
@@ -19,6 +19,7 @@ use crate::store::rows::compact::{Scratch, WriteBack};
 use crate::store::rows::search::merge_indexes;
 use crate::store::rows::watch::Limit;
 use crate::store::rows::{Access, Database, overwrite};
+use crate::warning::Warning;
 
 /// Compacts each database that is worth it, or says why its free pages stay.
 pub(super) fn after_run(
@@ -102,16 +103,22 @@ fn compact(site: &Site, writer: &Writer, database: &Database) -> Result<()> {
     written.and(if is_emptied { Ok(()) } else { Err(Error::Interrupted) })
 }
 
+fn expect_alone(Database { db, .. }: &Database) -> Result<()> {
+    if db.company()?.is_present() {
+        let why = format!("another process has `{}` open; stop its agent first", db.path().display());
+        return Err(Refusal::Unsafe(why).into());
+    }
+    Ok(())
+}
+
 /// What `optimize` is likely to do. It is refused beside an agent, and without room.
 pub(crate) fn preview_optimize(target: &Target, via: Option<&Path>, host: &Host) -> Result<StoreReport> {
     let mut report = target.blank_report();
     for database in target.store.open_databases(Access::Read, host.now)? {
         let path = database.db.path();
         let pages = database.db.pages()?;
-        if database.db.company()?.is_present() {
-            let why = format!("another process has `{}` open; stop its agent first", path.display());
-            return Err(Refusal::Unsafe(why).into());
-        }
+        expect_alone(&database)?;
+        via.iter().try_for_each(|via| overwrite::expect_lasting(via, path))?;
         let after = pages.total - pages.free;
         let folder = via.or(path.parent()).unwrap_or(path);
         let room = host.disk(folder)?.free - reserve(folder, host)?;
@@ -158,29 +165,41 @@ impl Site<'_> {
         let parent = state.open_parent(via)?;
         state.update_channel(host, |memory| memory.via = Some(RawPath(parent.path().to_owned())))?;
         let folder = parent.make_child(state.own_name(&state.channel), 0o700)?;
-        let databases = self.target.store.open_databases(Access::Write, self.host.now)?;
+        let databases = open_to_write(&self.target.store, host)?;
+        // The prompt may have waited for a long time.
+        databases.iter().try_for_each(expect_alone)?;
         for (database, planned) in databases.into_iter().zip(planned) {
             self.host.monitor.progress("Compacting", 0, 0);
             overwrite::compact_via(database, &folder, self.host)?;
             let after = fs::metadata(&planned.path).map_or(planned.after, |file| file.len());
             report.compacted.push(Compacted { after, ..planned });
         }
-        clear_via(self.target, state, host)
+        let kept = clear_via(self.target, state, host)?;
+        report.warnings.retain(|warning| !kept.contains(warning));
+        report.warnings.extend(kept);
+        Ok(())
     }
 }
 
-/// Removes what compacting by way of another disk has left there, unless that is the only whole copy of a database.
-pub(super) fn clear_via(target: &Target, state: &State, host: &Host) -> Result<()> {
-    let Some(via) = state.channel_memory()?.via else { return Ok(()) };
-    if target.store.database_paths()?.iter().any(|path| overwrite::unfinished(path).is_some()) {
-        return Ok(());
+/// Removes what compacting by way of another disk has left there. A copy that the store may lack stays, with a warning.
+pub(super) fn clear_via(target: &Target, state: &State, host: &Host) -> Result<Vec<Warning>> {
+    let Some(via) = state.channel_memory()?.via else { return Ok(Vec::new()) };
+    let databases = target.store.database_paths()?;
+    if databases.iter().any(|path| overwrite::unfinished(path).is_some()) {
+        return Ok(Vec::new());
     }
     // A disk that is unplugged may come back.
-    let Ok(parent) = state.open_parent(&via.0) else { return Ok(()) };
+    let Ok(parent) = state.open_parent(&via.0) else { return Ok(Vec::new()) };
     let name = state.own_name(&state.channel);
+    let mut kept = Vec::new();
     if let Some(folder) = parent.child(&name).if_exists()? {
-        Scratch::discard(&folder)?;
+        kept = overwrite::discard_spare_copies(&folder, &databases)?;
         parent.remove_if_empty(name.as_ref());
     }
-    state.update_channel(host, |memory| memory.via = None)
+    if kept.is_empty() {
+        state.update_channel(host, |memory| memory.via = None)?;
+    }
+    let advice = "holds a database as it was before an interrupted `optimize`, and the store now holds something else. \
+                  If sessions are missing, stop the agent and put this copy in the database's place; otherwise delete it";
+    Ok(kept.iter().map(|copy| Warning::new("copy-kept", format!("`{}` {advice}", copy.display()))).collect())
 }

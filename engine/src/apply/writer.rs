@@ -29,6 +29,8 @@ pub(crate) enum Pace {
 pub(crate) struct Writer<'a> {
     pub(crate) databases: Vec<Database>,
     pub(crate) host: &'a Host,
+    /// Whether all are in WAL mode. Otherwise reads shut writers out, and undoing a change takes as long as making it.
+    pub(crate) has_wals: bool,
     company: Vec<Company>,
     /// A folder on the databases' disk.
     folder: PathBuf,
@@ -40,26 +42,30 @@ pub(crate) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub(crate) fn open(store: &Store, host: &'a Host) -> Result<Self> {
-        let databases = store.open_databases(Access::Write, host.now)?;
+        let databases = open_to_write(store, host)?;
         let company = databases.iter().map(|database| database.db.company()).collect::<Result<_>>()?;
+        let has_wals = databases.iter().try_fold(true, |all, database| Ok::<_, Error>(all && database.db.is_wal()?))?;
         let folder =
             databases.first().and_then(|database| database.db.path().parent()).unwrap_or(&store.data).to_owned();
         let reserve = reserve(&folder, host)?;
-        Ok(Self { databases, host, company, folder, reserve, last_turn: Cell::new(None), health: RefCell::new(None) })
+        Ok(Self {
+            databases,
+            host,
+            has_wals,
+            company,
+            folder,
+            reserve,
+            last_turn: Cell::default(),
+            health: RefCell::default(),
+        })
     }
 
     /// Starts looking for damage, on another thread. Nothing is committed until none has been found.
     pub(crate) fn check_health(&self) -> Result<()> {
-        let (mut checks, mut can_overlap) = (Vec::new(), true);
-        for (database, company) in self.databases.iter().zip(&self.company) {
-            // Without a WAL a long read shuts writers out: the agent, which must not be, or ourselves.
-            let is_wal = database.db.is_wal()?;
-            checks.extend((is_wal || !company.is_present()).then(|| database.health_check()));
-            can_overlap &= is_wal;
-        }
+        let checks: Vec<_> = self.databases.iter().map(Database::health_check).collect();
         let host = self.host.clone();
         self.health.replace(Some(thread::spawn(move || checks.iter().try_for_each(|check| check.run(&host)))));
-        if can_overlap { Ok(()) } else { self.await_health(&mut Limit::when_cancelled(self.host)) }
+        if self.has_wals { Ok(()) } else { self.await_health(&mut Limit::when_cancelled(self.host)) }
     }
 
     pub(crate) fn await_health(&self, limit: &mut Limit) -> Result<()> {
@@ -71,7 +77,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        !self.company.iter().any(Company::is_present)
+        !Company::is_in_any(&self.company)
     }
 
     /// The bytes that a run may write on the databases' disk.
@@ -102,30 +108,40 @@ impl<'a> Writer<'a> {
         self.connections().map(Db::version).collect()
     }
 
-    /// Runs `read` on one snapshot of each database, with no lock. What it puts in temporary tables is kept.
+    /// Runs `read` on one snapshot of each database, with no write lock. What it puts in temporary tables is kept.
     pub(crate) fn snapshot<T, E: From<Error>>(&self, read: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        // A writer that the last turn has kept waiting must not wait for this read too.
+        if !self.has_wals && !self.is_idle() {
+            self.pause();
+        }
         self.connections().try_for_each(|db| db.run("BEGIN"))?;
-        let outcome = Limit::when_cancelled(self.host).enforce(self.connections(), read);
+        let outcome = Limit::giving_way(&self.company, self.host).enforce(self.connections(), read);
         self.connections().try_for_each(|db| if outcome.is_ok() { db.run("COMMIT") } else { db.roll_back() })?;
-        outcome
+        // Damage is the better explanation of whatever went wrong, and the check knows which database has it.
+        outcome.or_else(|failure| {
+            self.await_health(&mut Limit::when_cancelled(self.host)).map_err(E::from).and(Err(failure))
+        })
+    }
+
+    /// Lets the agent have its turn.
+    fn pause(&self) {
+        if let Some((_, released)) = self.last_turn.get() {
+            thread::sleep(PAUSE.saturating_sub(released.elapsed()));
+        }
     }
 
     /// Runs `work` with every write lock held. What it does not commit is rolled back.
     pub(crate) fn turn<T, E: From<Error>>(&self, pace: Pace, work: impl FnOnce(&Turn) -> Result<T, E>) -> Result<T, E> {
         if pace != Pace::Idle {
             self.await_health(&mut Limit::when_cancelled(self.host))?;
-            thread::sleep(
-                self.last_turn.get().map_or(Duration::ZERO, |(_, released)| PAUSE.saturating_sub(released.elapsed())),
-            );
+            self.pause();
         }
         self.host.before(Step::Lock, &self.folder)?;
-        let outcome = self.lock().map_err(E::from).and_then(|()| {
-            let taken = Instant::now();
-            let outcome = work(&Turn { writer: self, limit: self.limit(pace) });
-            self.last_turn.set(Some((taken, Instant::now())));
-            outcome
-        });
+        let locked = self.lock();
+        let taken = Instant::now();
+        let outcome = locked.map_err(E::from).and_then(|()| work(&Turn { writer: self, limit: self.limit(pace) }));
         self.connections().try_for_each(Db::roll_back)?;
+        self.last_turn.set(Some((taken, Instant::now())));
         outcome
     }
 
@@ -148,6 +164,13 @@ impl<'a> Writer<'a> {
     pub(crate) fn empty_wals(&self) -> Result<()> {
         self.connections().try_for_each(|db| db.empty_wal().map(drop))
     }
+}
+
+/// Opens a store's databases to change them, unless an agent is using one in a way that makes every write unsafe.
+pub(super) fn open_to_write(store: &Store, host: &Host) -> Result<Vec<Database>> {
+    // Opening alone would rebuild the `-shm` under such an agent.
+    store.database_paths()?.iter().try_for_each(|path| Company::at(path)?.expect_sound())?;
+    store.open_databases(Access::Write, host.now)
 }
 
 impl Drop for Writer<'_> {

@@ -50,9 +50,11 @@ pub(crate) fn open_elsewhere(paths: &[PathBuf]) -> io::Result<Vec<bool>> {
     Ok(ids.iter().map(|id| id.is_some_and(|id| open.contains(&id))).collect())
 }
 
-/// Whether another process has `path` open; `None` where the system cannot show that.
-pub(crate) fn is_open_elsewhere(path: &Path) -> Option<bool> {
-    open_elsewhere(&[path.to_owned()]).ok()?.pop()
+/// For each other process that has `path` open, all the files that it has open.
+pub(crate) fn files_of_holders(path: &Path) -> io::Result<Vec<Vec<OpenFile>>> {
+    let holders = system::find(&[path.to_owned()], &HashSet::from_iter(file_id(path)?))?;
+    let pids: HashSet<_> = holders.iter().map(|file| file.pid).collect();
+    pids.into_iter().map(system::files_of).collect()
 }
 
 #[cfg(test)]

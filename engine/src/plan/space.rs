@@ -102,7 +102,9 @@ pub(super) fn forecast(
 ) -> Result<Vec<Pages>> {
     let after = databases.iter().map(|database| pages_after(database, tally)).collect::<Result<Vec<_>>>()?;
     for (Database { db, .. }, &pages) in databases.iter().zip(&after) {
-        match reason_to_wait(pages, compact, erases, db.company()?.is_present()) {
+        // Looking for an agent takes time, and matters only where there is something to compact.
+        let is_in_use = reason_to_wait(pages, compact, erases, false).is_none() && db.company()?.is_present();
+        match reason_to_wait(pages, compact, erases, is_in_use) {
             Some(why) => report.wait(pages.free, why, erases),
             None if !can_compact(db, pages, unlinked, host)? => report.wait(pages.free, NO_ROOM, erases),
             None => {

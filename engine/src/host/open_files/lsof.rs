@@ -28,6 +28,10 @@ pub(super) fn find(paths: &[PathBuf], wanted: &HashSet<FileId>) -> io::Result<Ve
     Ok(found)
 }
 
+pub(super) fn files_of(pid: u32) -> io::Result<Vec<OpenFile>> {
+    list(&[OsStr::new("-p"), OsStr::new(&pid.to_string())])
+}
+
 fn list(selection: &[&OsStr]) -> io::Result<Vec<OpenFile>> {
     let mut lsof = Command::new("lsof");
     lsof.env_clear().env("PATH", "/usr/sbin:/usr/bin").stdin(Stdio::null());
@@ -77,10 +81,14 @@ mod tests {
         let file = File::create(&paths[0]).unwrap();
         let mut other = Command::new("cat").stdin(Stdio::piped()).stdout(file).spawn().unwrap();
         let found = find(&paths, &HashSet::from_iter(file_id(&paths[0]).unwrap()));
+        let files = files_of(other.id());
         other.wait().unwrap();
         match found {
             Err(error) if error.kind() == io::ErrorKind::NotFound => println!("skipped: `lsof` is not installed"),
-            found => assert!(found.unwrap().iter().any(|file| file.pid == other.id())),
+            found => {
+                let found = found.unwrap().into_iter().find(|file| file.pid == other.id()).unwrap();
+                assert!(found.path.ends_with("open") && files.unwrap().contains(&found));
+            }
         }
     }
 }

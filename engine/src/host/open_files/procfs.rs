@@ -31,6 +31,10 @@ pub(super) fn find(_paths: &[PathBuf], wanted: &HashSet<FileId>) -> io::Result<V
     Ok(found)
 }
 
+pub(super) fn files_of(pid: u32) -> io::Result<Vec<OpenFile>> {
+    descriptors(pid, |_| true)
+}
+
 /// Until a child of this process starts its program, it has a copy of each of this process's descriptors.
 fn is_starting_child(pid: u32, own_pid: &OsStr) -> bool {
     let Ok(stat) = fs::read_to_string(format!("/proc/{pid}/stat")) else { return false };

@@ -2,14 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use crate::error::{Error, IfExists, IoContext, Result};
 use crate::host::platform;
 use crate::layout::{Segment, SessionLock};
 use crate::store::company::PATIENCE;
 use crate::store::dir::{Dir, split};
+
+/// The descriptors that are left for databases, folders and bundles while sessions are locked.
+const SPARE_DESCRIPTORS: u64 = 256;
 
 /// Locks that retain holds, so that the agent cannot load these sessions meanwhile.
 pub(crate) struct Exclusion<'a> {
@@ -34,7 +41,10 @@ impl SessionLock {
         let mut loaded = BTreeSet::new();
         for (entry, _) in folder.entries()?.into_iter().filter(|(entry, _)| entry != guard) {
             if let Some(id) = name.values(entry.as_encoded_bytes()).next()
-                && folder.open_file(&entry).if_exists()?.is_some_and(|(file, _)| file.try_lock_shared().is_err())
+                && folder
+                    .open_file(&entry)
+                    .if_exists()?
+                    .is_some_and(|(file, _)| !matches!(file.try_lock_shared(), Ok(())))
             {
                 loaded.insert(String::from_utf8_lossy(id).into_owned());
             }
@@ -42,13 +52,13 @@ impl SessionLock {
         Ok(loaded)
     }
 
-    /// Takes the lock of each session that is free, and names those that are not.
+    /// Takes the lock of each session that is free, and names those that are not. See also [`lacks_descriptors`].
     pub(crate) fn exclude<'a>(&'a self, data: &Dir, ids: &[&str]) -> Result<(Option<Exclusion<'a>>, BTreeSet<String>)> {
         let (folder, guard, name) = self.parts()?;
         let mut loaded = BTreeSet::new();
         // An agent that has never made the folder does not use these locks.
         let Some(folder) = data.descend(folder).if_exists()? else { return Ok((None, loaded)) };
-        platform::allow_descriptors(ids.len() as u64).while_("lock the sessions in", folder.path())?;
+        make_room_for(ids.len() as u64).while_("lock the sessions in", folder.path())?;
         let mut exclusion = Exclusion { lock: self, folder, held: Vec::new() };
         let _guard = wait_for(exclusion.folder.open_lock(guard)?, &exclusion.folder)?;
         for id in ids.iter().filter(|id| !id.contains(['/', '\0']) && id.len() < 200) {
@@ -69,7 +79,21 @@ impl Drop for Exclusion<'_> {
             self.held.iter().try_for_each(|(name, _)| self.folder.remove(name))
         };
         // A lock file that stays is harmless: only holding it means anything.
-        let _: Result<()> = remove_all();
+        drop::<Result<()>>(remove_all());
+    }
+}
+
+/// Whether an error says that fewer sessions must be locked at once.
+pub(crate) fn lacks_descriptors(error: &Error) -> bool {
+    matches!(error, Error::Io { cause, .. } if Errno::from_io_error(cause) == Some(Errno::MFILE))
+}
+
+fn make_room_for(locks: u64) -> io::Result<()> {
+    // macOS refuses a limit that is far below the hard one that it reports, so what counts is the limit afterwards.
+    drop(platform::allow_descriptors(locks));
+    match getrlimit(Resource::Nofile).current {
+        Some(limit) if locks + SPARE_DESCRIPTORS.min(limit / 2) > limit => Err(Errno::MFILE.into()),
+        _ => Ok(()),
     }
 }
 

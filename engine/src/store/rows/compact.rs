@@ -4,23 +4,33 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
 
-use rusqlite::Connection;
 use rusqlite::backup::{Backup, Progress, StepResult};
+use rusqlite::{Connection, ErrorCode, Row};
 
-use super::watch::{Limit, flushing};
+use super::watch::{Limit, PAUSE, flushing};
 use crate::error::{Error, IoContext, Result};
 use crate::host::{Host, Step};
-use crate::store::company::PATIENCE;
+use crate::store::company::{PATIENCE, bytes_beside};
 use crate::store::dir::Dir;
 use crate::store::sqlite::{Db, literal, uri};
 
 /// The name of a compact copy in its scratch folder.
-pub(crate) const COPY: &str = "compact-copy.db";
+pub(super) const COPY: &str = "compact-copy.db";
 
 /// The name of a second copy, in which a search index is built meanwhile.
 const TWIN: &str = "compact-twin.db";
+
+/// The name of a copy on another disk, until it is whole.
+pub(super) const DRAFT: &str = "compact-draft.db";
+
+/// How much of a WAL is cut off under one write lock. A file system can take a second to free two gigabytes.
+const WAL_CUT: u64 = 128 << 20;
+
+/// So many frames can be moved into the database under the write lock.
+const FEW_FRAMES: i64 = 4096;
 
 /// How many pages are written back between two looks at the limit.
 const PAGES_A_STEP: i32 = 1024;
@@ -35,11 +45,16 @@ pub(crate) struct Scratch<'a> {
 impl<'a> Scratch<'a> {
     /// An empty file for the store's owner alone.
     pub(crate) fn new(folder: &'a Dir, host: &Host) -> Result<Self> {
-        let path = folder.path().canonicalize().while_("open", folder.path())?.join(COPY);
-        host.before(Step::Copy, &path)?;
         Self::discard(folder)?;
-        folder.create(COPY, 0o600)?;
-        Ok(Self { folder, name: COPY, path })
+        Self::named(COPY, folder, host)
+    }
+
+    pub(super) fn named(name: &'static str, folder: &'a Dir, host: &Host) -> Result<Self> {
+        let path = folder.path().canonicalize().while_("open", folder.path())?.join(name);
+        host.before(Step::Copy, &path)?;
+        remove_database(folder, name)?;
+        folder.create(name, 0o600)?;
+        Ok(Self { folder, name, path })
     }
 
     /// A second file with what this one holds now. No connection may have this one open.
@@ -67,11 +82,11 @@ impl<'a> Scratch<'a> {
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
         // A copy that stays is discarded by the next run.
-        let _ = remove_database(self.folder, self.name);
+        drop(remove_database(self.folder, self.name));
     }
 }
 
-fn remove_database(folder: &Dir, name: &str) -> Result<()> {
+pub(super) fn remove_database(folder: &Dir, name: &str) -> Result<()> {
     ["-journal", "-wal", "-shm", ""].iter().try_for_each(|suffix| folder.remove(format!("{name}{suffix}")))
 }
 
@@ -136,18 +151,65 @@ impl WriteBack {
             before_commit(&mut limit)?;
             limit.check()?;
             step(-1)
-        })
+        })?;
+        drop(backup);
+        // At once, or an agent that has waited for the commit would have to move the whole WAL itself. The write is
+        // done whatever comes of this, and `empty_wal` tries again.
+        drop(target.checkpoint());
+        Ok(())
     }
 }
 
 impl Db {
     /// Moves the WAL into the database and empties it, waiting for nobody. False if a reader is in the way.
     pub(crate) fn empty_wal(&self) -> Result<bool> {
-        // The passive pass does the work and shuts out no writer; the second then holds the lock for a moment only.
-        self.run("PRAGMA main.wal_checkpoint(PASSIVE)")?;
+        // This pass does the work and shuts out no writer; the later ones then hold the lock for a moment only.
+        if self.checkpoint()? > FEW_FRAMES {
+            return Ok(false);
+        }
         self.connection.busy_timeout(Duration::ZERO)?;
-        let busy = self.value::<bool>("PRAGMA main.wal_checkpoint(TRUNCATE)");
+        let is_emptied = self
+            .cut_wal_down()
+            .and_then(|is_small| Ok(is_small && !self.pragma::<bool>("PRAGMA main.wal_checkpoint(TRUNCATE)")?));
+        self.roll_back()?;
+        self.run("PRAGMA main.journal_size_limit = -1")?;
         self.connection.busy_timeout(PATIENCE)?;
-        Ok(!busy?)
+        match is_emptied {
+            Err(error) if error.is_sqlite(ErrorCode::DatabaseBusy) => Ok(false),
+            other => other,
+        }
+    }
+
+    /// Moves what it can of the WAL into the database, with no lock. Gives how many frames are left.
+    fn checkpoint(&self) -> Result<i64> {
+        // The first column says that another process is doing the same.
+        let left = |row: &Row| Ok(if row.get(0)? { i64::MAX } else { row.get::<_, i64>(1)? - row.get::<_, i64>(2)? });
+        Ok(self.connection.query_row("PRAGMA main.wal_checkpoint(PASSIVE)", [], left)?)
+    }
+
+    /// Shortens a large WAL a piece at a time. False if a reader is in the way.
+    ///
+    /// SQLite cuts a WAL to `journal_size_limit` in the first commit after a checkpoint, so each piece takes a commit
+    /// that changes nothing.
+    fn cut_wal_down(&self) -> Result<bool> {
+        let size = || Ok::<_, Error>(bytes_beside(self.path(), "-wal")?.unwrap_or(0));
+        let company = self.company()?;
+        while let before = size()?
+            && before > WAL_CUT
+        {
+            if company.holds_lock() {
+                thread::sleep(PAUSE);
+            }
+            self.checkpoint()?;
+            self.connection.busy_timeout(PAUSE)?;
+            self.run(&format!("PRAGMA main.journal_size_limit = {}; BEGIN IMMEDIATE", before - WAL_CUT))?;
+            self.connection.busy_timeout(Duration::ZERO)?;
+            let version: i64 = self.value("PRAGMA main.user_version")?;
+            self.run(&format!("PRAGMA main.user_version = {version}; COMMIT"))?;
+            if size()? >= before {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

@@ -6,29 +6,43 @@ use super::Database;
 use super::watch::Limit;
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::store::company::waiting::between_writes;
 use crate::store::sqlite::{Db, literal};
 
 /// A check that can run on another thread, beside the work that must wait for it.
 pub(crate) struct HealthCheck {
     path: PathBuf,
     tables: Vec<String>,
+    /// Reports name the store by its database of sessions, so any other must be named.
+    is_primary: bool,
 }
 
 impl Database {
     pub(crate) fn health_check(&self) -> HealthCheck {
         // Table by table: a check of the whole would also tokenise every indexed text again.
         let tables = self.schema.tables.iter().chain(&self.schema.shadows).map(|table| table.name.clone());
-        HealthCheck { path: self.db.path().to_owned(), tables: tables.chain(["sqlite_schema".to_owned()]).collect() }
+        let tables = tables.chain(["sqlite_schema".to_owned()]).collect();
+        HealthCheck { path: self.db.path().to_owned(), tables, is_primary: self.is_primary() }
     }
 }
 
 impl HealthCheck {
     pub(crate) fn run(&self, host: &Host) -> Result<()> {
+        self.check_tables(host).map_err(|error| match error {
+            _ if host.monitor.cancelled() => Error::Interrupted,
+            Error::Damaged(why) if !self.is_primary => Error::Damaged(format!("`{}`: {why}", self.path.display())),
+            other => other,
+        })
+    }
+
+    fn check_tables(&self, host: &Host) -> Result<()> {
         let db = Db::write(&self.path, host.now)?;
-        let mut limit = Limit::when_cancelled(host);
-        db.interrupt_when(Some(Box::new(move || limit.is_reached())));
         db.run("PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -2000")?;
-        self.tables.iter().try_for_each(|table| expect_ok(&db, &format!("PRAGMA main.quick_check({})", literal(table))))
+        let limit = Limit::giving_way(&[db.company()?], host);
+        self.tables.iter().try_for_each(|table| {
+            let check = format!("PRAGMA main.quick_check({})", literal(table));
+            between_writes(|| limit.enforce([&db], || expect_ok(&db, &check)))
+        })
     }
 }
 

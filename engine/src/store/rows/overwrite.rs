@@ -1,28 +1,57 @@
 //! Compacts a database on a disk with no room, from a copy on another disk.
 //!
 //! This is the one place where retain writes a database's bytes itself. The header is spoilt first and written last,
-//! so that no agent can use a half-written file, and while it is spoilt it says where the whole copy is.
+//! so that no agent can use a half-written file, and while it is spoilt it names the whole copy.
+//!
+//! That name holds the digests of the database before and after. They prove that a copy is undamaged before it is
+//! written back, and that the store has its content before it is removed.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::Database;
-use super::compact::{COPY, Scratch};
+use super::compact::{COPY, DRAFT, Scratch, remove_database};
 use super::health::expect_ok;
 use super::search::merge_indexes;
 use crate::error::{Error, IoContext, Refusal, Result};
 use crate::host::{Host, Step};
-use crate::store::dir::{Dir, Owner};
+use crate::store::company::handle::Handle;
+use crate::store::dir::{Dir, Owner, split};
 use crate::store::sqlite::Db;
 
 /// One disk sector, which is written whole or not at all.
 const HEADER: usize = 512;
 
 const MARKER: &[u8] = b"Run `retain optimize` to finish. This database is whole in\n";
+
+/// A whole copy is called `whole-BEFORE-AFTER.db`. In format 1 it is [`COPY`], and the header names only its folder.
+const WHOLE: &str = "whole-";
+
+/// Refuses a folder that a restart would empty, unless the database would go with it.
+pub(crate) fn expect_lasting(folder: &Path, database: &Path) -> Result<()> {
+    let device = |path: &Path| path.metadata().map(|file| file.dev()).while_("open", path);
+    if is_in_memory(folder).while_("open", folder)? && device(folder)? != device(database)? {
+        let why = "is in memory, where a restart would take the only whole copy of the database";
+        return Err(Refusal::Unsafe(format!("`{}` {why}; give `--via` a folder on a disk", folder.display())).into());
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn is_in_memory(folder: &Path) -> io::Result<bool> {
+    const TMPFS: u32 = 0x0102_1994;
+    const RAMFS: u32 = 0x8584_58f6;
+    Ok(matches!(rustix::fs::statfs(folder)?.f_type as u32, TMPFS | RAMFS))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_in_memory(folder: &Path) -> io::Result<bool> {
+    Ok(rustix::fs::statfs(folder)?.f_fstypename.map(|letter| letter as u8).starts_with(b"tmpfs\0"))
+}
 
 /// Replaces the bytes of a database with a verified compact copy, built in `folder`.
 pub(crate) fn compact_via(database: Database, folder: &Dir, host: &Host) -> Result<()> {
@@ -34,15 +63,7 @@ pub(crate) fn compact_via(database: Database, folder: &Dir, host: &Host) -> Resu
         return Err(Refusal::Unsafe(format!("`{}` is in use; stop its agent first", path.display())).into());
     }
 
-    let scratch = Scratch::new(folder, host)?;
-    let mut marker = [MARKER, scratch.path.parent().unwrap_or(folder.path()).as_os_str().as_bytes()].concat();
-    if marker.len() >= HEADER {
-        return Err(Error::Invalid(format!(
-            "the path `{}` is too long; choose a shorter one",
-            folder.path().display()
-        )));
-    }
-    marker.resize(HEADER, 0);
+    let scratch = Scratch::named(DRAFT, folder, host)?;
     scratch.fill_from(db)?;
     let copy = Db::write(&scratch.path, host.now)?;
     // Only in the copy is there room to merge the search indexes.
@@ -55,40 +76,126 @@ pub(crate) fn compact_via(database: Database, folder: &Dir, host: &Host) -> Resu
     }
     expect_ok(&copy, "PRAGMA integrity_check")?;
     drop(copy);
-    folder.sync_files(&[COPY])?;
+    folder.sync_files(&[DRAFT])?;
 
+    let name = format!("{WHOLE}{}-{}.db", digest_of_database(&path)?, digest_of_copy(folder, DRAFT)?);
+    let mut marker = [MARKER, scratch.path.with_file_name(&name).as_os_str().as_bytes()].concat();
+    if marker.len() >= HEADER {
+        return Err(Error::Invalid(format!(
+            "the path `{}` is too long; choose a shorter one",
+            folder.path().display()
+        )));
+    }
+    marker.resize(HEADER, 0);
     let file = open_to_write(&path)?;
-    host.before(Step::WriteBack, &path)?;
-    // From here on the copy is the only whole one, and must outlive any failure.
-    std::mem::forget(scratch);
-    let written = file.write_all_at(&marker, 0).and_then(|()| file.sync_all()).while_("write", &path);
-    let finished = written.and_then(|()| write_over(&file, &path, folder, host));
+    // Under its new name the copy outlives any failure.
+    folder.rename(DRAFT, &name)?;
+    folder.sync()?;
+    let finished = host
+        .before(Step::WriteBack, &path)
+        .and_then(|()| file.write_all_at(&marker, 0).and_then(|()| file.sync_all()).while_("write", &path))
+        .and_then(|()| write_over(&file, &path, folder, &name, host));
     // Closing `file` first would drop SQLite's lock.
     drop(database);
-    finished
+    finished.and_then(|()| folder.remove(name))
 }
 
-/// The folder of the whole copy, if writing `path` over was interrupted.
+/// The whole copy, if writing `path` over was interrupted.
 pub(crate) fn unfinished(path: &Path) -> Option<PathBuf> {
-    let mut header = [0; HEADER];
-    File::open(path).ok()?.read_exact_at(&mut header, 0).ok()?;
-    let folder = header.strip_prefix(MARKER)?.split(|byte| *byte == 0).next()?;
-    Some(OsStr::from_bytes(folder).into())
+    // A file that cannot be read is not written over either, and its copy stays for want of proof.
+    let Ok(file) = path.canonicalize().and_then(|real| Handle::open(&real)) else { return None };
+    named_copy(&file)
 }
 
-/// Finishes writing `path` over from the copy in `folder`.
-pub(crate) fn finish(path: &Path, folder: &Path, owner: Option<Owner>, host: &Host) -> Result<()> {
-    let real = path.canonicalize().while_("open", path)?;
-    write_over(&open_to_write(&real)?, path, &Dir::open_for(folder, owner)?, host)
+fn named_copy(database: &File) -> Option<PathBuf> {
+    let mut header = [0; HEADER];
+    let Ok(()) = database.read_exact_at(&mut header, 0) else { return None };
+    let named = Path::new(OsStr::from_bytes(header.strip_prefix(MARKER)?.split(|byte| *byte == 0).next()?));
+    Some(if digests_in(named.file_name()?).is_some() { named.to_owned() } else { named.join(COPY) })
+}
+
+/// Finishes writing `path` over from its whole `copy`, which [`discard_spare_copies`] can then remove.
+pub(crate) fn finish(path: &Path, copy: &Path, owner: Option<Owner>, host: &Host) -> Result<()> {
+    let (folder, name) = split(copy)?;
+    let folder = Dir::open_for(folder, owner)?;
+    let found = digest_of_copy(&folder, name)?;
+    let is_sound = match digests_in(name) {
+        Some([_, after]) => found == after,
+        None => match Db::read(copy, host.now).and_then(|db| {
+            expect_ok(&db, "PRAGMA integrity_check")?;
+            Ok(db.pages()?.total > 0)
+        }) {
+            Err(Error::Damaged(_)) => false,
+            other => other?,
+        },
+    };
+    if !is_sound {
+        return Err(Error::Invalid(format!(
+            "the compaction of `{}` was interrupted, and its only copy, `{}`, is damaged; repair that copy or take a \
+             backup, and put it in the database's place",
+            path.display(),
+            copy.display()
+        )));
+    }
+    let file = open_to_write(&path.canonicalize().while_("open", path)?)?;
+    // Checking the copy takes time, in which the agent may have started afresh.
+    if named_copy(&file).as_deref() == Some(copy) { write_over(&file, path, &folder, name, host) } else { Ok(()) }
+}
+
+/// Removes the copies in `folder` whose content is provably in one of the `databases`. Gives those that stay.
+pub(crate) fn discard_spare_copies(folder: &Dir, databases: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    remove_database(folder, DRAFT)?;
+    let mut copies = folder.names_ending(".db")?;
+    copies.retain(|name| name == COPY || digests_in(name.as_ref()).is_some());
+    if copies.is_empty() {
+        return Ok(Vec::new());
+    }
+    let in_store = databases.iter().map(|path| digest_of_database(path)).collect::<Result<Vec<_>>>()?;
+    let is_in_store = |digest: &str| in_store.iter().any(|found| found == digest);
+    let mut kept = Vec::new();
+    for name in copies {
+        let is_spare = match digests_in(name.as_ref()) {
+            Some(digests) => digests.into_iter().any(is_in_store),
+            None => is_in_store(&digest_of_copy(folder, &name)?),
+        };
+        if is_spare { remove_database(folder, &name)? } else { kept.push(folder.path().join(name)) }
+    }
+    Ok(kept)
+}
+
+fn digests_in(name: &OsStr) -> Option<[&str; 2]> {
+    name.to_str()?.strip_prefix(WHOLE)?.strip_suffix(".db")?.split_once('-').map(Into::into)
+}
+
+/// The file is synced too, so that what the digest proves outlasts a power cut.
+fn digest_of_database(path: &Path) -> Result<String> {
+    let read = || {
+        let file = Handle::open(&path.canonicalize()?)?;
+        file.sync_all()?;
+        digest(&file)
+    };
+    read().while_("read", path)
+}
+
+fn digest_of_copy(folder: &Dir, name: impl AsRef<OsStr>) -> Result<String> {
+    digest(&folder.open_file(&name)?.0).while_("read", folder.path().join(name.as_ref()))
+}
+
+fn digest(file: &File) -> io::Result<String> {
+    let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; 1 << 20]);
+    while let count @ 1.. = file.read_at(&mut buffer, hasher.count())? {
+        hasher.update(&buffer[..count]);
+    }
+    Ok(hasher.finalize().to_hex()[..16].to_owned())
 }
 
 fn open_to_write(path: &Path) -> Result<File> {
     let no_follow = rustix::fs::OFlags::NOFOLLOW.bits().cast_signed();
-    File::options().write(true).custom_flags(no_follow).open(path).while_("open", path)
+    File::options().read(true).write(true).custom_flags(no_follow).open(path).while_("open", path)
 }
 
-fn write_over(mut file: &File, path: &Path, folder: &Dir, host: &Host) -> Result<()> {
-    let (mut copy, meta) = folder.open_file(COPY)?;
+fn write_over(mut file: &File, path: &Path, folder: &Dir, name: impl AsRef<OsStr>, host: &Host) -> Result<()> {
+    let (mut copy, meta) = folder.open_file(name)?;
     let mut header = [0; HEADER];
     host.before(Step::WriteBack, path)?;
     let mut write_body = || {
@@ -102,6 +209,5 @@ fn write_over(mut file: &File, path: &Path, folder: &Dir, host: &Host) -> Result
     };
     write_body().while_("write", path)?;
     host.before(Step::Commit, path)?;
-    file.write_all_at(&header, 0).and_then(|()| file.sync_all()).while_("write", path)?;
-    Scratch::discard(folder)
+    file.write_all_at(&header, 0).and_then(|()| file.sync_all()).while_("write", path)
 }

@@ -1,6 +1,5 @@
 //! Keeps the write lock from an agent no longer than the agent can bear.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 use crate::host::{Host, Monitor};
-use crate::store::company::{Company, beside};
+use crate::store::company::handle::open_to_read;
+use crate::store::company::waiting::WaitingWriter;
+use crate::store::company::{Company, POLL, beside};
 use crate::store::sqlite::Db;
 
 /// How long one transaction may take in a store that an agent has open.
@@ -22,14 +23,14 @@ pub(crate) const PAUSE: Duration = Duration::from_millis(150);
 /// Little enough piles up in this time for a commit to sync it quickly, and syncing more often slows the writer.
 const FLUSH_EVERY: Duration = Duration::from_millis(150);
 
-const POLL: Duration = Duration::from_millis(20);
-
 /// When work under the write lock must be given up.
 #[derive(Clone)]
 pub(crate) struct Limit {
     deadline: Option<Instant>,
     /// The databases in which nobody else may turn up.
     alone_in: Vec<Company>,
+    /// The writers that a read must not keep waiting.
+    writers: Vec<WaitingWriter>,
     /// A folder, and the bytes that must stay free on its disk.
     reserve: Option<(PathBuf, u64)>,
     next_poll: Instant,
@@ -47,11 +48,17 @@ impl Limit {
         Self { alone_in: company.to_vec(), ..Self::when_cancelled(host) }
     }
 
+    /// For a read: when it has kept a writer waiting for long enough.
+    pub(crate) fn giving_way(company: &[Company], host: &Host) -> Self {
+        Self { writers: company.iter().filter_map(Company::waiting_writer).collect(), ..Self::when_cancelled(host) }
+    }
+
     /// For work that holds no lock.
     pub(crate) fn when_cancelled(host: &Host) -> Self {
         Self {
             deadline: None,
             alone_in: Vec::new(),
+            writers: Vec::new(),
             reserve: None,
             next_poll: Instant::now(),
             monitor: Arc::clone(&host.monitor),
@@ -73,10 +80,12 @@ impl Limit {
             || self
                 .reserve
                 .as_ref()
-                .is_some_and(|(folder, bytes)| self.monitor.disk(folder).is_ok_and(|disk| disk.free < *bytes))
-            || self.alone_in.iter().any(Company::is_present);
+                .is_some_and(|(folder, bytes)| matches!(self.monitor.disk(folder), Ok(disk) if disk.free < *bytes))
+            || self.writers.iter_mut().any(WaitingWriter::is_overdue)
+            || Company::has_arrived(&self.alone_in);
         if !reached {
-            self.next_poll = Instant::now() + POLL;
+            // Where looking is slow, most of the time must still go to the work.
+            self.next_poll = Instant::now() + POLL.max(now.elapsed() * 2);
         }
         reached
     }
@@ -120,7 +129,7 @@ pub(crate) fn flushing<'a, T>(databases: impl IntoIterator<Item = &'a Path>, wor
         scope.spawn(move || {
             while ended.recv_timeout(FLUSH_EVERY) == Err(RecvTimeoutError::Timeout) {
                 // SQLite locks nothing on a WAL, so closing it is safe. A failure here shows again in the commit.
-                let _ = wals.iter().flat_map(File::open).try_for_each(|wal| wal.sync_data());
+                wals.iter().for_each(|wal| drop(open_to_read(wal).and_then(|wal| wal.sync_data())));
             }
         });
         work()

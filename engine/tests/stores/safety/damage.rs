@@ -7,6 +7,7 @@ use retain_engine::Selection;
 use retain_engine::job::Task;
 use retain_synth::{Spec, inspect};
 
+use crate::support::process::Agent;
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, failure, only};
 
 fn edit(path: impl AsRef<Path>, change: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
@@ -45,6 +46,34 @@ fn a_damaged_store_stays_byte_for_byte_while_the_others_run() {
         assert_eq!(report.stores[1].gone(), [old]);
         assert!(fs::read(zuno.db()).unwrap() == damaged, "{damage}");
         assert!(files.iter().all(|path| path.exists()) && world.trash().is_empty());
+    }
+}
+
+#[test]
+fn a_damaged_database_is_not_written_to_beside_an_agent() {
+    for mode in ["WAL", "DELETE"] {
+        let (world, sample, _) = Kind::Zuno.filled();
+        sample.execute(&format!("PRAGMA journal_mode = {mode}"));
+        let page = page_of(&sample.db(), "account");
+        let damaged = edit(sample.db(), |bytes| bytes[page..page + 100].fill(0xab));
+        let agent = Agent::connect(&sample.db());
+        assert!(failure(world.run(TRASH, &Task::Apply)).contains("damaged"), "{mode}");
+        agent.quit();
+        assert!(fs::read(sample.db()).unwrap() == damaged, "{mode}");
+    }
+}
+
+#[test]
+fn a_damaged_side_database_is_the_one_that_is_named() {
+    let (world, sample, _) = Kind::Codex.filled();
+    let logs = sample.data.join("logs_2.sqlite");
+    let start = world.image();
+    for tree in inspect::column(&logs, "SELECT name FROM sqlite_schema WHERE rootpage > 0").unwrap() {
+        world.go_back_to(&start);
+        let page = page_of(&logs, &tree);
+        edit(&logs, |bytes| bytes[page..page + 100].fill(0xab));
+        let error = failure(world.run(DELETE, &Task::Apply));
+        assert!(error.contains("damaged") && error.contains("logs_2.sqlite"), "{tree}: {error}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Beside a running agent, and beside another run.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use retain_engine::decide::Cause;
@@ -51,8 +52,7 @@ fn a_late_writer_loses_nothing(kind: Kind, mode: &'static str, rewrites: bool) {
     let start = world.image();
     let counter = Arc::new(Watcher::default());
     world.watched(Arc::clone(&counter)).apply(DELETE);
-    // In rollback mode, a process that another test is just starting can look like an agent.
-    assert!(mode != "wal" || (counter.steps().contains(&Step::WriteBack) && counter.saw_a_rewrite() == rewrites));
+    assert!(counter.steps().contains(&Step::WriteBack) && counter.saw_a_rewrite() == rewrites);
     for (number, step) in counter.steps().into_iter().enumerate() {
         println!("an agent arrives before step {number}, {step:?}");
         world.go_back_to(&start);
@@ -89,6 +89,60 @@ fn a_late_writer_loses_nothing_in_wal_mode() {
 fn a_late_writer_loses_nothing_in_rollback_mode() {
     a_late_writer_loses_nothing(Kind::Hermes, "delete", false);
     a_late_writer_loses_nothing(Kind::OpenCode, "delete", true);
+}
+
+fn beside(sample: &Sample, suffix: &str) -> PathBuf {
+    format!("{}{suffix}", sample.db().display()).into()
+}
+
+#[test]
+fn an_agent_without_its_locks_or_its_wal_loses_nothing() {
+    let mishaps: [(&[&str], &[&str], _); 5] = [
+        (&[""], &[], None),
+        (&["", "-shm"], &[], Some("has lost its locks")),
+        (&[], &["-wal"], Some("has been deleted")),
+        (&[], &["-wal", "-shm"], Some("has been deleted")),
+        (&["", "-shm"], &["-wal", "-shm"], Some("has been deleted")),
+    ];
+    for (unlocked, deleted, refusal) in mishaps {
+        println!("unlocked {unlocked:?}, deleted {deleted:?}");
+        let (world, sample, [first, ..]) = Kind::Hermes.mostly_old();
+        prepare(&sample, "wal");
+        let mut agent = Agent::connect(&sample.db());
+        agent.execute(WRITE);
+        unlocked.iter().for_each(|suffix| agent.lose_locks_on(&beside(&sample, suffix)));
+        deleted.iter().for_each(|suffix| std::fs::remove_file(beside(&sample, suffix)).unwrap());
+
+        world.preview(DELETE);
+        agent.execute(WRITE);
+        let outcome = world.run(DELETE, &Task::Apply);
+        match refusal {
+            Some(why) => assert!(failure(outcome).contains(why)),
+            None => assert_eq!(only(outcome.unwrap()).compacted, []),
+        }
+        agent.execute(WRITE);
+        agent.quit();
+        assert_eq!(inspect::count(&sample.db(), "probe").unwrap(), 3);
+        assert_eq!(sample.has(&first), refusal.is_some());
+        sample.assert_sound();
+    }
+}
+
+#[test]
+fn an_agent_that_loses_its_locks_during_a_run_keeps_its_wal() {
+    let (world, sample, _) = Kind::Hermes.filled();
+    prepare(&sample, "wal");
+    let agent = Arc::new(Mutex::new(Agent::connect(&sample.db())));
+    let (careless, files) = (Arc::clone(&agent), ["", "-shm"].map(|suffix| beside(&sample, suffix)));
+    let watcher = Watcher::before(Step::Commit, move |_| {
+        files.iter().for_each(|file| careless.lock().unwrap().lose_locks_on(file));
+        Ok(())
+    });
+    assert_eq!(world.watched(watcher).apply(DELETE).gone().len(), 3);
+    assert!(beside(&sample, "-wal").exists());
+    agent.lock().unwrap().execute(WRITE);
+    drop(agent);
+    assert_eq!(inspect::count(&sample.db(), "probe").unwrap(), 1);
 }
 
 fn a_session_resumed_after_the_plan_stays(kind: Kind) {

@@ -1,9 +1,12 @@
 //! Reading a store changes no byte, no time and no name in it.
 
+use std::fs;
+
+use retain_engine::job::Task;
 use retain_engine::session::FactSet;
 
-use crate::support::process::Agent;
-use crate::support::{Check, Kind, TRASH, World, for_each_kind};
+use crate::support::process::{Agent, Mount};
+use crate::support::{Check, Kind, TRASH, World, failure, for_each_kind, skip};
 
 fn read_in_every_way(world: &World) {
     let before = world.image();
@@ -33,6 +36,42 @@ fn a_preview_reads_a_leftover_wal_and_leaves_it(kind: Kind) {
     assert!(sample.has(&first) && !sample.has(&second));
 }
 for_each_kind!(a_preview_reads_a_leftover_wal_and_leaves_it: zuno Zuno, hermes Hermes, codex Codex);
+
+#[test]
+fn a_wal_that_a_kill_has_cut_anywhere_stops_nothing() {
+    for (length, is_garbled) in [(0, false), (20, false), (32, false), (33, false), (4000, false), (4000, true)] {
+        let (world, sample, _) = Kind::Zuno.filled();
+        Agent::connect(&sample.db()).execute("CREATE TABLE unfinished (x)");
+        let wal = sample.db().with_extension("db-wal");
+        let bytes = if is_garbled { vec![0xab; length] } else { fs::read(&wal).unwrap()[..length].to_vec() };
+        fs::write(&wal, &bytes).unwrap();
+        assert_eq!(world.plan(TRASH).gone().len(), 3, "{length}");
+        assert_eq!(fs::read(&wal).unwrap(), bytes);
+        assert_eq!(world.apply(TRASH).gone().len(), 3, "{length}");
+    }
+}
+
+#[test]
+fn a_store_on_a_read_only_mount_can_be_previewed() {
+    for leftovers in [&[][..], &["db-wal"], &["db-wal", "db-shm"]] {
+        let (world, sample, [first, second, _]) = Kind::Zuno.filled();
+        let mut agent = Agent::connect(&sample.db());
+        agent.execute(&sample.touch_sql(&first).unwrap());
+        if leftovers.is_empty() {
+            agent.quit()
+        } else {
+            drop(agent)
+        }
+        if leftovers.len() == 1 {
+            fs::remove_file(sample.db().with_extension("db-shm")).unwrap();
+        }
+        let Some(_mount) = Mount::new(&["--bind", "-o", "ro", sample.data.to_str().unwrap()], &sample.data) else {
+            return skip("a file system cannot be mounted here");
+        };
+        assert_eq!(world.plan(TRASH).gone(), [&second], "{leftovers:?}");
+        assert!(failure(world.run(TRASH, &Task::Apply)).contains("Read-only file system"));
+    }
+}
 
 #[test]
 fn a_run_leaves_nothing_of_its_own_in_or_beside_the_database() {

@@ -104,6 +104,16 @@ impl Agent {
         self.wait();
     }
 
+    /// Has it open and close a file, which drops all its locks on that file.
+    pub(crate) fn lose_locks_on(&mut self, file: &Path) {
+        self.execute(&format!("TOUCH {}", file.display()));
+    }
+
+    /// Has it close the database, as it does when it ends in the normal way.
+    pub(crate) fn quit(mut self) {
+        assert!(self.process.wait().unwrap().success());
+    }
+
     /// Has it run `sql` again and again while `work` lasts, and gives how often that was.
     #[track_caller]
     pub(crate) fn repeating(&mut self, sql: &str, work: impl FnOnce()) -> usize {
@@ -120,6 +130,23 @@ impl Drop for Agent {
     }
 }
 
+/// A file system that is mounted until this is dropped.
+pub(crate) struct Mount(PathBuf);
+
+impl Mount {
+    /// `None` where this user may not mount.
+    pub(crate) fn new(arguments: &[&str], at: &Path) -> Option<Self> {
+        let mounted = Command::new("mount").args(arguments).arg(at).output();
+        mounted.is_ok_and(|output| output.status.success()).then(|| Self(at.to_owned()))
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).output();
+    }
+}
+
 fn be_an_agent(database: &Path) {
     // With rusqlite's default, it waits 5 s for a lock, as most agents do.
     let connection = rusqlite::Connection::open(database).unwrap();
@@ -127,6 +154,11 @@ fn be_an_agent(database: &Path) {
     std::thread::spawn(move || std::io::stdin().lines().try_for_each(|line| sender.send(line.unwrap())));
     eprintln!("0");
     for line in &lines {
+        if let Some(file) = line.strip_prefix("TOUCH ") {
+            drop(std::fs::File::open(file).unwrap());
+            eprintln!("1");
+            continue;
+        }
         let repeated = line.strip_prefix("REPEAT ");
         let mut count = 0;
         let outcome = loop {
