@@ -39,6 +39,8 @@ pub(crate) enum Fixture {
     Deep(usize),
     /// One expired family, all children of the root.
     Wide(usize),
+    /// One expired family, of about 300 KB a member.
+    Heavy(usize),
     /// An expired Zuno session with a part and an event of 500 MB.
     HugeRow,
     /// An expired Claude Code session with a line of 500 MB.
@@ -68,7 +70,9 @@ impl Fixture {
         match self {
             Self::RealHermes(_) => Some(HERMES_DB),
             Self::RealOpenCode(_) | Self::OpenCode(_) => Some(OPENCODE_DB),
-            Self::Zuno(_) | Self::Bare(_) | Self::Deep(_) | Self::Wide(_) | Self::HugeRow => Some(ZUNO_DB),
+            Self::Zuno(_) | Self::Bare(_) | Self::Deep(_) | Self::Wide(_) | Self::Heavy(_) | Self::HugeRow => {
+                Some(ZUNO_DB)
+            }
             Self::Transcripts(_) | Self::HugeTranscript | Self::Demo | Self::Everything(_) => None,
         }
     }
@@ -104,6 +108,10 @@ impl Fixture {
             Self::Bare(count) => add(zuno()?, series(count, BRIEF).map(|spec| spec.messages(0))),
             Self::Deep(count) => family(count, |n| n - 1),
             Self::Wide(count) => family(count, |_| 0),
+            Self::Heavy(count) => {
+                let members = series(count, Zuno::SHAPE).map(|spec| spec.days(200).parent("ses_root"));
+                add(zuno()?, [Spec::new("root").days(200)].into_iter().chain(members))
+            }
             Self::HugeRow => add(zuno()?, huge()),
             Self::HugeTranscript => add(ClaudeCode::create(home, NOW)?, huge()),
             Self::Demo => {

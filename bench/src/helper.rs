@@ -11,6 +11,8 @@ use anyhow::{Result, ensure};
 use rusqlite::Connection;
 use wait4::Wait4;
 
+use crate::waits::{self, Arrival};
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Helper {
     /// Runs a program and prints its seconds and peak bytes. A child's peak starts at its parent's, so the parent
@@ -18,6 +20,15 @@ pub(crate) enum Helper {
     #[command(hide = true)]
     Time {
         stdout: PathBuf,
+        program: PathBuf,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Runs a program beside an agent that writes to `db`, and prints the seconds of its longest write and peak bytes.
+    #[command(hide = true)]
+    Beside {
+        db: PathBuf,
+        arrival: Arrival,
         program: PathBuf,
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
@@ -40,6 +51,10 @@ impl Helper {
                 let seconds = start.elapsed().as_secs_f64();
                 ensure!(used.status.success(), "{}", used.status);
                 println!("[{seconds}, {}]", used.rusage.maxrss);
+            }
+            Self::Beside { db, arrival, program, arguments } => {
+                let usage = waits::beside(&db, arrival, Command::new(program).args(arguments))?;
+                println!("[{}, {}]", usage.seconds, usage.peak_bytes);
             }
             Self::Sql { db, sql } => {
                 let connection = Connection::open(db)?;

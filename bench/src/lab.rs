@@ -1,5 +1,6 @@
 //! The scratch folder: cached stores, fresh copies of them, and the processes that run there.
 
+use std::ffi::OsString;
 use std::iter::Sum;
 use std::num::NonZero;
 use std::path::{self, PathBuf};
@@ -124,7 +125,13 @@ impl Lab {
     }
 
     /// Runs a line in the home, with an emptied environment. Retain gets the stores' clock, and agents no network.
+    ///
+    /// After `beside DB ARRIVAL`, the time is that of an agent's longest write.
     pub(crate) fn run(&self, line: &Line) -> Result<Usage> {
+        let (timer, line) = match &line[..] {
+            [word, ..] if word == "beside" => (line[..3].iter().map(OsString::from).collect(), &line[3..]),
+            line => (vec!["time".into(), self.root.join("stdout").into_os_string()], line),
+        };
         let (name, arguments) = line.split_first().context("a line needs a program")?;
         let bench = env::current_exe()?;
         let mut command = Command::new(&bench);
@@ -132,7 +139,7 @@ impl Lab {
             command = Command::new("unshare");
             command.args(["--net", "--map-root-user"]).arg(bench);
         }
-        command.arg("time").arg(self.root.join("stdout")).arg(self.program(name)?).args(arguments);
+        command.args::<Vec<_>, _>(timer).arg(self.program(name)?).args(arguments);
         if name == "retain" {
             command.arg(format!("--now={NOW}"));
         }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::Database;
 use super::watch::Limit;
+use super::{Access, Database};
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::store::Store;
 use crate::store::company::waiting::between_writes;
 use crate::store::sqlite::{Db, literal};
 
@@ -26,22 +27,41 @@ impl Database {
     }
 }
 
+impl Store {
+    /// Runs `read`, which opens the store's databases and only reads them. It is begun again if it has given way to a
+    /// writer, and damage that it meets is put down to the database that has it.
+    pub(crate) fn reading<T>(&self, host: &Host, read: impl FnMut() -> Result<T>) -> Result<T> {
+        let outcome = between_writes(read);
+        if let Err(Error::Damaged(_)) = outcome {
+            for database in
+                self.open_databases(Access::Read, host.now)?.iter().filter(|database| !database.is_primary())
+            {
+                database.health_check().run_on(&database.db, host)?;
+            }
+        }
+        outcome
+    }
+}
+
 impl HealthCheck {
     pub(crate) fn run(&self, host: &Host) -> Result<()> {
-        self.check_tables(host).map_err(|error| match error {
+        self.run_on(&Db::write(&self.path, host.now)?, host)
+    }
+
+    fn run_on(&self, db: &Db, host: &Host) -> Result<()> {
+        self.check_tables(db, host).map_err(|error| match error {
             _ if host.monitor.cancelled() => Error::Interrupted,
             Error::Damaged(why) if !self.is_primary => Error::Damaged(format!("`{}`: {why}", self.path.display())),
             other => other,
         })
     }
 
-    fn check_tables(&self, host: &Host) -> Result<()> {
-        let db = Db::write(&self.path, host.now)?;
+    fn check_tables(&self, db: &Db, host: &Host) -> Result<()> {
         db.run("PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -2000")?;
         let limit = Limit::giving_way(&[db.company()?], host);
         self.tables.iter().try_for_each(|table| {
             let check = format!("PRAGMA main.quick_check({})", literal(table));
-            between_writes(|| limit.enforce([&db], || expect_ok(&db, &check)))
+            between_writes(|| limit.enforce([db], || expect_ok(db, &check)))
         })
     }
 }

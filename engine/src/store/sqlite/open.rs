@@ -30,8 +30,14 @@ impl Db {
     /// A statement that keeps a writer waiting for too long fails with [`Error::Interrupted`].
     pub(crate) fn read(path: &Path, now: Timestamp) -> Result<Self> {
         let real = fs::canonicalize(path).while_("open", path)?;
+        let (wal, shm) = (bytes_beside(&real, "-wal")?, bytes_beside(&real, "-shm")?);
+        let company = Company::at(&real)?;
+        // What an agent has written to a deleted WAL cannot be read.
+        if wal.is_none() && company.holds_lock() {
+            company.expect_sound()?;
+        }
         // A read-only connection would leave a new `-wal` and `-shm`; a writable one would fold in an old `-wal`.
-        let (options, mapping) = match (bytes_beside(&real, "-wal")?, bytes_beside(&real, "-shm")?) {
+        let (options, mapping) = match (wal, shm) {
             (Some(_), Some(_)) if !has_stunted_wal(&real)? => ("mode=ro&readonly_shm=1", Some(ReadOnlyMapping::new())),
             (Some(_), _) => ("mode=ro", None),
             (None, _) => ("mode=rw", None),

@@ -53,7 +53,7 @@ fn a_damaged_store_stays_byte_for_byte_while_the_others_run() {
 fn a_damaged_database_is_not_written_to_beside_an_agent() {
     for mode in ["WAL", "DELETE"] {
         let (world, sample, _) = Kind::Zuno.filled();
-        sample.execute(&format!("PRAGMA journal_mode = {mode}"));
+        inspect::column(&sample.db(), &format!("PRAGMA journal_mode = {mode}")).unwrap();
         let page = page_of(&sample.db(), "account");
         let damaged = edit(sample.db(), |bytes| bytes[page..page + 100].fill(0xab));
         let agent = Agent::connect(&sample.db());

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use retain_engine::host::Step;
 use retain_engine::job::Task;
+use retain_synth::inspect;
 
 use crate::support::process::{Agent, Mount};
 use crate::support::{Check, KEEP, Kind, Watcher, World, failure, skip};
@@ -92,7 +93,7 @@ fn a_folder_in_memory_is_refused() {
 #[test]
 fn an_agent_that_starts_at_the_prompt_is_not_written_over() {
     let (world, sample, _) = Kind::OpenCode.filled();
-    sample.execute("PRAGMA journal_mode = DELETE");
+    inspect::column(&sample.db(), "PRAGMA journal_mode = DELETE").unwrap();
     let job = world.job(KEEP);
     let run = job.begin(&optimize(&world), "test", &world.host).unwrap();
     let _agent = Agent::connect(&sample.db());
