@@ -6,7 +6,7 @@ inputs:
     description: The folder of policies, or one policy.
     default: policies
   deny-warnings:
-    description: Whether a warning fails the job.
+    description: Whether a warning fails the job. One that a hold has ended never does.
     default: "false"
   fixture:
     description: A file that `retain capture` wrote. With it, each changed policy is compared with its version in `base`.
@@ -15,7 +15,7 @@ inputs:
     description: The revision to compare with, which the checkout must have.
     default: ${{ github.event.pull_request.base.sha }}
   fail-if-removes-more:
-    description: Whether the job fails when a session loses more, or a hold is weaker.
+    description: Whether the job fails when a session loses more, a hold is weaker, or the fixture cannot show the change.
     default: "false"
 
 outputs:
@@ -46,13 +46,15 @@ runs:
       run: |
         report=$(mktemp "$RUNNER_TEMP/retain-XXXXXX")
         echo "report=$report" >> "$GITHUB_OUTPUT"
-        git diff -z --name-status --no-renames --end-of-options "$BASE" -- "$POLICIES" > "$report.changed"
+        # A policy that was renamed is compared with its old self, also if most of it was rewritten.
+        git diff -z --name-status --find-renames=10% --end-of-options "$BASE" -- "$POLICIES" ':!*.test.kdl' > "$report.changed"
         status=0
         while IFS= read -r -d '' change && IFS= read -r -d '' file; do
-          [[ $file == *.kdl && $file != *.test.kdl ]] || continue
           old=$BASE:$file new=$file
-          [[ $change == A ]] && old=/dev/null
-          [[ $change == D ]] && new=/dev/null
+          [[ $change == R* ]] && IFS= read -r -d '' new
+          [[ $change == A || $old != *.kdl ]] && old=/dev/null
+          [[ $change == D || $new != *.kdl ]] && new=/dev/null
+          [[ $old == /dev/null && $new == /dev/null ]] && continue
           retain diff --fixture="$FIXTURE" --format=markdown ${STRICT:+"$STRICT"} -- "$old" "$new" >> "$report" || status=1
           echo >> "$report"
         done < "$report.changed"
@@ -69,5 +71,9 @@ runs:
         status=0
         retain lint --format=github ${STRICT:+"$STRICT"} -- "$POLICIES" || status=1
         retain fmt --check -- "$POLICIES" || status=1
-        retain test -- "$POLICIES" || status=1
+        if [[ -f ${POLICIES%.kdl}.test.kdl || -n $(find -H "$POLICIES" -name '*.test.kdl') ]]; then
+          retain test -- "$POLICIES" || status=1
+        else
+          echo "::notice title=retain::No policy has tests. Those of NAME.kdl go beside it, in NAME.test.kdl."
+        fi
         exit "$status"

@@ -13,6 +13,7 @@ mod exit;
 mod files;
 mod flags;
 mod git;
+mod http;
 mod input;
 mod low_disk;
 mod monitor;

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use anyhow::{Context as _, Result};
 use serde::Serialize;
 
+use crate::render::escape::write_json;
+
 /// Writes a result to standard output. A reader that has gone away, such as `head`, is no error.
 pub(crate) fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
@@ -24,7 +26,5 @@ pub(crate) fn print(text: &str) -> Result<()> {
 
 /// Prints one line of JSON.
 pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
-    print_with(|out| {
-        serde_json::to_writer(&mut *out, value).map_err(io::Error::from).and_then(|()| out.write_all(b"\n"))
-    })
+    print_with(|out| write_json(&mut *out, value).and_then(|()| out.write_all(b"\n")))
 }

@@ -5,15 +5,17 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use retain_engine::job::{Approval, Task};
 use retain_engine::report::Report;
-use retain_engine::{Refusal, Run};
+use retain_engine::{Host, Job, Refusal, Run};
 
 use crate::context::Context;
 use crate::exit::{Exit, complain, complain_unless_seen, note};
 use crate::flags::{Format, FormatArg, StoreArgs};
+use crate::monitor::Terminal;
 use crate::output::{print, print_json};
 use crate::render;
 use crate::render::page::Page;
 use crate::render::style::{STRONG, WARNING, paint};
+use crate::unattended::notify;
 
 /// `--yes`
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -39,25 +41,98 @@ impl RunArgs {
     pub(crate) fn perform(&self, task: &Task, command: &str, context: &Context) -> Result<Exit> {
         let job = self.stores.job(&context.host)?;
         let run = job.begin(task, command, &context.host)?;
-        let report = confirm_and_execute(run, self.consent.yes, Approval::default(), context)?;
+        let report = Gate::at_terminal(self.consent.yes, Approval::default(), context).execute(run)?;
         conclude(&report, self.output.format, &self.stores)
     }
 }
 
-/// Executes a run that `yes`, or a person at a terminal, has agreed to.
-pub(crate) fn confirm_and_execute(run: Run, yes: bool, mut approval: Approval, context: &Context) -> Result<Report> {
-    context.terminal.clear();
-    let has_open_alarm = !run.alarms().is_empty() && !approval.over_limit;
-    if !yes && (run.report().has_work() || has_open_alarm) {
-        ask(&run, "Go ahead?")?;
-        approval.over_limit = true;
-    } else if !run.report().has_work() {
-        announce_holds(&run);
+/// Whether a run has been agreed to, and if not, when to ask.
+enum Consent {
+    /// By `--yes`, by a request to the server, or at the prompt.
+    Given,
+    /// A run that changes nothing needs none.
+    AskIfNeeded,
+    /// This question is asked even if nothing is due.
+    Ask(String),
+}
+
+/// The one way from a plan to a change, for the terminal, the server and the schedule.
+pub(crate) struct Gate<'a> {
+    consent: Consent,
+    approval: Approval,
+    /// The server has none.
+    terminal: Option<&'a Terminal>,
+}
+
+impl<'a> Gate<'a> {
+    /// For a command, which asks unless it has `--yes`.
+    pub(crate) fn at_terminal(yes: bool, approval: Approval, context: &'a Context) -> Self {
+        let consent = if yes { Consent::Given } else { Consent::AskIfNeeded };
+        Self { consent, approval, terminal: Some(&context.terminal) }
     }
-    context.terminal.catch_interrupts()?;
-    let report = run.execute(approval);
-    context.terminal.clear();
-    Ok(report?)
+
+    /// For a request that carries its consent.
+    pub(crate) fn agreed(approval: Approval) -> Self {
+        Self { consent: Consent::Given, approval, terminal: None }
+    }
+
+    /// Unless consent is given, asks `question`, and also when the run changes nothing.
+    pub(crate) fn asking(self, question: String) -> Self {
+        if self.is_agreed() { self } else { Self { consent: Consent::Ask(question), ..self } }
+    }
+
+    /// Applies a policy: plans `task`, asks, executes it, and tells the policy's `notify` lines how that ended.
+    pub(crate) fn apply(&mut self, job: &Job, task: &Task, host: &Host) -> Result<Report> {
+        let mut attempt = || {
+            let run = job.begin(task, "apply", host)?;
+            let provenance = run.provenance().clone();
+            anyhow::Ok((provenance, self.execute(run)?))
+        };
+        let (provenance, report) = attempt().inspect_err(|error| self.notify_failure(job, error, host))?;
+        notify::receipt(job, provenance, &report, host);
+        Ok(report)
+    }
+
+    /// Tells the `notify` lines of an error, but only after consent: they can run any program.
+    pub(crate) fn notify_failure(&self, job: &Job, error: &anyhow::Error, host: &Host) {
+        if self.is_agreed() {
+            notify::failure(job, error, host);
+        }
+    }
+
+    /// Asks where that is needed, and executes `run`.
+    pub(crate) fn execute(&mut self, run: Run) -> Result<Report> {
+        let Some(terminal) = self.terminal else { return Ok(run.execute(self.approval)?) };
+        terminal.clear();
+        self.confirm(&run)?;
+        terminal.catch_interrupts()?;
+        let report = run.execute(self.approval);
+        terminal.clear();
+        Ok(report?)
+    }
+
+    fn confirm(&mut self, run: &Run) -> Result<()> {
+        let has_work = run.report().has_work();
+        let has_open_alarm = !run.alarms().is_empty() && !self.approval.over_limit;
+        match &self.consent {
+            Consent::Ask(question) => ask(run, question)?,
+            Consent::AskIfNeeded if has_work || has_open_alarm => ask(run, "Go ahead?")?,
+            _ => {
+                if !has_work {
+                    announce_holds(run);
+                }
+                return Ok(());
+            }
+        }
+        // The prompt has shown the alarms.
+        self.approval.over_limit = true;
+        self.consent = Consent::Given;
+        Ok(())
+    }
+
+    fn is_agreed(&self) -> bool {
+        matches!(self.consent, Consent::Given)
+    }
 }
 
 /// A run that changes nothing else has still recorded its policy's holds.
@@ -74,7 +149,7 @@ pub(crate) fn expect_terminal() -> Result<()> {
 }
 
 /// Shows the plan, and refuses unless a person answers `question` with yes.
-pub(crate) fn ask(run: &Run, question: &str) -> Result<()> {
+fn ask(run: &Run, question: &str) -> Result<()> {
     let mut screen = anstream::stderr();
     writeln!(screen, "{}", render::report(run.report()))?;
     announce_holds(run);
@@ -86,7 +161,7 @@ pub(crate) fn ask(run: &Run, question: &str) -> Result<()> {
     let totals = run.report().totals;
     let stakes =
         if totals.deleted + totals.purged > 0 { "What is deleted or purged cannot be brought back. " } else { "" };
-    write!(screen, "{}{stakes}{} [y/N] ", page.finish(), paint(STRONG, question))?;
+    write!(screen, "{}{stakes}{} [y/N] ", page.finish(), paint(STRONG, render::plain(question)))?;
     let mut answer = String::new();
     let is_answered = io::stdin().read_line(&mut answer).is_ok() && answer.ends_with('\n');
     let is_agreed = is_answered && is_yes(&answer);

@@ -23,6 +23,15 @@ const TRIM: &str = "\
 // They still resume.
 ";
 
+const OPENCODE_RULE: &str = r#"
+// The next rule, but each OpenCode project keeps its last session, which OpenCode Desktop needs at launch.
+rule "old-opencode" {
+    match { kind "opencode" }
+    keep last=1 per="project"
+    trash after="90d" grace="30d"
+}
+"#;
+
 const RULES: &str = r#"
 // A conversation that has been idle for 90 days goes to the trash, with its subagents.
 // For 30 days more, `retain restore` brings it back.
@@ -60,5 +69,6 @@ pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
     if found.is_empty() {
         lines = kinds().iter().map(|kind| format!("store {}\n", quote(kind.name))).collect();
     }
-    format!("{HEAD}{lines}{RULES}")
+    let has_opencode = found.is_empty() || found.iter().any(|store| &*store.kind == "opencode");
+    format!("{HEAD}{lines}{}{RULES}", if has_opencode { OPENCODE_RULE } else { "" })
 }

@@ -5,10 +5,12 @@
   const onClick = (selector, act) => {
     for (const button of document.querySelectorAll(selector)) button.addEventListener("click", () => act(button));
   };
+  // Ids and paths are exact in the data, so their control characters are cleared where they are shown.
+  const plain = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, " ");
   // Text between backticks is shown as code.
   const element = (tag, text, className = "") => {
     const made = Object.assign(document.createElement(tag), { className });
-    made.append(...text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", part) : part)));
+    made.append(...plain(text).split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", part) : part)));
     return made;
   };
 
@@ -21,7 +23,7 @@
   }
 
   function tell(text, kind) {
-    Object.assign(byId("outcome"), { textContent: text, className: `notice ${kind}`, hidden: false });
+    Object.assign(byId("outcome"), { textContent: plain(text), className: `notice ${kind}`, hidden: false });
     scrollTo(0, 0);
   }
 
@@ -56,7 +58,7 @@
     const applied = ({ totals, run }) =>
       `Applied: ${totals.archived} archived, ${totals.trashed} trashed, ${totals.deleted} deleted, in the run ${run}. This is the plan now.`;
     const refused = (error) => {
-      Object.assign(byId("refusal"), { textContent: error.message, hidden: false });
+      Object.assign(byId("refusal"), { textContent: plain(error.message), hidden: false });
       approval.hidden &&= error.code !== "over_limit";
       gate();
     };
@@ -70,7 +72,7 @@
   });
 
   onClick("[data-restore]", (button) => {
-    const { restore: id, store } = button.dataset;
+    const [id, store] = [button.dataset.restore, button.dataset.store].map(decodeURIComponent);
     change(button, "/api/restore", { ids: [id], store, apply: true }, () => `Restored ${id}.`);
   });
 

@@ -10,9 +10,11 @@
     store, id, title, project, action, rule, reason, updated, bytes, next, before,
   }));
 
+  // Ids and paths are exact in the data, so their control characters are cleared where they are shown.
+  const plain = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, " ");
   const element = (tag, className, ...children) => {
     const made = Object.assign(document.createElement(tag), { className });
-    made.append(...children);
+    made.append(...children.map((child) => (typeof child === "string" ? plain(child) : child)));
     return made;
   };
   const size = (bytes) => {
@@ -86,7 +88,7 @@
     document.querySelector("#sessions thead tr").append(column.header);
   }
   for (const action of ACTIONS) byId("action").add(new Option(action, action));
-  for (const store of new Set(data.stores.map((store) => store.name))) byId("store").add(new Option(store, store));
+  for (const store of new Set(data.stores.map((store) => store.name))) byId("store").add(new Option(plain(store), store));
   for (const id of ["search", "action", "store"]) byId(id).addEventListener("input", filter);
   for (const [id, step] of [["previous", -PAGE], ["next", PAGE]]) {
     byId(id).addEventListener("click", () => {

@@ -12,9 +12,9 @@ use crate::context::Context;
 use crate::exit::Exit;
 use crate::flags::{FormatArg, StoreArgs};
 use crate::input::{PolicyOrPlan, compile_job, is_lasting, load_job, read_policy_or_plan};
-use crate::running::{YesArg, conclude, confirm_and_execute};
+use crate::running::{Gate, YesArg, conclude};
 use crate::unattended::metrics::MetricsArg;
-use crate::unattended::{auto, notify, scheduled};
+use crate::unattended::{auto, scheduled};
 
 /// Show what a policy does, ask, and do it.
 #[derive(Debug, clap::Args)]
@@ -58,22 +58,10 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
 
 fn apply(args: &Args, context: &Context) -> Result<(Input, Report)> {
     let input = read_input(&args.file, &context.host)?;
-    let report = execute(&input, args, context).inspect_err(|error| {
-        // Nobody may be watching, and a host that is refused every day would otherwise just fall silent.
-        if args.consent.yes {
-            notify::failure(&input.job, error, &context.host);
-        }
-    })?;
-    Ok((input, report))
-}
-
-fn execute(Input { job, task, .. }: &Input, args: &Args, context: &Context) -> Result<Report> {
-    let run = job.begin(task, "apply", &context.host)?;
     let approval = Approval { force: args.force, over_limit: args.over_limit };
-    let provenance = run.provenance().clone();
-    let report = confirm_and_execute(run, args.consent.yes, approval, context)?;
-    notify::receipt(job, provenance, &report, &context.host);
-    Ok(report)
+    let report =
+        Gate::at_terminal(args.consent.yes, approval, context).apply(&input.job, &input.task, &context.host)?;
+    Ok((input, report))
 }
 
 fn apply_scheduled(args: &Args, Context { host, terminal }: &Context) -> Result<(Input, Report)> {

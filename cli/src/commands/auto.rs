@@ -5,13 +5,13 @@ use retain_engine::job::{Approval, Task};
 
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::flags::Format;
+use crate::flags::{Format, StoreArgs};
 use crate::output::print;
-use crate::running::{YesArg, ask, conclude, confirm_and_execute, failure};
+use crate::running::{Gate, YesArg, conclude, failure};
 use crate::unattended::auto::{self, Proposal};
 use crate::unattended::cleanup::{Cleanup, PolicyArgs};
 use crate::unattended::schedule::Scheduler;
-use crate::unattended::{notify, show};
+use crate::unattended::show;
 
 const NOT_SCHEDULED: &str = "the first run did not succeed, so nothing was scheduled";
 
@@ -69,22 +69,16 @@ pub(super) fn run(Args { answer, format }: Args, context: &Context) -> Result<Ex
 }
 
 pub(super) fn turn_on(on: On, format: Format, context: &Context) -> Result<Exit> {
-    let stores = on.policy.stores();
     let host = &context.host;
-    let cleanup = Cleanup::of(&stores, host)?;
-    let proposal = Proposal::new(&cleanup, on.scheduler, host)?;
-    let run = cleanup.job.begin(&Task::Apply, "apply", host)?;
-    // Also when nothing is due today: the consent is for every day to come.
-    if !on.consent.yes {
-        let what = if cleanup.is_new { "a 90-day trash policy" } else { "this policy" };
-        context.terminal.clear();
-        ask(&run, &format!("Apply {what} now, and every day without asking?"))?;
-    }
-    let provenance = run.provenance().clone();
-    let approval = Approval { force: false, over_limit: on.over_limit || !on.consent.yes };
-    let report = confirm_and_execute(run, true, approval, context)?;
-    notify::receipt(&cleanup.job, provenance, &report, host);
+    let cleanup = Cleanup::of(&on.policy.stores(), host)?;
+    let approval = Approval { force: false, over_limit: on.over_limit };
+    // It asks also when nothing is due today: the consent is for every day to come.
+    let mut gate = Gate::at_terminal(on.consent.yes, approval, context).asking(question(&cleanup));
+    let proposal = Proposal::new(&cleanup, on.scheduler, &gate, host)?;
+    let report = gate.apply(&cleanup.job, &Task::Apply, host)?;
     if format == Format::Table {
+        let stores =
+            if cleanup.is_new { on.policy.stores() } else { StoreArgs::naming(&cleanup.job, cleanup.file.clone()) };
         let exit = conclude(&report, format, &stores)?;
         print("\n")?;
         ensure!(exit == Exit::Done, NOT_SCHEDULED);
@@ -93,4 +87,13 @@ pub(super) fn turn_on(on: On, format: Format, context: &Context) -> Result<Exit>
     }
     proposal.turn_on(host)?;
     show::standing(format, host).map(|()| Exit::Done)
+}
+
+fn question(Cleanup { file, is_new, .. }: &Cleanup) -> String {
+    let file = file.display();
+    if *is_new {
+        format!("Save a 90-day trash policy as `{file}`, and apply it now and every day without asking?")
+    } else {
+        format!("Apply `{file}` now, and every day without asking?")
+    }
 }

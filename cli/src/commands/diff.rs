@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
 use retain_engine::policy::{Policy, compile};
 use retain_engine::review::{Diff, Scenario};
 use retain_engine::session::FactSet;
@@ -28,7 +27,7 @@ pub(super) struct Args {
     /// Compare on the sessions that `retain capture` wrote, as of that moment, and read no store.
     #[arg(long, value_name = "FILE")]
     fixture: Option<PathBuf>,
-    /// Exit with 1 if any session loses more, any hold is weaker, or there is no session to tell by.
+    /// Exit with 1 if any session loses more, any hold is weaker, or the sessions at hand cannot show the change.
     #[arg(long)]
     fail_if_removes_more: bool,
     /// How results are printed.
@@ -43,48 +42,57 @@ struct Version {
     origin: PathBuf,
 }
 
-/// Both sides with their sessions, and the moment that ages are measured from.
-struct Comparison {
-    old: Scenario,
-    new: Scenario,
-    now: Timestamp,
-}
-
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let host = &context.host;
     let old = Version::load(&args.old, host)?;
     let new = Version::load(&args.new, host)?;
-    let Comparison { old, new, now } = match args.fixture.as_deref().map(read_fixture).transpose()? {
+    let (diff, policy) = match args.fixture.as_deref().map(read_fixture).transpose()? {
         Some(fixture) => {
-            let scenario = |version: &Version| Scenario::of_fixture(&version.policy, &fixture);
-            Comparison { old: scenario(&old), new: scenario(&new), now: context.now_or(fixture.now) }
+            let [old, new] = [old, new].map(|version| Scenario::of_fixture(&version.policy, &fixture));
+            (Diff::on_fixture(&old, &new, &fixture, context.now_or(fixture.now)), new.policy)
         }
-        None => compare_on_stores(&old.job(host)?, &new.job(host)?, host)?,
+        None => {
+            let [old, new] = scenarios(&old.job(host)?, &new.job(host)?, host)?;
+            (Diff::new(&old, &new, host.now), new.policy)
+        }
     };
-    let diff = Diff::new(&old, &new, now);
     context.terminal.clear();
     let names = [&*args.old.to_string_lossy(), &*args.new.to_string_lossy()];
     match args.format {
         ReviewFormat::Table => print(&Page::of(|page| changes::write(page, &diff))),
         ReviewFormat::Json => print_json(&diff),
         ReviewFormat::Markdown => print(&markdown::diff(&diff, names)),
-        ReviewFormat::Html => print(&html::diff(&diff, &new.policy, names)),
+        ReviewFormat::Html => print(&html::diff(&diff, &policy, names)),
     }?;
-    if let Some(store) = diff.untried.first().filter(|_| args.fail_if_removes_more && !diff.removes_more) {
+    if args.fail_if_removes_more && !diff.removes_more {
+        expect_conclusive(&diff)?;
+    }
+    Ok(Exit::failed_if(args.fail_if_removes_more && diff.removes_more))
+}
+
+/// Fails if the sessions at hand cannot show what the change does.
+fn expect_conclusive(diff: &Diff) -> Result<()> {
+    if let Some(store) = diff.untried.first() {
         bail!(
             "the change may remove more: `{store}` has no session here to try it on. Give `--fixture` a file that \
              `retain capture` wrote where that store is"
         );
     }
-    Ok(Exit::failed_if(args.fail_if_removes_more && diff.removes_more))
+    if let Some(facts) = changes::hiding_facts(diff) {
+        bail!(
+            "the change may remove more: the fixture has pseudonyms or no values for {facts}. Capture it again with \
+             `--reveal` for the pseudonyms, or compare on the real stores, without `--fixture`"
+        );
+    }
+    Ok(())
 }
 
-fn compare_on_stores(old: &Job, new: &Job, host: &Host) -> Result<Comparison> {
+fn scenarios(old: &Job, new: &Job, host: &Host) -> Result<[Scenario; 2]> {
     // Sizes and titles come from the new side, wherever it has the store.
     let new_stores = new.locations();
     let is_covered = old.locations().iter().all(|store| new_stores.iter().any(|new| new.path == store.path));
     let old_facts = if is_covered { FactSet::default() } else { html::FACTS };
-    Ok(Comparison { old: old.scenario(old_facts, host)?, new: new.scenario(html::FACTS, host)?, now: host.now })
+    Ok([old.scenario(old_facts, host)?, new.scenario(html::FACTS, host)?])
 }
 
 impl Version {

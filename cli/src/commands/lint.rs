@@ -20,7 +20,7 @@ use crate::render::findings::{self, Findings};
 pub(super) struct Args {
     #[command(flatten)]
     paths: PathArgs,
-    /// Fail on a warning too.
+    /// Fail on a warning too, except on one that a hold has ended.
     #[arg(long)]
     deny_warnings: bool,
     /// How results are printed.
@@ -50,7 +50,7 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
         Format::Sarif => print_json(&findings::sarif(&found)),
         Format::Github => print(&findings::github(&found)),
     }?;
-    Ok(Exit::failed_if(found.errors > 0 || (args.deny_warnings && found.warnings > 0)))
+    Ok(Exit::failed_if(found.errors > 0 || (args.deny_warnings && found.has_deniable_warning())))
 }
 
 fn check(file: &Path, host: &Host) -> Result<Diagnostics> {

@@ -9,12 +9,13 @@ use serde::Serialize;
 use crate::context::Context;
 use crate::exit::{Exit, complain};
 use crate::flags::{FormatArg, StoreArgs};
+use crate::render::digest::backdated;
 use crate::render::page::Page;
 use crate::render::report::{self, changes};
-use crate::render::style::{FAINT, PLAIN, STRONG};
+use crate::render::style::{FAINT, PLAIN, STRONG, WARNING};
 use crate::render::table::Column::{Text, Whole};
 use crate::render::table::Table;
-use crate::render::words::minute;
+use crate::render::words::{date, minute};
 
 /// List the runs so far, or show the receipt of one.
 #[derive(Debug, clap::Args)]
@@ -61,7 +62,8 @@ fn list(page: &mut Page, runs: &[Receipt], args: &Args) {
             _ if report.has_pending_erasure() => "erasure pending; ",
             _ => "",
         };
-        let result = format!("{trouble}{}", changes(report));
+        let as_of = backdated(report, provenance).map(|now| format!("as of {}: ", date(now))).unwrap_or_default();
+        let result = format!("{as_of}{trouble}{}", changes(report));
         table.row([report.run.as_deref().unwrap_or_default(), &provenance.command, &result].map(Into::into));
     }
     page.table(0, &table);
@@ -75,6 +77,10 @@ fn list(page: &mut Page, runs: &[Receipt], args: &Args) {
 fn show(page: &mut Page, Receipt { provenance, report }: &Receipt) {
     page.labelled(0, STRONG, "Run", report.run.as_deref().unwrap_or_default());
     page.labelled(0, STRONG, "Started", &minute(provenance.started));
+    if let Some(now) = backdated(report, provenance) {
+        let effect = "Sessions that fell due after that time were kept.";
+        page.labelled(0, WARNING, "As of", &format!("{}, set with `--now`. {effect}", minute(now)));
+    }
     page.labelled(0, STRONG, "Command", &format!("{}, by retain {}", provenance.command, provenance.version));
     page.labelled(0, STRONG, "Host", &provenance.host);
     if let Some(policy) = &provenance.policy {

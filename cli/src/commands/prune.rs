@@ -15,7 +15,7 @@ use crate::flags::Format;
 use crate::render;
 use crate::render::page::Page;
 use crate::render::style::PLAIN;
-use crate::running::{RunArgs, conclude, confirm_and_execute, exit_for, expect_terminal};
+use crate::running::{Gate, RunArgs, conclude, exit_for, expect_terminal};
 
 /// Archive, trash or delete the old sessions of one store, without a policy. By default, a preview.
 #[derive(Debug, clap::Args)]
@@ -125,8 +125,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     if args.emit_policy {
         return output.show_text("policy", &prune.policy_text).map(|()| Exit::Done);
     }
-    let (report, pruned) =
-        prune.run(host, |run| confirm_and_execute(run, is_agreed, args.protections.approval(), context))?;
+    let mut gate = Gate::at_terminal(is_agreed, args.protections.approval(), context);
+    let (report, pruned) = prune.run(host, |run| gate.execute(run))?;
     context.terminal.clear();
     if report.applied && output.format == Format::Table {
         return conclude(&report, output.format, stores);

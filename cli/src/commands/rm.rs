@@ -9,7 +9,7 @@ use retain_engine::report::Report;
 use super::protections::ProtectionArgs;
 use crate::context::Context;
 use crate::exit::{Exit, Usage};
-use crate::running::{RunArgs, conclude, confirm_and_execute};
+use crate::running::{Gate, RunArgs, conclude};
 
 /// Delete sessions, each with its subagents and continuations. If one cannot go, none does.
 #[derive(Debug, clap::Args)]
@@ -55,7 +55,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
                    built on them. Delete the sessions there, or pass `--keep-derived-experiences`. Nothing was changed";
         return Err(Refusal::Unsafe(why.into()).into());
     }
-    let report = confirm_and_execute(run, consent.yes, args.protections.approval(), context)?;
+    let report = Gate::at_terminal(consent.yes, args.protections.approval(), context).execute(run)?;
     // A session that came into use at the last moment is still there, which is not what was asked.
     let is_complete = remove.check(&report).is_ok();
     conclude(&report, output.format, stores).map(|exit| if is_complete { exit } else { Exit::Failed })

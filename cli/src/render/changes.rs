@@ -8,7 +8,7 @@ use super::page::Page;
 use super::style::{ERROR, FAINT, GOOD, PLAIN, STRONG, of_action};
 use super::table::Column::{Number, Text, Whole};
 use super::table::{Cell, Table};
-use super::words::{counted, minute, number, size};
+use super::words::{self, counted, minute, number, size};
 use super::{digest, plain};
 
 /// How many sessions are named for each direction.
@@ -20,12 +20,20 @@ pub(crate) fn verdict(diff: &Diff) -> String {
         "The new policy removes more"
     } else if !diff.holds.is_empty() {
         "The new policy weakens a hold"
+    } else if let Some(facts) = hiding_facts(diff) {
+        &format!("The new policy may remove more, since the fixture lacks the real values of {facts}")
     } else if !diff.sessions.is_empty() {
         "The new policy removes nothing more"
     } else {
         "No session changes its fate"
     };
     format!("{outcome}. It was tried on {}, as of {}.", counted(diff.tried, "session"), minute(diff.now))
+}
+
+/// The facts whose values the fixture would need to show the change, if there are any.
+pub(crate) fn hiding_facts(diff: &Diff) -> Option<String> {
+    let facts: Vec<_> = diff.hidden_by.iter().map(|fact| format!("`{fact}`")).collect();
+    (!facts.is_empty()).then(|| words::listed(&facts))
 }
 
 pub(crate) fn direction(direction: Direction) -> &'static str {
@@ -82,7 +90,7 @@ pub(crate) fn write(page: &mut Page, diff: &Diff) {
     page.notes(&diff.notes);
     let style = if diff.removes_more {
         ERROR
-    } else if diff.sessions.is_empty() {
+    } else if diff.sessions.is_empty() && diff.hidden_by.is_empty() {
         GOOD
     } else {
         PLAIN

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::iter::repeat;
 
 use jiff::Timestamp;
+use retain_engine::Provenance;
 use retain_engine::decide::Cause;
 use retain_engine::policy::Action;
 use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport, Totals};
@@ -41,6 +42,11 @@ pub(crate) fn name_of(session: &SessionReport) -> Cow<'_, str> {
 pub(crate) fn standing(report: &Report) -> String {
     let kind = if report.forecast { "A forecast" } else { "A preview" };
     format!("{kind} for {}. Nothing has been changed.", minute(report.now))
+}
+
+/// The `--now` of a run that measured ages from an earlier time, and so may have kept sessions that were due.
+pub(crate) fn backdated(report: &Report, provenance: &Provenance) -> Option<Timestamp> {
+    (report.now < provenance.started).then_some(report.now)
 }
 
 /// The largest sessions that are trashed or deleted, each with the name of its store.

@@ -22,7 +22,7 @@ pub(crate) struct Findings<'a> {
     /// How many findings are errors.
     pub(crate) errors: u64,
     /// How many are warnings.
-    pub(crate) warnings: u64,
+    warnings: u64,
     /// By file, in the order of the text.
     findings: Vec<&'a Diagnostic>,
 }
@@ -34,6 +34,12 @@ impl<'a> Findings<'a> {
         let errors = count(Severity::Error);
         let warnings = count(Severity::Warning);
         Self { format: REPORT_FORMAT, files: files.len() as u64, errors, warnings, findings }
+    }
+
+    /// Whether a warning calls for a change to a policy. A hold that has ended does not: the mere date makes it so,
+    /// and it has to stay in the policy until `apply` has recorded its end.
+    pub(crate) fn has_deniable_warning(&self) -> bool {
+        self.findings.iter().any(|found| found.severity == Severity::Warning && found.finding.code != Code::ExpiredHold)
     }
 }
 
@@ -76,8 +82,8 @@ pub(crate) fn sarif(found: &Findings<'_>) -> Value {
 fn sarif_rule(code: &Code) -> Value {
     json!({
         "id": code,
-        "shortDescription": {"text": code.summary()},
-        "help": {"text": format!("{} See retain's docs/lints.md#{code}.", code.summary())},
+        "shortDescription": sarif_message(code.summary()),
+        "help": sarif_message(&format!("{} See retain's docs/lints.md#{code}.", code.summary())),
         "defaultConfiguration": {"level": level(code.severity())},
     })
 }
@@ -86,21 +92,27 @@ fn sarif_result(diagnostic: &Diagnostic) -> Value {
     let Diagnostic { file, severity, start, end, finding, .. } = diagnostic;
     let scheme = if file.starts_with('/') { "file://" } else { "" };
     let artifact = json!({"uri": format!("{scheme}{}", utf8_percent_encode(file, IN_URI))});
-    let fixes: Value = finding.fix.iter().map(|fix| sarif_fix(fix, &artifact)).collect();
     let region =
         json!({"startLine": start.line, "startColumn": start.column, "endLine": end.line, "endColumn": end.column});
+    let fixes: Value = finding.fix.iter().map(|fix| sarif_fix(fix, &artifact, &region)).collect();
     json!({
         "ruleId": finding.code,
         "level": level(*severity),
-        "message": {"text": message(diagnostic)},
+        "message": sarif_message(&message(diagnostic)),
         "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": region}}],
         "fixes": fixes,
     })
 }
 
-fn sarif_fix(fix: &Fix, artifact: &Value) -> Value {
+/// In SARIF a single brace starts a placeholder.
+fn sarif_message(text: &str) -> Value {
+    json!({"text": text.replace('{', "{{").replace('}', "}}")})
+}
+
+/// A fix replaces the text of its finding, which is `region`. SARIF puts no text into a region of bytes.
+fn sarif_fix(fix: &Fix, artifact: &Value, region: &Value) -> Value {
     let replacement = json!({
-        "deletedRegion": {"byteOffset": fix.span.start, "byteLength": fix.span.end - fix.span.start},
+        "deletedRegion": region,
         "insertedContent": {"text": fix.replacement},
     });
     json!({"artifactChanges": [{"artifactLocation": artifact, "replacements": [replacement]}]})

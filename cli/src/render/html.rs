@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{changes, digest, plain, words};
+use super::{changes, digest, escape, plain, words};
 
 /// What the page shows of every session, beyond what any plan reads.
 pub(crate) const FACTS: FactSet = FactSet::of(&[FactName::Bytes, FactName::Title]);
@@ -58,7 +58,7 @@ struct PlanPage<'a> {
 
 /// The page for a plan that was made with [`FACTS`]. `name` is what it calls the policy.
 pub(crate) fn plan(report: &Report, policy: &Policy, name: &str) -> String {
-    PlanPage { page: Page::of_plan(report, policy, name) }.to_string()
+    document(&PlanPage { page: Page::of_plan(report, policy, name) })
 }
 
 #[derive(Template)]
@@ -75,7 +75,12 @@ pub(crate) fn diff(diff: &Diff, policy: &Policy, [old, new]: [&str; 2]) -> Strin
     let rows = diff.sessions.iter().map(|change| change_row(place_of(&change.store), change));
     let table = table(names.iter().map(|name| json!({"name": name})).collect(), rows);
     let page = Page::new(plain(&format!("From {old} to {new}")).into(), &diff.preview, policy, table);
-    DiffPage { page: Page { subtitle: changes::verdict(diff), largest: Vec::new(), ..page }, diff }.to_string()
+    document(&DiffPage { page: Page { subtitle: changes::verdict(diff), largest: Vec::new(), ..page }, diff })
+}
+
+/// A page's text. A template escapes markup; this clears control characters, whichever field they came from.
+pub(crate) fn document(page: &impl Template) -> String {
+    escape::plain_except(&page.to_string(), &['\n', '\t']).into_owned()
 }
 
 impl<'a> Page<'a> {
@@ -135,7 +140,8 @@ fn change_row(store: usize, change: &Change) -> impl Serialize {
 }
 
 fn table(stores: Value, rows: impl Iterator<Item = impl Serialize>) -> String {
-    let lines: Vec<_> = rows.map(|row| serde_json::to_string(&row).expect("a row is text and numbers")).collect();
+    let lines: Vec<_> = rows.map(|row| escape::json(&row)).collect();
+    let stores = escape::json(&stores);
     format!("{{\"stores\":{stores},\"rows\":[\n{}\n]}}", lines.join(",\n")).replace('<', "\\u003c")
 }
 

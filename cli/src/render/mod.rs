@@ -1,14 +1,14 @@
 //! Turns results into text for people. Whatever came from a store or a policy stays text.
 
-use std::borrow::Cow;
-
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use retain_engine::report::Report;
 
+pub(crate) use self::escape::plain;
 use self::page::Page;
 
 pub(crate) mod changes;
 pub(crate) mod digest;
+pub(crate) mod escape;
 pub(crate) mod explanation;
 pub(crate) mod findings;
 pub(crate) mod html;
@@ -23,19 +23,14 @@ pub(crate) mod suites;
 pub(crate) mod table;
 pub(crate) mod words;
 
-/// Text with nothing in it that could drive a terminal or reorder a line.
-pub(crate) fn plain(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if text.contains(is_unsafe) { text.replace(is_unsafe, " ").into() } else { text.into() }
-}
-
 /// Every finding, underlined in its source.
 pub(crate) fn diagnostics(findings: &impl miette::Diagnostic) -> String {
     let mut text = String::new();
     // Wrapping could part a file's name from its line number.
     let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode()).with_wrap_lines(false);
     let _ = handler.render_report(&mut text, findings);
-    text
+    // The escapes are miette's colours: a finding and its source have had their own masked.
+    escape::plain_except(&text, &['\n', '\x1b']).into_owned()
 }
 
 /// A preview, or what a run did.

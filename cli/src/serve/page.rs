@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use askama::Template;
 use hyper::StatusCode;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use retain_engine::Host;
 use retain_engine::job::StoreTrash;
 use retain_engine::report::TrashEntry;
@@ -76,5 +77,11 @@ pub(super) fn live(server: &Server, host: &Host) -> Result<Response> {
         problems: alarm.into_iter().chain(unreadable).collect(),
         trash,
     };
-    Ok(response(StatusCode::OK, HTML, live.render()?))
+    Ok(response(StatusCode::OK, HTML, html::document(&live)))
+}
+
+/// Text for an attribute that the script decodes and sends back, so that no character of it is cleared from the page.
+fn exact(text: &str) -> String {
+    const ENCODED: &AsciiSet = &CONTROLS.add(b'%');
+    utf8_percent_encode(text, ENCODED).to_string()
 }

@@ -16,9 +16,8 @@ use super::Server;
 use super::reply::{Failure, expect_consent};
 use super::route::Nothing;
 use crate::render::words::listed;
-use crate::running::failure;
+use crate::running::{Gate, failure};
 use crate::unattended::auto::{self, Proposal, Standing};
-use crate::unattended::notify;
 
 /// The job for the stores that `choice` means. It is only compared with what was found, never opened.
 pub(super) fn narrowed(job: Job, choice: Option<&str>) -> Result<Job, Failure> {
@@ -87,12 +86,14 @@ impl Apply {
     fn run(self, job: &Job, server: &Server, host: &Host) -> Result<Report> {
         expect_consent(self.apply, "applying a plan")?;
         let gone = || Failure::not_found("that plan has been applied, or is no longer kept; preview again");
-        let run = job.begin(&Task::ApplySaved(server.plans.get(&self.plan).ok_or_else(gone)?), "apply", host)?;
-        let provenance = run.provenance().clone();
-        let report = run.execute(Approval { force: self.force, over_limit: self.over_limit })?;
+        let task = Task::ApplySaved(server.plans.get(&self.plan).ok_or_else(gone)?);
+        let report = self.gate().apply(job, &task, host)?;
         server.plans.forget(&self.plan);
-        notify::receipt(job, provenance, &report, host);
         Ok(finished(report)?)
+    }
+
+    fn gate(&self) -> Gate<'static> {
+        Gate::agreed(Approval { force: self.force, over_limit: self.over_limit })
     }
 }
 
@@ -179,7 +180,7 @@ pub(super) fn answer(server: &Server, host: &Host, answer: Answer) -> Result<Sta
         Answer::On(first) => {
             let cleanup = server.cleanup(host)?;
             expect_consent(first.apply, "automatic cleanup")?;
-            let proposal = Proposal::new(&cleanup, None, host).map_err(unscheduled)?;
+            let proposal = Proposal::new(&cleanup, None, &first.gate(), host).map_err(unscheduled)?;
             first.run(&cleanup.job, server, host)?;
             proposal.turn_on(host).map_err(unscheduled)?;
         }

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::exit::{Usage, refusal_in};
+use crate::render::escape::{self, write_json};
 
 pub(super) type Response = hyper::Response<Full<Bytes>>;
 
@@ -22,7 +23,8 @@ pub(super) fn response(status: StatusCode, content_type: &'static str, body: imp
 
 /// One line of JSON, as the commands print it.
 pub(super) fn json(value: &impl Serialize) -> Result<Response> {
-    let mut body = serde_json::to_vec(value)?;
+    let mut body = Vec::new();
+    write_json(&mut body, value)?;
     body.push(b'\n');
     Ok(response(StatusCode::OK, "application/json", body))
 }
@@ -86,7 +88,7 @@ impl Failure {
     }
 
     pub(super) fn response(&self) -> Response {
-        response(self.status, "application/json", format!("{}\n", serde_json::json!({ "error": self })))
+        response(self.status, "application/json", escape::json(&serde_json::json!({ "error": self })) + "\n")
     }
 }
 

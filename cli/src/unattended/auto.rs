@@ -1,5 +1,6 @@
 //! The user's answer about automatic cleanup, and the schedule that goes with it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
@@ -10,8 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::cleanup::Cleanup;
 use super::memory::{FORMAT, Remembered};
+use super::notify;
 use super::schedule::{self, Schedule, Scheduler};
 use super::scheduled::{self, ScheduledRun};
+use crate::http::PROXY_VARIABLES;
+use crate::running::Gate;
 
 const SNOOZE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
@@ -34,11 +38,15 @@ pub(crate) enum State {
 struct Answer {
     state: State,
     since: Timestamp,
+    /// The policy of the last `on`. It outlives `off`, so that the next `on` does not swap it for the default.
     policy: Option<PathBuf>,
     /// What `on` installed, until it has been removed.
     schedule: Option<Schedule>,
     /// `PATH` as it was, to find git and `notify` programs. It can be longer than a cron line may be.
     search_path: Option<String>,
+    /// The proxy variables as they were. They can hold a password, which a scheduler would show to other users.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    proxies: BTreeMap<String, String>,
 }
 
 impl Remembered for Answer {
@@ -85,6 +93,12 @@ pub(crate) fn standing(host: &Host) -> Result<Standing> {
     })
 }
 
+/// The policy that `auto on` last recorded. Once cleanup is off, one whose file is gone is forgotten.
+pub(super) fn recorded_policy(host: &Host) -> Result<Option<PathBuf>> {
+    let Answer { state, policy, .. } = Answer::load(host)?.unwrap_or_default();
+    Ok(policy.filter(|file| state == State::On || file.try_exists().unwrap_or(true)))
+}
+
 /// Stops the question for seven days.
 pub(crate) fn snooze(host: &Host) -> Result<()> {
     let before = Answer::load(host)?.unwrap_or_default();
@@ -97,8 +111,8 @@ pub(crate) fn snooze(host: &Host) -> Result<()> {
 
 /// Stops the question for good, and removes the schedule if one is on record.
 pub(crate) fn turn_off(host: &Host) -> Result<()> {
-    let schedule = Answer::load(host)?.and_then(|answer| answer.schedule);
-    let mut off = Answer { state: State::Off, since: host.now, schedule, ..Answer::default() };
+    let Answer { policy, schedule, .. } = Answer::load(host)?.unwrap_or_default();
+    let mut off = Answer { state: State::Off, since: host.now, policy, schedule, ..Answer::default() };
     off.save(host)?;
     let Some(schedule) = off.schedule.take() else { return Ok(()) };
     let stuck = "automatic cleanup is off and will remove nothing, but its schedule is still installed; \
@@ -116,14 +130,33 @@ pub(crate) struct Proposal<'a> {
 
 impl<'a> Proposal<'a> {
     /// Finds what would stand in the way, while nothing has been changed.
-    pub(crate) fn new(cleanup: &'a Cleanup, scheduler: Option<Scheduler>, host: &Host) -> Result<Self> {
-        Answer::load(host)?;
+    pub(crate) fn new(
+        cleanup: &'a Cleanup,
+        scheduler: Option<Scheduler>,
+        gate: &Gate<'_>,
+        host: &Host,
+    ) -> Result<Self> {
+        Self::prepare(cleanup, scheduler, host).inspect_err(|error| gate.notify_failure(&cleanup.job, error, host))
+    }
+
+    fn prepare(cleanup: &'a Cleanup, scheduler: Option<Scheduler>, host: &Host) -> Result<Self> {
+        let Answer { state, policy, .. } = Answer::load(host)?.unwrap_or_default();
+        if let Some(current) = policy.filter(|current| state == State::On && cleanup.is_new && *current != cleanup.file)
+        {
+            bail!("automatic cleanup applies `{}`; add the store there, or name another policy", current.display());
+        }
         cleanup.expect_lasting()?;
         let command = schedule::command(&cleanup.file, host)?;
         Ok(Self { cleanup, schedule: Schedule::choose(scheduler, &command, host)?, command })
     }
 
+    /// Saves the policy, installs the schedule and records the answer.
     pub(crate) fn turn_on(self, host: &Host) -> Result<()> {
+        let job = &self.cleanup.job;
+        self.install(host).inspect_err(|error| notify::failure(job, error, host))
+    }
+
+    fn install(self, host: &Host) -> Result<()> {
         let mut before = Answer::load(host)?.unwrap_or_default();
         if let Some(other) = before.schedule.take_if(|old| *old != self.schedule) {
             other.remove(host)?;
@@ -134,12 +167,14 @@ impl<'a> Proposal<'a> {
         let failed = "the first run is done, but the schedule was not installed; `--scheduler` chooses another";
         self.schedule.install(&self.command, host).context(failed)?;
         ScheduledRun::forget(host)?;
+        let text = |name: &str| host.var(name).map(|value| value.to_string_lossy().into_owned());
         let on = Answer {
             state: State::On,
             since: host.clock,
             policy: Some(self.cleanup.file.clone()),
             schedule: Some(self.schedule),
-            search_path: host.var("PATH").map(|path| path.to_string_lossy().into_owned()),
+            search_path: text("PATH"),
+            proxies: PROXY_VARIABLES.into_iter().filter_map(|name| Some((name.to_owned(), text(name)?))).collect(),
         };
         on.save(host)
     }
@@ -153,6 +188,7 @@ pub(crate) fn begin_scheduled(host: &Host) -> Result<Host> {
     scheduled::record_start(host);
     let mut host = host.clone();
     host.env.extend(answer.search_path.map(|path| ("PATH".into(), path.into())));
+    host.env.extend(answer.proxies.into_iter().map(|(name, value)| (name.into(), value.into())));
     Ok(host)
 }
 

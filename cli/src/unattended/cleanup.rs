@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Job};
 
+use super::{auto, scheduled};
 use crate::files::replace_file;
 use crate::flags::StoreArgs;
 use crate::input::{compile_job, is_lasting, load_job};
@@ -14,7 +15,7 @@ use crate::starter::starter_policy;
 /// `[POLICY]`, which other commands without a policy of their own take as `--policy`.
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct PolicyArgs {
-    /// The policy's file. By default, one that trashes sessions idle for 90 days.
+    /// The policy's file. By default, the one that `auto on` last used, or else one that trashes sessions idle for 90 days.
     #[arg(value_name = "POLICY", conflicts_with_all = ["store", "policy"])]
     file: Option<PathBuf>,
     #[command(flatten)]
@@ -37,14 +38,22 @@ pub(crate) struct Cleanup {
 }
 
 impl Cleanup {
-    /// A starter that was saved earlier is used as it is now, since the user may have edited it. Nothing is written.
+    /// The policy that `stores` names; else the one that `auto on` recorded; else the starter, as the user may have
+    /// edited it since it was saved. Nothing is written.
     pub(crate) fn of(stores: &StoreArgs, host: &Host) -> Result<Self> {
-        let file = match &stores.policy {
-            Some(policy) => host.cwd.join(policy).components().collect(),
-            None => host.folder("XDG_CONFIG_HOME", ".config")?.join("retain/auto.kdl"),
-        };
-        if stores.policy.is_some() || (stores.store.is_empty() && file.exists()) {
-            return Ok(Self { job: load_job(&file, host)?, file, is_new: false });
+        let saved = |file: PathBuf| Ok(Self { job: load_job(&file, host)?, file, is_new: false });
+        if let Some(policy) = &stores.policy {
+            return saved(host.cwd.join(policy).components().collect());
+        }
+        let file = host.folder("XDG_CONFIG_HOME", ".config")?.join("retain/auto.kdl");
+        if stores.store.is_empty() {
+            if let Some(recorded) = auto::recorded_policy(host)? {
+                scheduled::expect_policy(&recorded)?;
+                return saved(recorded);
+            }
+            if file.exists() {
+                return saved(file);
+            }
         }
         let text = starter_policy(&stores.job(host)?.locations(), &stores.store);
         let job = compile_job(&Source::new(file.to_string_lossy(), text), &file, host)?;

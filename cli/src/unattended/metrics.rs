@@ -27,7 +27,13 @@ impl MetricsArg {
         if let Some(file) = &self.metrics {
             expect_replaceable("--metrics", file, Some(input))?;
         }
-        Ok(Metrics { file: self.metrics.as_deref(), command, started: host.clock.as_second().unsigned_abs() })
+        Ok(Metrics {
+            file: self.metrics.as_deref(),
+            command,
+            policy: host.cwd.join(input).components().collect(),
+            started: host.clock.as_second().unsigned_abs(),
+            backdated: host.clock.duration_since(host.now).as_secs().try_into().unwrap_or(0),
+        })
     }
 }
 
@@ -35,8 +41,12 @@ impl MetricsArg {
 pub(crate) struct Metrics<'a> {
     file: Option<&'a Path>,
     command: &'a str,
+    /// The absolute path of the command's input.
+    policy: PathBuf,
     /// In seconds since 1970.
     started: u64,
+    /// By how many seconds `--now` is behind the clock.
+    backdated: u64,
 }
 
 impl Metrics<'_> {
@@ -48,7 +58,7 @@ impl Metrics<'_> {
     /// The command has ended with one.
     pub(crate) fn ended(&self, ending: &Result<Exit>, job: &Job, report: &Report) {
         let exit = ending.as_ref().map_or_else(Exit::of, |exit| *exit);
-        self.write(exit, || store_gauges(&label("command", self.command), job, report));
+        self.write(exit, || store_gauges(&self.labels(self.command), job, report));
     }
 
     /// A file that cannot be written is a warning, since the run itself has not failed.
@@ -59,13 +69,21 @@ impl Metrics<'_> {
         replace_file(file, text.as_bytes(), 0o644).unwrap_or_else(|error| warn(&error));
     }
 
+    /// The labels of every sample. A collector serves only one file's value of a series, so no two files may share
+    /// one, not even those of two users with one policy.
+    fn labels(&self, command: &str) -> String {
+        let file = self.file.and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+        [label("command", command), label("policy", &self.policy.to_string_lossy()), label("textfile", &file)].join(",")
+    }
+
     /// `before` is the file as it was.
     fn run_gauges(&self, exit: Exit, before: &str) -> String {
-        let own = |value| [(label("command", self.command), value)];
-        let success = |command| Some((label("command", command), self.last_success(command, exit, before)?));
+        let own = |value| [(self.labels(self.command), value)];
+        let success = |command| Some((self.labels(command), self.last_success(command, exit, before)?));
         [
             gauge("retain_last_run_timestamp_seconds", "When the command last began.", own(self.started)),
             gauge("retain_last_run_exit_code", "0 done, 1 failed, 2 usage, 3 refused, 4 due.", own(exit as u64)),
+            gauge("retain_last_run_backdated_seconds", "How far `--now` was behind the clock.", own(self.backdated)),
             gauge(LAST_SUCCESS, "When it last succeeded; 0 if never.", COMMANDS.into_iter().filter_map(success)),
         ]
         .concat()
@@ -73,8 +91,8 @@ impl Metrics<'_> {
 
     /// Earlier successes carry over from `before`. A check that finds a session due has done its work.
     fn last_success(&self, command: &str, exit: Exit, before: &str) -> Option<u64> {
-        let prefix = format!("{LAST_SUCCESS}{{{}}} ", label("command", command));
-        let earlier = before.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok());
+        let prefix = format!("{LAST_SUCCESS}{{{}", label("command", command));
+        let earlier = before.lines().find_map(|line| line.strip_prefix(&prefix)?.rsplit_once(' ')?.1.parse().ok());
         match exit {
             _ if command != self.command => earlier,
             Exit::Done | Exit::Due => Some(self.started),
@@ -83,9 +101,9 @@ impl Metrics<'_> {
     }
 }
 
-fn store_gauges(command: &str, job: &Job, report: &Report) -> String {
+fn store_gauges(run_labels: &str, job: &Job, report: &Report) -> String {
     let labels = |store: &StoreReport| {
-        [command, &label("store", &store.name), &label("kind", &store.kind), &label("path", &store.path)].join(",")
+        [run_labels, &label("store", &store.name), &label("kind", &store.kind), &label("path", &store.path)].join(",")
     };
     // A store that could not be read has no figures, rather than zeros that look healthy.
     let read = || report.stores.iter().filter(|store| store.error.is_none() || !store.sessions.is_empty());

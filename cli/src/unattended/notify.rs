@@ -8,16 +8,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use retain_engine::host::http_client;
 use retain_engine::policy::Notify;
 use retain_engine::report::{REPORT_FORMAT, Report};
 use retain_engine::{Host, Job, Provenance, Receipt};
 use serde::Serialize;
 use serde_json::json;
+use ureq::http::Request;
 
 use crate::exit::{refusal_in, warn};
-use crate::render::digest::tally;
-use crate::render::words::number;
+use crate::http;
+use crate::render::digest::{backdated, tally};
+use crate::render::words::{date, number};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -37,16 +38,18 @@ pub(crate) fn receipt(job: &Job, provenance: Provenance, report: &Report, host: 
     let tally = tally(report.totals);
     let overdue = number(report.totals.overdue);
     let ending = if report.failed() || report.interrupted { "; the run did not succeed" } else { "" };
-    let text = format!("retain on {}: {tally}, {overdue} overdue{ending}", provenance.host);
+    let as_of = backdated(report, &provenance).map(|now| format!(", as of {}", date(now))).unwrap_or_default();
+    let text = format!("retain on {}{as_of}: {tally}, {overdue} overdue{ending}", provenance.host);
     broadcast(job, &Message { event: "receipt", text, receipt: Receipt::new(provenance, report.clone()) }, host);
 }
 
-/// Says why an apply ended before it had a receipt.
+/// Says why an apply ended before it had a receipt, or why its schedule was not installed.
 pub(crate) fn failure(job: &Job, error: &anyhow::Error, host: &Host) {
     let name = host.name();
+    let (event, ended) = if refusal_in(error).is_some() { ("refused", "did not run") } else { ("failed", "failed") };
     let message = json!({
-        "event": if refusal_in(error).is_some() { "refused" } else { "failed" },
-        "text": format!("retain on {name} did not run: {error:#}"),
+        "event": event,
+        "text": format!("retain on {name} {ended}: {error:#}"),
         "format": REPORT_FORMAT,
         "host": name,
         "started": host.clock,
@@ -80,7 +83,7 @@ fn send(target: &Notify, line: &Arc<str>, folder: &Path, timeout: Duration, host
     match target {
         Notify::Webhook(url) => {
             let server = Notify::server_of(url).context("a webhook was not notified: its address is not valid")?;
-            post(url, line, timeout).with_context(|| format!("the webhook at {server} was not notified"))
+            post(url, line, timeout, host).with_context(|| format!("the webhook at {server} was not notified"))
         }
         Notify::Command(words) => {
             let (program, arguments) = words.split_first().context("`notify` names no program")?;
@@ -91,8 +94,9 @@ fn send(target: &Notify, line: &Arc<str>, folder: &Path, timeout: Duration, host
     }
 }
 
-fn post(url: &str, line: &str, timeout: Duration) -> Result<()> {
-    let status = http_client(timeout).post(url).content_type("application/json").send(line)?.status();
+fn post(url: &str, line: &str, timeout: Duration, host: &Host) -> Result<()> {
+    let request = Request::post(url).header("content-type", "application/json").body(line)?;
+    let status = http::send(&request, timeout, host)?.status();
     ensure!(status.is_success(), "it answered {status}");
     Ok(())
 }

@@ -149,7 +149,7 @@ fn a_systemd_timer_is_installed_and_removed() {
     machine.run("auto off").exits(0);
     machine.run("auto off").exits(0);
     assert_eq!(fs::read_dir(machine.world.home.join(".config/systemd/user")).unwrap().count(), 0);
-    let calls = "show-environment\ndaemon-reload\nenable --now retain-auto.timer\ndisable --now retain-auto.timer\ndaemon-reload\n";
+    let calls = "show-environment\ndaemon-reload\nenable --now retain-auto.timer\nis-active retain-auto.timer\ndisable --now retain-auto.timer\ndaemon-reload\n";
     assert_eq!(machine.world.read("bin/calls").replace("systemctl --user ", ""), calls);
 }
 
@@ -255,4 +255,66 @@ fn status_says_how_to_turn_it_on_and_notices_a_policy_that_is_gone_or_broken() {
     machine.tick().exits(1);
     let problem = machine.status()["problem"].to_string();
     assert!(problem.matches("is gone").count() == 1 && !problem.contains("retain init"), "{problem}");
+}
+
+#[test]
+fn on_again_keeps_the_recorded_policy_and_the_prompt_names_it() {
+    let machine = Machine::with(&["crontab"]);
+    machine.world.policy("zuno", r#"keep "forever""#);
+    machine.run("auto on policy.kdl --yes --scheduler cron").exits(0);
+    let recorded = machine.status()["policy"].clone();
+    machine.run("auto on --yes --scheduler cron --store zuno").exits(1).complains("policy.kdl`; add the store there");
+    for before in ["auto status", "auto off"] {
+        machine.run(before).exits(0);
+        machine.run("auto on --yes --scheduler cron").exits(0);
+        assert_eq!((&machine.status()["policy"], machine.zuno.ids().unwrap().len()), (&recorded, 2));
+    }
+    let path = format!("{}/bin:/bin", machine.world.root.display());
+    let prompt = machine.world.at_terminal("auto on --scheduler cron", &[("PATH", &path)]).prompted();
+    prompt.typed("n\n", &machine.world).exits(3).prints(&format!("Apply `{}` now", recorded.as_str().unwrap()));
+
+    fs::remove_file(machine.world.root.join("policy.kdl")).unwrap();
+    machine.run("auto on --yes --scheduler cron").exits(1).complains("is gone");
+    assert_eq!(machine.zuno.ids().unwrap().len(), 2);
+}
+
+#[test]
+fn a_scheduler_that_reports_success_must_also_have_the_job() {
+    for (scheduler, file, call) in [
+        ("cron", "bin/ignored", "crontab -"),
+        ("launchd", "bin/broken", "launchctl list local.retain.auto"),
+        ("systemd", "bin/broken", "systemctl --user is-active retain-auto.timer"),
+    ] {
+        let machine = Machine::with(&["crontab", "systemctl", "launchctl"]);
+        machine.world.write(file, call);
+        machine.run(&format!("auto on --yes --scheduler {scheduler}")).exits(1).complains("was not installed");
+        assert_eq!(machine.status()["state"], "unset");
+    }
+}
+
+#[test]
+fn on_tells_the_notify_lines_of_a_refusal_or_a_failure_once_it_has_consent() {
+    let machine = Machine::with(&["crontab"]);
+    let notify = r#"notify "/bin/sh" "-c" "/bin/cat > sent.json""#;
+    machine.world.write("policy.kdl", format!("{}limit percent=1\n{notify}", machine.world.read("policy.kdl")));
+    let event = || serde_json::from_str::<Value>(&machine.world.read("sent.json")).unwrap()["event"].clone();
+    machine.run("auto on policy.kdl --scheduler cron").exits(3);
+    assert!(!machine.world.root.join("sent.json").exists());
+    machine.run("auto on policy.kdl --yes --scheduler cron").exits(3);
+    assert_eq!(event(), "refused");
+    machine.world.write("bin/broken", "crontab -");
+    machine.run("auto on policy.kdl --yes --over-limit --scheduler cron").exits(1);
+    assert_eq!(event(), "failed");
+}
+
+#[test]
+fn a_scheduled_run_has_the_proxy_which_the_scheduler_never_sees() {
+    let machine = Machine::with(&["crontab"]);
+    machine.world.write("policy.kdl", r#"store "zuno"; notify "/bin/sh" "-c" "echo $HTTPS_PROXY > proxy""#);
+    let mut on = machine.command(&words("auto on policy.kdl --yes --scheduler cron"));
+    machine.world.finish(on.env("HTTPS_PROXY", "http://me:secret@127.0.0.1:1")).exits(0);
+    machine.world.write("proxy", "");
+    machine.tick().exits(0);
+    assert_eq!(machine.world.read("proxy"), "http://me:secret@127.0.0.1:1\n");
+    assert!(!machine.world.read("bin/table").contains("secret"));
 }

@@ -152,3 +152,39 @@ fn where_a_policy_acts_and_whom_it_tells_are_noted_without_secrets() {
     ];
     assert_eq!(world.json("diff old.kdl new.kdl")["notes"], json!(notes));
 }
+
+#[test]
+fn the_gate_does_not_pass_a_change_that_the_fixture_hides() {
+    let world = three_ages();
+    world.run("capture --out f.json").exits(0);
+    let hidden_by = |old: &str, new: &str| {
+        for (name, rules) in [("old.kdl", old), ("new.kdl", new)] {
+            world.write(name, format!("store \"zuno\"\n{rules}"));
+        }
+        let run = world.run("diff old.kdl new.kdl --fixture f.json --fail-if-removes-more --format json");
+        let diff = run.json();
+        assert_eq!(diff["removes_more"], false);
+        run.exits((diff["hidden_by"] != json!([])).into());
+        diff["hidden_by"].clone()
+    };
+    let rule = |condition: &str, actions: &str| format!("rule \"r\" {{ match {{ {condition} }}; {actions} }}\n");
+    let (mild, harsh) = (r#"trash after="90d""#, r#"delete after="7d""#);
+    for (fact, condition) in [("project", r#"project "~/shop""#), ("title", r#"title "M*""#), ("id", r#"id "ses_*""#)] {
+        assert_eq!(hidden_by(&rule(condition, mild), &rule(condition, harsh)), json!([fact]));
+        assert_eq!(hidden_by(&rule(condition, harsh), &rule(condition, mild)), json!([]));
+    }
+    let (spared, rest) = (rule(r#"title "M*""#, r#"keep "forever""#), format!("rule \"rest\" {{ {mild} }}"));
+    let both = format!("{spared}{rest}");
+    assert_eq!(hidden_by(&both, &rest), json!(["title"]));
+    assert_eq!(hidden_by(&rest, &both), json!([]));
+    // No session is between these two ages, whatever its title.
+    assert_eq!(hidden_by(&both, &both.replace("90d", "80d")), json!([]));
+
+    let mut fixture: Value = serde_json::from_str(&world.read("f.json")).unwrap();
+    for session in fixture["stores"][0]["sessions"].as_array_mut().unwrap() {
+        session.as_object_mut().unwrap().remove("messages").unwrap();
+    }
+    world.write("f.json", fixture.to_string());
+    let short = r#"when "session.messages < 10""#;
+    assert_eq!(hidden_by(&rule(short, mild), &rule(short, harsh)), json!(["messages"]));
+}

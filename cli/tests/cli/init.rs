@@ -55,3 +55,13 @@ fn a_copy_of_a_database_stops_no_command() {
     }
     assert_eq!(copy.metadata().unwrap().len(), bytes);
 }
+
+#[test]
+fn a_dormant_opencode_project_keeps_its_last_session() {
+    let world = World::new();
+    world.opencode([Spec::new("last").days(120), Spec::new("earlier").days(200)]);
+    world.zuno([Spec::new("elsewhere").days(120)]);
+    world.run("init").exits(0);
+    world.run("lint retain.kdl --deny-warnings").exits(0);
+    assert_eq!(chosen(&world.json("plan retain.kdl"), "trash"), ["ses_earlier", "ses_elsewhere"]);
+}

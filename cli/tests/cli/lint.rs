@@ -27,7 +27,7 @@ fn every_format_places_every_finding() {
     assert_eq!(place["artifactLocation"]["uri"], "a%2Cb%20100%25.kdl");
     assert_eq!((&place["region"]["startLine"], &place["region"]["startColumn"]), (&4.into(), &11.into()));
     let deleted = &result["fixes"][0]["artifactChanges"][0]["replacements"][0]["deletedRegion"];
-    assert_eq!(deleted["byteOffset"], FAULTY.find("aftre").unwrap());
+    assert_eq!(*deleted, serde_json::json!({"startLine": 4, "startColumn": 11, "endLine": 4, "endColumn": 16}));
 }
 
 #[test]
@@ -94,4 +94,11 @@ fn a_path_that_would_be_a_comment_is_an_error_and_a_comment_is_not() {
     for comment in line_comments.into_iter().chain(["/* a/b */", "/*note*/"]) {
         assert!(findings(comment).contains(r#""findings":[]"#), "{comment}");
     }
+}
+
+#[test]
+fn a_sarif_message_doubles_its_braces() {
+    let world = World::new();
+    world.policy("zuno", "match {}");
+    world.run("lint policy.kdl --format sarif").prints(r#"`match {{ project \"/srv/work\" }}`"#);
 }

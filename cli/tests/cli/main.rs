@@ -4,6 +4,7 @@
 
 mod world;
 
+mod action;
 mod advise;
 mod apply;
 mod auto;
@@ -11,6 +12,7 @@ mod capture;
 mod demo;
 mod diff;
 mod docs;
+mod escape;
 mod explain;
 mod fmt;
 mod init;

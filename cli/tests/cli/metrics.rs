@@ -76,10 +76,10 @@ fn the_deployed_policies_compile() {
     let (world, deploy) = (World::new(), format!("{}/deploy", crate::world::PROJECT));
     let manifest = fs::read_to_string(format!("{deploy}/cronjob.yaml")).unwrap();
     world.write("pod.kdl", manifest.split_once("policy.kdl: |").unwrap().1.split_once("---").unwrap().0);
-    for policy in ["pod.kdl", &format!("{deploy}/policy.kdl")] {
+    for (policy, rules) in [("pod.kdl", 1), (&format!("{deploy}/policy.kdl"), 2)] {
         let text = fs::read_to_string(world.root.join(policy)).unwrap();
         let source = retain_engine::syntax::Source::new(policy, text);
-        assert_eq!(retain_engine::policy::compile(&source, retain_engine::kinds()).unwrap().rules.len(), 1);
+        assert_eq!(retain_engine::policy::compile(&source, retain_engine::kinds()).unwrap().rules.len(), rules);
     }
 }
 
@@ -91,4 +91,34 @@ fn the_exit_code_is_the_commands_own() {
         assert_eq!(sample(&world, "last_run_exit_code", ""), Some(code as u64));
         assert_eq!(sample(&world, "last_success_timestamp_seconds", "plan") > Some(0), has_succeeded);
     }
+}
+
+#[test]
+fn two_files_share_no_series() {
+    let world = world();
+    world.write("broken.kdl", "oops");
+    let mut seen = std::collections::BTreeSet::new();
+    for (policy, file) in [("policy.kdl", "a.prom"), ("broken.kdl", "b.prom"), ("policy.kdl", "c.prom")] {
+        world.run(&format!("plan {policy} --metrics {file}"));
+        for line in world.read(file).lines().filter(|line| !line.starts_with('#')) {
+            assert!(line.contains(policy) && seen.insert(line.rsplit_once(' ').unwrap().0.to_owned()), "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_past_now_shows_in_the_metrics_and_the_log() {
+    let world = world();
+    world.run("apply policy.kdl --yes --metrics out/m.prom").exits(0);
+    let started = sample(&world, "last_run_timestamp_seconds", "").unwrap();
+    let now = crate::world::NOW.as_second().unsigned_abs();
+    assert_eq!(sample(&world, "last_run_backdated_seconds", ""), Some(started - now));
+    let run = world.json("log")["runs"][0]["run"].as_str().unwrap().to_owned();
+    world.run("log").prints("as of 2026-01-01");
+    world.run(&format!("log {run}")).prints("As of: 2026-01-01 00:00 UTC, set with `--now`");
+
+    let mut at_the_clock = world.program(env!("CARGO_BIN_EXE_retain"));
+    world.finish(at_the_clock.args(["apply", "policy.kdl", "--yes", "--metrics", "out/m.prom"])).exits(0);
+    assert_eq!(sample(&world, "last_run_backdated_seconds", ""), Some(0));
+    assert!(!world.run("log --last 1").exits(0).stdout.contains("as of"));
 }

@@ -64,3 +64,15 @@ fn a_failure_is_a_warning_and_the_others_are_still_told() {
     assert!(!done.stderr.contains("secret"));
     assert_eq!(chosen(&serde_json::from_str(&server.join().unwrap()).unwrap(), "delete"), ["ses_old"]);
 }
+
+#[test]
+fn a_webhook_goes_through_the_proxy_unless_it_is_on_loopback() {
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", proxy.local_addr().unwrap());
+    let tunnel = thread::spawn(move || BufReader::new(proxy.accept().unwrap().0).lines().next().unwrap().unwrap());
+    let (local, server) = webhook("200 OK");
+    let world = notifying(&format!("{local}\nnotify webhook=\"https://hooks.invalid/\""));
+    world.finish(world.command(&["apply", "etc/p.kdl", "--yes"]).env("ALL_PROXY", address)).exits(0);
+    assert_eq!(tunnel.join().unwrap(), "CONNECT hooks.invalid:443 HTTP/1.1");
+    assert!(server.join().unwrap().contains("receipt"));
+}

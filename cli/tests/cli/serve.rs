@@ -295,3 +295,13 @@ fn mutations_take_turns_while_previews_answer() {
     assert_eq!((changed, zuno.ids().unwrap().len()), (20, 4));
     retain_synth::inspect::check_sound(&zuno.db).unwrap();
 }
+
+#[test]
+fn a_refusal_tells_the_notify_lines() {
+    let (world, _) = world();
+    let notify = r#"notify "/bin/sh" "-c" "/bin/cat > sent.json""#;
+    world.write("policy.kdl", format!("{}limit percent=1\n{notify}", world.read("policy.kdl")));
+    let server = Server::start(&world, "policy.kdl");
+    server.post("/api/apply", server.consent()).is(409);
+    assert_eq!(serde_json::from_str::<Value>(&world.read("sent.json")).unwrap()["event"], "refused");
+}

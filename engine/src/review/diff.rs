@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Scenario;
+use super::blind_spots::hiding_facts;
 use super::surroundings::other_changes;
+use super::{Fixture, Scenario};
 use crate::decide::Verdict;
 use crate::policy::{Fate, Hold, Policy, written_end};
 use crate::report::{REPORT_FORMAT, Report, SessionReport, StoreReport};
@@ -27,6 +28,8 @@ pub struct Diff {
     pub tried: u64,
     /// The stores in which the change could not be tried, for want of sessions: the new ones, or all if none has any.
     pub untried: Vec<Text>,
+    /// The facts that could show that the new policy removes more, had the fixture their real values.
+    pub hidden_by: Vec<String>,
     /// The live holds that the new policy weakens.
     pub holds: Vec<HoldChange>,
     /// The sums for each direction that has a session.
@@ -160,12 +163,18 @@ impl Diff {
             removes_more: !holds.is_empty() || totals.iter().any(|total| total.direction == Direction::RemovesMore),
             tried,
             untried,
+            hidden_by: Vec::new(),
             holds,
             totals,
             sessions,
             notes,
             preview: Report::new(now, new.stores.iter().zip(after).map(store_report).collect()),
         }
+    }
+
+    /// The same for two scenarios of `fixture`, which also finds what that may hide.
+    pub fn on_fixture(old: &Scenario, new: &Scenario, fixture: &Fixture, now: Timestamp) -> Self {
+        Self { hidden_by: hiding_facts(old, new, fixture, now), ..Self::new(old, new, now) }
     }
 
     /// The sessions that change in one direction, largest first.
@@ -176,7 +185,7 @@ impl Diff {
 }
 
 impl Direction {
-    fn between(old: Fate, new: Fate) -> Option<Self> {
+    pub(super) fn between(old: Fate, new: Fate) -> Option<Self> {
         match (old, new) {
             _ if old.outlasts(new) => Some(Self::RemovesMore),
             _ if new.outlasts(old) => Some(Self::RemovesLess),

@@ -3,6 +3,7 @@
 //! A [`Fixture`] holds the facts of real sessions, and a [`TestFile`] those of invented ones. Either is put under a
 //! policy as a [`Scenario`], which decides with the code that `apply` runs. A [`Diff`] compares two scenarios.
 
+mod blind_spots;
 mod diff;
 mod fixture;
 mod overview;

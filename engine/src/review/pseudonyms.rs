@@ -41,6 +41,15 @@ impl Fixture {
     }
 }
 
+/// Whether a value of a fact that a fixture lists as pseudonymised stands for another.
+pub(super) fn is_pseudonym(fact: FactName, value: &Value) -> bool {
+    match value {
+        Value::Text(text) if matches!(fact, Source | Model) => text.starts_with(&format!("{}-", fact.name())),
+        Value::List(texts) => !texts.is_empty(),
+        _ => true,
+    }
+}
+
 fn ids(session: &mut Session) -> impl Iterator<Item = &mut Text> {
     session.links.iter_mut().map(|link| &mut link.to).chain([&mut session.id])
 }

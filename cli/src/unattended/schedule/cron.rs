@@ -20,15 +20,28 @@ pub(super) fn prepare(command: &[String], host: &Host) -> Result<()> {
 pub(super) fn set(command: Option<&[String]>, host: &Host) -> Result<()> {
     let before = read(host)?;
     let lines = before.split_inclusive(|byte| *byte == b'\n');
-    let mut after: Vec<u8> =
-        lines.filter(|line| !line.trim_ascii_end().ends_with(MARK.as_bytes())).flatten().copied().collect();
+    let mut after: Vec<u8> = lines.filter(|line| !is_marked(line)).flatten().copied().collect();
     if let Some(command) = command {
         if after.last().is_some_and(|byte| *byte != b'\n') {
             after.push(b'\n');
         }
         after.extend(line(command).bytes());
     }
-    if after == before { Ok(()) } else { demand("crontab", &["-"], &after, host) }
+    if after == before {
+        return Ok(());
+    }
+    demand("crontab", &["-"], &after, host)?;
+    ensure!(marked(&read(host)?) == marked(&after), "`crontab -` reported no error, but did not save the change");
+    Ok(())
+}
+
+fn is_marked(line: &[u8]) -> bool {
+    line.trim_ascii_end().ends_with(MARK.as_bytes())
+}
+
+/// retain's own lines. Some crons add a header to the others.
+fn marked(table: &[u8]) -> Vec<&[u8]> {
+    table.split(|byte| *byte == b'\n').filter(|line| is_marked(line)).collect()
 }
 
 /// A crontab that cannot be read must not pass for an empty one, or it would be overwritten.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use askama::Template;
 use retain_engine::Host;
 
@@ -46,7 +46,8 @@ pub(super) fn prepare(host: &Host) -> Result<PathBuf> {
 pub(super) fn install(folder: &Path, command: &[String], host: &Host) -> Result<()> {
     remove(folder, host)?;
     replace_file(&file(folder), PropertyList { command }.render()?.as_bytes(), 0o644)?;
-    demand("launchctl", &["load", "-w", &file(folder).to_string_lossy()], b"", host)
+    demand("launchctl", &["load", "-w", &file(folder).to_string_lossy()], b"", host)?;
+    demand("launchctl", &["list", LABEL], b"", host).context("launchd has not loaded the agent")
 }
 
 pub(super) fn remove(folder: &Path, host: &Host) -> Result<()> {

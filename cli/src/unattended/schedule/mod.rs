@@ -15,8 +15,8 @@ use retain_engine::Host;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The variables that say where stores and settings are. A scheduled run gets these and no others, so no secret.
-const FOLDERS: [&str; 10] = [
+/// The variables that say where stores, settings and certificates are. A scheduled run gets these and no others, so no secret.
+const FOLDERS: [&str; 12] = [
     "HOME",
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",
@@ -27,6 +27,8 @@ const FOLDERS: [&str; 10] = [
     "CODEX_SQLITE_HOME",
     "HERMES_HOME",
     "OPENCODE_CONFIG",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
 ];
 /// These too, which start at a data directory and not at the working directory.
 const DATABASES: [&str; 2] = ["OPENCODE_DB", "ZUNO_DB"];
@@ -84,7 +86,7 @@ impl Schedule {
         usable.context("no daily run can be scheduled here; have your own scheduler run `retain apply POLICY --yes`")
     }
 
-    /// Installs it, in place of an earlier one.
+    /// Installs it in place of an earlier one, and checks that the scheduler has it: some fail with status 0.
     pub(super) fn install(&self, command: &[String], host: &Host) -> Result<()> {
         match self {
             Self::Systemd { folder } => systemd::install(folder, command, host),

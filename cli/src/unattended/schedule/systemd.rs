@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use retain_engine::Host;
 
 use super::demand;
@@ -53,7 +53,8 @@ pub(super) fn install(folder: &Path, command: &[String], host: &Host) -> Result<
     replace_file(&folder.join(SERVICE), service.as_bytes(), 0o644)?;
     replace_file(&folder.join(TIMER), format!("{HEAD}{TIMER_BODY}").as_bytes(), 0o644)?;
     systemctl(&["daemon-reload"], host)?;
-    systemctl(&["enable", "--now", TIMER], host)
+    systemctl(&["enable", "--now", TIMER], host)?;
+    systemctl(&["is-active", TIMER], host).context("systemd has not started the timer")
 }
 
 pub(super) fn remove(folder: &Path, host: &Host) -> Result<()> {
