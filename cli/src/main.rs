@@ -5,30 +5,20 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::Cli;
+use crate::console::exit;
 
-mod arguments;
+mod args;
+mod auto;
 mod commands;
-mod context;
-mod exit;
+mod console;
 mod files;
-mod flags;
-mod git;
-mod http;
-mod input;
-mod low_disk;
-mod monitor;
-mod output;
-mod policy_files;
 mod render;
-mod running;
+mod run;
 mod serve;
-mod starter;
-mod unattended;
-mod usage;
 
 fn main() -> ExitCode {
-    let words = arguments::names_first(&Cli::command(), std::env::args_os().collect());
+    let words = args::order::subcommands_first(&Cli::command(), std::env::args_os().collect());
     let command = words.get(1).map(|name| name.to_string_lossy()).unwrap_or_default();
-    let cli = Cli::try_parse_from(&words).unwrap_or_else(|error| usage::with_tip(error, &command).exit());
+    let cli = Cli::try_parse_from(&words).unwrap_or_else(|error| args::tips::with_tip(error, &command).exit());
     cli.run().unwrap_or_else(exit::report).into()
 }

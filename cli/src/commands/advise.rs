@@ -4,17 +4,17 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 
-use super::auto;
-use crate::context::Context;
-use crate::exit::{Exit, warn};
-use crate::flags::{Format, FormatArg};
-use crate::output::{print, print_json};
-use crate::render::page::Page;
+use crate::args::shared::{Format, FormatArg};
+use crate::auto::advice::{self, Advice, Question, Silence};
+use crate::auto::answer;
+use crate::auto::policy::PolicyArgs;
+use crate::console::exit::{Exit, warn};
+use crate::console::output::{print, print_json};
+use crate::render::auto_status;
+use crate::render::screen::Screen;
 use crate::render::style::PLAIN;
-use crate::running::is_yes;
-use crate::unattended::advice::{self, Advice, Question, Silence};
-use crate::unattended::cleanup::PolicyArgs;
-use crate::unattended::{auto as answers, show};
+use crate::run::context::Context;
+use crate::run::gate::is_yes;
 
 /// Offer automatic cleanup if the disk is low, and otherwise say nothing.
 ///
@@ -39,7 +39,7 @@ pub(super) fn run(Args { policy, output }: Args, context: &Context) -> Result<Ex
             act_on(ask(question)?, policy, context)?;
             return Ok(Exit::Done);
         }
-        (Some(question), Format::Table) => print(&with_answers(question))?,
+        (Some(question), Format::Table) => print(&question_with_commands(question))?,
     }
     if let Some(question) = &advice.question {
         advice::deliver(question, &stores, host)?;
@@ -49,31 +49,31 @@ pub(super) fn run(Args { policy, output }: Args, context: &Context) -> Result<Ex
 
 fn act_on(reply: Reply, policy: PolicyArgs, context: &Context) -> Result<()> {
     match reply {
-        Reply::Yes => return auto::turn_on(auto::On::asking(policy), Format::Table, context).map(drop),
-        Reply::No => answers::turn_off(&context.host)?,
-        Reply::Later => answers::snooze(&context.host)?,
+        Reply::Yes => return super::auto::turn_on(super::auto::On::asking(policy), Format::Table, context).map(drop),
+        Reply::No => answer::turn_off(&context.host)?,
+        Reply::Later => answer::snooze(&context.host)?,
     }
-    show::standing(Format::Table, &context.host)
+    auto_status::print(Format::Table, &context.host)
 }
 
 /// The question, and the command for each answer.
-fn with_answers(question: &Question) -> String {
-    let mut page = page(question);
-    page.suggest("Yes", &question.accept);
-    page.suggest("No, and never ask again", "retain auto off");
-    page.suggest("Ask again in 7 days", "retain auto later");
-    page.finish()
+fn question_with_commands(question: &Question) -> String {
+    let mut screen = screen(question);
+    screen.suggest("Yes", &question.accept);
+    screen.suggest("No, and never ask again", "retain auto off");
+    screen.suggest("Ask again in 7 days", "retain auto later");
+    screen.finish()
 }
 
-fn page(question: &Question) -> Page {
-    let mut page = Page::new();
-    page.paragraph(0, PLAIN, &question.text);
-    page
+fn screen(question: &Question) -> Screen {
+    let mut screen = Screen::new();
+    screen.paragraph(0, PLAIN, &question.text);
+    screen
 }
 
 fn ask(question: &Question) -> Result<Reply> {
     let prompt = "[y] show the plan first, [n] never ask again, [Enter] later: ";
-    write!(anstream::stderr(), "{}{prompt}", page(question).finish())?;
+    write!(anstream::stderr(), "{}{prompt}", screen(question).finish())?;
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     Ok(Reply::of(&line))

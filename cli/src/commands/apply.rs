@@ -8,13 +8,16 @@ use retain_engine::report::Report;
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Job};
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::flags::{FormatArg, StoreArgs};
-use crate::input::{PolicyOrPlan, compile_job, is_lasting, load_job, read_policy_or_plan};
-use crate::running::{Gate, YesArg, conclude};
-use crate::unattended::metrics::MetricsArg;
-use crate::unattended::{auto, scheduled};
+use crate::args::run::YesArg;
+use crate::args::shared::{FormatArg, StoreArgs};
+use crate::auto::answer;
+use crate::auto::last_run;
+use crate::console::exit::Exit;
+use crate::files::read::{PolicyOrPlan, can_be_read_again, compile_job, load_job, read_policy_or_plan};
+use crate::run::context::Context;
+use crate::run::gate::Gate;
+use crate::run::metrics::MetricsArg;
+use crate::run::outcome::print_outcome;
 
 /// Show what a policy does, ask, and do it.
 #[derive(Debug, clap::Args)]
@@ -39,7 +42,7 @@ pub(super) struct Args {
     output: FormatArg,
 }
 
-/// What `apply` was given.
+/// The policy that `apply` was given, and what to do with it.
 struct Input {
     job: Job,
     task: Task,
@@ -51,7 +54,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let metrics = args.metrics.begin("apply", &args.file, &context.host)?;
     let applied = if args.scheduled { apply_scheduled(&args, context) } else { apply(&args, context) };
     let (Input { job, policy, .. }, report) = applied.inspect_err(|error| metrics.failed(error))?;
-    let ending = conclude(&report, args.output.format, &StoreArgs::naming(&job, policy));
+    let ending = print_outcome(&report, args.output.format, &StoreArgs::naming(&job, policy));
     metrics.ended(&ending, &job, &report);
     ending
 }
@@ -65,9 +68,9 @@ fn apply(args: &Args, context: &Context) -> Result<(Input, Report)> {
 }
 
 fn apply_scheduled(args: &Args, Context { host, terminal }: &Context) -> Result<(Input, Report)> {
-    let context = Context { host: auto::begin_scheduled(host)?, terminal: terminal.clone() };
-    let applied = scheduled::expect_policy(&args.file).and_then(|()| apply(args, &context));
-    scheduled::record_end(applied.as_ref().map(|(_, report)| report), host);
+    let context = Context { host: answer::begin_scheduled(host)?, terminal: terminal.clone() };
+    let applied = last_run::expect_policy(&args.file).and_then(|()| apply(args, &context));
+    last_run::record_end(applied.as_ref().map(|(_, report)| report), host);
     applied
 }
 
@@ -78,7 +81,7 @@ fn read_input(file: &Path, host: &Host) -> Result<Input> {
             return Ok(Input { job: compile_job(&source, file, host)?, task: Task::Apply, policy: file.to_owned() });
         }
     };
-    let job = if is_lasting(&saved.policy) {
+    let job = if can_be_read_again(&saved.policy) {
         load_job(&saved.policy, host)?
     } else {
         compile_job(&Source::new(saved.policy.to_string_lossy(), saved.policy_text), &saved.policy, host)?

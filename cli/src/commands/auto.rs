@@ -3,15 +3,17 @@
 use anyhow::{Result, bail, ensure};
 use retain_engine::job::{Approval, Task};
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::flags::{Format, StoreArgs};
-use crate::output::print;
-use crate::running::{Gate, YesArg, conclude, failure};
-use crate::unattended::auto::{self, Proposal};
-use crate::unattended::cleanup::{Cleanup, PolicyArgs};
-use crate::unattended::schedule::Scheduler;
-use crate::unattended::show;
+use crate::args::run::YesArg;
+use crate::args::shared::{Format, StoreArgs};
+use crate::auto::answer::{self, PendingSchedule};
+use crate::auto::policy::{AutoPolicy, PolicyArgs};
+use crate::auto::schedule::Scheduler;
+use crate::console::exit::Exit;
+use crate::console::output::print;
+use crate::render::auto_status;
+use crate::run::context::Context;
+use crate::run::gate::Gate;
+use crate::run::outcome::{failure_reason, print_outcome};
 
 const NOT_SCHEDULED: &str = "the first run did not succeed, so nothing was scheduled";
 
@@ -19,14 +21,14 @@ const NOT_SCHEDULED: &str = "the first run did not succeed, so nothing was sched
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(subcommand)]
-    answer: Option<Answer>,
+    command: Option<Command>,
     /// How results are printed.
     #[arg(long, global = true, value_enum, default_value_t)]
     format: Format,
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum Answer {
+enum Command {
     /// Show a policy's plan, apply it once, and then have it applied every day.
     On(On),
     /// Remove the schedule, and never ask again.
@@ -58,38 +60,38 @@ impl On {
     }
 }
 
-pub(super) fn run(Args { answer, format }: Args, context: &Context) -> Result<Exit> {
-    match answer.unwrap_or(Answer::Status) {
-        Answer::On(on) => return turn_on(on, format, context),
-        Answer::Off => auto::turn_off(&context.host)?,
-        Answer::Later => auto::snooze(&context.host)?,
-        Answer::Status => {}
+pub(super) fn run(Args { command, format }: Args, context: &Context) -> Result<Exit> {
+    match command.unwrap_or(Command::Status) {
+        Command::On(on) => return turn_on(on, format, context),
+        Command::Off => answer::turn_off(&context.host)?,
+        Command::Later => answer::snooze(&context.host)?,
+        Command::Status => {}
     }
-    show::standing(format, &context.host).map(|()| Exit::Done)
+    auto_status::print(format, &context.host).map(|()| Exit::Done)
 }
 
 pub(super) fn turn_on(on: On, format: Format, context: &Context) -> Result<Exit> {
     let host = &context.host;
-    let cleanup = Cleanup::of(&on.policy.stores(), host)?;
+    let cleanup = AutoPolicy::of(&on.policy.stores(), host)?;
     let approval = Approval { force: false, over_limit: on.over_limit };
     // It asks also when nothing is due today: the consent is for every day to come.
     let mut gate = Gate::at_terminal(on.consent.yes, approval, context).asking(question(&cleanup));
-    let proposal = Proposal::new(&cleanup, on.scheduler, &gate, host)?;
+    let proposal = PendingSchedule::new(&cleanup, on.scheduler, &gate, host)?;
     let report = gate.apply(&cleanup.job, &Task::Apply, host)?;
     if format == Format::Table {
         let stores =
             if cleanup.is_new { on.policy.stores() } else { StoreArgs::naming(&cleanup.job, cleanup.file.clone()) };
-        let exit = conclude(&report, format, &stores)?;
+        let exit = print_outcome(&report, format, &stores)?;
         print("\n")?;
         ensure!(exit == Exit::Done, NOT_SCHEDULED);
-    } else if let Some(why) = failure(&report) {
+    } else if let Some(why) = failure_reason(&report) {
         bail!("{NOT_SCHEDULED}: {why}");
     }
     proposal.turn_on(host)?;
-    show::standing(format, host).map(|()| Exit::Done)
+    auto_status::print(format, host).map(|()| Exit::Done)
 }
 
-fn question(Cleanup { file, is_new, .. }: &Cleanup) -> String {
+fn question(AutoPolicy { file, is_new, .. }: &AutoPolicy) -> String {
     let file = file.display();
     if *is_new {
         format!("Save a 90-day trash policy as `{file}`, and apply it now and every day without asking?")

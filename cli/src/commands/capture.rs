@@ -9,13 +9,13 @@ use retain_engine::review::{Fixture, PERSONAL};
 use retain_engine::session::{FactName, FactSet};
 use serde_json::json;
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::files::{expect_replaceable, write_file};
-use crate::flags::{FormatArg, StoreArgs};
-use crate::output::print_with;
+use crate::args::shared::{FormatArg, StoreArgs};
+use crate::console::exit::Exit;
+use crate::console::output::print_with;
+use crate::files::write::{expect_replaceable, write_file};
 use crate::render::style::PLAIN;
 use crate::render::words::counted;
+use crate::run::context::Context;
 
 /// Write the facts of your sessions as a fixture for `test` and `diff`: no messages, and pseudonyms for all names.
 #[derive(Debug, clap::Args)]
@@ -48,8 +48,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     write_file(&out, write)?;
     let out = out.to_string_lossy();
     let sessions = fixture.stores.iter().map(|store| store.sessions.len() as u64).sum();
-    args.output.show(&json!({"format": fixture.format, "file": out, "sessions": sessions}), |page| {
-        page.paragraph(0, PLAIN, &format!("Wrote {} to {out}.", counted(sessions, "session")));
+    args.output.show(&json!({"format": fixture.format, "file": out, "sessions": sessions}), |screen| {
+        screen.paragraph(0, PLAIN, &format!("Wrote {} to {out}.", counted(sessions, "session")));
     })?;
     Ok(Exit::Done)
 }

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use clap_complete::Shell;
 
-use crate::exit::Exit;
-use crate::flags::FormatArg;
+use crate::args::shared::FormatArg;
+use crate::console::exit::Exit;
 
 /// Print the completion script for a shell.
 #[derive(Debug, clap::Args)]

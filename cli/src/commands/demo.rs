@@ -8,14 +8,14 @@ use retain_engine::syntax::Source;
 use retain_engine::{Host, Selection};
 use serde::Serialize;
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::flags::FormatArg;
-use crate::input::compile_job;
-use crate::render::page::Page;
+use crate::args::shared::FormatArg;
+use crate::console::exit::Exit;
+use crate::files::read::compile_job;
 use crate::render::report;
+use crate::render::screen::Screen;
 use crate::render::style::{COMMAND, PLAIN};
-use crate::running::exit_for;
+use crate::run::context::Context;
+use crate::run::outcome::exit_for;
 
 const POLICY_NAME: &str = "prod.kdl";
 const POLICY: &str = include_str!("../../prod.kdl");
@@ -28,7 +28,7 @@ pub(super) struct Args {
 }
 
 #[derive(Serialize)]
-struct Story {
+struct DemoReports {
     plan: Report,
     apply: Report,
     restore: Report,
@@ -56,29 +56,29 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let restore = job.begin(&task, "restore", &host)?.execute(Approval::default())?;
     context.terminal.clear();
 
-    let story = Story { plan, apply, restore };
-    args.output.show(&story, |page| {
-        *page = Page::within(&home, "demo");
-        tell(page, &story, &id);
+    let reports = DemoReports { plan, apply, restore };
+    args.output.show(&reports, |screen| {
+        *screen = Screen::within(&home, "demo");
+        tell(screen, &reports, &id);
     })?;
-    Ok(exit_for(if story.apply.failed() { &story.apply } else { &story.restore }, false))
+    Ok(exit_for(if reports.apply.failed() { &reports.apply } else { &reports.restore }, false))
 }
 
-fn tell(page: &mut Page, story: &Story, restored: &str) {
-    let step = |page: &mut Page, prose: &str, command: &str| {
-        page.gap();
-        page.paragraph(0, PLAIN, prose);
-        page.paragraph(0, COMMAND, &format!("$ retain {command}"));
-        page.gap();
+fn tell(screen: &mut Screen, reports: &DemoReports, restored: &str) {
+    let step = |screen: &mut Screen, prose: &str, command: &str| {
+        screen.gap();
+        screen.paragraph(0, PLAIN, prose);
+        screen.paragraph(0, COMMAND, &format!("$ retain {command}"));
+        screen.gap();
     };
     let opening = "Six agents have left a year of made-up sessions in a temporary folder. Your own stores are not \
                    looked at. First, a preview of the policy that ships with retain:";
-    step(page, opening, &format!("plan {POLICY_NAME}"));
-    report::write(page, &story.plan);
-    step(page, "The run does what the plan says or less, never more:", &format!("apply {POLICY_NAME} --yes"));
-    report::summary(page, &story.apply);
-    step(page, "One of those conversations is wanted after all:", &format!("restore {restored} --yes"));
-    report::write(page, &story.restore);
-    page.gap();
-    page.suggest("The folder is removed again. To look at your own stores, which changes nothing", "retain status");
+    step(screen, opening, &format!("plan {POLICY_NAME}"));
+    report::write(screen, &reports.plan);
+    step(screen, "The run does what the plan says or less, never more:", &format!("apply {POLICY_NAME} --yes"));
+    report::summary(screen, &reports.apply);
+    step(screen, "One of those conversations is wanted after all:", &format!("restore {restored} --yes"));
+    report::write(screen, &reports.restore);
+    screen.gap();
+    screen.suggest("The folder is removed again. To look at your own stores, which changes nothing", "retain status");
 }

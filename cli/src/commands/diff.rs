@@ -8,14 +8,14 @@ use retain_engine::review::{Diff, Scenario};
 use retain_engine::session::FactSet;
 use retain_engine::{Host, Job, kinds};
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::flags::ReviewFormat;
-use crate::git::read_version;
-use crate::input::read_fixture;
-use crate::output::{print, print_json};
-use crate::render::page::Page;
-use crate::render::{changes, html, markdown};
+use crate::args::shared::ReviewFormat;
+use crate::console::exit::Exit;
+use crate::console::output::{print, print_json};
+use crate::files::git::read_version;
+use crate::files::read::read_fixture;
+use crate::render::screen::Screen;
+use crate::render::{self, html, markdown};
+use crate::run::context::Context;
 
 /// Show the sessions whose fate differs between two policies, and the holds that are weaker. Nothing is changed.
 #[derive(Debug, clap::Args)]
@@ -59,7 +59,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     context.terminal.clear();
     let names = [&*args.old.to_string_lossy(), &*args.new.to_string_lossy()];
     match args.format {
-        ReviewFormat::Table => print(&Page::of(|page| changes::write(page, &diff))),
+        ReviewFormat::Table => print(&Screen::of(|screen| render::diff::write(screen, &diff))),
         ReviewFormat::Json => print_json(&diff),
         ReviewFormat::Markdown => print(&markdown::diff(&diff, names)),
         ReviewFormat::Html => print(&html::diff(&diff, &policy, names)),
@@ -78,7 +78,7 @@ fn expect_conclusive(diff: &Diff) -> Result<()> {
              `retain capture` wrote where that store is"
         );
     }
-    if let Some(facts) = changes::hiding_facts(diff) {
+    if let Some(facts) = render::diff::hiding_facts(diff) {
         bail!(
             "the change may remove more: the fixture has pseudonyms or no values for {facts}. Capture it again with \
              `--reveal` for the pseudonyms, or compare on the real stores, without `--fixture`"

@@ -15,12 +15,12 @@ use retain_engine::{Host, Job, Warning};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::context::Context;
-use crate::exit::{Exit, Usage};
-use crate::flags::FormatArg;
-use crate::input::{load_job, load_policy, read_fixture};
+use crate::args::shared::FormatArg;
+use crate::console::exit::{Exit, Usage};
+use crate::files::read::{load_job, load_policy, read_fixture};
 use crate::render::explanation;
 use crate::render::words::{shell_path, shell_word};
+use crate::run::context::Context;
 
 /// Say why one session stays or goes, and on which date.
 #[derive(Debug, clap::Args)]
@@ -95,9 +95,9 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let id = search.whole_id(&args, &context.host)?;
     let sessions = search.stores.iter().filter_map(|store| search.explain(id, store)).collect();
     let explained = Explained { format: REPORT_FORMAT, now: search.now, sessions };
-    args.output.show(&explained, |page| {
+    args.output.show(&explained, |screen| {
         for Found { path, title, explanation, warnings } in &explained.sessions {
-            explanation::write(page, explanation, warnings, title.as_deref(), path, explained.now);
+            explanation::write(screen, explanation, warnings, title.as_deref(), path, explained.now);
         }
     })?;
     Ok(Exit::Done)
@@ -132,15 +132,17 @@ impl Search {
 
     fn explain(&self, id: &str, store: &Store) -> Option<Found> {
         let inventory = store.inventory();
-        let at = inventory.position(id)?;
+        let index = inventory.position(id)?;
         let (path, holds, warnings) = match store {
-            Store::Real(judged) => {
-                (judged.location.path.to_string_lossy().into_owned(), &judged.holds, judged.own_cleanup(at, self.now))
-            }
+            Store::Real(judged) => (
+                judged.location.path.to_string_lossy().into_owned(),
+                &judged.holds,
+                judged.own_cleanup(index, self.now),
+            ),
             Store::Captured { place, .. } => (place.clone(), &self.policy.holds, Vec::new()),
         };
-        let title = inventory.sessions[at].title.known().cloned();
-        Some(Found { path, title, explanation: explain(&self.policy, holds, inventory, self.now, at), warnings })
+        let title = inventory.sessions[index].title.known().cloned();
+        Some(Found { path, title, explanation: explain(&self.policy, holds, inventory, self.now, index), warnings })
     }
 
     /// The id that was given, or else the only one that begins so.

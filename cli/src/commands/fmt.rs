@@ -7,16 +7,16 @@ use retain_engine::policy::format;
 use retain_engine::report::REPORT_FORMAT;
 use serde::Serialize;
 
-use crate::context::Context;
-use crate::exit::{self, Exit};
-use crate::files::write_text;
-use crate::flags::FormatArg;
-use crate::input::read_source;
-use crate::policy_files::PathArgs;
-use crate::render::page::Page;
+use crate::args::paths::PathArgs;
+use crate::args::shared::FormatArg;
+use crate::console::exit::{self, Exit};
+use crate::files::read::read_source;
+use crate::files::write::write_text;
 use crate::render::patch;
+use crate::render::screen::Screen;
 use crate::render::style::{PLAIN, STRONG};
 use crate::render::words::counted;
+use crate::run::context::Context;
 
 /// Format policies and their tests. Comments and strings stay as they are.
 #[derive(Debug, clap::Args)]
@@ -58,21 +58,21 @@ pub(super) fn run(args: Args, _: &Context) -> Result<Exit> {
             }
         }
     }
-    args.output.show(&result, |page| write(page, &result))?;
+    args.output.show(&result, |screen| write(screen, &result))?;
     Ok(Exit::failed_if(result.failed > 0 || (args.check && !result.changed.is_empty())))
 }
 
-fn write(page: &mut Page, Formatted { written, changed, unchanged, .. }: &Formatted) {
+fn write(screen: &mut Screen, Formatted { written, changed, unchanged, .. }: &Formatted) {
     for Change { file, diff } in changed {
         if *written {
-            page.labelled(0, STRONG, "formatted", file);
+            screen.labelled(0, STRONG, "formatted", file);
         } else {
-            page.labelled(0, STRONG, "would format", file);
-            patch::write(page, 2, diff);
+            screen.labelled(0, STRONG, "would format", file);
+            patch::write(screen, 2, diff);
         }
     }
     let verb = if *written { "formatted" } else { "to format" };
-    page.paragraph(0, PLAIN, &format!("{} {verb}, {unchanged} unchanged.", counted(changed.len() as u64, "file")));
+    screen.paragraph(0, PLAIN, &format!("{} {verb}, {unchanged} unchanged.", counted(changed.len() as u64, "file")));
 }
 
 /// The change that the file needs, if any.

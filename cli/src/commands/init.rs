@@ -8,12 +8,12 @@ use anyhow::{Context as _, Result, bail};
 use retain_engine::Job;
 use serde_json::json;
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::flags::FormatArg;
+use crate::args::shared::FormatArg;
+use crate::auto::starter::{USUAL_NAME, starter_policy};
+use crate::console::exit::Exit;
 use crate::render::style::PLAIN;
 use crate::render::words::{listed, shell_word};
-use crate::starter::{USUAL_NAME, starter_policy};
+use crate::run::context::Context;
 
 /// Write a starter policy for the stores that are found.
 #[derive(Debug, clap::Args)]
@@ -45,12 +45,12 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
 
     let mut kinds: Vec<_> = found.iter().map(|store| store.kind.to_string()).collect();
     kinds.dedup();
-    args.output.show(&json!({ "file": name, "stores": kinds, "policy": policy }), |page| {
+    args.output.show(&json!({ "file": name, "stores": kinds, "policy": policy }), |screen| {
         let stores = if kinds.is_empty() { "every kind of store, as none was found".into() } else { listed(&kinds) };
         let effect = "Sessions that are idle for 90 days go to the trash, and can be restored for 30 more.";
-        page.paragraph(0, PLAIN, &format!("Wrote {name} for {stores}. {effect}"));
-        page.gap();
-        page.suggest("To see what it would do", &format!("retain plan {}", shell_word(&name)));
+        screen.paragraph(0, PLAIN, &format!("Wrote {name} for {stores}. {effect}"));
+        screen.gap();
+        screen.suggest("To see what it would do", &format!("retain plan {}", shell_word(&name)));
     })?;
     Ok(Exit::Done)
 }

@@ -8,12 +8,12 @@ use retain_engine::review::TestFile;
 use retain_engine::syntax::{Code, Diagnostics, Finding, Source};
 use retain_engine::{Host, Job, kinds};
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::input::read_source;
-use crate::output::{print, print_json};
-use crate::policy_files::{PathArgs, is_test};
+use crate::args::paths::{PathArgs, is_test};
+use crate::console::exit::Exit;
+use crate::console::output::{print, print_json};
+use crate::files::read::read_source;
 use crate::render::findings::{self, Findings};
+use crate::run::context::Context;
 
 /// Check policies for mistakes. No store is needed.
 #[derive(Debug, clap::Args)]
@@ -69,11 +69,11 @@ fn mismatches(source: &Source, file: &Path, host: &Host) -> Vec<Finding> {
     let mut findings = Vec::new();
     // One at a time, since a store that is absent fails its whole job.
     for store in std::mem::take(&mut policy.stores) {
-        let Some(at) = policy.layouts.iter().position(|layout| *layout.name == *store.kind) else { continue };
+        let Some(index) = policy.layouts.iter().position(|layout| *layout.name == *store.kind) else { continue };
         policy.stores = vec![store];
         let faults = Job::new(policy.clone(), file, host).map(|job| job.check_layouts(host)).unwrap_or_default();
         findings.extend(faults.into_iter().map(|(_, fault)| {
-            Finding::new(Code::SchemaMismatch, policy.layout_spans[at], fault)
+            Finding::new(Code::SchemaMismatch, policy.layout_spans[index], fault)
                 .help("correct the layout, or the `path` of its store")
         }));
     }

@@ -6,16 +6,16 @@ use retain_engine::report::REPORT_FORMAT;
 use retain_engine::{Receipt, job};
 use serde::Serialize;
 
-use crate::context::Context;
-use crate::exit::{Exit, complain};
-use crate::flags::{FormatArg, StoreArgs};
-use crate::render::digest::backdated;
-use crate::render::page::Page;
+use crate::args::shared::{FormatArg, StoreArgs};
+use crate::console::exit::{Exit, report_store_errors};
 use crate::render::report::{self, changes};
+use crate::render::screen::Screen;
+use crate::render::sentences::backdated;
 use crate::render::style::{FAINT, PLAIN, STRONG, WARNING};
 use crate::render::table::Column::{Text, Whole};
 use crate::render::table::Table;
 use crate::render::words::{date, minute};
+use crate::run::context::Context;
 
 /// List the runs so far, or show the receipt of one.
 #[derive(Debug, clap::Args)]
@@ -43,16 +43,16 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
         bail!("there is no run `{run}` in these stores; `retain log{}` lists the runs", args.stores.flags());
     }
     let log = Log { format: REPORT_FORMAT, runs };
-    args.output.show(&log, |page| match &log.runs[..] {
+    args.output.show(&log, |screen| match &log.runs[..] {
         [] if !errors.is_empty() => {}
-        [] => page.paragraph(0, PLAIN, "There has been no run in these stores."),
-        [receipt] if args.run.is_some() => show(page, receipt),
-        runs => list(page, runs, &args),
+        [] => screen.paragraph(0, PLAIN, "There has been no run in these stores."),
+        [receipt] if args.run.is_some() => show(screen, receipt),
+        runs => list(screen, runs, &args),
     })?;
-    Ok(complain(errors.iter().map(|(store, error)| (&**store, &**error))))
+    Ok(report_store_errors(errors.iter().map(|(store, error)| (&**store, &**error))))
 }
 
-fn list(page: &mut Page, runs: &[Receipt], args: &Args) {
+fn list(screen: &mut Screen, runs: &[Receipt], args: &Args) {
     // A run's id begins with its date and time.
     let mut table = Table::headed([("RUN", Whole), ("COMMAND", Whole), ("RESULT", Text)]);
     for Receipt { provenance, report } in runs {
@@ -66,28 +66,28 @@ fn list(page: &mut Page, runs: &[Receipt], args: &Args) {
         let result = format!("{as_of}{trouble}{}", changes(report));
         table.row([report.run.as_deref().unwrap_or_default(), &provenance.command, &result].map(Into::into));
     }
-    page.table(0, &table);
+    screen.table(0, &table);
     if runs.len() == args.last {
-        page.paragraph(0, FAINT, "`--last N` goes further back.");
+        screen.paragraph(0, FAINT, "`--last N` goes further back.");
     }
-    page.gap();
-    page.suggest("To see one in full", &format!("retain log RUN{}", args.stores.flags()));
+    screen.gap();
+    screen.suggest("To see one in full", &format!("retain log RUN{}", args.stores.flags()));
 }
 
-fn show(page: &mut Page, Receipt { provenance, report }: &Receipt) {
-    page.labelled(0, STRONG, "Run", report.run.as_deref().unwrap_or_default());
-    page.labelled(0, STRONG, "Started", &minute(provenance.started));
+fn show(screen: &mut Screen, Receipt { provenance, report }: &Receipt) {
+    screen.labelled(0, STRONG, "Run", report.run.as_deref().unwrap_or_default());
+    screen.labelled(0, STRONG, "Started", &minute(provenance.started));
     if let Some(now) = backdated(report, provenance) {
         let effect = "Sessions that fell due after that time were kept.";
-        page.labelled(0, WARNING, "As of", &format!("{}, set with `--now`. {effect}", minute(now)));
+        screen.labelled(0, WARNING, "As of", &format!("{}, set with `--now`. {effect}", minute(now)));
     }
-    page.labelled(0, STRONG, "Command", &format!("{}, by retain {}", provenance.command, provenance.version));
-    page.labelled(0, STRONG, "Host", &provenance.host);
+    screen.labelled(0, STRONG, "Command", &format!("{}, by retain {}", provenance.command, provenance.version));
+    screen.labelled(0, STRONG, "Host", &provenance.host);
     if let Some(policy) = &provenance.policy {
-        page.labelled(0, STRONG, "Policy", &page.path(policy));
-        page.labelled(0, STRONG, "Policy hash", &provenance.policy_hash);
+        screen.labelled(0, STRONG, "Policy", &screen.path(policy));
+        screen.labelled(0, STRONG, "Policy hash", &provenance.policy_hash);
     }
-    report::write(page, report);
-    page.gap();
-    page.paragraph(0, FAINT, "`--format json` has every session's id, action and reason.");
+    report::write(screen, report);
+    screen.gap();
+    screen.paragraph(0, FAINT, "`--format json` has every session's id, action and reason.");
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
-use crate::exit::Exit;
-use crate::flags::FormatArg;
+use crate::args::shared::FormatArg;
+use crate::console::exit::Exit;
 use crate::render::style::PLAIN;
 
 /// Print the man page, or write one for every command.
@@ -25,7 +25,7 @@ pub(super) fn run(args: Args, retain: clap::Command) -> Result<Exit> {
         let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(retain, folder));
         written.with_context(|| format!("cannot write into `{name}`"))?;
         let told = format!("Wrote the man pages into {name}.");
-        args.output.show(&json!({ "folder": name }), |page| page.paragraph(0, PLAIN, &told))?;
+        args.output.show(&json!({ "folder": name }), |screen| screen.paragraph(0, PLAIN, &told))?;
     } else {
         let mut page = Vec::new();
         clap_mangen::Man::new(retain).render(&mut page)?;

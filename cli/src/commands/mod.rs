@@ -5,8 +5,8 @@ use clap::CommandFactory;
 use jiff::Timestamp;
 use retain_engine::syntax::parse_time;
 
-use crate::context::Context;
-use crate::exit::{Exit, warn};
+use crate::console::exit::{Exit, warn};
+use crate::run::context::Context;
 
 mod advise;
 mod apply;
@@ -23,12 +23,10 @@ mod log;
 mod man;
 mod optimize;
 mod plan;
-mod protections;
 mod prune;
 mod restore;
 mod rm;
 mod schema;
-mod selection;
 mod serve;
 mod status;
 mod test;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use retain_engine::job::Task;
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::running::RunArgs;
+use crate::args::run::RunArgs;
+use crate::console::exit::Exit;
+use crate::run::context::Context;
 
 /// Merge search indexes and give free pages back to the disk. No session changes.
 #[derive(Debug, clap::Args)]

@@ -7,16 +7,16 @@ use retain_engine::Job;
 use retain_engine::job::SavedPlan;
 use retain_engine::session::{FactName, FactSet};
 
-use crate::context::Context;
-use crate::exit::{Exit, Usage};
-use crate::files::{expect_replaceable, has_ending, write_file};
-use crate::flags::ReviewFormat;
-use crate::input::load_job;
-use crate::output::{print, print_json};
+use crate::args::shared::ReviewFormat;
+use crate::console::exit::{Exit, Usage};
+use crate::console::output::{print, print_json};
+use crate::files::read::load_job;
+use crate::files::write::{expect_replaceable, has_ending, write_file};
 use crate::render::words::shell_path;
 use crate::render::{html, markdown, next_step};
-use crate::running::exit_for;
-use crate::unattended::metrics::MetricsArg;
+use crate::run::context::Context;
+use crate::run::metrics::MetricsArg;
+use crate::run::outcome::exit_for;
 
 /// Preview what a policy does. Nothing is changed.
 #[derive(Debug, clap::Args)]

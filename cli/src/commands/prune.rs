@@ -8,14 +8,16 @@ use retain_engine::report::Report;
 use retain_engine::syntax::parse_duration;
 use retain_engine::{Host, Job};
 
-use super::protections::ProtectionArgs;
-use crate::context::Context;
-use crate::exit::{Exit, Usage};
-use crate::flags::Format;
+use crate::args::protections::ProtectionArgs;
+use crate::args::run::RunArgs;
+use crate::args::shared::Format;
+use crate::console::exit::{Exit, Usage};
 use crate::render;
-use crate::render::page::Page;
+use crate::render::screen::Screen;
 use crate::render::style::PLAIN;
-use crate::running::{Gate, RunArgs, conclude, exit_for, expect_terminal};
+use crate::run::context::Context;
+use crate::run::gate::{Gate, expect_terminal};
+use crate::run::outcome::{exit_for, print_outcome};
 
 /// Archive, trash or delete the old sessions of one store, without a policy. By default, a preview.
 #[derive(Debug, clap::Args)]
@@ -129,9 +131,9 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let (report, pruned) = prune.run(host, |run| gate.execute(run))?;
     context.terminal.clear();
     if report.applied && output.format == Format::Table {
-        return conclude(&report, output.format, stores);
+        return print_outcome(&report, output.format, stores);
     }
-    output.show(&pruned, |page| write_preview(page, &report, &args.scope()))?;
+    output.show(&pruned, |screen| write_preview(screen, &report, &args.scope()))?;
     Ok(exit_for(&report, output.format == Format::Table))
 }
 
@@ -144,13 +146,13 @@ fn prepare(job: Job, request: PruneRequest, host: &Host) -> Result<Prune> {
     }
 }
 
-fn write_preview(page: &mut Page, report: &Report, scope: &Scope) {
-    render::report::write(page, report);
-    page.gap();
+fn write_preview(screen: &mut Screen, report: &Report, scope: &Scope) {
+    render::report::write(screen, report);
+    screen.gap();
     if *scope == Scope::Current {
-        page.paragraph(0, PLAIN, "Only this project is covered; `--all-projects` covers the others too.");
+        screen.paragraph(0, PLAIN, "Only this project is covered; `--all-projects` covers the others too.");
     }
     if report.has_work() {
-        page.paragraph(0, PLAIN, "This is a preview. To do it, add `--trash`, `--delete` or `--archive`.");
+        screen.paragraph(0, PLAIN, "This is a preview. To do it, add `--trash`, `--delete` or `--archive`.");
     }
 }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use retain_engine::job::Task;
 
-use super::selection::SelectionArgs;
-use crate::context::Context;
-use crate::exit::{Exit, Usage};
-use crate::running::RunArgs;
+use crate::args::run::RunArgs;
+use crate::args::selection::SelectionArgs;
+use crate::console::exit::{Exit, Usage};
+use crate::run::context::Context;
 
 /// Bring sessions back from the trash. Nothing is ever overwritten.
 #[derive(Debug, clap::Args)]

@@ -6,10 +6,12 @@ use retain_engine::job::Task;
 use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_engine::report::Report;
 
-use super::protections::ProtectionArgs;
-use crate::context::Context;
-use crate::exit::{Exit, Usage};
-use crate::running::{Gate, RunArgs, conclude};
+use crate::args::protections::ProtectionArgs;
+use crate::args::run::RunArgs;
+use crate::console::exit::{Exit, Usage};
+use crate::run::context::Context;
+use crate::run::gate::Gate;
+use crate::run::outcome::print_outcome;
 
 /// Delete sessions, each with its subagents and continuations. If one cannot go, none does.
 #[derive(Debug, clap::Args)]
@@ -58,7 +60,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let report = Gate::at_terminal(consent.yes, args.protections.approval(), context).execute(run)?;
     // A session that came into use at the last moment is still there, which is not what was asked.
     let is_complete = remove.check(&report).is_ok();
-    conclude(&report, output.format, stores).map(|exit| if is_complete { exit } else { Exit::Failed })
+    print_outcome(&report, output.format, stores).map(|exit| if is_complete { exit } else { Exit::Failed })
 }
 
 fn has_experiences(plan: &Report) -> bool {

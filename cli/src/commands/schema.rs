@@ -11,12 +11,12 @@ use retain_engine::review::{Diff, Fixture};
 use schemars::generate::SchemaSettings;
 
 use super::explain::Explained;
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::flags::FormatArg;
-use crate::input::load_policy;
-use crate::output::{print_json, print_with};
+use crate::args::shared::FormatArg;
+use crate::console::exit::Exit;
+use crate::console::output::{print_json, print_with};
+use crate::files::read::load_policy;
 use crate::render::findings::Findings;
+use crate::run::context::Context;
 
 /// Print the JSON Schema of something that retain writes.
 #[derive(Debug, clap::Args)]

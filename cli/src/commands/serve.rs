@@ -5,12 +5,12 @@ use std::net::TcpListener;
 
 use anyhow::{Context as _, Result, anyhow};
 
-use crate::context::Context;
-use crate::exit::{Exit, warn};
-use crate::flags::{Format, FormatArg};
-use crate::output::{print, print_json};
+use crate::args::shared::{Format, FormatArg};
+use crate::auto::policy::{AutoPolicy, PolicyArgs};
+use crate::console::exit::{Exit, warn};
+use crate::console::output::{print, print_json};
+use crate::run::context::Context;
 use crate::serve::{Guard, Server, Token, serve};
-use crate::unattended::cleanup::{Cleanup, PolicyArgs};
 
 /// Serve the plan as a live page, and an HTTP API.
 ///
@@ -32,7 +32,7 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
     let stores = args.policy.stores();
     let token = Token::of(host)?;
-    Cleanup::of(&stores, host)?;
+    AutoPolicy::of(&stores, host)?;
     let unavailable = || format!("cannot listen on `{}`; choose another with `--listen ADDRESS:PORT`", args.listen);
     let listener = TcpListener::bind(&args.listen).with_context(unavailable)?;
     let address = listener.local_addr()?;

@@ -8,16 +8,17 @@ use retain_engine::report::REPORT_FORMAT;
 use retain_engine::{Host, Job};
 use serde::Serialize;
 
-use crate::context::Context;
-use crate::exit::{Exit, complain, complain_unless_seen};
-use crate::flags::{Format, FormatArg, StoreArgs};
-use crate::low_disk::LowDisk;
+use crate::args::shared::{Format, FormatArg, StoreArgs};
+use crate::auto::answer;
+use crate::auto::low_disk::LowDisk;
+use crate::auto::starter::policy_here;
+use crate::console::exit::{Exit, report_store_errors, report_store_errors_unless_shown};
 use crate::render;
-use crate::render::page::Page;
+use crate::render::auto_status;
+use crate::render::screen::Screen;
 use crate::render::style::{PLAIN, WARNING};
 use crate::render::words::shell_path;
-use crate::starter::policy_here;
-use crate::unattended::{auto, show};
+use crate::run::context::Context;
 
 /// Show the stores, where their bytes are, and what the agents' own cleanup will take.
 #[derive(Debug, clap::Args)]
@@ -44,10 +45,10 @@ struct Status {
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
     let status = Status::of(&args.stores.job(host)?, host)?;
     terminal.clear();
-    args.output.show(&status, |page| write(page, &status, &args.stores))?;
+    args.output.show(&status, |screen| write(screen, &status, &args.stores))?;
     let errors = status.stores.iter().filter_map(|store| Some((&*store.path, store.error.as_deref()?)));
     let has_shown_errors = args.output.format == Format::Table && render::status::is_in_full(&status.stores);
-    Ok(if has_shown_errors { complain_unless_seen(errors) } else { complain(errors) })
+    Ok(if has_shown_errors { report_store_errors_unless_shown(errors) } else { report_store_errors(errors) })
 }
 
 impl Status {
@@ -60,22 +61,22 @@ impl Status {
             stores,
             notes: if is_unexplained { places_looked_in(host)? } else { job.notes().to_vec() },
             low_disk: LowDisk::find(job, host),
-            auto_problem: auto::trouble(host),
+            auto_problem: answer::problem(host),
         })
     }
 }
 
-fn write(page: &mut Page, status: &Status, stores: &StoreArgs) {
-    render::status::write(page, &status.stores, status.now);
-    page.gap();
-    page.notes(&status.notes);
-    next_step(page, status, stores);
+fn write(screen: &mut Screen, status: &Status, stores: &StoreArgs) {
+    render::status::write(screen, &status.stores, status.now);
+    screen.gap();
+    screen.notes(&status.notes);
+    next_step(screen, status, stores);
     if let Some(disk) = &status.low_disk {
         let sentences: Vec<_> = [disk.describe()].into_iter().chain(disk.trim_advice(&status.stores)).collect();
-        page.gap();
-        page.labelled(0, WARNING, "Low disk", &sentences.join(" "));
+        screen.gap();
+        screen.labelled(0, WARNING, "Low disk", &sentences.join(" "));
     }
-    show::alarm(page, status.auto_problem.as_deref());
+    auto_status::alarm(screen, status.auto_problem.as_deref());
 }
 
 fn places_looked_in(host: &Host) -> Result<Vec<String>> {
@@ -83,36 +84,36 @@ fn places_looked_in(host: &Host) -> Result<Vec<String>> {
     Ok(Job::for_stores(&all, host)?.notes().to_vec())
 }
 
-fn next_step(page: &mut Page, status: &Status, stores: &StoreArgs) {
-    page.gap();
+fn next_step(screen: &mut Screen, status: &Status, stores: &StoreArgs) {
+    screen.gap();
     if status.stores.is_empty() {
-        page.paragraph(0, PLAIN, "No store was found. `--store KIND=PATH` names one that is elsewhere.");
-        page.suggest("To see retain at work on generated stores", "retain demo");
+        screen.paragraph(0, PLAIN, "No store was found. `--store KIND=PATH` names one that is elsewhere.");
+        screen.suggest("To see retain at work on generated stores", "retain demo");
     } else if let Some(policy) = stores.policy.as_deref().or(policy_here()) {
-        page.suggest("To see what is due", &format!("retain plan {}", shell_path(policy)));
+        screen.suggest("To see what is due", &format!("retain plan {}", shell_path(policy)));
     } else if status.stores.iter().all(|store| store.last_run.is_none()) {
-        page.suggest("To write a first policy", &format!("retain init{}", stores.flags()));
+        screen.suggest("To write a first policy", &format!("retain init{}", stores.flags()));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::low_disk::GIB;
-    use crate::unattended::scratch::Scratch;
+    use crate::auto::low_disk::GIB;
+    use crate::auto::test_home::TestHome;
 
     #[test]
     fn a_low_disk_is_named_with_the_trim_that_would_help() {
-        let scratch = Scratch::new();
+        let home = TestHome::new();
         let shown = |free| {
-            let host = scratch.host(free, 0);
+            let host = home.host(free, 0);
             let status = Status::of(&Job::for_stores(&[], &host).unwrap(), &host).unwrap();
-            let text = Page::of(|page| write(page, &status, &StoreArgs::default()));
+            let text = Screen::of(|screen| write(screen, &status, &StoreArgs::default()));
             text.split_whitespace().collect::<Vec<_>>().join(" ")
         };
         assert!(!shown(50 * GIB).contains("Low disk"));
         assert!(shown(GIB).ends_with("has 1.0 GiB free of 100.0 GiB."));
-        scratch.add_opencode();
+        home.add_opencode();
         assert!(shown(GIB).contains(r#"`store "opencode" trim="1h"` drops up to"#));
     }
 }

@@ -7,15 +7,15 @@ use anyhow::{Context as _, Result, ensure};
 use retain_engine::kinds;
 use retain_engine::review::{TestFile, TestRun};
 
-use crate::context::Context;
-use crate::exit::Exit;
-use crate::files::{create_folder_of, write_text};
-use crate::input::{load_policy, read_fixture, read_source, unreadable};
-use crate::output::{print, print_json};
-use crate::policy_files::{PathArgs, PolicyWithTests};
-use crate::render::page::Page;
+use crate::args::paths::{PathArgs, PolicyWithTests};
+use crate::console::exit::Exit;
+use crate::console::output::{print, print_json};
+use crate::files::read::{load_policy, read_fixture, read_source, unreadable};
+use crate::files::write::{create_folder_of, write_text};
 use crate::render::patch;
-use crate::render::suites::{self, Snapshot, Suite, Suites};
+use crate::render::screen::Screen;
+use crate::render::test_results::{self, Snapshot, Suite, Suites};
+use crate::run::context::Context;
 
 /// Run the tests beside policies, and compare each preview with its snapshot. No store is read.
 #[derive(Debug, clap::Args)]
@@ -52,7 +52,7 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
     let untested = untested.iter().map(|files| files.policy.to_string_lossy().into_owned()).collect();
     let all = Suites::new(suites, untested, args.deny_unreached);
     match args.format {
-        Format::Table => print(&Page::of(|page| suites::write(page, &all))),
+        Format::Table => print(&Screen::of(|screen| test_results::write(screen, &all))),
         Format::Json => print_json(&all),
         Format::Junit => print(&all.to_string()),
     }?;

@@ -6,17 +6,17 @@ use retain_engine::job::{StoreTrash, Task};
 use retain_engine::report::{REPORT_FORMAT, TrashEntry};
 use serde_json::json;
 
-use super::selection::SelectionArgs;
-use crate::context::Context;
-use crate::exit::{Exit, complain};
-use crate::flags::{Format, FormatArg, StoreArgs};
-use crate::output::print;
-use crate::render::page::Page;
+use crate::args::run::RunArgs;
+use crate::args::selection::SelectionArgs;
+use crate::args::shared::{Format, FormatArg, StoreArgs};
+use crate::console::exit::{Exit, report_store_errors};
+use crate::console::output::print;
+use crate::render::screen::Screen;
 use crate::render::style::{FAINT, PLAIN, STRONG, WARNING};
 use crate::render::table::Column::{Id, Number, Path, Text, Whole};
 use crate::render::table::{Cell, Table};
 use crate::render::words::{counted, date, size};
-use crate::running::RunArgs;
+use crate::run::context::Context;
 
 /// List what is in the trash, or purge it.
 #[derive(Debug, clap::Args)]
@@ -54,8 +54,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
 
 fn list(stores: &StoreArgs, output: FormatArg, host: &Host) -> Result<Exit> {
     let trash = stores.job(host)?.trash(host);
-    output.show(&json!({ "format": REPORT_FORMAT, "stores": trash }), |page| write(page, &trash, stores))?;
-    Ok(complain(trash.iter().flat_map(|store| store.errors.iter().map(|error| (&*store.path, &**error)))))
+    output.show(&json!({ "format": REPORT_FORMAT, "stores": trash }), |screen| write(screen, &trash, stores))?;
+    Ok(report_store_errors(trash.iter().flat_map(|store| store.errors.iter().map(|error| (&*store.path, &**error)))))
 }
 
 fn purge(which: SelectionArgs, common: &RunArgs, context: &Context) -> Result<Exit> {
@@ -64,31 +64,31 @@ fn purge(which: SelectionArgs, common: &RunArgs, context: &Context) -> Result<Ex
     let left: u64 = trash.iter().map(|store| store.bundles.len() as u64).sum();
     if left > 0 && common.output.format == Format::Table {
         let purpose = format!("The trash still has {}. To see when each goes", counted(left, "bundle"));
-        print(&Page::of(|page| page.suggest(&purpose, &format!("retain trash list{}", common.stores.flags()))))?;
+        print(&Screen::of(|screen| screen.suggest(&purpose, &format!("retain trash list{}", common.stores.flags()))))?;
     }
     Ok(exit)
 }
 
-fn write(page: &mut Page, trash: &[StoreTrash], stores: &StoreArgs) {
+fn write(screen: &mut Screen, trash: &[StoreTrash], stores: &StoreArgs) {
     let bundles: Vec<_> = trash.iter().flat_map(|store| &store.bundles).collect();
     if bundles.is_empty() {
         let is_all_read = trash.iter().all(|store| store.errors.is_empty());
-        return page.paragraph(0, PLAIN, if is_all_read { "The trash is empty." } else { "No bundle can be read." });
+        return screen.paragraph(0, PLAIN, if is_all_read { "The trash is empty." } else { "No bundle can be read." });
     }
     for store in trash.iter().filter(|store| !store.bundles.is_empty()) {
-        write_store(page, store);
+        write_store(screen, store);
     }
     let sessions = counted(bundles.iter().map(|bundle| bundle.sessions.len() as u64).sum(), "session");
     let bytes = size(bundles.iter().map(|bundle| bundle.bytes).sum());
     let bundles = counted(bundles.len() as u64, "bundle");
-    page.gap();
-    page.labelled(0, STRONG, "In all", &format!("{sessions} in {bundles}, {bytes} compressed."));
-    page.suggest("To bring one back, with its family", &format!("retain restore ID{}", stores.flags()));
+    screen.gap();
+    screen.labelled(0, STRONG, "In all", &format!("{sessions} in {bundles}, {bytes} compressed."));
+    screen.suggest("To bring one back, with its family", &format!("retain restore ID{}", stores.flags()));
 }
 
-fn write_store(page: &mut Page, store: &StoreTrash) {
-    page.gap();
-    page.heading(&store.name, &page.path(&store.path));
+fn write_store(screen: &mut Screen, store: &StoreTrash) {
+    screen.gap();
+    screen.heading(&store.name, &screen.path(&store.path));
     let mut table = Table::headed([("ID", Id), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("PURGE", Whole)]);
     for bundle in &store.bundles {
         let folder = bundle.project.as_deref().and_then(|project| project.rsplit('/').find(|name| !name.is_empty()));
@@ -100,7 +100,7 @@ fn write_store(page: &mut Page, store: &StoreTrash) {
             purge_date(bundle),
         ]);
     }
-    page.table(2, &table);
+    screen.table(2, &table);
 }
 
 fn purge_date(bundle: &TrashEntry) -> Cell {

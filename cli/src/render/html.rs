@@ -1,6 +1,6 @@
 //! One self-contained page.
 //!
-//! A template that extends `plan.html` needs a field `page`, and `digest` and `words` in scope.
+//! A template that extends `plan.html` needs a field `page`, and `sentences` and `words` in scope.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{changes, digest, escape, plain, words};
+use super::{escape, plain, sentences, words};
 
 /// What the page shows of every session, beyond what any plan reads.
 pub(crate) const FACTS: FactSet = FactSet::of(&[FactName::Bytes, FactName::Title]);
@@ -75,7 +75,7 @@ pub(crate) fn diff(diff: &Diff, policy: &Policy, [old, new]: [&str; 2]) -> Strin
     let rows = diff.sessions.iter().map(|change| change_row(place_of(&change.store), change));
     let table = table(names.iter().map(|name| json!({"name": name})).collect(), rows);
     let page = Page::new(plain(&format!("From {old} to {new}")).into(), &diff.preview, policy, table);
-    document(&DiffPage { page: Page { subtitle: changes::verdict(diff), largest: Vec::new(), ..page }, diff })
+    document(&DiffPage { page: Page { subtitle: super::diff::verdict(diff), largest: Vec::new(), ..page }, diff })
 }
 
 /// A page's text. A template escapes markup; this clears control characters, whichever field they came from.
@@ -85,7 +85,7 @@ pub(crate) fn document(page: &impl Template) -> String {
 
 impl<'a> Page<'a> {
     pub(crate) fn of_plan(report: &'a Report, policy: &Policy, name: &str) -> Self {
-        let sessions = report.stores.iter().enumerate().flat_map(|(at, store)| repeat(at).zip(&store.sessions));
+        let sessions = report.stores.iter().enumerate().flat_map(|(index, store)| repeat(index).zip(&store.sessions));
         let rows = sessions.map(|(store, session)| session_row(store, session));
         let stores = report.stores.iter().map(|store| json!({"name": store.name, "path": store.path})).collect();
         Self::new(format!("Plan for {}", plain(name)), report, policy, table(stores, rows))
@@ -99,8 +99,8 @@ impl<'a> Page<'a> {
             Chart { title: "Space by time since last use", bars: ages },
             Chart { title: "Falls due next, if nothing changes", bars: forecast },
         ];
-        let largest = digest::largest(report);
-        Self { title, subtitle: digest::standing(report), report, total, charts, largest, table }
+        let largest = sentences::largest(report);
+        Self { title, subtitle: sentences::subtitle(report), report, total, charts, largest, table }
     }
 }
 

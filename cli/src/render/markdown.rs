@@ -7,7 +7,7 @@ use retain_engine::review::{Amount, Bar, Diff, Overview};
 
 use super::html::ACTIONS;
 use super::words::{self, number, size};
-use super::{changes, digest, plain};
+use super::{plain, sentences};
 
 const MOST_ROWS: usize = 25;
 const MOST_CODE_CHARS: usize = 120;
@@ -24,7 +24,7 @@ struct Plan<'a> {
 
 /// `name` is what it calls the policy.
 pub(crate) fn plan(report: &Report, policy: &Policy, name: &str) -> String {
-    Plan { name, report, overview: Overview::new(report, policy), leaving: digest::largest(report) }.to_string()
+    Plan { name, report, overview: Overview::new(report, policy), leaving: sentences::largest(report) }.to_string()
 }
 
 #[derive(Template)]
@@ -49,7 +49,7 @@ fn share(amount: Amount) -> String {
 
 fn shortened(text: &str, most: usize) -> String {
     let text = plain(text);
-    text.char_indices().nth(most).map_or_else(|| text.to_string(), |(at, _)| format!("{}…", &text[..at]))
+    text.char_indices().nth(most).map_or_else(|| text.to_string(), |(index, _)| format!("{}…", &text[..index]))
 }
 
 /// A code span, in which nothing is markup, a link or a mention, and which stays within a table's cell.
@@ -65,8 +65,8 @@ fn code(text: &str) -> String {
 /// A message. What it quotes in backticks becomes code, and so does any other word that could be read as markup.
 fn prose(text: &str) -> String {
     let mut markdown = String::new();
-    for (at, part) in shortened(text, MOST_PROSE_CHARS).split('`').enumerate() {
-        let is_quoted = at % 2 == 1;
+    for (index, part) in shortened(text, MOST_PROSE_CHARS).split('`').enumerate() {
+        let is_quoted = index % 2 == 1;
         let part = if is_quoted { code(part) } else { part.split(' ').map(inert).collect::<Vec<_>>().join(" ") };
         // Two spans that touched would run together.
         if markdown.ends_with('`') && part.starts_with('`') {

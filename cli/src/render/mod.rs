@@ -4,23 +4,24 @@ use miette::{GraphicalReportHandler, GraphicalTheme};
 use retain_engine::report::Report;
 
 pub(crate) use self::escape::plain;
-use self::page::Page;
+use self::screen::Screen;
 
-pub(crate) mod changes;
-pub(crate) mod digest;
+pub(crate) mod auto_status;
+pub(crate) mod diff;
 pub(crate) mod escape;
 pub(crate) mod explanation;
 pub(crate) mod findings;
 pub(crate) mod html;
 pub(crate) mod markdown;
 pub(crate) mod next_step;
-pub(crate) mod page;
 pub(crate) mod patch;
 pub(crate) mod report;
+pub(crate) mod screen;
+pub(crate) mod sentences;
 pub(crate) mod status;
 pub(crate) mod style;
-pub(crate) mod suites;
 pub(crate) mod table;
+pub(crate) mod test_results;
 pub(crate) mod words;
 
 /// Every finding, underlined in its source.
@@ -35,5 +36,5 @@ pub(crate) fn diagnostics(findings: &impl miette::Diagnostic) -> String {
 
 /// A preview, or what a run did.
 pub(crate) fn report(report: &Report) -> String {
-    Page::of(|page| report::write(page, report))
+    Screen::of(|screen| report::write(screen, report))
 }

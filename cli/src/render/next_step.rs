@@ -4,31 +4,31 @@ use std::path::Path;
 
 use retain_engine::report::Report;
 
-use super::page::Page;
 use super::report;
+use super::screen::Screen;
 use super::style::PLAIN;
 use super::words::shell_path;
 
 const UNCHANGED: &str = "Nothing has been changed.";
 
-/// A preview, and what it takes to carry it out. `file` is its policy, or the saved plan.
+/// A preview, and the command that applies it. `file` is its policy, or the saved plan.
 pub(crate) fn preview(report: &Report, file: &Path) -> String {
-    Page::of(|page| {
-        report::write(page, report);
-        page.gap();
+    Screen::of(|screen| {
+        report::write(screen, report);
+        screen.gap();
         if report.forecast {
-            page.paragraph(0, PLAIN, "A forecast supposes that no session is used until then. It cannot be applied.");
+            screen.paragraph(0, PLAIN, "A forecast supposes that no session is used until then. It cannot be applied.");
         } else if report.has_warning("hold-dropped") {
             let remedy = "`apply` refuses this policy while it lacks a hold that is on record. Put the hold back; to \
                           end it, give it an `until` date in the past.";
-            page.paragraph(0, PLAIN, &format!("{UNCHANGED} {remedy}"));
+            screen.paragraph(0, PLAIN, &format!("{UNCHANGED} {remedy}"));
         } else if report.has_work() {
-            suggest_apply(page, report, file);
+            suggest_apply(screen, report, file);
         }
     })
 }
 
-fn suggest_apply(page: &mut Page, report: &Report, file: &Path) {
+fn suggest_apply(screen: &mut Screen, report: &Report, file: &Path) {
     let mut sentences = vec![UNCHANGED];
     if report.has_warning("shared") {
         sentences.push(
@@ -42,24 +42,24 @@ fn suggest_apply(page: &mut Page, report: &Report, file: &Path) {
     } else {
         "To do it"
     });
-    page.suggest(&sentences.join(" "), &format!("retain apply {}", shell_path(file)));
+    screen.suggest(&sentences.join(" "), &format!("retain apply {}", shell_path(file)));
 }
 
 /// What a run did, and the way back. `flags` lead another command to the same stores.
 pub(crate) fn outcome(report: &Report, flags: &str) -> String {
-    Page::of(|page| {
-        report::write(page, report);
-        page.gap();
+    Screen::of(|screen| {
+        report::write(screen, report);
+        screen.gap();
         let run = report.run.as_deref().unwrap_or_default();
         let totals = report.totals;
         if totals.trashed > 0 {
-            page.suggest("To bring back what was trashed", &format!("retain restore --run {run}{flags}"));
+            screen.suggest("To bring back what was trashed", &format!("retain restore --run {run}{flags}"));
         }
         if totals.archived > 0 {
-            page.suggest("To bring back what was archived", &format!("retain unarchive --run {run}{flags}"));
+            screen.suggest("To bring back what was archived", &format!("retain unarchive --run {run}{flags}"));
         }
         if totals.trashed + totals.archived == 0 && totals.deleted + totals.purged > 0 {
-            page.suggest("To see the receipt", &format!("retain log {run}{flags}"));
+            screen.suggest("To see the receipt", &format!("retain log {run}{flags}"));
         }
     })
 }

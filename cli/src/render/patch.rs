@@ -5,8 +5,8 @@ use std::time::Duration;
 use anstyle::AnsiColor;
 use similar::TextDiff;
 
-use super::page::Page;
 use super::plain;
+use super::screen::Screen;
 use super::style::{FAINT, PLAIN, paint};
 
 /// A unified diff, without file names.
@@ -15,7 +15,7 @@ pub(crate) fn unified(old: &str, new: &str) -> String {
     TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old, new).unified_diff().to_string()
 }
 
-pub(crate) fn write(page: &mut Page, indent: usize, unified: &str) {
+pub(crate) fn write(screen: &mut Screen, indent: usize, unified: &str) {
     for line in unified.lines() {
         let style = match line.as_bytes().first() {
             Some(b'+') => AnsiColor::Green.on_default(),
@@ -23,6 +23,6 @@ pub(crate) fn write(page: &mut Page, indent: usize, unified: &str) {
             Some(b'@') => FAINT,
             _ => PLAIN,
         };
-        page.line(format!("{:indent$}{}", "", paint(style, plain(line))));
+        screen.line(format!("{:indent$}{}", "", paint(style, plain(line))));
     }
 }

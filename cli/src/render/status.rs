@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use retain_engine::job::{LastRun, Share, StoreStatus};
 
-use super::page::Page;
-use super::report::{changes_in, reach};
+use super::report::{changes_in, describe_hold};
+use super::screen::Screen;
 use super::style::{ERROR, FAINT, STRONG, WARNING, paint};
 use super::table::Column::{Number, Path, Text};
 use super::table::Table;
@@ -23,24 +23,24 @@ pub(crate) fn is_in_full(stores: &[StoreStatus]) -> bool {
     stores.len() <= MOST_IN_FULL
 }
 
-pub(crate) fn write(page: &mut Page, stores: &[StoreStatus], now: Timestamp) {
+pub(crate) fn write(screen: &mut Screen, stores: &[StoreStatus], now: Timestamp) {
     if is_in_full(stores) {
         for store in stores {
-            in_full(page, store, now);
+            in_full(screen, store, now);
         }
     } else {
-        in_brief(page, stores);
+        in_brief(screen, stores);
     }
     if stores.len() > 1 {
         let sessions = counted(stores.iter().map(|store| store.sessions).sum(), "session");
         let bytes = size(stores.iter().map(|store| store.bytes).sum());
         let stores = counted(stores.len() as u64, "store");
-        page.gap();
-        page.labelled(0, STRONG, "In all", &format!("{sessions} and {bytes} in {stores}."));
+        screen.gap();
+        screen.labelled(0, STRONG, "In all", &format!("{sessions} and {bytes} in {stores}."));
     }
 }
 
-fn in_brief(page: &mut Page, stores: &[StoreStatus]) {
+fn in_brief(screen: &mut Screen, stores: &[StoreStatus]) {
     let mut largest: Vec<_> = stores.iter().collect();
     largest.sort_by_key(|store| Reverse(store.bytes));
     let mut table =
@@ -48,26 +48,26 @@ fn in_brief(page: &mut Page, stores: &[StoreStatus]) {
     for store in largest.into_iter().take(MOST_IN_BRIEF) {
         let warnings = if store.error.is_some() { "error".to_owned() } else { number(store.warnings.len() as u64) };
         let cells =
-            [store.name.to_string(), number(store.sessions), size(store.bytes), warnings, page.path(&store.path)];
+            [store.name.to_string(), number(store.sessions), size(store.bytes), warnings, screen.path(&store.path)];
         table.row(cells.map(Into::into));
     }
-    page.table(0, &table);
-    page.paragraph(0, FAINT, "The largest first. `--store KIND=PATH` shows one in full, and `--format json` all.");
+    screen.table(0, &table);
+    screen.paragraph(0, FAINT, "The largest first. `--store KIND=PATH` shows one in full, and `--format json` all.");
 }
 
-fn in_full(page: &mut Page, store: &StoreStatus, now: Timestamp) {
-    page.gap();
-    page.heading(&store.name, &page.path(&store.path));
+fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
+    screen.gap();
+    screen.heading(&store.name, &screen.path(&store.path));
     if let Some(error) = &store.error {
-        return page.labelled(2, ERROR, "error", error);
+        return screen.labelled(2, ERROR, "error", error);
     }
     let oldest = store.oldest.map_or_else(String::new, |oldest| format!(", the oldest idle {}", age(oldest, now)));
     let about = if store.estimated { "about " } else { "" };
-    let projects: Vec<_> = store.projects.iter().map(|it| Share { name: page.path(&it.name), ..*it }).collect();
+    let projects: Vec<_> = store.projects.iter().map(|it| Share { name: screen.path(&it.name), ..*it }).collect();
     let held_back = store.held_back.iter().map(|share| format!("{} ({})", share.name, number(share.count)));
     let mut field = |name: &str, items: Vec<String>| {
         if !items.is_empty() {
-            page.hanging(&format!("  {}", paint(FAINT, format!("{name:<12}"))), &items);
+            screen.hanging(&format!("  {}", paint(FAINT, format!("{name:<12}"))), &items);
         }
     };
     field("size", vec![format!("{} in {}{oldest}", size(store.bytes), counted(store.sessions, "session"))]);
@@ -77,7 +77,7 @@ fn in_full(page: &mut Page, store: &StoreStatus, now: Timestamp) {
     field("sources", largest(&store.sources, about));
     field("held back", held_back.collect());
     for hold in &store.holds {
-        field("hold", vec![hold.name.to_string(), reach(hold)]);
+        field("hold", vec![hold.name.to_string(), describe_hold(hold)]);
     }
     if store.trash.count > 0 {
         field("trash", vec![counted(store.trash.count, "bundle"), size(store.trash.bytes)]);
@@ -91,7 +91,7 @@ fn in_full(page: &mut Page, store: &StoreStatus, now: Timestamp) {
     }
     field("last run", store.last_run.iter().flat_map(last_run).collect());
     for warning in &store.warnings {
-        page.labelled(2, WARNING, "warning", &warning.message);
+        screen.labelled(2, WARNING, "warning", &warning.message);
     }
 }
 

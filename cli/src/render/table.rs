@@ -77,24 +77,24 @@ impl<const N: usize> Table<N> {
         if self.is_empty() {
             return Vec::new();
         }
-        let mut natural: [usize; N] = std::array::from_fn(|at| self.natural_width(at));
+        let mut natural: [usize; N] = std::array::from_fn(|index| self.natural_width(index));
         let id_below = self.crowding_id(natural, width);
-        if let Some(at) = id_below {
-            natural[at] = 0;
+        if let Some(index) = id_below {
+            natural[index] = 0;
         }
         let widths = self.cut(natural, width);
         let mut lines: Vec<_> = self.heading.iter().map(|heading| self.line(heading, widths)).collect();
         for row in &self.rows {
             lines.push(self.line(row, widths));
-            lines.extend(id_below.map(|at| format!("{GAP}{}", paint(row[at].style, &row[at].text))));
+            lines.extend(id_below.map(|index| format!("{GAP}{}", paint(row[index].style, &row[index].text))));
         }
         lines
     }
 
     /// What a column needs to be shown whole; 0 if its rows are all empty.
-    fn natural_width(&self, at: usize) -> usize {
-        let heading = self.heading.as_ref().map_or(0, |heading| heading[at].text.width());
-        match self.rows.iter().map(|row| row[at].text.width()).max() {
+    fn natural_width(&self, index: usize) -> usize {
+        let heading = self.heading.as_ref().map_or(0, |heading| heading[index].text.width());
+        match self.rows.iter().map(|row| row[index].text.width()).max() {
             None | Some(0) => 0,
             Some(widest) => widest.max(heading),
         }
@@ -107,19 +107,21 @@ impl<const N: usize> Table<N> {
     }
 
     fn line(&self, row: &[Cell; N], widths: [usize; N]) -> String {
-        let cells = (0..N).filter(|at| widths[*at] > 0).map(|at| fit(&row[at], self.columns[at], widths[at]));
+        let cells =
+            (0..N).filter(|index| widths[*index] > 0).map(|index| fit(&row[index], self.columns[index], widths[index]));
         cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned()
     }
 
     /// Narrows the widest column that can be cut, one character at a time, until all fit `room`.
     fn cut(&self, mut widths: [usize; N], room: usize) -> [usize; N] {
-        let can_be_cut = |at: &usize| matches!(self.columns[*at], Column::Text | Column::Path);
-        for at in (0..N).filter(can_be_cut) {
-            widths[at] = widths[at].min(room);
+        let can_be_cut = |index: &usize| matches!(self.columns[*index], Column::Text | Column::Path);
+        for index in (0..N).filter(can_be_cut) {
+            widths[index] = widths[index].min(room);
         }
         let total: usize = widths.iter().filter(|width| **width > 0).map(|width| width + GAP.len()).sum();
         for _ in room + GAP.len()..total {
-            let widest = (0..N).filter(can_be_cut).filter(|at| widths[*at] > NARROWEST).max_by_key(|at| widths[*at]);
+            let widest =
+                (0..N).filter(can_be_cut).filter(|index| widths[*index] > NARROWEST).max_by_key(|index| widths[*index]);
             let Some(widest) = widest else { break };
             widths[widest] -= 1;
         }

@@ -56,7 +56,7 @@ pub(crate) fn shell_word(word: &str) -> String {
     }
 }
 
-/// The same for a path.
+/// A path as one word of a command line.
 pub(crate) fn shell_path(path: &Path) -> String {
     shell_word(&path.to_string_lossy())
 }

@@ -1,4 +1,4 @@
-//! Who may ask: the token, and the checks that keep other sites' pages out.
+//! Access control: the bearer token, and the checks that keep other sites' pages out.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,7 +9,7 @@ use hyper::http::uri::Authority;
 use retain_engine::Host;
 use subtle::ConstantTimeEq;
 
-use super::reply::Failure;
+use super::response::ApiError;
 
 const MIN_TOKEN: usize = 16;
 
@@ -60,9 +60,9 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub(super) fn admit(&self, headers: &HeaderMap) -> Result<(), Failure> {
+    pub(super) fn admit(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        let forbidden = |why| Failure::new(StatusCode::FORBIDDEN, "forbidden", why);
+        let forbidden = |why| ApiError::new(StatusCode::FORBIDDEN, "forbidden", why);
         let host = text(HOST).filter(|host| self.is_own(host));
         let host = host.ok_or_else(|| forbidden("the Host is not this server; `--allow-host` adds a name"))?;
         let is_same = |origin: &str| origin.split_once("://").is_some_and(|(_, site)| site.eq_ignore_ascii_case(host));
@@ -70,7 +70,7 @@ impl Guard {
             return Err(forbidden("the request comes from another site's page"));
         }
         if !text(AUTHORIZATION).is_some_and(|header| self.token.is_in(header)) {
-            return Err(Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", "send `Authorization: Bearer TOKEN`"));
+            return Err(ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", "send `Authorization: Bearer TOKEN`"));
         }
         Ok(())
     }

@@ -1,13 +1,13 @@
 //! The HTTP server: an API over the same jobs as the commands, and the plan's page, live.
 
+mod endpoint;
 mod guard;
+mod live_page;
 mod openapi;
-mod page;
-mod plans;
 mod policy;
+mod previews;
 mod prune;
-mod reply;
-mod route;
+mod response;
 mod routes;
 mod transport;
 
@@ -21,11 +21,11 @@ use retain_engine::Host;
 use retain_engine::host::{Disk, Monitor};
 
 pub(crate) use self::guard::{Guard, Token};
-use self::plans::Plans;
-use self::reply::Failure;
+use self::previews::Previews;
+use self::response::ApiError;
 pub(crate) use self::transport::serve;
-use crate::flags::StoreArgs;
-use crate::unattended::cleanup::Cleanup;
+use crate::args::shared::StoreArgs;
+use crate::auto::policy::AutoPolicy;
 
 /// What all requests share. The policy is read, and its stores are found, anew for each.
 pub(crate) struct Server {
@@ -34,14 +34,14 @@ pub(crate) struct Server {
     host: Host,
     /// `--now`
     fixed_now: Option<Timestamp>,
-    plans: Plans,
+    previews: Previews,
 }
 
 impl Server {
     pub(crate) fn new(stores: StoreArgs, guard: Guard, host: &Host) -> Self {
         let fixed_now = (host.now != host.clock).then_some(host.now);
         let host = Host { monitor: Arc::new(Quiet(Arc::clone(&host.monitor))), ..host.clone() };
-        Self { stores, guard, host, fixed_now, plans: Plans::default() }
+        Self { stores, guard, host, fixed_now, previews: Previews::default() }
     }
 
     /// The host at this moment.
@@ -50,8 +50,8 @@ impl Server {
         Host { clock, now: self.fixed_now.unwrap_or(clock), ..self.host.clone() }
     }
 
-    fn cleanup(&self, host: &Host) -> Result<Cleanup> {
-        Ok(Cleanup::of(&self.stores, host).map_err(Failure::policy)?)
+    fn cleanup(&self, host: &Host) -> Result<AutoPolicy> {
+        Ok(AutoPolicy::of(&self.stores, host).map_err(ApiError::policy)?)
     }
 }
 

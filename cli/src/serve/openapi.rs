@@ -5,8 +5,8 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::reply::Failure;
-use super::route::Route;
+use super::endpoint::Route;
+use super::response::ApiError;
 
 const FAILURES: [(&str, &str); 6] = [
     ("400", "The request makes no sense"),
@@ -25,7 +25,7 @@ pub(super) fn document(routes: &[Route]) -> Value {
     for route in routes {
         paths[route.path][route.method.as_str().to_lowercase()] = operation(route, &mut inputs, &mut outputs);
     }
-    let failure = outputs.subschema_for::<Failure>();
+    let failure = outputs.subschema_for::<ApiError>();
     let mut schemas = outputs.take_definitions(true);
     schemas.insert("Error".into(), json!({"type": "object", "required": ["error"], "properties": {"error": failure}}));
     json!({

@@ -13,21 +13,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Server;
-use super::reply::{Failure, expect_consent};
-use super::route::Nothing;
+use super::endpoint::NoParameters;
+use super::response::{ApiError, expect_consent};
+use crate::auto::answer::{self, AutoStatus, PendingSchedule};
 use crate::render::words::listed;
-use crate::running::{Gate, failure};
-use crate::unattended::auto::{self, Proposal, Standing};
+use crate::run::gate::Gate;
+use crate::run::outcome::failure_reason;
 
 /// The job for the stores that `choice` means. It is only compared with what was found, never opened.
-pub(super) fn narrowed(job: Job, choice: Option<&str>) -> Result<Job, Failure> {
+pub(super) fn select_stores(job: Job, choice: Option<&str>) -> Result<Job, ApiError> {
     let Some(choice) = choice else { return Ok(job) };
     let found = job.locations();
     let is_named = |store: &Location| *store.name == *choice || store.path.as_os_str() == choice;
     let is_kind = !found.iter().any(is_named);
     let job = job.only(|store| if is_kind { *store.kind == *choice } else { is_named(store) });
     if job.locations().is_empty() {
-        return Err(Failure::invalid(format!("`store` is none of this server's stores, which are {}", names(&found))));
+        return Err(ApiError::invalid(format!("`store` is none of this server's stores, which are {}", names(&found))));
     }
     Ok(job)
 }
@@ -53,11 +54,11 @@ pub(super) struct Preview {
 impl Preview {
     pub(super) fn new(server: &Server, report: Report) -> Result<Self> {
         let report = Arc::new(report);
-        Ok(Self { plan: server.plans.keep(Arc::clone(&report))?, report })
+        Ok(Self { plan: server.previews.keep(Arc::clone(&report))?, report })
     }
 }
 
-pub(super) fn plan(server: &Server, host: &Host, Nothing {}: Nothing) -> Result<Preview> {
+pub(super) fn plan(server: &Server, host: &Host, NoParameters {}: NoParameters) -> Result<Preview> {
     Preview::new(server, server.cleanup(host)?.job.plan(FactSet::default(), host))
 }
 
@@ -85,10 +86,10 @@ pub(super) fn apply(server: &Server, host: &Host, request: Apply) -> Result<Repo
 impl Apply {
     fn run(self, job: &Job, server: &Server, host: &Host) -> Result<Report> {
         expect_consent(self.apply, "applying a plan")?;
-        let gone = || Failure::not_found("that plan has been applied, or is no longer kept; preview again");
-        let task = Task::ApplySaved(server.plans.get(&self.plan).ok_or_else(gone)?);
+        let gone = || ApiError::not_found("that plan has been applied, or is no longer kept; preview again");
+        let task = Task::ApplySaved(server.previews.get(&self.plan).ok_or_else(gone)?);
         let report = self.gate().apply(job, &task, host)?;
-        server.plans.forget(&self.plan);
+        server.previews.forget(&self.plan);
         Ok(finished(report)?)
     }
 
@@ -97,9 +98,9 @@ impl Apply {
     }
 }
 
-fn finished(report: Report) -> Result<Report, Failure> {
-    let Some(why) = failure(&report) else { return Ok(report) };
-    Err(Failure::conflict("run_incomplete", format!("{why}; `retain log` shows what was done")))
+fn finished(report: Report) -> Result<Report, ApiError> {
+    let Some(why) = failure_reason(&report) else { return Ok(report) };
+    Err(ApiError::conflict("run_incomplete", format!("{why}; `retain log` shows what was done")))
 }
 
 /// A session.
@@ -113,15 +114,15 @@ pub(super) struct Explain {
 }
 
 pub(super) fn explain(server: &Server, host: &Host, request: Explain) -> Result<Explanation> {
-    let job = narrowed(server.cleanup(host)?.job, request.store.as_deref())?;
+    let job = select_stores(server.cleanup(host)?.job, request.store.as_deref())?;
     let mut found = job.judge(FactSet::default(), host).into_iter().flatten().filter_map(|store| {
         let session = store.inventory.position(&request.id)?;
         Some(decide::explain(job.policy(), &store.holds, &store.inventory, host.now, session))
     });
     match (found.next(), found.next()) {
         (Some(explanation), None) => Ok(explanation),
-        (None, _) => bail!(Failure::not_found("no store that can be read has that session")),
-        _ => bail!(Failure::invalid("several stores have that session; give the path of one as `store`")),
+        (None, _) => bail!(ApiError::not_found("no store that can be read has that session")),
+        _ => bail!(ApiError::invalid("several stores have that session; give the path of one as `store`")),
     }
 }
 
@@ -131,7 +132,7 @@ pub(super) struct Trash {
     stores: Vec<StoreTrash>,
 }
 
-pub(super) fn trash(server: &Server, host: &Host, Nothing {}: Nothing) -> Result<Trash> {
+pub(super) fn trash(server: &Server, host: &Host, NoParameters {}: NoParameters) -> Result<Trash> {
     Ok(Trash { stores: server.cleanup(host)?.job.trash(host) })
 }
 
@@ -156,9 +157,9 @@ pub(super) fn restore(server: &Server, host: &Host, request: Restore) -> Result<
     let selection = match (request.ids.is_empty(), request.run) {
         (false, None) => Selection::Ids(request.ids),
         (true, Some(run)) => Selection::Run(run),
-        _ => bail!(Failure::invalid("give either `ids` or `run`")),
+        _ => bail!(ApiError::invalid("give either `ids` or `run`")),
     };
-    let job = narrowed(server.cleanup(host)?.job, request.store.as_deref())?;
+    let job = select_stores(server.cleanup(host)?.job, request.store.as_deref())?;
     Ok(finished(job.begin(&Task::Restore(selection), "restore", host)?.execute(Approval::default())?)?)
 }
 
@@ -174,18 +175,18 @@ pub(super) enum Answer {
     Later {},
 }
 
-pub(super) fn answer(server: &Server, host: &Host, answer: Answer) -> Result<Standing> {
-    let unscheduled = |error: anyhow::Error| Failure::conflict("schedule_failed", format!("{error:#}"));
+pub(super) fn answer(server: &Server, host: &Host, answer: Answer) -> Result<AutoStatus> {
+    let unscheduled = |error: anyhow::Error| ApiError::conflict("schedule_failed", format!("{error:#}"));
     match answer {
         Answer::On(first) => {
             let cleanup = server.cleanup(host)?;
             expect_consent(first.apply, "automatic cleanup")?;
-            let proposal = Proposal::new(&cleanup, None, &first.gate(), host).map_err(unscheduled)?;
+            let proposal = PendingSchedule::new(&cleanup, None, &first.gate(), host).map_err(unscheduled)?;
             first.run(&cleanup.job, server, host)?;
             proposal.turn_on(host).map_err(unscheduled)?;
         }
-        Answer::Off {} => auto::turn_off(host).map_err(unscheduled)?,
-        Answer::Later {} => auto::snooze(host)?,
+        Answer::Off {} => answer::turn_off(host).map_err(unscheduled)?,
+        Answer::Later {} => answer::snooze(host)?,
     }
-    auto::standing(host)
+    answer::status(host)
 }

@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Server;
-use super::policy::{names, narrowed};
-use super::reply::{Failure, expect_consent};
-use crate::running::failure;
+use super::policy::{names, select_stores};
+use super::response::{ApiError, expect_consent};
+use crate::run::outcome::failure_reason;
 
 /// Which sessions a prune takes.
 #[derive(Deserialize, JsonSchema)]
@@ -82,9 +82,9 @@ pub(super) fn apply(server: &Server, host: &Host, mutation: Mutation) -> Result<
 /// The request has been accepted by now, so whatever is invalid is in the store.
 fn run(prune: &Prune, approval: Approval, host: &Host) -> Result<PruneReport> {
     match prune.run(host, |run| run.execute(approval)) {
-        Ok((report, _)) if let Some(why) = failure(&report) => bail!(Failure::broken(why)),
+        Ok((report, _)) if let Some(why) = failure_reason(&report) => bail!(ApiError::broken(why)),
         Ok((_, pruned)) => Ok(pruned),
-        Err(Error::Invalid(why)) => bail!(Failure::broken(why)),
+        Err(Error::Invalid(why)) => bail!(ApiError::broken(why)),
         Err(error) => Err(error.into()),
     }
 }
@@ -92,8 +92,8 @@ fn run(prune: &Prune, approval: Approval, host: &Host) -> Result<PruneReport> {
 impl Selection {
     fn prune(self, action: Action, server: &Server, host: &Host) -> Result<Prune> {
         let scope = match (self.all_projects, self.project) {
-            (true, Some(_)) => bail!(Failure::invalid("`allProjects` and `project` cannot be combined")),
-            (false, Some(project)) if project.is_empty() => bail!(Failure::invalid("`project` is empty")),
+            (true, Some(_)) => bail!(ApiError::invalid("`allProjects` and `project` cannot be combined")),
+            (false, Some(project)) if project.is_empty() => bail!(ApiError::invalid("`project` is empty")),
             (false, Some(project)) => Scope::Known(project),
             (true, None) => Scope::All,
             (false, None) => Scope::Current,
@@ -107,10 +107,10 @@ impl Selection {
             include: lifted.into_iter().filter_map(|(is_lifted, protection)| is_lifted.then_some(protection)).collect(),
             ..PruneRequest::default()
         };
-        let stores = narrowed(server.stores.job(host).map_err(Failure::policy)?, self.store.as_deref())?;
+        let stores = select_stores(server.stores.job(host).map_err(ApiError::policy)?, self.store.as_deref())?;
         let found = stores.locations();
         if found.iter().any(|store| store.data != found[0].data) {
-            bail!(Failure::invalid(format!("several stores were found; give `store` one of {}", names(&found))));
+            bail!(ApiError::invalid(format!("several stores were found; give `store` one of {}", names(&found))));
         }
         Ok(Prune::new(stores, request, host)?)
     }

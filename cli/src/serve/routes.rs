@@ -5,19 +5,20 @@ use std::sync::LazyLock;
 use hyper::Method;
 use schemars::JsonSchema;
 
-use super::reply::Failure;
-use super::route::{Nothing, Route, route};
-use super::{openapi, page, policy, prune};
-use crate::unattended::{advice, auto};
+use super::endpoint::{NoParameters, Route, route};
+use super::response::ApiError;
+use super::{live_page, openapi, policy, prune};
+use crate::auto::advice;
+use crate::auto::answer;
 
 pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     let page = Route {
         method: Method::GET,
         path: "/",
         summary: "The plan as a page, from which it can be applied",
-        input: Nothing::json_schema,
+        input: NoParameters::json_schema,
         output: None,
-        handle: Box::new(|server, _| page::live(server, &server.host())),
+        handle: Box::new(|server, _| live_page::live(server, &server.host())),
     };
     vec![
         page,
@@ -28,11 +29,13 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         route(Method::GET, "/api/explain", "Why a session stays or goes", policy::explain),
         route(Method::GET, "/api/trash", "What is in the trash", policy::trash),
         route(Method::POST, "/api/restore", "Bring sessions back from the trash", policy::restore),
-        route(Method::GET, "/api/advice", "The advisor's question, if it has one", |server, host, Nothing {}| {
-            advice::advise(&server.stores, host).map_err(|error| Failure::policy(error).into())
+        route(Method::GET, "/api/advice", "The advisor's question, if it has one", |server, host, NoParameters {}| {
+            advice::advise(&server.stores, host).map_err(|error| ApiError::policy(error).into())
         }),
-        route(Method::GET, "/api/auto", "Where automatic cleanup stands", |_, host, Nothing {}| auto::standing(host)),
+        route(Method::GET, "/api/auto", "Where automatic cleanup stands", |_, host, NoParameters {}| {
+            answer::status(host)
+        }),
         route(Method::POST, "/api/auto", "Answer the advisor", policy::answer),
-        route(Method::GET, "/openapi.json", "This document", |_, _, Nothing {}| Ok(openapi::document(&ROUTES))),
+        route(Method::GET, "/openapi.json", "This document", |_, _, NoParameters {}| Ok(openapi::document(&ROUTES))),
     ]
 });

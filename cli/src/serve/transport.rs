@@ -16,17 +16,17 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::reply::{Failure, Response};
-use super::route::Route;
+use super::endpoint::Route;
+use super::response::{ApiError, Response};
 use super::routes::ROUTES;
-use super::{Server, page};
+use super::{Server, live_page};
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_PREVIEWS: usize = 4;
 const MAX_HEAD: usize = 32 << 10;
 const MAX_BODY: usize = 1 << 20;
 /// For a request's head, and again for its body.
-const PATIENCE: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(50);
 
@@ -49,7 +49,7 @@ pub(crate) fn serve(server: Server, listener: TcpListener) -> Result<()> {
             let accept = async { (Arc::clone(&connections).acquire_owned().await, listener.accept().await) };
             match timeout(TICK, accept).await {
                 Ok((permit, Ok((stream, _)))) => {
-                    let connection = Arc::clone(&service).converse(stream);
+                    let connection = Arc::clone(&service).serve_connection(stream);
                     tokio::spawn(async { (connection.await, permit) });
                 }
                 // Out of descriptors, most likely.
@@ -66,10 +66,10 @@ pub(crate) fn serve(server: Server, listener: TcpListener) -> Result<()> {
 
 impl Service {
     /// A connection that breaks is the client's own business.
-    async fn converse(self: Arc<Self>, stream: tokio::net::TcpStream) -> hyper::Result<()> {
+    async fn serve_connection(self: Arc<Self>, stream: tokio::net::TcpStream) -> hyper::Result<()> {
         let respond = service_fn(|request| async { Ok::<_, Infallible>(Arc::clone(&self).respond(request).await) });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD).half_close(true);
+        http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_HEAD).half_close(true);
         http.serve_connection(TokioIo::new(stream), respond).await
     }
 
@@ -77,30 +77,30 @@ impl Service {
         let path = request.uri().path().to_owned();
         let is_page = path == "/" && request.method() == Method::GET;
         let mut response = self.answer(request).await.unwrap_or_else(|failure| match failure.status {
-            StatusCode::UNAUTHORIZED if is_page => page::locked(),
+            StatusCode::UNAUTHORIZED if is_page => live_page::locked(),
             _ => failure.response(),
         });
         add_headers(&mut response, &path);
         response
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Failure> {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, ApiError> {
         self.server.guard.admit(request.headers())?;
         let route = find_route(request.method(), request.uri().path())?;
         let query = request.uri().query().unwrap_or_default().to_owned();
         let (input, lane) = match route.method {
             Method::GET => (query.into(), &self.previews),
             // Ignoring `?project=…` would widen a deletion.
-            _ if !query.is_empty() => return Err(Failure::invalid("a POST takes its parameters in the body")),
+            _ if !query.is_empty() => return Err(ApiError::invalid("a POST takes its parameters in the body")),
             _ => (body(request).await?, &self.mutations),
         };
-        let permit = Arc::clone(lane).acquire_owned().await.map_err(Failure::broken)?;
+        let permit = Arc::clone(lane).acquire_owned().await.map_err(ApiError::broken)?;
         // The permit goes with the work, which outlives a client that hangs up.
         let work = tokio::task::spawn_blocking(move || {
             let _permit = permit;
             (route.handle)(&self.server, &input)
         });
-        work.await.map_err(Failure::broken)?.map_err(Failure::of)
+        work.await.map_err(ApiError::broken)?.map_err(ApiError::of)
     }
 }
 
@@ -111,7 +111,7 @@ fn add_headers(response: &mut Response, path: &str) {
     let allowed = methods.join(", ");
     let headers = [
         (header::CACHE_CONTROL, Some("no-store")),
-        (header::CONTENT_SECURITY_POLICY, Some(&**page::SECURITY_POLICY)),
+        (header::CONTENT_SECURITY_POLICY, Some(&**live_page::SECURITY_POLICY)),
         (header::REFERRER_POLICY, Some("no-referrer")),
         (header::X_CONTENT_TYPE_OPTIONS, Some("nosniff")),
         (header::WWW_AUTHENTICATE, (status == StatusCode::UNAUTHORIZED).then_some("Bearer")),
@@ -121,12 +121,12 @@ fn add_headers(response: &mut Response, path: &str) {
     response.headers_mut().extend(headers);
 }
 
-fn find_route(method: &Method, path: &str) -> Result<&'static Route, Failure> {
+fn find_route(method: &Method, path: &str) -> Result<&'static Route, ApiError> {
     if routes_at(path).next().is_none() {
-        return Err(Failure::not_found("no such route; `/openapi.json` lists them"));
+        return Err(ApiError::not_found("no such route; `/openapi.json` lists them"));
     }
     let not_allowed =
-        || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route has no such method");
+        || ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route has no such method");
     routes_at(path).find(|route| route.method == method).ok_or_else(not_allowed)
 }
 
@@ -134,13 +134,13 @@ fn routes_at(path: &str) -> impl Iterator<Item = &'static Route> {
     ROUTES.iter().filter(move |route| route.path == path)
 }
 
-async fn body(request: Request<Incoming>) -> Result<Bytes, Failure> {
-    match timeout(PATIENCE, Limited::new(request.into_body(), MAX_BODY).collect()).await {
+async fn body(request: Request<Incoming>) -> Result<Bytes, ApiError> {
+    match timeout(READ_TIMEOUT, Limited::new(request.into_body(), MAX_BODY).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid_request", "the body is over 1 MiB"))
+            Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "invalid_request", "the body is over 1 MiB"))
         }
-        Ok(Err(error)) => Err(Failure::invalid(error)),
-        Err(_) => Err(Failure::new(StatusCode::REQUEST_TIMEOUT, "invalid_request", "the body did not arrive in time")),
+        Ok(Err(error)) => Err(ApiError::invalid(error)),
+        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "invalid_request", "the body did not arrive in time")),
     }
 }

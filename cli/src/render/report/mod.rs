@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use retain_engine::policy::written_end;
 use retain_engine::report::{HoldReport, Report, StoreReport, TrashEntry};
 
-use super::digest;
-use super::page::Page;
+use super::screen::Screen;
+use super::sentences;
 use super::style::{FAINT, STRONG, of_action};
 use super::table::Column::{Id, Number, Text, Whole};
 use super::table::{Cell, Table};
@@ -25,24 +25,24 @@ const MOST_LISTED: usize = 10;
 const MOST_SESSIONS: usize = 5;
 
 /// All of a preview, or of what a run did.
-pub(crate) fn write(page: &mut Page, report: &Report) {
+pub(crate) fn write(screen: &mut Screen, report: &Report) {
     if !report.applied {
         let kind = if report.forecast { "Forecast" } else { "Plan" };
-        page.paragraph(0, STRONG, &format!("{kind} for {}", minute(report.now)));
+        screen.paragraph(0, STRONG, &format!("{kind} for {}", minute(report.now)));
     }
     let groups = groups(report);
-    page.gap();
+    screen.gap();
     for stores in &groups {
-        store::write(page, stores, report);
+        store::write(screen, stores, report);
     }
-    page.gap();
-    page.notes(&report.notes);
-    holds(page, &digest::live_holds(report));
+    screen.gap();
+    screen.notes(&report.notes);
+    holds(screen, &sentences::live_holds(report));
     if !report.applied {
-        largest(page, report, groups.concat().len() == 1);
+        largest(screen, report, groups.concat().len() == 1);
     }
-    bundles(page, report);
-    summary(page, report);
+    bundles(screen, report);
+    summary(screen, report);
 }
 
 /// The stores that have anything to show.
@@ -62,24 +62,24 @@ fn groups(report: &Report) -> Vec<Vec<&StoreReport>> {
 }
 
 /// `3 sessions, until 2027-06-30: Legal request`
-pub(super) fn reach(hold: &HoldReport) -> String {
+pub(super) fn describe_hold(hold: &HoldReport) -> String {
     let until = hold.until.map_or_else(String::new, |until| format!(", until {}", written_end(until)));
     let colon = if hold.reason.is_empty() { "" } else { ": " };
     format!("{}{until}{colon}{}", counted(hold.sessions, "session"), hold.reason)
 }
 
-fn holds(page: &mut Page, holds: &[HoldReport]) {
+fn holds(screen: &mut Screen, holds: &[HoldReport]) {
     let mut table = Table::new([Text, Text]);
     for hold in holds.iter().take(MOST_LISTED) {
-        table.row([(&hold.name).into(), reach(hold).into()]);
+        table.row([(&hold.name).into(), describe_hold(hold).into()]);
     }
-    section(page, "Holds", &table, holds.len());
+    section(screen, "Holds", &table, holds.len());
 }
 
 /// Each with its id where there is one store, and otherwise with its store.
-fn largest(page: &mut Page, report: &Report, is_one_store: bool) {
+fn largest(screen: &mut Screen, report: &Report, is_one_store: bool) {
     let mut table = Table::new([Whole, Number, Number, if is_one_store { Id } else { Text }, Text]);
-    for (store, session) in digest::largest(report).into_iter().take(MOST_SESSIONS) {
+    for (store, session) in sentences::largest(report).into_iter().take(MOST_SESSIONS) {
         let title = session.title.as_deref().unwrap_or(if is_one_store { "" } else { &session.id });
         table.row([
             Cell::styled(of_action(session.action), session.action.to_string()),
@@ -89,18 +89,18 @@ fn largest(page: &mut Page, report: &Report, is_one_store: bool) {
             title.into(),
         ]);
     }
-    section(page, "Largest sessions that go", &table, 0);
+    section(screen, "Largest sessions that go", &table, 0);
 }
 
-fn bundles(page: &mut Page, report: &Report) {
+fn bundles(screen: &mut Screen, report: &Report) {
     let restored: Vec<_> = report.stores.iter().flat_map(|store| &store.restored).collect();
     // Beside a policy's sessions, the count of its purges is enough.
     let purged = report.stores.iter().filter(|store| store.sessions.is_empty()).flat_map(|store| &store.purges);
-    bundle_section(page, "Back from the trash", restored);
-    bundle_section(page, "Out of the trash for good", purged.collect());
+    bundle_section(screen, "Back from the trash", restored);
+    bundle_section(screen, "Out of the trash for good", purged.collect());
 }
 
-fn bundle_section(page: &mut Page, heading: &str, mut bundles: Vec<&TrashEntry>) {
+fn bundle_section(screen: &mut Screen, heading: &str, mut bundles: Vec<&TrashEntry>) {
     bundles.sort_by_key(|bundle| Reverse(bundle.bytes));
     let mut table = Table::new([Number, Id, Text]);
     for bundle in bundles.iter().take(MOST_LISTED) {
@@ -108,18 +108,18 @@ fn bundle_section(page: &mut Page, heading: &str, mut bundles: Vec<&TrashEntry>)
         let title = bundle.title.as_deref().unwrap_or_default();
         table.row([size(bundle.bytes).into(), Cell::styled(FAINT, id), title.into()]);
     }
-    section(page, &format!("{heading}, by compressed size"), &table, bundles.len());
+    section(screen, &format!("{heading}, by compressed size"), &table, bundles.len());
 }
 
 /// A table that shows the first of `count` things, under a heading.
-fn section<const N: usize>(page: &mut Page, heading: &str, table: &Table<N>, count: usize) {
+fn section<const N: usize>(screen: &mut Screen, heading: &str, table: &Table<N>, count: usize) {
     if table.is_empty() {
         return;
     }
-    page.gap();
-    page.paragraph(0, STRONG, heading);
-    page.table(2, table);
+    screen.gap();
+    screen.paragraph(0, STRONG, heading);
+    screen.table(2, table);
     if count > MOST_LISTED {
-        page.paragraph(2, FAINT, &format!("and {} more", number((count - MOST_LISTED) as u64)));
+        screen.paragraph(2, FAINT, &format!("and {} more", number((count - MOST_LISTED) as u64)));
     }
 }

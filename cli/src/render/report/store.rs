@@ -9,8 +9,8 @@ use retain_engine::policy::Action;
 use retain_engine::report::{Report, SessionReport, StoreReport, Totals};
 use retain_engine::syntax::short_duration;
 
-use crate::render::digest::why_kept;
-use crate::render::page::Page;
+use crate::render::screen::Screen;
+use crate::render::sentences::why_kept;
 use crate::render::style::{ERROR, FAINT, GOOD, PLAIN, WARNING, of_action, paint};
 use crate::render::words::{age, counted, number, size};
 
@@ -20,20 +20,20 @@ const MOST_RULES: usize = 4;
 const MOST_ALIKE: usize = 3;
 
 struct Section<'a> {
-    page: &'a mut Page,
+    screen: &'a mut Screen,
     stores: &'a [&'a StoreReport],
     report: &'a Report,
     totals: Totals,
 }
 
-pub(super) fn write(page: &mut Page, stores: &[&StoreReport], report: &Report) {
+pub(super) fn write(screen: &mut Screen, stores: &[&StoreReport], report: &Report) {
     let place = match stores {
-        [store] => page.path(&store.path),
+        [store] => screen.path(&store.path),
         _ => counted(stores.len() as u64, "store"),
     };
-    page.heading(&stores[0].name, &place);
+    screen.heading(&stores[0].name, &place);
     let totals = stores.iter().fold(Totals::default(), |sum, store| sum + store.totals);
-    let mut section = Section { page, stores, report, totals };
+    let mut section = Section { screen, stores, report, totals };
     for action in [Action::Delete, Action::Trash, Action::Archive] {
         section.acted_on(action);
     }
@@ -60,7 +60,7 @@ impl<'a> Section<'a> {
             let count = number(count);
             let width = (if *applied { 11 } else { 8 } + number(most).len()).saturating_sub(verb.len() + 1);
             let bytes = if bytes > 0 { size(bytes) } else { String::new() };
-            self.page.hanging(&format!("  {} {count:>width$} {bytes:>10}  ", paint(style, verb)), details);
+            self.screen.hanging(&format!("  {} {count:>width$} {bytes:>10}  ", paint(style, verb)), details);
         }
     }
 
@@ -92,7 +92,7 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// What goes without being part of a leaving session: trims, sweeps and purges.
+    /// Removals that are not part of a session: trims, sweeps and purges.
     fn tidied(&mut self) {
         let Totals { trimmed, purged, trashed, deleted, rows, bytes_freed, .. } = self.totals;
         let loose: Vec<_> = self.each(|store| &store.files).filter(|file| file.session.is_none()).collect();
@@ -166,12 +166,12 @@ impl<'a> Section<'a> {
         let is_merged = self.stores.len() > 1;
         let shown = if is_merged && alike.len() > MOST_ALIKE { 1 } else { MOST_ALIKE };
         for Problem { store, style, label, text, .. } in alike.iter().take(shown) {
-            let place = if is_merged { format!("{}: ", self.page.path(store)) } else { String::new() };
-            self.page.labelled(2, *style, label, &format!("{place}{text}"));
+            let place = if is_merged { format!("{}: ", self.screen.path(store)) } else { String::new() };
+            self.screen.labelled(2, *style, label, &format!("{place}{text}"));
         }
         if alike.len() > shown {
             let more = number((alike.len() - shown) as u64);
-            self.page.paragraph(4, FAINT, &format!("and {more} more like it; `--format json` has them all"));
+            self.screen.paragraph(4, FAINT, &format!("and {more} more like it; `--format json` has them all"));
         }
     }
 }

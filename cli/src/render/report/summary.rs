@@ -1,12 +1,12 @@
-//! The last lines of a report: what it comes to.
+//! The last lines of a report: its totals, and what happens next.
 
 use std::collections::BTreeMap;
 
 use retain_engine::policy::Action;
 use retain_engine::report::{Report, Totals};
 
-use crate::render::digest::{overdue, sessions, space};
-use crate::render::page::Page;
+use crate::render::screen::Screen;
+use crate::render::sentences::{overdue, sessions, space};
 use crate::render::style::{ERROR, GOOD, PLAIN, STRONG, WARNING};
 use crate::render::words::{counted, date, number, size};
 
@@ -47,7 +47,7 @@ pub(crate) fn changes(report: &Report) -> String {
     if changes.is_empty() { nothing.to_owned() } else { changes.join(", ") }
 }
 
-pub(crate) fn summary(page: &mut Page, report: &Report) {
+pub(crate) fn summary(screen: &mut Screen, report: &Report) {
     let (style, label) = match report {
         Report { forecast: true, .. } => (STRONG, "Forecast"),
         Report { applied: false, .. } => (STRONG, "Plan"),
@@ -59,11 +59,11 @@ pub(crate) fn summary(page: &mut Page, report: &Report) {
         0 => String::new(),
         kept => format!("; {} {}", number(kept), if report.applied { "kept" } else { "to keep" }),
     };
-    page.gap();
-    page.labelled(0, style, label, &format!("{}{kept}.", changes(report)));
+    screen.gap();
+    screen.labelled(0, style, label, &format!("{}{kept}.", changes(report)));
     for sentences in [space(report), waiting(report), outlook(report)] {
         if !sentences.is_empty() {
-            page.paragraph(0, PLAIN, &sentences.join(" "));
+            screen.paragraph(0, PLAIN, &sentences.join(" "));
         }
     }
 }

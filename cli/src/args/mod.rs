@@ -1,0 +1,9 @@
+//! The command line: flags that commands share, their order, and tips for mistakes.
+
+pub(crate) mod order;
+pub(crate) mod paths;
+pub(crate) mod protections;
+pub(crate) mod run;
+pub(crate) mod selection;
+pub(crate) mod shared;
+pub(crate) mod tips;

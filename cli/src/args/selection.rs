@@ -1,0 +1,29 @@
+//! How `restore`, `unarchive` and `trash purge` are told what to act on.
+
+use retain_engine::Selection;
+
+/// Sessions, a run, or everything: one of the three.
+#[derive(Debug, clap::Args)]
+#[group(id = "selection", multiple = false)]
+pub(crate) struct SelectionArgs {
+    /// These sessions, each with its family.
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// Those of this run; `retain log` lists the runs.
+    #[arg(long)]
+    run: Option<String>,
+    /// All of them.
+    #[arg(long)]
+    all: bool,
+}
+
+impl SelectionArgs {
+    /// `None` if nothing was named.
+    pub(crate) fn selection(self) -> Option<Selection> {
+        match self {
+            Self { all: true, .. } => Some(Selection::All),
+            Self { run: Some(run), .. } => Some(Selection::Run(run)),
+            Self { ids, .. } => (!ids.is_empty()).then(|| Selection::Ids(ids.into_iter().collect())),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The policy that automatic cleanup offers: the user's own, or else the starter.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use retain_engine::syntax::Source;
+use retain_engine::{Host, Job};
+
+use super::answer;
+use super::last_run;
+use super::starter::starter_policy;
+use crate::args::shared::StoreArgs;
+use crate::files::read::{can_be_read_again, compile_job, load_job};
+use crate::files::write::replace_file;
+
+/// `[POLICY]`, which other commands without a policy of their own take as `--policy`.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct PolicyArgs {
+    /// The policy's file. By default, the one that `auto on` last used, or else one that trashes sessions idle for 90 days.
+    #[arg(value_name = "POLICY", conflicts_with_all = ["store", "policy"])]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    stores: StoreArgs,
+}
+
+impl PolicyArgs {
+    pub(crate) fn stores(&self) -> StoreArgs {
+        StoreArgs { policy: self.file.clone().or_else(|| self.stores.policy.clone()), ..self.stores.clone() }
+    }
+}
+
+/// The policy that automatic cleanup applies, with its stores.
+pub(crate) struct AutoPolicy {
+    pub(crate) job: Job,
+    /// The policy's absolute path.
+    pub(crate) file: PathBuf,
+    /// Whether the policy is a starter that is not in `file` yet.
+    pub(crate) is_new: bool,
+}
+
+impl AutoPolicy {
+    /// The policy that `stores` names; else the one that `auto on` recorded; else the starter, as the user may have
+    /// edited it since it was saved. Nothing is written.
+    pub(crate) fn of(stores: &StoreArgs, host: &Host) -> Result<Self> {
+        let saved = |file: PathBuf| Ok(Self { job: load_job(&file, host)?, file, is_new: false });
+        if let Some(policy) = &stores.policy {
+            return saved(host.cwd.join(policy).components().collect());
+        }
+        let file = host.folder("XDG_CONFIG_HOME", ".config")?.join("retain/auto.kdl");
+        if stores.store.is_empty() {
+            if let Some(recorded) = answer::recorded_policy(host)? {
+                last_run::expect_policy(&recorded)?;
+                return saved(recorded);
+            }
+            if file.exists() {
+                return saved(file);
+            }
+        }
+        let text = starter_policy(&stores.job(host)?.locations(), &stores.store);
+        let job = compile_job(&Source::new(file.to_string_lossy(), text), &file, host)?;
+        Ok(Self { job, file, is_new: true })
+    }
+
+    /// Fails unless `file` can be what a schedule reads every day.
+    pub(super) fn expect_readable_daily(&self) -> Result<()> {
+        let file = self.file.display();
+        if self.is_new {
+            let is_other = std::fs::read(&self.file).is_ok_and(|saved| saved != self.job.policy().text.as_bytes());
+            ensure!(!is_other, "`{file}` already has another policy; add the store there, or remove that file");
+        } else {
+            ensure!(can_be_read_again(&self.file), "`{file}` is not a regular file; save the policy where it can stay");
+        }
+        Ok(())
+    }
+
+    pub(super) fn save(&self) -> Result<()> {
+        if self.is_new { replace_file(&self.file, self.job.policy().text.as_bytes(), 0o644) } else { Ok(()) }
+    }
+}

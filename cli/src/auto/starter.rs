@@ -1,0 +1,74 @@
+//! The policy that a new user starts from.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use retain_engine::job::Location;
+use retain_engine::kinds;
+use retain_engine::syntax::quote;
+
+use super::low_disk::can_trim;
+
+/// What `init` calls the policy that it writes.
+pub(crate) const USUAL_NAME: &str = "retain.kdl";
+
+const HEAD: &str = "\
+// What happens to the sessions of your coding agents.
+// `retain plan FILE` previews it, and `retain apply FILE` asks and does it.
+
+";
+
+const TRIM: &str = "\
+// Add trim=\"1d\" to the next line to drop the redundant data of idle sessions, which is often most of this store.
+// They still resume.
+";
+
+const OPENCODE_RULE: &str = r#"
+// The next rule, but each OpenCode project keeps its last session, which OpenCode Desktop needs at launch.
+rule "old-opencode" {
+    match { kind "opencode" }
+    keep last=1 per="project"
+    trash after="90d" grace="30d"
+}
+"#;
+
+const RULES: &str = r#"
+// A conversation that has been idle for 90 days goes to the trash, with its subagents.
+// For 30 days more, `retain restore` brings it back.
+// Sessions that are in use, pinned, shared or not ended always stay.
+rule "old" {
+    trash after="90d" grace="30d"
+}
+"#;
+
+/// The policy of the usual name in the working directory. It is only ever suggested, never used unasked.
+pub(crate) fn policy_here() -> Option<&'static Path> {
+    Some(Path::new(USUAL_NAME)).filter(|file| file.is_file())
+}
+
+/// A 90-day trash for the stores `found`, or for every kind if there are none.
+/// `choices` are the `--store` flags that found them; a store that one gives a path keeps that path.
+pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
+    let has_path = |kind: &str| choices.iter().any(|choice| choice.split_once('=').is_some_and(|(own, _)| own == kind));
+    let mut lines = String::new();
+    let mut names = BTreeSet::new();
+    for Location { kind, path, .. } in found {
+        let is_first = names.insert(kind.to_string());
+        if is_first && can_trim(kind) {
+            lines += TRIM;
+        }
+        if has_path(kind) {
+            let name = if is_first { kind.to_string() } else { format!("{kind}-{}", names.len()) };
+            let path = path.to_string_lossy();
+            lines += &format!("store {} kind={} path={}\n", quote(&name), quote(kind), quote(&path));
+            names.insert(name);
+        } else if is_first {
+            lines += &format!("store {}\n", quote(kind));
+        }
+    }
+    if found.is_empty() {
+        lines = kinds().iter().map(|kind| format!("store {}\n", quote(kind.name))).collect();
+    }
+    let has_opencode = found.is_empty() || found.iter().any(|store| &*store.kind == "opencode");
+    format!("{HEAD}{lines}{}{RULES}", if has_opencode { OPENCODE_RULE } else { "" })
+}

@@ -1,0 +1,5 @@
+//! Standard output, standard error and the exit status.
+
+pub(crate) mod exit;
+pub(crate) mod output;
+pub(crate) mod progress;

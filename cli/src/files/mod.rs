@@ -1,0 +1,5 @@
+//! Reads and writes the user's own files, such as policies and saved plans. Only the engine touches a store.
+
+pub(crate) mod git;
+pub(crate) mod read;
+pub(crate) mod write;
