@@ -130,6 +130,11 @@ impl Error {
         matches!(self, Self::Sqlite(error) if error.sqlite_error_code() == Some(code))
     }
 
+    /// Whether a write failed because the disk, or the owner's share of it, is full.
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.is_io(io::ErrorKind::StorageFull) || self.is_io(io::ErrorKind::QuotaExceeded)
+    }
+
     /// Whether the system gave this kind of error.
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)

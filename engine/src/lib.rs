@@ -29,5 +29,5 @@ pub use error::{Error, Refusal, Result};
 pub use host::Host;
 pub use job::{Job, Run};
 pub use plan::purge::Selection;
-pub use state::record::{Provenance, Receipt};
+pub use state::receipt::{Provenance, Receipt};
 pub use warning::Warning;

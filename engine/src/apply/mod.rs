@@ -1,7 +1,8 @@
 //! Carrying out the plan of one store, and the ways back from it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, PoisonError};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use foldhash::{HashMap, HashSet};
 
@@ -9,17 +10,20 @@ use self::remove::Removal;
 use self::writer::Writer;
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
 use crate::plan::{Target, Work};
 use crate::policy::Action;
 use crate::report::{Report, StoreReport, TrashEntry};
 use crate::state::State;
-use crate::state::record::{Entry, FamilyIntent, Record};
-use crate::state::trash::Bundle;
+use crate::state::journal::{Entry, FamilyIntent, Journal};
+
 use crate::warning::{Warning, counted};
 
 pub(crate) mod archive;
 mod batches;
+mod full_disk;
+mod purge;
 mod recheck;
 pub(crate) mod reclaim;
 pub(crate) mod recover;
@@ -38,7 +42,7 @@ pub(crate) struct Site<'a> {
     host: &'a Host,
     run: &'a str,
     record_name: String,
-    record: Mutex<Record>,
+    journal: Mutex<Journal>,
 }
 
 /// What has been done so far, by places in the plan.
@@ -63,14 +67,14 @@ impl Outcome {
 }
 
 impl<'a> Site<'a> {
-    pub(crate) fn new(target: &'a Target, run: &'a str, record: Record, host: &'a Host) -> Result<Self> {
+    pub(crate) fn new(target: &'a Target, run: &'a str, journal: Journal, host: &'a Host) -> Result<Self> {
         Ok(Self {
             target,
             state: State::of(&target.store)?,
             host,
             run,
-            record_name: record.name().to_owned(),
-            record: record.into(),
+            record_name: journal.name.clone(),
+            journal: journal.into(),
         })
     }
 
@@ -79,12 +83,24 @@ impl<'a> Site<'a> {
     }
 
     fn journal(&self, entry: &Entry<&[FamilyIntent]>) -> Result<()> {
-        self.record.lock().unwrap_or_else(PoisonError::into_inner).write(entry, self.host)
+        self.locked_journal().write(entry, &self.state, self.host)
+    }
+
+    fn locked_journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work`, whose lines reach the journal only with the next line after it.
+    fn without_journal(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.locked_journal().defer(true);
+        let outcome = work();
+        self.locked_journal().defer(false);
+        outcome
     }
 
     /// Completes the run's record with its report on this store.
     pub(crate) fn close(self, report: &mut Report) -> Result<()> {
-        self.record.into_inner().unwrap_or_else(PoisonError::into_inner).close(report, self.host)
+        self.journal.into_inner().unwrap_or_else(PoisonError::into_inner).close(report, &self.state, self.host)
     }
 
     /// Does what `work` says or less, and turns the plan's `report` into that of what was done.
@@ -99,15 +115,19 @@ impl<'a> Site<'a> {
 
     fn take_steps(&self, work: &Work, report: &mut StoreReport, outcome: &mut Outcome) -> Result<()> {
         let compacts = !std::mem::take(&mut report.compacted).is_empty();
-        if let Some(binding) = &work.shortened_holds {
-            self.state.record_holds(binding, &self.target.spec.name, self.host)?;
+        full_disk::make_room(self, work, &report.sessions, outcome)?;
+        if let Some(holds) = &work.holds {
+            self.state.record_policy(holds, &self.target.spec.name, self.host)?;
+            self.state.update(self.host, |memory| memory.last_run = Some(self.host.clock))?;
         }
         self.remember_debts(work)?;
-        if !self.host.monitor.cancelled() {
-            self.purge(&work.purges, outcome)?;
-        }
+        // Purges make room, so they come first, but for those that depend on a relative's removal.
+        let is_left = |purge: &&Purge| outcome.purged.is_empty() || !purge.bundle.is_gone();
+        let waits = |purge: &&Purge| purge.relatives.iter().any(|at| work.fates[*at].action().removes());
+        let (last, first): (Vec<_>, Vec<_>) = work.purges.iter().filter(is_left).partition(waits);
+        purge::run(self, work, &first, &[], outcome)?;
         if work.changes_sessions() || compacts || work.erases {
-            self.change_store(work, report, outcome)?;
+            self.change_store(work, &last, report, outcome)?;
         } else {
             sweep::run(self, work, &[], outcome)?;
         }
@@ -120,19 +140,18 @@ impl<'a> Site<'a> {
         self.state.update_channel(self.host, |memory| {
             memory.owed.claims.extend(work.files.owed.claims.iter().chain(shared).cloned());
             memory.owed.roots.extend(work.files.owed.roots.iter().cloned());
-            memory.erasure_pending = work.erases && self.target.store.database.is_some();
+            memory.erasure_pending |= work.erases && self.target.store.database.is_some();
         })
     }
 
-    fn purge(&self, bundles: &[Bundle], outcome: &mut Outcome) -> Result<()> {
-        let removed = Bundle::remove_all(bundles, self.host);
-        let gone = bundles.iter().filter(|bundle| removed.is_ok() || bundle.is_gone());
-        outcome.purged = gone.map(Bundle::entry).collect();
-        removed
-    }
-
     /// The steps that need the store open for writing.
-    fn change_store(&self, work: &Work, report: &mut StoreReport, outcome: &mut Outcome) -> Result<()> {
+    fn change_store(
+        &self,
+        work: &Work,
+        purges: &[&Purge],
+        report: &mut StoreReport,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
         let writer = self.writer()?;
         let sizes_before: Vec<_> = writer.databases.iter().map(|database| database.db.disk_bytes()).collect();
         writer.check_health()?;
@@ -147,6 +166,7 @@ impl<'a> Site<'a> {
             removal.run(outcome)?;
         }
         archive::run(self, work, &writer, outcome)?;
+        purge::run(self, work, purges, &writer.databases, outcome)?;
         sweep::run(self, work, &writer.databases, outcome)?;
         reclaim::after_run(self, work, &writer, &sizes_before, is_rewritten, report)
     }
@@ -175,7 +195,13 @@ impl<'a> Site<'a> {
         }
         (report.tables, report.detached) = outcome.tally.reports();
         report.files = tally::file_reports(outcome.files.iter().map(|at| &work.files.going[*at]), &work.survey);
+        let spared = work.purges.len() - outcome.purged.len();
+        if spared > 0 {
+            let message = format!("{} left in the trash for a later run", counted(spared, "bundle"));
+            report.warnings.push(Warning::new("deferred", message));
+        }
         report.purges = outcome.purged;
+        report.purges.sort_by(|a, b| Path::new(&a.bundle).file_name().cmp(&Path::new(&b.bundle).file_name()));
         report.add_up(&work.survey.inventory);
     }
 }

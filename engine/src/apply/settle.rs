@@ -1,18 +1,24 @@
 //! What follows a commit, or its failure: bundles get their names or go, and files go or stay.
 //! A run and its recovery share this, and doing it twice does no harm.
 
+use std::thread;
+use std::time::Duration;
+
 use rayon::prelude::*;
 
 use crate::error::{Error, IfExists, Result};
 use crate::host::{Host, Step};
 use crate::state::State;
-use crate::state::record::FamilyIntent;
+use crate::state::journal::FamilyIntent;
 use crate::state::trash::PENDING;
 use crate::store::dir::Dir;
-use crate::store::files::{self, Found, Remover};
+use crate::store::files::aside::have_writers;
+use crate::store::files::{self, Doomed, Found, Remover};
 
 /// How many families a thread takes at a time.
 const CHUNK: usize = 64;
+/// Time enough for an `open` that found a file under its old name to show.
+const OPEN_IN_FLIGHT: Duration = Duration::from_millis(2);
 
 /// What has become of a family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,77 +56,182 @@ impl Settled {
 }
 
 pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, Status)>, host: &Host) -> Result<Settled> {
+    let data = &state.data;
     let has_bundles = families.iter().any(|(family, _)| family.bundle.is_some());
+    // A bundle in a folder that cannot be reached stays pending, and `publish` then keeps the family's files.
     let trash: Vec<_> = if has_bundles { state.trash_folders()?.into_iter().flatten().collect() } else { Vec::new() };
+    let file_count = families.iter().map(|(family, _)| family.files.len()).sum();
+    let mut families: Vec<_> = families.into_iter().enumerate().map(Settling::new).collect();
     // Folder by folder, so that each thread opens few.
-    let mut order: Vec<_> = (0..families.len()).collect();
-    order.sort_by_key(|at| families[*at].0.files.first().map(|file| file.place.path.0.as_os_str()));
-    let file_count: usize = families.iter().map(|(family, _)| family.files.len()).sum();
+    families.sort_by_key(|family| family.intent.files.first().map(|file| file.place.path.0.as_os_str()));
 
-    let settle_chunk = |chunk: &[usize]| {
-        let mut remover = Remover::new(&state.data);
-        let settle_one = |&at: &usize| {
-            let mut family = SettledFamily::default();
-            family.error = family.settle(families[at], &trash, &mut remover, host).err();
-            (at, family)
-        };
-        chunk.iter().map(settle_one).collect::<Vec<_>>()
-    };
-    let mut settled: Vec<_> =
-        files::waiting_on_disk(file_count, || order.par_chunks(CHUNK).flat_map_iter(settle_chunk).collect());
-    settled.sort_by_key(|(at, _)| *at);
-
-    files::tidy(
-        &state.data,
-        settled.iter().filter(|(_, family)| family.has_left).flat_map(|(at, _)| &families[*at].0.files),
-    );
-    // A pending bundle that no journal names is thrown away, so its new name must be durable first.
+    let checked = files::waiting_on_disk(file_count, || {
+        each(&mut families, data, |family, remover| family.move_aside(remover, host));
+        let checked = find_writers(&mut families, data);
+        if checked.is_ok() {
+            each(&mut families, data, |family, remover| family.finish(&trash, remover, host));
+        }
+        each(&mut families, data, Settling::put_back);
+        checked
+    });
+    checked?;
+    files::tidy(data, families.iter().filter(|family| family.result.has_left).flat_map(|family| &family.intent.files));
+    // The journal is about to say that these bundles have their names.
     trash.iter().try_for_each(Dir::sync)?;
-    Ok(Settled { families: settled.into_iter().map(|(_, family)| family).collect() })
+    families.sort_by_key(|family| family.place);
+    Ok(Settled { families: families.into_iter().map(|family| family.result).collect() })
 }
 
-impl SettledFamily {
-    fn settle(
-        &mut self,
-        (intent, status): (&FamilyIntent, Status),
-        trash: &[Dir],
-        remover: &mut Remover,
-        host: &Host,
-    ) -> Result<()> {
-        let remove = |remover: &mut Remover, file: &files::Doomed| {
-            host.before(Step::Unlink, &file.place.path.0)?;
-            remover.remove(file)
-        };
-        self.has_left = matches!(status, Status::Gone | Status::Replaced);
-        if let (Status::UpToItsFiles, Some((first, others))) = (status, intent.files.split_first()) {
-            let mut is_unchanged = !host.monitor.cancelled();
-            for file in others {
-                is_unchanged &= remover.inspect(file)? != Found::Changed;
-            }
-            let found = if is_unchanged { remove(remover, first)? } else { Found::Changed };
-            self.has_left = found != Found::Changed;
-            self.removed.push(found == Found::Unchanged);
+/// Takes one step for every family, in parallel. The first error of each is kept in its result.
+fn each<'a>(
+    families: &mut [Settling<'a>],
+    data: &Dir,
+    step: impl Fn(&mut Settling<'a>, &mut Remover) -> Result<()> + Sync,
+) {
+    families.par_chunks_mut(CHUNK).for_each(|chunk| {
+        let mut remover = Remover::new(data);
+        for family in chunk {
+            let error = step(family, &mut remover).err();
+            family.result.error = family.result.error.take().or(error);
         }
-        if let Some(name) = &intent.bundle {
+    });
+}
+
+/// Notes which of the files that are aside some process can still write to.
+fn find_writers(families: &mut [Settling], data: &Dir) -> Result<()> {
+    let mut aside: Vec<_> = families.iter_mut().flat_map(|family| &mut family.aside).collect();
+    if aside.is_empty() {
+        return Ok(());
+    }
+    thread::sleep(OPEN_IN_FLIGHT);
+    let answers = have_writers(data, &aside.iter().map(|file| &file.item.place).collect::<Vec<_>>())?;
+    for (file, has_writer) in aside.iter_mut().zip(answers) {
+        file.has_writer = has_writer;
+    }
+    Ok(())
+}
+
+/// One family on its way through [`settle`].
+struct Settling<'a> {
+    /// Where it is in the batch.
+    place: usize,
+    intent: &'a FamilyIntent,
+    status: Status,
+    /// Its transcripts and other signs of activity, for as long as they are aside.
+    aside: Vec<Aside>,
+    result: SettledFamily,
+}
+
+/// A file that has been moved aside.
+struct Aside {
+    /// Where it is among the family's files.
+    index: usize,
+    item: Doomed,
+    has_writer: bool,
+}
+
+impl Aside {
+    /// Whether nothing has been added to it, and nothing can be.
+    fn is_final(&self, remover: &mut Remover) -> Result<bool> {
+        Ok(!self.has_writer && remover.inspect(&self.item)? == Found::Unchanged)
+    }
+}
+
+impl<'a> Settling<'a> {
+    fn new((place, (intent, status)): (usize, (&'a FamilyIntent, Status))) -> Self {
+        let result = SettledFamily { removed: vec![false; intent.files.len()], ..SettledFamily::default() };
+        Self { place, intent, status, aside: Vec::new(), result }
+    }
+
+    /// Moves aside the files that an agent may append to, where they are to go and look unchanged.
+    fn move_aside(&mut self, remover: &mut Remover, host: &Host) -> Result<()> {
+        let files = &self.intent.files;
+        if self.status == Status::UpToItsFiles {
+            let mut is_as_planned = !files.is_empty() && !host.monitor.cancelled();
+            for file in files {
+                is_as_planned &= remover.inspect(file)? != Found::Changed;
+            }
+            self.status = if is_as_planned { self.status } else { Status::Stayed };
+        }
+        for (index, file) in files.iter().enumerate().filter(|(_, file)| file.shows_activity) {
+            let goes = match self.status {
+                Status::UpToItsFiles => true,
+                Status::Gone => remover.inspect(file)? == Found::Unchanged,
+                Status::Stayed | Status::Replaced | Status::Unknown => false,
+            };
+            if goes {
+                host.before(Step::MoveAside, &file.place.path.0)?;
+                if remover.move_aside(&file.place)? {
+                    self.aside.push(Aside { index, item: file.aside(), has_writer: false });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits a family without rows, names or drops the bundle, and removes the files.
+    fn finish(&mut self, trash: &[Dir], remover: &mut Remover, host: &Host) -> Result<()> {
+        if self.result.error.is_some() {
+            return Ok(());
+        }
+        self.result.has_left = match self.status {
+            Status::Gone | Status::Replaced => true,
+            Status::UpToItsFiles => self.commit_by_first_file(remover, host)?,
+            Status::Stayed | Status::Unknown => false,
+        };
+        if let Some(name) = &self.intent.bundle {
             let pending = format!("{name}{PENDING}");
-            if self.has_left {
+            if self.result.has_left {
                 publish(trash, &pending, name, host)?;
             } else {
                 trash.iter().try_for_each(|folder| folder.remove(&pending))?;
             }
         }
-        for file in intent.files.iter().skip(self.removed.len()).filter(|_| self.has_left && status != Status::Replaced)
-        {
-            self.removed.push(remove(remover, file)? == Found::Unchanged);
+        if !self.result.has_left || self.status == Status::Replaced {
+            return Ok(());
+        }
+        for at in (0..self.aside.len()).rev() {
+            host.before(Step::Unlink, &self.aside[at].item.place.path.0)?;
+            if self.aside[at].is_final(remover)? {
+                self.remove_aside(at, remover)?;
+            }
+        }
+        for (index, file) in self.intent.files.iter().enumerate().filter(|(_, file)| !file.shows_activity) {
+            host.before(Step::Unlink, &file.place.path.0)?;
+            self.result.removed[index] = remover.remove(file)? == Found::Unchanged;
         }
         Ok(())
+    }
+
+    /// Removes the first file of a family without rows, which is its commit, unless the agent has come back to it.
+    fn commit_by_first_file(&mut self, remover: &mut Remover, host: &Host) -> Result<bool> {
+        host.before(Step::Unlink, &self.intent.files[0].place.path.0)?;
+        let mut may_go = !host.monitor.cancelled();
+        for file in &self.aside {
+            may_go &= file.is_final(remover)?;
+        }
+        if may_go && self.aside.first().is_some_and(|file| file.index == 0) {
+            self.remove_aside(0, remover)?;
+        }
+        Ok(may_go)
+    }
+
+    fn remove_aside(&mut self, at: usize, remover: &mut Remover) -> Result<()> {
+        remover.remove_inspected(&self.aside[at].item.place)?;
+        self.result.removed[self.aside.remove(at).index] = true;
+        Ok(())
+    }
+
+    /// Puts back whatever is still aside.
+    fn put_back(&mut self, remover: &mut Remover) -> Result<()> {
+        self.aside.drain(..).try_for_each(|file| remover.put_back(&self.intent.files[file.index].place))
     }
 }
 
 fn publish(trash: &[Dir], pending: &str, name: &str, host: &Host) -> Result<()> {
     for folder in trash {
         host.before(Step::PublishBundle, folder.path())?;
-        if folder.rename(pending, name).if_exists()?.is_some() || folder.meta(name).is_ok() {
+        if folder.rename(pending, name).if_exists()?.is_some() || folder.meta(name).if_exists()?.is_some() {
             return Ok(());
         }
     }

@@ -59,7 +59,7 @@ fn still_free(
     survey.extents = vec![None; survey.listing.items.len()];
 
     let departures = vec![None; survey.inventory.sessions.len()];
-    let in_trash = site.state.trash()?.needs(|_| true);
+    let in_trash = site.state.trash()?.needs(|_| true, |_| false);
     let situation =
         Situation { departures: &departures, in_trash: &in_trash, owed: &wanted, takes_unclaimed: true, now: host.now };
     let now = situation.share_out(&mut survey, primary(databases))?;

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 pub use explain::{Explanation, Matched, ProtectionFound, Trial};
 pub use verdict::{Cause, Due, Verdict, Verdicts};
 
-use crate::policy::{Hold, Policy};
+use crate::policy::{Fate, Hold, Policy};
 use crate::session::Inventory;
 use decision::Decision;
 
@@ -33,8 +33,10 @@ pub fn explain(policy: &Policy, holds: &[Hold], inventory: &Inventory, now: Time
     Decision::new(policy, holds, inventory, now).explain(session)
 }
 
-/// Why a run that removes `leaving` of a store's `total` sessions needs approval, if it does.
-pub fn over_limit(policy: &Policy, leaving: usize, total: usize) -> Option<String> {
+/// Why a run that gives a store's sessions these `fates` needs approval, if it does.
+pub fn over_limit(policy: &Policy, fates: impl ExactSizeIterator<Item = Fate>) -> Option<String> {
+    let total = fates.len();
+    let leaving = fates.filter(|fate| policy.limit.counts(*fate)).count();
     policy
         .limit
         .exceeded_by(leaving, total)

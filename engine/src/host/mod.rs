@@ -14,6 +14,8 @@ use jiff::Timestamp;
 
 use crate::error::{Error, IoContext, Result};
 
+pub(crate) mod homes;
+pub(crate) mod lease;
 pub(crate) mod open_files;
 pub(crate) mod platform;
 pub(crate) mod probe;
@@ -76,6 +78,8 @@ pub enum Step {
     Commit,
     /// Giving a bundle its final name.
     PublishBundle,
+    /// Moving a transcript aside, to see whether it is still written to.
+    MoveAside,
     /// Removing a file, a folder or a bundle.
     Unlink,
     /// Putting a file back.

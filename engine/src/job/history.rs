@@ -15,7 +15,7 @@ use crate::report::TrashEntry;
 use crate::session::{Inventory, Text};
 use crate::state::State;
 use crate::state::bundle::Manifest;
-use crate::state::record::Receipt;
+use crate::state::receipt::Receipt;
 
 /// The trash of one store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]

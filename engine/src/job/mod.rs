@@ -1,5 +1,6 @@
 //! A policy and the stores that it finds on a host: where every command starts.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -9,11 +10,11 @@ use self::locate::{Located, Unreachable, locate};
 use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
 use crate::error::{Error, Result};
+use crate::host::homes::Homes;
 use crate::host::{Host, platform, side_by_side};
 use crate::layout::Layout;
-use crate::plan::purge::Purge;
 use crate::plan::warnings::threat_of;
-use crate::plan::{Planner, Target};
+use crate::plan::{Planner, RunScope, Target};
 use crate::policy::{Hold, Places, Policy, StoreSpec};
 use crate::report::{Report, StoreReport};
 use crate::review::Scenario;
@@ -24,6 +25,7 @@ use crate::syntax::Source;
 use crate::warning::Warning;
 
 mod history;
+mod idle_lines;
 mod locate;
 mod run;
 mod saved;
@@ -39,8 +41,9 @@ pub use status::{LastRun, Share, StoreStatus};
 /// A policy, and the stores that it finds.
 pub struct Job {
     pub(crate) policy: Policy,
-    /// The policy's file. A job without one stands for a command's flags.
+    /// The policy's file, where it has one.
     origin: Option<PathBuf>,
+    scope: RunScope,
     pub(crate) located: Located,
 }
 
@@ -62,6 +65,8 @@ pub struct Location {
 pub struct Judged {
     /// Where the store is.
     pub location: Location,
+    /// The policy, with `~` standing for the home of the store's owner.
+    pub policy: Policy,
     /// Its sessions, those that its rows hold back marked as blocked.
     pub inventory: Inventory,
     /// The policy's holds, and those on record.
@@ -84,7 +89,7 @@ impl Job {
     pub fn new(policy: Policy, origin: &Path, host: &Host) -> Result<Self> {
         let origin: PathBuf = host.cwd.join(origin).components().collect();
         let located = locate(&policy, origin.parent().unwrap_or(&host.cwd), true, host)?;
-        Ok(Self { policy: at_home(policy, host), origin: Some(origin), located })
+        Ok(Self { policy: at_home(policy, host), origin: Some(origin), scope: RunScope::Policy, located })
     }
 
     /// A job with no rules for the stores that `choices` name, each `KIND` or `KIND=PATH`.
@@ -107,12 +112,12 @@ impl Job {
         let mut policy = Policy::for_stores(specs);
         policy.layouts = layouts;
         let located = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
-        Ok(Self { policy, origin: None, located })
+        Ok(Self { policy, origin: None, scope: RunScope::Marker, located })
     }
 
     /// The same stores under a policy that a command's flags stand for.
-    pub(crate) fn with_rules(self, policy: Policy, host: &Host) -> Self {
-        Self { policy: at_home(policy, host), origin: None, ..self }
+    pub(crate) fn with_rules(self, policy: Policy, scope: RunScope, host: &Host) -> Self {
+        Self { policy: at_home(policy, host), origin: None, scope, ..self }
     }
 
     /// The same job for only those of its stores that `wanted` accepts.
@@ -149,8 +154,8 @@ impl Job {
 
     /// Previews the policy. `facts` are read for every session, whether the policy needs them or not.
     pub fn plan(&self, facts: FactSet, host: &Host) -> Report {
-        let planner = Planner { facts, ..self.planner(host) };
-        let stores = self.read_each(|target| match planner.plan(target) {
+        let plan = |target| Planner { facts, ..self.planner(target, host)? }.plan(target);
+        let stores = self.read_each(|target| match plan(target) {
             Ok((_, report)) => report,
             Err(error) => target.failure(&error),
         });
@@ -158,12 +163,12 @@ impl Job {
     }
 
     /// Reads the stores of different kinds side by side. Those of one kind can open each other's databases.
-    fn read_each<T: Send>(&self, read: impl Fn(&Target) -> T + Sync) -> Vec<T> {
+    fn read_each<'a, T: Send>(&'a self, read: impl Fn(&'a Target) -> T + Sync) -> Vec<T> {
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
         for (at, target) in self.located.targets.iter().enumerate() {
             by_kind.entry(&target.spec.kind).or_default().push((at, target));
         }
-        let read_all = |stores: Vec<(usize, &Target)>| Vec::from_iter(stores.iter().map(|(at, it)| (*at, read(it))));
+        let read_all = |stores: Vec<(usize, &'a Target)>| Vec::from_iter(stores.iter().map(|(at, it)| (*at, read(it))));
         let mut results = side_by_side(by_kind.into_values(), read_all).into_iter().flatten().collect::<Vec<_>>();
         results.sort_by_key(|(at, _)| *at);
         results.into_iter().map(|(_, result)| result).collect()
@@ -171,11 +176,12 @@ impl Job {
 
     /// Each store's sessions and verdicts, or the report of why it cannot be read.
     pub fn judge(&self, facts: FactSet, host: &Host) -> Vec<Result<Judged, Box<StoreReport>>> {
-        let planner = Planner { facts, ..self.planner(host) };
         let judge = |target: &Target| {
-            let decided = planner.decide(target, &target.snapshot(host.now)?, &State::of(&target.store)?)?;
+            let planner = Planner { facts, ..self.planner(target, host)? };
+            let decided = planner.judge(target)?;
             Ok(Judged {
                 location: target.location(),
+                policy: planner.policy.into_owned(),
                 inventory: decided.survey.inventory,
                 holds: decided.binding.holds,
                 verdicts: decided.verdicts,
@@ -203,10 +209,14 @@ impl Job {
         Ok(Scenario { policy: self.policy.clone(), stores, notes: self.located.notes.clone() })
     }
 
-    fn planner<'a>(&'a self, host: &'a Host) -> Planner<'a> {
-        let is_one_off = self.origin.is_none();
-        let purge = if is_one_off { &Purge::Nothing } else { &Purge::Due };
-        Planner { policy: &self.policy, is_one_off, facts: FactSet::default(), purge, saved: None, host }
+    fn planner<'a>(&'a self, target: &Target, host: &'a Host) -> Result<Planner<'a>> {
+        let home = Homes::of(&target.store.data, host)?.owner;
+        let policy = if home.as_deref().map(Path::new) == host.path_var("HOME").as_deref() {
+            Cow::Borrowed(&self.policy)
+        } else {
+            Cow::Owned(self.policy.clone().placed(Places { home: home.as_deref(), real: platform::real_path }))
+        };
+        Ok(Planner { policy, scope: &self.scope, facts: FactSet::default(), saved: None, host })
     }
 
     fn unreachable_stores(&self) -> impl Iterator<Item = StoreReport> {
@@ -222,27 +232,11 @@ impl Job {
     /// The report on these stores, one for each target, and on those that could not be looked into.
     fn report(&self, mut stores: Vec<StoreReport>, host: &Host) -> Report {
         stores.extend(self.unreachable_stores());
-        let idle = self.idle_holds(&stores, host);
+        let idle = self.idle_lines(&stores, host);
         if let Some(first) = stores.iter_mut().find(|store| store.error.is_none()) {
-            first.warnings.extend(idle.into_iter().map(idle_hold_warning));
+            first.warnings.extend(idle);
         }
         Report { forecast: host.is_forecast(), notes: self.located.notes.clone(), ..Report::new(host.now, stores) }
-    }
-
-    /// The holds that are in force in some store, and hold nothing in any, nor in the trash.
-    fn idle_holds(&self, stores: &[StoreReport], host: &Host) -> Vec<&Hold> {
-        let is_idle = |hold: &&Hold| {
-            let found = stores.iter().flat_map(|store| &store.holds).filter(|found| found.name == hold.name);
-            found.map(|found| found.sessions).max() == Some(0)
-        };
-        let mut idle: Vec<_> = self.policy.holds.iter().filter(is_idle).collect();
-        if !idle.is_empty() {
-            let bundles = self.trash(host).into_iter().flat_map(|store| store.bundles);
-            for name in bundles.filter_map(|bundle| bundle.held_by) {
-                idle.retain(|hold| hold.name != name);
-            }
-        }
-        idle
     }
 }
 
@@ -259,11 +253,6 @@ impl Target {
     fn failure(&self, error: &Error) -> StoreReport {
         StoreReport { error: Some(error.to_string()), ..self.blank_report() }
     }
-}
-
-fn idle_hold_warning(hold: &Hold) -> Warning {
-    let message = format!("the hold `{}` matches no session in any store; check its conditions", hold.name);
-    Warning::new("hold-matches-nothing", message)
 }
 
 fn at_home(policy: Policy, host: &Host) -> Policy {

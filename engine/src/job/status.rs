@@ -16,7 +16,7 @@ use crate::plan::{Decided, Planner, Target, warnings};
 use crate::report::{HoldReport, StoreReport, Totals};
 use crate::session::{Fact, FactName, FactSet, Session, Text};
 use crate::state::State;
-use crate::state::record::Receipt;
+use crate::state::receipt::Receipt;
 use crate::store::dir::Dir;
 use crate::store::files::Extent;
 use crate::store::files::listing::Gap;
@@ -145,7 +145,10 @@ impl Job {
     /// The state of each store. Nothing is changed.
     pub fn status(&self, host: &Host) -> Vec<StoreStatus> {
         let found = self.read_each(|target| {
-            self.status_of(target, host).unwrap_or_else(|error| StoreStatus::blank(target.failure(&error)))
+            target
+                .store
+                .reading(host, || self.status_of(target, host))
+                .unwrap_or_else(|error| StoreStatus::blank(target.failure(&error)))
         });
         found.into_iter().chain(self.unreachable_stores().map(StoreStatus::blank)).collect()
     }
@@ -158,10 +161,10 @@ impl Job {
         status.bytes = total_bytes(&status.folders);
 
         let databases = target.snapshot(host.now)?;
-        let planner = Planner { facts: FactSet::of(&[FactName::Source]), ..self.planner(host) };
+        let planner = Planner { facts: FactSet::of(&[FactName::Source]), ..self.planner(target, host)? };
         let mut decided = planner.survey(target, &databases, &state)?;
         status.add_tables(&databases, decided.survey.measure_bytes(&databases, Some(SAMPLE))?)?;
-        decided.verdicts = decide(&self.policy, &decided.binding.holds, &decided.survey.inventory, host.now);
+        decided.verdicts = decide(&planner.policy, &decided.binding.holds, &decided.survey.inventory, host.now);
         status.add_sessions(&decided, host.now);
 
         let (bundles, unreadable) = self.trash_of(target, host)?;

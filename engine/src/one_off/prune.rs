@@ -8,7 +8,7 @@ use super::{compile_flags, include_line, policy_text};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
-use crate::plan::Target;
+use crate::plan::{RunScope, Target};
 use crate::policy::{Action, Clock, Protection, StoreSpec, escape_glob};
 use crate::session::{FactName, FactSet, Session};
 use crate::syntax::quote;
@@ -111,7 +111,8 @@ impl Prune {
         if request.older_than.is_zero() {
             policy = policy.at_any_age();
         }
-        Ok(Self { job: stores.with_rules(policy, host), policy_text, request })
+        let scope = if request.action == Action::Archive { RunScope::Marker } else { RunScope::Prune };
+        Ok(Self { job: stores.with_rules(policy, scope, host), policy_text, request })
     }
 }
 

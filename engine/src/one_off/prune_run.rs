@@ -44,12 +44,13 @@ impl Prune {
         host: &Host,
         execute: impl FnOnce(Run) -> Result<Report, E>,
     ) -> Result<(Report, PruneReport), E> {
+        let gather = |planned: &Report| self.job.located.targets[0].store.reading(host, || self.gather(planned, host));
         let (beforehand, report) = if self.request.action == Action::Keep {
             let plan = self.job.plan(FactSet::default(), host);
-            (self.gather(&plan, host)?, plan)
+            (gather(&plan)?, plan)
         } else {
             let run = self.job.begin(&Task::Apply, "prune", host)?;
-            (self.gather(run.report(), host)?, execute(run)?)
+            (gather(run.report())?, execute(run)?)
         };
         let pruned = beforehand.report(&report);
         Ok((report, pruned))

@@ -7,6 +7,7 @@ use crate::decide::Cause;
 use crate::error::{Error, Refusal, Result};
 use crate::host::Host;
 use crate::job::{Job, Judged};
+use crate::plan::RunScope;
 use crate::policy::{Protection, escape_glob};
 use crate::report::Report;
 use crate::session::FactSet;
@@ -48,7 +49,7 @@ impl Remove {
         specs.dedup_by(|a, b| a.kind == b.kind);
         let text = policy_text(&stores, &specs, "rm", &[format!("id {}", ids.join(" "))], &body);
         let policy = compile_flags(&stores, &text)?.at_any_age();
-        Ok(Self { job: stores.with_rules(policy, host), ids: request.ids })
+        Ok(Self { job: stores.with_rules(policy, RunScope::Remove, host), ids: request.ids })
     }
 
     /// Refuses a plan in which one of the sessions stays.

@@ -12,7 +12,7 @@ use crate::report::HoldReport;
 use crate::session::FactName::{
     Archived, Bytes, Cost, Created, Open, Pinned, Project, Shared, Subagent, Title, Tokens, Updated,
 };
-use crate::session::{Fact, FactSet, Inventory};
+use crate::session::{Fact, FactSet, Inventory, Text};
 use crate::state::holds::Binding;
 use crate::state::trash::Trash;
 use crate::state::{Memory, State};
@@ -47,7 +47,8 @@ impl Planner<'_> {
         host.monitor.progress(&format!("Reading {}", target.spec.name), 0, 0);
         let Memory { mut channels, .. } = state.memory()?;
         let overlap = self.overlap(target);
-        let binding = state.binding(&self.policy.holds, |hold| !self.is_one_off && overlap.shortens(hold), host)?;
+        let binding =
+            state.binding(&self.policy.holds, |hold| self.scope.is_policy() && overlap.shortens(hold), host)?;
         let memory = channels.remove(&state.channel).unwrap_or_default();
         let asked = binding.holds.iter().map(|hold| hold.facts()).chain([self.policy.facts(), self.facts]);
         let facts = asked.chain(store.database.is_some().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
@@ -65,7 +66,7 @@ impl Planner<'_> {
         let own_cleanup = store.reader.own_cleanup(store, host);
         let recorded_name = memory.name.or_else(|| channels.into_values().find_map(|channel| channel.name));
         let inventory = &mut survey.inventory;
-        inventory.store = recorded_name.filter(|_| self.is_one_off).unwrap_or_else(|| target.spec.name.clone());
+        inventory.store = recorded_name.filter(|_| !self.scope.is_policy()).unwrap_or_else(|| target.spec.name.clone());
         inventory.kind = target.spec.kind.clone();
         inventory.can_archive = primary(databases).is_some_and(|database| database.layout.archive.is_some());
         inventory.native_window = own_cleanup.window;
@@ -75,7 +76,7 @@ impl Planner<'_> {
     }
 
     /// Decides until no session that would leave turns out to be held back by its rows, or by the saved plan.
-    pub(crate) fn decide<'t>(&self, target: &'t Target, databases: &[Database], state: &State) -> Result<Decided<'t>> {
+    pub(super) fn decide<'t>(&self, target: &'t Target, databases: &[Database], state: &State) -> Result<Decided<'t>> {
         let mut decided = self.survey(target, databases, state)?;
         let overlap = self.overlap(target);
         let has_holds = decided.binding.holds.iter().any(|hold| hold.is_live(self.host.now));
@@ -83,8 +84,16 @@ impl Planner<'_> {
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             decided.hold_kin_of_trashed(trash, &state.channel, self.host.now);
         }
+        if trash.as_ref().is_some_and(|trash| !trash.unreadable.is_empty()) {
+            let why =
+                if has_holds { "a hold may cover it through the trash" } else { "a session in the trash may need it" };
+            let why = Text::from(format!("{why}, of which a part cannot be read"));
+            for session in &mut decided.survey.inventory.sessions {
+                session.blocked.get_or_insert_with(|| why.clone());
+            }
+        }
         loop {
-            decided.verdicts = decide(self.policy, &decided.binding.holds, &decided.survey.inventory, self.host.now);
+            decided.verdicts = decide(&self.policy, &decided.binding.holds, &decided.survey.inventory, self.host.now);
             let inventory = &mut decided.survey.inventory;
             let verdicts = &decided.verdicts;
             if overlap.block_the_rest(inventory, verdicts)
@@ -93,7 +102,9 @@ impl Planner<'_> {
                 continue;
             }
             let leaving: Vec<_> = decided.leaving().collect();
-            if let Some(tally) = Tally::of_leaving(&mut decided.survey, databases, &leaving)? {
+            if let Some(tally) =
+                Tally::of_leaving(&mut decided.survey, databases, &leaving, self.scope.removes_orphans())?
+            {
                 return Ok(Decided { tally, trash, ..decided });
             }
         }

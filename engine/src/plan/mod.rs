@@ -1,9 +1,9 @@
 //! Planning one store: survey, decide, and measure what the verdicts come to. Nothing is changed.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 
 use self::overlap::Overlap;
-use self::purge::Purge;
+use self::purge::{Purge, Purges};
 use crate::decide::{Verdict, over_limit};
 use crate::error::Result;
 use crate::host::Host;
@@ -11,7 +11,7 @@ use crate::policy::{Action, Compact, Fate, Policy};
 use crate::report::{SessionReport, StoreReport};
 use crate::session::{FactName, FactSet, Inventory};
 use crate::state::State;
-use crate::state::trash::{Bundle, Trash};
+
 use crate::store::files::claims::{Departure, FilePlan, Owed, Situation};
 use crate::store::rows::Database;
 use crate::store::survey::primary;
@@ -20,6 +20,7 @@ mod decided;
 mod overlap;
 pub(crate) mod purge;
 pub(crate) mod reunion;
+mod scope;
 pub(crate) mod shares;
 pub(crate) mod space;
 pub(crate) mod tally;
@@ -28,31 +29,35 @@ pub(crate) mod warnings;
 mod work;
 
 pub(crate) use decided::Decided;
+pub(crate) use scope::RunScope;
 pub(crate) use target::Target;
 pub(crate) use work::{Family, Work};
 
-/// What to plan.
-#[derive(Clone, Copy)]
+/// What to plan in one store.
 pub(crate) struct Planner<'a> {
-    pub(crate) policy: &'a Policy,
-    /// Whether the policy stands for a command's flags. It then has no say over holds or the store's name.
-    pub(crate) is_one_off: bool,
+    /// With `~` standing for the home of the store's owner.
+    pub(crate) policy: Cow<'a, Policy>,
+    pub(crate) scope: &'a RunScope,
     /// Facts that the output needs, beside those that the policy does.
     pub(crate) facts: FactSet,
-    pub(crate) purge: &'a Purge,
+
     /// A saved plan, of which only the overlap with the new one counts.
     pub(crate) saved: Option<&'a [StoreReport]>,
     pub(crate) host: &'a Host,
 }
 
-/// The trash, and the places in it of the bundles that go, each with whether it is erased.
-struct Purges {
-    trash: Trash,
-    chosen: BTreeMap<usize, bool>,
-}
-
 impl Planner<'_> {
     pub(crate) fn plan<'t>(&self, target: &'t Target) -> Result<(Work<'t>, StoreReport)> {
+        target.store.reading(self.host, || self.plan_once(target))
+    }
+
+    /// Decides the fate of each session, and measures nothing more than that needs.
+    pub(crate) fn judge<'t>(&self, target: &'t Target) -> Result<Decided<'t>> {
+        let state = State::of(&target.store)?;
+        target.store.reading(self.host, || self.decide(target, &target.snapshot(self.host.now)?, &state))
+    }
+
+    fn plan_once<'t>(&self, target: &'t Target) -> Result<(Work<'t>, StoreReport)> {
         let now = self.host.now;
         let state = State::of(&target.store)?;
         let stillness = target.store.stillness();
@@ -60,28 +65,26 @@ impl Planner<'_> {
         let databases = target.snapshot(now)?;
         let mut decided = self.decide(target, &databases, &state)?;
         let overlap = self.overlap(target);
-        let only_purges = matches!(self.purge, Purge::Chosen(_));
 
-        let mut trims = decided.trimmable(target.spec.trim.filter(|_| !only_purges), now);
+        let mut trims = decided.trimmable(target.spec.trim.filter(|_| self.scope.trims()), now);
         trims.retain(|at| overlap.trims(decided.survey.id(*at)));
         let trims = decided.tally.add_trims(&decided.survey, &databases, &trims)?;
         let changes_rows = !trims.is_empty() || decided.leaving().next().is_some();
 
-        let may_purge = *self.purge != Purge::Nothing || self.policy.erases();
+        let may_purge = self.scope.is_policy() || matches!(self.scope, RunScope::Purge(_)) || self.policy.erases();
         let trash = match decided.trash.take() {
             None if may_purge || changes_rows || !memory.owed.claims.is_empty() => state.trash()?,
             read => read.unwrap_or_default(),
         };
-        let mut chosen = self.purge.choose(&trash, &state.channel, self.policy, &decided, self.host)?;
-        chosen.retain(|at, _| overlap.purges(&trash.bundles[*at]));
-        let purges = Purges { trash, chosen };
+        let purges = self.choose_purges(trash, &state.channel, &decided, &overlap)?;
         let mut files = self.share_out_files(&mut decided, &databases, memory.owed, &purges, changes_rows)?;
         overlap.narrow_files(&mut files, &target.store.data);
 
-        let erases_now = purges.chosen.values().any(|is_erased| *is_erased)
+        let erases_now = purges.chosen.values().any(|choice| choice.is_erased)
             || decided.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
-        let erases = erases_now || memory.erasure_pending;
-        let compact = if only_purges || !decided.survey.is_complete { Compact::Never } else { target.spec.compact };
+        let erases = erases_now || (memory.erasure_pending && self.scope.compacts());
+        let compact =
+            if self.scope.compacts() && decided.survey.is_complete { target.spec.compact } else { Compact::Never };
         let mut report = target.blank_report();
         let purged = purges.chosen.keys().map(|at| purges.trash.bundles[*at].bytes);
         let unlinked = files.going.iter().map(|going| going.file.extent.bytes).chain(purged).sum();
@@ -103,13 +106,13 @@ impl Planner<'_> {
         let work = Work {
             survey,
             facts,
-            shortened_holds: (!binding.shortened.is_empty()).then_some(binding),
+            holds: self.scope.is_policy().then_some(binding),
             fates: verdicts.sessions.iter().map(|verdict| verdict.fate).collect(),
             roots: verdicts.sessions.iter().map(|verdict| verdict.family).collect(),
             tally,
             trims,
             files,
-            purges: purges.into_bundles(),
+            purges: purges.into_planned(),
             erases,
             compact,
             pages_after,
@@ -133,17 +136,25 @@ impl Planner<'_> {
         databases: &[Database],
         mut owed: Owed,
         Purges { trash, chosen }: &Purges,
-        takes_unclaimed: bool,
+        changes_rows: bool,
     ) -> Result<FilePlan> {
+        if !self.scope.removes() {
+            return Ok(FilePlan { owed, ..FilePlan::default() });
+        }
         owed.claims.extend(chosen.keys().flat_map(|at| trash.bundles[*at].manifest.claims.iter().cloned()));
         let departure = |Verdict { fate, family, .. }: &Verdict| {
             fate.action().removes().then_some(Departure { family: *family, to_trash: fate.action() == Action::Trash })
         };
+        // A session's files are its own, even where an earlier session of the same id is in the trash.
+        let leaves = |id: &str| {
+            decided.survey.position(id).is_some_and(|at| decided.verdicts.sessions[at].fate.action().removes())
+        };
+        let in_trash = trash.needs(|at| !chosen.contains_key(&at), leaves);
         let situation = Situation {
             departures: &decided.verdicts.sessions.iter().map(departure).collect::<Vec<_>>(),
-            in_trash: &trash.needs(|at| !chosen.contains_key(&at)),
+            in_trash: &in_trash,
             owed: &owed,
-            takes_unclaimed,
+            takes_unclaimed: changes_rows && self.scope.removes_orphans(),
             now: self.host.now,
         };
         situation.share_out(&mut decided.survey, primary(databases))
@@ -169,18 +180,10 @@ impl Planner<'_> {
         }
         (report.tables, report.detached) = work.tally.reports();
         report.files = tally::file_reports(work.files.going.iter(), &work.survey);
-        report.purges = work.purges.iter().map(Bundle::entry).collect();
+        report.purges = work.purges.iter().map(Purge::entry).collect();
         report.add_up(&work.survey.inventory);
-        let leaving = report.totals.trashed + report.totals.deleted;
-        report.over_limit = over_limit(self.policy, leaving as usize, report.sessions.len());
+        report.over_limit = over_limit(&self.policy, work.fates.iter().copied());
         (work, report)
-    }
-}
-
-impl Purges {
-    fn into_bundles(self) -> Vec<Bundle> {
-        let bundles = self.trash.bundles.into_iter().enumerate();
-        bundles.filter(|(at, _)| self.chosen.contains_key(at)).map(|(_, bundle)| bundle).collect()
     }
 }
 

@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::Decided;
+use rayon::prelude::*;
+
+use super::overlap::Overlap;
 use super::reunion::{Judgement, Reunion, Whereabouts, next_of_kin};
+use super::{Decided, Planner, RunScope};
 use crate::decide::{Cause, Verdict};
 use crate::error::{Refusal, Result};
-use crate::host::Host;
 use crate::policy::{Fate, Policy};
+use crate::report::TrashEntry;
 use crate::session::Text;
 use crate::state::bundle::Manifest;
-use crate::state::trash::Trash;
+use crate::state::trash::{Bundle, Trash};
 
 /// Which bundles, or which archived sessions, a command is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,13 +28,40 @@ pub enum Selection {
     All,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Purge {
-    Nothing,
-    /// Those whose grace has ended, and those that the policy erases.
-    Due,
-    /// These, whatever their grace; with `None`, those whose grace has ended.
-    Chosen(Option<Selection>),
+/// A bundle that a plan removes for good.
+pub(crate) struct Purge {
+    pub(crate) bundle: Bundle,
+    /// The members of its family that are in the store. It goes only if they are as planned.
+    pub(crate) relatives: Vec<usize>,
+}
+
+impl Purge {
+    pub(crate) fn entry(&self) -> TrashEntry {
+        self.bundle.entry()
+    }
+}
+
+/// The trash, and the bundles that go, by their places in it.
+pub(super) struct Purges {
+    pub(super) trash: Trash,
+    pub(super) chosen: BTreeMap<usize, Standing>,
+}
+
+impl Purges {
+    pub(super) fn into_planned(mut self) -> Vec<Purge> {
+        let planned = |(at, bundle)| Some(Purge { bundle, relatives: self.chosen.remove(&at)?.relatives });
+        self.trash.bundles.into_iter().enumerate().filter_map(planned).collect()
+    }
+
+    /// Spares each chosen bundle that fails its checksum: its manifest, and so its date and its holds, may be wrong.
+    fn spare_damaged(&mut self) {
+        let verify = |at: &usize| Some((*at, self.trash.bundles[*at].verify().err()?));
+        let chosen: Vec<_> = self.chosen.keys().copied().collect();
+        for (at, error) in chosen.par_iter().filter_map(verify).collect::<Vec<_>>() {
+            self.chosen.remove(&at);
+            self.trash.unreadable.push(error);
+        }
+    }
 }
 
 impl Selection {
@@ -46,55 +76,67 @@ impl Selection {
 
 /// What a policy and the holds say about one bundle.
 #[derive(Clone)]
-struct Standing {
+pub(super) struct Standing {
     held_by: Option<Text>,
-    is_erased: bool,
+    pub(super) is_erased: bool,
+    relatives: Vec<usize>,
 }
 
-impl Purge {
-    /// The places in the trash of the bundles that go, each with whether it is erased.
-    pub(super) fn choose(
+impl Planner<'_> {
+    /// Chooses the bundles of `channel` that go.
+    pub(super) fn choose_purges(
         &self,
-        trash: &Trash,
+        trash: Trash,
         channel: &str,
-        policy: &Policy,
         decided: &Decided,
-        host: &Host,
-    ) -> Result<BTreeMap<usize, bool>> {
-        let mut chosen = BTreeMap::new();
-        if !policy.erases() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest, host)) {
-            return Ok(chosen);
+        overlap: &Overlap,
+    ) -> Result<Purges> {
+        let mut purges = Purges { trash, chosen: BTreeMap::new() };
+        let Purges { trash, chosen } = &mut purges;
+        if !self.policy.erases() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest)) {
+            return Ok(purges);
         }
-        let standings = standings(trash, channel, policy, decided, host.now);
+        let standings = standings(trash, channel, &self.policy, decided, self.host.now);
         for (at, manifest) in trash.manifests_of(channel) {
-            let Standing { held_by, is_erased } = &standings[at];
-            match held_by {
+            let standing = &standings[at];
+            match &standing.held_by {
                 Some(hold) if self.names(manifest) => {
                     let why = format!("the hold `{hold}` covers `{}`; nothing was purged", manifest.sessions[0].id);
                     return Err(Refusal::Unsafe(why).into());
                 }
-                None if *is_erased || self.is_due(manifest, host) => {
-                    chosen.insert(at, *is_erased);
+                None if (standing.is_erased || self.is_due(manifest)) && overlap.purges(&trash.bundles[at]) => {
+                    chosen.insert(at, standing.clone());
                 }
                 _ => {}
             }
         }
+        purges.spare_damaged();
+
+        let Purges { trash, chosen } = &mut purges;
+        // A bundle that cannot be read may be a held relative of any other, or a fork that needs it.
+        let has_holds = decided.binding.holds.iter().any(|hold| hold.is_live(self.host.now));
+        if !trash.unreadable.is_empty() && (has_holds || decided.survey.store.has_bases()) {
+            chosen.clear();
+        }
         // A fork that stays in the trash could not be resumed without its base.
         let needed = trash.with_bases(|at| !chosen.contains_key(&at));
-        chosen.retain(|at, is_erased| *is_erased || self.names(&trash.bundles[*at].manifest) || !needed.contains(at));
-        Ok(chosen)
+        chosen.retain(|at, it| it.is_erased || self.names(&trash.bundles[*at].manifest) || !needed.contains(at));
+        Ok(purges)
     }
 
+    /// Whether the command asks for this bundle by a session's id.
     fn names(&self, manifest: &Manifest) -> bool {
-        matches!(self, Self::Chosen(Some(selection @ Selection::Ids(_))) if selection.includes(manifest))
+        matches!(self.scope, RunScope::Purge(Some(selection @ Selection::Ids(_))) if selection.includes(manifest))
     }
 
-    fn is_due(&self, manifest: &Manifest, host: &Host) -> bool {
-        match self {
-            Self::Nothing => false,
-            Self::Due | Self::Chosen(None) => manifest.end_of_grace(host).is_some_and(|end| end < host.now),
+    fn is_due(&self, manifest: &Manifest) -> bool {
+        match self.scope {
+            RunScope::Prune | RunScope::Remove | RunScope::Marker => false,
+            RunScope::Policy | RunScope::Purge(None) => {
+                manifest.end_of_grace(self.host).is_some_and(|end| end < self.host.now)
+            }
             // A bundle that is kept forever goes only by name.
-            Self::Chosen(Some(selection)) => {
+            RunScope::Purge(Some(selection)) => {
                 self.names(manifest) || (selection.includes(manifest) && manifest.purge.is_some())
             }
         }
@@ -112,9 +154,19 @@ fn standings(trash: &Trash, channel: &str, policy: &Policy, decided: &Decided, n
     let members = (0..in_store.len()).filter(|at| families.contains(&in_store[*at].family));
     let reunion = Reunion::new(trash, channel, &survey.inventory, members);
 
-    let mut standings = vec![Standing { held_by: None, is_erased: true }; trash.bundles.len()];
-    for Judgement { whereabouts, root, verdict } in reunion.judge(policy, &binding.holds, now) {
+    let mut standings = vec![Standing { held_by: None, is_erased: true, relatives: Vec::new() }; trash.bundles.len()];
+    let judgements = reunion.judge(policy, &binding.holds, now);
+    let mut relatives = BTreeMap::<_, Vec<_>>::new();
+    for Judgement { whereabouts, verdict, .. } in &judgements {
+        if let Whereabouts::Store(session) = whereabouts {
+            relatives.entry(verdict.family).or_default().push(*session);
+        }
+    }
+    for Judgement { whereabouts, root, verdict } in judgements {
         let Whereabouts::Bundle(at) = whereabouts else { continue };
+        if let Some(relatives) = relatives.get(&verdict.family).filter(|_| standings[at].relatives.is_empty()) {
+            standings[at].relatives.clone_from(relatives);
+        }
         // A size counts what is in the store, so it erases a bundle only together with a root that is there.
         let has_expired = erases(&verdict) && verdict.cause == Cause::Expired;
         let follows_root = matches!(root, Whereabouts::Store(root) if erases(&in_store[root]));
@@ -125,6 +177,7 @@ fn standings(trash: &Trash, channel: &str, policy: &Policy, decided: &Decided, n
     for (at, manifest) in trash.manifests_of(channel) {
         for namesake in manifest.sessions.iter().filter_map(|session| survey.position(&session.id)) {
             standings[at].is_erased |= erases(&in_store[namesake]);
+            standings[at].relatives.push(namesake);
             standings[at].held_by = standings[at].held_by.take().or(in_store[namesake].held_by.clone());
         }
     }

@@ -30,7 +30,12 @@ pub(crate) struct Tally {
 
 impl Tally {
     /// Measures the leaving sessions. `None` if rows that stay hold some back: those are then marked as blocked.
-    pub(super) fn of_leaving(survey: &mut Survey, databases: &[Database], leaving: &[usize]) -> Result<Option<Self>> {
+    pub(super) fn of_leaving(
+        survey: &mut Survey,
+        databases: &[Database],
+        leaving: &[usize],
+        with_orphans: bool,
+    ) -> Result<Option<Self>> {
         let mut tally = Self::default();
         if leaving.is_empty() {
             return Ok(Some(tally));
@@ -38,7 +43,7 @@ impl Tally {
         tally.sessions = vec![Size::default(); survey.inventory.sessions.len()];
         for database in databases {
             let ids = leaving.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (*at as Owner, id)));
-            let marks = Marks::new(database, ids, true)?;
+            let marks = Marks::new(database, ids, with_orphans)?;
             let blocked = marks.blocked()?;
             if !blocked.is_empty() {
                 hold_back(survey, database, &blocked);

@@ -6,7 +6,7 @@ use super::{Decided, Planner, Target};
 use crate::decide::{Cause, Verdict};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::policy::Hold;
+use crate::policy::{Hold, written_end};
 use crate::report::HoldEnd;
 use crate::session::Session;
 use crate::state::State;
@@ -30,9 +30,10 @@ pub(super) fn all(
     let mut warnings = decided.survey.warnings.clone();
     warnings.extend(unfinished_run(state)?);
     warnings.extend(trash.unreadable.iter().map(unreadable_bundle));
-    if !planner.is_one_off {
+    if planner.scope.is_policy() {
         warnings.extend(holds_on_record(&decided.binding));
     }
+    warnings.extend(decided.binding.holds.iter().filter_map(unanswerable_hold));
     if planner.policy.uses_native() {
         warnings.extend(no_native_window(decided));
     }
@@ -43,14 +44,27 @@ pub(super) fn all(
     if decided.leaving().next().is_some() {
         warnings.extend(decided.survey.signals.notices.iter().cloned());
     }
-    if !planner.is_one_off {
+    if planner.scope.is_policy() {
         warnings.extend(own_sweep(decided, planner.host.now));
     }
     Ok(warnings)
 }
 
 fn unreadable_bundle(error: &Error) -> Warning {
-    Warning::new("trash-unreadable", format!("{error}; it stays, and so do the shared files that it may need"))
+    Warning::new(
+        "trash-unreadable",
+        format!("{error}; it stays, and so does whatever it may need or hold, until it can be read or you remove it"),
+    )
+}
+
+fn unanswerable_hold(hold: &Hold) -> Option<Warning> {
+    let message = format!(
+        "the hold `{}` was recorded under a layout with the fact `{}`, which this layout lacks, so it holds every \
+         session; use that layout, or add the fact to this one",
+        hold.name,
+        hold.unanswerable?.name()
+    );
+    Some(Warning::new("hold-unanswerable", message))
 }
 
 /// Where the policy's holds differ from the recorded ones.
@@ -68,7 +82,7 @@ fn holds_on_record(binding: &Binding) -> impl Iterator<Item = Warning> {
         Warning::new("hold-changed", message)
     });
     let shortened = binding.shortened.iter().map(|HoldEnd { name, was, .. }| {
-        let was = was.map_or_else(|| "with no end".to_owned(), |was| format!("until {was}"));
+        let was = was.map_or_else(|| "with no end".to_owned(), |was| format!("until {}", written_end(was)));
         Warning::new("hold-shortened", format!("the hold `{name}` is on record {was}, and this policy ends it sooner"))
     });
     dropped.chain(changed).chain(shortened)

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::OnceLock;
 
+use super::purge::Purge;
 use super::tally::Tally;
 use crate::policy::{Action, Compact, Fate};
 use crate::session::FactSet;
 use crate::state::holds::Binding;
-use crate::state::trash::Bundle;
+
 use crate::store::company::Stillness;
 use crate::store::files::claims::FilePlan;
 use crate::store::rows::sizes::Size;
@@ -18,8 +19,8 @@ pub(crate) struct Work<'a> {
     pub(crate) survey: Survey<'a>,
     /// What was asked of the survey, and so what a recheck must ask.
     pub(crate) facts: FactSet,
-    /// The holds to put on record, where some end sooner. That waits for the gates, unlike a new or a longer hold.
-    pub(crate) shortened_holds: Option<Binding>,
+    /// The holds to have on record once the gates are passed; `None` for a command that has no say over them.
+    pub(crate) holds: Option<Binding>,
     pub(crate) fates: Vec<Fate>,
     /// The root of each session's family.
     pub(super) roots: Vec<usize>,
@@ -27,7 +28,7 @@ pub(crate) struct Work<'a> {
     pub(crate) tally: Tally,
     pub(crate) trims: Vec<(usize, Size)>,
     pub(crate) files: FilePlan,
-    pub(crate) purges: Vec<Bundle>,
+    pub(crate) purges: Vec<Purge>,
     /// Whether free pages, the WAL and the search indexes must be rid of what goes.
     pub(crate) erases: bool,
     pub(crate) compact: Compact,

@@ -126,6 +126,14 @@ impl Condition {
         self.clauses.iter().any(|clause| matches!(clause.test, Test::Flag { fact: FactName::Subagent, value: true }))
     }
 
+    /// The ids that its own `id` lines spell out, with no wildcard.
+    pub(crate) fn named_ids(&self) -> impl Iterator<Item = &str> {
+        self.clauses.iter().flat_map(|clause| match &clause.test {
+            Test::Text { fact: FactName::Id, globs } => globs.literals(),
+            _ => Vec::new(),
+        })
+    }
+
     /// Whether it can come out differently later, although nothing has changed.
     pub(crate) fn depends_on_time(&self) -> bool {
         self.clauses.iter().any(|clause| match &clause.test {

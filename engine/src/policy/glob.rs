@@ -91,6 +91,13 @@ impl Globs {
         &self.patterns
     }
 
+    /// The texts that patterns without a wildcard stand for, sorted.
+    pub(super) fn literals(&self) -> Vec<&str> {
+        let mut literals: Vec<_> = self.literals.iter().map(String::as_str).collect();
+        literals.sort_unstable();
+        literals
+    }
+
     pub(super) fn place(&mut self, places: Places) {
         if self.directories
             && let Ok(globs) = Self::new(self.patterns.clone(), true, places)

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::condition::{Condition, body};
 use super::glob::Places;
 use super::lints::implies;
-use crate::session::{FactSet, Inventory, Subject, Text};
+use crate::session::{FactName, FactSet, Inventory, Subject, Text};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
 
 /// A hold.
@@ -26,9 +26,15 @@ pub struct Hold {
     /// The block as it was written, which is what a store records.
     #[serde(skip)]
     pub text: String,
-    /// Names that the store has had under this hold. Renaming a store does not free it.
+    /// The names and kinds that the store has had under this hold. Naming it in another way does not free it.
     #[serde(skip)]
-    pub(crate) store_names: Vec<Text>,
+    pub(crate) former_names: Vec<(Text, Text)>,
+    /// A fact that the hold was recorded with, and that the store's present layout lacks. It then holds every session.
+    #[serde(skip)]
+    pub(crate) unanswerable: Option<FactName>,
+    /// Its condition with `~` standing for a second home that the store may belong to.
+    #[serde(skip)]
+    pub(crate) under_other_home: Option<Condition>,
     /// Sessions in the store that it holds through a member of their family in the trash.
     #[serde(skip)]
     pub(crate) kin: BTreeSet<Text>,
@@ -57,14 +63,19 @@ impl Hold {
 
     /// Whether its condition is true of a session, or cannot be shown to be false.
     pub(crate) fn covers(&self, subject: Subject<'_>) -> bool {
-        let may_hold = |inventory: &Inventory| self.condition.holds(Subject { inventory, ..subject }) != Ok(false);
-        let named = |store: &Text| Inventory {
+        let conditions = || [&self.condition].into_iter().chain(&self.under_other_home);
+        let may_hold = |inventory: &Inventory| {
+            conditions().any(|condition| condition.holds(Subject { inventory, ..subject }) != Ok(false))
+        };
+        let named = |(store, kind): &(Text, Text)| Inventory {
             store: store.clone(),
-            kind: subject.inventory.kind.clone(),
+            kind: kind.clone(),
             ..Inventory::default()
         };
-        let mut former = self.store_names.iter().filter(|name| **name != subject.inventory.store);
-        self.kin.contains(&subject.session.id)
+        let Inventory { store, kind, .. } = subject.inventory;
+        let mut former = self.former_names.iter().filter(|name| (&name.0, &name.1) != (store, kind));
+        self.unanswerable.is_some()
+            || self.kin.contains(&subject.session.id)
             || may_hold(subject.inventory)
             || former.any(|name| may_hold(&named(name)))
     }
@@ -100,7 +111,9 @@ impl Hold {
             until: line.property("until").and_then(|until| until.parse(Code::InvalidValue, parse_end)),
             condition,
             text: line.written().to_owned(),
-            store_names: Vec::new(),
+            former_names: Vec::new(),
+            unanswerable: None,
+            under_other_home: None,
             kin: BTreeSet::new(),
             span: line.head(),
         }

@@ -3,13 +3,15 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::Fate;
 use crate::syntax::Line;
 
 /// How many sessions one run may trash or delete in a store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Limit {
-    /// With no `limit` line, a run is refused when it takes more than half and more than 20 sessions.
+    /// With no `limit` line, a run is refused when it removes more than half and more than 20 sessions. Those that
+    /// stay in the trash for ever do not count.
     #[default]
     Default,
     /// `limit sessions=N percent=P`: a run is refused past either.
@@ -32,6 +34,11 @@ impl Limit {
             sessions: sessions.and_then(|sessions| sessions.count(0)),
             percent: percent.and_then(|percent| percent.number(100.0)),
         }
+    }
+
+    /// Whether a session with this fate counts towards it.
+    pub(crate) fn counts(self, fate: Fate) -> bool {
+        fate.action().removes() && (self != Self::Default || fate != Fate::Trash { grace: None })
     }
 
     /// The cap that `leaving` of `total` sessions is past, in words.

@@ -199,8 +199,8 @@ fn preview(policy: &Policy, inventory: &Inventory, verdicts: &Verdicts) -> Vec<S
         let coming: String = coming.map(|due| format!("; {} on {}", due.action, due.at.strftime("%F"))).collect();
         format!("  {:<18} {:<20} {rule}{}{coming}", verdict.fate.to_string(), session.id, verdict.reason)
     };
-    let leaving = verdicts.sessions.iter().filter(|verdict| verdict.fate.action().removes()).count();
-    let refusal = over_limit(policy, leaving, verdicts.sessions.len()).map(|why| format!("  needs approval: {why}"));
+    let fates = verdicts.sessions.iter().map(|verdict| verdict.fate);
+    let refusal = over_limit(policy, fates).map(|why| format!("  needs approval: {why}"));
     let sessions = inventory.sessions.iter().zip(&verdicts.sessions).map(line);
     [format!("store {}", inventory.store)].into_iter().chain(sessions).chain(refusal).collect()
 }

@@ -1,5 +1,6 @@
 //! A trash bundle: one family as a tar archive in a checksummed zstd frame. `docs/formats.md` describes it.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -8,10 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
-use zstd::zstd_safe::{CCtx, CParameter, ResetDirective};
+use zstd::zstd_safe::{CCtx, CParameter, DCtx, ResetDirective};
 
 use super::{Versioned, parse_versioned};
-use crate::error::{Error, IfExists, IoContext, Result};
+use crate::error::{Error, IfValid, IoContext, Result};
 use crate::host::{Host, Step};
 use crate::session::{Session, Text};
 use crate::store::dir::{Dir, Visit};
@@ -19,7 +20,7 @@ use crate::store::files::Place;
 use crate::store::files::claims::Claim;
 
 const MANIFEST: &str = "manifest.json";
-const FILES_FOLDER: &str = "files";
+pub(crate) const FILES_FOLDER: &str = "files";
 
 /// Level 3 is zstd's default. Its window is wide enough to notice that an event log repeats the transcript.
 const LEVEL: i32 = 3;
@@ -55,7 +56,7 @@ pub(crate) struct Manifest {
 impl Manifest {
     /// When its grace ends. A run by the real clock gives it the whole of that, however it was dated.
     pub(crate) fn end_of_grace(&self, host: &Host) -> Option<Timestamp> {
-        self.purge?.checked_add(if host.now == host.clock { self.backdated } else { SignedDuration::ZERO }).ok()
+        self.purge?.checked_add(if host.now == host.clock { self.backdated } else { SignedDuration::ZERO }).if_valid()
     }
 }
 
@@ -136,7 +137,8 @@ impl<'a> BundleWriter<'a> {
         let path = folder.path().join(name);
         host.before(Step::WriteBundle, &path)?;
         let file = Rationed { file: folder.create(name, 0o600)?, folder: folder.path(), host, reserve, allowance: 0 };
-        let _ = context.reset(ResetDirective::SessionOnly);
+        let reset = context.reset(ResetDirective::SessionOnly);
+        reset.map_err(|code| io::Error::other(zstd::zstd_safe::get_error_name(code))).while_("write", &path)?;
         let mut encoder = zstd::Encoder::with_context(file, context);
         let level = CParameter::CompressionLevel(LEVEL);
         encoder.set_parameter(level).and_then(|()| encoder.include_checksum(true)).while_("write", &path)?;
@@ -156,7 +158,8 @@ impl<'a> BundleWriter<'a> {
         let folder = item.place.open_folder(data)?;
         let start = item.prefix(index).join(item.place.path.0.parent().unwrap_or(Path::new("")));
         folder.walk(item.place.name(), &mut |Visit { parent, name, meta }| {
-            let path = start.join(parent.path().strip_prefix(folder.path()).unwrap_or(Path::new(""))).join(name);
+            let path =
+                start.join(parent.path().strip_prefix(folder.path()).if_valid().unwrap_or(Path::new(""))).join(name);
             let header = |kind, size| header(kind, meta.mode, meta.modified, size);
             let added = match meta.kind {
                 FileType::Directory => {
@@ -197,7 +200,7 @@ fn header(kind: EntryType, mode: u32, modified: Timestamp, size: u64) -> Header 
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
     header.set_mode(mode);
-    header.set_mtime(modified.as_second().try_into().unwrap_or(0));
+    header.set_mtime(modified.as_second().max(0).unsigned_abs());
     header.set_size(size);
     header.set_uid(0);
     header.set_gid(0);
@@ -216,21 +219,41 @@ pub(crate) fn same_content(a: impl Read, b: impl Read) -> io::Result<bool> {
 }
 
 /// An entry of a bundle that is being read.
-pub(crate) type Entry<'a> = tar::Entry<'a, zstd::Decoder<'static, BufReader<File>>>;
+pub(crate) type Entry<'a, 'b> = tar::Entry<'a, Decoder<'b>>;
+type Decoder<'a> = zstd::Decoder<'a, BufReader<File>>;
 
-fn open(folder: &Dir, name: &str) -> Result<tar::Archive<zstd::Decoder<'static, BufReader<File>>>> {
-    let decoder = zstd::Decoder::new(folder.open_file(name)?.0);
-    Ok(tar::Archive::new(decoder.while_("read", folder.path().join(name))?))
+thread_local! {
+    /// Reused from bundle to bundle: setting one up costs more than reading a small family.
+    static DECOMPRESSOR: Cell<Option<DCtx<'static>>> = const { Cell::new(None) };
+}
+
+/// Gives `read` the decompressed bytes of a bundle.
+fn decompressing<T>(folder: &Dir, name: &str, read: impl FnOnce(Decoder) -> Result<T>) -> Result<T> {
+    let (file, meta) = folder.open_file(name)?;
+    let mut context = DECOMPRESSOR.take().unwrap_or_else(DCtx::create);
+    let buffer = meta.bytes.clamp(1, 32 << 10) as usize;
+    let outcome = read(zstd::Decoder::with_context(BufReader::with_capacity(buffer, file), &mut context));
+    if let Ok(_code) = context.reset(ResetDirective::SessionOnly) {
+        DECOMPRESSOR.set(Some(context));
+    }
+    outcome
 }
 
 pub(crate) fn read_manifest(folder: &Dir, name: &str) -> Result<Manifest> {
-    let mut archive = open(folder, name)?;
-    let mut read = || {
+    let read = |bytes: Decoder| {
+        let mut archive = tar::Archive::new(bytes);
         let first = archive.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
         let manifest: Manifest = parse_versioned(io::read_to_string(first)?.as_bytes())?;
         if manifest.sessions.is_empty() { Err(io::Error::other("it names no session")) } else { Ok(manifest) }
     };
-    read().while_("read the bundle", folder.path().join(name))
+    decompressing(folder, name, |bytes| read(bytes).while_("read the bundle", folder.path().join(name)))
+}
+
+/// Fails unless a bundle's checksum is right.
+pub(crate) fn verify(folder: &Dir, name: &str) -> Result<()> {
+    decompressing(folder, name, |mut bytes| {
+        io::copy(&mut bytes, &mut io::sink()).map(drop).while_("read the bundle", folder.path().join(name))
+    })
 }
 
 /// Visits each entry after the manifest, and then verifies the checksum of the whole.
@@ -240,28 +263,13 @@ pub(crate) fn read_entries(
     mut visit: impl FnMut(&Path, &mut Entry) -> Result<()>,
 ) -> Result<()> {
     let unreadable = |cause| Error::Io { doing: "read the bundle", path: folder.path().join(name), cause };
-    let mut archive = open(folder, name)?;
-    for entry in archive.entries().map_err(unreadable)?.skip(1) {
-        let mut entry = entry.map_err(unreadable)?;
-        let path = entry.path().map_err(unreadable)?.into_owned();
-        visit(&path, &mut entry)?;
-    }
-    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(unreadable)
-}
-
-/// Whether the file at `place` in the data directory still begins with all that a bundle holds of it.
-pub(crate) fn has_only_grown(folder: &Dir, name: &str, place: &Place, data: &Dir) -> Result<bool> {
-    let Some(parent) = place.open_folder(data).if_exists()? else { return Ok(false) };
-    if !parent.meta(place.name()).if_exists()?.is_some_and(|meta| meta.kind.is_file()) {
-        return Ok(false);
-    }
-    let (file, _) = parent.open_file(place.name())?;
-    let mut is_beginning = false;
-    read_entries(folder, name, |path, entry| {
-        if path.strip_prefix(FILES_FOLDER) == Ok(&place.path.0) {
-            is_beginning = same_content((&file).take(entry.size()), entry).while_("read", &place.path.0)?;
+    decompressing(folder, name, |bytes| {
+        let mut archive = tar::Archive::new(bytes);
+        for entry in archive.entries().map_err(unreadable)?.skip(1) {
+            let mut entry = entry.map_err(unreadable)?;
+            let path = entry.path().map_err(unreadable)?.into_owned();
+            visit(&path, &mut entry)?;
         }
-        Ok(())
-    })?;
-    Ok(is_beginning)
+        io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(unreadable)
+    })
 }

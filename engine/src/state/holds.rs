@@ -1,31 +1,17 @@
-//! Holds that a store has on record. They bind every command, whatever policy it comes with.
+//! Joins a policy's holds with those that a store has on record, which bind every command.
 
+use foldhash::HashMap;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
+use super::hold_records::{HoldRecord, View};
 use super::{State, damaged};
 use crate::error::Result;
+use crate::host::homes::Homes;
 use crate::host::{Host, platform};
 use crate::policy::{Hold, Places};
 use crate::report::HoldEnd;
-use crate::session::{FactName, Text};
-
-const FILE: &str = "holds.json";
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Recorded {
-    holds: Vec<RecordedHold>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct RecordedHold {
-    /// The `hold` block.
-    text: String,
-    /// Its end, which a later block of the same name can move.
-    until: Option<Timestamp>,
-    /// What `~` in it means.
-    home: Option<String>,
-}
+use crate::session::{FactName, FactSet, Text};
+use crate::store::files::RawPath;
 
 /// The holds that bind a store under one policy.
 #[derive(Default)]
@@ -40,27 +26,52 @@ pub(crate) struct Binding {
     pub(crate) shortened: Vec<HoldEnd>,
     /// Live holds that are not on record yet.
     pub(crate) new: Vec<Text>,
-    to_record: Recorded,
+    /// The record of each of `holds`.
+    records: Vec<HoldRecord>,
 }
 
-impl RecordedHold {
+fn places(home: Option<&str>) -> Places<'_> {
+    Places { home, real: platform::real_path }
+}
+
+impl HoldRecord {
     fn compile(&self) -> Result<Hold> {
         let mut hold = Hold::parse(&self.text).map_err(|error| damaged("a hold in `.retain/holds.json`", error))?;
         hold.until = self.until;
-        Ok(hold.placed(Places { home: self.home.as_deref(), real: platform::real_path }))
+        Ok(hold.placed(places(self.home.as_deref())))
     }
 }
 
 impl Binding {
-    /// Compares the policy's holds, which are all that it has so far, with their namesakes on record.
-    fn settle_ends<'a>(
-        &mut self,
-        recorded: impl Iterator<Item = &'a Hold> + Clone,
-        may_shorten: impl Fn(&HoldEnd) -> bool,
-        now: Timestamp,
-    ) {
+    /// A policy's holds alone, with `~` standing for `home`.
+    fn of_policy(written: &[Hold], home: Option<&str>) -> Self {
+        let place =
+            |hold: &Hold| if hold.text.contains('~') { hold.clone().placed(places(home)) } else { hold.clone() };
+        let record = |hold: &Hold| HoldRecord {
+            text: hold.text.clone(),
+            until: hold.until,
+            home: home.map(str::to_owned),
+            views: Default::default(),
+            is_neighbours: false,
+        };
+        Self {
+            holds: written.iter().map(place).collect(),
+            records: written.iter().map(record).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Compares the ends of the policy's holds, which are all that it has so far, with their namesakes on record.
+    fn settle_ends(&mut self, recorded: &[(Hold, HoldRecord)], may_shorten: impl Fn(&HoldEnd) -> bool, now: Timestamp) {
+        let mut latest = HashMap::<&str, &Hold>::default();
+        for (hold, _) in recorded.iter().filter(|(hold, _)| hold.is_live(now)) {
+            let known = latest.entry(&hold.name).or_insert(hold);
+            if known.ends_before(hold.until) {
+                *known = hold;
+            }
+        }
         for hold in &mut self.holds {
-            match recorded.clone().find(|recorded| recorded.name == hold.name && recorded.is_live(now)) {
+            match latest.get(&*hold.name) {
                 Some(recorded) if hold.ends_before(recorded.until) => {
                     let end = HoldEnd { name: hold.name.clone(), was: recorded.until, until: hold.until };
                     if may_shorten(&end) {
@@ -74,6 +85,38 @@ impl Binding {
             }
         }
     }
+
+    /// Adds each live hold on record that says something else than those so far.
+    fn add_recorded(&mut self, recorded: Vec<(Hold, HoldRecord)>, now: Timestamp) {
+        let in_policy = self.holds.len();
+        let mut by_name: HashMap<_, _> =
+            self.holds.iter().zip(0..).map(|(hold, at)| (hold.name.clone(), vec![at])).collect();
+        for (mut hold, record) in recorded {
+            let namesakes = by_name.entry(hold.name.clone()).or_default();
+            let written = namesakes.first().copied().filter(|first| *first < in_policy);
+            hold.until = written.map_or(hold.until, |written| self.holds[written].until);
+            if !hold.is_live(now) {
+                continue;
+            }
+            let is_same = |known: &usize| {
+                let means_the_same = self.records[*known].home == record.home || !record.text.contains('~');
+                let says_the_same =
+                    self.records[*known].text == record.text || self.holds[*known].same_conditions(&hold);
+                means_the_same && says_the_same && !self.holds[*known].ends_before(hold.until)
+            };
+            if let Some(known) = namesakes.iter().copied().find(is_same) {
+                self.records[known].views.extend(record.views);
+                continue;
+            }
+            match written {
+                Some(_) => self.changed.push(hold.name.clone()),
+                None => self.dropped.push(hold.clone()),
+            }
+            namesakes.push(self.holds.len());
+            self.records.push(record);
+            self.holds.push(hold);
+        }
+    }
 }
 
 impl State {
@@ -84,47 +127,72 @@ impl State {
         may_shorten: impl Fn(&HoldEnd) -> bool,
         host: &Host,
     ) -> Result<Binding> {
-        let home = host.home().ok().map(|home| home.to_string_lossy().into_owned());
-        let compiled = |entry: RecordedHold| Ok((entry.compile()?, entry));
-        let recorded: Vec<_> = self.load::<Recorded>(FILE)?.holds.into_iter().map(compiled).collect::<Result<_>>()?;
+        let mut recorded = Vec::new();
+        for record in self.hold_records()? {
+            recorded.push((record.compile()?, record));
+        }
+        if written.is_empty() && recorded.is_empty() {
+            return Ok(Binding::default());
+        }
+        self.add_missing_views(&mut recorded)?;
+        let homes = Homes::of(self.data.path(), host)?;
+        let mut binding = Binding::of_policy(written, homes.owner.as_deref());
+        binding.settle_ends(&recorded, may_shorten, host.now);
+        binding.add_recorded(recorded, host.now);
 
-        let mut binding = Binding { holds: written.to_vec(), ..Binding::default() };
-        binding.settle_ends(recorded.iter().map(|(hold, _)| hold), may_shorten, host.now);
-        let entry_for = |hold: &Hold| RecordedHold { text: hold.text.clone(), until: hold.until, home: home.clone() };
-        let mut entries: Vec<_> = binding.holds.iter().map(entry_for).collect();
-        for (mut hold, entry) in recorded {
-            let namesake = binding.holds[..written.len()].iter().find(|written| written.name == hold.name);
-            hold.until = namesake.map_or(hold.until, |namesake| namesake.until);
-            let is_same = |(known, recorded): (&Hold, &RecordedHold)| {
-                let means_the_same = recorded.home == entry.home || !entry.text.contains('~');
-                let says_the_same = recorded.text == entry.text || known.same_conditions(&hold);
-                known.name == hold.name && says_the_same && means_the_same
-            };
-            if !hold.is_live(host.now) || binding.holds.iter().zip(&entries).any(is_same) {
-                continue;
+        for (hold, record) in binding.holds.iter_mut().zip(&binding.records) {
+            for view in record.views.iter().filter(|view| self.is_seen_in(view)) {
+                hold.former_names.push((view.store.clone(), view.kind.clone()));
+                let mut facts = view.facts.iter().filter_map(|name| FactName::parse(name));
+                hold.unanswerable =
+                    hold.unanswerable.or_else(|| facts.find(|fact| !self.identity.facts.contains(*fact)));
             }
-            match namesake {
-                Some(_) => binding.changed.push(hold.name.clone()),
-                None => binding.dropped.push(hold.clone()),
+            if let Some(home) = homes.enclosing.as_deref().filter(|_| hold.text.contains('~')) {
+                hold.under_other_home = Some(hold.clone().placed(places(Some(home))).condition);
             }
-            entries.push(RecordedHold { until: hold.until, ..entry });
-            binding.holds.push(hold);
         }
-        let held_as = self.channel_memory()?.held_as;
-        for hold in &mut binding.holds {
-            hold.store_names.extend(held_as.get(&hold.name).into_iter().flatten().cloned());
-        }
-        let live = entries.into_iter().zip(&binding.holds).filter(|(_, hold)| hold.is_live(host.now));
-        binding.to_record.holds = live.map(|(entry, _)| entry).collect();
         Ok(binding)
     }
 
-    /// Puts every live hold of a binding on record for the store called `store`, and takes those that have ended off.
-    pub(crate) fn record_holds(&self, binding: &Binding, store: &Text, host: &Host) -> Result<()> {
-        let by_name =
-            binding.holds.iter().filter(|hold| hold.is_live(host.now) && hold.facts().contains(FactName::Store));
-        let names = |hold: &Hold| (hold.name.clone(), hold.store_names.iter().chain([store]).cloned().collect());
-        self.update_channel(host, |memory| memory.held_as = by_name.map(names).collect())?;
-        self.change(FILE, host, |recorded: &mut Recorded| recorded.clone_from(&binding.to_record))
+    /// Gives the records of 0.1, which have no views, those that follow from `state.json`.
+    fn add_missing_views(&self, recorded: &mut [(Hold, HoldRecord)]) -> Result<()> {
+        let memory = self.channel_memory()?;
+        // Under a layout that the store was never run with, the hold may have had any fact.
+        let is_new_layout = self.identity.own_layout.is_some() && self.identity.own_layout != memory.layout;
+        let facts = if is_new_layout { FactSet::ALL } else { self.identity.facts };
+        for (hold, record) in recorded.iter_mut().filter(|(_, record)| record.views.is_empty()) {
+            let name = memory.name.as_ref().unwrap_or(&self.identity.kind);
+            let former = memory.held_as.get(&hold.name).into_iter().flat_map(|names| names.iter());
+            record.views = former.chain([name]).map(|name| self.view(hold, name, facts)).collect();
+        }
+        Ok(())
+    }
+
+    /// How `hold` sees this store under the name `store`, where its layout supplies `facts`.
+    fn view(&self, hold: &Hold, store: &Text, facts: FactSet) -> View {
+        // A hold covers whole families, so it also needs to know which sessions are subagents.
+        let needed = hold.facts().with(FactName::Subagent);
+        let facts = FactName::STORED.iter().filter(|fact| needed.contains(**fact) && facts.contains(**fact));
+        View {
+            sources: self.identity.sources.iter().cloned().map(RawPath).collect(),
+            store: store.clone(),
+            kind: self.identity.kind.clone(),
+            facts: facts.map(|fact| fact.name().to_owned()).collect(),
+        }
+    }
+
+    /// Records what commands without the policy must know of it: its live holds, and the name and layout that it
+    /// gives this store. Holds that have ended come off the record.
+    pub(crate) fn record_policy(&self, binding: &Binding, store: &Text, host: &Host) -> Result<()> {
+        let live = binding.holds.iter().zip(&binding.records).filter(|(hold, _)| hold.is_live(host.now));
+        let record = |(hold, record): (&Hold, &HoldRecord)| {
+            let views = record.views.iter().cloned().chain([self.view(hold, store, self.identity.facts)]).collect();
+            HoldRecord { until: hold.until, views, ..record.clone() }
+        };
+        self.replace_hold_records(&live.map(record).collect::<Vec<_>>(), host)?;
+        self.update_channel(host, |memory| {
+            memory.name = (*store != self.identity.kind).then(|| store.clone());
+            memory.layout.clone_from(&self.identity.own_layout);
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::fs::{File, TryLockError};
+
 use std::io::{self, BufReader};
 use std::path::Path;
 
@@ -10,21 +10,28 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, IfExists, IoContext, Refusal, Result};
+use self::identity::Identity;
+use crate::error::{Error, IfExists, IoContext, Result};
 use crate::host::{Host, Step};
 use crate::session::Text;
-use crate::store::dir::Dir;
+use crate::store::dir::{DRAFT, Dir};
 use crate::store::files::RawPath;
 use crate::store::files::claims::Owed;
 use crate::store::rows::copy::Edit;
 use crate::store::{STATE_FOLDER, Store};
 
 pub(crate) mod bundle;
+mod hold_records;
 pub(crate) mod holds;
-pub(crate) mod record;
+mod identity;
+pub(crate) mod journal;
+pub(crate) mod lock;
+pub(crate) mod receipt;
 pub(crate) mod trash;
 
 const MEMORY: &str = "state.json";
+/// The folder of journals and receipts.
+const RUNS: &str = "runs";
 
 /// The format number of every file in `.retain/`, and of bundles.
 pub(crate) const FORMAT: u32 = 1;
@@ -33,16 +40,7 @@ pub(crate) const FORMAT: u32 = 1;
 pub(crate) struct State {
     pub(crate) data: Dir,
     pub(crate) channel: String,
-}
-
-/// A store's lock.
-pub(crate) struct Lock(File);
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing is not enough: a process that another thread is just starting shares the descriptor.
-        let _ = self.0.unlock();
-    }
+    identity: Identity,
 }
 
 /// What later runs must know.
@@ -70,7 +68,7 @@ pub(crate) struct TrashFolder {
 pub(crate) struct ChannelMemory {
     /// What its policy calls it. Holds can depend on that.
     pub(crate) name: Option<Text>,
-    /// For each live hold that asks about the store's name, the names that it has had since that was recorded.
+    /// For each hold that asks about the store's name, the names that it has had. Only 0.1 wrote these here.
     pub(crate) held_as: BTreeMap<Text, BTreeSet<Text>>,
     /// Its layout, where that is the policy's own.
     pub(crate) layout: Option<String>,
@@ -111,14 +109,14 @@ pub(crate) fn parse_versioned<T: DeserializeOwned>(json: &[u8]) -> io::Result<T>
         FORMAT => Ok(serde_json::from_slice(json)?),
         newer => {
             let why = format!("it has format {newer}, which this retain does not know; upgrade retain");
-            Err(io::Error::other(why))
+            Err(io::Error::new(io::ErrorKind::Unsupported, why))
         }
     }
 }
 
 impl State {
     pub(crate) fn of(store: &Store) -> Result<Self> {
-        Ok(Self { data: store.open_data()?, channel: store.channel() })
+        Ok(Self { data: store.open_data()?, channel: store.channel(), identity: Identity::of(store)? })
     }
 
     /// `None` until retain has changed something here.
@@ -127,7 +125,22 @@ impl State {
     }
 
     pub(crate) fn make_folder(&self) -> Result<Dir> {
-        self.data.make_child(STATE_FOLDER, 0o700)
+        make_folder_in(&self.data)
+    }
+
+    /// The folder of journals and receipts, if there is one, and the names in it that end in `suffix`.
+    fn runs(&self, suffix: &str) -> Result<Option<(Dir, Vec<String>)>> {
+        let Some(runs) = self.data.descend(&Path::new(STATE_FOLDER).join(RUNS)).if_exists()? else { return Ok(None) };
+        let names = runs.names_ending(suffix)?;
+        Ok(Some((runs, names)))
+    }
+
+    /// Removes the half-written files that a killed run has left. The lock must be held.
+    pub(crate) fn discard_drafts(&self) -> Result<()> {
+        for folder in self.folder()?.into_iter().chain(self.runs(DRAFT)?.map(|(runs, _)| runs)) {
+            folder.names_ending(DRAFT)?.iter().try_for_each(|name| folder.remove(name))?;
+        }
+        Ok(())
     }
 
     /// Opens a folder outside the store, in which what is made goes to the store's owner.
@@ -143,41 +156,8 @@ impl State {
         format!("{}-{}", name.trim_start_matches('.'), &hash[..12])
     }
 
-    /// Takes the store's lock, until it is dropped.
-    pub(crate) fn lock(&self) -> Result<Lock> {
-        let file = self.make_folder()?.open_lock("lock")?;
-        match file.try_lock() {
-            Ok(()) => Ok(Lock(file)),
-            Err(TryLockError::WouldBlock) => Err(Refusal::Locked(self.data.path().to_owned()).into()),
-            Err(TryLockError::Error(cause)) => Err(cause).while_("lock", self.data.path()),
-        }
-    }
-
-    fn load<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
-        let Some(folder) = self.folder()? else { return Ok(T::default()) };
-        let Some((file, _)) = folder.open_file(name).if_exists()? else { return Ok(T::default()) };
-        let json = io::read_to_string(BufReader::new(file));
-        json.and_then(|json| parse_versioned(json.as_bytes())).while_("read", folder.path().join(name))
-    }
-
-    /// Changes one of the files, and writes it only if that made a difference. The lock must be held.
-    fn change<T, R>(&self, name: &str, host: &Host, change: impl FnOnce(&mut T) -> R) -> Result<R>
-    where
-        T: Serialize + DeserializeOwned + Default + Clone + PartialEq,
-    {
-        let before: T = self.load(name)?;
-        let mut after = before.clone();
-        let outcome = change(&mut after);
-        if after != before {
-            let folder = self.make_folder()?;
-            host.before(Step::SaveState, folder.path())?;
-            folder.replace(name, |file| Ok(serde_json::to_writer_pretty(file, &Versioned::new(after))?))?;
-        }
-        Ok(outcome)
-    }
-
     pub(crate) fn memory(&self) -> Result<Memory> {
-        self.load(MEMORY)
+        load(&self.data, MEMORY)
     }
 
     pub(crate) fn channel_memory(&self) -> Result<ChannelMemory> {
@@ -185,7 +165,7 @@ impl State {
     }
 
     pub(crate) fn update<R>(&self, host: &Host, change: impl FnOnce(&mut Memory) -> R) -> Result<R> {
-        self.change(MEMORY, host, change)
+        rewrite(&self.data, MEMORY, host, change)
     }
 
     pub(crate) fn update_channel<R>(&self, host: &Host, change: impl FnOnce(&mut ChannelMemory) -> R) -> Result<R> {
@@ -197,13 +177,45 @@ impl State {
     }
 
     fn memory_in(data: &Path) -> Result<Memory> {
-        Self { data: Dir::open(data)?, channel: String::new() }.memory()
+        load(&Dir::open(data)?, MEMORY)
     }
 
     /// The layouts of their own that policies have used in the data directory `data`.
     pub(crate) fn recorded_layouts(data: &Path) -> Result<Vec<String>> {
         Ok(Self::memory_in(data)?.channels.into_values().filter_map(|channel| channel.layout).collect())
     }
+}
+
+fn make_runs_folder(data: &Dir) -> Result<Dir> {
+    make_folder_in(data)?.make_child(RUNS, 0o700)
+}
+
+fn make_folder_in(data: &Dir) -> Result<Dir> {
+    data.make_child(STATE_FOLDER, 0o700)
+}
+
+/// Reads the file `name` in the `.retain/` of `data`. One that has never been written is empty.
+fn load<T: DeserializeOwned + Default>(data: &Dir, name: &str) -> Result<T> {
+    let Some(folder) = data.child(STATE_FOLDER).if_exists()? else { return Ok(T::default()) };
+    let Some((file, _)) = folder.open_file(name).if_exists()? else { return Ok(T::default()) };
+    let json = io::read_to_string(BufReader::new(file));
+    json.and_then(|json| parse_versioned(json.as_bytes())).while_("read", folder.path().join(name))
+}
+
+/// Changes that file, and writes it only if that made a difference. The lock must be held.
+fn rewrite<T, R>(data: &Dir, name: &str, host: &Host, change: impl FnOnce(&mut T) -> R) -> Result<R>
+where
+    T: Serialize + DeserializeOwned + Default + Clone + PartialEq,
+{
+    let before: T = load(data, name)?;
+    let mut after = before.clone();
+    let outcome = change(&mut after);
+    if after != before {
+        let folder = make_folder_in(data)?;
+        host.before(Step::SaveState, folder.path())?;
+        folder.replace(name, |file| Ok(serde_json::to_writer_pretty(file, &Versioned::new(after))?))?;
+    }
+    Ok(outcome)
 }
 
 /// An error about a stored document that parses and still makes no sense.

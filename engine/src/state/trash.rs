@@ -2,15 +2,15 @@
 
 use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::bundle::{self, Manifest};
-use super::{Memory, State, TrashFolder};
+use super::{State, TrashFolder};
 use crate::error::{Error, IfExists, Result};
-use crate::host::{Host, Step};
+use crate::host::{Host, Step, probe};
 use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
 use crate::session::{Session, Text};
@@ -40,6 +40,8 @@ pub(crate) struct Trash {
     pub(crate) bundles: Vec<Bundle>,
     /// Bundles and folders that cannot be read.
     pub(crate) unreadable: Vec<Error>,
+    /// Whether an interrupted run has left bundles that recovery has yet to keep or drop.
+    has_pending: bool,
 }
 
 impl Bundle {
@@ -62,6 +64,11 @@ impl Bundle {
             purge: *purge,
             held_by: None,
         }
+    }
+
+    /// Reads all of it, and fails unless its checksum is right.
+    pub(crate) fn verify(&self) -> Result<()> {
+        bundle::verify(&self.folder, &self.name)
     }
 
     pub(crate) fn is_gone(&self) -> bool {
@@ -107,13 +114,19 @@ impl Trash {
     }
 
     /// What the bundles for which `stays` is true need of the store's files; `None` if some cannot be read.
-    pub(crate) fn needs(&self, stays: impl Fn(usize) -> bool) -> Option<BTreeSet<Claim>> {
-        if !self.unreadable.is_empty() {
+    /// Files named for an id that `is_reused` belong to the later session.
+    pub(crate) fn needs(
+        &self,
+        stays: impl Fn(usize) -> bool,
+        is_reused: impl Fn(&str) -> bool,
+    ) -> Option<BTreeSet<Claim>> {
+        if self.has_pending || !self.unreadable.is_empty() {
             return None;
         }
         let mut needs = BTreeSet::new();
         for (_, Bundle { manifest, .. }) in self.bundles.iter().enumerate().filter(|(at, _)| stays(*at)) {
-            needs.extend(manifest.sessions.iter().map(|session| (ID_KEY.to_owned(), session.id.to_string())));
+            let ids = manifest.sessions.iter().map(|session| &*session.id).filter(|id| !is_reused(id));
+            needs.extend(ids.map(|id| (ID_KEY.to_owned(), id.to_owned())));
             needs.extend(manifest.claims.iter().chain(&manifest.keeps).cloned());
         }
         Some(needs)
@@ -127,24 +140,32 @@ impl State {
         let mut moved = self.memory()?.trash_folders;
         moved.retain(|folder| !self.is_of_original(folder));
         let paths: BTreeSet<_> = moved.into_iter().map(|folder| folder.path.0).collect();
-        Ok(own.into_iter().chain(paths.iter().map(|path| Dir::open_for(path, self.data.owner()))).collect())
+        let open =
+            |path: &PathBuf| Dir::open_for(path, self.data.owner()).if_exists()?.ok_or_else(|| absent_folder(path));
+        Ok(own.into_iter().chain(paths.iter().map(open)).collect())
     }
 
     /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
     fn is_of_original(&self, folder: &TrashFolder) -> bool {
-        let lists_it = |memory: Option<Memory>| memory.is_some_and(|memory| memory.trash_folders.contains(folder));
-        identity(&folder.of.0) != identity(self.data.path())
-            && Self::memory_in(&folder.of.0).if_exists().map_or(true, lists_it)
+        let lists_it = match Self::memory_in(&folder.of.0).if_exists() {
+            Ok(memory) => memory.is_some_and(|memory| memory.trash_folders.contains(folder)),
+            // An original that cannot be asked may still own the bundles.
+            Err(_) => true,
+        };
+        lists_it && identity(&folder.of.0) != identity(self.data.path())
     }
 
     /// The folder for new bundles. Inside a policy's `trash=` folder, each store gets one of its own.
     pub(crate) fn make_trash_folder(&self, moved_to: Option<&Path>, host: &Host) -> Result<Dir> {
         let Some(moved_to) = moved_to else { return self.make_folder()?.make_child(FOLDER, 0o700) };
-        // New folders go to the owner of the one that they are in, so that root leaves none of its own in a home.
-        if let Some(existing) = moved_to.ancestors().find(|folder| folder.exists()) {
-            let mut missing = moved_to.iter().skip(existing.iter().count());
-            missing.try_fold(Dir::open(existing)?, |parent, name| parent.make_child(name, 0o755))?;
+        let (existing, missing) = split_at_missing(moved_to)?;
+        let path = existing.join(&missing).join(self.own_name(""));
+        // Making it again would put new bundles on a bare mount point, and make the old ones look purged.
+        if self.memory()?.trash_folders.iter().any(|known| known.path.0 == path) && probe::folder(&path)?.is_none() {
+            return Err(absent_folder(&path));
         }
+        // New folders go to the owner of the one that they are in, so that root leaves none of its own in a home.
+        missing.iter().try_fold(Dir::open(&existing)?, |parent, name| parent.make_child(name, 0o755))?;
         let folder = self.open_parent(moved_to)?.make_child(self.own_name(""), 0o700)?;
         let entry = TrashFolder { path: RawPath(folder.path().to_owned()), of: RawPath(self.data.path().to_owned()) };
         self.update(host, |memory| memory.trash_folders.insert(entry))?;
@@ -154,7 +175,12 @@ impl State {
     pub(crate) fn trash(&self) -> Result<Trash> {
         let mut trash = Trash::default();
         for folder in self.trash_folders()? {
-            let listed = folder.and_then(|folder| Ok((folder.names_ending(EXTENSION)?, Arc::new(folder))));
+            let listed = folder.and_then(|folder| {
+                let mut names = folder.names_ending("")?;
+                trash.has_pending |= names.iter().any(|name| name.ends_with(PENDING));
+                names.retain(|name| name.ends_with(EXTENSION));
+                Ok((names, Arc::new(folder)))
+            });
             let bundles: Vec<_> = match listed {
                 Ok((names, folder)) => waiting_on_disk(names.len(), || {
                     names.into_par_iter().map(|name| Bundle::read(&folder, name)).collect()
@@ -171,4 +197,21 @@ impl State {
         trash.bundles.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(trash)
     }
+}
+
+/// The real path of the last folder of `path` that exists, and the rest of `path`.
+fn split_at_missing(path: &Path) -> Result<(PathBuf, PathBuf)> {
+    for folder in path.ancestors() {
+        if let Some(real) = probe::real(folder)? {
+            return Ok((real, path.iter().skip(folder.iter().count()).collect()));
+        }
+    }
+    Err(absent_folder(path))
+}
+
+fn absent_folder(path: &Path) -> Error {
+    Error::Invalid(format!(
+        "the trash folder `{}` is not there; mount its disk, or create it again if its bundles are gone for good",
+        path.display()
+    ))
 }

@@ -212,6 +212,12 @@ impl Dir {
         Ok(file)
     }
 
+    /// Opens a file to add to its end.
+    pub(crate) fn open_to_append(&self, name: &OsStr) -> Result<File> {
+        self.open_file(name)?;
+        self.open_with(name, OFlags::WRONLY | OFlags::APPEND, 0)
+    }
+
     /// Opens a lock file, creating it if it is absent.
     pub(crate) fn open_lock(&self, name: impl AsRef<OsStr>) -> Result<File> {
         match self.create(&name, 0o600) {

@@ -10,6 +10,7 @@ use crate::apply::Outcome;
 use crate::apply::batches::Setback;
 use crate::apply::recheck::{CHANGED, Recheck};
 use crate::plan::{Family, Work};
+use crate::store::files::aside::have_writers;
 use crate::store::files::locks::Exclusion;
 use crate::store::files::{Found, Remover};
 use crate::store::rows::marks::{Marks, Owner};
@@ -28,6 +29,8 @@ pub(super) struct Batch<'a> {
 
 /// A family in a batch.
 pub(super) struct Member<'a> {
+    /// Where it is in the list that is worked through.
+    pub(super) item: usize,
     /// Where it is in the plan.
     pub(super) place: usize,
     pub(super) family: &'a Family,
@@ -46,15 +49,15 @@ pub(super) struct Marked<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// The families at these places in the plan.
-    pub(super) fn of(work: &'a Work, places: impl IntoIterator<Item = usize>) -> Self {
+    /// The families at these places in the plan, each after its place in the list that is worked through.
+    pub(super) fn of(work: &'a Work, places: impl IntoIterator<Item = (usize, usize)>) -> Self {
         let mut batch = Self::default();
-        for place in places {
+        for (item, place) in places {
             let family = &work.families()[place];
             let first = batch.sessions.len() as Owner;
             batch.sessions.extend(&family.leaving);
             batch.kin.extend(family.members());
-            batch.families.push(Member { place, family, owners: first..batch.sessions.len() as Owner });
+            batch.families.push(Member { item, place, family, owners: first..batch.sessions.len() as Owner });
         }
         batch
     }
@@ -62,7 +65,7 @@ impl<'a> Batch<'a> {
     /// Sets back each family for which `is_affected` is true.
     fn expect_none(&self, why: &str, is_affected: impl Fn(&Member) -> bool) -> Result<(), Setback> {
         let affected = self.families.iter().filter(|member| is_affected(member));
-        Setback::unless_empty(affected.map(|member| (member.place, why.to_owned())).collect())
+        Setback::unless_empty(affected.map(|member| (member.item, why.to_owned())).collect())
     }
 
     /// Sets back each family that has a member among `sessions`.
@@ -99,6 +102,16 @@ impl<'a> Removal<'a> {
                     }
                 }
             }
+            let own = batch.sessions.iter().flat_map(|session| {
+                self.own_files(&[*session]).map(|at| (*session, &work.files.going[at].file)).collect::<Vec<_>>()
+            });
+            let (sessions, places): (Vec<_>, Vec<_>) =
+                own.filter(|(_, file)| file.shows_activity).map(|(session, file)| (session, &file.place)).unzip();
+            let written = sessions.into_iter().zip(have_writers(data, &places)?).filter(|(_, has_writer)| *has_writer);
+            batch.expect_untouched(
+                "a process has its transcript open",
+                &written.map(|(session, _)| session).collect(),
+            )?;
         }
         batch.expect_untouched(CHANGED, &changed)?;
 

@@ -37,6 +37,7 @@ pub(super) struct Bundler<'a> {
 
 /// One bundle to write.
 struct Job<'a> {
+    item: usize,
     place: usize,
     sessions: &'a [usize],
     owners: Range<Owner>,
@@ -45,10 +46,8 @@ struct Job<'a> {
 
 /// The families of a batch that have sessions for the trash, each with the owner numbers of those.
 fn trashed<'a>(batch: &Batch<'a>) -> impl Iterator<Item = Member<'a>> {
-    batch.families.iter().filter(|member| member.family.trashed > 0).map(|Member { place, family, owners }| Member {
-        place: *place,
-        family,
-        owners: owners.start..owners.start + family.trashed as Owner,
+    batch.families.iter().filter(|member| member.family.trashed > 0).map(|Member { item, place, family, owners }| {
+        Member { item: *item, place: *place, family, owners: owners.start..owners.start + family.trashed as Owner }
     })
 }
 
@@ -89,7 +88,7 @@ impl<'a> Bundler<'a> {
         trashed(batch).try_for_each(|member| self.folder.remove(self.pending_name(member.place)))
     }
 
-    /// Writes a durable, pending bundle for each family that has sessions for the trash, and gives its rows' digest.
+    /// Writes a pending bundle for each family that has sessions for the trash, and gives its rows' digest.
     pub(super) fn write(
         &self,
         removal: &Removal,
@@ -97,14 +96,14 @@ impl<'a> Bundler<'a> {
         marked: &Marked,
         outcome: &mut Outcome,
     ) -> Result<Vec<blake3::Hash>, Setback> {
-        let item = |Going { file, why, .. }: &Going| BundledItem {
+        let bundled = |Going { file, why, .. }: &Going| BundledItem {
             place: file.place.clone(),
             shows_activity: file.shows_activity,
             shared: !matches!(why, Why::Owned(_)),
         };
-        let jobs = trashed(batch).map(|Member { place, family, owners }| {
-            let items = removal.files(family.for_trash()).map(|at| item(&self.work.files.going[at])).collect();
-            Job { place, sessions: family.for_trash(), owners, items }
+        let jobs = trashed(batch).map(|Member { item, place, family, owners }| {
+            let items = removal.files(family.for_trash()).map(|at| bundled(&self.work.files.going[at])).collect();
+            Job { item, place, sessions: family.for_trash(), owners, items }
         });
         let jobs: Vec<_> = jobs.collect();
         if jobs.is_empty() {
@@ -130,25 +129,29 @@ impl<'a> Bundler<'a> {
             match written {
                 _ if self.site.host.monitor.cancelled() => return Err(Error::Interrupted.into()),
                 Ok(digest) => digests.push(digest),
-                Err(error) if error.is_io(ErrorKind::StorageFull) || error.is_io(ErrorKind::QuotaExceeded) => {
+                Err(error) if error.is_disk_full() => {
                     let folder = self.folder.path().display();
                     return Err(Error::NoRoom(format!(
                         "bundles in `{folder}`; `trash=\"DIR\"` on `store` puts them on another disk"
                     ))
                     .into());
                 }
-                Err(error) if error.is_io(ErrorKind::NotFound) => dropped.push((job.place, CHANGED.to_owned())),
+                Err(error) if error.is_io(ErrorKind::NotFound) => dropped.push((job.item, CHANGED.to_owned())),
                 // One unreadable file keeps its own family, and no other.
                 Err(error @ Error::Io { .. }) => {
-                    dropped.push((job.place, error.to_string()));
+                    dropped.push((job.item, error.to_string()));
                     outcome.fault.get_or_insert(error);
                 }
                 Err(error) => return Err(error.into()),
             }
         }
         Setback::unless_empty(dropped)?;
-        self.folder.sync_files(&jobs.iter().map(|job| self.pending_name(job.place)).collect::<Vec<_>>())?;
         Ok(digests)
+    }
+
+    /// Makes the bundles of a batch durable.
+    pub(super) fn sync(&self, batch: &Batch) -> Result<()> {
+        self.folder.sync_files(&trashed(batch).map(|member| self.pending_name(member.place)).collect::<Vec<_>>())
     }
 
     /// Goes on only if the rows that are marked now are those in the bundles.
@@ -156,10 +159,10 @@ impl<'a> Bundler<'a> {
         let copiers =
             marked.marks.iter().filter(|_| !digests.is_empty()).map(Copier::new).collect::<Result<Vec<_>>>()?;
         let mut dropped = Vec::new();
-        for (Member { place, owners, .. }, digest) in trashed(batch).zip(digests) {
+        for (Member { item, owners, .. }, digest) in trashed(batch).zip(digests) {
             let discard: Sink = &mut |name, _, bytes| io::copy(bytes, &mut io::sink()).map(drop).while_("read", name);
             if copy_rows(&copiers, &owners, discard)? != *digest {
-                dropped.push((place, CHANGED.to_owned()));
+                dropped.push((item, CHANGED.to_owned()));
             }
         }
         Setback::unless_empty(dropped)

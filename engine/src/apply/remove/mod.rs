@@ -9,7 +9,7 @@ use rusqlite::ErrorCode;
 use self::batch::{Batch, Marked, Member};
 use self::bundling::Bundler;
 use super::batches::{Batches, STOPPED, Setback};
-use super::recheck::CHANGED;
+
 use super::settle::{Status, settle};
 use super::writer::{Pace, Writer};
 use super::{Outcome, Site};
@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::layout::FileRole;
 use crate::plan::{Family, Work};
 use crate::report::SessionReport;
-use crate::state::record::{Entry, FamilyIntent, SessionIntent};
+use crate::state::journal::{Entry, FamilyIntent, SessionIntent};
 use crate::store::files::claims::Why;
 use crate::store::survey::primary;
 
@@ -28,6 +28,7 @@ mod rewrite;
 /// What a row weighs in a batch beside its values, and a family beside its rows.
 const ROW_WEIGHT: u64 = 100;
 const FAMILY_WEIGHT: u64 = 512;
+const IN_USE: &str = "it has changed since it was planned, or a process has it open";
 
 pub(super) struct Removal<'a> {
     site: &'a Site<'a>,
@@ -67,42 +68,59 @@ impl<'a> Removal<'a> {
         writer: &'a Writer,
         reports: &'a [SessionReport],
     ) -> Result<Self> {
+        let trashes = work.families().iter().any(|family| family.trashed > 0);
+        let bundler = trashes.then(|| Bundler::new(site, work)).transpose()?;
+        Ok(Self { bundler, ..Self::deleting(site, work, writer, reports) })
+    }
+
+    /// A removal that is given no family for the trash, and so makes no folder.
+    pub(super) fn deleting(site: &'a Site, work: &'a Work, writer: &'a Writer, reports: &'a [SessionReport]) -> Self {
         let mut files_of = HashMap::<_, Vec<_>>::default();
         for (at, going) in work.files.going.iter().enumerate() {
             if let Why::Owned(session) | Why::Shared { bundled_by: Some(session), .. } = going.why {
                 files_of.entry(session).or_default().push(at);
             }
         }
-        let trashes = work.families().iter().any(|family| family.trashed > 0);
-        let bundler = trashes.then(|| Bundler::new(site, work)).transpose()?;
-        Ok(Self { site, work, writer, reports, files_of, bundler })
+        Self { site, work, writer, reports, files_of, bundler: None }
     }
 
-    /// Deletes the rows of the plan's families in place.
+    /// Removes the plan's families that are still there, deleting their rows in place, and then the orphans.
     pub(super) fn run(&self, outcome: &mut Outcome) -> Result<()> {
-        let work = self.work;
+        let families = self.work.families();
+        let is_there = |place: &usize| !outcome.removed.contains(&families[*place].leaving[0]);
+        self.run_families(&(0..families.len()).filter(is_there).collect::<Vec<_>>(), outcome)?;
+        if self.work.tally.orphans > 0 && !outcome.removed.is_empty() {
+            let mut orphans = Batch::default();
+            orphans.takes_orphans = true;
+            self.batches()
+                .run(vec![FAMILY_WEIGHT], &mut Vec::new(), |_, pace| self.remove_in_place(&orphans, pace, outcome))?;
+        }
+        Ok(())
+    }
+
+    /// Removes the families at these places in the plan.
+    pub(super) fn run_families(&self, places: &[usize], outcome: &mut Outcome) -> Result<()> {
+        let families = self.work.families();
+        let weights = places.iter().map(|place| self.weigh(&families[*place])).collect();
+        let mut left = Vec::new();
+        let finished = self.batches().run(weights, &mut left, |items, pace| {
+            self.remove_in_place(&Batch::of(self.work, items.iter().map(|item| (*item, places[*item]))), pace, outcome)
+        });
+        for (item, why) in left {
+            outcome.defer(&families[places[item]].leaving, why);
+        }
+        finished
+    }
+
+    fn remove_in_place(&self, batch: &Batch, pace: Pace, outcome: &mut Outcome) -> Result<(), Setback> {
+        self.attempt(batch, outcome, |pending| self.delete(batch, pending, pace))
+    }
+
+    fn batches(&self) -> Batches<'a> {
         let databases = &self.writer.databases;
         // A WAL holds whole pages of tables and indexes, and a search index is several times its text.
         let has_search = databases.iter().any(|database| !database.schema.search_indexes.is_empty());
-        let batches = Batches { disk_factor: if has_search { 8 } else { 3 }, ..Batches::new(self.writer, "Removing") };
-        let attempt = |batch: &Batch, pace, outcome: &mut Outcome| {
-            self.attempt(batch, outcome, |pending| self.delete(batch, pending, pace))
-        };
-
-        let weights = work.families().iter().map(|family| self.weigh(family)).collect();
-        let mut left = Vec::new();
-        let finished = batches
-            .run(weights, &mut left, |places, pace| attempt(&Batch::of(work, places.iter().copied()), pace, outcome));
-        for (place, why) in left {
-            outcome.defer(&work.families()[place].leaving, why);
-        }
-        finished?;
-        if work.tally.orphans > 0 && !outcome.removed.is_empty() {
-            let mut orphans = Batch::default();
-            orphans.takes_orphans = true;
-            batches.run(vec![FAMILY_WEIGHT], &mut Vec::new(), |_, pace| attempt(&orphans, pace, outcome))?;
-        }
-        Ok(())
+        Batches { disk_factor: if has_search { 8 } else { 3 }, ..Batches::new(self.writer, "Removing") }
     }
 
     fn weigh(&self, family: &Family) -> u64 {
@@ -133,16 +151,21 @@ impl<'a> Removal<'a> {
         commit: impl FnOnce(&mut Pending<'a>) -> Result<(), Setback>,
     ) -> Result<(), Setback> {
         let _exclusion = self.exclude_agent(batch)?;
-        let mut pending = match self.prepare(batch, outcome) {
-            Ok(pending) => pending,
+        let announced = self.prepare(batch, outcome).and_then(|pending| {
+            let (intents, files): (Vec<_>, Vec<_>) =
+                batch.families.iter().map(|member| self.intent(member, &pending.marked)).unzip();
+            match self.site.journal(&Entry::Intent(&intents)) {
+                Err(error) if error.is_disk_full() => Err(Error::NoRoom("the run's journal".to_owned()).into()),
+                written => Ok(written.map(|()| (pending, intents, files))?),
+            }
+        });
+        let (mut pending, intents, files) = match announced {
+            Ok(announced) => announced,
             Err(setback) => {
                 self.bundler.iter().try_for_each(|bundler| bundler.discard(batch))?;
                 return Err(setback);
             }
         };
-        let (intents, files): (Vec<_>, Vec<_>) =
-            batch.families.iter().map(|member| self.intent(member, &pending.marked)).unzip();
-        self.site.journal(&Entry::Intent(&intents))?;
 
         let committed = if pending.status == Status::UpToItsFiles { Ok(()) } else { commit(&mut pending) };
         let Pending { marked, status, .. } = pending;
@@ -173,8 +196,9 @@ impl<'a> Removal<'a> {
                 self.bundler.as_ref().map(|bundler| bundler.write(self, batch, &marked, outcome)).transpose()?;
             Ok::<_, Setback>((marked, digests.unwrap_or_default()))
         })?;
-        // Writing bundles takes time, in which a session can be resumed.
-        if !digests.is_empty() {
+        if let Some(bundler) = self.bundler.as_ref().filter(|_| !digests.is_empty()) {
+            bundler.sync(batch)?;
+            // Writing bundles takes time, in which a session can be resumed.
             self.screen(batch, outcome)?;
         }
         let status = if marked.marks.is_empty() { Status::UpToItsFiles } else { Status::Stayed };
@@ -186,7 +210,7 @@ impl<'a> Removal<'a> {
         let survey = &self.work.survey;
         let going = &self.work.files.going;
         let session = |at: &usize| SessionIntent {
-            report: SessionReport { title: None, ..self.reports[*at].clone() },
+            report: (&self.reports[*at]).into(),
             has_row: survey.rows[*at].is_some(),
             created: marked.recheck.present.get(at).copied().flatten(),
             aliases: survey.aliases_of(*at).map(str::to_owned).collect(),
@@ -236,7 +260,7 @@ impl<'a> Removal<'a> {
                 outcome.files.extend(removed.map(|(at, _)| at));
                 outcome.removed.extend(&family.leaving);
             } else if status == Status::UpToItsFiles && settled.error.is_none() {
-                outcome.defer(&family.leaving, if host.monitor.cancelled() { STOPPED } else { CHANGED }.to_owned());
+                outcome.defer(&family.leaving, if host.monitor.cancelled() { STOPPED } else { IN_USE }.to_owned());
             }
         }
         settled.into_stayed()

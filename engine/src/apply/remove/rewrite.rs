@@ -7,7 +7,8 @@ use crate::apply::batches::Setback;
 use crate::apply::writer::Pace;
 use crate::error::{Error, Result};
 use crate::plan::space::reason_to_wait;
-use crate::state::record::Entry;
+use crate::state::journal::Entry;
+use crate::store::files::locks::lacks_descriptors;
 use crate::store::rows::Database;
 use crate::store::rows::compact::{Scratch, WriteBack};
 use crate::store::rows::survivors::Survivors;
@@ -22,10 +23,11 @@ impl<'a> Removal<'a> {
     /// Removes and trims the whole plan in one commit that also compacts. False if it must be done in place.
     pub(in crate::apply) fn rewrite(&self, outcome: &mut Outcome) -> Result<bool> {
         let Some(database) = self.database_to_rewrite()? else { return Ok(false) };
-        let mut batch = Batch::of(self.work, 0..self.work.families().len());
+        let mut batch = Batch::of(self.work, (0..self.work.families().len()).enumerate());
         batch.takes_orphans = self.work.tally.orphans > 0;
         match self.attempt(&batch, outcome, |pending| self.write_survivors(database, pending)) {
             Ok(()) => {}
+            Err(Setback::Failed(error)) if lacks_descriptors(&error) => return Ok(false),
             Err(Setback::Failed(error)) if !matches!(error, Error::Interrupted | Error::NoRoom(_)) => {
                 return Err(error);
             }

@@ -65,24 +65,28 @@ impl<'a> Targets<'a> {
         };
         let (folder, name) = split(&path)?;
         let Some(folder) = root.descend(folder).if_exists()? else { return Ok(None) };
-        let Some(found) = folder.meta(name).if_exists()? else { return Ok(None) };
-        let is_same = match (entry.header().entry_type(), found.kind) {
-            (EntryType::Directory, kind) => kind == FileType::Directory,
-            _ if item.shared => true,
-            (EntryType::Symlink, FileType::Symlink) => {
-                matches!((entry.link_name(), folder.link_target(name)), (Ok(Some(ours)), Ok(theirs)) if ours == theirs)
-            }
-            (EntryType::Regular, FileType::RegularFile) if found.bytes == entry.size() => {
-                bundle::same_content(entry, folder.open_file(name)?.0).while_("read", &path)?
-            }
-            _ => false,
-        };
-        if is_same {
-            Ok(None)
-        } else {
-            Err(Error::Invalid(format!("`{}` is in the way", root.path().join(&path).display())))
+        if folder.meta(name).if_exists()?.is_some() {
+            expect_same(&folder, name, item, entry)?;
         }
+        Ok(None)
     }
+}
+
+/// Fails unless what is called `name` in `folder` is what a bundle's entry would put there, or is shared.
+fn expect_same(folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut Entry) -> Result<()> {
+    let (found, path) = (folder.meta(name)?, folder.path().join(name));
+    let is_same = match (entry.header().entry_type(), found.kind) {
+        (EntryType::Directory, kind) => kind == FileType::Directory,
+        _ if item.shared => true,
+        (EntryType::Symlink, FileType::Symlink) => {
+            matches!((entry.link_name(), folder.link_target(name)), (Ok(Some(ours)), Ok(theirs)) if ours == theirs)
+        }
+        (EntryType::Regular, FileType::RegularFile) if found.bytes == entry.size() => {
+            bundle::same_content(entry, folder.open_file(name)?.0).while_("read", &path)?
+        }
+        _ => false,
+    };
+    if is_same { Ok(()) } else { Err(Error::Invalid(format!("`{}` is in the way", path.display()))) }
 }
 
 /// Writes the files of a batch of bundles.
@@ -117,9 +121,9 @@ impl<'a> Unpacker<'a> {
         self.site.host.before(Step::RestoreFile, &path)?;
         let (folder, name) = split(&path)?;
         let folder = root.make_path(folder)?;
-        // What is there was found to be the same, or is shared. If it has appeared since, it is the agent's.
         if folder.meta(name).if_exists()?.is_some() {
-            return Ok(());
+            // It may have appeared since the first reading. The bundle must then stay.
+            return expect_same(&folder, name, item, entry);
         }
         match entry.header().entry_type() {
             EntryType::Directory => {

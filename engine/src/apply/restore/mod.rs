@@ -9,7 +9,7 @@ use super::batches::{Batches, Setback};
 use super::writer::{Pace, Writer};
 use crate::error::{Error, Result};
 use crate::report::StoreReport;
-use crate::state::record::Entry;
+use crate::state::journal::Entry;
 use crate::state::trash::Bundle;
 use crate::store::rows::marks::Marks;
 use crate::store::rows::stage::Stage;

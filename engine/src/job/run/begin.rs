@@ -1,8 +1,6 @@
 //! The start of a run: the locks, the record of holds, and the checks that can refuse it whole.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
@@ -14,8 +12,9 @@ use crate::plan::Target;
 use crate::plan::purge::Selection;
 use crate::report::Report;
 use crate::session::Text;
-use crate::state::record::Provenance;
-use crate::state::{Lock, State};
+use crate::state::State;
+use crate::state::lock::Locks;
+use crate::state::receipt::Provenance;
 
 /// A clock that has moved on by more than this since the last run may be wrong.
 const MAX_GAP: SignedDuration = SignedDuration::from_hours(366 * 24);
@@ -36,11 +35,11 @@ impl Job {
             return Err(Refusal::Forecast.into());
         }
         let targets = &self.located.targets;
-        let mut locks = BTreeMap::new();
+        let mut locks = Locks::default();
         let mut states: Vec<_> =
             targets.iter().map(|target| refusing(lock(target, &mut locks))).collect::<Result<_>>()?;
 
-        let is_standing = self.origin.is_some() && matches!(task, Task::Apply | Task::ApplySaved(_));
+        let is_standing = self.scope.is_policy() && matches!(task, Task::Apply | Task::ApplySaved(_));
         let Recording { new_holds, mut alarms } =
             if is_standing { self.record_in_each(&mut states, host)? } else { Recording::default() };
 
@@ -55,7 +54,7 @@ impl Job {
         let report = self.report(stores, host);
         expect_found(task, &report)?;
         let provenance = self.provenance(command, host);
-        Ok(Run { job: self, host, provenance, steps, report, alarms, new_holds, _locks: locks.into_values().collect() })
+        Ok(Run { job: self, host, provenance, steps, report, alarms, new_holds, _locks: locks })
     }
 
     fn provenance(&self, command: &str, host: &Host) -> Provenance {
@@ -93,27 +92,26 @@ impl Job {
 
     /// Records what commands without the policy must know of it: its holds, and the store's name and layout.
     /// Gives the holds that are new.
-    fn record(&self, Target { store, spec, .. }: &Target, state: &State, host: &Host) -> Result<Vec<Text>> {
+    fn record(&self, target: &Target, state: &State, host: &Host) -> Result<Vec<Text>> {
         let binding = state.binding(&self.policy.holds, |_| false, host)?;
-        state.record_holds(&binding, &spec.name, host)?;
+        let recorded = state.record_policy(&binding, &target.spec.name, host);
         if let Some(hold) = binding.dropped.first() {
-            let store = store.path().to_string_lossy().into_owned();
+            let store = target.store.path().to_string_lossy().into_owned();
             return Err(Refusal::DroppedHold { hold: hold.name.to_string(), text: hold.text.clone(), store }.into());
         }
-        state.update_channel(host, |memory| {
-            memory.name = (spec.name != spec.kind).then(|| spec.name.clone());
-            memory.layout = self.policy.layouts.contains(&store.layout).then(|| store.layout.text.clone());
-        })?;
-        Ok(binding.new)
+        match recorded {
+            Ok(()) => Ok(binding.new),
+            // The holds bind this run all the same, and it records them once it has made room.
+            Err(error) if error.is_disk_full() => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
     }
 }
 
-/// Opens a store's state, and locks its data directory unless another store in it has done so.
-fn lock(target: &Target, locks: &mut BTreeMap<PathBuf, Lock>) -> Result<State> {
+/// Opens a store's state, and locks it.
+fn lock(target: &Target, locks: &mut Locks) -> Result<State> {
     let state = State::of(&target.store)?;
-    if let Entry::Vacant(slot) = locks.entry(target.store.data.canonicalize().unwrap_or_default()) {
-        slot.insert(state.lock()?);
-    }
+    locks.take(&state)?;
     Ok(state)
 }
 

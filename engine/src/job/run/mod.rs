@@ -12,9 +12,10 @@ use crate::plan::purge::Selection;
 use crate::plan::{Target, Work};
 use crate::report::{Report, StoreReport};
 use crate::session::{Inventory, Text};
-use crate::state::record::Provenance;
+use crate::state::State;
+use crate::state::lock::Locks;
+use crate::state::receipt::Provenance;
 use crate::state::trash::Bundle;
-use crate::state::{Lock, State};
 
 mod begin;
 mod prepare;
@@ -58,7 +59,7 @@ pub struct Run<'a> {
     report: Report,
     alarms: Vec<String>,
     new_holds: BTreeSet<Text>,
-    _locks: Vec<Lock>,
+    _locks: Locks,
 }
 
 /// What a run does in one store.
@@ -112,7 +113,7 @@ impl Run<'_> {
     /// Takes the step of the store at `place`, and turns its plan into its receipt.
     fn execute_in(&self, place: usize, id: &str, step: Step, mut store: StoreReport) -> StoreReport {
         let target = &self.job.located.targets[place];
-        let site = match self.open_site(target, place, id, &step) {
+        let site = match self.open_site(target, place, id) {
             Ok(site) => site,
             Err(error) => {
                 return StoreReport { error: store.error.or(Some(error.to_string())), ..target.blank_report() };
@@ -133,13 +134,9 @@ impl Run<'_> {
     }
 
     /// Opens the run's record in one store.
-    fn open_site<'s>(&'s self, target: &'s Target, place: usize, id: &'s str, step: &Step) -> Result<Site<'s>> {
-        let host = self.host;
-        let state = State::of(&target.store)?;
-        if self.job.origin.is_some() && matches!(step, Step::Apply(_)) {
-            state.update(host, |memory| memory.last_run = Some(host.clock))?;
-        }
-        Site::new(target, id, state.begin_record(id, place, &self.provenance, host)?, host)
+    fn open_site<'s>(&'s self, target: &'s Target, place: usize, id: &'s str) -> Result<Site<'s>> {
+        let journal = State::of(&target.store)?.begin_journal(id, place, &self.provenance, self.host);
+        Site::new(target, id, journal, self.host)
     }
 
     /// The report of what was done in these stores.

@@ -1,5 +1,6 @@
 //! Plans each kind of task for one store, whose lock is held.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -8,12 +9,12 @@ use crate::apply::{reclaim, recover};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
-use crate::plan::purge::{Purge, Selection};
+use crate::plan::purge::Selection;
 use crate::plan::reunion::Reunion;
-use crate::plan::{Decided, Planner, Target};
+use crate::plan::{Decided, Planner, RunScope, Target};
 use crate::policy::{Action, Policy};
 use crate::report::StoreReport;
-use crate::session::{Fact, Inventory};
+use crate::session::{Fact, FactSet, Inventory};
 use crate::state::State;
 use crate::state::trash::Bundle;
 use crate::warning::Warning;
@@ -31,12 +32,9 @@ impl Job {
         host: &Host,
     ) -> Result<Prepared<'a>> {
         let attempt = || {
-            let unrecovered = recover::recover(target, state, host)?;
+            let recovered = recover::recover(target, state, host)?;
             let (step, mut report) = self.plan_task(task, target, state, host)?;
-            for error in unrecovered {
-                let message = format!("an interrupted run cannot be finished yet: {error}");
-                report.warnings.push(Warning::new("unfinished-run", message));
-            }
+            report.warnings.extend(recovered);
             Ok((step, report))
         };
         match attempt() {
@@ -47,15 +45,13 @@ impl Job {
 
     fn plan_task<'a>(&self, task: &Task, target: &'a Target, state: &State, host: &Host) -> Result<Prepared<'a>> {
         match task {
-            Task::Apply => plan_apply(&self.planner(host), target),
+            Task::Apply => plan_apply(&self.planner(target, host)?, target),
             Task::ApplySaved(saved) => {
-                plan_apply(&Planner { saved: Some(&saved.stores), ..self.planner(host) }, target)
+                plan_apply(&Planner { saved: Some(&saved.stores), ..self.planner(target, host)? }, target)
             }
             Task::Purge(selection) => {
-                let policy = self.only_holds();
-                let purge = Purge::Chosen(selection.clone());
-                let planner = Planner { policy: &policy, purge: &purge, is_one_off: true, ..self.planner(host) };
-                let (step, report) = plan_apply(&planner, target)?;
+                let scope = RunScope::Purge(selection.clone());
+                let (step, report) = plan_apply(&self.without_rules(&scope, host), target)?;
                 Ok((step, StoreReport { sessions: Vec::new(), ..report }))
             }
             Task::Restore(selection) => plan_restore(selection, target, state),
@@ -64,11 +60,11 @@ impl Job {
         }
     }
 
-    /// The policy with its rules taken out.
-    fn only_holds(&self) -> Policy {
+    /// A planner that goes by the policy's holds, and by none of its rules.
+    fn without_rules<'a>(&self, scope: &'a RunScope, host: &'a Host) -> Planner<'a> {
         let mut policy = Policy::for_stores(Vec::new());
         policy.holds.clone_from(&self.policy.holds);
-        policy
+        Planner { policy: Cow::Owned(policy), scope, facts: FactSet::default(), saved: None, host }
     }
 
     fn plan_unarchive(
@@ -80,9 +76,8 @@ impl Job {
     ) -> Result<Prepared<'static>> {
         let mut report = target.blank_report();
         if target.store.layout.session_databases().any(|database| database.archive.is_some()) {
-            let policy = self.only_holds();
-            let planner = Planner { policy: &policy, ..self.planner(host) };
-            let decided = planner.decide(target, &target.snapshot(host.now)?, state)?;
+            let planner = self.without_rules(&RunScope::Marker, host);
+            let decided = planner.judge(target)?;
             let chosen = selected(selection, &decided, state)?.into_iter();
             let sessions = chosen.map(|at| &decided.survey.inventory.sessions[at]);
             let archived = sessions.filter(|session| session.archived == Fact::Known(true));

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::dir::{Dir, split};
 use crate::error::{IfExists, Result};
 
+pub(crate) mod aside;
 pub(crate) mod claims;
 pub(crate) mod listing;
 pub(crate) mod locks;
@@ -164,13 +165,25 @@ impl<'a> Remover<'a> {
             && self.inspect(item)? == Found::Unchanged)
     }
 
+    /// Whether anything is at a place.
+    pub(crate) fn finds(&mut self, place: &Place) -> Result<bool> {
+        let Some(folder) = self.folder(place)? else { return Ok(false) };
+        Ok(folder.meta(place.name()).if_exists()?.is_some())
+    }
+
+    /// Removes what is at a place, which the caller has just inspected.
+    pub(crate) fn remove_inspected(&mut self, place: &Place) -> Result<()> {
+        match self.folder(place)? {
+            Some(folder) => folder.remove(place.name()),
+            None => Ok(()),
+        }
+    }
+
     /// Removes an item unless it has been written to, and says how it was found.
     pub(crate) fn remove(&mut self, item: &Doomed) -> Result<Found> {
         let found = self.inspect(item)?;
-        if found == Found::Unchanged
-            && let Some(folder) = self.folder(&item.place)?
-        {
-            folder.remove(item.place.name())?;
+        if found == Found::Unchanged {
+            self.remove_inspected(&item.place)?;
         }
         Ok(found)
     }

@@ -172,7 +172,7 @@ fn a_half_removed_folder_comes_back_whole() {
         world.go_back_to(&start);
         let unlink = counter.steps().iter().position(|step| *step == Step::Unlink).unwrap();
         Order::Apply(TRASH.into()).die_at(unlink, &world);
-        std::fs::remove_file(world.path.join("runs/old/log")).unwrap();
+        std::fs::remove_file(world.path.join("runs/.old.retain-aside/log")).unwrap();
         let newer = is_resumed.then(|| world.put("runs/old/new", "", 0).unwrap());
         world.apply(KEEP);
         assert_eq!((world.trash().len(), world.path.join("runs/old").exists()), (1, is_resumed), "{lines}");

@@ -119,3 +119,22 @@ fn a_family_that_has_no_room_does_not_hold_up_smaller_ones() {
         world.go_back_to(&start);
     }
 }
+
+#[test]
+fn a_disk_with_no_free_block_is_freed_and_the_run_is_recorded() {
+    let scratch = World::of("wave");
+    let Some(disk) = SmallDisk::mount(&scratch.path) else {
+        return crate::support::skip("a small file system cannot be mounted here");
+    };
+    let world = World::at(&scratch.path.join("home"), &scratch.stores);
+    let mut sample = Kind::Wave.create_in(&world);
+    let large = |name| retain_synth::Spec::new(name).text("x".repeat(200_000)).days(200);
+    let [held, old] = ["held", "old"].map(|name| sample.add(large(name)));
+    disk.leave_free(0);
+
+    let report = world.apply(&format!(r#"hold "h" reason="Audit" {{ match {{ id "{held}" }} }}; {DELETE}"#));
+
+    assert_eq!(report.gone(), [&old]);
+    assert_eq!(world.job(KEEP).log("", 1).unwrap().runs[0].report.stores[0].gone(), [&old]);
+    assert!(world.plan(KEEP).warning("hold-dropped").is_some());
+}

@@ -1,0 +1,49 @@
+//! Makes room for a run's own records on a disk that has none.
+//!
+//! Purging a bundle, and deleting a family that has no rows, each commit with one unlink and write nothing. So a few of
+//! those that the plan has anyway go first, and the journal learns of them afterwards. A kill in that moment costs their
+//! lines in the receipt, and can leave side files behind; it loses nothing that was to stay.
+
+use std::cmp::Reverse;
+
+use super::remove::Removal;
+use super::{Outcome, Site, purge};
+use crate::error::Result;
+use crate::plan::Work;
+use crate::report::SessionReport;
+
+/// With less than this free, even a small journal may not fit.
+const TOO_LITTLE: u64 = 32 << 10;
+/// What is freed without a journal. From there on, each batch makes room for the next.
+const ENOUGH: u64 = 1 << 20;
+
+pub(super) fn make_room(site: &Site, work: &Work, sessions: &[SessionReport], outcome: &mut Outcome) -> Result<()> {
+    let is_full = || site.host.disk(site.state.data.path()).map(|disk| disk.free < TOO_LITTLE);
+    if !is_full()? {
+        return Ok(());
+    }
+    site.without_journal(|| {
+        let alone = work.purges.iter().filter(|purge| purge.relatives.is_empty());
+        purge::run(site, work, &largest(alone.map(|purge| (purge, purge.bundle.bytes))), &[], outcome)?;
+        if !is_full()? || !site.target.store.database_paths()?.is_empty() {
+            return Ok(());
+        }
+        let deleted =
+            work.families().iter().enumerate().filter(|(_, family)| family.trashed == 0 && family.needed_by.is_empty());
+        let sized =
+            deleted.map(|(place, family)| (place, family.leaving.iter().filter_map(|at| sessions[*at].bytes).sum()));
+        Removal::deleting(site, work, &site.writer()?, sessions).run_families(&largest(sized), outcome)
+    })
+}
+
+/// The largest of some items, until together they have enough bytes.
+fn largest<T>(items: impl Iterator<Item = (T, u64)>) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_by_key(|(_, bytes)| Reverse(*bytes));
+    let mut freed = 0;
+    let until_enough = items.into_iter().take_while(|(_, bytes)| {
+        freed += bytes;
+        freed - bytes < ENOUGH
+    });
+    until_enough.map(|(item, _)| item).collect()
+}

@@ -1,0 +1,202 @@
+//! Settles the last intent of an interrupted run, by what the store shows now.
+
+use std::cell::LazyCell;
+
+use foldhash::HashMap;
+
+use super::pending;
+use crate::apply::Site;
+use crate::apply::batches::Batches;
+use crate::apply::settle::{Status, settle};
+use crate::error::{Error, IfExists, Result};
+use crate::session::{FactName, FactSet, Session, Text};
+use crate::state::bundle;
+use crate::state::journal::{FamilyIntent, SessionIntent};
+use crate::state::trash::PENDING;
+use crate::store::files::{Found, Remover};
+use crate::store::rows::marks::Marks;
+use crate::store::rows::sessions::SessionQuery;
+use crate::store::rows::{Access, Database};
+use crate::store::survey::{Survey, primary};
+
+/// What the store has under a family's ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum InStore {
+    Nothing,
+    /// The sessions of the intent, as far as can be told without a bundle. They may have been resumed.
+    Same,
+    /// Sessions that began at another time.
+    Namesakes,
+}
+
+/// What a family's bundle is to its sessions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum BundleIs {
+    /// The family was to be deleted, or its pending bundle has been dropped already.
+    Absent,
+    /// The store provably has all that is in it.
+    Redundant,
+    /// It has its name already, or may hold something that the store does not.
+    Needed,
+}
+
+/// What has become of a family. Only `Stayed` drops a bundle, and only `Gone` removes files.
+///
+/// | the journal says committed | the store has | the bundle is | status | why |
+/// |---|---|---|---|---|
+/// | either | nothing | any | `Gone` | The commit happened. |
+/// | yes | something | any | `Replaced` | It happened, and the agent has used the id again. |
+/// | no | something | needed | `Replaced` | In doubt, both the store's sessions and the bundle stay. |
+/// | no | something | redundant | `Stayed` | The commit did not happen. |
+/// | no | the same sessions | absent | `Stayed` | Likewise. |
+/// | no | namesakes | absent | `Replaced` | It happened, and the agent has used the id again. |
+fn status(is_committed: bool, in_store: InStore, copy: BundleIs) -> Status {
+    match (is_committed, in_store, copy) {
+        (_, InStore::Nothing, _) => Status::Gone,
+        (true, ..) | (false, _, BundleIs::Needed) | (false, InStore::Namesakes, BundleIs::Absent) => Status::Replaced,
+        (false, _, BundleIs::Redundant) | (false, InStore::Same, BundleIs::Absent) => Status::Stayed,
+    }
+}
+
+/// Settles an intent, and gives the places of the families that stayed.
+pub(super) fn finish(site: &Site, families: &[FamilyIntent], is_committed: bool) -> Result<Vec<usize>> {
+    let mut remover = Remover::new(&site.state.data);
+    families.iter().try_for_each(|family| put_back(family, &mut remover))?;
+    let databases = site.target.store.open_databases(Access::Read, site.host.now)?;
+    let rows = rows_now(&databases, families)?;
+    let has_other_databases = databases.iter().any(|database| !database.is_primary());
+    drop(databases);
+
+    let survey = LazyCell::new(|| pending::survey(site.target, site.host));
+    let mut statuses = Vec::new();
+    for family in families {
+        let in_store = in_store(family, is_committed, &rows, &mut remover)?;
+        let copy = match &family.bundle {
+            Some(name) if in_store != InStore::Nothing => {
+                copy(site, name, survey.as_ref().map_err(|error| Error::Invalid(error.to_string()))?)?
+            }
+            _ => BundleIs::Absent,
+        };
+        statuses.push(status(is_committed, in_store, copy));
+    }
+    if has_other_databases {
+        let gone = families.iter().zip(&statuses).filter(|(_, status)| **status == Status::Gone);
+        remove_other_rows(site, &gone.map(|(family, _)| family).collect::<Vec<_>>())?;
+    }
+    settle(&site.state, families.iter().zip(statuses).collect(), site.host)?.into_stayed()
+}
+
+/// Undoes the moves that precede the removal of a family's transcripts.
+fn put_back(family: &FamilyIntent, remover: &mut Remover) -> Result<()> {
+    for (index, file) in family.files.iter().enumerate().filter(|(_, file)| file.shows_activity) {
+        // An agent that has made the first file anew has seen the session go, and so it goes.
+        if index == 0 && remover.finds(&file.place)? {
+            remover.remove(&file.aside())?;
+        }
+        remover.put_back(&file.place)?;
+    }
+    Ok(())
+}
+
+/// The sessions that have the ids of these families now.
+fn rows_now(databases: &[Database], families: &[FamilyIntent]) -> Result<HashMap<Text, Session>> {
+    let sessions = || families.iter().flat_map(|family| &family.sessions);
+    let facts = FactSet::of(&[FactName::Created, FactName::Updated]);
+    let mut rows = HashMap::default();
+    if let Some(database) = primary(databases)
+        && let Some(query) = SessionQuery::new(database, facts)?
+    {
+        query.around(sessions().map(|session| &*session.report.id), |row| {
+            rows.insert(row.session.id.clone(), row.session);
+        })?;
+    } else if sessions().any(|session| session.has_row) {
+        return Err(Error::Invalid("its database of sessions cannot be found".into()));
+    }
+    Ok(rows)
+}
+
+fn in_store(
+    family: &FamilyIntent,
+    is_committed: bool,
+    rows: &HashMap<Text, Session>,
+    remover: &mut Remover,
+) -> Result<InStore> {
+    let present: Vec<_> = family.sessions.iter().filter_map(|then| Some((then, rows.get(&then.report.id)?))).collect();
+    let is_namesake = |(then, now): &(&SessionIntent, &Session)| {
+        then.created.is_some() && then.created.as_ref() != now.created.known()
+    };
+    if !present.is_empty() {
+        return Ok(if present.iter().any(is_namesake) { InStore::Namesakes } else { InStore::Same });
+    }
+    // A family without rows is known by its first file. A folder does not go in one step, so there the commit is the
+    // loss of anything in it.
+    let has_rows = is_committed || family.sessions.iter().any(|session| session.has_row);
+    Ok(match family.files.first().filter(|_| !has_rows) {
+        Some(file) if remover.inspect(file)? != Found::Gone && !remover.is_half_removed(file)? => InStore::Same,
+        _ => InStore::Nothing,
+    })
+}
+
+fn copy(site: &Site, name: &str, survey: &Survey) -> Result<BundleIs> {
+    let pending = format!("{name}{PENDING}");
+    for folder in site.state.trash_folders()? {
+        let folder = folder?;
+        if folder.meta(&pending).if_exists()?.is_some() {
+            let is_redundant = |manifest| pending::is_redundant(&folder, &pending, &manifest, survey, &site.state.data);
+            let is_redundant = bundle::read_manifest(&folder, &pending).is_ok_and(is_redundant);
+            return Ok(if is_redundant { BundleIs::Redundant } else { BundleIs::Needed });
+        }
+        if folder.meta(name).if_exists()?.is_some() {
+            return Ok(BundleIs::Needed);
+        }
+    }
+    Ok(BundleIs::Absent)
+}
+
+/// Removes what these families still have in the databases beside that of sessions.
+fn remove_other_rows(site: &Site, families: &[&FamilyIntent]) -> Result<()> {
+    let writer = site.writer()?;
+    let weight = |family: &&FamilyIntent| family.sessions.iter().filter_map(|session| session.report.bytes).sum();
+    let mut left = Vec::new();
+    Batches::new(&writer, "Recovering").run(families.iter().map(weight).collect(), &mut left, |places, pace| {
+        let mut ids = Vec::new();
+        for session in places.iter().flat_map(|place| &families[*place].sessions) {
+            ids.push(&*session.report.id);
+            ids.extend(session.aliases.iter().map(String::as_str));
+        }
+        let remove = |database| Marks::new(database, ids.iter().map(|id| (0, *id)), false)?.remove(false);
+        writer.turn(pace, |turn| {
+            turn.change(|| writer.databases.iter().filter(|database| !database.is_primary()).try_for_each(remove))?;
+            Ok(turn.commit_all()?)
+        })
+    })?;
+    match left.pop() {
+        Some((_, why)) => Err(Error::Invalid(format!("rows of a removed session stay for now: {why}"))),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::InStore::{Namesakes, Nothing, Same};
+    use super::Status::{Gone, Replaced, Stayed};
+    use super::{BundleIs, status};
+
+    #[test]
+    fn every_case_of_the_table() {
+        // The three statuses are for no bundle, a redundant one and a needed one.
+        let table = [
+            (false, Nothing, [Gone, Gone, Gone]),
+            (true, Nothing, [Gone, Gone, Gone]),
+            (true, Same, [Replaced, Replaced, Replaced]),
+            (true, Namesakes, [Replaced, Replaced, Replaced]),
+            (false, Same, [Stayed, Stayed, Replaced]),
+            (false, Namesakes, [Replaced, Stayed, Replaced]),
+        ];
+        for (is_committed, in_store, expected) in table {
+            let found = [BundleIs::Absent, BundleIs::Redundant, BundleIs::Needed]
+                .map(|copy| status(is_committed, in_store, copy));
+            assert_eq!(found, expected, "{is_committed} {in_store:?}");
+        }
+    }
+}

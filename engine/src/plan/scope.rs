@@ -1,0 +1,53 @@
+//! What each command may change. Nothing else infers that from a policy or from how a store was named.
+
+use super::purge::Selection;
+
+/// The reach of a command.
+///
+/// | scope | sessions | redundant rows | orphans and unclaimed files | owed files, compaction | bundles | holds |
+/// |---|---|---|---|---|---|---|
+/// | `Policy` | by its rules | yes | yes | yes | due or erased | recorded |
+/// | `Prune` | by its flags | | yes | yes | | |
+/// | `Remove` | those named | | | yes | erased | |
+/// | `Purge` | | | | owed files only | those chosen | |
+/// | `Marker` | only the archive marker | | | | | |
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum RunScope {
+    /// `plan` and `apply`.
+    Policy,
+    /// `prune`, where it trashes or deletes.
+    Prune,
+    /// `rm`.
+    Remove,
+    /// `trash purge`; with `None`, of the bundles whose grace has ended.
+    Purge(Option<Selection>),
+    /// `prune --archive`, `unarchive`, and whatever only looks.
+    Marker,
+}
+
+impl RunScope {
+    /// Whether the command speaks for a policy file, and so records its holds and names, and may end a hold.
+    pub(crate) fn is_policy(&self) -> bool {
+        *self == Self::Policy
+    }
+
+    /// Whether sessions that stay may lose their redundant rows.
+    pub(crate) fn trims(&self) -> bool {
+        *self == Self::Policy
+    }
+
+    /// Whether rows and files that belong to nobody may go with the sessions.
+    pub(crate) fn removes_orphans(&self) -> bool {
+        matches!(self, Self::Policy | Self::Prune)
+    }
+
+    /// Whether any row, file or bundle may go.
+    pub(crate) fn removes(&self) -> bool {
+        *self != Self::Marker
+    }
+
+    /// Whether a database may be compacted.
+    pub(crate) fn compacts(&self) -> bool {
+        matches!(self, Self::Policy | Self::Prune | Self::Remove)
+    }
+}

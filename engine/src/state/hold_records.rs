@@ -1,0 +1,113 @@
+//! `holds.json`: the holds on record for a store, in its data directory and in each [neighbour](super::identity).
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{State, load, rewrite};
+use crate::error::Result;
+use crate::host::Host;
+use crate::session::Text;
+use crate::store::dir::Dir;
+use crate::store::files::RawPath;
+
+const FILE: &str = "holds.json";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct HoldsFile {
+    holds: Vec<HoldRecord>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct HoldRecord {
+    /// The `hold` block.
+    pub(super) text: String,
+    /// Its end, which a later block of the same name can move.
+    pub(super) until: Option<Timestamp>,
+    /// What `~` in it means.
+    pub(super) home: Option<String>,
+    /// Each way in which a store was seen when the hold was recorded for it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) views: BTreeSet<View>,
+    /// Whether only a neighbour has it. It then stays there alone, so that whoever placed it can end it.
+    #[serde(skip)]
+    pub(super) is_neighbours: bool,
+}
+
+/// A store as one policy saw it. The hold must mean as much when the same sessions are reached in another way.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct View {
+    /// The store's sources. In the file, those in its own data directory are relative, so that a store can move.
+    pub(super) sources: Vec<RawPath>,
+    pub(super) store: Text,
+    pub(super) kind: Text,
+    /// The facts that the hold needs, as far as the store's layout supplied them.
+    pub(super) facts: Vec<String>,
+}
+
+impl HoldRecord {
+    fn with_sources(mut self, change: impl Fn(&Path) -> RawPath) -> Self {
+        let changed = |view: View| View { sources: view.sources.iter().map(|path| change(&path.0)).collect(), ..view };
+        self.views = self.views.into_iter().map(changed).collect();
+        self
+    }
+
+    fn read_in(self, folder: &Path) -> Self {
+        self.with_sources(|source| RawPath(folder.join(source)))
+    }
+
+    fn written_in(self, folder: &Path) -> Self {
+        self.with_sources(|source| match source.strip_prefix(folder) {
+            Ok(inside) => RawPath(inside.to_owned()),
+            Err(_) => RawPath(source.to_owned()),
+        })
+    }
+}
+
+impl State {
+    /// Whether a view is of this store's sessions.
+    pub(super) fn is_seen_in(&self, view: &View) -> bool {
+        view.sources.iter().any(|source| self.identity.overlaps(&source.0))
+    }
+
+    /// Whether a record in a neighbour is about this store. One without views does not say, so it may be.
+    fn is_subject_of(&self, record: &HoldRecord) -> bool {
+        record.views.is_empty() || record.views.iter().any(|view| self.is_seen_in(view))
+    }
+
+    /// Every hold in the data directory, and those in the neighbours that are about this store.
+    pub(super) fn hold_records(&self) -> Result<Vec<HoldRecord>> {
+        let read = |dir: &Dir, real: &Path| -> Result<Vec<_>> {
+            Ok(load::<HoldsFile>(dir, FILE)?.holds.into_iter().map(|record| record.read_in(real)).collect())
+        };
+        let mut records = read(&self.data, &self.identity.data)?;
+        for neighbour in &self.identity.neighbours {
+            let found = read(&Dir::open(&neighbour.path)?, &neighbour.path)?;
+            let found = found.into_iter().filter(|record| self.is_subject_of(record));
+            records.extend(found.map(|record| HoldRecord { is_neighbours: true, ..record }));
+        }
+        Ok(records)
+    }
+
+    /// Replaces what [`Self::hold_records`] gave. The locks must be held.
+    pub(super) fn replace_hold_records(&self, records: &[HoldRecord], host: &Host) -> Result<()> {
+        let written_in = |folder: &Path, record: &HoldRecord| {
+            HoldRecord { is_neighbours: false, ..record.clone() }.written_in(folder)
+        };
+        let own =
+            records.iter().filter(|record| !record.is_neighbours).map(|record| written_in(&self.identity.data, record));
+        rewrite(&self.data, FILE, host, |file: &mut HoldsFile| file.holds = own.collect())?;
+        for neighbour in &self.identity.neighbours {
+            rewrite(&Dir::open(&neighbour.path)?, FILE, host, |file: &mut HoldsFile| {
+                let before = file.holds.len();
+                file.holds.retain(|record| !self.is_subject_of(&record.clone().read_in(&neighbour.path)));
+                if neighbour.has_database || file.holds.len() < before {
+                    file.holds.extend(records.iter().map(|record| written_in(&neighbour.path, record)));
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
