@@ -147,6 +147,12 @@ impl<'a> Writer<'a> {
 
     fn lock(&self) -> Result<()> {
         for (at, database) in self.databases.iter().enumerate() {
+            // Codex reads and then writes its memories after a plain `BEGIN`, which fails at once beside another writer.
+            // So a database that loses no rows is not locked.
+            if !database.is_primary() && database.graph.nodes.is_empty() && database.graph.detaches.is_empty() {
+                database.db.run("BEGIN")?;
+                continue;
+            }
             // Waiting for a second lock keeps the first from the agent.
             database.db.connection.busy_timeout(if at == 0 { PATIENCE } else { PAUSE })?;
             database.lock().map_err(|error| match error.is_sqlite(ErrorCode::DatabaseBusy) {
