@@ -21,6 +21,8 @@ const GAP: Duration = Duration::from_millis(10);
 pub(crate) enum Arrival {
     /// Before retain starts.
     First,
+    /// When retain begins to write a bundle.
+    Bundling,
     /// When the journal has grown to a tenth of the database.
     Early,
     /// When the journal is nearly as large as the database.
@@ -32,7 +34,8 @@ pub(crate) enum Arrival {
 pub(crate) fn cases() -> Vec<Case> {
     let case = |name, fixture, mode, arrival, command: &str| {
         let timed = format!("beside {ZUNO_DB} {arrival} {command}");
-        let mut side = Side::new(fixture, &policy("zuno", "trash after=\"90d\""), &timed);
+        // Otherwise the few rows that stay would be copied, and none deleted in place.
+        let mut side = Side::new(fixture, &policy(r#""zuno" compact="never""#, "trash after=\"90d\""), &timed);
         let mut setup = line(&format!("bench sql {ZUNO_DB}"));
         setup.push(format!("PRAGMA journal_mode = {mode}; CREATE TABLE agent_write (number INTEGER PRIMARY KEY)"));
         side.setup.push(setup);
@@ -43,7 +46,8 @@ pub(crate) fn cases() -> Vec<Case> {
         case("wait/wal", Fixture::Zuno(3_000), "WAL", "first", APPLY),
         case("wait/rollback", Fixture::Zuno(3_000), "DELETE", "first", APPLY),
         case("wait/rollback-family", family, "DELETE", "first", APPLY),
-        case("wait/rollback-family-late", family, "DELETE", "early", APPLY),
+        case("wait/rollback-bundling", family, "DELETE", "bundling", APPLY),
+        case("wait/rollback-deleting", family, "DELETE", "early", APPLY),
         case("wait/rollback-compaction", family, "DELETE", "late", optimize),
         case("wait/compaction-late", Fixture::Zuno(6_400), "WAL", "late", optimize),
         case("wait/compaction-last", Fixture::Zuno(6_400), "WAL", "last", optimize),
@@ -53,6 +57,7 @@ pub(crate) fn cases() -> Vec<Case> {
 /// Runs `retain` while this process writes to `db` as an agent does. Gives the longest write, and retain's memory.
 pub(crate) fn beside(db: &Path, arrival: Arrival, retain: &mut Command) -> Result<Usage> {
     let bytes = fs::metadata(db)?.len();
+    let trash = db.with_file_name(".retain/trash");
     let early = matches!(arrival, Arrival::First).then(|| connect(db)).transpose()?;
     let mut child = retain.stdout(Stdio::null()).spawn()?;
     let mut ended = None;
@@ -61,6 +66,7 @@ pub(crate) fn beside(db: &Path, arrival: Arrival, retain: &mut Command) -> Resul
         let before = std::mem::replace(&mut journal, journal_bytes(db));
         let is_due = match arrival {
             Arrival::First => true,
+            Arrival::Bundling => fs::read_dir(&trash).is_ok_and(|mut bundles| bundles.next().is_some()),
             Arrival::Early => journal > bytes / 10,
             Arrival::Late => journal > bytes / 10 * 8,
             Arrival::Last => journal > bytes / 10 * 8 && journal == before,
@@ -71,6 +77,9 @@ pub(crate) fn beside(db: &Path, arrival: Arrival, retain: &mut Command) -> Resul
         thread::sleep(GAP * 2);
         ended = child.try_wait4()?;
     }
+
+    // A small store can be done with between two looks.
+    ensure!(ended.is_none() || bytes < 100_000_000, "retain ended before the agent arrived");
 
     // Connecting can wait for a lock too, and counts towards the first write.
     let mut start = Instant::now();

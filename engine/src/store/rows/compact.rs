@@ -169,7 +169,7 @@ impl Db {
         }
         self.connection.busy_timeout(Duration::ZERO)?;
         let is_emptied = self
-            .cut_wal_down()
+            .cut_wal_down(WAL_CUT)
             .and_then(|is_small| Ok(is_small && !self.pragma::<bool>("PRAGMA main.wal_checkpoint(TRUNCATE)")?));
         self.roll_back()?;
         self.run("PRAGMA main.journal_size_limit = -1")?;
@@ -191,25 +191,54 @@ impl Db {
     ///
     /// SQLite cuts a WAL to `journal_size_limit` in the first commit after a checkpoint, so each piece takes a commit
     /// that changes nothing.
-    fn cut_wal_down(&self) -> Result<bool> {
+    fn cut_wal_down(&self, piece: u64) -> Result<bool> {
         let size = || Ok::<_, Error>(bytes_beside(self.path(), "-wal")?.unwrap_or(0));
         let company = self.company()?;
         while let before = size()?
-            && before > WAL_CUT
+            && before > piece
         {
             if company.holds_lock() {
                 thread::sleep(PAUSE);
             }
             self.checkpoint()?;
             self.connection.busy_timeout(PAUSE)?;
-            self.run(&format!("PRAGMA main.journal_size_limit = {}; BEGIN IMMEDIATE", before - WAL_CUT))?;
+            self.run(&format!("PRAGMA main.journal_size_limit = {}; BEGIN IMMEDIATE", before - piece))?;
             self.connection.busy_timeout(Duration::ZERO)?;
-            let version: i64 = self.value("PRAGMA main.user_version")?;
+            let version: i64 = self.pragma("PRAGMA main.user_version")?;
             self.run(&format!("PRAGMA main.user_version = {version}; COMMIT"))?;
             if size()? >= before {
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn a_wal_is_cut_in_pieces_and_nothing_else_changes() {
+        const PIECE: u64 = 100_000;
+        for end in ["COMMIT", "ROLLBACK"] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("test.db");
+            std::fs::write(&path, "").unwrap();
+            let db = Db::write(&path, Timestamp::UNIX_EPOCH).unwrap();
+            db.run("PRAGMA journal_mode = WAL; PRAGMA cache_size = 10; PRAGMA user_version = 7").unwrap();
+            db.run(&format!("CREATE TABLE t (x); BEGIN; INSERT INTO t VALUES (zeroblob(1000000)); {end}")).unwrap();
+            let wal = || bytes_beside(db.path(), "-wal").unwrap().unwrap();
+            assert!(wal() > PIECE * 5);
+
+            db.checkpoint().unwrap();
+            assert!(db.cut_wal_down(PIECE).unwrap());
+            assert!((1..=PIECE).contains(&wal()));
+            assert!(db.empty_wal().unwrap() && wal() == 0);
+            assert_eq!(db.pragma::<u64>("PRAGMA user_version").unwrap(), 7);
+            assert_eq!(db.value::<bool>("SELECT count(*) FROM t").unwrap(), end == "COMMIT");
+        }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use retain_engine::decide::Cause;
 use retain_engine::host::Step;
@@ -10,8 +12,8 @@ use retain_engine::job::{Approval, Task};
 use retain_engine::{Error, Refusal};
 use retain_synth::{Spec, inspect};
 
-use crate::support::process::Agent;
-use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, Watcher, World, failure, for_each_kind, only};
+use crate::support::process::{Agent, Order};
+use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, Watcher, World, failure, for_each_kind, only, skip};
 
 const WRITE: &str = "INSERT INTO probe DEFAULT VALUES";
 
@@ -143,6 +145,66 @@ fn an_agent_that_loses_its_locks_during_a_run_keeps_its_wal() {
     agent.lock().unwrap().execute(WRITE);
     drop(agent);
     assert_eq!(inspect::count(&sample.db(), "probe").unwrap(), 1);
+}
+
+#[test]
+fn a_long_read_gives_way_to_a_writer_and_is_begun_again() {
+    // Reading the session's time goes on for as long as the agent has not committed.
+    let world = World::new(
+        r#"store "chats" path="app"
+        layout "chats" { database "chats.db" sessions="chat" id="number" { fact "updated" """
+            (WITH RECURSIVE n(x) AS (
+                SELECT 1 UNION ALL SELECT x + 1 FROM n WHERE x < 1e8 AND NOT EXISTS (SELECT 1 FROM probe)
+            ) SELECT iif(max(x), '2020-01-01', NULL) FROM n)
+            """ unit="iso"; }; }"#,
+    );
+    let mut agent = Agent::start(&world.put("app/chats.db", "", 0).unwrap());
+    agent.execute("CREATE TABLE chat (number PRIMARY KEY); CREATE TABLE probe (x); INSERT INTO chat VALUES ('old')");
+    agent.execute(&format!("BEGIN; {WRITE}"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // If the commit comes before the read after all, the test proves less, but does not fail.
+            std::thread::sleep(Duration::from_millis(300));
+            agent.execute("COMMIT");
+        });
+        assert_eq!(world.plan(DELETE).gone(), ["old"]);
+    });
+}
+
+#[test]
+fn a_database_that_loses_no_rows_is_never_locked() {
+    let (world, sample, _) = Kind::Codex.filled();
+    let memories = sample.data.join("memories_1.sqlite");
+    let mut agent = Agent::connect(&memories);
+    let watcher = Watcher::before(Step::Commit, move |_| {
+        agent.execute("BEGIN; PRAGMA user_version; PRAGMA user_version = 1; COMMIT");
+        Ok(())
+    });
+    assert_eq!(world.watched(watcher).apply(DELETE).gone().len(), 3);
+    assert_eq!(inspect::column(&memories, "PRAGMA user_version").unwrap(), ["1"]);
+}
+
+#[test]
+fn more_threads_than_descriptors_all_go() {
+    let (world, mut sample) = Kind::Codex.empty();
+    let old: Vec<_> = (0..300).map(|number| sample.add(Spec::new(format!("old{number}")).days(100))).collect();
+    std::fs::create_dir_all(sample.data.join("thread-writer-locks")).unwrap();
+    Order::Apply(format!("limit percent=100; {DELETE}")).run_after(&["sh"], "ulimit -n 256", &world);
+    assert!(!old.iter().any(|id| sample.has(id)));
+}
+
+#[test]
+fn a_rollback_mode_store_is_compacted_where_open_files_cannot_be_seen() {
+    let (shell, hide) = (["unshare", "--mount", "sh"], "mount -t tmpfs tmpfs /proc");
+    if !Command::new(shell[0]).args(&shell[1..]).args(["-c", hide]).output().is_ok_and(|done| done.status.success()) {
+        return skip("`/proc` cannot be hidden here");
+    }
+    let (world, sample, _) = Kind::Hermes.mostly_old();
+    prepare(&sample, "delete");
+    let size = sample.db().metadata().unwrap().len();
+    Order::Apply(DELETE.to_owned()).run_after(&shell, hide, &world);
+    assert!(sample.db().metadata().unwrap().len() < size);
+    sample.assert_sound();
 }
 
 fn a_session_resumed_after_the_plan_stays(kind: Kind) {

@@ -29,6 +29,7 @@ pub(crate) enum Order {
 #[derive(Serialize, Deserialize)]
 enum Role {
     Run { home: PathBuf, stores: String, free: Option<u64>, order: Order, dies_at: usize },
+    Confined { home: PathBuf, stores: String, order: Order },
     Agent(PathBuf),
 }
 
@@ -54,11 +55,25 @@ impl Order {
         let output = role.spawn().wait_with_output().unwrap();
         assert_eq!(output.status.signal(), Some(9), "{}", String::from_utf8_lossy(&output.stderr));
     }
+
+    /// Runs it in a process that `shell`, such as `sh`, starts after the commands in `setup`. It must succeed.
+    #[track_caller]
+    pub(crate) fn run_after(&self, shell: &[&str], setup: &str, world: &World) {
+        let role = Role::Confined { home: world.path.clone(), stores: world.stores.clone(), order: self.clone() };
+        let mut command = Command::new(shell[0]);
+        command.args(&shell[1..]).arg("-c").arg(format!(r#"{setup} && exec "$0" "$@""#));
+        command.arg(std::env::current_exe().unwrap());
+        let output = role.spawn_with(command).wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
 }
 
 impl Role {
     fn spawn(&self) -> Child {
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        self.spawn_with(Command::new(std::env::current_exe().unwrap()))
+    }
+
+    fn spawn_with(&self, mut command: Command) -> Child {
         command.args(["--exact", "support::process::play_a_role", "--ignored", "--nocapture"]);
         command.env_clear().env(ROLE, serde_json::to_string(self).unwrap());
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
@@ -182,6 +197,9 @@ fn play_a_role() {
             world.free = free;
             let watcher = Watcher::at(dies_at, |_| Ok(kill_process(getpid(), Signal::KILL)?));
             panic!("the run ended before step {dies_at}: {:?}", order.run(&world.watched(watcher)));
+        }
+        Some(Role::Confined { home, stores, order }) => {
+            drop(super::only(order.run(&World::at(&home, &stores)).unwrap()))
         }
         Some(Role::Agent(database)) => be_an_agent(&database),
         None => {}
