@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
+use rustix::fs::FileType;
 use saphyr::{ScalarOwned as Scalar, YamlLoader, YamlOwned as Yaml};
 use saphyr_parser::Parser;
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::{Agent, settings};
-use crate::error::Result;
-use crate::host::Host;
+use crate::error::{IfValid, Result};
+use crate::host::{Host, probe};
 use crate::policy::Kind;
 use crate::session::{Fact, FactName, FactSet, Session, Text};
 use crate::store::Store;
@@ -43,8 +44,8 @@ impl Reader for Hermes {
         Ok(Some(host.folder("HERMES_HOME", ".hermes")?.into()))
     }
 
-    fn profiles(&self, data: &Path) -> Vec<PathBuf> {
-        settings::entries(&data.join("profiles")).into_iter().filter(|path| is_profile(path)).collect()
+    fn profiles(&self, data: &Path) -> Result<Vec<PathBuf>> {
+        Ok(probe::entries(&data.join("profiles"))?.into_iter().filter(|path| may_be_profile(path)).collect())
     }
 
     /// Snapshots and request dumps bear a sanitised id.
@@ -59,55 +60,64 @@ impl Reader for Hermes {
         vec![format!("{plain}_{}", &hex_digest::<sha2::Sha256>(id.as_bytes())[..12])]
     }
 
+    fn shape_of_activity(&self) -> Option<FileType> {
+        Some(FileType::RegularFile)
+    }
+
     /// The session of a cron run records no directory, so it gets its job's.
     fn supplement(&self, store: &Store, _database: Option<&Database>, sessions: &mut [Session]) -> Result<()> {
         let workdirs = cron_workdirs(store);
         for session in sessions.iter_mut().filter(|session| session.project == Fact::NotApplicable) {
             let Some(job) = cron_job(&session.id) else { continue };
-            let workdirs = Fact::or_unknown(workdirs.as_ref());
-            session.project = workdirs.and_then(|workdirs| Fact::or_not_applicable(workdirs.get(job).cloned()));
+            session.project = match &workdirs {
+                Ok(workdirs) => Fact::or_not_applicable(workdirs.get(job).cloned()),
+                Err(_) => Fact::Unknown,
+            };
         }
         Ok(())
     }
 
     /// A chat whose open session is removed stops working.
-    fn signals(&self, store: &Store, host: &Host) -> Signals {
-        match routed(store, host) {
-            Some(ids) => Signals {
+    fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
+        Ok(match routed(store, host) {
+            Ok(ids) => Signals {
                 kept_while_open: ids.into_iter().map(|id| (id, "a gateway chat is routed to it")).collect(),
                 ..Signals::default()
             },
-            None => Signals { all_kept_while_open: Some("the gateway's routes cannot be read"), ..Signals::default() },
-        }
+            Err(error) => Signals {
+                all_kept_while_open: Some(format!("the gateway's routes cannot be read: {error}").into()),
+                ..Signals::default()
+            },
+        })
     }
 
-    fn own_cleanup(&self, store: &Store, _host: &Host) -> OwnCleanup {
-        let path = store.data.join("config.yaml");
-        let sessions = match session_settings(&path) {
-            Ok(sessions) => sessions,
-            Err(error) => return OwnCleanup { cause: settings::unreadable(&path, &error), ..OwnCleanup::default() },
+    fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
+        let own = store.data.join("config.yaml");
+        let managed = host.path_var("HERMES_MANAGED_DIR").unwrap_or_else(|| host.root.join("etc/hermes"));
+        let files = [managed.join("config.yaml"), own.clone()];
+        let scopes = match files.iter().map(|file| session_settings(file)).collect::<Result<Vec<_>>>() {
+            Ok(scopes) => scopes,
+            Err(error) => return OwnCleanup { cause: error.to_string(), ..OwnCleanup::default() },
         };
-        let days = setting(&sessions, "retention_days").map_or(Some(DEFAULT_RETENTION_DAYS), number);
-        let window = days.and_then(settings::window);
+        // The managed config beats the home's, key by key.
+        let find = |key| scopes.iter().zip(&files).find_map(|(scope, file)| Some((setting(scope, key)?, file))).unzip();
+        let ((days, days_file), (auto_prune, switch_file)) = (find("retention_days"), find("auto_prune"));
+        let days = days.map_or(Some(DEFAULT_RETENTION_DAYS), number);
         // Hermes drops the fraction, and takes no days at all to mean every ended session.
         let swept_after =
             days.and_then(|days| if days < 1.0 { Some(SignedDuration::ZERO) } else { settings::window(days.trunc()) });
-        let auto_prune = setting(&sessions, "auto_prune");
-        let sweep = swept_after.filter(|_| auto_prune.is_some_and(is_on)).map(|after| Sweep {
+        let sweep = swept_after.filter(|_| auto_prune.is_none_or(is_on)).map(|after| Sweep {
             after,
-            counts_from: |session| {
-                let is_spared = session.open == Fact::Known(true) || session.pinned == Fact::Known(true);
-                // Releases without pins go by the start alone.
-                let time = if session.pinned == Fact::NotApplicable { session.created } else { session.updated };
-                time.known().copied().filter(|_| !is_spared)
-            },
-            remedy: format!(
-                "set `sessions.auto_prune: false`, or raise `sessions.retention_days`, in `{}`",
-                path.display()
-            ),
+            counts_from: if auto_prune.is_some() { swept_from } else { swept_by_default_from },
+            remedy: format!("set `sessions.auto_prune: false` in `{}`", switch_file.unwrap_or(&own).display()),
+            is_certain: auto_prune.is_some(),
         });
-        let cause = settings::no_days("sessions.retention_days", &path);
-        OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: auto_prune.is_some() }
+        OwnCleanup {
+            window: days.and_then(settings::window),
+            cause: settings::no_days("sessions.retention_days", days_file.unwrap_or(&own)),
+            sweeps: Vec::from_iter(sweep),
+            decided: auto_prune.is_some(),
+        }
     }
 
     fn advice(&self, database: &Database) -> Result<Vec<Warning>> {
@@ -127,14 +137,30 @@ impl Reader for Hermes {
     }
 }
 
+/// Releases up to 0.19 have no pins.
+fn is_of_old_release(session: &Session) -> bool {
+    session.pinned == Fact::NotApplicable
+}
+
+fn swept_from(session: &Session) -> Option<Timestamp> {
+    let is_spared = session.open == Fact::Known(true) || session.pinned == Fact::Known(true);
+    let time = if is_of_old_release(session) { session.created } else { session.updated };
+    time.known().copied().filter(|_| !is_spared)
+}
+
+/// Some releases after 0.19 prune unless they are told not to.
+fn swept_by_default_from(session: &Session) -> Option<Timestamp> {
+    swept_from(session).filter(|_| !is_of_old_release(session))
+}
+
 /// Hermes cannot use a folder of another name, so that is somebody's copy.
-fn is_profile(folder: &Path) -> bool {
+fn may_be_profile(folder: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().as_encoded_bytes();
     let is_allowed = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
     name.first().is_some_and(u8::is_ascii_alphanumeric)
         && name.len() <= 64
         && name.iter().all(is_allowed)
-        && folder.is_dir()
+        && !matches!(probe::file(folder), Ok(Some(_)))
 }
 
 /// The job in the id `cron_JOB_DATE_TIME`.
@@ -142,24 +168,30 @@ fn cron_job(id: &str) -> Option<&str> {
     id.strip_prefix("cron_")?.rsplitn(3, '_').nth(2)
 }
 
-/// The directory of each cron job that has one; `None` if the jobs cannot be read.
-fn cron_workdirs(store: &Store) -> Option<BTreeMap<String, Text>> {
-    let file = settings::read_json(&store.data.join("cron/jobs.json")).ok()?.unwrap_or_else(|| json!([]));
-    let jobs = file.get("jobs").unwrap_or(&file).as_array()?;
-    let workdirs = jobs.iter().filter_map(|job| job["id"].as_str().zip(job["workdir"].as_str()));
-    Some(workdirs.map(|(job, workdir)| (job.to_owned(), workdir.into())).collect())
+/// The directory of each cron job that has one.
+fn cron_workdirs(store: &Store) -> Result<BTreeMap<String, Text>> {
+    #[derive(Deserialize)]
+    struct Job {
+        id: String,
+        workdir: Option<Text>,
+    }
+    let path = store.data.join("cron/jobs.json");
+    let Some(file) = settings::read_json(&path)? else { return Ok(BTreeMap::new()) };
+    let jobs =
+        Vec::<Job>::deserialize(file.get("jobs").unwrap_or(&file)).or_else(|why| settings::malformed(&path, why))?;
+    Ok(jobs.into_iter().filter_map(|job| Some((job.id, job.workdir?))).collect())
 }
 
 /// What is under `sessions:`. A slip of the pen must not read as "not set", which would mean the default window.
-fn session_settings(path: &Path) -> io::Result<Yaml> {
+fn session_settings(path: &Path) -> Result<Yaml> {
     const NULL: Yaml = Yaml::Value(Scalar::Null);
     let text = settings::read(path)?.unwrap_or_default();
     let mut loader = YamlLoader::<Yaml>::default();
     // Hermes takes the last of two equal keys.
     loader.allow_duplicate_keys(true);
-    Parser::new_from_str(&text).load(&mut loader, true).map_err(io::Error::other)?;
+    Parser::new_from_str(&text).load(&mut loader, true).or_else(|error| settings::malformed(path, error))?;
     if let Some(error) = loader.error() {
-        return Err(io::Error::other(error.clone()));
+        return settings::malformed(path, error);
     }
     let config = &loader.into_documents().into_iter().next().unwrap_or(NULL);
     let sessions = setting(config, "sessions").cloned().unwrap_or(NULL);
@@ -167,7 +199,7 @@ fn session_settings(path: &Path) -> io::Result<Yaml> {
     // In braces, a key with no space after its colon swallows its value.
     let mut keys = sessions.as_mapping().into_iter().flat_map(|sessions| sessions.keys()).filter_map(Yaml::as_str);
     if !is_mapping(config) || !is_mapping(&sessions) || keys.any(|key| key.contains(':')) {
-        return Err(io::Error::other("`sessions` is no mapping of keys to values"));
+        return settings::malformed(path, "`sessions` is no mapping of keys to values");
     }
     Ok(sessions)
 }
@@ -184,7 +216,7 @@ fn setting<'a>(mapping: &'a Yaml, key: &str) -> Option<&'a Yaml> {
 fn number(value: &Yaml) -> Option<f64> {
     match value {
         Yaml::Value(Scalar::Integer(number)) => Some(*number as f64),
-        Yaml::Value(Scalar::String(text)) => text.parse().ok(),
+        Yaml::Value(Scalar::String(text)) => text.parse::<f64>().if_valid(),
         other => other.as_floating_point(),
     }
 }
@@ -199,16 +231,17 @@ fn is_on(switch: &Yaml) -> bool {
     }
 }
 
-/// The sessions that chats lead to; `None` if that cannot be told.
-/// A profile's routes can be in the store that launched it.
-fn routed(store: &Store, host: &Host) -> Option<Vec<String>> {
-    let mut ids = routed_in_database(store, store.path(), host).ok()?;
+/// The sessions that chats lead to. A profile's routes can be in the store of any other that launched it.
+fn routed(store: &Store, host: &Host) -> Result<Vec<String>> {
+    let root = store.data.parent().filter(|folder| folder.ends_with("profiles")).and_then(Path::parent);
+    let root = root.unwrap_or(&store.data);
+    let mut ids = routed_in_database(store, store.path(), host)?;
     ids.extend(routed_in_index(&store.data)?);
-    if let Some(launcher) = store.data.parent().filter(|folder| folder.ends_with("profiles")).and_then(Path::parent) {
-        ids.extend(routed_in_database(store, &launcher.join("state.db"), host).ok()?);
-        ids.extend(routed_in_index(launcher)?);
+    for home in Hermes.profiles(root)?.into_iter().chain([root.to_owned()]).filter(|home| *home != store.data) {
+        ids.extend(routed_in_database(store, &home.join("state.db"), host)?);
+        ids.extend(routed_in_index(&home)?);
     }
-    if ids.is_empty() { Some(ids) } else { with_continuations(store, &ids, host).ok() }
+    if ids.is_empty() { Ok(ids) } else { with_continuations(store, &ids, host) }
 }
 
 /// A route can still name a session that has since been compressed into another.
@@ -225,7 +258,7 @@ fn with_continuations(store: &Store, ids: &[String], host: &Host) -> Result<Vec<
 }
 
 fn routed_in_database(store: &Store, path: &Path, host: &Host) -> Result<Vec<String>> {
-    if !path.exists() {
+    if probe::file(path)?.is_none() {
         return Ok(Vec::new());
     }
     store.check_owner(path)?;
@@ -233,14 +266,18 @@ fn routed_in_database(store: &Store, path: &Path, host: &Host) -> Result<Vec<Str
     if !db.connection.table_exists(None, "gateway_routing")? {
         return Ok(Vec::new());
     }
-    let sql = "SELECT entry_json ->> 'session_id' FROM gateway_routing WHERE json_valid(entry_json)";
-    Ok(db.all(sql, |row| Ok(row.get(0).ok()))?.into_iter().flatten().collect())
+    db.all("SELECT entry_json ->> 'session_id' FROM gateway_routing", |row| row.get(0))
 }
 
-fn routed_in_index(home: &Path) -> Option<Vec<String>> {
-    let index = settings::read_json(&home.join("sessions/sessions.json")).ok()?.unwrap_or_default();
-    let entries = index.as_object().into_iter().flat_map(|index| index.values());
-    Some(entries.filter_map(|entry| entry["session_id"].as_str().map(str::to_owned)).collect())
+fn routed_in_index(home: &Path) -> Result<Vec<String>> {
+    let path = home.join("sessions/sessions.json");
+    let index = settings::read_object(&path)?.unwrap_or_default();
+    let session = |(key, route): (&String, &Value)| match route["session_id"].as_str() {
+        Some(id) => Ok(id.to_owned()),
+        None => settings::malformed(&path, format!("the route `{key}` names no session")),
+    };
+    // Such a key is a note to whoever opens the file.
+    index.iter().filter(|(key, _)| !key.starts_with('_')).map(session).collect()
 }
 
 #[cfg(test)]

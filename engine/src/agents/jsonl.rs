@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de};
 
+use crate::error::IfValid;
 use crate::session::Text;
 use crate::store::reader::Transcript;
 
@@ -117,12 +118,13 @@ fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A record, or `None` for a line that is not one.
+#[expect(clippy::disallowed_methods, reason = "the bytes have been read; callers decide what a torn line means")]
 pub(super) fn record<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Option<T> {
     serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
 }
 
 pub(super) fn time(text: Option<&str>) -> Option<Timestamp> {
-    text?.parse().ok()
+    text?.parse::<Timestamp>().if_valid()
 }
 
 /// A prompt as a title; `None` if it is blank.

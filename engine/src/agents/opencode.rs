@@ -1,6 +1,6 @@
 //! OpenCode: pins, sessions that 2.x has left behind, and the request that revokes a share.
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension, Row};
 use serde_json::{Value, json};
 
 use super::{Agent, settings};
@@ -52,12 +52,9 @@ impl Reader for OpenCode {
         Ok((count > 0).then(|| Oversight::Harmless(Warning::new("unlisted-sessions", message))))
     }
 
-    fn signals(&self, store: &Store, host: &Host) -> Signals {
-        let state = settings::xdg_beside(&store.data, host, "opencode", "XDG_STATE_HOME", ".local/state");
-        match state.map(|state| settings::pins(&state.join("session.json"), "pinned")).transpose() {
-            Ok(pins) => Signals { pinned: Some(pins.unwrap_or_default()), ..Signals::default() },
-            Err(doubt) => Signals { doubt: Some(doubt), ..Signals::default() },
-        }
+    fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
+        let state = settings::xdg_beside(&store.data, host, "opencode", "XDG_STATE_HOME", ".local/state")?;
+        Ok(Signals { pinned: Some(settings::pins(&state.join("session.json"), "pinned")?), ..Signals::default() })
     }
 
     fn revocation(
@@ -69,7 +66,7 @@ impl Reader for OpenCode {
     ) -> Result<Option<Revocation>, String> {
         let Some(Share { id, secret, url }) = Share::of(&database.db.connection, id)? else { return Ok(None) };
         let body = json!({ "secret": secret }).to_string();
-        let (service, route, headers) = match Account::active(&database.db.connection) {
+        let (service, route, headers) = match Account::active(database).map_err(|error| error.to_string())? {
             Some(Account { url, token, organisation }) => {
                 (url, "shares", vec![("authorization", format!("Bearer {token}")), ("x-org-id", organisation)])
             }
@@ -114,12 +111,14 @@ struct Account {
 }
 
 impl Account {
-    fn active(connection: &Connection) -> Option<Self> {
+    fn active(database: &Database) -> Result<Option<Self>> {
+        if database.schema.table("account_state").is_none() {
+            return Ok(None);
+        }
         let sql = "SELECT a.url, a.access_token, s.active_org_id FROM account_state s
                    JOIN account a ON a.id = s.active_account_id WHERE s.active_org_id IS NOT NULL";
-        connection
-            .query_row(sql, [], |row| Ok(Self { url: row.get(0)?, token: row.get(1)?, organisation: row.get(2)? }))
-            .ok()
+        let account = |row: &Row| Ok(Self { url: row.get(0)?, token: row.get(1)?, organisation: row.get(2)? });
+        Ok(database.db.all(sql, account)?.into_iter().next())
     }
 }
 
@@ -135,21 +134,25 @@ fn service_of(url: &str, store: &Store, host: &Host) -> Result<String, String> {
 
 /// `enterprise.url` from the last of the user's config sources that has it.
 fn enterprise_url(store: &Store, host: &Host) -> Result<Option<String>, String> {
-    let folder = settings::xdg_beside(&store.data, host, "opencode", "XDG_CONFIG_HOME", ".config");
-    let global =
-        ["config.json", "opencode.json", "opencode.jsonc"].map(|name| folder.as_ref().map(|folder| folder.join(name)));
-    let mut texts = Vec::new();
-    for file in global.into_iter().chain([host.path_var("OPENCODE_CONFIG")]).flatten() {
-        texts.extend(settings::read(&file).map_err(|error| settings::unreadable(&file, &error))?);
-    }
-    texts.extend(host.var("OPENCODE_CONFIG_CONTENT").map(|text| text.to_string_lossy().into_owned()));
     let mut url = None;
-    for text in texts {
+    for text in config_texts(store, host).map_err(|error| error.to_string())? {
         let config: Value = jsonc_parser::parse_to_serde_value(&text, &Default::default())
             .map_err(|error| format!("OpenCode's config is not JSON ({error})"))?;
         url = config["enterprise"]["url"].as_str().map(str::to_owned).or(url);
     }
     url.map(|url| with_variables(&url, host)).transpose()
+}
+
+/// The user's config sources, the weakest first.
+fn config_texts(store: &Store, host: &Host) -> Result<Vec<String>> {
+    let folder = settings::xdg_beside(&store.data, host, "opencode", "XDG_CONFIG_HOME", ".config")?;
+    let global = ["config.json", "opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
+    let mut texts = Vec::new();
+    for file in global.into_iter().chain(host.path_var("OPENCODE_CONFIG")) {
+        texts.extend(settings::read(&file)?);
+    }
+    texts.extend(host.var("OPENCODE_CONFIG_CONTENT").map(|text| text.to_string_lossy().into_owned()));
+    Ok(texts)
 }
 
 /// Replaces each `{env:NAME}`, as OpenCode does in its config.

@@ -1,64 +1,53 @@
 //! Finds and reads the small files in which agents keep settings and state.
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::SignedDuration;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::error::Result;
-use crate::host::Host;
+use crate::error::{Error, IoContext, Result};
+use crate::host::{Host, probe};
 use crate::store::reader::Home;
 
-/// Far above any settings file.
-const MAX_BYTES: u64 = 64 << 20;
+/// The text of a file, or `None` if there is none.
+pub(super) fn read(path: &Path) -> Result<Option<String>> {
+    let Some(bytes) = probe::read(path)? else { return Ok(None) };
+    let text = str::from_utf8(&bytes).or_else(|error| malformed(path, error))?;
+    Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+}
 
-/// The content of a file, or `None` if there is none.
-pub(super) fn read_bytes(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    match path.metadata() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-        Ok(file) if !file.is_file() || file.len() > MAX_BYTES => Err(io::Error::other("it is no file of settings")),
-        _ => std::fs::read(path).map(Some),
+/// The JSON in a file, or `None` if there is no file.
+pub(super) fn read_json(path: &Path) -> Result<Option<Value>> {
+    read(path)?.map(|text| serde_json::from_str(&text).or_else(|error| malformed(path, error))).transpose()
+}
+
+/// The JSON object in a file, or `None` if there is no file.
+pub(super) fn read_object(path: &Path) -> Result<Option<Map<String, Value>>> {
+    match read_json(path)? {
+        Some(Value::Object(object)) => Ok(Some(object)),
+        Some(_) => malformed(path, "it holds no JSON object"),
+        None => Ok(None),
     }
 }
 
-/// The text of a file, or `None` if there is none.
-pub(super) fn read(path: &Path) -> io::Result<Option<String>> {
-    let Some(bytes) = read_bytes(path)? else { return Ok(None) };
-    Ok(Some(str::from_utf8(&bytes).map_err(io::Error::other)?.trim_start_matches('\u{feff}').to_owned()))
+/// The failure to read a file whose content is not what its agent writes.
+pub(super) fn malformed<T>(path: &Path, why: impl ToString) -> Result<T> {
+    Err(io::Error::other(why.to_string())).while_("read", path)
 }
 
-/// The JSON in a file, or `None` if there is no file. The error names the file.
-pub(super) fn read_json(path: &Path) -> Result<Option<Value>, String> {
-    let parse = || -> io::Result<_> { Ok(read(path)?.map(|text| serde_json::from_str(&text)).transpose()?) };
-    parse().map_err(|error| unreadable(path, &error))
-}
-
-pub(super) fn unreadable(path: &Path, error: &io::Error) -> String {
-    format!("`{}` cannot be read ({error})", path.display())
-}
-
-/// The ids in the list `key` of a JSON file; none if there is no file. The error is a doubt about the pins.
-pub(super) fn pins(path: &Path, key: &str) -> Result<BTreeSet<String>, String> {
-    let Some(state) = read_json(path).map_err(|why| format!("the list of pins in {why}"))? else {
-        return Ok(BTreeSet::new());
-    };
-    let ids = Option::deserialize(&state[key]).ok().filter(|_| state.is_object());
-    ids.map(Option::unwrap_or_default).ok_or_else(|| format!("`{key}` in `{}` is no list of ids", path.display()))
+/// The ids in the list `key` of a JSON file; none if there is no file or no such key.
+pub(super) fn pins(path: &Path, key: &str) -> Result<BTreeSet<String>> {
+    let pins = read_object(path)?.and_then(|mut state| state.remove(key)).unwrap_or_default();
+    let ids = Option::deserialize(pins).or_else(|_| malformed(path, format!("`{key}` is no list of ids")))?;
+    Ok(ids.unwrap_or_default())
 }
 
 /// Why a setting gives no window.
 pub(super) fn no_days(key: &str, path: &Path) -> String {
     format!("`{key}` in `{}` is not a number of days above zero", path.display())
-}
-
-/// What is in a folder, sorted; nothing if it cannot be listed.
-pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }
 
 /// A whole, non-negative number of days.
@@ -88,12 +77,14 @@ pub(super) fn is_channel(name: &str, agent: &str) -> bool {
 }
 
 /// An agent's XDG folder of another sort, such as `.local/state`, for the user who owns `data`.
-pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, default: &str) -> Option<PathBuf> {
-    let is_ours = host.folder("XDG_DATA_HOME", ".local/share").is_ok_and(|share| share.join(agent) == data);
+pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, default: &str) -> Result<PathBuf> {
+    let is_ours = matches!(host.folder("XDG_DATA_HOME", ".local/share"), Ok(share) if share.join(agent) == data);
     let is_theirs = !is_ours && data.ends_with(Path::new(".local/share").join(agent));
     let folder = match data.ancestors().nth(3) {
         Some(their_home) if is_theirs => their_home.join(default),
-        _ => host.folder(variable, default).ok()?,
+        _ => host.folder(variable, default).map_err(|_| {
+            Error::Invalid(format!("neither `HOME` nor `{variable}` is set, so `{default}/{agent}` cannot be found"))
+        })?,
     };
-    Some(folder.join(agent))
+    Ok(folder.join(agent))
 }

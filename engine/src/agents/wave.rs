@@ -1,16 +1,19 @@
 //! Wave: transcripts of JSON lines, and the settings of its own cleanup.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{Agent, jsonl, settings};
-use crate::error::Result;
+use crate::error::{IfValid, Result};
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::FactName::{Branch, Bytes, Created, Messages, Project, Repo, Subagent, Title, Tokens, Updated};
@@ -31,6 +34,7 @@ pub(super) static AGENT: Agent = Agent::new(
 );
 
 const SUBAGENT_PREFIX: &str = "subagent-";
+const SNAPSHOTS: &str = "file-history";
 const PERIOD: &str = "cleanupPeriodDays";
 const DEFAULT_PERIOD_DAYS: f64 = 30.0;
 
@@ -143,6 +147,29 @@ impl Reader for Wave {
         Ok(())
     }
 
+    /// A process keeps the snapshots of all its sessions in the folder of its first. Without its snapshot, a rewind
+    /// deletes the user's file.
+    fn shared_folder(&self) -> Option<&'static str> {
+        Some(SNAPSHOTS)
+    }
+
+    fn shared_entries(&self, transcript: File) -> io::Result<BTreeSet<String>> {
+        const CHUNK: u64 = 1 << 20;
+        /// Room for the folder's name and for an entry's, so that each path is whole in some chunk.
+        const OVERLAP: usize = 512;
+        let (finder, mut names, mut text) = (Finder::new(SNAPSHOTS), BTreeSet::new(), Vec::with_capacity(1 << 16));
+        let mut read = (&transcript).take(CHUNK).read_to_end(&mut text)?;
+        if !matches!(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).trim_ascii_start(), [] | [b'{', ..]) {
+            return Err(io::Error::other("it does not begin with a record"));
+        }
+        while read > 0 {
+            names.extend(finder.find_iter(&text).filter_map(|at| next_folder(&text[at + SNAPSHOTS.len()..])));
+            text.drain(..text.len().saturating_sub(OVERLAP));
+            read = (&transcript).take(CHUNK).read_to_end(&mut text)?;
+        }
+        Ok(names)
+    }
+
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
         let user = store.data.join("settings.json");
         let files = [user.clone(), host.cwd.join(".wave/settings.json"), host.cwd.join(".wave/settings.local.json")];
@@ -151,17 +178,16 @@ impl Reader for Wave {
         let mut corrupt = None;
         let mut has_sound_file = false;
         for file in &files {
-            match settings::read_json(file) {
+            match settings::read_object(file) {
                 Ok(None) => {}
-                Ok(Some(Value::Object(scope))) => {
+                Ok(Some(scope)) => {
                     has_sound_file = true;
                     if scope.contains_key(PERIOD) {
                         deciding = file;
                     }
                     merge(&mut merged, scope);
                 }
-                Ok(Some(_)) => corrupt = Some(format!("`{}` holds no JSON object", file.display())),
-                Err(error) => corrupt = Some(error),
+                Err(error) => corrupt = Some(error.to_string()),
             }
         }
         let days = match merged.get(PERIOD) {
@@ -174,6 +200,7 @@ impl Reader for Wave {
             after,
             counts_from: |session| session.updated.known().copied(),
             remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
+            is_certain: true,
         });
         let window = window.filter(|_| corrupt.is_none());
         let cause = corrupt.unwrap_or_else(|| {
@@ -187,9 +214,16 @@ impl Reader for Wave {
     }
 }
 
+/// The folder in `/NAME/…`, the rest of a path in JSON, which may escape its slashes.
+fn next_folder(rest: &[u8]) -> Option<String> {
+    let is_slash = |byte: &u8| matches!(byte, b'/' | b'\\');
+    let name = &rest[rest.iter().position(|byte| !is_slash(byte)).filter(|slashes| *slashes > 0)?..];
+    Some(String::from_utf8_lossy(&name[..name.iter().take(256).position(is_slash)?]).into_owned())
+}
+
 fn leading_timestamp(line: &[u8]) -> Option<Timestamp> {
     let value = line.strip_prefix(br#"{"timestamp":""#)?;
-    jsonl::time(str::from_utf8(&value[..memchr::memchr(b'"', value)?]).ok())
+    jsonl::time(str::from_utf8(&value[..memchr::memchr(b'"', value)?]).if_valid())
 }
 
 /// A later scope wins, key by key.

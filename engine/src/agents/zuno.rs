@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::thread;
 use std::time::Duration;
 
 use base64::Engine;
@@ -12,8 +12,9 @@ use rusqlite::OptionalExtension;
 use serde::Deserialize;
 
 use super::{Agent, settings};
-use crate::error::{Error, Result};
-use crate::host::{Host, http_client};
+use crate::error::{Error, IfValid, Result};
+use crate::host::git::Repository;
+use crate::host::{Host, http_client, probe, side_by_side};
 use crate::policy::Kind;
 use crate::session::{FactName, FactSet};
 use crate::store::Store;
@@ -35,7 +36,8 @@ pub(super) static AGENT: Agent = Agent::new(
     &Zuno,
 );
 
-const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+/// A server that takes longer keeps every session, so a busy machine is given time.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Crashed servers leave their files behind; this many are asked at once.
 const PROBES_AT_ONCE: usize = 64;
@@ -63,24 +65,27 @@ impl Reader for Zuno {
         id.contains(is_odd).then(|| id.replace(is_odd, "-")).into_iter().collect()
     }
 
-    fn signals(&self, store: &Store, host: &Host) -> Signals {
+    fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
         let mut signals = Signals::default();
-        let Some(state) = settings::xdg_beside(&store.data, host, "zuno", "XDG_STATE_HOME", ".local/state") else {
-            return signals;
-        };
+        let state = settings::xdg_beside(&store.data, host, "zuno", "XDG_STATE_HOME", ".local/state")?;
         // The password is for this user's servers, not for a port that another user's file names.
-        let is_ours = host.folder("XDG_STATE_HOME", ".local/state").is_ok_and(|ours| state.starts_with(ours));
+        let is_ours = matches!(host.folder("XDG_STATE_HOME", ".local/state"), Ok(ours) if state.starts_with(&ours));
         let authorization = basic_authorization(host).filter(|_| is_ours);
-        let servers: Vec<_> =
-            settings::entries(&state.join("servers")).iter().filter_map(|file| loopback_address(file)).collect();
-        let replies = ask_all(&servers, authorization.as_deref());
+        let mut files = probe::entries(&state.join("servers"))?;
+        files.retain(|file| !file.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+        let mut replies = Vec::new();
+        for group in files.chunks(PROBES_AT_ONCE) {
+            for reply in side_by_side(group, |file| running_turns(file, authorization.as_deref())) {
+                replies.extend(reply?);
+            }
+        }
         if !replies.is_empty() {
             let message = "a Zuno server is running: its standing authorizations for the selected sessions last until \
                            it restarts";
             signals.notices.push(Warning::new("server-running", message));
         }
         signals.active.extend(replies.into_iter().flatten().map(|id| (id, "reported active by a reachable server")));
-        signals
+        Ok(signals)
     }
 
     fn revocation(
@@ -109,7 +114,7 @@ impl Reader for Zuno {
         real: Option<&Path>,
         host: &Host,
     ) -> Result<Option<String>> {
-        let Some(named) = named else { return Ok(Some(project_of(&host.cwd, host))) };
+        let Some(named) = named else { return project_of(&host.cwd, host).map(Some) };
         let database = store.open_sessions(store.path(), Access::Read, host.now)?;
         let canonical = real.map(Path::to_string_lossy);
         let sql =
@@ -125,54 +130,55 @@ fn basic_authorization(host: &Host) -> Option<String> {
     Some(format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(credentials)))
 }
 
-/// The address in a server's file, if it is nothing but `http://`, a loopback address and a port.
-fn loopback_address(file: &Path) -> Option<SocketAddr> {
-    let url = settings::read(file).ok()??;
-    let address: SocketAddr = url.trim().strip_prefix("http://")?.trim_end_matches('/').parse().ok()?;
+/// The address in a URL that is nothing but `http://`, a loopback address and a port.
+fn loopback_address(url: &str) -> Option<SocketAddr> {
+    let address = url.trim().strip_prefix("http://")?.trim_end_matches('/').parse::<SocketAddr>().if_valid()?;
     address.ip().is_loopback().then_some(address)
 }
 
-/// The running turns of each server that answers.
-fn ask_all(servers: &[SocketAddr], authorization: Option<&str>) -> Vec<Vec<String>> {
-    let mut replies = Vec::new();
-    for group in servers.chunks(PROBES_AT_ONCE) {
-        thread::scope(|scope| {
-            let ask = |&server| scope.spawn(move || running_turns(server, authorization));
-            let probes: Vec<_> = group.iter().map(ask).collect();
-            replies.extend(probes.into_iter().filter_map(|probe| probe.join().ok().flatten()));
-        });
-    }
-    replies
-}
-
-/// The sessions that a server lists, whatever their state; `None` if it gives no such list.
-fn running_turns(server: SocketAddr, authorization: Option<&str>) -> Option<Vec<String>> {
+/// The sessions that the server of `file` lists, whatever their state; `None` if nothing listens at its address.
+fn running_turns(file: &Path, authorization: Option<&str>) -> Result<Option<Vec<String>>> {
     #[derive(Deserialize)]
     struct Reply {
         data: BTreeMap<String, serde::de::IgnoredAny>,
     }
+    let Some(url) = settings::read(file)? else { return Ok(None) };
+    let Some(server) = loopback_address(&url) else { return settings::malformed(file, "it holds no loopback address") };
     let mut request = http_client(PROBE_TIMEOUT).get(format!("http://{server}/api/session/active"));
     if let Some(authorization) = authorization {
         request = request.header("authorization", authorization);
     }
-    let reply: Reply = serde_json::from_slice(&request.call().ok()?.body_mut().read_to_vec().ok()?).ok()?;
-    Some(reply.data.into_keys().collect())
+    let failure = match request.call().and_then(|mut reply| reply.body_mut().read_to_vec()) {
+        Ok(body) if let Ok(Reply { data }) = serde_json::from_slice(&body) => {
+            return Ok(Some(data.into_keys().collect()));
+        }
+        Ok(_) => "its answer is no list of sessions".to_owned(),
+        Err(ureq::Error::Io(error)) if error.kind() == ErrorKind::ConnectionRefused => return Ok(None),
+        Err(ureq::Error::StatusCode(401)) => "it wants another `ZUNO_SERVER_PASSWORD`".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(Error::Invalid(format!(
+        "the server at {server} does not say which sessions are running ({failure}); run again when it has stopped, \
+         or remove `{}` if it is not Zuno",
+        file.display()
+    )))
 }
 
 /// The id that Zuno gives the project of `folder`.
-fn project_of(folder: &Path, host: &Host) -> String {
-    let git = |arguments: &[&str]| host.git(folder, arguments).ok().flatten();
-    let Some(common) = git(&["rev-parse", "--git-common-dir"]) else { return "global".to_owned() };
-    let from_remote = || {
-        let remote = normal_remote(git(&["remote", "get-url", "origin"])?.trim())?;
-        Some(hex_digest::<sha1::Sha1>(format!("git-remote:{remote}").as_bytes()))
-    };
-    let cached = || {
-        Some(settings::read(&folder.join(common.trim()).join("zuno")).ok()??.trim().to_owned())
-            .filter(|id| !id.is_empty())
-    };
-    let root_commit = || git(&["rev-list", "--max-parents=0", "HEAD"])?.lines().min().map(str::to_owned);
-    from_remote().or_else(cached).or_else(root_commit).unwrap_or_else(|| "global".to_owned())
+fn project_of(folder: &Path, host: &Host) -> Result<String> {
+    const OUTSIDE_GIT: &str = "global";
+    let Some(repository) = Repository::around(folder, host)? else { return Ok(OUTSIDE_GIT.to_owned()) };
+    if repository.ask(&["remote"])?.lines().any(|name| name == "origin")
+        && let Some(remote) = normal_remote(repository.ask(&["remote", "get-url", "origin"])?.trim())
+    {
+        return Ok(hex_digest::<sha1::Sha1>(format!("git-remote:{remote}").as_bytes()));
+    }
+    let cached = settings::read(&repository.path(&["--git-common-dir"])?.join("zuno"))?.unwrap_or_default();
+    if !cached.trim().is_empty() {
+        return Ok(cached.trim().to_owned());
+    }
+    let root_commits = repository.ask(&["rev-list", "--max-parents=0", "--ignore-missing", "HEAD"])?;
+    Ok(root_commits.lines().min().unwrap_or(OUTSIDE_GIT).to_owned())
 }
 
 /// `host/path` of a URL or of `user@host:path`; `None` for a remote on this machine.

@@ -54,12 +54,12 @@ impl Work<'_> {
     /// The sessions that the agent has loaded, pinned or otherwise taken an interest in since they were planned.
     pub(super) fn newly_signalled(&self, sessions: &[usize], host: &Host) -> BTreeSet<usize> {
         let survey = &self.survey;
-        let signals = survey.store.reader.signals(survey.store, host);
+        let signals = survey.store.reader_signals(host);
         let is_signalled = |at: &usize| {
             let session = &survey.inventory.sessions[*at];
             signals.doubt != survey.signals.doubt
                 || signals.active.contains_key(&*session.id)
-                || (session.blocked.is_none() && signals.keeps_open(session).is_some())
+                || (session.blocked.is_none() && signals.keeps(session).is_some())
                 || (session.pinned != Fact::Known(true)
                     && signals.pinned.as_ref().is_some_and(|pins| pins.contains(&*session.id)))
         };

@@ -33,6 +33,8 @@ pub(super) struct Decision<'a> {
     pub(super) deciders: Vec<usize>,
     pub(super) reprieves: Reprieves,
     standings: Vec<Standing>,
+    /// By its head, the standing of each unit that a parent opens and closes.
+    subagent_standings: HashMap<usize, Standing>,
     hold_matches: Vec<u64>,
     rule_matches: Vec<u64>,
 }
@@ -63,7 +65,7 @@ impl<'a> Decision<'a> {
         let families = Families::new(inventory);
         let matches: Vec<_> = holds.iter().map(|_| AtomicU64::new(0)).collect();
         let standing = |root: &usize| Standing::new(families.members(*root), holds, &matches, inventory, now);
-        let standings = families.roots.par_iter().map(standing).collect();
+        let standings: Vec<_> = families.roots.par_iter().map(standing).collect();
         let hold_matches = matches.into_iter().map(AtomicU64::into_inner).collect();
 
         let (mut units, unit_of) = units(rules, &families, inventory, now);
@@ -77,6 +79,13 @@ impl<'a> Decision<'a> {
             keep::exempt(rule, governed, &mut units, inventory);
         }
 
+        let subagents = units.iter().filter(|unit| unit.outer.is_some()).map(|unit| unit.head);
+        let subagent_standings = subagents
+            .filter(|head| inventory.sessions[*head].ends_with_parent)
+            .map(|head| {
+                (head, standings[families.family_of(head)].for_subagent(families.members(head), inventory, now))
+            })
+            .collect();
         let rule_matches = governed.iter().map(|units| units.len() as u64).collect();
         let (deciders, reprieves) = Default::default();
         let mut decision = Self {
@@ -90,6 +99,7 @@ impl<'a> Decision<'a> {
             deciders,
             reprieves,
             standings,
+            subagent_standings,
             hold_matches,
             rule_matches,
         };
@@ -120,6 +130,11 @@ impl<'a> Decision<'a> {
 
     pub(super) fn standing(&self, session: usize) -> &Standing {
         &self.standings[self.families.family_of(session)]
+    }
+
+    /// What stands in the way of every action of `rule` on `unit`.
+    fn obstacles(&self, unit: &Unit, rule: &Rule) -> impl Iterator<Item = Obstacle> {
+        self.subagent_standings.get(&unit.head).unwrap_or_else(|| self.standing(unit.head)).against(rule)
     }
 
     /// The unit whose outcome `session` shares.
@@ -159,9 +174,8 @@ impl<'a> Decision<'a> {
     pub(super) fn outcome(&self, unit: &Unit) -> Outcome<'a> {
         let Some((rule, due)) = self.rule(unit).zip(unit.due) else { return Outcome::default() };
         let due = &rule.steps[due];
-        let standing = self.standing(unit.head);
-        let held = standing.hold().map(|(hold, member)| Obstacle::Held { hold, member });
-        if let obstacle @ Some(_) = held.or(unit.exempt).or_else(|| standing.against(rule).next()) {
+        let held = self.standing(unit.head).hold().map(|(hold, member)| Obstacle::Held { hold, member });
+        if let obstacle @ Some(_) = held.or(unit.exempt).or_else(|| self.obstacles(unit, rule).next()) {
             return Outcome { due: Some(due), obstacle, taken: None };
         }
         let obstacle = self.bar_to_removal(unit.head).filter(|_| due.fate.action().removes());
@@ -212,7 +226,7 @@ impl<'a> Decision<'a> {
         let rule = self.rule(unit).filter(|_| unit.exempt.is_none())?;
         // Only holds with an end and the `recent` protection pass with time alone.
         let mut free = Timestamp::MIN;
-        for obstacle in self.standing(unit.head).against(rule) {
+        for obstacle in self.obstacles(unit, rule) {
             free = free.max(match obstacle {
                 Obstacle::Held { hold, .. } => self.holds[hold].until?,
                 Obstacle::Protected(Protection::Recent, _) => {

@@ -54,17 +54,29 @@ impl Standing {
             }
         }
         for protection in Protection::ALL {
-            let member = first(&|session| has(session, protection, now) == Fact::Known(true));
+            let member = first(&|session| binds_family(session, protection, now) == Fact::Known(true));
             obstacles.extend(member.map(|member| Obstacle::Protected(protection, member)));
         }
         let undated = first(&|session| session.updated.known().is_none());
         obstacles.extend(undated.map(|member| Obstacle::Unread(FactName::Updated, member)));
         for (protection, fact) in FLAGS {
-            let member = first(&|session| has(session, protection, now) == Fact::Unknown);
+            let member = first(&|session| binds_family(session, protection, now) == Fact::Unknown);
             obstacles.extend(member.map(|member| Obstacle::Unread(fact, member)));
         }
         obstacles.extend(first(&|session| session.blocked.is_some()).map(Obstacle::Blocked));
         Self { obstacles: obstacles.into() }
+    }
+
+    /// What binds a subagent's `subtree`, its head first, that would go before the rest of this family.
+    pub(super) fn for_subagent(&self, subtree: &[usize], inventory: &Inventory, now: Timestamp) -> Self {
+        let is_closed = inventory.sessions[subtree[0]].is_closed_by_parent();
+        let is_use = |obstacle: &Obstacle| matches!(obstacle, Obstacle::Protected(it, _) if IN_USE.contains(it));
+        let inherited = self.all().filter(|obstacle| !(is_closed && is_use(obstacle)));
+        let own = IN_USE.into_iter().filter_map(|protection| {
+            let has_it = |member: &&usize| has(&inventory.sessions[**member], protection, now) == Fact::Known(true);
+            Some(Obstacle::Protected(protection, *subtree.iter().find(has_it)?))
+        });
+        Self { obstacles: inherited.chain(own).collect() }
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = Obstacle> {
@@ -98,6 +110,17 @@ const FLAGS: [(Protection, FactName); 3] = [
     (Protection::Shared, FactName::Shared),
     (Protection::Open, FactName::Open),
 ];
+
+/// The protections which say that a session is in use, or may be again.
+const IN_USE: [Protection; 3] = [Protection::Active, Protection::Recent, Protection::Open];
+
+/// A subagent that its parent never closed is wanted for as long as the parent is, and no longer.
+fn binds_family(session: &Session, protection: Protection, now: Timestamp) -> Fact<bool> {
+    match protection {
+        Protection::Open if session.ends_with_parent => Fact::Known(false),
+        _ => has(session, protection, now),
+    }
+}
 
 fn has(session: &Session, protection: Protection, now: Timestamp) -> Fact<bool> {
     match protection {

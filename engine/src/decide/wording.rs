@@ -122,7 +122,7 @@ impl Decision<'_> {
         let (cause, member, reason) = match obstacle {
             Obstacle::Held { hold, member } => {
                 let subject = Subject::new(self.inventory, &sessions[member], self.now);
-                let doubt = self.holds[hold].condition.holds(subject).err().map(|doubt| format!(", since {doubt}"));
+                let doubt = self.holds[hold].holds(subject).err().map(|doubt| format!(", since {doubt}"));
                 (Cause::Held, member, format!("held by {}{}", self.holds[hold].name, doubt.unwrap_or_default()))
             }
             Obstacle::Kept(keep) => {

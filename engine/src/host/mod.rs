@@ -14,6 +14,7 @@ use jiff::Timestamp;
 
 use crate::error::{Error, IoContext, Result};
 
+pub(crate) mod git;
 pub(crate) mod homes;
 pub(crate) mod lease;
 pub(crate) mod open_files;
@@ -27,6 +28,8 @@ pub struct Host {
     pub env: BTreeMap<OsString, OsString>,
     /// The working directory.
     pub cwd: PathBuf,
+    /// The folder that has the system's `etc`, where administrators put settings that bind every user.
+    pub root: PathBuf,
     /// The real time.
     pub clock: Timestamp,
     /// The moment that ages are measured from: `--now`, or else the real time.
@@ -104,7 +107,7 @@ pub struct Disk {
 impl Host {
     /// A host whose `now` is the real time, and that nobody watches.
     pub fn new(env: impl IntoIterator<Item = (OsString, OsString)>, cwd: PathBuf, clock: Timestamp) -> Self {
-        Self { env: env.into_iter().collect(), cwd, clock, now: clock, monitor: Arc::new(Unwatched) }
+        Self { env: env.into_iter().collect(), cwd, root: "/".into(), clock, now: clock, monitor: Arc::new(Unwatched) }
     }
 
     /// Whether `now` is in the future.

@@ -36,11 +36,11 @@ pub(crate) fn is_running(pid: i32) -> bool {
     pid > 0 && Pid::from_raw(pid).is_some_and(|pid| process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }
 
-/// When a process started, in the kernel's ticks; `None` where the system cannot show that.
-pub(crate) fn start_ticks(pid: i32) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let (_, after_name) = stat.rsplit_once(')')?;
-    after_name.split_whitespace().nth(19).map(str::to_owned)
+/// When a process started, in the kernel's ticks.
+pub(crate) fn start_ticks(pid: i32) -> io::Result<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let ticks = stat.rsplit_once(')').and_then(|(_, after_name)| after_name.split_whitespace().nth(19));
+    ticks.map(str::to_owned).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 pub(crate) const CAN_SYNC_FILE_SYSTEM: bool = cfg!(target_os = "linux");
@@ -66,12 +66,13 @@ pub(crate) fn allow_descriptors(count: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether `description` names this process's pid namespace, or the system has no such thing.
-pub(crate) fn is_own_pid_namespace(description: &str) -> bool {
-    fs::metadata("/proc/self/ns/pid").map_or(true, |namespace| description.contains(&namespace.ino().to_string()))
+/// The inode of this process's pid namespace. The first namespace has the same one on every machine.
+pub(crate) fn pid_namespace() -> io::Result<u64> {
+    Ok(fs::metadata("/proc/self/ns/pid")?.ino())
 }
 
 /// Where a path leads once its symlinks are followed, if it exists.
+#[expect(clippy::disallowed_methods, reason = "a pattern still matches the path as it is written")]
 pub(crate) fn real_path(path: &str) -> Option<String> {
     std::fs::canonicalize(path).ok()?.into_os_string().into_string().ok()
 }

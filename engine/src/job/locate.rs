@@ -2,11 +2,11 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
-use crate::host::{Host, platform};
+use crate::host::{Host, platform, probe};
 use crate::layout::Layout;
 use crate::plan::Target;
 use crate::policy::{Policy, StoreSpec};
@@ -63,7 +63,7 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
 pub fn usual_folders(host: &Host) -> Vec<PathBuf> {
     let folders = |agent: &Agent| {
         let Home { data, .. } = agent.reader.home(host).ok()??;
-        Some([agent.reader.profiles(&data), vec![data]].concat())
+        Some([agent.reader.profiles(&data).unwrap_or_default(), vec![data]].concat())
     };
     kinds().iter().filter_map(|kind| folders(Agent::named(kind.name)?)).flatten().collect()
 }
@@ -154,8 +154,16 @@ impl Line<'_> {
 
     /// Adds the stores in a data directory and in its profiles, and says whether there are any.
     fn add_home(&self, home: Home, route: Route, located: &mut Located) -> Result<bool> {
-        let profiles = if home.database.is_none() { self.reader().profiles(&home.data) } else { Vec::new() };
+        let failures = located.failures.len();
         let mut found = self.add_stores(&home, route, located)?;
+        if home.database.is_some() || located.failures.len() > failures {
+            return Ok(found);
+        }
+        let profiles = self.reader().profiles(&home.data).unwrap_or_else(|error| {
+            found = true;
+            located.failures.push(Unreachable { spec: self.spec.clone(), path: home.data, why: error.to_string() });
+            Vec::new()
+        });
         for profile in profiles.into_iter().filter(|profile| !is_diverted(profile)) {
             found |= self.add_stores(&profile.into(), Route::Discovered, located)?;
         }
@@ -186,6 +194,7 @@ impl Line<'_> {
                 data: home.data.clone(),
                 database,
                 configured: self.configured_for(&home.data),
+                damaged: OnceLock::new(),
             };
             located.add(Target { store, spec: self.spec.clone(), trash: trash.clone() }, route)?;
         }
@@ -196,16 +205,16 @@ impl Line<'_> {
     fn configured_for(&self, data: &Path) -> Option<PathBuf> {
         let usual = self.reader().home(self.host).ok()??;
         let is_same = usual.data.canonicalize().ok()? == data.canonicalize().ok()?;
-        usual.database.filter(|database| is_same && database.is_file())
+        usual.database.filter(|_| is_same)
     }
 
     /// The database of each store in a data directory; `None` stands for a store that has only transcripts.
     fn databases_in(&self, Home { data, database }: &Home, notes: &mut Vec<String>) -> Result<Vec<Option<PathBuf>>> {
-        if !data.try_exists().while_("look into", data)? {
+        if probe::folder(data)?.is_none() {
             return Ok(Vec::new());
         }
         if let Some(database) = database {
-            return Ok(if database.is_file() { vec![Some(database.clone())] } else { Vec::new() });
+            return Ok(Vec::from_iter(probe::file(database)?.map(|_| Some(database.clone()))));
         }
         let layout = self.layout()?;
         let is_channel =
@@ -229,6 +238,8 @@ impl Located {
 
     /// Where two lines find one store, it is that of the line which names just it.
     fn add(&mut self, target: Target, route: Route) -> Result<()> {
+        // Two stores that cannot be reached are not thereby the same.
+        let identity = |path: &Path| identity(path).ok_or_else(|| path.to_owned());
         let own = identity(target.store.path());
         let is_same = |known: &Target| known.spec.kind == target.spec.kind && identity(known.store.path()) == own;
         let Some(at) = self.targets.iter().position(is_same) else {
@@ -260,7 +271,11 @@ fn home_at(path: &Path) -> Home {
 
 /// Whether root, on its way to a path that it did not name, follows a user's symlink to what is not that user's.
 fn is_diverted(path: &Path) -> bool {
-    let owner = path.metadata().map(|file| file.uid()).ok();
-    let links = path.ancestors().flat_map(Path::symlink_metadata).filter(|entry| entry.is_symlink());
-    platform::is_root() && links.map(|link| link.uid()).any(|user| user != 0 && Some(user) != owner)
+    let owner = path.metadata().map(|file| file.uid());
+    let is_diversion = |step: &Path| match step.symlink_metadata() {
+        Ok(link) => link.is_symlink() && link.uid() != 0 && !matches!(owner, Ok(owner) if owner == link.uid()),
+        // Nothing below it can be opened either.
+        Err(_) => false,
+    };
+    platform::is_root() && path.ancestors().any(is_diversion)
 }

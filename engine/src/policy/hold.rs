@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::condition::{Condition, body};
+use super::condition::{Condition, Doubt, body};
 use super::glob::Places;
 use super::lints::implies;
-use crate::session::{FactName, FactSet, Inventory, Subject, Text};
+use crate::session::{Fact, FactName, FactSet, Inventory, Session, Subject, Text, Workplace};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
 
 /// A hold.
@@ -63,10 +63,7 @@ impl Hold {
 
     /// Whether its condition is true of a session, or cannot be shown to be false.
     pub(crate) fn covers(&self, subject: Subject<'_>) -> bool {
-        let conditions = || [&self.condition].into_iter().chain(&self.under_other_home);
-        let may_hold = |inventory: &Inventory| {
-            conditions().any(|condition| condition.holds(Subject { inventory, ..subject }) != Ok(false))
-        };
+        let may_hold = |inventory: &Inventory| self.holds(Subject { inventory, ..subject }) != Ok(false);
         let named = |(store, kind): &(Text, Text)| Inventory {
             store: store.clone(),
             kind: kind.clone(),
@@ -80,9 +77,33 @@ impl Hold {
             || former.any(|name| may_hold(&named(name)))
     }
 
+    /// Whether its condition is true of a session in any directory that it worked in.
+    pub(crate) fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
+        let mut answer = Ok(false);
+        let mut holds_of = |session: &Session| {
+            for condition in [&self.condition].into_iter().chain(&self.under_other_home) {
+                match condition.holds(Subject { session, ..subject }) {
+                    Ok(false) => {}
+                    Ok(true) => return true,
+                    Err(doubt) => answer = Err(doubt),
+                }
+            }
+            false
+        };
+        let there = |Workplace { project, repo }: &Workplace| Session {
+            project: Fact::Known(project.clone()),
+            repo: repo.clone(),
+            ..subject.session.clone()
+        };
+        let mut elsewhere = subject.session.elsewhere.iter().filter(|_| self.facts().includes(FactSet::ELSEWHERE));
+        if holds_of(subject.session) || elsewhere.any(|place| holds_of(&there(place))) { Ok(true) } else { answer }
+    }
+
     /// The facts that its condition needs.
     pub fn facts(&self) -> FactSet {
-        self.condition.facts()
+        let facts = self.condition.facts();
+        let asks_where = facts.contains(FactName::Project) || facts.contains(FactName::Repo);
+        if asks_where { facts.union(FactSet::ELSEWHERE) } else { facts }
     }
 
     /// Whether both have the same condition, whatever its spacing, its quoting and the order of its lines and values.

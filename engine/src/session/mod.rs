@@ -33,6 +33,10 @@ impl<T> Fact<T> {
         }
     }
 
+    fn is_unknown(&self) -> bool {
+        matches!(self, Self::Unknown)
+    }
+
     /// Borrows the value.
     pub fn as_ref(&self) -> Fact<&T> {
         match self {
@@ -140,6 +144,10 @@ macro_rules! facts {
             $($(#[doc = $doc])* pub $name: Fact<$stored>,)*
             /// How it depends on other sessions.
             pub links: Vec<Link>,
+            /// Where else it worked, and the other remotes of its checkouts. Only holds ask about these.
+            pub elsewhere: Box<[Workplace]>,
+            /// Whether `open` only says that its parent has not closed it, and may load it again.
+            pub ends_with_parent: bool,
             /// Its last turn, where `updated` also counts file times. `keep` ranks by this.
             pub last_turn: Option<Timestamp>,
             /// Whether the user chose its title. Of several transcripts, only those count for it then.
@@ -241,7 +249,10 @@ pub struct FactSet(u32);
 
 impl FactSet {
     /// Every fact.
-    pub const ALL: Self = Self::of(FactName::ALL);
+    pub const ALL: Self = Self::of(FactName::ALL).union(Self::ELSEWHERE);
+
+    /// Asks for all of [`Session::elsewhere`], which can take a pass over a whole transcript.
+    pub const ELSEWHERE: Self = Self(1 << 31);
 
     /// The set of these facts.
     pub const fn of(facts: &[FactName]) -> Self {
@@ -270,6 +281,23 @@ impl FactSet {
     pub const fn contains(self, fact: FactName) -> bool {
         self.0 & 1 << fact as u32 != 0
     }
+
+    /// Whether all of `other` is in the set.
+    pub const fn includes(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+/// A directory that a session worked in, with a remote of its checkout.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Workplace {
+    /// The directory.
+    pub project: Text,
+    /// The remote: null if there is none, and absent if it is unknown.
+    #[serde(default, skip_serializing_if = "Fact::is_unknown")]
+    #[schemars(with = "Option<String>")]
+    pub repo: Fact<Text>,
 }
 
 /// A session's tie to another one, which may be gone.
@@ -333,6 +361,27 @@ impl Inventory {
 }
 
 impl Session {
+    /// Notes directories that it worked in, other than its `project`.
+    pub(crate) fn add_workplaces(&mut self, projects: impl IntoIterator<Item = Text>) {
+        let mut elsewhere = std::mem::take(&mut self.elsewhere).into_vec();
+        for project in projects {
+            if self.project.known() != Some(&project) && elsewhere.iter().all(|known| known.project != project) {
+                elsewhere.push(Workplace { project, repo: Fact::Unknown });
+            }
+        }
+        self.elsewhere = elsewhere.into();
+    }
+
+    /// Every directory that it is known to have worked in.
+    pub(crate) fn projects(&self) -> impl Iterator<Item = Text> {
+        self.project.known().into_iter().chain(self.elsewhere.iter().map(|place| &place.project)).cloned()
+    }
+
+    /// Whether it is a subagent that its parent has closed, and so does not need while it runs.
+    pub(crate) fn is_closed_by_parent(&self) -> bool {
+        self.ends_with_parent && self.open == Fact::Known(false)
+    }
+
     /// The sessions that tie it into their family.
     pub(crate) fn parents(&self) -> impl Iterator<Item = &Text> {
         self.links.iter().filter(|link| link.kind != LinkKind::Needs).map(|link| &link.to)

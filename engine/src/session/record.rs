@@ -8,7 +8,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json, from_value};
 
-use super::{Fact, FactName, FactType, Link, LinkKind, Session, Text, Value};
+use super::{Fact, FactName, FactType, Link, LinkKind, Session, Text, Value, Workplace};
 
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -21,6 +21,18 @@ impl Serialize for Value {
             Self::Number(number) => number.serialize(serializer),
             Self::Flag(flag) => flag.serialize(serializer),
         }
+    }
+}
+
+impl Serialize for Fact<Text> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.known().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Fact<Text> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Option::deserialize(deserializer).map(Self::or_not_applicable)
     }
 }
 
@@ -40,6 +52,8 @@ impl Serialize for Session {
                 map.serialize_entry(kind.name(), &targets)?;
             }
         }
+        (!self.elsewhere.is_empty()).then(|| map.serialize_entry("elsewhere", &self.elsewhere)).transpose()?;
+        self.ends_with_parent.then(|| map.serialize_entry("ends_with_parent", &true)).transpose()?;
         self.last_turn.map(|time| map.serialize_entry("last_turn", &time)).transpose()?;
         self.active.as_ref().map(|why| map.serialize_entry("active", why)).transpose()?;
         self.blocked.as_ref().map(|why| map.serialize_entry("blocked", why)).transpose()?;
@@ -92,6 +106,8 @@ impl JsonSchema for Session {
                 "The ids of the sessions that it has this tie to.",
             );
         }
+        add("elsewhere", generator.subschema_for::<Vec<Workplace>>(), "Where else it worked; holds try each.");
+        add("ends_with_parent", generator.subschema_for::<bool>(), "Whether it is open until its parent closes it.");
         add("last_turn", generator.subschema_for::<jiff::Timestamp>(), "Its last turn, which `keep` ranks by.");
         add("active", generator.subschema_for::<String>(), "Why it counts as in use.");
         add("blocked", generator.subschema_for::<String>(), "Why its store cannot give it up.");
@@ -110,6 +126,8 @@ impl Session {
     fn read_field(&mut self, name: &str, json: Json) -> serde_json::Result<()> {
         match name {
             "id" => self.id = from_value(json)?,
+            "elsewhere" => self.elsewhere = from_value(json)?,
+            "ends_with_parent" => self.ends_with_parent = from_value(json)?,
             "last_turn" => self.last_turn = from_value(json)?,
             "active" => self.active = from_value(json)?,
             "blocked" => self.blocked = from_value(json)?,

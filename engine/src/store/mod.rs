@@ -2,19 +2,22 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
 use self::company::Stillness;
+use self::damaged::Damaged;
 use self::dir::Dir;
 use self::reader::Reader;
 use self::rows::{Access, Database};
 use crate::error::{Error, IoContext, Result};
+use crate::host::probe;
 use crate::layout::{self, Layout, Pattern, Tables};
 use crate::session::LinkKind;
 
 pub(crate) mod company;
+pub(crate) mod damaged;
 pub(crate) mod dir;
 pub(crate) mod files;
 pub(crate) mod reader;
@@ -39,6 +42,8 @@ pub(crate) struct Store {
     pub(crate) database: Option<PathBuf>,
     /// A database, of any name and place, that the agent is told to use with this data directory.
     pub(crate) configured: Option<PathBuf>,
+    /// Found once, so that every part of a run works with the same databases.
+    pub(crate) damaged: OnceLock<Vec<Damaged>>,
 }
 
 impl Store {
@@ -64,12 +69,13 @@ impl Store {
         Dir::open(&self.data)
     }
 
-    /// Opens all of its databases that exist, the one of sessions first.
+    /// Opens all of its databases, the one of sessions first, but for the others that are damaged.
     pub(crate) fn open_databases(&self, access: Access, now: Timestamp) -> Result<Vec<Database>> {
         let mut databases =
             Vec::from_iter(self.database.as_ref().map(|path| self.open_sessions(path, access, now)).transpose()?);
-        for layout in self.layout.databases.iter().filter(|layout| layout.sessions.is_none()) {
-            for path in matching_files(&self.data, &layout.file)? {
+        let damaged = self.damaged_databases(now)?;
+        for (path, layout) in self.side_databases()? {
+            if damaged.iter().all(|damaged| damaged.path != path) {
                 databases.push(self.open(&path, access, &[layout], now)?);
             }
         }
@@ -78,14 +84,20 @@ impl Store {
 
     /// The paths of all of its databases that exist.
     pub(crate) fn database_paths(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = Vec::from_iter(self.database.clone());
+        Ok(self.database.iter().cloned().chain(self.side_databases()?.into_iter().map(|(path, _)| path)).collect())
+    }
+
+    /// The databases that hold more rows of its sessions.
+    fn side_databases(&self) -> Result<Vec<(PathBuf, &layout::Database)>> {
+        let mut found = Vec::new();
         for layout in self.layout.databases.iter().filter(|layout| layout.sessions.is_none()) {
-            paths.extend(matching_files(&self.data, &layout.file)?);
+            found.extend(matching_files(&self.data, &layout.file)?.into_iter().map(|path| (path, layout)));
         }
-        Ok(paths)
+        Ok(found)
     }
 
     /// `None` unless every one of its databases is at rest.
+    #[expect(clippy::disallowed_methods, reason = "a store that is not shown to be at rest is checked again")]
     pub(crate) fn stillness(&self) -> Option<Vec<Stillness>> {
         self.database_paths().ok()?.iter().map(|path| Stillness::of(path)).collect()
     }
@@ -96,6 +108,7 @@ impl Store {
     }
 
     fn open(&self, path: &Path, access: Access, layouts: &[&layout::Database], now: Timestamp) -> Result<Database> {
+        probe::file(path)?;
         self.check_owner(path)?;
         Database::open(path, access, layouts, &self.added, now).map_err(|error| match error {
             Error::Damaged(_) if let Some(copy) = rows::overwrite::unfinished(path) => Error::Invalid(format!(
@@ -121,10 +134,11 @@ impl Store {
 
     /// The other databases of sessions that share its files.
     pub(crate) fn siblings(&self) -> Result<Vec<PathBuf>> {
-        let own = self.database.as_ref().and_then(|path| path.canonicalize().ok());
+        let own = self.database.as_deref().map(probe::real).transpose()?.flatten();
         let mut siblings = session_databases(&self.layout, &self.data)?;
         siblings.extend(self.configured.clone().filter(|path| !siblings.contains(path)));
-        siblings.retain(|path| path.canonicalize().ok() != own);
+        // One that cannot be reached stays in the list, where failing to open it keeps what it may share.
+        siblings.retain(|path| !matches!(probe::real(path), Ok(real) if real.is_none() || real == own));
         Ok(siblings)
     }
 }
@@ -140,13 +154,12 @@ pub(crate) fn session_databases(layout: &Layout, data: &Path) -> Result<Vec<Path
     Ok(found)
 }
 
+/// The names that match, whatever they stand for: opening tells a database from a folder or a dangling link.
 fn matching_files(data: &Path, pattern: &Pattern) -> Result<Vec<PathBuf>> {
-    let candidates = if pattern.has_wildcard() {
-        let names = Dir::open(data)?.entries()?.into_iter().map(|(name, _)| name);
-        names.filter(|name| pattern.matches(name.as_encoded_bytes())).map(|name| data.join(name)).collect()
-    } else {
-        data.join(pattern.to_string()).try_exists().while_("look into", data)?;
-        vec![data.join(pattern.to_string())]
-    };
-    Ok(candidates.into_iter().filter(|path: &PathBuf| path.is_file()).collect())
+    if !pattern.has_wildcard() {
+        let path = data.join(pattern.to_string());
+        return Ok(Vec::from_iter(probe::file(&path)?.map(|_| path)));
+    }
+    let names = Dir::open(data)?.entries()?.into_iter().map(|(name, _)| name);
+    Ok(names.filter(|name| pattern.matches(name.as_encoded_bytes())).map(|name| data.join(name)).collect())
 }

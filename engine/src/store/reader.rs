@@ -7,13 +7,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
+use rustix::fs::FileType;
 
 use super::Store;
 use super::rows::Database;
 use super::schema::Schema;
 use crate::error::Result;
 use crate::host::Host;
-use crate::session::{Fact, FactSet, Session};
+use crate::layout::FileRole;
+use crate::session::{Fact, FactSet, Session, Text};
 use crate::warning::Warning;
 
 /// Every method has a default, which is all that a policy's own layout gets.
@@ -24,8 +26,8 @@ pub(crate) trait Reader: Sync {
     }
 
     /// Further data directories that lie inside one.
-    fn profiles(&self, _data: &Path) -> Vec<PathBuf> {
-        Vec::new()
+    fn profiles(&self, _data: &Path) -> Result<Vec<PathBuf>> {
+        Ok(Vec::new())
     }
 
     /// Whether the agent itself would use a database of this name. Another that the layout matches is somebody's copy.
@@ -49,9 +51,29 @@ pub(crate) trait Reader: Sync {
         Ok(())
     }
 
-    /// Whether a transcript can hold the earlier history of another session, so that all must be readable.
+    /// Whether a transcript can hold the earlier history of another session.
     fn transcripts_need_each_other(&self) -> bool {
         false
+    }
+
+    /// What the agent makes where a `files` line has `activity`. Anything else there is something that cannot be read.
+    fn shape_of_activity(&self) -> Option<FileType> {
+        None
+    }
+
+    /// The other sessions that may be tied to a transcript or a folder which cannot be read, judging by its path.
+    fn ties_of_unread(&self, _path: &Path) -> Ties {
+        Ties::None
+    }
+
+    /// A folder whose entries each bear one session's id, and can hold files that other sessions need.
+    fn shared_folder(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The entries of [`Self::shared_folder`] that a transcript names.
+    fn shared_entries(&self, _transcript: File) -> io::Result<BTreeSet<String>> {
+        Ok(BTreeSet::new())
     }
 
     /// Adds the facts that lie in neither a session's rows nor its transcripts. `sessions` is sorted by id.
@@ -65,8 +87,8 @@ pub(crate) trait Reader: Sync {
     }
 
     /// What lies outside the layout and keeps sessions. It is asked again before each batch.
-    fn signals(&self, _store: &Store, _host: &Host) -> Signals {
-        Signals::default()
+    fn signals(&self, _store: &Store, _host: &Host) -> Result<Signals> {
+        Ok(Signals::default())
     }
 
     /// What the agent's settings say about its own cleanup.
@@ -144,10 +166,26 @@ pub(crate) struct Transcript<'a> {
 pub(crate) enum Oversight {
     /// It only stays.
     Harmless(Warning),
-    /// It stays, and so do the sessions that go by these names.
-    Binding { warning: Warning, names: Vec<String>, why: &'static str },
-    /// It may depend on any session, so none can be removed.
-    Doubt(String),
+    /// It stays, and so do the sessions that go by these `names`, and those that may be tied to what is `unread`.
+    Binding { warning: Warning, names: Vec<String>, why: &'static str, unread: Vec<Unread> },
+}
+
+/// A transcript, a folder of them, or a folder of a session's activity, whose content is not known.
+pub(crate) struct Unread {
+    pub(crate) path: PathBuf,
+    /// The cause, which names the path.
+    pub(crate) why: String,
+}
+
+/// The sessions that something [`Unread`] may build on, or be in a family with.
+#[derive(Clone, Copy)]
+pub(crate) enum Ties {
+    None,
+    /// Those that have something of this role in the same folder.
+    Beside(FileRole),
+    /// Those that had begun by this time.
+    BegunBy(Timestamp),
+    Any,
 }
 
 /// Signs from outside the layout, by session id.
@@ -157,10 +195,12 @@ pub(crate) struct Signals {
     pub(crate) active: BTreeMap<String, &'static str>,
     /// `None` where the kind keeps no pins outside its database.
     pub(crate) pinned: Option<BTreeSet<String>>,
+    /// Sessions that must not be removed, each with the reason.
+    pub(crate) kept: BTreeMap<String, Text>,
     /// Sessions that must not be removed while they have not ended, each with the reason.
     pub(crate) kept_while_open: BTreeMap<String, &'static str>,
     /// The same for every session, where it cannot be told which.
-    pub(crate) all_kept_while_open: Option<&'static str>,
+    pub(crate) all_kept_while_open: Option<Text>,
     /// Why no session can be removed, such as a list of pins that cannot be read.
     pub(crate) doubt: Option<String>,
     /// What to say in a run that removes sessions.
@@ -168,10 +208,13 @@ pub(crate) struct Signals {
 }
 
 impl Signals {
-    /// Why this session must not be removed before it has ended.
-    pub(crate) fn keeps_open(&self, session: &Session) -> Option<&'static str> {
-        let why = self.kept_while_open.get(&*session.id).copied().or(self.all_kept_while_open);
-        why.filter(|_| session.open != Fact::Known(false))
+    /// Why this session must not be removed.
+    pub(crate) fn keeps(&self, session: &Session) -> Option<Text> {
+        let while_open = || {
+            let why = self.kept_while_open.get(&*session.id).map(|why| Text::from(*why));
+            why.or_else(|| self.all_kept_while_open.clone()).filter(|_| session.open != Fact::Known(false))
+        };
+        self.kept.get(&*session.id).cloned().or_else(while_open)
     }
 }
 
@@ -196,6 +239,8 @@ pub(crate) struct Sweep {
     pub(crate) counts_from: fn(&Session) -> Option<Timestamp>,
     /// The setting that stops it, as an instruction.
     pub(crate) remedy: String,
+    /// False where only some builds of the agent do it, and the store does not show which one is in use.
+    pub(crate) is_certain: bool,
 }
 
 /// An HTTP `DELETE` with a JSON body.

@@ -1,13 +1,12 @@
 //! Reads a store's sessions from its database, its transcripts and what its reader knows.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
-use foldhash::HashMap;
 use rayon::prelude::*;
 
 use self::names::Names;
 use super::Store;
+use super::damaged::Damaged;
 use super::files::Extent;
 use super::files::listing::{self, Listing, NamedRoot};
 use super::reader::{Oversight, Signals};
@@ -20,6 +19,7 @@ use crate::warning::Warning;
 
 mod bytes;
 mod names;
+mod remotes;
 mod signals;
 mod transcripts;
 mod unreachable;
@@ -82,6 +82,7 @@ impl<'a> Survey<'a> {
             }
         }
         survey.listing = Listing::take(&store.layout, &data, &roots);
+        survey.listing.mark_shared(store.reader);
         survey.roots = roots;
         survey.extents = vec![None; survey.listing.items.len()];
         survey.add_transcript_sessions(&mut found);
@@ -100,6 +101,7 @@ impl<'a> Survey<'a> {
         survey.index_names();
         survey.signals = store.signals(&data, host);
         doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
+        doubt = doubt.or(survey.heed_damaged(store.damaged_databases(host.now)?));
         store.reader.supplement(store, primary(databases), &mut survey.inventory.sessions)?;
         if doubt.is_none() {
             doubt = store.reader.oversight(store, primary(databases))?.and_then(|oversight| survey.heed(oversight));
@@ -111,7 +113,7 @@ impl<'a> Survey<'a> {
         survey.is_complete = doubt.is_none() && !is_new;
         survey.complete(primary(databases), doubt);
         if facts.contains(FactName::Repo) {
-            survey.look_up_remotes(host);
+            survey.look_up_remotes(facts.includes(FactSet::ELSEWHERE), host);
         }
         Ok(survey)
     }
@@ -144,15 +146,24 @@ impl<'a> Survey<'a> {
     fn heed(&mut self, oversight: Oversight) -> Option<String> {
         match oversight {
             Oversight::Harmless(warning) => self.warnings.push(warning),
-            Oversight::Binding { warning, names, why } => {
+            Oversight::Binding { warning, names, why, unread } => {
                 self.warnings.push(warning);
                 for at in names.iter().flat_map(|name| self.named(name)).collect::<Vec<_>>() {
                     self.inventory.sessions[at].blocked = Some(why.into());
                 }
+                return self.keep_tied_to(&unread);
             }
-            Oversight::Doubt(why) => return Some(why),
         }
         None
+    }
+
+    /// Returns why no session can be removed, if one of these databases could have kept any.
+    fn heed_damaged(&mut self, damaged: &[Damaged]) -> Option<String> {
+        self.warnings.extend(damaged.iter().filter(|database| !database.has_a_say).map(|database| {
+            let message = format!("{}. Until then it keeps its rows, of removed sessions too", database.complaint());
+            Warning::new("database-damaged", message)
+        }));
+        damaged.iter().find(|database| database.has_a_say).map(Damaged::complaint)
     }
 
     /// Adds what follows from everything that has been read.
@@ -183,22 +194,6 @@ impl<'a> Survey<'a> {
             }
             self.signals.apply_to(session);
             session.blocked = blocked.clone().or(session.blocked.take());
-        }
-    }
-
-    /// Asks git once for each project, where the store itself records no remote.
-    fn look_up_remotes(&mut self, host: &Host) {
-        let lacking = || self.inventory.sessions.iter().filter(|session| session.repo == Fact::NotApplicable);
-        let projects: BTreeSet<_> = lacking().filter_map(|session| session.project.known().cloned()).collect();
-        let remote = |project: Text| {
-            // Reading one setting runs nothing of the repository's, so it is safe in another user's.
-            let asked = host
-                .git(&PathBuf::from(&*project), &["-c", "safe.directory=*", "config", "--get", "remote.origin.url"]);
-            (project, asked.map_or(Fact::Unknown, |url| Fact::or_not_applicable(url.map(|url| Text::from(url.trim())))))
-        };
-        let remotes: HashMap<_, _> = projects.into_par_iter().map(remote).collect::<Vec<_>>().into_iter().collect();
-        for session in self.inventory.sessions.iter_mut().filter(|session| session.repo == Fact::NotApplicable) {
-            session.repo = session.project.as_ref().and_then(|project| remotes[project].clone());
         }
     }
 }

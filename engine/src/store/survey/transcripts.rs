@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
 use foldhash::{HashMap, HashSet};
+use rustix::fs::FileType;
 
 use super::{RowState, Survey};
 use crate::error::{IfExists, IoContext, Result};
@@ -12,7 +14,7 @@ use crate::session::{Fact, FactName, FactSet, Session, Text, Value};
 use crate::store::dir::Dir;
 use crate::store::files::Extent;
 use crate::store::files::listing::{Item, Listing};
-use crate::store::reader::Transcript;
+use crate::store::reader::{Transcript, Unread};
 use crate::store::rows::sessions::combine;
 use crate::warning::{Warning, and_more};
 
@@ -45,10 +47,8 @@ impl Survey<'_> {
     pub(super) fn read_transcripts(&mut self, data: &Dir, facts: FactSet) -> Option<String> {
         let is_sign = |item: &Item| item.line.role != FileRole::Side && self.holders(item).next().is_some();
         let chosen: Vec<_> = (0..self.listing.items.len()).filter(|at| is_sign(&self.listing.items[*at])).collect();
-        let needs_all = self.store.reader.transcripts_need_each_other();
         let mut unreadable = Vec::new();
         let counts = self.transcript_counts();
-        let mut doubt = self.keep_unreachable(&counts).filter(|_| needs_all);
         // Which of a session's transcripts is the newest is known only once all have been read.
         let mut several: BTreeMap<usize, Vec<Session>> = BTreeMap::new();
         // In parts, so that only some descriptions are in memory beside the sessions.
@@ -56,7 +56,8 @@ impl Survey<'_> {
             let described = self.listing.each(data, part, |folder, item| self.describe(folder, item, facts));
             for (&at, described) in part.iter().zip(described) {
                 let (description, extent) = described.unwrap_or_else(|error| {
-                    unreadable.push(error.to_string());
+                    let path = self.listing.items[at].place.absolute(data.path());
+                    unreadable.push(Unread { path, why: error.to_string() });
                     (Session::default(), None)
                 });
                 self.extents[at] = extent;
@@ -72,13 +73,13 @@ impl Survey<'_> {
         for (holder, descriptions) in several {
             absorb_all(&mut self.inventory.sessions[holder], descriptions);
         }
-        self.heed_hidden(data);
-        if let Some(first) = unreadable.first() {
+        if let Some(Unread { why, .. }) = unreadable.first() {
             let others = and_more(unreadable.len());
-            self.warnings.push(Warning::new("transcript-unreadable", format!("{first}{others}; its session stays")));
-            doubt = doubt.or_else(|| needs_all.then(|| first.clone()));
+            let message = format!("{why}{others}; its session stays until it is repaired or moved away");
+            self.warnings.push(Warning::new("transcript-unreadable", message));
         }
-        doubt.map(|doubt| format!("a transcript that cannot be read may depend on any other: {doubt}"))
+        unreadable.extend(self.heed_hidden(data));
+        self.heed_gaps().or(self.keep_tied_to(&unreadable))
     }
 
     /// The titles in the transcripts of these sessions. One that cannot be read has none.
@@ -103,7 +104,13 @@ impl Survey<'_> {
     pub(crate) fn describe(&self, folder: &Dir, item: &Item, facts: FactSet) -> Result<(Session, Option<Extent>)> {
         let mut session = blank();
         let name = item.place.name();
-        let extent = if item.line.role == FileRole::Transcript && item.is_file {
+        let shape = self.store.reader.shape_of_activity().filter(|_| item.line.role == FileRole::Activity);
+        if shape.is_some_and(|shape| ![shape, FileType::Symlink].contains(&item.kind)) {
+            let why = if shape == Some(FileType::Directory) { "it is not a folder" } else { "it is not a file" };
+            return Err(io::Error::other(why)).while_("read", folder.path().join(name));
+        }
+        let is_one_file = item.is_file() || !item.line.pattern.has_open_end();
+        let extent = if item.line.role == FileRole::Transcript && is_one_file {
             let (file, meta) = folder.open_file(name)?;
             let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
             self.store
@@ -119,7 +126,7 @@ impl Survey<'_> {
         if !facts.contains(FactName::Title) {
             session.title = session.title.map(|title| title[..title.floor_char_boundary(SHOWN_TITLE)].into());
         }
-        if item.line.role == FileRole::Transcript && !item.is_file {
+        if item.line.role == FileRole::Transcript && !item.is_file() {
             session.created = Fact::or_unknown(extent.and_then(|extent| extent.newest));
         }
         session.updated = Fact::or_not_applicable(extent.and_then(|extent| extent.newest).max(session.last_turn));
@@ -134,6 +141,9 @@ impl Survey<'_> {
         }
         let known: HashSet<_> = self.listing.items.iter().map(|item| item.place.path.0.as_os_str()).collect();
         let listing = Listing::take(&self.store.layout, data, &BTreeSet::new());
+        if listing.blind_spot().is_some() {
+            return Ok((0..self.inventory.sessions.len()).collect());
+        }
         for item in listing
             .items
             .iter()
@@ -199,6 +209,7 @@ pub(super) fn absorb(session: &mut Session, description: &Session) {
             session.set(fact, merge(session.stored(fact), said));
         }
     }
+    session.add_workplaces(description.projects());
     session.links.extend(description.links.iter().cloned());
     session.last_turn = session.last_turn.max(description.last_turn);
 }

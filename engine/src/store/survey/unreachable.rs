@@ -1,53 +1,99 @@
 //! What follows for a store's sessions from the places where retain does not go.
 
-use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
 use super::Survey;
 use super::transcripts::{absorb, blank};
-use crate::error::{IfExists, IoContext, Result};
-use crate::session::{Fact, Link, LinkKind, Session};
+use crate::error::{IoContext, Result};
+use crate::host::probe;
+use crate::layout::FileRole;
+use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::dir::{Dir, split};
 use crate::store::files::Extent;
-use crate::store::files::listing::{Hidden, Listing};
+use crate::store::files::listing::Hidden;
+use crate::store::reader::{Ties, Unread};
 use crate::warning::{Warning, and_more};
 
 impl Survey<'_> {
-    /// Keeps each session that may have its only transcript out of reach, and names one such place.
-    /// `counts` are the transcripts that were found for each.
-    pub(super) fn keep_unreachable(&mut self, counts: &[usize]) -> Option<String> {
-        let Listing { diversions, gaps, .. } = &self.listing;
-        let link = diversions.first().map(|first| {
-            format!("`{}`{} is a symlink, which retain does not follow", first.display(), and_more(diversions.len()))
-        });
-        if let Some(link) = &link {
-            let message = format!("{link}; each session with a transcript behind it stays");
+    /// Returns why no session can be removed, if a folder that cannot be read may show any to be in use or needed.
+    pub(super) fn heed_gaps(&mut self) -> Option<String> {
+        if let [first, ..] = &self.listing.diversions[..] {
+            let message = format!(
+                "`{}`{} is a symlink, which retain does not follow; each session with a transcript behind it stays",
+                first.display(),
+                and_more(self.listing.diversions.len())
+            );
             self.warnings.push(Warning::new("transcript-symlink", message));
         }
-        let place = link.or_else(|| Some(gaps.iter().find(|gap| gap.may_hide_transcripts)?.error.to_string()))?;
-        for at in (0..counts.len()).filter(|at| counts[*at] == 0) {
-            self.inventory.sessions[at].blocked = Some("its transcript may be where retain cannot look".into());
+        let error = &self.listing.blind_spot()?.error;
+        Some(format!("{error}. It may hold a newer part of any session; repair it, or move it away"))
+    }
+
+    /// Keeps the sessions that may be tied to what could not be read. Returns why none can go, if any may be.
+    pub(super) fn keep_tied_to(&mut self, unread: &[Unread]) -> Option<String> {
+        let mut latest: Option<(Timestamp, &Path)> = None;
+        let mut searched = Vec::new();
+        for Unread { path, why } in unread {
+            match self.store.reader.ties_of_unread(path) {
+                Ties::None => {}
+                Ties::Beside(role) if searched.contains(&(path.parent(), role)) => {}
+                Ties::Beside(role) => {
+                    searched.push((path.parent(), role));
+                    self.keep(self.sessions_beside(path, role), path);
+                }
+                Ties::BegunBy(time) => latest = latest.max(Some((time, path))),
+                Ties::Any => return Some(format!("{why}. It may build on any session; repair it, or move it away")),
+            }
         }
-        Some(place)
+        if let Some((time, path)) = latest {
+            let sessions = self.inventory.sessions.iter().enumerate();
+            let earlier =
+                sessions.filter(|(_, session)| session.created.known().is_none_or(|created| *created <= time));
+            self.keep(earlier.map(|(at, _)| at).collect(), path);
+        }
+        None
+    }
+
+    fn sessions_beside(&self, path: &Path, role: FileRole) -> Vec<usize> {
+        let items = self.listing.items.iter().filter(|item| item.line.role == role);
+        let beside = items.filter(|item| item.place.absolute(&self.store.data).parent() == path.parent());
+        beside.flat_map(|item| self.holders(item)).collect()
+    }
+
+    fn keep(&mut self, sessions: Vec<usize>, unread: &Path) {
+        let why = Text::from(format!("`{}` cannot be read, and may need it", unread.display()));
+        for at in sessions {
+            self.inventory.sessions[at].blocked.get_or_insert_with(|| why.clone());
+        }
     }
 
     /// Counts the times of what sessions have behind symlinks, and keeps what those links lead to.
-    pub(super) fn heed_hidden(&mut self, data: &Dir) {
-        let real_data = LazyCell::new(|| data.path().canonicalize().ok());
+    /// Gives those of them whose ties to other sessions are not known.
+    pub(super) fn heed_hidden(&mut self, data: &Dir) -> Vec<Unread> {
+        let mut unread = Vec::new();
         for Hidden { path, ids, is_transcript } in std::mem::take(&mut self.listing.hidden) {
             let holders: Vec<_> = ids.iter().flat_map(|id| self.named(id)).collect();
             if !is_transcript && holders.is_empty() {
                 continue;
             }
             let mut description = blank();
-            let newest = self.newest_behind(&path, data, real_data.as_deref(), &mut description);
-            description.updated = newest.map_or(Fact::Unknown, Fact::or_not_applicable);
+            let newest = self.newest_behind(&path, data, &mut description);
+            description.updated = match newest {
+                Ok(newest) if !is_transcript => Fact::or_not_applicable(newest),
+                _ => {
+                    unread.push(Unread { why: format!("`{}` is behind a symlink", path.display()), path });
+                    Fact::Unknown
+                }
+            };
             // With its only transcript hidden, a session is not listed, and so cannot keep anything itself.
+            if holders.is_empty() {
+                unread.extend(self.add_links_of_activity(&ids, data, &mut description));
+            }
             let unlisted = description.bases().filter(|_| holders.is_empty());
             for at in unlisted.filter_map(|id| self.position(id)).collect::<Vec<_>>() {
-                self.inventory.sessions[at].blocked = Some("a transcript is a symlink that leads to it".into());
+                self.inventory.sessions[at].blocked = Some("a session behind a symlink leads to it".into());
             }
             for holder in holders {
                 let session = &mut self.inventory.sessions[holder];
@@ -59,19 +105,29 @@ impl Survey<'_> {
                 }
             }
         }
+        unread
+    }
+
+    /// Adds to `session` the links in the signs of activity that bear one of `ids`. Gives those that cannot be read.
+    fn add_links_of_activity(&self, ids: &[Box<str>], data: &Dir, session: &mut Session) -> Vec<Unread> {
+        let mut unread = Vec::new();
+        let signs = self.listing.items.iter().filter(|item| item.line.role == FileRole::Activity);
+        for item in signs.filter(|item| item.ids().any(|id| ids.iter().any(|own| **own == *id))) {
+            match item.place.open_folder(data).and_then(|folder| self.describe(&folder, item, FactSet::default())) {
+                Ok((description, _)) => session.links.extend(description.links),
+                Err(error) => unread.push(Unread { path: item.place.absolute(data.path()), why: error.to_string() }),
+            }
+        }
+        unread
     }
 
     /// The newest time at the end of `path`. Adds to `session` a link to each other session that it leads into.
-    fn newest_behind(
-        &self,
-        path: &Path,
-        data: &Dir,
-        real_data: Option<&Path>,
-        session: &mut Session,
-    ) -> Result<Option<Timestamp>> {
-        let Some(real) = path.canonicalize().while_("follow", path).if_exists()? else { return Ok(None) };
-        let inside = real_data.and_then(|data| real.strip_prefix(data).ok());
-        session.links.extend(inside.into_iter().flat_map(|inside| self.needs_of_link(inside)));
+    fn newest_behind(&self, path: &Path, data: &Dir, session: &mut Session) -> Result<Option<Timestamp>> {
+        let Some(real) = probe::real(path)? else { return Ok(None) };
+        let real_data = data.path().canonicalize().while_("follow", data.path())?;
+        if let Ok(inside) = real.strip_prefix(real_data) {
+            session.links.extend(self.needs_of_link(inside));
+        }
         let (folder, name) = split(&real)?;
         let on_link = |target: PathBuf| session.links.extend(self.needs_of_link(&target));
         Ok(Extent::of(&Dir::open_for(folder, data.owner())?, name, on_link)?.and_then(|extent| extent.newest))

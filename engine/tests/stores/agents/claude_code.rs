@@ -8,7 +8,7 @@ use retain_engine::session::Fact::Known;
 use retain_synth::{ClaudeCode, Spec, Store};
 use serde_json::json;
 
-use crate::support::{Check, DELETE, KEEP, NOW, World};
+use crate::support::{Check, DELETE, KEEP, NOW, World, skip};
 
 /// A folder with a session of each of these names, all 100 days old.
 fn store<const N: usize>(names: [&str; N]) -> (World, ClaudeCode, [String; N]) {
@@ -275,4 +275,62 @@ fn a_fact_on_which_equally_recent_copies_disagree_is_unknown() {
     world.put(claude.data.join(format!("projects/-a/{id}.jsonl")), copy, 100).unwrap();
     assert_eq!(world.plan(&holding(r#"project "~/work/shop""#)).gone(), [""; 0]);
     assert_eq!(world.plan(&holding(r#"branch "other""#)).gone(), [&id]);
+}
+
+#[test]
+fn a_process_has_ended_only_if_it_was_of_this_machine_and_this_namespace() {
+    let Ok(namespace) = fs::read_link("/proc/self/ns/pid") else { return skip("there is no /proc") };
+    let (mut world, _, [id]) = store(["loaded"]);
+    world.host.root = world.path.clone();
+    world.put("etc/machine-id", "ours\n", 1).unwrap();
+    let namespace = namespace.display();
+    for (domain, due) in [
+        (format!("linux:ours:{namespace}"), 1),
+        (format!("linux:theirs:{namespace}"), 0),
+        ("linux:ours:pid:[1]".to_owned(), 0),
+        ("darwin".to_owned(), 0),
+    ] {
+        let process = json!({"pid": 2_000_000_001, "pidDomain": domain, "sessionId": id});
+        world.put(".claude/sessions/2000000001.json", process.to_string(), 1).unwrap();
+        assert_eq!(world.plan(DELETE).gone().len(), due, "{domain}");
+    }
+}
+
+#[test]
+fn a_managed_period_beats_the_users_wherever_it_is_set() {
+    for file in [
+        "etc/claude-code/managed-settings.json",
+        "etc/claude-code/managed-settings.d/10-keep.json",
+        "Library/Application Support/ClaudeCode/managed-settings.json",
+        ".claude/remote-settings.json",
+    ] {
+        let (mut world, claude, [_]) = store(["old"]);
+        world.host.root = world.path.clone();
+        for (user, managed, due) in [(30, 365, 0), (365, 30, 1)] {
+            claude
+                .cleanup_period(user)
+                .and(world.put(file, json!({"cleanupPeriodDays": managed}).to_string(), 1))
+                .unwrap();
+            assert_eq!(world.plan(r#"rule "own" { delete after="native" }"#).gone().len(), due, "{file}");
+            assert!(!world.plan(KEEP).warning("own-cleanup").unwrap().contains(".claude/settings.json"));
+        }
+    }
+}
+
+/// A session that went to `/srv/audited` in the middle of a long transcript, and another.
+fn wandering() -> (World, [String; 2]) {
+    let (world, claude, ids) = store(["wandering", "other"]);
+    let filler = json!({"type": "user", "entrypoint": "cli", "text": "x".repeat(200_000)});
+    for record in [filler.clone(), json!({"type": "user", "cwd": "/srv/audited"}), filler.clone(), filler] {
+        claude.append(&ids[0], record).unwrap();
+    }
+    (world, ids)
+}
+
+#[test]
+fn a_hold_tries_every_directory_that_a_session_worked_in_and_a_rule_the_first() {
+    let (world, [_, other]) = wandering();
+    assert_eq!(world.plan(&holding(r#"project "/srv/audited""#)).gone(), [other]);
+    let rule = r#"rule "there" { match { project "/srv/audited" }; delete after="1d" }"#;
+    assert_eq!(world.plan(rule).gone(), [""; 0]);
 }

@@ -4,11 +4,11 @@ use std::fs;
 
 use retain_engine::decide::Cause;
 use retain_engine::host::Step;
-use retain_engine::job::Task;
+use retain_engine::session::Fact;
 use retain_synth::{Codex, Database, Spec, Store, inspect};
 use serde_json::json;
 
-use crate::support::{Check, DELETE, NOW, TRASH, Watcher, World, failure};
+use crate::support::{Check, DELETE, NOW, TRASH, Watcher, World};
 
 fn store<T>(fill: impl FnOnce(&mut Codex) -> T) -> (World, Codex, T) {
     let world = World::of("codex");
@@ -152,7 +152,7 @@ fn a_rollout_path_is_never_followed_and_a_row_or_a_file_alone_is_a_thread() {
 
 #[test]
 fn what_cannot_be_seen_whole_is_reported_and_left() {
-    let rollout = "sessions/2026/01/01/rollout-2026-01-01T00-00-00-1.jsonl";
+    let rollout = "sessions/2026/01/01/rollout-2026-00-00T00-00-00-1.jsonl";
     let stray = "sessions/old/rollout-1.jsonl";
     for (file, text) in
         [(rollout, "torn\n"), (stray, "torn\n"), ("state_6.sqlite", ""), ("config.toml", "sqlite_home = \"/srv\"")]
@@ -176,7 +176,7 @@ fn turns_whose_numbers_were_used_again_come_back_with_their_facts() {
 }
 
 #[test]
-fn no_thread_goes_while_a_rollout_is_behind_a_symlink() {
+fn a_base_stays_while_its_fork_is_behind_a_symlink() {
     for (levels_up, is_mounted) in [(0, true), (2, true), (2, false)] {
         let (world, codex, [_, fork]) = forked();
         let rollout = codex.transcript(&fork).unwrap();
@@ -237,10 +237,120 @@ fn sqlite_home_counts_in_any_spelling_and_only_where_it_leads_elsewhere() {
 }
 
 #[test]
-fn a_damaged_side_database_is_named() {
-    let (world, codex, _) = store(|codex| codex.add(old("old")).unwrap());
-    world.put(codex.data.join("logs_2.sqlite"), "noise".repeat(1000), 1).unwrap();
-    assert!(failure(world.run(DELETE, &Task::Apply)).contains("logs_2.sqlite"));
+fn a_damaged_side_database_is_named_and_keeps_only_what_it_could() {
+    for (name, code, due) in [("logs_2.sqlite", "database-damaged", 1), ("queue_1.sqlite", "cannot-remove", 0)] {
+        for sound_pages in [0, 1] {
+            let (world, codex, _) = store(|codex| codex.add(old("old")).unwrap());
+            let mut bytes = fs::read(codex.data.join(name)).unwrap();
+            bytes[sound_pages * 4096..].fill(0xff);
+            let damaged = world.put(codex.data.join(name), &bytes, 1).unwrap();
+            let report = world.apply(DELETE);
+            let warning = report.warning(code).unwrap();
+            assert!(warning.contains(name) && warning.contains("move it away"), "{warning}");
+            assert_eq!((report.gone().len(), fs::read(damaged).unwrap()), (due, bytes));
+        }
+    }
+}
+
+#[test]
+fn a_torn_or_linked_rollout_keeps_only_the_threads_that_began_before_it() {
+    for is_linked in [false, true] {
+        let (world, codex, [base, odd, later]) = store(|codex| {
+            let base = codex.add(Spec::new("base").days(300)).unwrap();
+            let odd = codex.add(Spec::new("odd").days(200).fork_of(&base)).unwrap();
+            [base, odd, codex.add(old("later")).unwrap()]
+        });
+        let rollout = codex.transcript(&odd).unwrap();
+        if is_linked {
+            let moved = world.outside("disk").join("moved");
+            fs::rename(&rollout, &moved).unwrap();
+            world.link(moved, &rollout, 1.0);
+        } else {
+            let text = fs::read_to_string(&rollout).unwrap();
+            world.put(&rollout, text.split_once('\n').unwrap().1, 1).unwrap();
+        }
+        let report = world.apply(DELETE);
+        assert_eq!(report.gone(), [later]);
+        assert!(report.session(&base).reason.contains(rollout.to_str().unwrap()));
+    }
+}
+
+#[test]
+fn no_thread_goes_while_its_rows_may_be_elsewhere() {
+    let (mut world, codex, _) = store(|codex| codex.add(old("old")).unwrap());
+    world.host.root = world.outside("root");
+    let config = world.put(world.host.root.join("etc/codex/config.toml"), "[a]\nsqlite_home = '/srv'", 1).unwrap();
+    assert!(world.plan(DELETE).warning("cannot-remove").unwrap().contains("etc/codex/config.toml"));
+    fs::remove_file(config).and(fs::remove_file(&codex.db)).unwrap();
+    fs::create_dir_all(codex.data.join("thread-writer-locks")).unwrap();
+    assert!(world.plan(DELETE).warning("cannot-remove").unwrap().contains("CODEX_SQLITE_HOME"));
+}
+
+#[test]
+fn a_thread_that_the_desktop_apps_database_lists_stays() {
+    let (world, mut codex, listed) = store(|codex| codex.add(old("listed")).unwrap());
+    world.put(codex.data.join("sqlite/state_5.sqlite"), fs::read(&codex.db).unwrap(), 1).unwrap();
+    let other = codex.add(old("other")).and_then(|id| codex.close().map(|()| id)).unwrap();
+    let report = world.apply(DELETE);
+    assert!(report.gone() == [other] && report.session(&listed).reason.contains("sqlite/state_5.sqlite"));
+}
+
+/// A root that is `days` idle, its closed subagent and its open one.
+fn with_subagents(days: u32) -> (World, Codex, [String; 3]) {
+    store(|codex| {
+        let root = codex.add(Spec::new("root").days(days)).unwrap();
+        let [closed, open] = ["closed", "open"].map(|name| codex.add(old(name).parent(&root)).unwrap());
+        codex
+            .sql
+            .execute(&format!("UPDATE thread_spawn_edges SET status = 'open' WHERE child_thread_id = '{open}'"))
+            .unwrap();
+        [root, closed, open]
+    })
+}
+
+#[test]
+fn a_parent_in_use_keeps_only_the_subagents_that_it_has_not_closed() {
+    const SUBAGENTS: &str = r#"rule "helpers" { match { subagent #true }; delete after="7d" }"#;
+    let (world, codex, [root, closed, open]) = with_subagents(0);
+    assert_eq!([&closed, &open].map(|id| world.facts(id).open), [false, true].map(Fact::Known));
+    let lock = codex.load(&root).unwrap();
+    assert_eq!(world.plan(SUBAGENTS).gone(), [&closed]);
+    let held = format!(r#"hold "case" reason="Legal" {{ match {{ id "{root}" }} }}; {SUBAGENTS}"#);
+    assert_eq!(world.plan(&held).gone(), [""; 0]);
+    drop(lock);
+    let _lock = codex.load(&closed).unwrap();
+    assert_eq!(world.plan(SUBAGENTS).gone(), [""; 0]);
+}
+
+#[test]
+fn an_open_subagent_goes_with_its_root_and_not_before() {
+    let (world, _, [_, closed, open]) = with_subagents(100);
+    let early = world.plan(r#"rule "helpers" { match { subagent #true }; delete after="7d" }"#);
+    assert_eq!((early.gone(), early.session(&open).cause), (vec![&*closed], Cause::Open));
+    assert_eq!(world.apply(DELETE).gone().len(), 3);
+}
+
+#[test]
+fn a_hold_tries_the_directory_of_every_turn() {
+    let (world, codex, [moved, other]) = store(|codex| ["moved", "other"].map(|name| codex.add(old(name)).unwrap()));
+    let rollout = codex.transcript(&moved).unwrap();
+    let turn = json!({"type": "turn_context", "payload": {"cwd": "/srv/audited"}});
+    world.put(&rollout, format!("{}{turn}\n", fs::read_to_string(&rollout).unwrap()), 100).unwrap();
+    let rules = format!(r#"hold "case" reason="Legal" {{ match {{ project "/srv/audited" }} }}; {DELETE}"#);
+    assert_eq!(world.plan(&rules).gone(), [other]);
+}
+
+#[test]
+fn a_threads_board_goes_with_it_and_an_erasure_names_the_catalog() {
+    let (world, codex, ids) = store(|codex| [old("old"), Spec::new("new")].map(|spec| codex.add(spec).unwrap()));
+    let path = codex.data.join("agent_message_board_1.sqlite");
+    let mut board = Database::at(&path);
+    let posts =
+        format!("CREATE TABLE posts (board, text); INSERT INTO posts VALUES ('{}', 'a'), ('{}', 'b')", ids[0], ids[1]);
+    board.execute(&posts).and(board.close()).unwrap();
+    let report = world.apply(r#"rule "old" { delete after="90d" erase=#true }"#);
+    assert_eq!(inspect::column(&path, "SELECT text FROM posts").unwrap(), ["b"]);
+    assert!(report.warning("survives-erasure").unwrap().contains("codex-dev.db"));
 }
 
 #[test]
@@ -281,12 +391,12 @@ fn a_symlink_in_which_no_rollout_can_be_stops_nothing() {
 #[test]
 fn a_stray_rollout_is_not_read_through_a_symlink() {
     let (world, mut codex, [_, fork]) = forked();
-    codex.add(old("other")).unwrap();
+    let other = codex.add(old("other")).unwrap();
     let (rollout, disk) = (codex.transcript(&fork).unwrap(), world.outside("disk"));
     let named = codex.data.join("attic").join(rollout.file_name().unwrap());
     world.link(disk, codex.data.join("attic"), 100.0);
     fs::rename(&rollout, &named).unwrap();
     codex.sql.execute(&format!("UPDATE threads SET rollout_path = '{}'", named.display())).and(codex.close()).unwrap();
     let report = world.apply(DELETE);
-    assert!(report.gone().is_empty() && report.warning("cannot-remove").unwrap().contains("attic"));
+    assert!(report.gone().is_empty() && report.session(&other).reason.contains("attic"));
 }

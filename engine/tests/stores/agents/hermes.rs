@@ -209,19 +209,20 @@ fn each_profile_is_a_store_and_its_routes_may_be_in_the_root() {
 fn the_native_window_and_the_warning_come_from_its_config() {
     let (world, _) = store(V33, [old("a"), Spec::new("b").days(40)], |_| ());
     for (config, due, warns) in [
-        ("", 1, false),
-        ("sessions:\n  retention_days: 30", 2, false),
+        ("", 1, true),
+        ("sessions:\n  retention_days: 30", 2, true),
         ("\u{feff}sessions:\r\n  auto_prune: yes\r\n  retention_days: '30'\r\n", 2, true),
         ("sessions: {auto_prune: true}", 1, true),
         ("sessions: {auto_prune: false, retention_days: -1}", 0, false),
         ("sessions: [", 0, false),
-        ("sessions:", 1, false),
+        ("sessions:", 1, true),
+        ("sessions: {auto_prune: false}", 1, false),
         ("sessions: 5", 0, false),
         ("- sessions", 0, false),
         ("sessions:\n  retention_days:365", 0, false),
         ("sessions: {retention_days:365}", 0, false),
         ("base: &base {retention_days: 365, auto_prune: true}\nsessions:\n  <<: *base", 0, true),
-        ("base: &base {retention_days: 365}\nsessions: {<<: [*base], retention_days: 30}", 2, false),
+        ("base: &base {retention_days: 365}\nsessions: {<<: [*base], retention_days: 30}", 2, true),
         ("sessions: {auto_prune: true, retention_days: 0}", 0, true),
         ("model: a\nmodel: b\nsessions: {retention_days: 365}\nsessions: {auto_prune: true}", 1, true),
     ] {
@@ -313,4 +314,30 @@ fn a_diverted_turn_counts_behind_a_symlink() {
         }
         assert_eq!(world.apply(DELETE).gone(), ["idle"]);
     }
+}
+
+#[test]
+fn only_a_release_after_0_19_may_prune_unasked() {
+    for (schema, warns) in [(V22, false), (V33, true)] {
+        let (world, _) = store(schema, [old("a")], |_| ());
+        assert_eq!(world.plan(KEEP).warning("own-cleanup").is_some(), warns);
+    }
+}
+
+#[test]
+fn the_managed_config_beats_the_homes_key_by_key() {
+    let (world, _) = store(V22, [old("a"), Spec::new("b").days(400)], |_| ());
+    world.put(".hermes/config.yaml", "sessions: {retention_days: 30, auto_prune: true}", 1).unwrap();
+    world.put("managed/config.yaml", "sessions: {retention_days: 365}", 1).unwrap();
+    let world = world.with_var("HERMES_MANAGED_DIR", world.path.join("managed"));
+    assert_eq!(world.plan(r#"rule "own" { delete after="native" }"#).gone(), ["b"]);
+    assert!(world.plan(KEEP).warning("own-cleanup").unwrap().contains(".hermes/config.yaml"));
+}
+
+#[test]
+fn a_sessions_loop_and_heartbeat_go_with_it() {
+    let rows = "INSERT INTO state_meta VALUES ('loop:a', 'x'), ('heartbeat:a', 'x'), ('loop:b', 'x')";
+    let (world, hermes) = store(V33, [old("a"), Spec::new("b")], |hermes| hermes.sql.execute(rows).unwrap());
+    world.apply(DELETE);
+    assert_eq!(inspect::column(&hermes.db, "SELECT key FROM state_meta WHERE value = 'x'").unwrap(), ["loop:b"]);
 }

@@ -342,3 +342,21 @@ fn the_service_can_be_named_by_a_variable() {
     world.with_var("SHARES", &server.url).apply(WITH_SHARED);
     assert_eq!(server.requests().len(), 1);
 }
+
+#[test]
+fn a_commands_output_goes_with_the_last_session_that_names_it() {
+    let (world, opencode, ()) = store(V2, [old("old"), Spec::new("new")], |opencode| {
+        for (session, names) in [("ses_old", "own shared"), ("ses_new", "shared")] {
+            let paths: Vec<_> = names.split(' ').map(|name| format!("/data/shell/p/sh_{name}.out")).collect();
+            let data = serde_json::json!({"text": format!("The rest is in {}", paths.join(" and "))});
+            opencode
+                .sql
+                .execute(&format!("UPDATE session_message SET data = '{data}' WHERE session_id = '{session}'"))
+                .unwrap();
+        }
+    });
+    let outputs = ["own", "shared", "unnamed"]
+        .map(|name| world.put(opencode.data.join(format!("shell/p/sh_{name}.out")), "output", 100).unwrap());
+    world.apply(DELETE);
+    assert_eq!(outputs.map(|output| output.exists()), [false, true, true]);
+}

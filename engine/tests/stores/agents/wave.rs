@@ -1,9 +1,11 @@
 //! Wave.
 
 use std::fs;
+use std::path::PathBuf;
 
 use retain_engine::decide::Cause;
 use retain_synth::{Spec, Store, Wave};
+use serde_json::json;
 
 use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World};
 
@@ -135,4 +137,36 @@ fn a_long_title_is_cut_where_it_is_only_shown_and_whole_in_a_bundle() {
     assert_eq!(world.plan(KEEP).session(&long).title.as_deref(), Some(&prompt[..200]));
     world.apply(TRASH);
     assert_eq!(world.trash()[0].title.as_deref(), Some(&*prompt));
+}
+
+/// An old session with snapshots, the snapshot of a session 50 days idle in its folder, and that session.
+fn sharing_a_folder() -> (World, String, PathBuf, String) {
+    let (world, mut wave) = store();
+    let [first, later] = [100, 50].map(|days| wave.add(Spec::new(days.to_string()).days(days)).unwrap());
+    let snapshot = wave.files(&first, 100).unwrap().remove(0);
+    let transcript = wave.transcript(&later).unwrap();
+    let edit = json!({"padding": "x".repeat(3 << 20), "blocks": [{"snapshots": [{"snapshotPath": snapshot}]}]});
+    world.put(&transcript, format!("{}{edit}\n", fs::read_to_string(&transcript).unwrap()), 50).unwrap();
+    (world, first, snapshot, later)
+}
+
+#[test]
+fn snapshots_stay_until_the_last_session_that_names_them_goes() {
+    let (world, first, snapshot, later) = sharing_a_folder();
+    assert_eq!(world.apply(DELETE).gone(), [&first]);
+    assert!(snapshot.exists() && !world.path.join(".wave/tasks").join(first).exists());
+    assert_eq!(world.later(50).apply(DELETE).gone(), [later]);
+    assert!(!snapshot.exists());
+}
+
+#[test]
+fn a_session_comes_back_from_the_trash_with_its_snapshots_whoever_left_first() {
+    for order in [[0, 1], [1, 0]] {
+        let (world, first, snapshot, later) = sharing_a_folder();
+        let steps = [(&first, "delete"), (&later, "trash")];
+        for (id, action) in order.map(|step| steps[step]) {
+            world.apply(&format!(r#"rule "one" {{ match {{ id "{id}" }}; {action} after="30d" }}"#));
+        }
+        assert!(!world.restore(&later).unwrap().failed() && snapshot.exists(), "{order:?}");
+    }
 }

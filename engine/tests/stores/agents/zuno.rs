@@ -1,5 +1,7 @@
 //! Zuno's database and servers.
 
+use std::net::{TcpListener, TcpStream};
+
 use retain_engine::Selection;
 use retain_engine::decide::Cause;
 use retain_engine::job::{Approval, Task};
@@ -148,10 +150,11 @@ fn a_shared_session_goes_only_by_force() {
 fn a_session_that_a_server_is_running_stays() {
     let (world, _, _) = store(|zuno| zuno.add(Spec::new("busy").days(100)).unwrap());
     let running = Server::answering(200, r#"{"data":{"ses_busy":{"type":"running"}}}"#);
-    let refusing = Server::answering(401, r#"{"data":{"ses_old":{}}}"#);
-    let unasked = Server::answering(200, "{}");
-    let by_name = unasked.url.replace("127.0.0.1", "localhost");
-    for (number, url) in [&running.url, &refusing.url, &format!("{}/path", unasked.url), &by_name].iter().enumerate() {
+    // Nothing can listen on the port of a connection that is open.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let crashed = format!("http://{}", client.local_addr().unwrap());
+    for (number, url) in [&running.url, &crashed].iter().enumerate() {
         world.put(format!(".local/state/zuno/servers/{number}.url"), url, 0).unwrap();
     }
     let report = world.with_var("ZUNO_SERVER_PASSWORD", "open").apply(DELETE);
@@ -159,6 +162,26 @@ fn a_session_that_a_server_is_running_stays() {
     assert!(report.warning("server-running").unwrap().contains("standing authorizations"));
     let request = running.requests().remove(0);
     assert!(request.starts_with("GET /api/session/active ") && request.contains("Basic enVubzpvcGVu"));
+}
+
+#[test]
+fn a_server_that_does_not_say_what_it_is_running_keeps_every_session() {
+    let (world, _, ()) = store(|_| ());
+    let [refusing, babbling] =
+        [(401, r#"{"data":{}}"#), (200, "<html>")].map(|(status, body)| Server::answering(status, body));
+    let unasked = Server::answering(200, r#"{"data":{}}"#);
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    for url in [
+        refusing.url,
+        babbling.url,
+        format!("http://{}", silent.local_addr().unwrap()),
+        format!("{}/path", unasked.url),
+        unasked.url.replace("127.0.0.1", "localhost"),
+    ] {
+        world.put(".local/state/zuno/servers/1.url", &url, 0).unwrap();
+        let plan = world.plan(DELETE);
+        assert!(plan.gone().is_empty() && plan.warning("cannot-remove").unwrap().contains("servers/1.url"), "{url}");
+    }
     assert_eq!(unasked.requests(), [""; 0]);
 }
 

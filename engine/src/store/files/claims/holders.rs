@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{Claim, Departure, Situation};
-use crate::error::Result;
-use crate::layout::ID_KEY;
+use crate::error::{Error, IoContext, Result};
+use crate::layout::{FileRole, ID_KEY};
+use crate::store::files::listing::Listing;
 use crate::store::rows::{Access, Database};
 use crate::store::sqlite::{self, quoted};
 use crate::store::survey::Survey;
@@ -82,6 +83,13 @@ impl<'a> Ledger<'a> {
             ledger.0.entry(key).or_default().entry(value.clone()).or_default();
         }
         ledger.add_sessions(survey, primary, situation.departures)?;
+        if let Some(folder) = survey.store.reader.shared_folder()
+            && let Err(error) = ledger.add_transcripts(survey, folder, situation.departures)
+        {
+            let message = format!("{error}; all of `{folder}` stays, since a transcript there may need any of it");
+            warnings.push(Warning::new("transcript-unreadable", message));
+            ledger.keep_all(|key| key == folder);
+        }
         ledger.add_trash(situation.in_trash.as_ref());
         let siblings = if ledger.0.is_empty() { Vec::new() } else { survey.store.siblings()? };
         for sibling in &siblings {
@@ -127,6 +135,33 @@ impl<'a> Ledger<'a> {
         }
         let Some(primary) = primary else { return Ok(()) };
         self.each_holding(primary, |holders, session, grip| holders.add(survey.position(session), grip, departures))
+    }
+
+    /// Reads every transcript for the entries of the shared `folder` that it names, if that has any.
+    fn add_transcripts(&mut self, survey: &Survey, folder: &str, departures: &[Option<Departure>]) -> Result<()> {
+        let Some(entries) = self.0.get_mut(folder) else { return Ok(()) };
+        let (store, data) = (survey.store, survey.store.open_data()?);
+        // The survey's own listing may have been narrowed to what is about to go.
+        let listing = Listing::take(&store.layout, &data, &BTreeSet::new());
+        if let Some(hidden) = listing.hidden.iter().find(|hidden| hidden.is_transcript) {
+            return Err(Error::Invalid(format!("`{}` is behind a symlink", hidden.path.display())));
+        }
+        let transcripts: Vec<_> =
+            (0..listing.items.len()).filter(|at| listing.items[*at].line.role == FileRole::Transcript).collect();
+        let named = listing.each(&data, &transcripts, |parent, item| {
+            let name = item.place.name();
+            store.reader.shared_entries(parent.open_file(name)?.0).while_("read", parent.path().join(name))
+        });
+        for (at, named) in transcripts.into_iter().zip(named) {
+            let session = survey.holders(&listing.items[at]).next();
+            // A session claims the entry that bears its own id anyway.
+            for name in named?.iter().filter(|name| survey.named(name).all(|owner| Some(owner) != session)) {
+                if let Some(holders) = entries.get_mut(&**name) {
+                    holders.add(session, Grip::Keeps, departures);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn add_trash(&mut self, needs: Option<&BTreeSet<Claim>>) {

@@ -205,7 +205,7 @@ impl Situation<'_> {
             return Some(Why::Shared { claims, bundled_by });
         }
         let age = item.line.unclaimed?;
-        let is_orphan = item.is_file && leaving().next().is_none();
+        let is_orphan = item.is_file() && leaving().next().is_none();
         (is_orphan && self.takes_unclaimed).then(|| Why::Unclaimed(short_duration(age)))
     }
 

@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::{Listing, Partial, Walk, ids_among};
-use crate::error::Error;
+use crate::error::{Error, IoContext, Result};
+use crate::host::probe;
 use crate::layout::FileRole;
 use crate::store::dir::Dir;
 
@@ -41,12 +42,13 @@ impl<'a> Walk<'a, '_> {
         found.hidden.extend(sign.map(|sign| Hidden::new(link.clone(), sign.line.role, &sign.values)));
 
         let hides_transcripts = found.hidden.iter().any(|hidden| hidden.is_transcript)
-            || found.gaps.iter().any(|gap| gap.may_hide_transcripts)
+            || (!found.gaps.is_empty() && deeper.iter().any(Partial::is_transcript))
             || !found.diversions.is_empty();
-        let mut listing = Listing { hidden: found.hidden, ..Listing::default() };
-        if deeper.iter().any(|partial| partial.line.pattern.segments()[depth - 1].literal().is_some()) {
+        let mut listing = Listing { hidden: found.hidden, gaps: found.gaps, ..Listing::default() };
+        if deeper.iter().any(|partial| partial.names_exactly(depth - 1)) {
             let why = format!("`{}` is a symlink, which retain never follows", link.display());
-            listing.append(self.gap(Error::Invalid(why), deeper));
+            // The signs of activity behind it have been listed.
+            listing.append(self.gap(Error::Invalid(why), &[]));
         } else if hides_transcripts {
             listing.diversions.push(link);
         }
@@ -56,14 +58,20 @@ impl<'a> Walk<'a, '_> {
     /// Lists the signs of activity in the folder that a symlink leads to, all of them as hidden.
     fn behind(&self, dir: &Dir, link: &Path, path: &Path, deeper: &[Partial<'a>]) -> Listing<'a> {
         let signs: Vec<_> = deeper.iter().filter(|partial| partial.line.role != FileRole::Side).cloned().collect();
-        if signs.is_empty() || link.is_file() || is_second_name(link, &signs, path.iter().count() - 1) {
+        if signs.is_empty() {
             return Listing::default();
         }
-        let mut behind = Dir::open_for(link, dir.owner())
-            .and_then(|target| self.folder(&target, path, path.iter().count(), &signs))
-            .unwrap_or_else(|error| self.gap(error, &signs));
+        let depth = path.iter().count();
+        let list = || {
+            let is_folder = probe::metadata(link)?.is_some_and(|target| target.is_dir());
+            if !is_folder || is_second_name(link, &signs, depth - 1)? {
+                return Ok(Listing::default());
+            }
+            self.folder(&Dir::open_for(link, dir.owner())?, path, depth, &signs)
+        };
+        let mut behind = list().unwrap_or_else(|error| self.gap(error, &signs));
         for item in std::mem::take(&mut behind.items) {
-            let inside = item.place.path.0.strip_prefix(path).unwrap_or(&item.place.path.0);
+            let inside: PathBuf = item.place.path.0.iter().skip(depth).collect();
             behind.hidden.push(Hidden::new(link.join(inside), item.line.role, &item.values));
         }
         behind
@@ -71,11 +79,10 @@ impl<'a> Walk<'a, '_> {
 }
 
 /// Whether a symlink leads to a folder beside it that is searched anyway, as for a renamed project.
-fn is_second_name(link: &Path, partials: &[Partial], depth: usize) -> bool {
-    let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
-    link.canonicalize().is_ok_and(|target| {
-        let name = target.file_name().unwrap_or_default().as_encoded_bytes();
-        target.parent() == folder.as_deref()
-            && partials.iter().all(|partial| partial.line.pattern.segments()[depth].matches(name))
-    })
+fn is_second_name(link: &Path, partials: &[Partial], depth: usize) -> Result<bool> {
+    let folder = link.parent().map(Path::canonicalize).transpose().while_("follow", link)?;
+    let target = link.canonicalize().while_("follow", link)?;
+    let name = target.file_name().unwrap_or_default().as_encoded_bytes();
+    Ok(target.parent() == folder.as_deref()
+        && partials.iter().all(|partial| partial.line.pattern.segments()[depth].matches(name)))
 }

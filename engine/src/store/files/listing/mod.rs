@@ -15,6 +15,7 @@ use super::{Doomed, Extent, Place, RawPath, waiting_on_disk};
 use crate::error::{Error, Result};
 use crate::layout::{FileRole, Files, ID_KEY, Layout};
 use crate::store::dir::Dir;
+use crate::store::reader::Reader;
 use crate::store::rows::Database;
 use crate::store::{STATE_FOLDER, sqlite};
 use crate::warning::Warning;
@@ -36,7 +37,7 @@ pub(crate) struct Item<'a> {
     pub(crate) place: Place,
     /// The first line that matches it.
     pub(crate) line: &'a Files,
-    pub(crate) is_file: bool,
+    pub(crate) kind: FileType,
     /// Each key value that its path can be read to bear.
     pub(crate) values: Box<[(&'a str, Box<str>)]>,
 }
@@ -47,7 +48,8 @@ pub(crate) struct Gap {
     /// The root that it is, or is in.
     pub(crate) root: Option<NamedRoot>,
     pub(crate) error: Error,
-    pub(crate) may_hide_transcripts: bool,
+    /// Whether a transcript, or another sign of a session's activity, may be in it.
+    pub(crate) may_hide_activity: bool,
 }
 
 #[derive(Debug, Default)]
@@ -91,7 +93,7 @@ pub(crate) fn roots(database: &Database) -> Result<BTreeSet<NamedRoot>> {
 /// A test of whether an item lies inside one of `items`, which already counts it.
 pub(crate) fn inside_any<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> impl Fn(&Item) -> bool {
     let folders: BTreeSet<_> =
-        items.filter(|item| !item.is_file).map(|item| (&item.place.root, &*item.place.path.0)).collect();
+        items.filter(|item| !item.is_file()).map(|item| (&item.place.root, &*item.place.path.0)).collect();
     move |Item { place, .. }| {
         !folders.is_empty() && place.path.0.ancestors().skip(1).any(|folder| folders.contains(&(&place.root, folder)))
     }
@@ -123,6 +125,20 @@ impl<'a> Listing<'a> {
         self.gaps.extend(gaps);
         self.diversions.extend(diversions);
         self.hidden.extend(hidden);
+    }
+
+    /// Makes each entry of the reader's shared folder also bear its name under that folder's key.
+    pub(crate) fn mark_shared(&mut self, reader: &dyn Reader) {
+        let Some(folder) = reader.shared_folder() else { return };
+        for item in self.items.iter_mut().filter(|item| item.place.path.0.starts_with(folder)) {
+            let shared = item.ids().map(|id| (folder, id.into()));
+            item.values = item.values.iter().cloned().chain(shared).collect();
+        }
+    }
+
+    /// The first folder that could not be read, and may show that a session is in use or needed.
+    pub(crate) fn blind_spot(&self) -> Option<&Gap> {
+        self.gaps.iter().find(|gap| gap.may_hide_activity && !gap.is_absent_root())
     }
 
     /// Runs `work` on the chosen items in parallel, each with its folder open.
@@ -158,6 +174,10 @@ impl Gap {
 }
 
 impl Item<'_> {
+    pub(crate) fn is_file(&self) -> bool {
+        self.kind == FileType::RegularFile
+    }
+
     /// Each session id that its path can be read to bear.
     pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
         ids_among(&self.values)
@@ -187,8 +207,8 @@ impl<'a> Walk<'a, '_> {
 
     /// A folder that cannot be read, in which `partials` could have gone on to match.
     fn gap(&self, error: Error, partials: &[Partial]) -> Listing<'a> {
-        let may_hide_transcripts = partials.iter().any(Partial::is_transcript);
-        Listing { gaps: vec![Gap { root: self.root.cloned(), error, may_hide_transcripts }], ..Listing::default() }
+        let may_hide_activity = partials.iter().any(|partial| partial.line.role != FileRole::Side);
+        Listing { gaps: vec![Gap { root: self.root.cloned(), error, may_hide_activity }], ..Listing::default() }
     }
 
     fn folder(&self, dir: &Dir, path: &Path, depth: usize, partials: &[Partial<'a>]) -> Result<Listing<'a>> {
@@ -211,6 +231,9 @@ impl<'a> Walk<'a, '_> {
             here.items.extend(self.item(&path, kind, whole));
             if kind == FileType::Directory && !deeper.is_empty() {
                 below.push((name, path, deeper));
+            } else if kind != FileType::Symlink && deeper.iter().any(|partial| partial.names_exactly(depth)) {
+                let why = format!("`{}` is not a folder", dir.path().join(&name).display());
+                here.append(self.gap(Error::Invalid(why), &deeper));
             }
         }
         let descend = |(name, path, deeper): &(_, PathBuf, Vec<_>)| match dir.child(name) {
@@ -234,23 +257,25 @@ impl<'a> Walk<'a, '_> {
         if line.role == FileRole::Transcript {
             // A hidden folder, such as `.git`, is no session.
             let is_folder = kind == FileType::Directory && !path.file_name()?.as_bytes().starts_with(b".");
-            (is_file || (is_folder && line.pattern.has_open_end())).then_some(())?;
+            // Where only a file can be a transcript, anything else is one that cannot be read.
+            (if line.pattern.has_open_end() { is_file || is_folder } else { kind != FileType::Symlink })
+                .then_some(())?;
             // A transcript is one session's.
             matches.truncate(1);
         }
         let values = matches.into_iter().flat_map(|partial| partial.values).collect();
-        Some(Item {
-            place: Place { root: self.outside.clone(), path: RawPath(path.to_owned()) },
-            line,
-            is_file,
-            values,
-        })
+        Some(Item { place: Place { root: self.outside.clone(), path: RawPath(path.to_owned()) }, line, kind, values })
     }
 }
 
 impl<'a> Partial<'a> {
     fn is_transcript(&self) -> bool {
         self.line.role == FileRole::Transcript
+    }
+
+    /// Whether its pattern spells out the name at this depth.
+    fn names_exactly(&self, depth: usize) -> bool {
+        self.line.pattern.segments()[depth].literal().is_some()
     }
 
     fn advance(&self, depth: usize, name: &OsStr) -> Option<Self> {

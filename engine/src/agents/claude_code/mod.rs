@@ -1,25 +1,28 @@
-//! Claude Code: transcripts of JSON lines, running processes, and the settings of its own sweep.
+//! Claude Code and its transcripts of JSON lines.
 
 use std::borrow::Cow;
 use std::io::{self, Seek};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use rustix::fs::FileType;
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Agent;
 use super::jsonl::{self, Lossy};
-use super::uuid::{is_uuid, uuids};
-use super::{Agent, settings};
+use super::uuid::is_uuid;
 use crate::error::Result;
-use crate::host::{Host, platform};
+use crate::host::Host;
+use crate::layout::FileRole;
 use crate::policy::Kind;
 use crate::session::FactName::{Archived, Branch, Cost, Messages, Model, Open, ProjectId, Shared, Tags, Title, Tokens};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::Store;
-use crate::store::reader::{Home, OwnCleanup, Reader, Signals, Sweep, Transcript};
+use crate::store::reader::{Home, OwnCleanup, Reader, Signals, Ties, Transcript};
+
+mod cleanup;
+mod running;
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
@@ -29,14 +32,11 @@ pub(super) static AGENT: Agent = Agent::new(
         trims: false,
         native: true,
     },
-    include_str!("claude_code.kdl"),
+    include_str!("../claude_code.kdl"),
     &ClaudeCode,
 );
 
 const DESKTOP: &str = "claude-desktop";
-const PERIOD: &str = "cleanupPeriodDays";
-const DESKTOP_PERIOD: &str = "desktopSessionCleanupPeriodDays";
-const DEFAULT_PERIOD_DAYS: f64 = 30.0;
 
 struct ClaudeCode;
 
@@ -106,6 +106,7 @@ struct Reading {
     /// How many records say where they were written.
     entrypoints: u64,
     last_entrypoint_is_desktop: bool,
+    last_cwd: Text,
     last_reply: String,
     messages: u64,
     tokens: u64,
@@ -148,6 +149,7 @@ impl Reading {
         session.model = if_said(read.model);
         session.branch = if_said(read.branch);
         session.project = read.project;
+        session.elsewhere = read.elsewhere;
         session.created = read.created;
         session.last_turn = read.last_turn;
         session.links = read.links;
@@ -158,7 +160,11 @@ impl Reading {
         let session = &mut self.session;
         let time = jsonl::time(record.timestamp);
         keep_first(&mut session.created, time);
-        keep_first(&mut session.project, record.cwd.map(Text::from));
+        if let Some(cwd) = record.cwd.filter(|cwd| **cwd != *self.last_cwd) {
+            self.last_cwd = cwd.into();
+            keep_first(&mut session.project, Some(self.last_cwd.clone()));
+            session.add_workplaces([self.last_cwd.clone()]);
+        }
         keep_first(&mut session.source, record.entrypoint.map(Text::from));
         if session.subagent == Fact::Unknown {
             session.subagent = Fact::Known(record.is_sidechain == Some(true));
@@ -246,8 +252,9 @@ impl Reader for ClaudeCode {
     }
 
     fn describe(&self, transcript: Transcript, wanted: FactSet, session: &mut Session) -> io::Result<()> {
-        // A title or a tag can be anywhere in the file.
-        let needs_all = [Title, Tags, Messages, Tokens, Model, Branch].into_iter().any(|fact| wanted.contains(fact));
+        // A title, a tag or a change of directory can be anywhere in the file.
+        let needs_all = [Title, Tags, Messages, Tokens, Model, Branch].into_iter().any(|fact| wanted.contains(fact))
+            || wanted.includes(FactSet::ELSEWHERE);
         let from_ends = if needs_all { None } else { Reading::of_ends(&transcript)? };
         let reading = match from_ends {
             Some(reading) => reading,
@@ -261,116 +268,24 @@ impl Reader for ClaudeCode {
         Ok(())
     }
 
-    fn signals(&self, store: &Store, _host: &Host) -> Signals {
-        let mut signals = Signals::default();
-        let files = settings::entries(&store.data.join("sessions"));
-        for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "json")) {
-            match settings::read_json(file) {
-                Ok(Some(process)) if may_be_running(&process, file) => {
-                    let text = process.to_string();
-                    signals.active.extend(uuids(text.as_bytes()).map(|id| (id, "a running Claude Code has it loaded")));
-                }
-                Err(why) if may_be_running(&Value::Null, file) => {
-                    signals.doubt = Some(format!("a running Claude Code's {why}"));
-                }
-                _ => {}
-            }
-        }
-        let jobs = settings::entries(&store.data.join("jobs")).into_iter().map(|job| job.join("state.json"));
-        for file in jobs.chain([store.data.join("daemon/roster.json")]) {
-            // These files have no documented shape, and may be half written.
-            match settings::read_bytes(&file).map(Option::unwrap_or_default) {
-                Ok(state) => signals.active.extend(uuids(&state).map(|id| (id, "a background job uses it"))),
-                Err(error) => {
-                    signals.doubt = Some(format!("a background job's {}", settings::unreadable(&file, &error)));
-                }
-            }
-        }
-        signals
+    fn shape_of_activity(&self) -> Option<FileType> {
+        Some(FileType::Directory)
     }
 
-    /// A start in any project sweeps all of them, by that project's period. So the shortest period is the threat,
-    /// and only the longest is safe to imitate.
+    /// A subagent's own transcript names its parent, and a fork's folder can link into that of its original.
+    fn ties_of_unread(&self, path: &Path) -> Ties {
+        match path.file_name().unwrap_or_default().as_encoded_bytes() {
+            name if name.starts_with(b"agent-") => Ties::Beside(FileRole::Transcript),
+            name if is_uuid(name) => Ties::Beside(FileRole::Activity),
+            _ => Ties::None,
+        }
+    }
+
+    fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
+        Ok(Signals { active: running::sessions(&store.data, host)?, ..Signals::default() })
+    }
+
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
-        // The sweep pauses while a settings file cannot be read.
-        let user = match Scope::read(store.data.join("settings.json")) {
-            Ok(user) => user,
-            Err(cause) => return OwnCleanup { cause, ..OwnCleanup::default() },
-        };
-        let project =
-            ["settings.local.json", "settings.json"].map(|name| Scope::read(host.cwd.join(".claude").join(name)));
-        let in_project = |key| project.iter().flatten().find_map(|scope| scope.period(key));
-        let default = Period { key: PERIOD, days: Some(DEFAULT_PERIOD_DAYS), file: &user.file };
-        let general = [user.period(PERIOD).or(Some(default)), in_project(PERIOD)];
-        let desktop = [user.period(DESKTOP_PERIOD), in_project(DESKTOP_PERIOD)];
-        let sweeps = [
-            shortest_sweep(general, |session| session.updated.known().copied().filter(|_| !is_of_desktop(session))),
-            shortest_sweep(desktop, |session| session.updated.known().copied().filter(|_| is_of_desktop(session))),
-        ];
-        let native =
-            project.iter().find_map(|scope| scope.as_ref().err().cloned()).map_or_else(|| longest(general), Err);
-        OwnCleanup {
-            window: native.as_ref().ok().copied(),
-            cause: native.err().unwrap_or_default(),
-            sweeps: sweeps.into_iter().flatten().collect(),
-            decided: false,
-        }
+        cleanup::read(&store.data, host)
     }
-}
-
-/// One file of settings; empty where there is none.
-struct Scope {
-    file: PathBuf,
-    settings: Value,
-}
-
-/// What one file says about how long sessions are kept.
-#[derive(Clone, Copy)]
-struct Period<'a> {
-    key: &'static str,
-    /// `None` where the value is invalid.
-    days: Option<f64>,
-    file: &'a Path,
-}
-
-impl Scope {
-    fn read(file: PathBuf) -> Result<Self, String> {
-        Ok(Self { settings: settings::read_json(&file)?.unwrap_or_default(), file })
-    }
-
-    fn period(&self, key: &'static str) -> Option<Period<'_>> {
-        Some(Period { key, days: settings::whole_days(self.settings.get(key)?), file: &self.file })
-    }
-}
-
-impl Period<'_> {
-    fn window(&self) -> Result<SignedDuration, String> {
-        self.days.and_then(settings::window).ok_or_else(|| settings::no_days(self.key, self.file))
-    }
-}
-
-fn longest(periods: [Option<Period>; 2]) -> Result<SignedDuration, String> {
-    periods.iter().flatten().try_fold(SignedDuration::ZERO, |longest, period| Ok(longest.max(period.window()?)))
-}
-
-fn shortest_sweep(periods: [Option<Period>; 2], counts_from: fn(&Session) -> Option<Timestamp>) -> Option<Sweep> {
-    let sweeps = periods.into_iter().flatten().filter_map(|period| {
-        let remedy = format!("set `{}` to 36500 in `{}`", period.key, period.file.display());
-        Some(Sweep { after: period.window().ok()?, counts_from, remedy })
-    });
-    sweeps.min_by_key(|sweep| sweep.after)
-}
-
-fn is_of_desktop(session: &Session) -> bool {
-    session.pinned == Fact::Known(true)
-}
-
-/// Whether the process that wrote `file` may still run. A pid of another namespace cannot be checked, so it may.
-fn may_be_running(process: &Value, file: &Path) -> bool {
-    let named = || file.file_stem()?.to_str()?.parse().ok();
-    let Some(pid) = process["pid"].as_i64().and_then(|pid| i32::try_from(pid).ok()).or_else(named) else { return true };
-    let is_foreign = process["pidDomain"].as_str().is_some_and(|domain| !platform::is_own_pid_namespace(domain));
-    let recorded = process["procStart"].as_str().filter(|ticks| ticks.bytes().all(|byte| byte.is_ascii_digit()));
-    let is_reused = recorded.zip(platform::start_ticks(pid)).is_some_and(|(recorded, actual)| recorded != actual);
-    is_foreign || (platform::is_running(pid) && !is_reused)
 }

@@ -1,0 +1,104 @@
+//! Rollouts in the store that are no session's transcript. One would outlive its rows, and may build on another.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use super::{Codex, FirstLine, Meta, first_line, has_column};
+use crate::error::{IfValid, IoContext, Result};
+use crate::host::probe;
+use crate::store::Store;
+use crate::store::dir::split;
+use crate::store::reader::{Oversight, Reader, Unread};
+use crate::store::rows::Database;
+use crate::store::sqlite;
+use crate::warning::{Warning, and_more};
+
+const TREES: [&str; 2] = ["sessions", "archived_sessions"];
+
+pub(super) fn oversight(store: &Store, database: Option<&Database>) -> Result<Option<Oversight>> {
+    let mut strays = in_trees(store)?;
+    if let Some(database) = database.filter(|database| has_column(database, "rollout_path")) {
+        strays.extend(named_by_rows(store, database)?);
+    }
+    let Some(first) = strays.first() else { return Ok(None) };
+    let data = store.open_data()?;
+    let read = |stray: &Path| {
+        let (folder, name) = split(stray)?;
+        let (file, _) = data.descend(folder)?.open_file(name)?;
+        first_line(&file, name).while_("read", store.data.join(stray))
+    };
+    let (mut names, mut unread) = (Vec::new(), Vec::new());
+    for stray in &strays {
+        match read(stray) {
+            Ok(Some(FirstLine { payload: Meta { id, history_base, .. }, .. })) => {
+                names.extend([id].into_iter().chain(history_base.map(|base| base.thread_id)));
+            }
+            Ok(None) => {}
+            Err(error) => unread.push(Unread { path: store.data.join(stray), why: error.to_string() }),
+        }
+    }
+    let message = format!(
+        "the rollout `{}`{} is a copy, or is not where Codex files them; move it back, or out of the store. Its \
+         thread and its base stay",
+        store.data.join(first).display(),
+        and_more(strays.len())
+    );
+    let why = "a stray rollout is its own, or builds on it";
+    Ok(Some(Oversight::Binding { warning: Warning::new("stray-rollout", message), names, why, unread }))
+}
+
+/// Whether the layout finds a rollout at this path, which starts at the data directory as all paths here do.
+fn is_transcript(store: &Store, rollout: &Path) -> bool {
+    let id = store.layout.files.iter().find_map(|line| line.pattern.value_in(rollout));
+    id.is_some_and(|id| Codex.is_session(&String::from_utf8_lossy(id)))
+}
+
+/// The strays in the two trees, and the folders there that cannot be searched.
+fn in_trees(store: &Store) -> Result<BTreeSet<PathBuf>> {
+    let mut found = BTreeSet::new();
+    for tree in TREES.map(|tree| store.data.join(tree)) {
+        if probe::folder(&tree)?.is_none() {
+            continue;
+        }
+        for entry in WalkDir::new(&tree).follow_root_links(false) {
+            let path = match &entry {
+                Ok(entry) if !is_rollout(entry.path()) => continue,
+                Ok(entry) => entry.path(),
+                Err(error) => error.path().unwrap_or(&tree),
+            };
+            let inside = path.strip_prefix(&store.data).if_valid();
+            found.extend(inside.filter(|inside| !is_transcript(store, inside)).map(Path::to_owned));
+        }
+    }
+    Ok(found)
+}
+
+fn is_rollout(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b"rollout-") && (name.ends_with(b".jsonl") || name.ends_with(b".jsonl.zst"))
+}
+
+/// The rollouts that rows name in the store, that the layout cannot have found, and that are not shown to be gone.
+fn named_by_rows(store: &Store, database: &Database) -> Result<Vec<PathBuf>> {
+    let homes = [store.data.clone(), store.data.canonicalize().while_("follow", &store.data)?];
+    let (mut found, mut sound_folders) = (Vec::new(), BTreeSet::new());
+    database.db.each("SELECT rollout_path FROM threads", |row| {
+        let named = sqlite::text(row.get_ref(0)?).unwrap_or_default();
+        let Some(inside) = homes.iter().find_map(|home| Path::new(&*named).strip_prefix(home).if_valid()) else {
+            return Ok(());
+        };
+        if is_transcript(store, inside) {
+            let (folder, _) = split(inside)?;
+            if sound_folders.contains(folder) || matches!(probe::folder(&store.data.join(folder)), Ok(None | Some(_))) {
+                sound_folders.insert(folder.to_owned());
+                return Ok(());
+            }
+        }
+        let spellings = [inside.with_added_extension("zst"), inside.to_owned()].into_iter();
+        found.extend(spellings.filter(|path| !matches!(probe::metadata(&store.data.join(path)), Ok(None))));
+        Ok(())
+    })?;
+    Ok(found)
+}

@@ -1,0 +1,80 @@
+//! Asks git about one repository, in such a way that only success is an answer.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::{Host, probe};
+use crate::error::{Error, IoContext, Result};
+
+/// The repository of a checkout.
+pub(crate) struct Repository<'a> {
+    host: &'a Host,
+    /// The folder that has its `.git`.
+    top: PathBuf,
+    /// The way from there to the folder that was asked about.
+    inside: PathBuf,
+}
+
+/// A remote of a repository.
+pub(crate) struct Remote {
+    pub(crate) name: String,
+    pub(crate) url: String,
+}
+
+impl<'a> Repository<'a> {
+    /// The nearest one at or above `folder`. Git's own search would pass over one that is damaged.
+    pub(crate) fn around(folder: &Path, host: &'a Host) -> Result<Option<Self>> {
+        let Some(folder) = probe::real(folder)? else { return Ok(None) };
+        for (depth, top) in folder.ancestors().enumerate() {
+            if probe::metadata(&top.join(".git"))?.is_some() {
+                let inside = folder.iter().skip(folder.iter().count() - depth).collect();
+                return Ok(Some(Self { host, top: top.to_owned(), inside }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What git prints. None of git's variables is passed on: a hook sets them, and they name its own repository.
+    pub(crate) fn ask(&self, arguments: &[&str]) -> Result<String> {
+        let mut git = Command::new("git");
+        git.env_clear().envs(self.host.env.iter().filter(|(name, _)| !name.as_bytes().starts_with(b"GIT_")));
+        // With no way to fetch, a query runs nothing of the repository's, and so is safe in another user's.
+        git.env("GIT_ALLOW_PROTOCOL", "").arg("--git-dir=.git").args(arguments);
+        let output = git.current_dir(&self.top).stdin(Stdio::null()).output().while_("run git in", &self.top)?;
+        if !output.status.success() {
+            return Err(self.failure(String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("it failed")));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    /// The path that `git rev-parse` gives for these options.
+    pub(crate) fn path(&self, options: &[&str]) -> Result<PathBuf> {
+        Ok(self.top.join(self.ask(&[&["rev-parse"], options].concat())?.trim_end_matches('\n')))
+    }
+
+    /// All settings are listed, since git answers a question for one that is not set as it reports some failures.
+    pub(crate) fn remotes(&self) -> Result<Vec<Remote>> {
+        let listed = self.ask(&["config", "--local", "--includes", "--null", "--list"])?;
+        let settings = listed.strip_suffix('\0').ok_or_else(|| self.failure("it lists no settings"))?;
+        let remote = |setting: &str| {
+            let (key, url) = setting.split_once('\n')?;
+            Some(Remote { name: key.strip_prefix("remote.")?.strip_suffix(".url")?.into(), url: url.trim().into() })
+        };
+        Ok(settings.split('\0').filter_map(remote).collect())
+    }
+
+    /// Whether the folder is shown to be a part of this checkout. If not, it may have been a checkout of its own.
+    pub(crate) fn has_the_folder(&self) -> Result<bool> {
+        if self.inside.as_os_str().is_empty() {
+            return Ok(true);
+        }
+        let index = self.path(&["--git-path", "index"])?;
+        let tracked = [self.inside.as_os_str().as_bytes(), b"/"].concat();
+        Ok(probe::read(&index)?.is_some_and(|index| memchr::memmem::find(&index, &tracked).is_some()))
+    }
+
+    fn failure(&self, why: &str) -> Error {
+        Error::Invalid(format!("git cannot read the repository in `{}`: {why}", self.top.display()))
+    }
+}

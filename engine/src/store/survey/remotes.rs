@@ -1,0 +1,70 @@
+//! The git remotes of the directories that sessions worked in.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::Survey;
+use crate::error::Result;
+use crate::host::Host;
+use crate::host::git::Repository;
+use crate::session::{Fact, Session, Text, Workplace};
+
+/// The remotes of one directory's checkout.
+#[derive(Default)]
+struct Remotes {
+    origin: Fact<Text>,
+    /// What else a hold must try.
+    others: Vec<Fact<Text>>,
+}
+
+impl Remotes {
+    /// Where there is no repository now there may have been one, so only a repository can show that it has no remote.
+    fn of(folder: &Path, with_others: bool, host: &Host) -> Result<Self> {
+        let repository = folder.is_absolute().then(|| Repository::around(folder, host)).transpose()?.flatten();
+        let Some(repository) = repository else { return Ok(Self::default()) };
+        let mut remotes = repository.remotes()?;
+        let origin = remotes.iter().rposition(|remote| remote.name == "origin").map(|at| remotes.remove(at).url.into());
+        let mut others = Vec::new();
+        if with_others {
+            others.extend(remotes.into_iter().map(|remote| Fact::Known(remote.url.into())));
+            others.extend((!repository.has_the_folder()?).then_some(Fact::Unknown));
+        }
+        Ok(Self { origin: Fact::or_not_applicable(origin), others })
+    }
+}
+
+impl Survey<'_> {
+    /// Asks git once for each directory of which the store itself records no remote. `for_holds` adds each session's
+    /// other directories and other remotes.
+    pub(super) fn look_up_remotes(&mut self, for_holds: bool, host: &Host) {
+        let lacking =
+            |session: &Session| session.project.known().filter(|_| session.repo == Fact::NotApplicable).cloned();
+        let mut folders = BTreeSet::new();
+        for session in &self.inventory.sessions {
+            folders.extend(lacking(session));
+            folders.extend(session.elsewhere.iter().filter(|_| for_holds).map(|place| place.project.clone()));
+        }
+        #[expect(clippy::disallowed_methods, reason = "the default is an unknown remote")]
+        let look_up =
+            |folder: Text| (folder.clone(), Remotes::of(Path::new(&*folder), for_holds, host).unwrap_or_default());
+        let found: HashMap<_, _> = folders.into_par_iter().map(look_up).collect::<Vec<_>>().into_iter().collect();
+
+        for session in &mut self.inventory.sessions {
+            let own = lacking(session);
+            if session.repo == Fact::NotApplicable {
+                session.repo = session.project.as_ref().and_then(|project| found[project].origin.clone());
+            }
+            if for_holds {
+                let others = session.elsewhere.iter().map(|place| &place.project);
+                let origins = others.clone().map(|project| (project, &found[project].origin));
+                let more = own.iter().chain(others).flat_map(|it| found[it].others.iter().map(move |repo| (it, repo)));
+                let place =
+                    |(project, repo): (&Text, &Fact<Text>)| Workplace { project: project.clone(), repo: repo.clone() };
+                session.elsewhere = origins.chain(more).map(place).collect();
+            }
+        }
+    }
+}
