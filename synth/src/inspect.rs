@@ -25,11 +25,11 @@ pub enum Entry {
     Database(Dump),
 }
 
-/// A database's schema and rows. The content of search indexes is left out, as equal ones can differ in form.
+/// A database's schema and rows. Of a full-text table only its own text is there, as equal indexes can differ in form.
 pub fn dump(db: &Path) -> Result<Dump> {
     let connection = open(db)?;
-    let tables =
-        "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' AND name != 'sqlite_schema'";
+    let tables = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND name != 'sqlite_schema'
+        AND (type = 'table' OR type = 'shadow' AND name GLOB '*_content')";
     let mut dump = Dump::new();
     dump.insert("sqlite_schema".into(), rows(&connection, "SELECT type, name, sql FROM sqlite_schema")?);
     for table in rows(&connection, tables)? {

@@ -9,25 +9,23 @@ use crate::layout::Archive;
 use crate::plan::Work;
 use crate::report::StoreReport;
 use crate::store::rows::Database;
-use crate::store::rows::marks::load_ids;
-use crate::store::sqlite::quoted;
 use crate::store::survey::primary;
 
 /// What changing one row weighs in a batch: about a page.
 const ROW_WEIGHT: u64 = 4096;
 
 fn set_marker<'a>(database: &Database, value: fn(&Archive) -> &str, ids: impl Iterator<Item = &'a str>) -> Result<()> {
-    let layout = &database.layout;
-    let (Some(archive), Some(table)) = (&layout.archive, &layout.sessions) else { return Ok(()) };
-    load_ids(&database.db, "retain_archived", ids.map(|id| (0, id)))?;
-    let table = quoted(table);
-    let column = quoted(&archive.column);
-    let id = quoted(&layout.id);
-    let sql = format!(
-        "UPDATE {table} SET {column} = ({}\n) WHERE {id} IN (SELECT value FROM temp.retain_archived)",
-        value(archive)
-    );
-    database.db.change(&sql).map(drop)
+    let archive = database.layout.archive.as_ref();
+    archive.map_or(Ok(()), |archive| database.update_sessions(&archive.column, value(archive), ids))
+}
+
+/// Where the database refuses a batch, smaller ones show which of `places` is to blame.
+fn blame(error: Error, places: &[usize]) -> Setback {
+    match (error, places) {
+        (Error::Invalid(why), [place]) => Setback::Without(vec![(*place, why)]),
+        (Error::Invalid(_), _) => Setback::Split,
+        (error, _) => error.into(),
+    }
 }
 
 pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outcome) -> Result<()> {
@@ -45,7 +43,7 @@ pub(super) fn run(site: &Site, work: &Work, writer: &Writer, outcome: &mut Outco
             let changed = places.iter().filter(|place| archives[**place].iter().any(is_changed));
             Setback::unless_empty(changed.map(|place| (*place, CHANGED.to_owned())).collect())?;
             let ids = sessions.iter().map(|at| work.survey.id(*at));
-            turn.change(|| set_marker(database, |archive| &archive.set, ids))?;
+            turn.change(|| set_marker(database, |archive| &archive.set, ids).map_err(|error| blame(error, places)))?;
             turn.commit(database)?;
             outcome.archived.extend(&sessions);
             Ok(())
@@ -68,8 +66,11 @@ impl Site<'_> {
         let mut left = Vec::new();
         Batches::new(&writer, "Unarchiving").run(weights, &mut left, |places, pace| {
             writer.turn(pace, |turn| {
-                turn.change(|| set_marker(database, |archive| &archive.clear, places.iter().map(|at| &*ids[*at])))?;
-                turn.commit(database)
+                let ids = places.iter().map(|at| &*ids[*at]);
+                turn.change(|| {
+                    set_marker(database, |archive| &archive.clear, ids).map_err(|error| blame(error, places))
+                })?;
+                Ok::<_, Setback>(turn.commit(database)?)
             })?;
             report.unarchived.extend(places.iter().map(|at| ids[*at].clone()));
             Ok(())

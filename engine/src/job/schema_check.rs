@@ -38,6 +38,9 @@ fn faults_in(database: &Database) -> Result<Vec<String>> {
     if let Some(query) = SessionQuery::new(database, FactSet::ALL)? {
         faults.extend(query.problems.into_iter().map(|problem| problem.message));
     }
+    if faults.is_empty() {
+        faults.extend(database.unreachable_table());
+    }
     for (what, sql) in queries(database) {
         faults.extend(database.db.objection(&sql)?.map(|objection| format!("{what} cannot be read ({objection})")));
     }
@@ -58,6 +61,7 @@ fn named_columns(database: &Database) -> Vec<(&String, &String)> {
         columns.extend(line.also.iter().map(|also| (&line.table, also)));
     }
     columns.extend(layout.trim.iter().map(|line| (&line.table, &line.column)));
+    columns.extend(database.applicable(&layout.guards).filter_map(|line| Some((line.table.as_ref()?, &line.sql))));
     for line in database.applicable(&layout.mentions) {
         columns.extend([(&line.table, &line.text_column), (&line.table, &line.session_column)]);
     }
@@ -75,15 +79,24 @@ fn queries(database: &Database) -> Vec<(String, String)> {
         queries.push((format!("the root `{}`", root.name), root.query.clone()));
     }
     for line in &database.layout.orphans {
-        let sql = format!("SELECT 1 FROM {} WHERE {}", quoted(&line.table), line.condition);
+        let sql = format!("SELECT 1 FROM {} WHERE ({}\n)", quoted(&line.table), line.condition);
         queries.push(("an `orphans` line".to_owned(), sql));
+    }
+    let layout = &database.layout;
+    queries.extend(layout.requirements.iter().map(|line| ("a `require` line".to_owned(), line.query.clone())));
+    queries.extend(layout.search.iter().filter_map(|line| Some(("a `search` line".to_owned(), line.unless.clone()?))));
+    if let Some((archive, sessions)) = layout.archive.as_ref().zip(database.sessions()) {
+        queries.push((
+            "the `set=` of `archive`".to_owned(),
+            format!("SELECT ({}\n) FROM {}", archive.set, sessions.sql()),
+        ));
     }
     queries
 }
 
 /// The fault, if the schema lacks this table or this column.
 fn absence(schema: &Schema, name: &str, column: &str) -> Option<String> {
-    let Some(table) = schema.table(name) else {
+    let Some(table) = schema.relation(name) else {
         let hint = suggestion(name, schema.tables.iter().map(|table| &table.name));
         return Some(format!("there is no table `{name}`{hint}"));
     };

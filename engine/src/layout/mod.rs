@@ -7,6 +7,7 @@ use crate::session::{FactName, LinkKind};
 
 mod parse;
 mod pattern;
+pub(crate) mod sql;
 
 pub use pattern::Pattern;
 pub(crate) use pattern::Segment;
@@ -97,7 +98,7 @@ pub struct Tables {
     pub rows: Vec<Rows>,
     /// `detach "TABLE" "COLUMN" also="COLUMN" note="TEXT"`
     pub detaches: Vec<Detach>,
-    /// `ignore "TABLE"…`: it has a session column, and its rows stay all the same.
+    /// `ignore "TABLE"…`: its rows stay, whatever else would take them.
     pub ignored: Vec<String>,
 }
 

@@ -10,7 +10,7 @@ use crate::session::Fact;
 use crate::store::files::claims::{FilePlan, Going, Why};
 use crate::store::rows::Database;
 use crate::store::rows::graph::Blocker;
-use crate::store::rows::marks::{Marks, Owner};
+use crate::store::rows::marks::{Marks, Owner, Refusals};
 use crate::store::rows::sizes::Size;
 use crate::store::survey::{Survey, primary};
 use crate::warning::{Warning, counted};
@@ -47,6 +47,11 @@ impl Tally {
             let blocked = marks.blocked()?;
             if !blocked.is_empty() {
                 hold_back(survey, database, &blocked);
+                return Ok(None);
+            }
+            let refusals = marks.rehearse()?;
+            if !refusals.is_empty() {
+                keep_refused(survey, refusals);
                 return Ok(None);
             }
             let sizes = marks.measure(&mut tally.sessions)?;
@@ -148,6 +153,17 @@ fn hold_back(survey: &mut Survey, database: &Database, blocked: &[(Owner, &Block
             );
             survey.warnings.push(Warning::new("unknown-table", message));
         }
+    }
+}
+
+/// Marks as blocked the sessions whose removal the database would refuse, or take further than the plan.
+fn keep_refused(survey: &mut Survey, refusals: Refusals) {
+    for (why, sessions) in refusals {
+        for at in &sessions {
+            survey.inventory.sessions[*at as usize].blocked = Some(why.as_str().into());
+        }
+        let message = format!("{} cannot be removed: {why}", counted(sessions.len(), "session"));
+        survey.warnings.push(Warning::new("side-effect", message));
     }
 }
 

@@ -87,6 +87,8 @@ codes! {
     ImpossibleCondition "impossible-condition" Error,
     /// The lines of a layout do not fit together.
     InvalidLayout "invalid-layout" Error,
+    /// A layout's SQL is not one piece that only reads.
+    InvalidSql "invalid-sql" Error,
     /// A layout does not fit the store that it describes.
     SchemaMismatch "schema-mismatch" Error,
     /// An action never happens, because another line always comes first.

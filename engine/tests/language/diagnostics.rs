@@ -122,6 +122,10 @@ fn cases(code: Code) -> &'static [&'static str] {
             "%transcripts \"{id}\"; database \"a.db\" { link \"continues\" \"parent\" }",
             "%database \"a.db\" sessions=\"s\" { orphans \"upload\" \"owner IS NULL\" }",
         ],
+        Code::InvalidSql => &[
+            "%database \"a.db\" sessions=\"s\" { root \"r\" \"DELETE FROM s RETURNING dir\" }",
+            "%database \"a.db\" sessions=\"s\" { archive \"hidden\" set=\"1), dir = (null\" }",
+        ],
         // Only a live store shows this one.
         Code::SchemaMismatch => &[],
         Code::PreemptedAction => {

@@ -60,3 +60,53 @@ fn rows_are_claimed_only_by_a_declared_key() {
 fn a_text_has_exactly_one_layout() {
     assert!(["", &format!("{EVERY_LINE}\n{EVERY_LINE}")].iter().all(|text| Layout::parse(&source(text)).is_err()));
 }
+
+/// The codes of the findings on a layout with this database block.
+fn findings(database: &str, line: &str) -> Vec<&'static str> {
+    let block = format!(r#"database "{database}" sessions="s" {{ fact "updated" "at" unit="s"; {line} }}"#);
+    codes(&format!(r#"store "own" path="data"; layout "own" {{ {block} }}"#))
+}
+
+#[test]
+fn sql_stays_in_its_place() {
+    let lines = [
+        r#"require @ "why""#,
+        r#"fact "title" @"#,
+        r#"link "needs" @"#,
+        r#"link "needs" "base" where=@"#,
+        r#"keep "why" @"#,
+        r#"key "k" @"#,
+        r#"root "r" @"#,
+        r#"archive "a" set=@"#,
+        r#"archive "a" clear=@"#,
+        r#"trim "t" unless=@"#,
+        r#"orphans "t" @"#,
+        r#"search "f" of="t" unless=@"#,
+    ];
+    let escapes = ["), dir = (null", "; SELECT 2", " /* rest", " || 'open", " + (1", " + $a(') + (')", " INTO t"];
+    let harmless = [" -- )", " /* ) */;", " || ')'' delete' || [)] || `;` || replace(a, b, c)"];
+    for line in lines {
+        let with = |tail: &str| findings("a.db", &line.replace('@', &format!(r#""SELECT :now{tail}""#)));
+        for tail in escapes {
+            assert_eq!(with(tail), ["invalid-sql"], "{line} {tail}");
+        }
+        for tail in harmless {
+            assert_eq!(with(tail), [""; 0], "{line} {tail}");
+        }
+    }
+}
+
+#[test]
+fn a_layout_that_would_lose_data_or_find_none_is_refused() {
+    for (database, line, code) in [
+        ("a.db", r#"root "r" "PRAGMA user_version = 1""#, "invalid-sql"),
+        ("a.db", r#"root "r" "ATTACH 'b.db' AS b""#, "invalid-sql"),
+        ("a.db", r#"key "k" "WITH x AS (SELECT 1) DELETE FROM s RETURNING id, id""#, "invalid-sql"),
+        ("a.db", r#"orphans "t" "1 -- :now""#, "invalid-layout"),
+        ("a.db", r#"archive "id""#, "invalid-layout"),
+        ("agents/*/a.db", "", "invalid-pattern"),
+        ("agents/*.db", "", "invalid-pattern"),
+    ] {
+        assert_eq!(findings(database, line), [code], "{database} {line}");
+    }
+}

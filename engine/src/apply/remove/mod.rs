@@ -234,7 +234,14 @@ impl<'a> Removal<'a> {
                     pending.marked = self.mark(batch)?;
                     Bundler::compare(batch, &pending.marked, &pending.digests)?;
                 }
-                Ok::<_, Setback>(pending.marked.marks.iter().try_for_each(|marks| marks.remove(pace == Pace::Idle))?)
+                match pending.marked.marks.iter().try_for_each(|marks| marks.remove(pace == Pace::Idle)) {
+                    Err(Error::Invalid(_)) if batch.families.len() > 1 => Err(Setback::Split),
+                    Err(Error::Invalid(why)) => {
+                        // The batch of orphans has no family, and is the only item of its run.
+                        Err(Setback::Without(vec![(batch.families.first().map_or(0, |member| member.place), why)]))
+                    }
+                    removed => Ok(removed?),
+                }
             })?;
             let (of_sessions, others) = databases.split_at(usize::from(primary(databases).is_some()));
             pending.note(of_sessions.iter().try_for_each(|database| turn.commit(database)))?;

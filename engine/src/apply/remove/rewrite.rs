@@ -71,7 +71,10 @@ impl<'a> Removal<'a> {
         let survivors = survivors.filter(|_| is_as_marked).ok_or(Setback::Split)?;
         trimmable.iter().try_for_each(|table| table.select(trimmed.iter().map(|at| (0, work.survey.id(*at)))))?;
         if survivors.has_guards() {
-            writer.turn(Pace::Idle, |turn| turn.change(|| survivors.try_guards()))?;
+            writer.turn(Pace::Idle, |turn| turn.change(|| survivors.try_guards())).map_err(|error| match error {
+                Error::Invalid(_) => Setback::Split,
+                error => error.into(),
+            })?;
         }
 
         let folder = self.site.state.make_folder()?;

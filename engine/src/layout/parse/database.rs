@@ -2,6 +2,7 @@
 
 use super::tables::{TABLE_LINES, names, session_column};
 use super::{Uses, pattern, text};
+use crate::layout::sql::{self, Token};
 use crate::layout::{
     self, Archive, Database, FactSource, Guard, GuardEffect, Key, LinkSource, Mention, Orphans, Requirement, Root,
     Search, TimeUnit, Trim,
@@ -22,6 +23,10 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
             "a database's name takes no placeholder",
             "write `*` for the part that varies",
         );
+    }
+    if file.as_ref().is_some_and(|file| file.has_wildcard() && file.segments().len() > 1) {
+        let help = "leave only the file's name here, and put the folders, with any `*`, in the `path=` of the `store`";
+        line.report(Code::InvalidPattern, "a database with a wildcard must be in the data directory itself", help);
     }
     let sessions = line.property("sessions");
     let mut database = Database {
@@ -45,7 +50,7 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
             "key" => database.keys.extend(conditional(line, key)),
             "mention" => database.mentions.extend(conditional(line, mention)),
             "root" => database.roots.extend(conditional(line, root)),
-            "archive" => database.archive = archive(line.once()),
+            "archive" => database.archive = archive(line.once(), &database.id),
             "trim" => database.trim = trim(line.once()),
             "orphans" => database.orphans.extend(orphans(line)),
             "search" => database.search.extend(search(line)),
@@ -71,14 +76,32 @@ fn conditional<T>(line: &mut Line<'_>, read: fn(&mut Line<'_>) -> Option<T>) -> 
     Some(layout::Line { needs, says: says? })
 }
 
-/// Two arguments of text.
-fn pair(line: &mut Line<'_>, first: &str, second: &str, usage: &str) -> Option<(String, String)> {
-    text(line, first, usage).zip(text(line, second, usage))
+/// Checks a piece of SQL: [`sql::expression`] or [`sql::query`].
+type Check = fn(&str) -> Result<String, String>;
+
+fn checked(entry: Entry<'_>, check: Check) -> Option<String> {
+    entry.text()?;
+    entry.parse(Code::InvalidSql, check)
+}
+
+/// The next argument, as an SQL expression.
+fn expression(line: &mut Line<'_>, usage: &str) -> Option<String> {
+    checked(line.argument("an SQL expression", usage)?, sql::expression)
+}
+
+/// The next argument, as a whole query.
+fn query(line: &mut Line<'_>, usage: &str) -> Option<String> {
+    checked(line.argument("a query", usage)?, sql::query)
+}
+
+/// A property of SQL, which may be absent.
+fn property(line: &mut Line<'_>, name: &'static str, check: Check) -> Option<String> {
+    checked(line.property(name)?, check)
 }
 
 fn requirement(line: &mut Line<'_>) -> Option<Requirement> {
     let usage = r#"require "SELECT version <= 3 FROM meta" "the format is newer than 3""#;
-    pair(line, "a query", "a message", usage).map(|(query, message)| Requirement { query, message })
+    query(line, usage).zip(text(line, "a message", usage)).map(|(query, message)| Requirement { query, message })
 }
 
 fn fact(line: &mut Line<'_>) -> Option<FactSource> {
@@ -86,7 +109,7 @@ fn fact(line: &mut Line<'_>) -> Option<FactSource> {
     let stored = FactName::STORED.iter().filter(|fact| **fact != FactName::Bytes);
     let choices: Vec<_> = stored.map(|fact| (fact.name(), *fact)).collect();
     let fact = line.argument("a fact", usage).and_then(|name| name.one_of("a fact that a layout supplies", &choices));
-    let sql = text(line, "an SQL expression", usage);
+    let sql = expression(line, usage);
     let unit = match (line.property("unit"), fact?.fact_type()) {
         (Some(unit), FactType::Time) => unit.one_of(
             "a unit of time",
@@ -106,8 +129,8 @@ fn link(line: &mut Line<'_>) -> Option<LinkSource> {
     let usage = r#"link "subagent-of" "parent_id""#;
     let kinds = LinkKind::ALL.map(|kind| (kind.name(), kind));
     let kind = line.argument("a kind of link", usage).and_then(|kind| kind.one_of("a kind of link", &kinds));
-    let sql = text(line, "an SQL expression", usage);
-    let condition = line.text("where");
+    let sql = expression(line, usage);
+    let condition = property(line, "where", sql::expression);
     Some(LinkSource { kind: kind?, sql: sql?, condition })
 }
 
@@ -118,21 +141,22 @@ fn guard(line: &mut Line<'_>) -> Option<Guard> {
         "keep" => (text(line, "a reason", &reasoned).map(GuardEffect::Keep), reasoned.as_str()),
         _ => (Some(GuardEffect::MemorySource), r#"memory-source "session_id" table="memory""#),
     };
-    let sql = text(line, "an SQL expression", usage);
     let table = line.text("table");
+    let sql = if table.is_some() { text(line, "a column", usage) } else { expression(line, usage) };
     Some(Guard { effect: effect?, sql: sql?, table })
 }
 
 fn key(line: &mut Line<'_>) -> Option<Key> {
     let only_keeps = line.flag("keeps");
-    let (name, query) = pair(line, "a name", "a query", r#"key "prompt" "SELECT id, prompt_hash FROM session""#)?;
+    let usage = r#"key "prompt" "SELECT id, prompt_hash FROM session""#;
+    let (name, query) = text(line, "a name", usage).zip(query(line, usage))?;
     Some(Key { name, query, only_keeps })
 }
 
 fn mention(line: &mut Line<'_>) -> Option<Mention> {
     let usage = r#"mention "output" "message" "body" prefix="output/""#;
     let key = text(line, "a key", usage);
-    let place = pair(line, "a table", "a column", usage);
+    let place = text(line, "a table", usage).zip(text(line, "a column", usage));
     let prefix = line.property("prefix");
     let session_column = session_column(line);
     if prefix.is_none() {
@@ -150,25 +174,29 @@ fn mention(line: &mut Line<'_>) -> Option<Mention> {
 
 fn root(line: &mut Line<'_>) -> Option<Root> {
     let usage = r#"root "checkout" "SELECT directory FROM session""#;
-    pair(line, "a name", "a query", usage).map(|(name, query)| Root { name, query })
+    text(line, "a name", usage).zip(query(line, usage)).map(|(name, query)| Root { name, query })
 }
 
-fn archive(line: &mut Line<'_>) -> Option<Archive> {
-    let set = line.text("set").unwrap_or_else(|| "1".to_owned());
-    let clear = line.text("clear").unwrap_or_else(|| "0".to_owned());
-    Some(Archive { column: text(line, "a column", r#"archive "archived" set="1" clear="0""#)?, set, clear })
+fn archive(line: &mut Line<'_>, id: &str) -> Option<Archive> {
+    let set = property(line, "set", sql::expression).unwrap_or_else(|| "1".to_owned());
+    let clear = property(line, "clear", sql::expression).unwrap_or_else(|| "0".to_owned());
+    let column = text(line, "a column", r#"archive "archived" set="1" clear="0""#)?;
+    if column.eq_ignore_ascii_case(id) {
+        line.report(Code::InvalidLayout, "archiving would overwrite the session's id", "name the marker's own column");
+    }
+    Some(Archive { column, set, clear })
 }
 
 fn trim(line: &mut Line<'_>) -> Option<Trim> {
     let column = session_column(line);
-    let unless = line.text("unless");
+    let unless = property(line, "unless", sql::expression);
     Some(Trim { table: text(line, "a table", r#"trim "event" column="session_id""#)?, column, unless })
 }
 
 fn orphans(line: &mut Line<'_>) -> Option<Orphans> {
     let usage = r#"orphans "upload" "session_id IS NULL AND created < :now - 86400000""#;
-    let (table, condition) = pair(line, "a table", "an SQL expression", usage)?;
-    if !condition.contains(":now") {
+    let (table, condition) = text(line, "a table", usage).zip(expression(line, usage))?;
+    if !sql::tokens(&condition).any(|token| token == Token::Parameter(":now")) {
         let help = "compare a time with `:now`: a fresh orphan may be about to get its session";
         line.report(Code::InvalidLayout, "these orphans would go at any age", help);
     }
@@ -179,7 +207,7 @@ fn search(line: &mut Line<'_>) -> Option<Search> {
     let usage = r#"search "message_fts" of="message""#;
     let indexes = names(line, usage);
     let table = line.property("of");
-    let unless = line.text("unless");
+    let unless = property(line, "unless", sql::query);
     if table.is_none() {
         line.lacks("`of=`", usage);
     }

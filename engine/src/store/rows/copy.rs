@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 use super::graph::{Detach, Node};
 use super::marks::{Marks, Owner, owned};
 use crate::error::{Error, Result};
-use crate::store::schema::{ROWID, Table, joined, qualified};
+use crate::store::schema::{Table, joined, qualified};
 use crate::store::sqlite::quoted;
 
 /// A value of more bytes than this is streamed, and never held in memory whole.
@@ -160,14 +160,11 @@ impl<'a> Copier<'a> {
     pub(crate) fn new(marks: &'a Marks<'a>) -> Result<Self> {
         marks.index_by_owner()?;
         let database = marks.database;
-        // A streamed text is raw bytes, which only in UTF-8 are what the text reads as.
-        let is_utf8 = database.db.value::<String>("PRAGMA encoding")? == "UTF-8";
         let mut rows = Vec::new();
         for (node, from) in marks.rows_of() {
             let table = &node.table;
-            let (rowid, limit) =
-                if table.has_rowid { (format!("c.{ROWID}"), LARGE_VALUE) } else { ("NULL".into(), usize::MAX >> 1) };
-            let limit = if is_utf8 { limit } else { usize::MAX >> 1 };
+            let rowid = if table.has_rowid { format!("c.{}", table.rowid) } else { "NULL".into() };
+            let limit = if table.can_stream { LARGE_VALUE } else { usize::MAX >> 1 };
             let columns = table.columns.iter().map(|column| format!("c.{}", quoted(column)));
             let values =
                 joined(columns.map(|value| format!("iif(octet_length({value}) > {limit}, NULL, {value})")), ", ");
@@ -225,7 +222,7 @@ impl<'a> Copier<'a> {
         let db = &self.marks.database.db;
         let rowid = row.get::<_, i64>(0)?;
         for (column, cell) in table.columns.iter().zip(&mut cells[1..]).filter(|(_, cell)| **cell == Cell::Null) {
-            let sql = format!("SELECT typeof({}) FROM {} WHERE {ROWID} = ?1", quoted(column), table.sql());
+            let sql = format!("SELECT typeof({}) FROM {} WHERE {} = ?1", quoted(column), table.sql(), table.rowid);
             let refer = match db.connection.query_row(&sql, [rowid], |row| row.get::<_, String>(0))?.as_str() {
                 "text" => Special::TextEntry,
                 "blob" => Special::BlobEntry,

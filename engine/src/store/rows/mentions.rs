@@ -7,7 +7,6 @@ use super::Database;
 use super::copy::LARGE_VALUE;
 use crate::error::Result;
 use crate::layout::Mention;
-use crate::store::schema::ROWID;
 use crate::store::sqlite::{self, quoted};
 
 /// One value, found in one session's row.
@@ -20,11 +19,14 @@ pub(crate) struct Found<'a> {
 
 impl Database {
     pub(crate) fn find_mentions(&self, mention: &Mention, mut visit: impl FnMut(Found)) -> Result<()> {
-        let Some(table) = self.schema.table(&mention.table) else { return Ok(()) };
+        let Some(table) = self.schema.relation(&mention.table) else { return Ok(()) };
         let text = quoted(&mention.text_column);
         let session = quoted(&mention.session_column);
-        let (rowid, is_large) =
-            if table.has_rowid { (ROWID, format!("octet_length({text}) > {LARGE_VALUE}")) } else { ("0", "0".into()) };
+        let (rowid, is_large) = if table.can_stream {
+            (table.rowid, format!("octet_length({text}) > {LARGE_VALUE}"))
+        } else {
+            ("0", "0".into())
+        };
         let sql = format!(
             "SELECT {session}, iif({is_large}, NULL, {text}), iif({is_large}, {rowid}, NULL) FROM {}",
             table.sql()
@@ -67,6 +69,6 @@ fn scan(
         let (value, after) = rest.split_at(rest.iter().take(length).take_while(is_part).count());
         let opened = matches!(bytes[..at].last(), Some(b'"' | b'/'));
         let closed = after.starts_with(b"\"") || after.starts_with(b"\\\"");
-        found(str::from_utf8(value).unwrap_or_default(), !(opened && closed));
+        found(&String::from_utf8_lossy(value), !(opened && closed));
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use self::graph::Graph;
-use super::schema::Schema;
+use super::schema::{Kind, Schema, Table};
 use super::sqlite::Db;
 use crate::error::{Error, Result};
 use crate::layout::{self, Key, Tables};
@@ -24,6 +24,7 @@ pub(crate) mod sessions;
 pub(crate) mod sizes;
 pub(crate) mod stage;
 pub(crate) mod survivors;
+mod triggers;
 pub(crate) mod trim;
 pub(crate) mod watch;
 
@@ -42,6 +43,8 @@ pub(crate) struct Database {
     pub(crate) schema: Schema,
     pub(crate) layout: layout::Database,
     pub(crate) graph: Graph,
+    /// Why the layout's `trim` line cannot be used here.
+    trim_obstacle: Option<String>,
     schema_version: Cell<i64>,
 }
 
@@ -68,7 +71,15 @@ impl Database {
             candidates.iter().find(fits).or(candidates.last()).map(|&layout| layout.clone()).unwrap_or_default();
         let graph = Graph::derive(&schema, &layout, added);
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { db, name, schema, layout, graph, schema_version: Cell::new(schema_version) })
+        let schema_version = Cell::new(schema_version);
+        let database = Self { db, name, schema, layout, graph, trim_obstacle: None, schema_version };
+        Ok(Self { trim_obstacle: database.find_trim_obstacle()?, ..database })
+    }
+
+    /// Its table of sessions, if it has one with the layout's id.
+    pub(crate) fn sessions(&self) -> Option<&Table> {
+        let table = self.schema.table(self.layout.sessions.as_ref()?)?;
+        table.has(&self.layout.id).then_some(table)
     }
 
     /// Whether it is the store's database of sessions, and not one with more rows of theirs.
@@ -95,18 +106,49 @@ impl Database {
         self.schema_version.update(|version| version + 1);
     }
 
-    /// Why no session can go whole, if the layout names a table that nothing in it ties to a session any more.
+    /// Why no session can go, if a table has a say in that and cannot be tied to the sessions.
     pub(crate) fn unreachable_table(&self) -> Option<String> {
-        let is_lost = |line: &&layout::Rows| {
-            self.schema.table(&line.table).is_some_and(|table| {
-                !table.has(&line.column) && self.graph.edges().all(|edge| edge.table.name != table.name)
+        self.graph.declared.iter().find_map(|line| self.lost_rows(line)).or_else(|| self.lost_guard()).or_else(|| {
+            let table = self.label(self.graph.unreadable.first()?);
+            Some(format!(
+                "the virtual table `{table}` has a session column and cannot be read outside the agent; under `store`, \
+                 add an `ignore` line to leave its rows"
+            ))
+        })
+    }
+
+    fn lost_rows(&self, layout::Rows { table: name, column, .. }: &layout::Rows) -> Option<String> {
+        let table = self.schema.relation(name)?;
+        let name = self.label(name);
+        match table.kind {
+            Kind::Ordinary | Kind::FullText => {
+                let is_lost = !table.has(column) && self.graph.edges().all(|edge| edge.table.name != table.name);
+                is_lost.then(|| {
+                    format!(
+                        "`{name}` has no column `{column}`; under `store`, add a `rows` line with its column, or an \
+                         `ignore` line"
+                    )
+                })
+            }
+            _ if table.is_mirror => None,
+            _ => Some(format!(
+                "rows cannot be removed from `{name}`, which is a view or a virtual table; under `store`, add a `rows` \
+                 line for the table behind it, and an `ignore` line for `{name}`"
+            )),
+        }
+    }
+
+    /// A guard's table may be absent. One that is there must have the column.
+    fn lost_guard(&self) -> Option<String> {
+        self.applicable(&self.layout.guards).find_map(|layout::Guard { table, sql: column, .. }| {
+            let table = self.schema.relation(table.as_ref()?)?;
+            (table.kind == Kind::Unreadable || !table.has(column)).then(|| {
+                format!(
+                    "`{}` tells which sessions must stay, and its `{column}` cannot be read",
+                    self.label(&table.name)
+                )
             })
-        };
-        let layout::Rows { table, column, .. } = self.graph.declared.iter().find(is_lost)?;
-        Some(format!(
-            "`{}` has no column `{column}`; under `store`, add a `rows` line with its column, or an `ignore` line",
-            self.label(table)
-        ))
+        })
     }
 
     /// Takes the write lock.

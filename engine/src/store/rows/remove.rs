@@ -10,20 +10,21 @@ const REBUILD_FROM_SHARE: f64 = 0.4;
 
 impl Marks<'_> {
     /// Removes the marked rows, children first. A rebuild cannot be done in batches, so it needs `may_rebuild`.
+    /// An [`Invalid`](crate::Error::Invalid) error says that the schema would make it do more or less than that.
     pub(crate) fn remove(&self, may_rebuild: bool) -> Result<()> {
         let database = self.database;
         let db = &self.database.db;
-        self.detach_statements("main").try_for_each(|statement| db.change(&statement).map(drop))?;
+        self.edits().try_for_each(|edit| self.make(&edit))?;
         let mut stale = Vec::new();
         for (at, node) in self.nodes().rev() {
             let indexes = if may_rebuild { database.rebuildable_indexes(&node.table)? } else { Vec::new() };
             if indexes.is_empty() || !self.is_large_share(at, &node.table)? {
-                with_large_buffers(db, &indexes, || self.delete(at))?;
+                with_large_buffers(db, &indexes, || self.make(&self.deletion(at)))?;
                 continue;
             }
-            db.without_triggers(|| self.delete(at))?;
+            db.without_triggers(|| self.make(&self.deletion(at)))?;
             for content in indexes.iter().filter_map(|index| database.own_content(index)) {
-                db.change(&format!("DELETE FROM {} WHERE {}", content.sql(), self.goes(at, Some("id"))))?;
+                db.change(&format!("DELETE FROM {} WHERE {}", content.sql(), Self::goes(at, "id")))?;
             }
             stale.extend(indexes);
         }
@@ -31,12 +32,6 @@ impl Marks<'_> {
         stale.into_iter().try_for_each(|index| rebuild(db, index))?;
         flush_indexes(db)?;
         self.prove_nothing_dangles()
-    }
-
-    /// Deletes the marked rows of one node.
-    pub(crate) fn delete(&self, node: usize) -> Result<()> {
-        let table = self.database.graph.nodes[node].table.sql();
-        self.database.db.change(&format!("DELETE FROM {table} WHERE {}", self.goes(node, None))).map(drop)
     }
 
     fn is_large_share(&self, node: usize, table: &Table) -> Result<bool> {

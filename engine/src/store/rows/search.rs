@@ -4,7 +4,7 @@ use super::Database;
 use crate::error::{Error, Result};
 use crate::layout::Search;
 use crate::store::schema::{Schema, Table, same};
-use crate::store::sqlite::{Db, quoted};
+use crate::store::sqlite::{Db, Write, literal, quoted};
 
 /// The memory in which FTS5 gathers terms during bulk work. Its default of 1 MB writes, and then merges, many segments.
 const BUFFER: u32 = 16 << 20;
@@ -20,26 +20,35 @@ impl Database {
         if !table.has_rowid || unless.as_ref().map_or(Ok(false), |unless| self.db.value(unless))? {
             return Ok(Vec::new());
         }
-        let triggers = self.db.triggers_of(&format!("DELETE FROM {}", table.sql()))?;
-        let is_written = |index: &&String| triggers.values().flatten().any(|written| same(written, index));
+        let triggers = self.triggers(table, &format!("DELETE FROM {}", table.sql()))?;
+        // Only FTS5 has a table of settings. An index with a `rows` line loses its own marked rows instead.
+        let can_rebuild = |index: &&String| {
+            self.shadow(index, "config").is_some()
+                && self.schema.relation(index).is_none_or(|text| text.is_mirror)
+                && self.graph.position(index).is_none()
+        };
+        let indexes: Vec<_> = indexes.iter().filter(can_rebuild).map(String::as_str).collect();
+        let is_written = |index: &&str| triggers.values().flatten().any(|write| same(&write.table, index));
         let is_upkeep =
-            |written: &String| same(written, &table.name) || indexes.iter().any(|index| same(index, written));
-        let only_upkeep = triggers.values().all(|written| !written.is_empty() && written.iter().all(is_upkeep));
-        Ok(indexes.iter().filter(is_written).filter(|_| only_upkeep).map(String::as_str).collect())
+            |write: &Write| same(&write.table, &table.name) || indexes.iter().any(|index| same(index, &write.table));
+        let only_upkeep = triggers.values().all(|writes| !writes.is_empty() && writes.iter().all(is_upkeep));
+        Ok(indexes.iter().copied().filter(is_written).filter(|_| only_upkeep).collect())
+    }
+
+    fn shadow(&self, index: &str, part: &str) -> Option<&Table> {
+        self.schema.shadows.iter().map(|table| &**table).find(|table| same(&table.name, &format!("{index}_{part}")))
     }
 
     /// The table in which an index keeps its own copy of the text, if it does.
     pub(crate) fn own_content(&self, index: &str) -> Option<&Table> {
-        self.schema.shadows.iter().map(|table| &**table).find(|table| same(&table.name, &format!("{index}_content")))
+        self.shadow(index, "content")
     }
 
-    /// Why rows cannot be removed from this database, if a trigger writes an index that does not open here.
+    /// Why rows cannot be removed from this database, if that writes an index that does not open here.
     pub(crate) fn unwritable_index(&self) -> Result<Option<String>> {
         for index in &self.schema.search_indexes {
             let Some(objection) = index_objection(&self.db, index)? else { continue };
-            let mut triggers =
-                self.db.connection.prepare("SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND instr(sql, ?1)")?;
-            if triggers.exists([index])? {
+            if is_named_by_a_trigger(&self.db, index)? || self.graph.position(index).is_some() {
                 return Ok(Some(format!(
                     "its search index `{index}` cannot be updated from outside the agent ({objection})"
                 )));
@@ -47,6 +56,11 @@ impl Database {
         }
         Ok(None)
     }
+}
+
+fn is_named_by_a_trigger(db: &Db, index: &str) -> Result<bool> {
+    let names_it = format!("instr(lower(sql), lower({}))", literal(index));
+    db.value(&format!("SELECT EXISTS (SELECT 1 FROM main.sqlite_schema WHERE type = 'trigger' AND {names_it})"))
 }
 
 /// A tokenizer is loaded only when it is needed, so only a search shows that it is missing.
@@ -62,7 +76,9 @@ fn index_objection(db: &Db, index: &str) -> Result<Option<String>> {
 pub(crate) fn merge_indexes(db: &Db, schema: &Schema) -> Result<()> {
     for index in &schema.search_indexes {
         if index_objection(db, index)?.is_none() {
-            command(db, index, "optimize")?;
+            // An index that the agent keeps without triggers has not heard that rows went.
+            let is_stale = schema.external_indexes.contains(index) && !is_named_by_a_trigger(db, index)?;
+            command(db, index, if is_stale { "rebuild" } else { "optimize" })?;
         }
     }
     Ok(())

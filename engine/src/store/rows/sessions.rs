@@ -10,10 +10,10 @@ use rusqlite::types::ValueRef;
 
 use super::Database;
 use super::marks::load_ids;
-use crate::error::Result;
-use crate::layout::{FactSource, GuardEffect, TimeUnit};
+use crate::error::{IfValid, Result};
+use crate::layout::{FactSource, GuardEffect, Line, TimeUnit};
 use crate::session::{Fact, FactName, FactSet, FactType, Link, LinkKind, Session, Text, Value};
-use crate::store::schema::joined;
+use crate::store::schema::{Table, joined};
 use crate::store::sqlite::{self, quoted};
 use crate::warning::Warning;
 
@@ -39,6 +39,7 @@ enum Column<'a> {
 /// The query for a set of facts.
 pub(crate) struct SessionQuery<'a> {
     database: &'a Database,
+    table: &'a Table,
     /// Each expression after the id, with its meaning.
     columns: Vec<(Column<'a>, String)>,
     /// What every session starts from: facts that no line gives are not applicable, those not read are unknown.
@@ -51,15 +52,18 @@ impl<'a> SessionQuery<'a> {
     /// `None` where the database has no table of sessions.
     pub(crate) fn new(database: &'a Database, facts: FactSet) -> Result<Option<Self>> {
         let layout = &database.layout;
-        if !layout
-            .sessions
-            .as_ref()
-            .and_then(|table| database.schema.table(table))
-            .is_some_and(|table| table.has(&layout.id))
-        {
-            return Ok(None);
+        let Some(table) = database.sessions() else { return Ok(None) };
+        let mut query = Self { database, table, columns: Vec::new(), blank: Session::default(), problems: Vec::new() };
+        if table.is_rowid(&layout.id) && !table.key_is_rowid {
+            query.blank.blocked = Some("its id is a row number, which does not last".into());
+            let message = format!(
+                "`id=\"{}\"` is a row number, which SQLite changes and gives out again; every session stays until `id=` \
+                 names a column",
+                layout.id
+            );
+            query.problems.push(Warning::new("unfamiliar-schema", message));
         }
-        let mut query = Self { database, columns: Vec::new(), blank: Session::default(), problems: Vec::new() };
+        query.problems.extend(database.trim_obstacle.iter().map(|why| Warning::new("unfamiliar-schema", why.clone())));
         for &fact in FactName::STORED.iter().filter(|fact| !matches!(fact, FactName::Bytes)) {
             let lines: Vec<_> = database.applicable(&layout.facts).filter(|line| line.fact == fact).collect();
             if lines.is_empty() || facts.contains(fact) {
@@ -72,8 +76,14 @@ impl<'a> SessionQuery<'a> {
             let sql = format!("CASE WHEN ({0}\n) IS NOT NULL AND ({condition}\n) THEN ({0}\n) END", link.sql);
             query.columns.push((Column::Link(link.kind), sql));
         }
-        let guards = database.applicable(&layout.guards).filter(|guard| guard.table.is_none());
-        query.columns.extend(guards.map(|guard| (Column::Guard(&guard.effect), guard.sql.clone())));
+        for Line { needs, says: guard } in layout.guards.iter().filter(|line| line.says.table.is_none()) {
+            // A guard counts wherever it can be read, so that a slip in its `needs` does not drop it.
+            if database.schema.meets(needs)
+                || database.db.objection(&query.select([guard.sql.clone()].into_iter()))?.is_none()
+            {
+                query.columns.push((Column::Guard(&guard.effect), guard.sql.clone()));
+            }
+        }
         query.columns.extend(layout.trim.iter().filter_map(|trim| Some((Column::Untrimmable, trim.unless.clone()?))));
         query.drop_what_cannot_be_read()?;
         Ok(Some(query))
@@ -82,7 +92,7 @@ impl<'a> SessionQuery<'a> {
     fn select(&self, expressions: impl Iterator<Item = String>) -> String {
         let layout = &self.database.layout;
         let list = joined([quoted(&layout.id)].into_iter().chain(expressions.map(|sql| format!("({sql}\n)"))), ", ");
-        format!("SELECT {list} FROM {}", quoted(layout.sessions.as_deref().unwrap_or_default()))
+        format!("SELECT {list} FROM {}", self.table.sql())
     }
 
     fn sql(&self) -> String {
@@ -145,7 +155,12 @@ impl<'a> SessionQuery<'a> {
                 session.id = id.escape_ascii().to_string().into();
                 session.blocked = Some("its id is not UTF-8 text".into());
             }
-            ValueRef::Null | ValueRef::Real(_) => return Ok(None),
+            // It is listed, since to SQLite 7.0 is also the id 7.
+            ValueRef::Real(id) => {
+                session.id = id.to_string().into();
+                session.blocked = Some("its id is neither text nor an integer".into());
+            }
+            ValueRef::Null => return Ok(None),
         }
         let mut hasher = foldhash::quality::FixedState::default().build_hasher();
         let mut trimmable = true;
@@ -227,14 +242,14 @@ fn decode_fact(line: &FactSource, value: ValueRef, texts: &mut HashSet<Text>) ->
 }
 
 fn time(value: ValueRef, unit: Option<TimeUnit>) -> Option<Timestamp> {
-    let micros = |per_unit: f64| Timestamp::from_microsecond((number(value)? * per_unit).round() as i64).ok();
+    let micros = |per_unit: f64| Timestamp::from_microsecond((number(value)? * per_unit).round() as i64).if_valid();
     match unit? {
         TimeUnit::Seconds => micros(1e6),
         TimeUnit::Milliseconds => micros(1e3),
         TimeUnit::Iso => {
-            let text = value.as_str().ok()?;
-            let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
-            text.parse().ok().or_else(in_utc)
+            let text = value.as_str().if_valid()?;
+            let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().if_valid()?).if_valid();
+            text.parse().if_valid().or_else(in_utc)
         }
     }
 }

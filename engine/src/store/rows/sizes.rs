@@ -9,7 +9,7 @@ use super::Database;
 use super::graph::{Node, Target};
 use crate::error::Result;
 use crate::layout::ID_KEY;
-use crate::store::schema::{ROWID, Table, qualified};
+use crate::store::schema::{Table, qualified};
 use crate::store::sqlite;
 
 /// Is told a session's id, and the bytes of one of its rows.
@@ -79,11 +79,11 @@ impl Database {
     /// A search index numbers each of its segments from a different multiple of 2³¹.
     fn runs_of_rowids(&self, table: &Table) -> Result<Vec<(i64, i64)>> {
         const MOST_RUNS: usize = 1000;
-        let name = table.sql();
-        let last = format!("(SELECT max({ROWID}) FROM {name} WHERE {ROWID} <= (run.first | 0x7fffffff))");
+        let (name, rowid) = (table.sql(), table.rowid);
+        let last = format!("(SELECT max({rowid}) FROM {name} WHERE {rowid} <= (run.first | 0x7fffffff))");
         let sql = format!(
-            "WITH RECURSIVE run(first) AS (SELECT min({ROWID}) FROM {name} UNION ALL
-             SELECT (SELECT min({ROWID}) FROM {name} WHERE {ROWID} > (run.first | 0x7fffffff))
+            "WITH RECURSIVE run(first) AS (SELECT min({rowid}) FROM {name} UNION ALL
+             SELECT (SELECT min({rowid}) FROM {name} WHERE {rowid} > (run.first | 0x7fffffff))
              FROM run WHERE first NOT NULL)
              SELECT first, {last} FROM run WHERE first NOT NULL LIMIT {MOST_RUNS}"
         );
@@ -128,7 +128,7 @@ impl Database {
 
 /// Selects from one row in each `step` rowids. The place within the step varies, since rows come in patterns.
 fn sampled(table: &Table, columns: &str, runs: &[(i64, i64)], step: u64) -> String {
-    let name = table.sql();
+    let (name, rowid) = (table.sql(), table.rowid);
     if step == 1 {
         return format!("SELECT {columns} FROM {name} c");
     }
@@ -138,7 +138,7 @@ fn sampled(table: &Table, columns: &str, runs: &[(i64, i64)], step: u64) -> Stri
         "WITH RECURSIVE pick(n, at, last) AS (SELECT * FROM (VALUES {}) UNION ALL SELECT n + 1, at + {step}, last
          FROM pick WHERE at + {step} <= last)
          SELECT {columns} FROM pick CROSS JOIN {name} c
-         ON c.{ROWID} = pick.at + pick.n * 2654435761 % 4294967291 % {step}",
+         ON c.{rowid} = pick.at + pick.n * 2654435761 % 4294967291 % {step}",
         starts.join(", ")
     )
 }

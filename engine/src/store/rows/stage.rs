@@ -9,12 +9,17 @@ use super::Database;
 use super::copy::{Cell, Edit, RowsHeader};
 use super::graph::Target;
 use super::search::{flush_indexes, with_large_buffers};
+use super::triggers::Tripwire;
 use crate::error::{Error, Result};
-use crate::store::schema::{ForeignKey, OnDelete, ROWID, Table, joined, listed, qualified, same};
-use crate::store::sqlite::quoted;
+use crate::store::schema::{Affinity, ForeignKey, Kind, OnDelete, Table, joined, listed, qualified, same};
+use crate::store::sqlite::{Verb, Write, quoted};
 
 /// The column of a staging table that holds a row's old rowid.
-const OLD_ROWID: &str = "retain_rowid";
+const OLD_ROWID: &str = "`retain: rowid`";
+
+/// Words in the name of a column whose small numbers are amounts, ranks or flags, which hold under any numbering.
+const AMOUNT_WORDS: &str =
+    "active bytes count depth has is length order ordinal position revision seq sequence size tokens total version";
 
 /// Rows on their way back into one database.
 pub(crate) struct Stage<'a> {
@@ -58,7 +63,7 @@ impl<'a> Stage<'a> {
         let staged = &self.tables[at];
         if staged.columns.len() < header.columns.len() {
             for (column, cell) in header.columns.iter().zip(cells.iter().skip(1)) {
-                if !table.has(column) && *cell != Cell::Null {
+                if !table.stores(column) && *cell != Cell::Null {
                     self.homeless.insert(format!("{}.{column}", table.name));
                 }
             }
@@ -74,7 +79,7 @@ impl<'a> Stage<'a> {
         let name = format!("temp.retain_stage_{at}");
         let all = listed(&header.columns);
         self.database.db.run(&format!("DROP TABLE IF EXISTS {name}; CREATE TABLE {name} ({OLD_ROWID}, {all})"))?;
-        let columns = header.columns.iter().filter(|column| table.has(column)).cloned().collect();
+        let columns = header.columns.iter().filter(|column| table.stores(column)).cloned().collect();
         self.tables.push(Staged { header: header.clone(), table: Arc::clone(table), name, columns });
         Ok(at)
     }
@@ -123,10 +128,10 @@ impl<'a> Stage<'a> {
             let insert = || with_large_buffers(db, &indexes, || self.insert_table(staged));
             self.with_upkeep_only(staged, insert).map_err(explain_conflict)?;
         }
-        for edit in std::mem::take(&mut self.edits) {
-            if !self.set_again(&edit)? {
-                self.edits.push(edit);
-            }
+        let edits = std::mem::take(&mut self.edits);
+        for alike in edits.chunk_by(|a, b| a.table == b.table && a.was.keys().eq(b.was.keys())) {
+            let pending = self.set_all_again(alike).map_err(explain_conflict)?;
+            self.edits.extend(pending);
         }
         flush_indexes(db)
     }
@@ -163,6 +168,12 @@ impl<'a> Stage<'a> {
                 db.run(&format!("UPDATE {child} SET {column} = {column} + {shift} WHERE {is_moved}"))?;
             }
         }
+        // A full-text table whose rowids are those of the moved rows is searched by them.
+        for Staged { name: text, .. } in self.tables.iter().filter(|staged| staged.table.kind == Kind::FullText) {
+            if !self.has_rows(&format!("{text} WHERE {OLD_ROWID} NOT IN (SELECT {OLD_ROWID} FROM {name})"))? {
+                db.run(&format!("UPDATE {text} SET {OLD_ROWID} = {OLD_ROWID} + {shift}"))?;
+            }
+        }
         for edit in &mut self.edits {
             let Some(child) = self.database.schema.table(&edit.table) else { continue };
             for column in references(child, table) {
@@ -178,21 +189,49 @@ impl<'a> Stage<'a> {
 
     /// A staged `table.column` that looks like a reference to the numbered rows at `at`, and that no key declares.
     fn undeclared_reference(&self, at: usize) -> Result<Option<String>> {
-        let numbered = &self.tables[at].name;
         for Staged { table, name, columns, .. } in &self.tables {
             let is_known = |column: &str| {
                 (table.key_is_rowid && same(column, &table.primary_key[0]))
                     || table.foreign_keys.iter().any(|key| key.is_on(column))
                     || self.database.graph.edges().any(|edge| edge.table.name == table.name && edge.columns == [column])
             };
-            for column in columns.iter().filter(|name| name.to_ascii_lowercase().ends_with("id") && !is_known(name)) {
-                let is_number = format!("{} IN (SELECT {OLD_ROWID} FROM {numbered})", quoted(column));
-                if self.has_rows(&format!("{name} WHERE {is_number}"))? {
+            for column in columns.iter().filter(|name| !is_known(name)) {
+                if self.may_refer_to(&self.tables[at], table, name, column)? {
                     return Ok(Some(format!("{}.{column}", table.name)));
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Whether a column holds numbers of the `numbered` rows, and either is named like an id or never holds anything else.
+    fn may_refer_to(&self, numbered: &Staged, table: &Table, staged: &str, column: &str) -> Result<bool> {
+        let value = format!("c.{}", quoted(column));
+        let number = format!("CAST({value} AS INTEGER)");
+        let is_among =
+            |numbers: &str| format!("(CAST({number} AS TEXT) = CAST({value} AS TEXT) AND {number} IN ({numbers}))");
+        let is_moved = is_among(&format!("SELECT {OLD_ROWID} FROM {}", numbered.name));
+        if !self.has_rows(&format!("{staged} c WHERE {is_moved}"))? {
+            return Ok(false);
+        }
+        // These are the usual ways to write "none".
+        let is_set = format!("coalesce(CAST({value} AS TEXT), '') NOT IN ('', '0', '-1')");
+        // Digits in a text that every one of the numbered rows has are their label: the first has nothing to refer to.
+        let is_own_text = table.name == numbered.table.name && table.column(column).affinity == Affinity::Text;
+        if is_own_text && !self.has_rows(&format!("{staged} c WHERE NOT {is_set}"))? {
+            return Ok(false);
+        }
+        let name = column.to_ascii_lowercase();
+        if name.ends_with("id") {
+            return Ok(true);
+        }
+        if name.split('_').any(|word| AMOUNT_WORDS.split(' ').any(|amount| amount == word)) {
+            return Ok(false);
+        }
+        let is_there = is_among(&format!("SELECT {} FROM {}", numbered.table.rowid, numbered.table.sql()));
+        let has_other =
+            |rows: &str| self.has_rows(&format!("{rows} c WHERE {is_set} AND NOT {is_moved} AND NOT {is_there}"));
+        Ok(!has_other(staged)? && !has_other(&table.sql())?)
     }
 
     /// Loosens references whose target is not back yet, and refuses rows that cannot exist without theirs.
@@ -240,24 +279,34 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// Runs `insert` without the triggers that would write rows which the bundle brings back itself.
+    /// Runs `insert` so that triggers keep search indexes and write nothing else: the bundle has all that went.
     fn with_upkeep_only(&self, staged: &Staged, insert: impl FnOnce() -> Result<()>) -> Result<()> {
-        let Database { db, graph, .. } = self.database;
-        let triggers = db.triggers_of(&format!("INSERT INTO {} DEFAULT VALUES", staged.table.sql()))?;
+        let database = self.database;
+        let db = &database.db;
+        let triggers =
+            database.triggers(&staged.table, &format!("INSERT INTO {} DEFAULT VALUES", staged.table.sql()))?;
         // After a migration, a table's triggers may be what fills its new columns.
         let is_migrated = staged.columns.len() < staged.table.columns.len();
-        let is_restored =
-            |written: &str| graph.position(written).is_some() && !(is_migrated && same(written, &staged.table.name));
+        let is_own = |table: &Table| table.name == staged.table.name;
+        let can_trip = |table: &Table, verb| table.kind == Kind::Ordinary && !(is_own(table) && verb == Verb::Insert);
+        let wires: Vec<_> = (database.side_effects(&triggers).into_iter())
+            .filter(|(table, verb)| can_trip(table, *verb) && !(is_migrated && is_own(table) && *verb == Verb::Update))
+            .map(|(table, verb)| Tripwire::skip(verb.sql(), table, "1"))
+            .collect();
+        let insert = || Tripwire::around(db, &wires, insert);
+
+        // What no tripwire can stop takes its whole trigger off.
+        let is_unstoppable = |write: &Write| match database.side_effect(write) {
+            Some(table) => !can_trip(table, write.verb),
+            None => self.tables.iter().any(|staged| same(&staged.table.name, &write.table)),
+        };
         let (unwanted, wanted): (Vec<_>, Vec<_>) =
-            triggers.keys().partition(|name| triggers[*name].iter().any(|table| is_restored(table)));
+            triggers.keys().partition(|name| triggers[*name].iter().any(is_unstoppable));
         if unwanted.is_empty() {
             return insert();
         }
         for trigger in &wanted {
-            let sql: String =
-                db.connection
-                    .query_row("SELECT sql FROM main.sqlite_schema WHERE name = ?1", [trigger], |row| row.get(0))?;
-            db.change(&sql.replacen("CREATE TRIGGER", "CREATE TEMP TRIGGER", 1))?;
+            db.change(&db.trigger_sql(trigger)?.replacen("CREATE TRIGGER", "CREATE TEMP TRIGGER", 1))?;
         }
         db.without_triggers(insert)?;
         wanted.iter().try_for_each(|trigger| db.run(&format!("DROP TRIGGER temp.{}", quoted(trigger))))
@@ -270,18 +319,51 @@ impl<'a> Stage<'a> {
         let columns = listed(&staged.columns);
         // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`.
         let insert = if staged.header.shared { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
-        if !staged.table.has_rowid || staged.table.key_is_rowid {
+        let inserted = if !staged.table.has_rowid || staged.table.key_is_rowid {
             // A search index is written out whenever a rowid is lower than the last.
-            return db
-                .run(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"));
+            db.change(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"))?
+        } else {
+            // A row gets its old rowid where that is still free.
+            let rowid = staged.table.rowid;
+            let is_taken = format!("EXISTS (SELECT 1 FROM {table} c WHERE c.{rowid} = {OLD_ROWID})");
+            db.change(&format!("UPDATE {name} SET {OLD_ROWID} = NULL WHERE {is_taken}"))?;
+            let from = format!("{columns} FROM {name} WHERE {OLD_ROWID}");
+            db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {from} IS NOT NULL"))?
+                + db.change(&format!("{insert} INTO {table} ({columns}) SELECT {from} IS NULL"))?
+        };
+        if !staged.header.shared && inserted != db.value::<u64>(&format!("SELECT count(*) FROM {name}"))? {
+            return Err(Error::Invalid(format!("a trigger keeps its rows out of `{}`", staged.table.name)));
         }
-        // A row gets its old rowid where that is still free.
-        db.run(&format!(
-            "UPDATE {name} SET {OLD_ROWID} = NULL WHERE EXISTS (SELECT 1 FROM {table} c WHERE c.{ROWID} = {OLD_ROWID});
-             {insert} INTO {table} ({ROWID}, {columns})
-                 SELECT {OLD_ROWID}, {columns} FROM {name} WHERE {OLD_ROWID} IS NOT NULL;
-             {insert} INTO {table} ({columns}) SELECT {columns} FROM {name} WHERE {OLD_ROWID} IS NULL"
-        ))
+        Ok(())
+    }
+
+    /// Undoes detaches of the same columns, with triggers held to upkeep. Gives those that must wait.
+    fn set_all_again(&self, edits: &[Edit]) -> Result<Vec<Edit>> {
+        let database = self.database;
+        let columns: Vec<_> = edits[0].was.keys().map(String::as_str).collect();
+        let mut wires = Vec::new();
+        if let Some(own) = database.schema.table(&edits[0].table).filter(|own| columns.iter().all(|it| own.stores(it)))
+        {
+            let set = joined(columns.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
+            for (table, verb) in
+                database.side_effects(&database.triggers(own, &format!("UPDATE {} SET {set}", own.sql()))?)
+            {
+                if table.kind != Kind::Ordinary {
+                    return Err(Error::Invalid(format!("a trigger would also change `{}`", table.name)));
+                } else if table.name == own.name && verb == Verb::Update {
+                    wires.extend(Tripwire::skip_other_columns(table, &columns, "1"));
+                } else {
+                    wires.push(Tripwire::skip(verb.sql(), table, "1"));
+                }
+            }
+        }
+        Tripwire::around(&database.db, &wires, || {
+            let mut pending = Vec::new();
+            for edit in edits {
+                pending.extend((!self.set_again(edit)?).then(|| edit.clone()));
+            }
+            Ok(pending)
+        })
     }
 
     /// Undoes a detach. False while its row or its target is absent; a reference that the agent has set since stays.

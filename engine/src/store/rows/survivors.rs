@@ -13,7 +13,7 @@ use super::trim::Trimmable;
 use super::watch::Limit;
 use crate::error::{Error, Result};
 use crate::host::{Host, side_by_side};
-use crate::store::schema::{ROWID, Table, joined, listed, same};
+use crate::store::schema::{Kind, Table, joined, listed, same};
 use crate::store::sqlite::{Db, literal, quoted, uri};
 
 /// What the copy is attached as.
@@ -37,12 +37,15 @@ pub(crate) struct Survivors<'a> {
 }
 
 impl<'a> Survivors<'a> {
-    /// `None` where removing the rows would fire triggers whose work a copy does not do.
+    /// `None` where removing the rows would fire triggers whose work a copy does not do, or change a full-text table.
     pub(crate) fn of(marks: &'a Marks, trimmed: Option<&'a Trimmable>) -> Result<Option<Self>> {
         let database = marks.database;
         let db = &marks.database.db;
         let mut survivors = Self { database, marks, trimmed, stale: Vec::new(), guarded: Vec::new() };
         for (at, node) in marks.nodes() {
+            if node.table.kind != Kind::Ordinary {
+                return Ok(None);
+            }
             let triggers = db.triggers_of(&format!("DELETE FROM {}", node.table.sql()))?;
             let indexes = database.rebuildable_indexes(&node.table)?;
             if !indexes.is_empty() {
@@ -53,8 +56,11 @@ impl<'a> Survivors<'a> {
                 survivors.guarded.push(at);
             }
         }
+        if marks.detaches().any(|(_, detach)| detach.edge.table.kind != Kind::Ordinary) {
+            return Ok(None);
+        }
         let trim = trimmed.map(|trimmed| format!("DELETE FROM {}", trimmed.table.sql()));
-        for statement in marks.detach_statements("main").chain(trim) {
+        for statement in marks.edits().map(|edit| edit.sql("main")).chain(trim) {
             if !db.triggers_of(&statement)?.is_empty() {
                 return Ok(None);
             }
@@ -68,7 +74,7 @@ impl<'a> Survivors<'a> {
 
     /// Lets the triggers that can refuse a deletion do so. The caller rolls this back.
     pub(crate) fn try_guards(&self) -> Result<()> {
-        self.guarded.iter().try_for_each(|node| self.marks.delete(*node))
+        self.guarded.iter().try_for_each(|node| self.marks.make(&self.marks.deletion(*node)))
     }
 
     /// Fills `scratch`, and proves that nothing in it refers to a row that is not.
@@ -161,7 +167,7 @@ impl<'a> Survivors<'a> {
             match table.name.rsplit_once('_').and_then(|(index, part)| Some((self.stale_node(index)?, part))) {
                 None | Some((_, "config")) => self.copy_table(table, None)?,
                 Some((node, "content")) => {
-                    self.copy_table(table, Some(format!("NOT {}", self.marks.goes(node, Some("id")))))?;
+                    self.copy_table(table, Some(format!("NOT {}", Marks::goes(node, "id"))))?;
                 }
                 // The index is opened before it is rebuilt, and then wants its first two records.
                 Some((_, "data")) => self.copy_table(table, Some("id <= 10".to_owned()))?,
@@ -172,7 +178,7 @@ impl<'a> Survivors<'a> {
         for table in db.all(own_tables, |row| row.get::<_, String>(0).map(|name| quoted(&name)))? {
             db.run(&format!("DELETE FROM {COPY}.{table}; INSERT INTO {COPY}.{table} SELECT * FROM main.{table}"))?;
         }
-        self.marks.detach_statements(COPY).try_for_each(|statement| db.change(&statement).map(drop))?;
+        self.marks.edits().try_for_each(|edit| db.change(&edit.sql(COPY)).map(drop))?;
         db.run("COMMIT")
     }
 
@@ -182,12 +188,13 @@ impl<'a> Survivors<'a> {
 
     /// Copies the rows `c` of a table for which `stays` is true.
     fn copy_table(&self, table: &Table, stays: Option<String>) -> Result<()> {
-        let rowid = if table.has_rowid && !table.key_is_rowid { format!("{ROWID}, ") } else { String::new() };
-        let columns = format!("{rowid}{}", listed(&table.columns));
+        let rowid = table.rowid;
+        let first = if table.has_rowid && !table.key_is_rowid { format!("{rowid}, ") } else { String::new() };
+        let columns = format!("{first}{}", listed(&table.columns));
         let from = table.sql();
         let filter = match stays {
             // The inner query needs only an index, so the pages of the rows that go are never read.
-            Some(stays) if table.has_rowid => format!("{ROWID} IN (SELECT {ROWID} FROM {from} c WHERE {stays})"),
+            Some(stays) if table.has_rowid => format!("{rowid} IN (SELECT {rowid} FROM {from} c WHERE {stays})"),
             other => other.unwrap_or_else(|| "1".to_owned()),
         };
         let into = quoted(&table.name);

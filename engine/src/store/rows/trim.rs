@@ -4,10 +4,14 @@ use rusqlite::MAIN_DB;
 
 use super::Database;
 use super::copy::LARGE_VALUE;
+use super::graph::{Edge, Target};
 use super::marks::{Owner, load_ids};
 use super::sizes::Size;
-use crate::error::Result;
-use crate::store::schema::{ROWID, Table};
+use crate::error::{Error, Result};
+use crate::layout::sql::tokens;
+use crate::layout::{ID_KEY, Trim};
+use crate::session::FactName;
+use crate::store::schema::{Kind, Table, same};
 use crate::store::sqlite::quoted;
 
 /// The table that the layout's `trim` line names.
@@ -18,14 +22,56 @@ pub(crate) struct Trimmable<'a> {
 }
 
 impl Database {
-    /// `None` also where other rows refer to the table: trimming follows no keys.
+    /// `None` also where the schema makes trimming unsafe.
     pub(crate) fn trimmable(&self) -> Option<Trimmable<'_>> {
-        let trim = self.layout.trim.as_ref()?;
-        let table = self.schema.table(&trim.table).filter(|table| table.has_rowid && table.has(&trim.column))?;
-        let mut keys = self.schema.tables.iter().flat_map(|other| &other.foreign_keys);
-        let is_referred_to =
-            keys.any(|key| self.schema.table(&key.parent).is_some_and(|parent| parent.name == table.name));
-        (!is_referred_to).then(|| Trimmable { database: self, table, column: quoted(&trim.column) })
+        let (trim, table) = self.trim_line().filter(|_| self.trim_obstacle.is_none())?;
+        Some(Trimmable { database: self, table, column: quoted(&trim.column) })
+    }
+
+    /// The layout's line, if the schema has what it names and no `ignore` line overrules it.
+    fn trim_line(&self) -> Option<(&Trim, &Table)> {
+        let trim = self.layout.trim.as_ref().filter(|trim| !self.graph.ignores(&trim.table))?;
+        Some((trim, self.schema.table(&trim.table).filter(|table| table.has(&trim.column))?))
+    }
+
+    /// Trimmed rows go for good, one at a time and with no keys followed. This says why that is not safe here.
+    pub(super) fn find_trim_obstacle(&self) -> Result<Option<String>> {
+        let Some((Trim { column, .. }, table)) = self.trim_line() else { return Ok(None) };
+        let is_table = |name: &str| same(name, &table.name);
+        let is_on_column =
+            |edge: &&Edge| is_table(&edge.table.name) && matches!(&edge.columns[..], [only] if same(only, column));
+        let edges: Vec<_> = self.graph.edges().filter(is_on_column).collect();
+        let holds_ids = |edge: &&Edge| matches!(&edge.target, Target::Key(key) if key == ID_KEY);
+        let mut counts = self.layout.facts.iter().filter(|line| line.says.fact == FactName::Messages);
+        let holds_messages = counts.any(|line| tokens(&line.says.sql).any(|token| token.name().is_some_and(is_table)));
+        let delete = format!("DELETE FROM {}", table.sql());
+
+        let why = if self.sessions().is_some_and(|sessions| is_table(&sessions.name)) {
+            "it is the table of sessions".to_owned()
+        } else if holds_messages || self.graph.nodes.iter().skip(1).all(|node| is_table(&node.table.name)) {
+            "no other table holds the messages, so its rows are not redundant; remove the `trim` line".to_owned()
+        } else if edges.is_empty() || !edges.iter().all(holds_ids) {
+            format!(
+                "its `{column}` is not known to hold session ids; name the column of its `rows` line without `key=`"
+            )
+        } else if edges.iter().any(|edge| self.is_loose(edge)) {
+            format!("the collation or the type of its `{column}` lets one row match several sessions")
+        } else if table.kind != Kind::Ordinary || !table.has_rowid {
+            "it is not an ordinary table with a rowid".to_owned()
+        } else if let Some(child) =
+            self.schema.tables.iter().find(|it| it.foreign_keys.iter().any(|key| is_table(&key.parent)))
+        {
+            format!("rows of `{}` refer to it", child.name)
+        } else if let Some(objection) = self.db.objection(&delete)? {
+            format!("the database refuses to delete from it ({objection})")
+        } else if let Some((name, _)) =
+            self.triggers(table, &delete)?.iter().find(|(_, writes)| !self.is_upkeep(writes))
+        {
+            format!("its trigger `{name}` does more than keep a search index")
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(format!("`{}` is never trimmed, because {why}", table.name)))
     }
 }
 
@@ -55,7 +101,8 @@ impl Trimmable<'_> {
     /// The first `count` rows of the chosen sessions, each with its size, ending with the one that reaches `bytes`.
     pub(crate) fn next_rows(&self, count: u64, bytes: u64) -> Result<Vec<(i64, u64)>> {
         let sql = format!(
-            "SELECT c.{ROWID}, {} FROM {} c WHERE {} LIMIT ?1",
+            "SELECT c.{}, {} FROM {} c WHERE {} LIMIT ?1",
+            self.table.rowid,
             self.table.size_sql(),
             self.table.sql(),
             self.goes()
@@ -74,6 +121,7 @@ impl Trimmable<'_> {
     }
 
     /// Reads through a large row. Its deletion cannot be interrupted, and must not wait for the disk under the lock.
+    #[expect(clippy::let_underscore_must_use, reason = "a row that cannot be read ahead is only slower to delete")]
     pub(crate) fn warm(&self, rowid: i64, bytes: u64) {
         for column in self.table.columns.iter().filter(|_| bytes > LARGE_VALUE as u64) {
             if let Ok(blob) = self.database.db.connection.blob_open(MAIN_DB, &*self.table.name, &**column, rowid, true)
@@ -85,7 +133,12 @@ impl Trimmable<'_> {
 
     /// Deletes one row, if it is still one of the chosen sessions'.
     pub(crate) fn delete(&self, rowid: i64) -> Result<bool> {
-        let sql = format!("DELETE FROM {} AS c WHERE {ROWID} = ?1 AND +{}", self.table.sql(), self.goes());
-        Ok(self.database.db.connection.prepare_cached(&sql)?.execute([rowid])? > 0)
+        let Self { database: Database { db, .. }, table, .. } = self;
+        let row = format!("FROM {} AS c WHERE {} = ?1 AND +{}", table.sql(), table.rowid, self.goes());
+        let is_deleted = db.connection.prepare_cached(&format!("DELETE {row}"))?.execute([rowid])? > 0;
+        if !is_deleted && db.connection.prepare_cached(&format!("SELECT 1 {row}"))?.exists([rowid])? {
+            return Err(Error::Invalid(format!("a trigger keeps rows of `{}` from being trimmed", table.name)));
+        }
+        Ok(is_deleted)
     }
 }

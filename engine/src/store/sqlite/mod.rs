@@ -6,15 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
+use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::types::{FromSql, ValueRef};
-use rusqlite::{Connection, Row};
+use rusqlite::{CachedStatement, Connection, Row};
 use sha2::Digest;
 
 use super::company::{Company, ReadOnlyMapping, beside};
-use crate::error::{Error, Result};
+use crate::error::{Error, IfValid, Result};
 
+mod confine;
 mod open;
 
 /// Statements ask whether to stop after this many of SQLite's steps.
@@ -23,8 +25,44 @@ const STEPS_BETWEEN_CHECKS: u32 = 200;
 /// Says whether the running statement must stop.
 type Interrupter = Box<dyn FnMut() -> bool + Send>;
 
-/// Triggers by name, each with the tables that it writes.
-type Triggers = BTreeMap<String, BTreeSet<String>>;
+/// Triggers by name, each with what it writes.
+pub(crate) type Triggers = BTreeMap<String, BTreeSet<Write>>;
+
+/// A statement in a trigger that changes rows.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Write {
+    pub(crate) table: String,
+    pub(crate) verb: Verb,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verb {
+    Insert,
+    Update,
+    Delete,
+}
+
+impl Verb {
+    pub(crate) fn sql(self) -> &'static str {
+        match self {
+            Self::Insert => "INSERT",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+        }
+    }
+}
+
+impl Write {
+    fn of(action: AuthAction) -> Option<Self> {
+        let (table, verb) = match action {
+            AuthAction::Insert { table_name } => (table_name, Verb::Insert),
+            AuthAction::Update { table_name, .. } => (table_name, Verb::Update),
+            AuthAction::Delete { table_name } => (table_name, Verb::Delete),
+            _ => return None,
+        };
+        Some(Self { table: table.to_owned(), verb })
+    }
+}
 
 /// What the connection's callbacks share with it.
 #[derive(Default)]
@@ -32,6 +70,8 @@ struct Hooks {
     interrupter: Option<Interrupter>,
     /// Filled in while it is `Some`.
     triggers: Option<Triggers>,
+    /// Whether the running statement may hold a layout's SQL.
+    is_confined: bool,
 }
 
 fn locked(hooks: &Mutex<Hooks>) -> MutexGuard<'_, Hooks> {
@@ -65,20 +105,16 @@ impl Db {
     ) -> Result<Self> {
         let hooks = Arc::<Mutex<Hooks>>::default();
         let for_progress = Arc::clone(&hooks);
-        let for_triggers = Arc::clone(&hooks);
+        let for_authorizer = Arc::clone(&hooks);
         let must_stop = move || locked(&for_progress).interrupter.as_mut().is_some_and(|must_stop| must_stop());
         connection.progress_handler(STEPS_BETWEEN_CHECKS.cast_signed(), Some(must_stop))?;
         connection.authorizer(Some(move |context: AuthContext| {
-            use AuthAction::{Delete, Insert, Update};
-            if let Some(trigger) = context.accessor
-                && let Some(triggers) = &mut locked(&for_triggers).triggers
-            {
-                let written = triggers.entry(trigger.to_owned()).or_default();
-                if let Insert { table_name } | Update { table_name, .. } | Delete { table_name } = context.action {
-                    written.insert(table_name.to_owned());
-                }
+            let mut hooks = locked(&for_authorizer);
+            if let Some((trigger, triggers)) = context.accessor.zip(hooks.triggers.as_mut()) {
+                triggers.entry(trigger.to_owned()).or_default().extend(Write::of(context.action));
             }
-            Authorization::Allow
+            let is_denied = hooks.is_confined && confine::has_side_effect(context.action);
+            if is_denied { Authorization::Deny } else { Authorization::Allow }
         }))?;
         Ok(Self { connection, path, now, hooks, _mapping })
     }
@@ -101,32 +137,70 @@ impl Db {
         Ok(triggers)
     }
 
+    /// The statement that made a trigger.
+    pub(crate) fn trigger_sql(&self, name: &str) -> Result<String> {
+        self.value(&format!("SELECT sql FROM main.sqlite_schema WHERE type = 'trigger' AND name = {}", literal(name)))
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
+    /// A copy of the database, in memory, to try changes on.
+    pub(crate) fn copy_to_memory(&self) -> Result<Self> {
+        let mut copy = Connection::open_in_memory()?;
+        let encoding = literal(&self.value::<String>("PRAGMA encoding")?);
+        let page_size: u32 = self.value("PRAGMA main.page_size")?;
+        copy.execute_batch(&format!(
+            "PRAGMA encoding = {encoding}; PRAGMA page_size = {page_size}; PRAGMA foreign_keys = OFF;
+             PRAGMA temp_store = MEMORY"
+        ))?;
+        if Backup::new(&self.connection, &mut copy)?.step(-1)? != StepResult::Done {
+            return Err(Error::Interrupted);
+        }
+        Self::new(copy, PathBuf::new(), self.now, None)
+    }
+
     /// Runs statements of retain's own.
     pub(crate) fn run(&self, sql: &str) -> Result<()> {
-        Ok(self.connection.execute_batch(sql)?)
+        self.confined(false, || Ok(self.connection.execute_batch(sql)?))
     }
 
     /// Runs one statement, which may hold a layout's SQL, and counts the rows that it changed.
     pub(crate) fn change(&self, sql: &str) -> Result<u64> {
-        self.each(sql, |_| Ok(()))?;
-        Ok(self.connection.changes())
+        self.confined(true, || Ok(self.prepare(sql)?.raw_execute()? as u64))
     }
 
-    /// Runs one query, with `:now` as Unix milliseconds.
+    /// Runs one query, which can only read.
     pub(crate) fn each(&self, sql: &str, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        self.confined(true, || {
+            let mut statement = self.prepare(sql)?;
+            if !statement.readonly() {
+                return Err(Error::Invalid(format!("a query may only read, and this one writes: {sql}")));
+            }
+            let mut rows = statement.raw_query();
+            while let Some(row) = rows.next()? {
+                visit(row)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// One statement, with `:now` as Unix milliseconds.
+    fn prepare(&self, sql: &str) -> Result<CachedStatement<'_>> {
         let mut statement = self.connection.prepare_cached(sql)?;
         if let Some(index) = statement.parameter_index(":now")? {
             statement.raw_bind_parameter(index, self.now.as_millisecond())?;
         }
-        let mut rows = statement.raw_query();
-        while let Some(row) = rows.next()? {
-            visit(row)?;
-        }
-        Ok(())
+        Ok(statement)
+    }
+
+    /// Runs `work` with side effects denied, or allowed. A pragma's function asks only once it runs.
+    fn confined<T>(&self, is_confined: bool, work: impl FnOnce() -> T) -> T {
+        let before = std::mem::replace(&mut locked(&self.hooks).is_confined, is_confined);
+        let outcome = work();
+        locked(&self.hooks).is_confined = before;
+        outcome
     }
 
     /// Runs one query and converts each row.
@@ -147,12 +221,12 @@ impl Db {
 
     /// The answer to a pragma of retain's own that may write.
     pub(crate) fn pragma<T: FromSql>(&self, sql: &str) -> Result<T> {
-        Ok(self.connection.prepare_cached(sql)?.query_row([], |row| row.get(0))?)
+        self.confined(false, || Ok(self.connection.prepare_cached(sql)?.query_row([], |row| row.get(0))?))
     }
 
     /// What SQLite has against a statement, if anything. Nothing is run.
     pub(crate) fn objection(&self, sql: &str) -> Result<Option<String>> {
-        match self.connection.prepare_cached(sql).map_err(Error::from) {
+        match self.confined(true, || self.prepare(sql)) {
             Ok(_) => Ok(None),
             Err(Error::Sqlite(rusqlite::Error::SqlInputError { msg, .. })) => Ok(Some(msg)),
             Err(error) if error.is_sqlite(rusqlite::ErrorCode::DatabaseBusy) => Err(error),
@@ -177,8 +251,13 @@ impl Db {
     }
 
     /// Its size on disk, with its WAL.
+    #[expect(clippy::disallowed_methods, reason = "the size is only reported, and decides nothing")]
     pub(crate) fn disk_bytes(&self) -> u64 {
-        ["", "-wal"].iter().flat_map(|suffix| fs::metadata(beside(&self.path, suffix))).map(|file| file.len()).sum()
+        ["", "-wal"]
+            .iter()
+            .filter_map(|suffix| fs::metadata(beside(&self.path, suffix)).ok())
+            .map(|file| file.len())
+            .sum()
     }
 
     /// A way to ask whether another process has the database open.
@@ -222,7 +301,7 @@ pub(crate) fn literal(text: &str) -> String {
 
 /// The bytes of a text or a blob.
 pub(crate) fn bytes(value: ValueRef<'_>) -> Option<&[u8]> {
-    value.as_bytes().ok()
+    value.as_bytes().if_valid()
 }
 
 /// A value as the text of an id or a key.

@@ -1,1 +1,376 @@
-//! Tables, triggers and layouts unlike those of any agent.
+//! Schemas that no layout foresaw: what changes is what the plan says, and what is trashed comes back.
+
+use retain_engine::Selection;
+use retain_engine::job::Task;
+use retain_synth::{Database, inspect};
+
+use crate::support::{Check, DELETE, KEEP, TRASH, World};
+
+const ERASE: &str = r#"rule "old" { delete after="90d" erase=#true }"#;
+const ARCHIVE: &str = r#"rule "old" { archive after="90d" }"#;
+
+/// The sessions `old` and `older`, which are due, and `young`.
+const CHATS: &str = "
+    CREATE TABLE chats (id TEXT PRIMARY KEY, at, hidden DEFAULT 0);
+    CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id TEXT, body);
+    INSERT INTO chats (id, at) VALUES ('old', '2026-01-01'), ('older', '2025-01-01'), ('young', '2026-12-30');
+    INSERT INTO messages VALUES (1, 'young', 'hello'), (2, 'old', 'zqxjkvbw'), (3, 'older', 'goodbye');";
+
+/// A store with these statements run in its database, and these lines added to its layout.
+pub(super) fn store(sql: &str, lines: &str) -> World {
+    let world = with_lines(&World::new(""), lines);
+    execute(&world, sql);
+    world
+}
+
+fn chats(more: &str, lines: &str) -> World {
+    store(&format!("{CHATS} {more}"), lines)
+}
+
+fn with_lines(world: &World, lines: &str) -> World {
+    world.with_stores(&format!(
+        r#"store "app" path="app"
+           layout "app" {{
+               database "chats.db" sessions="chats" {{
+                   fact "updated" "at" unit="iso"; archive "hidden"; rows "messages"
+                   {lines}
+               }}
+           }}"#
+    ))
+}
+
+pub(super) fn db(world: &World) -> std::path::PathBuf {
+    world.path.join("app/chats.db")
+}
+
+fn execute(world: &World, sql: &str) {
+    let mut database = Database::at(&db(world));
+    database.execute(sql).and_then(|()| database.close()).unwrap();
+}
+
+fn column(world: &World, sql: &str) -> Vec<String> {
+    inspect::column(&db(world), sql).unwrap()
+}
+
+/// Whether any page still has the end of what `old` said.
+fn has_traces(world: &World) -> bool {
+    std::fs::read(db(world)).unwrap().windows(5).any(|bytes| bytes == b"jkvbw")
+}
+
+fn faults(world: &World) -> String {
+    world.job(KEEP).check_layouts(&world.host).into_iter().map(|(_, fault)| fault).collect()
+}
+
+/// Trashes `gone`, as the plan says, and restores them. Gives the plan's warnings.
+#[track_caller]
+fn round_trip(world: &World, gone: &[&str]) -> String {
+    let before = world.tree();
+    let plan = world.plan(TRASH);
+    let done = world.apply(TRASH);
+    assert_eq!((done.gone(), &done.tables, &done.warnings), (gone.to_vec(), &plan.tables, &plan.warnings));
+    if !gone.is_empty() {
+        world.restore_all();
+    }
+    world.assert_is(&before);
+    plan.warnings.iter().map(|warning| &*warning.message).collect()
+}
+
+#[test]
+fn a_trigger_that_reaches_other_rows_keeps_that_family() {
+    for shape in ["", "WITHOUT ROWID"] {
+        for (body, named) in [
+            ("DELETE FROM notes WHERE owner = old.id", "`notes`"),
+            ("UPDATE notes SET body = NULL WHERE owner = old.id", "`notes`"),
+            ("REPLACE INTO notes SELECT owner, 'gone' FROM notes WHERE owner = old.id", "`notes`"),
+            ("DELETE FROM messages WHERE old.id = 'old'", "`messages`"),
+            ("UPDATE chats SET at = NULL WHERE old.id = 'old'", "`chats`"),
+            ("DELETE FROM words WHERE owner = old.id", "`words`"),
+            ("SELECT RAISE(IGNORE) WHERE old.id = 'old'", "`chats`"),
+            ("SELECT RAISE(ROLLBACK, 'not this one') WHERE old.id = 'old'", "not this one"),
+        ] {
+            let more = format!(
+                "CREATE TABLE notes (owner PRIMARY KEY, body) {shape}; INSERT INTO notes VALUES ('old', 'remember');
+                 CREATE VIRTUAL TABLE words USING fts5 (owner); INSERT INTO words VALUES ('old');
+                 CREATE TRIGGER tidy BEFORE DELETE ON chats BEGIN {body}; END"
+            );
+            assert!(round_trip(&chats(&more, ""), &["older"]).contains(named), "{body}");
+        }
+    }
+}
+
+const TIDY: &str = "CREATE TABLE notes (owner, body); INSERT INTO notes VALUES ('old', 'remember');
+    CREATE TRIGGER tidy AFTER DELETE ON chats BEGIN DELETE FROM notes WHERE owner = old.id; END;";
+
+#[test]
+fn a_trigger_that_empties_a_table_is_seen() {
+    let world = chats(&TIDY.replace(" WHERE owner = old.id", ""), "");
+    assert!(round_trip(&world, &[]).contains("`notes`"));
+}
+
+#[test]
+fn either_line_settles_a_trigger() {
+    for (line, left) in [(r#"rows "notes" column="owner""#, 0), (r#"ignore "notes""#, 1)] {
+        let world = chats(TIDY, line);
+        let start = world.image();
+        round_trip(&world, &["old", "older"]);
+        world.go_back_to(&start);
+        world.apply(DELETE);
+        assert_eq!(column(&world, "SELECT * FROM notes").len(), left);
+    }
+}
+
+#[test]
+fn in_a_database_too_large_to_rehearse_the_run_finds_the_family() {
+    let ballast = "CREATE TABLE ballast AS SELECT zeroblob(33 << 20);";
+    let world = chats(&format!("{ballast} {TIDY}"), "");
+    assert!(world.plan(DELETE).warning("side-effect").unwrap().contains(r#"`ignore "notes"`"#));
+    execute(
+        &world,
+        "DROP TRIGGER tidy; CREATE TRIGGER wide AFTER DELETE ON chats WHEN old.id = 'old' BEGIN DELETE FROM messages; END",
+    );
+    let done = world.apply(DELETE);
+    assert_eq!(done.gone(), ["older"]);
+    assert!(done.warning("deferred").unwrap().contains("`messages`"));
+    assert_eq!(column(&world, "SELECT session_id FROM messages"), ["young", "old"]);
+}
+
+#[test]
+fn archiving_changes_only_the_marker() {
+    for (body, archived) in [
+        ("UPDATE chats SET at = '2027-01-01' WHERE id = new.id", 2),
+        ("DELETE FROM messages WHERE session_id = new.id AND new.id = 'old'", 1),
+        ("UPDATE chats SET hidden = 1 WHERE id = 'young' AND new.id = 'old'", 1),
+        ("SELECT RAISE(IGNORE) WHERE new.id = 'old'", 1),
+    ] {
+        let world = chats(&format!("CREATE TRIGGER t BEFORE UPDATE OF hidden ON chats BEGIN {body}; END"), "");
+        let before = world.tree();
+        assert_eq!(world.apply(ARCHIVE).totals.archived, archived, "{body}");
+        world.perform(&Task::Unarchive(Selection::All));
+        world.assert_is(&before);
+    }
+}
+
+#[test]
+fn a_conflict_clause_replaces_no_row() {
+    let unique = CHATS.replace("hidden DEFAULT 0", "hidden UNIQUE ON CONFLICT REPLACE");
+    let world = store(&unique, "");
+    assert_eq!(world.apply(ARCHIVE).totals.archived, 1);
+    assert_eq!(column(&world, "SELECT id FROM chats").len(), 3);
+
+    let more =
+        "CREATE TABLE notes (about NOT NULL ON CONFLICT REPLACE DEFAULT 'young'); INSERT INTO notes VALUES ('old')";
+    assert!(round_trip(&chats(more, r#"detach "notes" "about""#), &["older"]).contains("NOT NULL"));
+}
+
+#[test]
+fn a_restore_lets_triggers_neither_write_nor_drop_rows() {
+    let more = "CREATE TABLE log (line);
+        CREATE TRIGGER t AFTER INSERT ON chats BEGIN INSERT INTO log VALUES (new.id); DELETE FROM messages; END";
+    round_trip(&chats(more, ""), &["old", "older"]);
+
+    let world = chats("CREATE TRIGGER t BEFORE INSERT ON messages BEGIN SELECT RAISE(IGNORE); END", "");
+    world.apply(TRASH);
+    assert!(world.restore("old").unwrap().stores[0].warning("not-restored").unwrap().contains("`messages`"));
+    assert_eq!(world.trash().len(), 2);
+}
+
+#[test]
+fn ids_that_compare_equal_keep_their_own_rows() {
+    for (id, column_type, leaving, staying) in [
+        ("TEXT", "TEXT COLLATE NOCASE", "old", "OLD"),
+        ("TEXT COLLATE NOCASE", "TEXT", "old", "OLD"),
+        ("TEXT COLLATE RTRIM", "TEXT COLLATE RTRIM", "old", "old "),
+        ("TEXT", "INTEGER", "07", "7"),
+        ("TEXT", "INTEGER", "7", "07"),
+    ] {
+        let sql = format!(
+            "CREATE TABLE chats (id {id}, at, hidden DEFAULT 0); CREATE TABLE messages (session_id {column_type}, body);
+             CREATE INDEX by_session ON messages (session_id);
+             INSERT INTO chats (id, at) VALUES ('{leaving}', '2026-01-01'), ('{staying}', '2026-12-30');
+             INSERT INTO messages SELECT id, at FROM chats"
+        );
+        let world = store(&sql, "");
+        world.apply(ARCHIVE);
+        assert_eq!(column(&world, "SELECT id FROM chats WHERE hidden"), [leaving]);
+        assert_eq!(world.apply(DELETE).gone(), [leaving]);
+        assert_eq!(column(&world, "SELECT id FROM chats"), [staying]);
+        let left = column(&world, "SELECT body FROM messages");
+        // Once stored as a number, a row could be either session's.
+        assert_eq!(
+            (left.last().unwrap().as_str(), left.len()),
+            ("2026-12-30", 1 + usize::from(column_type == "INTEGER"))
+        );
+    }
+}
+
+#[test]
+fn a_foreign_key_compares_as_its_parent_does() {
+    let more = "CREATE TABLE files (name TEXT COLLATE NOCASE PRIMARY KEY, session_id REFERENCES chats ON DELETE CASCADE);
+        CREATE TABLE tags (name TEXT PRIMARY KEY, session_id REFERENCES chats ON DELETE CASCADE);
+        CREATE TABLE uses (file REFERENCES files ON DELETE CASCADE, tag COLLATE NOCASE REFERENCES tags ON DELETE CASCADE,
+            message TEXT REFERENCES messages ON DELETE CASCADE);
+        INSERT INTO files VALUES ('a', 'old'); INSERT INTO tags VALUES ('x', 'old'), ('X', 'young');
+        INSERT INTO uses VALUES ('A', NULL, NULL), (NULL, 'x', NULL), (NULL, 'X', NULL), (NULL, NULL, 2)";
+    let world = chats(more, "");
+    world.apply(DELETE);
+    assert_eq!(column(&world, "SELECT * FROM uses"), ["NULL|X|NULL"]);
+}
+
+#[test]
+fn a_value_that_a_survivor_spells_otherwise_stays() {
+    let more = "CREATE TABLE blobs (hash TEXT COLLATE NOCASE); INSERT INTO blobs VALUES ('Hello'), ('goodbye');
+        UPDATE messages SET body = 'Hello' WHERE id = 2";
+    let lines = r#"key "blob" "SELECT session_id, body FROM messages"; rows "blobs" column="hash" key="blob""#;
+    let world = chats(more, lines);
+    world.apply(DELETE);
+    assert_eq!(column(&world, "SELECT * FROM blobs"), ["Hello"]);
+}
+
+#[test]
+fn an_ignored_table_keeps_its_rows() {
+    let more = "CREATE TABLE audit (session_id REFERENCES chats ON DELETE CASCADE); INSERT INTO audit VALUES ('old')";
+    let world = chats(more, r#"ignore "audit" "messages""#);
+    let done = world.apply(DELETE);
+    assert_eq!((done.gone(), done.rows("audit"), done.rows("messages")), (vec!["older"], 0, 0));
+    assert!(done.warning("unknown-table").unwrap().contains(r#"`detach "audit" "session_id"`"#));
+}
+
+#[test]
+fn a_full_text_table_with_its_own_text_is_a_table() {
+    for module in ["fts3", "fts4", "fts5"] {
+        let more = format!(
+            "CREATE VIRTUAL TABLE search USING {module} (session_id, body);
+             INSERT INTO search (rowid, session_id, body) SELECT id, session_id, body FROM messages WHERE id < 3"
+        );
+        let world = chats(&more, "");
+        assert!(world.plan(DELETE).warning("unknown-table").unwrap().contains(r#"`rows "search""#));
+        let world = with_lines(&world, r#"rows "search""#);
+        let start = world.image();
+        round_trip(&world, &["old", "older"]);
+
+        world.go_back_to(&start);
+        world.apply(TRASH);
+        execute(&world, "INSERT INTO messages VALUES (2, 'young', 'later')");
+        world.restore_all();
+        let found = "SELECT m.body FROM search JOIN messages m ON m.id = search.rowid WHERE search MATCH 'zqxjkvbw'";
+        assert_eq!(column(&world, found), ["zqxjkvbw"]);
+
+        world.go_back_to(&start);
+        assert_eq!(world.apply(ERASE).rows("search"), 1);
+        assert!(!has_traces(&world), "{module}");
+    }
+}
+
+#[test]
+fn erasure_reaches_an_index_that_no_trigger_keeps() {
+    let index = "CREATE VIRTUAL TABLE search USING fts5 (body, content = messages, content_rowid = id);
+        INSERT INTO search (search) VALUES ('rebuild')";
+    let world = chats(index, "");
+    world.apply(ERASE);
+    assert!(!has_traces(&world));
+    inspect::check_sound(&db(&world)).unwrap();
+}
+
+#[test]
+fn any_other_virtual_table_keeps_the_sessions_that_it_may_name() {
+    let boxes = "CREATE VIRTUAL TABLE boxes USING rtree (id, low, high, +session_id); INSERT INTO boxes VALUES (1, 2, 3, 'old')";
+    assert!(round_trip(&chats(boxes, ""), &["older"]).contains(r#"`ignore "boxes"`"#));
+    let foreign = "PRAGMA writable_schema = ON; INSERT INTO sqlite_schema VALUES
+        ('table', 'near', 'near', 0, 'CREATE VIRTUAL TABLE near USING vectors (session_id text, point float[3])')";
+    let world = chats(foreign, "");
+    assert!(world.plan(DELETE).warning("cannot-remove").unwrap().contains("`near`"));
+    assert_eq!(with_lines(&world, r#"ignore "near""#).apply(DELETE).gone(), ["old", "older"]);
+}
+
+#[test]
+fn odd_names_columns_and_encodings_survive_a_round_trip() {
+    let rows = "SELECT session_id, 7 FROM messages";
+    for (more, lines) in [
+        (format!("CREATE TABLE odd (session_id, _rowid_); INSERT INTO odd {rows}"), r#"rows "odd""#),
+        (format!("CREATE TABLE odd (owner, rowid, session_id AS (owner)); INSERT INTO odd {rows}"), r#"rows "odd""#),
+        (
+            format!("CREATE TABLE retain_gone_0 (session_id, k0); INSERT INTO retain_gone_0 {rows}"),
+            r#"rows "retain_gone_0""#,
+        ),
+        (
+            format!(
+                "CREATE VIRTUAL TABLE f USING fts5 (body, content = ''); CREATE TABLE f_content (session_id, n);
+                 INSERT INTO f_content {rows}"
+            ),
+            r#"rows "f_content""#,
+        ),
+    ] {
+        for encoding in ["UTF-8", "UTF-16be"] {
+            let world = store(&format!("PRAGMA encoding = '{encoding}'; {CHATS} {TIDY} {more}"), r#"ignore "notes""#);
+            assert!(world.plan(TRASH).warning("unknown-table").is_some(), "{more}");
+            let world = with_lines(&world, &format!(r#"ignore "notes"; {lines}"#));
+            assert_eq!(world.plan(TRASH).tables.iter().map(|table| table.rows).collect::<Vec<_>>(), [2, 2, 2]);
+            round_trip(&world, &["old", "older"]);
+        }
+    }
+}
+
+#[test]
+fn a_guard_is_not_dropped_in_silence() {
+    let more =
+        "CREATE TABLE jobs (chat); INSERT INTO jobs VALUES ('old'); CREATE VIEW running AS SELECT chat FROM jobs";
+    for (line, gone) in [
+        (r#"keep "busy" "id IN (SELECT chat FROM jobs)" needs="job""#, &["older"][..]),
+        (r#"keep "busy" "chat" table="running" needs="running.chat""#, &["older"]),
+        (r#"keep "busy" "chat_id" table="jobs""#, &[]),
+        (r#"rows "running" column="chat""#, &[]),
+    ] {
+        assert_eq!(chats(more, line).plan(DELETE).gone(), gone, "{line}");
+    }
+}
+
+#[test]
+fn rows_that_a_session_holds_are_no_orphans() {
+    let lines = r#"orphans "messages" "id < :now -- any"; orphans "chats" ":now""#;
+    let world = chats("INSERT INTO messages VALUES (4, 'nobody', '')", lines);
+    world.apply(DELETE);
+    assert_eq!(column(&world, "SELECT id FROM chats UNION ALL SELECT session_id FROM messages"), ["young", "young"]);
+}
+
+#[test]
+fn a_row_number_is_no_id() {
+    let world = chats("", "");
+    let world = world.with_stores(&world.stores.replace(r#"sessions="chats""#, r#"sessions="chats" id="rowid""#));
+    assert!(faults(&world).contains("is a row number"));
+    round_trip(&world, &[]);
+}
+
+#[test]
+fn only_redundant_rows_are_trimmed() {
+    let events = "CREATE TABLE events (session_id TEXT, topic); INSERT INTO events VALUES ('old', 'young');";
+    let rows = r#"rows "events"; trim "events""#;
+    let by_topic = r#"key "topic" "SELECT id, at FROM chats"; rows "events" column="topic" key="topic"
+        trim "events" column="topic""#;
+    let trigger = format!("{events} CREATE TRIGGER t AFTER DELETE ON events BEGIN DELETE FROM messages; END");
+    for (more, lines, why) in [
+        (events, rows, None),
+        ("", r#"trim "messages""#, Some("not redundant")),
+        (events, r#"trim "chats" column="id""#, Some("table of sessions")),
+        (events, by_topic, Some("not known to hold session ids")),
+        (&events.replace("TEXT", "COLLATE NOCASE"), rows, Some("match several sessions")),
+        (&trigger, rows, Some("its trigger `t`")),
+    ] {
+        let world = chats(more, lines);
+        let world = world.with_stores(&world.stores.replace(r#"path="app""#, r#"path="app" trim="1h""#));
+        assert!(faults(&world).contains(why.unwrap_or_default()), "{lines}");
+        let before = world.tree();
+        world.apply(KEEP);
+        assert_eq!(inspect::differences(&before, &world.tree()).len(), usize::from(why.is_none()), "{lines}");
+    }
+}
+
+#[test]
+fn a_reference_by_any_name_stops_a_renumbering() {
+    for (value, comes_back) in [("2", false), ("'2'", false), ("iif(id = 2, 2, 900)", true)] {
+        let world = chats(&format!("ALTER TABLE messages ADD answers; UPDATE messages SET answers = {value}"), "");
+        world.apply(TRASH);
+        execute(&world, "INSERT INTO messages (session_id) VALUES ('young')");
+        let report = world.restore("old").unwrap();
+        assert_eq!(report.stores[0].warning("not-restored").is_none(), comes_back, "{value}");
+    }
+}

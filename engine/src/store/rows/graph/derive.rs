@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Blocker, Detach, Edge, Graph, Node, Target};
 use crate::layout::{Database, GuardEffect, ID_KEY, Rows, Tables};
-use crate::store::schema::{ForeignKey, OnDelete, Schema, Table, same};
+use crate::store::schema::{ForeignKey, Kind, OnDelete, Schema, Table, same};
 use crate::syntax::quote;
 
 /// How the names of columns that hold a session's id tend to end, in lower case and without underscores.
@@ -18,14 +18,15 @@ impl Graph {
             detaches: [&database.tables.detaches[..], &added.detaches].concat(),
             ignored: [&database.tables.ignored[..], &added.ignored].concat(),
         };
-        let mut builder = Builder { schema, database, lines: &lines, graph: Self::default() };
+        let graph = Self { ignored: lines.ignored.clone(), ..Self::default() };
+        let mut builder = Builder { schema, database, lines: &lines, graph };
         builder.add_declared_rows();
         builder.add_declared_blockers();
         builder.follow_foreign_keys();
         builder.add_plain_detaches();
         builder.add_unknown_tables();
         builder.graph.order_parents_first();
-        let declared = lines.rows.iter().filter(|rows| !builder.is_ignored(&rows.table)).cloned().collect();
+        let declared = lines.rows.iter().filter(|rows| !builder.graph.ignores(&rows.table)).cloned().collect();
         Self { declared, ..builder.graph }
     }
 
@@ -71,33 +72,34 @@ impl Builder<'_> {
         self.database.sessions.as_ref().is_some_and(|sessions| same(sessions, table))
     }
 
-    fn is_ignored(&self, table: &str) -> bool {
-        self.lines.ignored.iter().any(|ignored| same(ignored, table))
-    }
-
     /// The `rows` lines whose column holds a session's id.
     fn rows_by_id(&self) -> impl Iterator<Item = &Rows> {
         self.lines.rows.iter().filter(|rows| rows.key == ID_KEY)
     }
 
-    /// The edge from a column to the values of `key`, if the schema has that column.
+    /// The edge from a column to the values of `key`, if the schema has that column and it can be read.
     fn keyed(&self, table: &str, column: &str, key: &str) -> Option<Edge> {
-        let table = self.schema.table(table).filter(|table| table.has(column))?;
+        let table = self.schema.relation(table).filter(|table| table.kind != Kind::Unreadable && table.has(column))?;
         Some(Edge { table: Arc::clone(table), columns: vec![column.to_owned()], target: Target::Key(key.to_owned()) })
     }
 
     fn add_declared_rows(&mut self) {
         if let Some(sessions) = &self.database.sessions
+            && self.schema.table(sessions).is_some()
             && let Some(edge) = self.keyed(sessions, &self.database.id, ID_KEY)
         {
+            if self.graph.ignores(sessions) {
+                let reason = format!("an `ignore` line names `{sessions}`");
+                self.graph.blockers.push(Blocker { edge: edge.clone(), reason, remedy: None });
+            }
             self.graph.claim(edge, false);
         }
-        for rows in &self.lines.rows {
+        for rows in self.lines.rows.iter().filter(|rows| self.schema.table(&rows.table).is_some()) {
             let Some(edge) = self.keyed(&rows.table, &rows.column, &rows.key) else { continue };
             // Such a column holds another row's key, not a session's: it is followed with the foreign keys.
             let refers_to_rows = rows.key == ID_KEY
                 && edge.table.foreign_keys.iter().any(|key| key.is_on(&rows.column) && !self.names_a_session(key));
-            if !refers_to_rows && !self.is_sessions(&rows.table) {
+            if !refers_to_rows && !self.is_sessions(&rows.table) && !self.graph.ignores(&rows.table) {
                 self.graph.claim(edge, rows.shared);
             }
         }
@@ -119,7 +121,8 @@ impl Builder<'_> {
     }
 
     fn add_declared_blockers(&mut self) {
-        for line in self.database.guards.iter().filter(|line| self.schema.meets(&line.needs)) {
+        // A guard counts wherever it can be read, so that a slip in its `needs` does not drop it.
+        for line in &self.database.guards {
             let reason = match &line.says.effect {
                 GuardEffect::Active(reason) | GuardEffect::Keep(reason) => reason.clone(),
                 GuardEffect::MemorySource => "it is the source of a long-term memory".to_owned(),
@@ -154,7 +157,9 @@ impl Builder<'_> {
         let detach = self.lines.detaches.iter().find(|line| same(&line.table, &child.name) && key.is_on(&line.column));
         let is_declared = self.lines.rows.iter().any(|line| same(&line.table, &child.name) && key.is_on(&line.column));
         // A cascade must never take a session that was not chosen, nor rows through something that others share.
-        let may_cascade = !self.is_sessions(&child.name) && !parent_is_shared;
+        let may_cascade = !self.is_sessions(&child.name) && !parent_is_shared && !self.graph.ignores(&child.name);
+
+        let is_declared = is_declared && !self.graph.ignores(&child.name);
 
         if detach.is_some() || (key.on_delete == OnDelete::SetNull && !is_declared) {
             let cleared = key.columns.iter().cloned().chain(detach.and_then(|line| line.also.clone())).collect();
@@ -177,7 +182,7 @@ impl Builder<'_> {
 
     /// A `detach` line on a column with no foreign key is about a session's id.
     fn add_plain_detaches(&mut self) {
-        for line in &self.lines.detaches {
+        for line in self.lines.detaches.iter().filter(|line| self.schema.table(&line.table).is_some()) {
             let Some(edge) = self.keyed(&line.table, &line.column, ID_KEY) else { continue };
             if !edge.table.foreign_keys.iter().any(|key| key.is_on(&line.column)) {
                 let cleared = [line.column.clone()].into_iter().chain(line.also.clone()).collect();
@@ -194,21 +199,27 @@ impl Builder<'_> {
 
     /// A table that nothing accounts for may be a newer agent's, and hold part of the session.
     fn add_unknown_tables(&mut self) {
-        for table in &self.schema.tables {
-            if self.is_ignored(&table.name) || self.graph.edges().any(|edge| edge.table.name == table.name) {
+        let virtuals = self.schema.others.iter().filter(|table| table.kind != Kind::View && !table.is_mirror);
+        for table in self.schema.tables.iter().chain(virtuals) {
+            if self.graph.ignores(&table.name) || self.graph.edges().any(|edge| edge.table.name == table.name) {
                 continue;
             }
-            for column in &table.columns {
-                if self.looks_like_session_id(column)
-                    && let Some(edge) = self.keyed(&table.name, column, ID_KEY)
-                {
-                    let reason = format!("the unknown table `{}` names it", table.name);
-                    let table = quote(&table.name);
-                    let column = quote(column);
-                    let remedy =
-                        format!("`rows {table} column={column}` to remove them too, or `ignore {table}` to leave them");
-                    self.graph.blockers.push(Blocker { edge, reason, remedy: Some(remedy) });
+            for column in table.column_names() {
+                if !self.looks_like_session_id(column) {
+                    continue;
                 }
+                let Some(edge) = self.keyed(&table.name, column, ID_KEY) else {
+                    self.graph.unreadable.push(table.name.clone());
+                    break;
+                };
+                let reason = format!("the unknown table `{}` names it", table.name);
+                let (name, column) = (quote(&table.name), quote(column));
+                let remedy = if table.kind == Kind::Virtual {
+                    format!("`ignore {name}` to leave them")
+                } else {
+                    format!("`rows {name} column={column}` to remove them too, or `ignore {name}` to leave them")
+                };
+                self.graph.blockers.push(Blocker { edge, reason, remedy: Some(remedy) });
             }
         }
     }

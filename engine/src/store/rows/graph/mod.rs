@@ -18,6 +18,9 @@ pub(crate) struct Graph {
     pub(crate) blockers: Vec<Blocker>,
     /// The `rows` lines of the layout and the policy, but for tables that are ignored.
     pub(crate) declared: Vec<Rows>,
+    /// The tables that seem to name sessions, and cannot be read.
+    pub(crate) unreadable: Vec<String>,
+    ignored: Vec<String>,
 }
 
 /// A table that loses rows.
@@ -70,6 +73,18 @@ impl Graph {
     /// The place of a table among the nodes.
     pub(crate) fn position(&self, table: &str) -> Option<usize> {
         self.nodes.iter().position(|node| same(&node.table.name, table))
+    }
+
+    /// Whether an `ignore` line names a table.
+    pub(crate) fn ignores(&self, table: &str) -> bool {
+        self.ignored.iter().any(|ignored| same(ignored, table))
+    }
+
+    /// Whether it says what becomes of a table's rows.
+    pub(crate) fn accounts_for(&self, table: &str) -> bool {
+        self.ignores(table)
+            || self.position(table).is_some()
+            || self.detaches.iter().any(|detach| same(&detach.edge.table.name, table))
     }
 
     /// Every edge, whatever becomes of its rows.

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use super::tables::{edit_table, free_values, gone_table, held_values, load_ids, remembered, reset_marks};
+use super::tables::{edit_table, free_values, gone_table, held_values, load_ids, reset_marks};
 use super::{Marks, NOBODY, Owner};
 use crate::error::Result;
 use crate::layout::{ID_KEY, Key};
 use crate::store::rows::Database;
-use crate::store::rows::graph::{Detach, Target};
+use crate::store::rows::graph::{Detach, Edge, Node, Target};
 use crate::store::schema::{Table, listed, qualified};
 use crate::store::sqlite::quoted;
 
@@ -104,9 +104,8 @@ impl<'a> Marks<'a> {
     /// Empties the marks of a node, ready to be filled.
     fn marker(&self, node: usize) -> Result<Marker> {
         let table = &self.database.graph.nodes[node].table;
-        let referred = self.referred_columns(table);
-        let slots: Vec<_> = referred.iter().map(|column| remembered(column)).collect();
-        reset_marks(self.db, &gone_table(node), table, &slots)?;
+        let referred = Vec::from_iter(self.referred_columns(table));
+        reset_marks(self.db, &gone_table(node), table, &referred)?;
         let referred = referred.iter().map(|column| format!(", c.{}", quoted(column))).collect();
         Ok(Marker { node, identity: qualified("c", &table.identity()), referred })
     }
@@ -122,11 +121,16 @@ impl<'a> Marks<'a> {
 
     fn mark_orphans(&mut self, marker: &Marker) -> Result<()> {
         let Database { graph, layout, .. } = self.database;
-        let table = &graph.nodes[marker.node].table;
+        let Node { table, claims, .. } = &graph.nodes[marker.node];
         for line in layout.orphans.iter().filter(|line| graph.position(&line.table) == Some(marker.node)) {
             let (name, identity) = (table.sql(), listed(&table.identity()));
-            let from =
-                format!("{name} c WHERE ({identity}) IN (SELECT {identity} FROM {name} WHERE {})", line.condition);
+            let mut from =
+                format!("{name} c WHERE ({identity}) IN (SELECT {identity} FROM {name} WHERE ({}\n))", line.condition);
+            // Whatever the condition says, a row that a session holds is no orphan.
+            let is_keyed = |edge: &Edge| matches!(edge.target, Target::Key(_));
+            for edge in claims.iter().filter(|edge| is_keyed(edge) || !claims.iter().any(is_keyed)) {
+                from = format!("{from} AND NOT {}", self.database.has_staying_holder(edge));
+            }
             let found = self.db.change(&marker.insert(NOBODY, &from))?;
             self.gone[marker.node] += found;
             self.orphans += found;

@@ -5,20 +5,23 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use self::tables::{
-    among_marks, edit_table, free_values, gone_table, held_values, identity_slots, marked_rows, remembered,
-};
+use self::change::{Change, Prover};
+use self::tables::{edit_table, free_values, gone_table, held_values, is_marked, marked_rows, remembered};
 use super::Database;
 use super::graph::{Blocker, Detach, Edge, Node, Target};
 use super::sizes::Size;
 use crate::error::{Error, Result};
 use crate::layout::ID_KEY;
-use crate::store::schema::{Table, joined, qualified};
+use crate::store::schema::{Table, joined};
 use crate::store::sqlite::{Db, quoted};
 
+mod change;
+mod compare;
 mod find;
+mod rehearse;
 mod tables;
 
+pub(crate) use rehearse::Refusals;
 pub(crate) use tables::load_ids;
 
 /// A session's number among those that are marked together.
@@ -62,6 +65,16 @@ impl<'a> Marks<'a> {
 
     /// `FROM` the rows `c` that refer, by `edge`, to something `g` that goes. `None` where there can be none.
     fn referrers(&self, edge: &Edge) -> Option<String> {
+        let from = self.possible_referrers(edge)?;
+        Some(if self.database.is_loose(edge) {
+            format!("{from} AND {}", self.database.is_uncontested(edge))
+        } else {
+            from
+        })
+    }
+
+    /// Like [`Self::referrers`], with the rows that may just as well refer to something that stays.
+    fn possible_referrers(&self, edge: &Edge) -> Option<String> {
         match &edge.target {
             Target::Key(key) => self.join(edge, &free_values(key), &["value".to_owned()], self.ids),
             Target::Row { table, columns } => {
@@ -76,13 +89,13 @@ impl<'a> Marks<'a> {
         let table = edge.table.sql();
         let bound = self.bounds[&*edge.table.name];
         // With no index, one scan of the table beats one for each mark, which is what SQLite's own cascade does.
-        let by_index = edge.columns.iter().any(|column| edge.table.is_indexed(column)) && bound >= marked;
-        let plain = if by_index { "" } else { "+" };
-        let pairs = edge
-            .columns
-            .iter()
-            .zip(slots)
-            .map(|(column, slot)| format!("{plain}c.{} = g.{}", quoted(column), quoted(slot)));
+        let is_indexed = edge.columns.iter().any(|column| edge.table.is_indexed(column));
+        let by_index = is_indexed && bound >= marked && !self.database.converts(edge);
+        // A `+` also takes away the column's affinity, which a loose edge matches by.
+        let plain = if by_index || self.database.is_loose(edge) { "" } else { "+" };
+        let pair =
+            |(at, slot): (usize, &String)| format!("{plain}{} = g.{}", self.database.referring(edge, at), quoted(slot));
+        let pairs = slots.iter().take(edge.columns.len()).enumerate().map(pair);
         let on = joined(pairs, " AND ");
         (bound > 0 && marked > 0).then(|| {
             if by_index {
@@ -95,10 +108,12 @@ impl<'a> Marks<'a> {
 
     /// SQL that is true where row `c` of `table` is not marked; `None` if none is.
     pub(crate) fn stays(&self, table: &Table) -> Option<String> {
-        let node = self.database.graph.position(&table.name).filter(|node| self.gone[*node] > 0)?;
-        let row = joined(table.identity().iter().map(|column| format!("+c.{}", quoted(column))), ", ");
-        let mark = qualified("m", &identity_slots(table));
-        Some(format!("NOT EXISTS (SELECT 1 FROM temp.{} m WHERE ({mark}) = ({row}))", gone_table(node)))
+        Some(format!("NOT {}", is_marked(&self.gone_from(table)?, table, "c")))
+    }
+
+    /// The marks of the rows that go from `table`, if any do.
+    fn gone_from(&self, table: &Table) -> Option<String> {
+        self.database.graph.position(&table.name).filter(|node| self.gone[*node] > 0).map(gone_table)
     }
 
     /// The nodes that lose rows, with their places in the graph.
@@ -115,7 +130,7 @@ impl<'a> Marks<'a> {
     pub(crate) fn blocked(&self) -> Result<Vec<(Owner, &'a Blocker)>> {
         let mut blocked = Vec::new();
         for blocker in &self.database.graph.blockers {
-            if let Some(from) = self.referrers(&blocker.edge) {
+            if let Some(from) = self.possible_referrers(&blocker.edge) {
                 let stays = self.stays(&blocker.edge.table).filter(|_| blocker.remedy.is_some()).unwrap_or("1".into());
                 let sql = format!("SELECT DISTINCT g.owner FROM {from} WHERE g.owner <> {NOBODY} AND {stays}");
                 blocked.extend(self.db.all(&sql, |row| Ok((row.get(0)?, blocker)))?);
@@ -178,22 +193,31 @@ impl<'a> Marks<'a> {
             .collect()
     }
 
-    /// The statements that clear the references to what goes, in the database attached as `schema`.
-    pub(crate) fn detach_statements(&self, schema: &str) -> impl Iterator<Item = String> {
-        self.detaches().map(move |(at, Detach { edge, cleared, .. })| {
-            let set = joined(cleared.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
-            let marked = among_marks(&edit_table(at), &edge.table);
-            format!("UPDATE {schema}.{} SET {set} WHERE {marked}", quoted(&edge.table.name))
+    /// The changes that clear the references to what goes.
+    pub(crate) fn edits(&self) -> impl Iterator<Item = Change<'a>> {
+        self.detaches().map(|(at, Detach { edge, cleared, .. })| Change {
+            table: &edge.table,
+            marks: edit_table(at),
+            count: self.detached[at],
+            columns: cleared.iter().map(String::as_str).collect(),
+            value: "NULL",
         })
     }
 
-    /// SQL that is true for the marked rows of a node's table, or for rows with the same rowids in `column`.
-    pub(crate) fn goes(&self, node: usize, column: Option<&str>) -> String {
-        let marks = gone_table(node);
-        match column {
-            Some(column) => format!("{} IN (SELECT k0 FROM temp.{marks})", quoted(column)),
-            None => among_marks(&marks, &self.database.graph.nodes[node].table),
-        }
+    /// The change that deletes the marked rows of one node.
+    pub(crate) fn deletion(&self, node: usize) -> Change<'a> {
+        let table = &self.database.graph.nodes[node].table;
+        Change { table, marks: gone_table(node), count: self.gone[node], columns: Vec::new(), value: "" }
+    }
+
+    /// Makes a change. If it would do more or less than the marks say, that is an [`Error::Invalid`] to roll back.
+    pub(crate) fn make(&self, change: &Change) -> Result<()> {
+        Prover { database: self.database, db: self.db, going: Some(self) }.make(change)
+    }
+
+    /// SQL that is true for the rows whose `column` holds the rowid of a marked row of a node's table.
+    pub(crate) fn goes(node: usize, column: &str) -> String {
+        format!("{} IN (SELECT k0 FROM temp.{})", quoted(column), gone_table(node))
     }
 
     /// Proves that no row refers to anything that went. Foreign keys are off, so SQLite has not.

@@ -3,9 +3,9 @@
 use rusqlite::{ToSql, params_from_iter};
 
 use super::Owner;
-use crate::error::Result;
+use crate::error::{IfValid, Result};
 use crate::layout::ID_KEY;
-use crate::store::schema::{Table, listed, qualified};
+use crate::store::schema::{Table, joined, listed, qualified};
 use crate::store::sqlite::{Db, quoted};
 
 /// Starting a statement costs more than inserting a row.
@@ -29,7 +29,7 @@ pub(crate) fn load_ids<'a>(db: &Db, name: &str, ids: impl IntoIterator<Item = (O
     }
     // SQLite holds 7 and '7' apart in a column with no type.
     for &(id, owner) in &ids {
-        if let Some(number) = id.parse::<i64>().ok().filter(|number| number.to_string() == id) {
+        if let Some(number) = id.parse::<i64>().if_valid().filter(|number| number.to_string() == id) {
             insert_one.execute((number, owner))?;
         }
     }
@@ -42,18 +42,18 @@ fn reset(db: &Db, name: &str, definition: &str) -> Result<()> {
     db.change(&format!("DELETE FROM temp.{name}")).map(drop)
 }
 
-/// The temporary table of a key's values that only leaving sessions hold.
+/// The temporary table of a key's values that only leaving sessions hold. Names of keys mind case, and those of tables do not.
 pub(super) fn free_values(key: &str) -> String {
-    quoted(&format!("retain_free_{key}"))
+    format!("retain_free_{}", hex::encode(key))
 }
 
 /// The temporary table of all of a key's values that leaving sessions hold.
 pub(super) fn held_values(key: &str) -> String {
-    if key == ID_KEY { free_values(key) } else { quoted(&format!("retain_held_{key}")) }
+    if key == ID_KEY { free_values(key) } else { format!("retain_held_{}", hex::encode(key)) }
 }
 
 /// The columns of a marks table that hold the identity of a row of `table`.
-pub(super) fn identity_slots(table: &Table) -> Vec<String> {
+fn identity_slots(table: &Table) -> Vec<String> {
     (0..table.identity().len()).map(|at| format!("k{at}")).collect()
 }
 
@@ -62,9 +62,11 @@ pub(super) fn remembered(column: &str) -> String {
     format!("r_{}", column.to_ascii_lowercase())
 }
 
-pub(super) fn reset_marks(db: &Db, name: &str, table: &Table, more: &[String]) -> Result<()> {
+/// Empties a marks table. The `referred` columns are remembered with their affinity, which a foreign key compares by.
+pub(super) fn reset_marks(db: &Db, name: &str, table: &Table, referred: &[String]) -> Result<()> {
     let slots = listed(&identity_slots(table));
-    let more: String = more.iter().map(|column| format!(", {}", quoted(column))).collect();
+    let slot = |column: &String| format!(", {} {}", quoted(&remembered(column)), table.column(column).affinity.sql());
+    let more: String = referred.iter().map(slot).collect();
     let definition = if table.has_rowid {
         format!("(k0 INTEGER PRIMARY KEY, owner {more})")
     } else {
@@ -82,6 +84,13 @@ pub(super) fn marked_rows(marks: &str, table: &Table) -> String {
 
 pub(super) fn among_marks(marks: &str, table: &Table) -> String {
     format!("({}) IN (SELECT {} FROM temp.{marks})", listed(&table.identity()), listed(&identity_slots(table)))
+}
+
+/// SQL that is true where the row `alias` of `table` is marked.
+pub(super) fn is_marked(marks: &str, table: &Table, alias: &str) -> String {
+    let row = joined(table.identity().iter().map(|column| format!("+{alias}.{}", quoted(column))), ", ");
+    let mark = qualified("m", &identity_slots(table));
+    format!("EXISTS (SELECT 1 FROM (SELECT * FROM temp.{marks}) m WHERE ({mark}) = ({row}))")
 }
 
 /// The marks of the rows that go from one node of the graph.
