@@ -159,8 +159,10 @@ fn hold_back(survey: &mut Survey, database: &Database, blocked: &[(Owner, &Block
 /// Marks as blocked the sessions whose removal the database would refuse, or take further than the plan.
 fn keep_refused(survey: &mut Survey, refusals: Refusals) {
     for (why, sessions) in refusals {
+        // The remedy follows a semicolon, and is said once, in the warning.
+        let cause = why.rsplit_once("; ").map_or(&*why, |(cause, _)| cause);
         for at in &sessions {
-            survey.inventory.sessions[*at as usize].blocked = Some(why.as_str().into());
+            survey.inventory.sessions[*at as usize].blocked = Some(cause.into());
         }
         let message = format!("{} cannot be removed: {why}", counted(sessions.len(), "session"));
         survey.warnings.push(Warning::new("side-effect", message));

@@ -158,10 +158,13 @@ impl<'a> Survivors<'a> {
         db.connection.set_limit(SqliteLimit::SQLITE_LIMIT_LENGTH, LARGEST_VALUE)?;
         db.run("PRAGMA ignore_check_constraints = ON; BEGIN")?;
         for table in &schema.tables {
-            let untrimmed = self.trimmed.filter(|trimmed| trimmed.table.name == table.name);
-            let untrimmed = untrimmed.map(|trimmed| format!("({}) IS NOT TRUE", trimmed.goes()));
+            let trimmed = self.trimmed.filter(|trimmed| trimmed.table.name == table.name);
+            let untrimmed = trimmed.map(|trimmed| format!("({}) IS NOT TRUE", trimmed.goes()));
             let tests: Vec<_> = self.marks.stays(table).into_iter().chain(untrimmed).collect();
             self.copy_table(table, (!tests.is_empty()).then(|| tests.join(" AND ")))?;
+            if trimmed.is_none() {
+                self.prove_count(table, db.connection.changes())?;
+            }
         }
         for table in &schema.shadows {
             match table.name.rsplit_once('_').and_then(|(index, part)| Some((self.stale_node(index)?, part))) {
@@ -180,6 +183,16 @@ impl<'a> Survivors<'a> {
         }
         self.marks.edits().try_for_each(|edit| db.change(&edit.sql(COPY)).map(drop))?;
         db.run("COMMIT")
+    }
+
+    /// Proves that the `copied` rows of a table that loses some are all but the marked ones.
+    fn prove_count(&self, table: &Table, copied: u64) -> Result<()> {
+        let Some((node, _)) = self.marks.nodes().find(|(_, node)| node.table.name == table.name) else { return Ok(()) };
+        let rows: u64 = self.database.db.value(&format!("SELECT count(*) FROM {}", table.sql()))?;
+        if copied + self.marks.gone[node] == rows {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!("the copy of `{}` does not have exactly the rows that stay", table.name)))
     }
 
     fn stale_node(&self, index: &str) -> Option<usize> {
