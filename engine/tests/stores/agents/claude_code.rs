@@ -206,6 +206,14 @@ fn a_session_with_a_transcript_behind_a_symlink_stays_and_the_others_go() {
 }
 
 #[test]
+fn a_run_leaves_no_link_to_a_project_dangling() {
+    let (world, claude, [id]) = store(["only"]);
+    symlink(claude.folder("shop"), claude.folder("renamed")).unwrap();
+    assert_eq!(world.apply(DELETE).gone(), [id]);
+    assert_eq!(world.plan(DELETE).warning("cannot-remove"), None);
+}
+
+#[test]
 fn a_long_or_damaged_mark_still_meets_its_hold() {
     let long = json!({"type": "custom-title", "customTitle": "x".repeat(5000) + " audit"}).to_string();
     for (lines, condition, is_held) in [
@@ -333,4 +341,12 @@ fn a_hold_tries_every_directory_that_a_session_worked_in_and_a_rule_the_first() 
     assert_eq!(world.plan(&holding(r#"project "/srv/audited""#)).gone(), [other]);
     let rule = r#"rule "there" { match { project "/srv/audited" }; delete after="1d" }"#;
     assert_eq!(world.plan(rule).gone(), [""; 0]);
+}
+
+#[test]
+fn a_later_hold_tries_every_directory_of_a_session_in_the_trash() {
+    let (world, [_, other]) = wandering();
+    world.apply(r#"rule "old" { trash after="90d" grace="1d" }"#);
+    let purges = world.later(5).plan(&holding(r#"project "/srv/audited""#)).purges;
+    assert_eq!(purges.iter().map(|bundle| &*bundle.sessions[0]).collect::<Vec<_>>(), [other]);
 }

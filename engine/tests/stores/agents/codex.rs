@@ -295,6 +295,8 @@ fn a_thread_that_the_desktop_apps_database_lists_stays() {
     assert!(report.gone() == [other] && report.session(&listed).reason.contains("sqlite/state_5.sqlite"));
 }
 
+const SUBAGENTS: &str = r#"rule "helpers" { match { subagent #true }; delete after="7d" }"#;
+
 /// A root that is `days` idle, its closed subagent and its open one.
 fn with_subagents(days: u32) -> (World, Codex, [String; 3]) {
     store(|codex| {
@@ -310,7 +312,6 @@ fn with_subagents(days: u32) -> (World, Codex, [String; 3]) {
 
 #[test]
 fn a_parent_in_use_keeps_only_the_subagents_that_it_has_not_closed() {
-    const SUBAGENTS: &str = r#"rule "helpers" { match { subagent #true }; delete after="7d" }"#;
     let (world, codex, [root, closed, open]) = with_subagents(0);
     assert_eq!([&closed, &open].map(|id| world.facts(id).open), [false, true].map(Fact::Known));
     let lock = codex.load(&root).unwrap();
@@ -323,9 +324,16 @@ fn a_parent_in_use_keeps_only_the_subagents_that_it_has_not_closed() {
 }
 
 #[test]
+fn a_run_takes_a_closed_subagent_from_under_a_loaded_parent() {
+    let (world, codex, [root, closed, _]) = with_subagents(0);
+    let _lock = codex.load(&root).unwrap();
+    assert_eq!(world.apply(SUBAGENTS).gone(), [closed]);
+}
+
+#[test]
 fn an_open_subagent_goes_with_its_root_and_not_before() {
     let (world, _, [_, closed, open]) = with_subagents(100);
-    let early = world.plan(r#"rule "helpers" { match { subagent #true }; delete after="7d" }"#);
+    let early = world.plan(SUBAGENTS);
     assert_eq!((early.gone(), early.session(&open).cause), (vec![&*closed], Cause::Open));
     assert_eq!(world.apply(DELETE).gone().len(), 3);
 }

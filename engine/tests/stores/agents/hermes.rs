@@ -293,8 +293,10 @@ fn a_cron_run_is_in_the_project_of_its_job() {
     let jobs = json!({"jobs": [{"id": "a1", "workdir": "/srv/billing"}, {"id": "b2", "workdir": null}]});
     world.put(".hermes/cron/jobs.json", jobs.to_string(), 1).unwrap();
     assert_eq!(world.plan(&rules).gone(), [runs[1]]);
-    world.put(".hermes/cron/jobs.json", "{", 1).unwrap();
-    assert_eq!(world.plan(&rules).gone(), [""; 0]);
+    for without_them in ["{", r#"{"jobs": []}"#] {
+        world.put(".hermes/cron/jobs.json", without_them, 1).unwrap();
+        assert_eq!(world.plan(&rules).gone(), [""; 0]);
+    }
     let erasure = world.plan(r#"rule "old" { delete after="90d" erase=#true }"#);
     assert!(erasure.warning("survives-erasure").unwrap().contains("cron/output"));
 }

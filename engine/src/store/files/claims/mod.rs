@@ -233,7 +233,7 @@ impl Situation<'_> {
             let age = extent.newest.map(|newest| self.now.duration_since(newest));
             let is_young = matches!(why, Why::Unclaimed(_)) && age <= item.line.unclaimed;
             if !is_young && !is_inside_another(item) {
-                let file = item.doomed(extent);
+                let file = survey.listing.doomed(item, extent);
                 plan.going.push(Going { file, role: item.line.role, label: item.line.label.clone(), why });
             }
         }

@@ -1,6 +1,6 @@
 //! What lies behind a symlink. Nothing there is opened or removed, but its names and times can keep a session.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::{Listing, Partial, Walk, ids_among};
@@ -44,7 +44,7 @@ impl<'a> Walk<'a, '_> {
         let hides_transcripts = found.hidden.iter().any(|hidden| hidden.is_transcript)
             || (!found.gaps.is_empty() && deeper.iter().any(Partial::is_transcript))
             || !found.diversions.is_empty();
-        let mut listing = Listing { hidden: found.hidden, gaps: found.gaps, ..Listing::default() };
+        let mut listing = Listing { diversions: Vec::new(), ..found };
         if deeper.iter().any(|partial| partial.names_exactly(depth - 1)) {
             let why = format!("`{}` is a symlink, which retain never follows", link.display());
             // The signs of activity behind it have been listed.
@@ -63,9 +63,11 @@ impl<'a> Walk<'a, '_> {
         }
         let depth = path.iter().count();
         let list = || {
-            let is_folder = probe::metadata(link)?.is_some_and(|target| target.is_dir());
-            if !is_folder || is_second_name(link, &signs, depth - 1)? {
+            if probe::metadata(link)?.is_none_or(|target| !target.is_dir()) {
                 return Ok(Listing::default());
+            }
+            if let Some(name) = first_name(link, &signs, depth - 1)? {
+                return Ok(Listing { linked_folders: vec![path.with_file_name(name)], ..Listing::default() });
             }
             self.folder(&Dir::open_for(link, dir.owner())?, path, depth, &signs)
         };
@@ -78,11 +80,11 @@ impl<'a> Walk<'a, '_> {
     }
 }
 
-/// Whether a symlink leads to a folder beside it that is searched anyway, as for a renamed project.
-fn is_second_name(link: &Path, partials: &[Partial], depth: usize) -> Result<bool> {
+/// The name of the folder that a symlink leads to, if that is beside it and searched anyway, as for a renamed project.
+fn first_name(link: &Path, partials: &[Partial], depth: usize) -> Result<Option<OsString>> {
     let folder = link.parent().map(Path::canonicalize).transpose().while_("follow", link)?;
     let target = link.canonicalize().while_("follow", link)?;
-    let name = target.file_name().unwrap_or_default().as_encoded_bytes();
-    Ok(target.parent() == folder.as_deref()
-        && partials.iter().all(|partial| partial.line.pattern.segments()[depth].matches(name)))
+    let name = target.file_name().unwrap_or_default();
+    let is_searched = |partial: &Partial| partial.line.pattern.segments()[depth].matches(name.as_encoded_bytes());
+    Ok((target.parent() == folder.as_deref() && partials.iter().all(is_searched)).then(|| name.to_owned()))
 }

@@ -60,6 +60,8 @@ pub(crate) struct Listing<'a> {
     /// The symlinks that stand for a transcript, or for a folder that may have some.
     pub(crate) diversions: Vec<PathBuf>,
     pub(crate) hidden: Vec<Hidden>,
+    /// The folders that a symlink beside them leads to.
+    linked_folders: Vec<PathBuf>,
 }
 
 /// A line whose pattern has matched so far, with the values read on the way.
@@ -120,11 +122,19 @@ impl<'a> Listing<'a> {
         all
     }
 
-    fn append(&mut self, Self { items, gaps, diversions, hidden }: Self) {
+    fn append(&mut self, Self { items, gaps, diversions, hidden, linked_folders }: Self) {
         self.items.extend(items);
         self.gaps.extend(gaps);
         self.diversions.extend(diversions);
         self.hidden.extend(hidden);
+        self.linked_folders.extend(linked_folders);
+    }
+
+    /// An item as a plan removes it. A folder that a symlink leads to is never tidied away: the link would dangle.
+    pub(crate) fn doomed(&self, item: &Item, extent: Extent) -> Doomed {
+        let is_linked = self.linked_folders.iter().any(|folder| item.place.path.0.starts_with(folder));
+        let doomed = item.doomed(extent);
+        if is_linked { Doomed { tidy: 0, ..doomed } } else { doomed }
     }
 
     /// Makes each entry of the reader's shared folder also bear its name under that folder's key.
@@ -246,7 +256,9 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn is_spared(&self, path: &Path) -> bool {
+        // At the top of a disk of its own, a store has `lost+found`, which only root can read.
         path.ends_with(STATE_FOLDER)
+            || path.ends_with("lost+found")
             || self.layout.spared.iter().any(|pattern| pattern.matches(path.as_os_str().as_bytes()))
     }
 
