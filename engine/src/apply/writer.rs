@@ -175,7 +175,10 @@ impl<'a> Writer<'a> {
 /// Opens a store's databases to change them, unless an agent is using one in a way that makes every write unsafe.
 pub(super) fn open_to_write(store: &Store, host: &Host) -> Result<Vec<Database>> {
     // Opening alone would rebuild the `-shm` under such an agent.
-    store.database_paths()?.iter().try_for_each(|path| Company::at(path)?.expect_sound())?;
+    let company = store.database_paths()?.iter().map(|path| Company::at(path)).collect::<Result<Vec<_>>>()?;
+    if Company::is_in_any(&company) {
+        company.iter().try_for_each(Company::expect_sound)?;
+    }
     store.open_databases(Access::Write, host.now)
 }
 

@@ -68,7 +68,7 @@ impl Company {
         databases.iter().any(Self::holds_lock) || Self::has_descriptor(databases.iter().filter(|company| !company.wal))
     }
 
-    /// Another process may have the database at `path` open, in either journal mode.
+    /// For a database whose journal mode is not known yet. The locks of both modes are looked for.
     pub(crate) fn at(path: &Path) -> Result<Self> {
         Ok(Self { path: path.canonicalize().while_("open", path)?, wal: true })
     }
