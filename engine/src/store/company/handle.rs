@@ -37,6 +37,12 @@ impl Handle {
         shared.push((id, Arc::clone(&file)));
         Ok(Self { file, _closer: CloseUnused })
     }
+
+    /// How many other handles this process has on the file.
+    pub(crate) fn others(&self) -> usize {
+        // Neither this one nor the list of shared files counts.
+        Arc::strong_count(&self.file) - 2
+    }
 }
 
 impl Deref for Handle {

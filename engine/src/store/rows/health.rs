@@ -13,17 +13,13 @@ use crate::store::sqlite::{Db, literal};
 /// A check that can run on another thread, beside the work that must wait for it.
 pub(crate) struct HealthCheck {
     path: PathBuf,
-    tables: Vec<String>,
     /// Reports name the store by its database of sessions, so any other must be named.
     is_primary: bool,
 }
 
 impl Database {
     pub(crate) fn health_check(&self) -> HealthCheck {
-        // Table by table: a check of the whole would also tokenise every indexed text again.
-        let tables = self.schema.tables.iter().chain(&self.schema.shadows).map(|table| table.name.clone());
-        let tables = tables.chain(["sqlite_schema".to_owned()]).collect();
-        HealthCheck { path: self.db.path().to_owned(), tables, is_primary: self.is_primary() }
+        HealthCheck { path: self.db.path().to_owned(), is_primary: self.is_primary() }
     }
 }
 
@@ -59,7 +55,11 @@ impl HealthCheck {
     fn check_tables(&self, db: &Db, host: &Host) -> Result<()> {
         db.run("PRAGMA ignore_check_constraints = ON; PRAGMA cache_size = -2000")?;
         let limit = Limit::giving_way(&[db.company()?], host);
-        self.tables.iter().try_for_each(|table| {
+        // Table by table: a check of the whole would also tokenise every indexed text again.
+        let stored = "SELECT name FROM main.sqlite_schema WHERE type = 'table' AND rootpage > 0";
+        let mut tables: Vec<String> = db.all(stored, |row| row.get(0))?;
+        tables.push("sqlite_schema".to_owned());
+        tables.iter().try_for_each(|table| {
             let check = format!("PRAGMA main.quick_check({})", literal(table));
             between_writes(|| limit.enforce([db], || expect_ok(db, &check)))
         })

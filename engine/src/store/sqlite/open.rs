@@ -78,8 +78,11 @@ impl Db {
         let path = beside(&self.path, "-wal");
         let wal = fs::metadata(&path).while_("read", &path)?;
         let is_new = matches!(wal.created().map(|created| created.elapsed()), Ok(Ok(age)) if age < MOMENT);
+        let has_sibling = Handle::open(&self.path).while_("open", &self.path)?.others() > 1;
         let company = Company { path: self.path.clone(), wal: true };
-        Ok(!if is_new && wal.len() == 0 { company.holds_lock() } else { company.is_present() })
+        // Looking for descriptors is slow. SQLite itself leaves the WAL to this process's last connection.
+        let locks_suffice = has_sibling || (is_new && wal.len() == 0);
+        Ok(!if locks_suffice { company.holds_lock() } else { company.is_present() })
     }
 }
 
