@@ -65,15 +65,21 @@ fn a_damaged_database_is_not_written_to_beside_an_agent() {
 
 #[test]
 fn a_damaged_side_database_is_the_one_that_is_named() {
-    let (world, sample, _) = Kind::Codex.filled();
-    let logs = sample.data.join("logs_2.sqlite");
-    let start = world.image();
-    for tree in inspect::column(&logs, "SELECT name FROM sqlite_schema WHERE rootpage > 0").unwrap() {
-        world.go_back_to(&start);
-        let page = page_of(&logs, &tree);
-        edit(&logs, |bytes| bytes[page..page + 100].fill(0xab));
+    for tree in ["logs", "logs_by_0", "sqlite_sequence"] {
+        let (world, sample, _) = Kind::Codex.filled();
+        let logs = sample.data.join("logs_2.sqlite");
+        let page = page_of(&logs, tree);
+        let damaged = edit(&logs, |bytes| bytes[page..page + 100].fill(0xab));
+        let resize = |bytes| fs::File::options().write(true).open(&logs).unwrap().set_len(bytes).unwrap();
+
+        // A large one is not checked beforehand, so the damage is met while planning or just before writing.
+        resize(1 << 30);
         let error = failure(world.run(DELETE, &Task::Apply));
         assert!(error.contains("damaged") && error.contains("logs_2.sqlite"), "{tree}: {error}");
+
+        resize(damaged.len() as u64);
+        assert!(world.apply(DELETE).warning("database-damaged").unwrap().contains("logs_2.sqlite"), "{tree}");
+        assert!(fs::read(&logs).unwrap() == damaged, "{tree}");
     }
 }
 
