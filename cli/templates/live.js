@@ -79,14 +79,14 @@
   onClick("[data-close]", (button) => button.closest("dialog").close());
 
   function explained({ id, action, reason, rules, steps, holds, protections, family, coming }) {
-    const trial = ({ name, matched, why }) => `${name} ${{ yes: "matches", no: "does not match", unknown: "cannot tell" }[matched]}: ${why}`;
+    const trial = ({ name, matched, why }) => `${name} ${{ yes: "matches", no: "does not match", unknown: "could not be checked" }[matched]}: ${why}`;
     const lists = {
       "Rules, in order": rules.map(trial),
       "What its rule does": steps,
       Holds: holds.map(trial),
-      Protections: protections.map(({ why, lifted }) => (lifted ? `${why} (lifted by its rule)` : why)),
+      Protections: protections.map(({ why, lifted }) => (lifted ? `${why} (overridden by its rule)` : why)),
       "If nothing changes": coming.map(({ action, at }) => `${action} on ${at.slice(0, 10)}`),
-      Family: family.length > 1 ? family : [],
+      "Kept or removed together": family.length > 1 ? family : [],
     };
     const verdict = element("p", "");
     verdict.append(element("span", action, action), `: ${reason}`);

@@ -1,4 +1,4 @@
-//! The flags with which `prune` and `rm` reach past a protection.
+//! The flags with which `prune` and `rm` override a protection.
 
 use retain_engine::job::Approval;
 use retain_engine::policy::Protection;
@@ -6,22 +6,22 @@ use retain_engine::policy::Protection;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Protections")]
 pub(crate) struct ProtectionArgs {
-    /// Also take sessions that have a remote copy, which is revoked first.
+    /// Also select shared sessions, whose links are revoked first.
     #[arg(long)]
     include_shared: bool,
-    /// Also take sessions that were touched within the hour.
+    /// Also select sessions that were used within the hour.
     #[arg(long)]
     include_recent: bool,
-    /// Also take sessions that have not ended.
+    /// Also select sessions that have not ended.
     #[arg(long)]
     include_open: bool,
-    /// Also take pinned sessions.
+    /// Also select pinned sessions.
     #[arg(long)]
     include_pinned: bool,
-    /// Also take sessions that are the only source of a long-term memory.
+    /// Also select sessions that are the only source of a long-term memory.
     #[arg(long)]
     include_memory_source: bool,
-    /// Remove shared sessions even if their remote copies cannot be revoked.
+    /// Remove shared sessions even if their links cannot be revoked.
     #[arg(long)]
     force: bool,
 }

@@ -6,13 +6,13 @@ use retain_engine::Selection;
 #[derive(Debug, clap::Args)]
 #[group(id = "selection", multiple = false)]
 pub(crate) struct SelectionArgs {
-    /// These sessions, each with its family.
+    /// These sessions, each with its subagents and continuations.
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Those of this run; `retain log` lists the runs.
+    /// The sessions of this run; `retain log` lists the runs.
     #[arg(long)]
     run: Option<String>,
-    /// All of them.
+    /// All sessions.
     #[arg(long)]
     all: bool,
 }

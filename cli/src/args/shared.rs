@@ -67,7 +67,7 @@ pub(crate) struct StoreArgs {
     /// Only this store; may be repeated. By default, all that are found.
     #[arg(long, value_name = "KIND[=PATH]")]
     pub(crate) store: Vec<String>,
-    /// The stores that this policy names.
+    /// Use the stores that this policy names.
     #[arg(long, value_name = "FILE", conflicts_with = "store")]
     pub(crate) policy: Option<PathBuf>,
 }

@@ -105,7 +105,7 @@ pub(super) fn recorded_policy(host: &Host) -> Result<Option<PathBuf>> {
 pub(crate) fn snooze(host: &Host) -> Result<()> {
     let before = Record::load(host)?.unwrap_or_default();
     if before.state == State::On {
-        let why = "automatic cleanup is on, so there is no question to put off; `retain auto off` stops it";
+        let why = "automatic cleanup is on, so there is nothing to postpone; `retain auto off` stops it";
         bail!(Refusal::Unsafe(why.into()));
     }
     Record { state: State::Later, since: host.now, ..before }.save(host)
@@ -118,7 +118,7 @@ pub(crate) fn turn_off(host: &Host) -> Result<()> {
     off.save(host)?;
     let Some(schedule) = off.schedule.take() else { return Ok(()) };
     let stuck = "automatic cleanup is off and will remove nothing, but its schedule is still installed; \
-                 run `retain auto off` again once this is mended";
+                 run `retain auto off` again once this is fixed";
     schedule.remove(host).context(stuck)?;
     off.save(host)
 }

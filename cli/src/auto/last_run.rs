@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::state_file::StateFile;
 use crate::console::exit::{Exit, warn};
 use crate::files::read::load_policy;
-use crate::render::words::{age, minute, shell_path};
+use crate::render::words::{duration, minute, shell_path};
 use crate::run::outcome::failure_reason;
 
 /// A daily run that is this late is missed; a weekend with the machine off is not.
@@ -90,7 +90,7 @@ fn record(outcome: Outcome, error: Option<String>, totals: Option<Totals>, host:
 
 /// Fails if the schedule's policy has been moved or removed.
 pub(crate) fn expect_policy(file: &Path) -> Result<()> {
-    let remedy = "put it back, or run `retain auto on POLICY` with its new place";
+    let remedy = "put it back, or run `retain auto on POLICY` with its new path";
     ensure!(file.try_exists().unwrap_or(true), "the policy `{}` is gone; {remedy}", file.display());
     Ok(())
 }
@@ -122,7 +122,7 @@ fn missed_runs(last_start: Timestamp, now: Timestamp) -> Option<String> {
     (now.duration_since(last_start) > MAX_GAP).then(|| {
         format!(
             "no scheduled run has happened for {}; `retain auto on` installs the schedule again",
-            age(last_start, now)
+            duration(now.duration_since(last_start))
         )
     })
 }

@@ -10,7 +10,7 @@ use retain_engine::{Host, Job, kinds};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::render::words::{listed, size};
+use crate::render::words::{is_trivial, listed, size};
 
 pub(crate) const GIB: u64 = 1 << 30;
 
@@ -61,15 +61,15 @@ impl LowDisk {
     /// A sentence on what `trim` would drop from those of `stores` that are on this disk, if anything.
     pub(crate) fn trim_advice(&self, stores: &[StoreStatus]) -> Option<String> {
         let stores: Vec<_> =
-            stores.iter().filter(|store| store.redundant_bytes > 0 && self.contains(&store.path)).collect();
+            stores.iter().filter(|store| !is_trivial(store.redundant_bytes) && self.contains(&store.path)).collect();
         let bytes = size(stores.iter().map(|store| store.redundant_bytes).sum());
         let mut lines: Vec<_> =
             stores.iter().map(|store| format!("`store {} trim=\"1h\"`", quote(&store.name))).collect();
         lines.dedup();
         (!lines.is_empty()).then(|| {
             format!(
-                "A policy with {} drops up to {bytes} of redundant rows, removes no session and needs little room; \
-                 `retain optimize` then gives the space back.",
+                "A policy with {} drops up to {bytes} of duplicate data and deletes no session. \
+                 `retain optimize` then frees that space.",
                 listed(&lines)
             )
         })

@@ -19,12 +19,12 @@ const HEAD: &str = "\
 ";
 
 const TRIM: &str = "\
-// Add trim=\"1d\" to the next line to drop the redundant data of idle sessions, which is often most of this store.
-// They still resume.
+// Add trim=\"1d\" to the next line to drop the duplicate data of idle sessions, which is often most of this store.
+// They can still be resumed.
 ";
 
 const OPENCODE_RULE: &str = r#"
-// The next rule, but each OpenCode project keeps its last session, which OpenCode Desktop needs at launch.
+// Like the rule below, but each OpenCode project keeps its last session, which OpenCode Desktop needs at launch.
 rule "old-opencode" {
     match { kind "opencode" }
     keep last=1 per="project"

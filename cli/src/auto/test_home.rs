@@ -35,7 +35,7 @@ impl TestHome {
     /// Adds a second store, which has redundant rows.
     pub(crate) fn add_opencode(&self) {
         let mut store = OpenCode::create(self.home.path(), opencode::Version::V1, START).unwrap();
-        store.add(Spec::new("idle").days(10).messages(20)).unwrap();
+        store.add(Spec::new("idle").days(10).messages(600)).unwrap();
         store.close().unwrap();
     }
 

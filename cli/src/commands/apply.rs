@@ -22,15 +22,15 @@ use crate::run::outcome::print_outcome;
 /// Show what a policy does, ask, and do it.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// A policy, or a plan that `retain plan --out` saved. A saved plan is planned again, and only the overlap runs.
+    /// A policy, or a plan that `retain plan --out` saved. Of a saved plan, only what is still due is done.
     #[arg(value_name = "POLICY|PLAN")]
     file: PathBuf,
     #[command(flatten)]
     consent: YesArg,
-    /// Remove shared sessions even if their remote copies cannot be revoked.
+    /// Remove shared sessions even if their links cannot be revoked.
     #[arg(long)]
     force: bool,
-    /// Go ahead although more goes than the limit allows, or the clock looks wrong.
+    /// Go ahead even if more is removed than the policy's limit allows, or the clock looks wrong.
     #[arg(long)]
     over_limit: bool,
     /// Run for the schedule of `retain auto on`, which is told how it went.

@@ -35,7 +35,7 @@ enum Command {
     Off,
     /// Do not ask for 7 days.
     Later,
-    /// Show the answer, and how the last scheduled run went. This is the default.
+    /// Show whether cleanup is on, and how the last scheduled run went. This is the default.
     Status,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct On {
     scheduler: Option<Scheduler>,
     #[command(flatten)]
     consent: YesArg,
-    /// Let the first run go past the policy's limit. Scheduled runs never do.
+    /// Let the first run exceed the policy's limit. Scheduled runs never do.
     #[arg(long)]
     over_limit: bool,
 }
@@ -94,7 +94,9 @@ pub(super) fn turn_on(on: On, format: Format, context: &Context) -> Result<Exit>
 fn question(AutoPolicy { file, is_new, .. }: &AutoPolicy) -> String {
     let file = file.display();
     if *is_new {
-        format!("Save a 90-day trash policy as `{file}`, and apply it now and every day without asking?")
+        format!(
+            "Save the default policy as `{file}`, and trash sessions unused for 90 days now and every day without asking?"
+        )
     } else {
         format!("Apply `{file}` now, and every day without asking?")
     }

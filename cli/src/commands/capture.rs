@@ -17,7 +17,7 @@ use crate::render::style::PLAIN;
 use crate::render::words::counted;
 use crate::run::context::Context;
 
-/// Write the facts of your sessions as a fixture for `test` and `diff`: no messages, and pseudonyms for all names.
+/// Save your sessions' metadata for `test` and `diff`, with no messages and with pseudonyms for names.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -25,7 +25,7 @@ pub(super) struct Args {
     /// Write to this file. By default the fixture, which is JSON, is printed.
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Keep these facts as they are. A title is often the first prompt.
+    /// Keep the real values of these facts. A title is often the first prompt.
     #[arg(long, value_name = "FACT,…", value_delimiter = ',', value_parser = personal_facts())]
     reveal: Vec<FactSet>,
     #[command(flatten)]

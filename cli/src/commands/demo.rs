@@ -20,7 +20,7 @@ use crate::run::outcome::exit_for;
 const POLICY_NAME: &str = "prod.kdl";
 const POLICY: &str = include_str!("../../prod.kdl");
 
-/// Plan, apply and restore on generated stores in a temporary folder. Yours are never looked at.
+/// Plan, apply and restore on generated stores in a temporary folder. Your own stores are not read.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -75,10 +75,13 @@ fn tell(screen: &mut Screen, reports: &DemoReports, restored: &str) {
                    looked at. First, a preview of the policy that ships with retain:";
     step(screen, opening, &format!("plan {POLICY_NAME}"));
     report::write(screen, &reports.plan);
-    step(screen, "The run does what the plan says or less, never more:", &format!("apply {POLICY_NAME} --yes"));
+    step(screen, "Applying it never removes more than the plan showed:", &format!("apply {POLICY_NAME} --yes"));
     report::summary(screen, &reports.apply);
     step(screen, "One of those conversations is wanted after all:", &format!("restore {restored} --yes"));
     report::write(screen, &reports.restore);
     screen.gap();
-    screen.suggest("The folder is removed again. To look at your own stores, which changes nothing", "retain status");
+    screen.suggest(
+        "The temporary folder is now removed. To look at your own stores without changing them",
+        "retain status",
+    );
 }

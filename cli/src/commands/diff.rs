@@ -17,7 +17,7 @@ use crate::render::screen::Screen;
 use crate::render::{self, html, markdown};
 use crate::run::context::Context;
 
-/// Show the sessions whose fate differs between two policies, and the holds that are weaker. Nothing is changed.
+/// Show the sessions that two policies treat differently, and any weakened holds. Nothing is changed.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// The policy as it was: a file, or REV:path in git. An empty one, such as /dev/null, keeps everything.
@@ -27,7 +27,7 @@ pub(super) struct Args {
     /// Compare on the sessions that `retain capture` wrote, as of that moment, and read no store.
     #[arg(long, value_name = "FILE")]
     fixture: Option<PathBuf>,
-    /// Exit with 1 if any session loses more, any hold is weaker, or the sessions at hand cannot show the change.
+    /// Exit with 1 if the new policy removes more, weakens a hold, or cannot be checked on these sessions.
     #[arg(long)]
     fail_if_removes_more: bool,
     /// How results are printed.

@@ -22,7 +22,7 @@ use crate::render::explanation;
 use crate::render::words::{shell_path, shell_word};
 use crate::run::context::Context;
 
-/// Say why one session stays or goes, and on which date.
+/// Say why one session is kept or removed, and when.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// The policy's file.

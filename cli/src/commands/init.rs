@@ -47,7 +47,7 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
     kinds.dedup();
     args.output.show(&json!({ "file": name, "stores": kinds, "policy": policy }), |screen| {
         let stores = if kinds.is_empty() { "every kind of store, as none was found".into() } else { listed(&kinds) };
-        let effect = "Sessions that are idle for 90 days go to the trash, and can be restored for 30 more.";
+        let effect = "Sessions that are unused for 90 days go to the trash, and can be restored for 30 days.";
         screen.paragraph(0, PLAIN, &format!("Wrote {name} for {stores}. {effect}"));
         screen.gap();
         screen.suggest("To see what it would do", &format!("retain plan {}", shell_word(&name)));

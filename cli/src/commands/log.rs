@@ -17,7 +17,7 @@ use crate::render::table::Table;
 use crate::render::words::{date, minute};
 use crate::run::context::Context;
 
-/// List the runs so far, or show the receipt of one.
+/// List the runs so far, or show the record of one.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// A run's id, or the start of it.
@@ -59,7 +59,7 @@ fn list(screen: &mut Screen, runs: &[Receipt], args: &Args) {
         let trouble = match report {
             _ if report.failed() => "errors; ",
             _ if report.interrupted => "stopped early; ",
-            _ if report.has_pending_erasure() => "erasure pending; ",
+            _ if report.has_pending_erasure() => "erasure not finished; ",
             _ => "",
         };
         let as_of = backdated(report, provenance).map(|now| format!("as of {}: ", date(now))).unwrap_or_default();
@@ -68,7 +68,7 @@ fn list(screen: &mut Screen, runs: &[Receipt], args: &Args) {
     }
     screen.table(0, &table);
     if runs.len() == args.last {
-        screen.paragraph(0, FAINT, "`--last N` goes further back.");
+        screen.paragraph(0, FAINT, "`--last N` lists more runs.");
     }
     screen.gap();
     screen.suggest("To see one in full", &format!("retain log RUN{}", args.stores.flags()));

@@ -37,7 +37,7 @@ const AFTER_HELP: &str = "\
 New here? `retain demo` shows the whole cycle on made-up stores, and `retain status` looks at your own.
 
 Exit status: 0 done, 1 error or findings, 2 usage, 3 refused with nothing changed, \
-4 `plan --check` found a session due.";
+4 `plan --check` found sessions to act on.";
 
 /// Policy-as-code retention for the session stores of coding agents.
 #[derive(Debug, clap::Parser)]
@@ -45,7 +45,7 @@ Exit status: 0 done, 1 error or findings, 2 usage, 3 refused with nothing change
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Measure ages from this time, not the clock's. A future time changes nothing.
+    /// Measure ages as of this time. With a future time, retain only previews.
     #[arg(long, global = true, value_name = "TIME", value_parser = parse_time, display_order = 100)]
     now: Option<Timestamp>,
 }

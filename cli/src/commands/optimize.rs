@@ -9,10 +9,10 @@ use crate::args::run::RunArgs;
 use crate::console::exit::Exit;
 use crate::run::context::Context;
 
-/// Merge search indexes and give free pages back to the disk. No session changes.
+/// Shrink databases and their search indexes to free disk space. No session is changed.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// Build the compact copy in this folder on another disk, where this one is too full. Stop the agent first.
+    /// If the disk is too full, build the smaller copy in this folder on another disk. Stop the agent first.
     #[arg(long, value_name = "DIR")]
     via: Option<PathBuf>,
     #[command(flatten)]

@@ -26,7 +26,7 @@ pub(super) struct Args {
     /// Save the plan as JSON, for `retain apply FILE`.
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Exit with 4 if a session is due or overdue.
+    /// Exit with 4 if a session is due, or is kept although old enough.
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -58,7 +58,7 @@ fn make_plan(args: &Args, Context { host, terminal }: &Context) -> Result<(Job, 
     Ok((job, plan))
 }
 
-/// `--out` is easily taken for where the printed page goes.
+/// `--out` is easily mistaken for where the printed page goes.
 fn check_out(args: &Args) -> Result<(), Usage> {
     let Some(out) = &args.out else { return Ok(()) };
     expect_replaceable("--out", out, Some(&args.policy))?;

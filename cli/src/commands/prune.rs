@@ -43,16 +43,16 @@ pub(super) struct Args {
     /// Only sessions whose model contains this, in any case.
     #[arg(long, value_name = "TEXT")]
     model: Option<String>,
-    /// Only sessions for which this holds, such as `session.cost < 0.05`.
+    /// Only sessions for which this is true, such as `session.cost < 0.05`.
     #[arg(long, value_name = "EXPR")]
     when: Option<String>,
-    /// Set the agent's archive marker, without asking.
+    /// Mark them as archived in their agent, without asking.
     #[arg(long, group = "action")]
     archive: bool,
     /// Move them to the trash, for 30 days.
     #[arg(long, group = "action")]
     trash: bool,
-    /// Remove them for good.
+    /// Delete them for good.
     #[arg(long, group = "action")]
     delete: bool,
     /// Print the policy that these flags stand for, and do nothing else.
@@ -153,6 +153,6 @@ fn write_preview(screen: &mut Screen, report: &Report, scope: &Scope) {
         screen.paragraph(0, PLAIN, "Only this project is covered; `--all-projects` covers the others too.");
     }
     if report.has_work() {
-        screen.paragraph(0, PLAIN, "This is a preview. To do it, add `--trash`, `--delete` or `--archive`.");
+        screen.paragraph(0, PLAIN, "This is a preview. To apply it, add `--trash`, `--delete` or `--archive`.");
     }
 }

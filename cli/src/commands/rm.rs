@@ -13,7 +13,7 @@ use crate::run::context::Context;
 use crate::run::gate::Gate;
 use crate::run::outcome::print_outcome;
 
-/// Delete sessions, each with its subagents and continuations. If one cannot go, none does.
+/// Delete sessions, each with its subagents and continuations. If one cannot be deleted, none is.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// The sessions' ids.
@@ -22,7 +22,7 @@ pub(super) struct Args {
     /// Move them to the trash for 30 days instead.
     #[arg(long, conflicts_with = "erase")]
     trash: bool,
-    /// Also remove every trace from free pages, logs, search indexes and the trash.
+    /// Also remove every trace from unused database pages, logs, search indexes and the trash.
     #[arg(long)]
     erase: bool,
     /// Zuno: keep what the project has learnt from them. Zuno needs this flag or the next.

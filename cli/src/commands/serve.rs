@@ -19,10 +19,10 @@ use crate::serve::{Guard, Server, Token, serve};
 pub(super) struct Args {
     #[command(flatten)]
     policy: PolicyArgs,
-    /// The address and port; port 0 takes a free one.
+    /// The address and port; port 0 picks a free one.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7382")]
     listen: String,
-    /// A name that the server goes by, beside `localhost` and its address; may be repeated.
+    /// A host name to accept, besides `localhost` and its address; may be repeated.
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
     #[command(flatten)]
@@ -37,7 +37,7 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
     let listener = TcpListener::bind(&args.listen).with_context(unavailable)?;
     let address = listener.local_addr()?;
     if !address.ip().is_loopback() {
-        warn(&anyhow!("other machines can reach {address}, and the token travels in clear; put TLS in front of it"));
+        warn(&anyhow!("other machines can reach {address}, and the token is sent unencrypted; put TLS in front of it"));
     }
     terminal.catch_interrupts()?;
     match args.output.format {

@@ -20,7 +20,7 @@ use crate::render::style::{PLAIN, WARNING};
 use crate::render::words::shell_path;
 use crate::run::context::Context;
 
-/// Show the stores, where their bytes are, and what the agents' own cleanup will take.
+/// Show the stores, what uses their space, and what the agents' own cleanup will delete.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -90,7 +90,7 @@ fn next_step(screen: &mut Screen, status: &Status, stores: &StoreArgs) {
         screen.paragraph(0, PLAIN, "No store was found. `--store KIND=PATH` names one that is elsewhere.");
         screen.suggest("To see retain at work on generated stores", "retain demo");
     } else if let Some(policy) = stores.policy.as_deref().or(policy_here()) {
-        screen.suggest("To see what is due", &format!("retain plan {}", shell_path(policy)));
+        screen.suggest("To see what the policy would do", &format!("retain plan {}", shell_path(policy)));
     } else if status.stores.iter().all(|store| store.last_run.is_none()) {
         screen.suggest("To write a first policy", &format!("retain init{}", stores.flags()));
     }

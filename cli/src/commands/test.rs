@@ -22,10 +22,10 @@ use crate::run::context::Context;
 pub(super) struct Args {
     #[command(flatten)]
     paths: PathArgs,
-    /// Write the snapshots of the files whose `expect` lines all hold.
+    /// Write the snapshots of the files whose `expect` lines all pass.
     #[arg(long)]
     update: bool,
-    /// Fail if a policy has no test, or has a rule or hold that none reaches.
+    /// Fail if a policy has no test, or has a rule or hold that no test matches.
     #[arg(long)]
     deny_unreached: bool,
     /// How results are printed.

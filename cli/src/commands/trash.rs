@@ -18,7 +18,7 @@ use crate::render::table::{Cell, Table};
 use crate::render::words::{counted, date, size};
 use crate::run::context::Context;
 
-/// List what is in the trash, or purge it.
+/// List what is in the trash, or empty it.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(subcommand)]
@@ -27,16 +27,16 @@ pub(super) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// List the trashed sessions, and when each is purged.
+    /// List the trashed sessions, and when each is deleted for good.
     List {
         #[command(flatten)]
         stores: StoreArgs,
         #[command(flatten)]
         output: FormatArg,
     },
-    /// Remove trashed sessions for good: by default, those whose grace has ended.
+    /// Delete trashed sessions for good: by default, those whose time in the trash (`grace`) is over.
     ///
-    /// Held ones always stay, and those that are kept forever go only by their ids.
+    /// Sessions on hold are never deleted. Those kept forever are deleted only if you give their ids.
     Purge {
         #[command(flatten)]
         which: SelectionArgs,
@@ -63,7 +63,7 @@ fn purge(which: SelectionArgs, common: &RunArgs, context: &Context) -> Result<Ex
     let trash = common.stores.job(&context.host)?.trash(&context.host);
     let left: u64 = trash.iter().map(|store| store.bundles.len() as u64).sum();
     if left > 0 && common.output.format == Format::Table {
-        let purpose = format!("The trash still has {}. To see when each goes", counted(left, "bundle"));
+        let purpose = format!("The trash still has {}. To see when each is deleted", counted(left, "conversation"));
         print(&Screen::of(|screen| screen.suggest(&purpose, &format!("retain trash list{}", common.stores.flags()))))?;
     }
     Ok(exit)
@@ -73,23 +73,28 @@ fn write(screen: &mut Screen, trash: &[StoreTrash], stores: &StoreArgs) {
     let bundles: Vec<_> = trash.iter().flat_map(|store| &store.bundles).collect();
     if bundles.is_empty() {
         let is_all_read = trash.iter().all(|store| store.errors.is_empty());
-        return screen.paragraph(0, PLAIN, if is_all_read { "The trash is empty." } else { "No bundle can be read." });
+        return screen.paragraph(
+            0,
+            PLAIN,
+            if is_all_read { "The trash is empty." } else { "Nothing in the trash can be read." },
+        );
     }
     for store in trash.iter().filter(|store| !store.bundles.is_empty()) {
         write_store(screen, store);
     }
     let sessions = counted(bundles.iter().map(|bundle| bundle.sessions.len() as u64).sum(), "session");
     let bytes = size(bundles.iter().map(|bundle| bundle.bytes).sum());
-    let bundles = counted(bundles.len() as u64, "bundle");
+    let bundles = counted(bundles.len() as u64, "conversation");
     screen.gap();
     screen.labelled(0, STRONG, "In all", &format!("{sessions} in {bundles}, {bytes} compressed."));
-    screen.suggest("To bring one back, with its family", &format!("retain restore ID{}", stores.flags()));
+    screen.suggest("To bring one back, with its subagents", &format!("retain restore ID{}", stores.flags()));
 }
 
 fn write_store(screen: &mut Screen, store: &StoreTrash) {
     screen.gap();
     screen.heading(&store.name, &screen.path(&store.path));
-    let mut table = Table::headed([("ID", Id), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("PURGE", Whole)]);
+    let mut table =
+        Table::headed([("ID", Id), ("TITLE", Text), ("PROJECT", Path), ("SIZE", Number), ("KEPT UNTIL", Whole)]);
     for bundle in &store.bundles {
         let folder = bundle.project.as_deref().and_then(|project| project.rsplit('/').find(|name| !name.is_empty()));
         table.row([
@@ -106,6 +111,6 @@ fn write_store(screen: &mut Screen, store: &StoreTrash) {
 fn purge_date(bundle: &TrashEntry) -> Cell {
     match (&bundle.held_by, bundle.purge) {
         (Some(hold), _) => Cell::styled(WARNING, format!("held by {hold}")),
-        (None, purge) => purge.map_or_else(|| "never".to_owned(), date).into(),
+        (None, purge) => purge.map_or_else(|| "forever".to_owned(), date).into(),
     }
 }

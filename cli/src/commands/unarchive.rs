@@ -8,7 +8,7 @@ use crate::args::selection::SelectionArgs;
 use crate::console::exit::{Exit, Usage};
 use crate::run::context::Context;
 
-/// Take sessions out of their agent's archive.
+/// Bring sessions back from their agent's archive.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]

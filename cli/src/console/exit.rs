@@ -66,7 +66,7 @@ pub(crate) fn report(error: anyhow::Error) -> Exit {
         (Some(mistakes), _) => render::diagnostics(mistakes),
         (_, Some(Error::Policy(mistakes))) => render::diagnostics(&**mistakes),
         (_, Some(Error::Refused(refusal @ Refusal::Unshare { .. }))) => {
-            let remedy = "Revoke the share by hand, or pass `--force` and leave the remote copy where it is.";
+            let remedy = "Revoke the share by hand, or pass `--force` to leave the shared copy online.";
             message(WARNING, "refused", &format!("{refusal}\n{remedy}"))
         }
         _ if exit == Exit::Refused => message(WARNING, "refused", &format!("{error:#}")),

@@ -6,7 +6,7 @@ use retain_engine::Host;
 use super::screen::Screen;
 use super::sentences::tally;
 use super::style::{ERROR, PLAIN, STRONG, WARNING};
-use super::words::{minute, size};
+use super::words::{is_trivial, minute, size};
 use crate::args::shared::{Format, FormatArg};
 use crate::auto::answer::{self, AutoStatus, State};
 use crate::auto::last_run::ScheduledRun;
@@ -38,13 +38,17 @@ fn write(screen: &mut Screen, status: &AutoStatus) {
             screen.labelled(2, PLAIN, "Last run", &status.last_run.as_ref().map_or("none yet".into(), last_run));
         }
         (Some(schedule), _) => {
-            let left = format!("{schedule} may still be installed. It removes nothing; `retain auto off` takes it out");
+            let left =
+                format!("{schedule} may still be installed. It deletes nothing, and `retain auto off` uninstalls it");
             screen.labelled(2, WARNING, "warning", &left);
         }
         (None, _) => {}
     }
     if status.state != State::On {
-        screen.suggest("To turn it on, with your policy or a 90-day trash", "retain auto on [POLICY]");
+        screen.suggest(
+            "To turn it on, with your policy or one that trashes sessions after 90 days",
+            "retain auto on [POLICY]",
+        );
     }
     alarm(screen, status.problem.as_deref());
 }
@@ -59,7 +63,8 @@ pub(crate) fn alarm(screen: &mut Screen, problem: Option<&str>) {
 fn last_run(run: &ScheduledRun) -> String {
     let started = minute(run.started);
     match run.totals {
-        Some(totals) => format!("{started}; {}, {} freed", tally(totals), size(totals.bytes_freed)),
+        Some(totals) if is_trivial(totals.bytes_freed) => format!("{started}; {}", tally(totals)),
+        Some(totals) => format!("{started}; {}, {} removed", tally(totals), size(totals.bytes_freed)),
         None => started,
     }
 }

@@ -25,9 +25,9 @@ pub(crate) fn verdict(diff: &Diff) -> String {
     } else if !diff.sessions.is_empty() {
         "The new policy removes nothing more"
     } else {
-        "No session changes its fate"
+        "Both policies treat every session the same"
     };
-    format!("{outcome}. It was tried on {}, as of {}.", counted(diff.tried, "session"), minute(diff.now))
+    format!("{outcome}. The comparison covers {}, as of {}.", counted(diff.tried, "session"), minute(diff.now))
 }
 
 /// The facts whose values the fixture would need to show the change, if there are any.

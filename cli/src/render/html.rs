@@ -97,7 +97,7 @@ impl<'a> Page<'a> {
             Chart { title: "Space by store", bars: stores },
             Chart { title: "Space by project", bars: projects },
             Chart { title: "Space by time since last use", bars: ages },
-            Chart { title: "Falls due next, if nothing changes", bars: forecast },
+            Chart { title: "Due in the coming months, if nothing changes", bars: forecast },
         ];
         let largest = sentences::largest(report);
         Self { title, subtitle: sentences::subtitle(report), report, total, charts, largest, table }

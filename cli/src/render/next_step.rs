@@ -17,10 +17,14 @@ pub(crate) fn preview(report: &Report, file: &Path) -> String {
         report::write(screen, report);
         screen.gap();
         if report.forecast {
-            screen.paragraph(0, PLAIN, "A forecast supposes that no session is used until then. It cannot be applied.");
+            screen.paragraph(
+                0,
+                PLAIN,
+                "This forecast assumes that no session is used before that time. It cannot be applied.",
+            );
         } else if report.has_warning("hold-dropped") {
-            let remedy = "`apply` refuses this policy while it lacks a hold that is on record. Put the hold back; to \
-                          end it, give it an `until` date in the past.";
+            let remedy = "A hold that is missing from this policy is still in force, so `apply` will refuse to run. \
+                          Restore the hold to the file. To end it, leave it there with an `until` date in the past.";
             screen.paragraph(0, PLAIN, &format!("{UNCHANGED} {remedy}"));
         } else if report.has_work() {
             suggest_apply(screen, report, file);
@@ -32,15 +36,15 @@ fn suggest_apply(screen: &mut Screen, report: &Report, file: &Path) {
     let mut sentences = vec![UNCHANGED];
     if report.has_warning("shared") {
         sentences.push(
-            "A share that retain cannot revoke refuses the whole run: revoke it by hand first, or add `--force` and \
-             leave the remote copy where it is.",
+            "If retain cannot revoke the link of a shared session, `apply` refuses to run. Revoke it by hand first, or \
+             add `--force` to leave the shared copy online.",
         );
     }
     let is_over_limit = report.stores.iter().any(|store| store.over_limit.is_some());
     sentences.push(if is_over_limit {
-        "To do it, say yes at the prompt or add `--yes --over-limit`"
+        "To apply this plan, say yes at the prompt or add `--yes --over-limit`"
     } else {
-        "To do it"
+        "To apply this plan"
     });
     screen.suggest(&sentences.join(" "), &format!("retain apply {}", shell_path(file)));
 }
@@ -59,7 +63,7 @@ pub(crate) fn outcome(report: &Report, flags: &str) -> String {
             screen.suggest("To bring back what was archived", &format!("retain unarchive --run {run}{flags}"));
         }
         if totals.trashed + totals.archived == 0 && totals.deleted + totals.purged > 0 {
-            screen.suggest("To see the receipt", &format!("retain log {run}{flags}"));
+            screen.suggest("To see the record of this run", &format!("retain log {run}{flags}"));
         }
     })
 }

@@ -9,12 +9,11 @@ use jiff::Timestamp;
 use retain_engine::Provenance;
 use retain_engine::decide::Cause;
 use retain_engine::policy::Action;
-use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport, Totals};
+use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport, StoreReport, Totals};
 use retain_engine::review::Amount;
-use retain_engine::syntax::short_duration;
 
 use super::plain;
-use super::words::{counted, listed, minute, number, size};
+use super::words::{counted, duration, is_trivial, listed, minute, number, size};
 
 /// An error, a warning or a note.
 pub(crate) struct Notice<'a> {
@@ -60,9 +59,9 @@ pub(crate) fn largest(report: &Report) -> Vec<(&str, &SessionReport)> {
 
 /// The totals that are not zero, a sentence each.
 pub(crate) fn consequences(report: &Report) -> Vec<String> {
-    let idle = (!report.has_work() && !report.failed()).then(|| "Nothing is due.".to_owned());
+    let idle = (!report.has_work() && !report.failed()).then(|| "There is nothing to do.".to_owned());
     let trimmed = report.totals.trimmed;
-    let trims = (trimmed > 0).then(|| format!("It trims {}.", counted(trimmed, "session")));
+    let trims = (trimmed > 0).then(|| format!("Drops duplicate data from {}.", counted(trimmed, "session")));
     idle.into_iter().chain(space(report)).chain(trims).chain(overdue(report)).collect()
 }
 
@@ -76,45 +75,65 @@ pub(crate) fn tally(totals: Totals) -> String {
     )
 }
 
-/// What is freed, returned and needed, and what it took to make.
+/// What is removed, what that does to the disk, and what the sessions had cost.
 pub(crate) fn space(report: &Report) -> Vec<String> {
-    [freed(report), returned(report), room_in_trash(report), spent(report)].into_iter().flatten().collect()
+    let disk = disk_effect(report.totals, report.applied, trash_emptied(report).as_deref());
+    [removed(report), disk, spent(report)].into_iter().flatten().collect()
 }
 
-fn freed(report: &Report) -> Option<String> {
-    let Totals { rows, files, purged, trashed, bytes_freed, .. } = report.totals;
-    let counts = [(rows, "row"), (files, "file"), (purged, "bundle")].into_iter().filter(|(count, _)| *count > 0);
-    let parts: Vec<_> = counts.map(|(count, noun)| counted(count, noun)).collect();
-    let verb = match report.applied {
-        false => "Frees",
-        // The disk may be fuller than before.
-        true if trashed > 0 => "Removed",
-        true => "Freed",
-    };
-    (!parts.is_empty()).then(|| format!("{verb} {} in {}.", size(bytes_freed), listed(&parts)))
+fn removed(report: &Report) -> Option<String> {
+    let counts = [(report.totals.rows, "database row"), (report.totals.files, "file")];
+    let parts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(*count, noun)).collect();
+    (!parts.is_empty()).then(|| format!("{} {}.", if report.applied { "Removed" } else { "Removes" }, listed(&parts)))
 }
 
-fn returned(report: &Report) -> Option<String> {
-    let bytes = report.totals.bytes_returned;
-    let gets = if report.applied { "got back" } else { "gets back about" };
-    (bytes > 0).then(|| format!("The disk {gets} {}.", size(bytes)))
-}
-
-fn room_in_trash(report: &Report) -> Option<String> {
-    let most = size(Some(report.totals.bytes_needed).filter(|bytes| *bytes > 0)?);
-    Some(if report.applied {
-        format!("What was trashed takes up to {most} of the disk until it is purged.")
-    } else {
-        format!("The trash takes at most {most}, {}.", time_in_trash(report))
+/// What the disk gains, now and later. The trash is counted at its uncompressed size, which is the most it can need.
+/// `emptied` says when the trash is emptied; `None` if never.
+fn disk_effect(totals: Totals, is_past: bool, emptied: Option<&str>) -> Option<String> {
+    let Totals { bytes_returned: returned, bytes_needed: in_trash, .. } = totals;
+    let at_once = returned.saturating_sub(in_trash);
+    let frees = if is_past { "Freed" } else { "Frees" };
+    let about = if is_past && in_trash == 0 { "" } else { "about " };
+    Some(match emptied {
+        _ if is_trivial(returned) && is_trivial(in_trash) => return None,
+        _ if is_trivial(in_trash) && !is_trivial(at_once) => format!("{frees} {about}{}.", size(at_once)),
+        Some(when) if !is_trivial(at_once) => format!(
+            "{frees} at least {} now, and up to {} more when the trash is emptied {when}.",
+            size(at_once),
+            size(in_trash)
+        ),
+        Some(when) if !is_trivial(returned) => {
+            format!("About {} will be free once the trash is emptied {when}.", size(returned))
+        }
+        Some(when) => format!("The trash uses up to {} until it is emptied {when}.", size(in_trash)),
+        None if !is_trivial(at_once) => format!(
+            "{frees} at least {}. Up to {} more stays in the trash, which is never emptied.",
+            size(at_once),
+            size(in_trash)
+        ),
+        None => format!("Up to {} stays on the disk, compressed, since the trash is never emptied.", size(in_trash)),
     })
 }
 
+/// What it cost to make the sessions that a plan removes, where that is enough to give a reviewer pause.
 fn spent(report: &Report) -> Option<String> {
     let Totals { tokens, cost, .. } = report.totals;
-    let tokens = (tokens > 0).then(|| counted(tokens, "token"));
-    let dollars = (cost >= 0.005).then(|| format!("${cost:.2}"));
-    let parts: Vec<_> = tokens.into_iter().chain(dollars).collect();
-    (!parts.is_empty() && !report.applied).then(|| format!("The sessions that go have cost {}.", listed(&parts)))
+    let used = (tokens >= 100_000).then(|| format!("used {}", counted(tokens, "token")));
+    let paid = (cost >= 1.0).then(|| format!("cost ${cost:.2}"));
+    let parts: Vec<_> = used.into_iter().chain(paid).collect();
+    (!parts.is_empty() && !report.applied).then(|| format!("The sessions to be removed {}.", listed(&parts)))
+}
+
+/// The space that stays inside a store's databases, and why. So little is left out, unless it holds erased text.
+pub(crate) fn unreturned(store: &StoreReport) -> Option<(&str, u64)> {
+    let bytes = store.totals.bytes_waiting;
+    Some((store.waiting.as_deref()?, bytes)).filter(|_| store.erasure_pending || !is_trivial(bytes))
+}
+
+/// A clause on what [`unreturned`] gives.
+pub(crate) fn unused_pages((why, bytes): (&str, u64)) -> String {
+    format!("{} of unused database pages stay on the disk: {why}", size(bytes))
 }
 
 /// Every session of every store.
@@ -122,21 +141,19 @@ pub(crate) fn sessions(report: &Report) -> impl Iterator<Item = &SessionReport> 
     report.stores.iter().flat_map(|store| &store.sessions)
 }
 
-/// `for 30d`
-fn time_in_trash(report: &Report) -> String {
-    let graces = sessions(report).filter(|session| session.action == Action::Trash).map(|session| session.grace);
-    match graces.clone().flatten().min() {
-        None => "and is never purged".to_owned(),
-        Some(least) if graces.clone().all(|grace| grace == Some(least)) => format!("for {}", short_duration(least)),
-        Some(least) => format!("for {} or longer", short_duration(least)),
-    }
+/// `in 30 days`; `None` if what the report trashes is kept forever.
+fn trash_emptied(report: &Report) -> Option<String> {
+    let mut graces = sessions(report).filter(|session| session.action == Action::Trash).map(|session| session.grace);
+    let least = graces.clone().flatten().min()?;
+    let or_later = if graces.all(|grace| grace == Some(least)) { "" } else { " or later" };
+    Some(format!("in {}{or_later}", duration(least)))
 }
 
 /// The sessions that stay although they are past their window, by cause, the most common first.
 pub(crate) fn overdue(report: &Report) -> Option<String> {
     let mut causes = BTreeMap::<_, u64>::new();
-    for it in sessions(report).filter(|session| session.overdue) {
-        *causes.entry(it.cause).or_default() += 1;
+    for session in sessions(report).filter(|session| session.overdue) {
+        *causes.entry(session.cause).or_default() += 1;
     }
     let mut causes = Vec::from_iter(causes);
     causes.sort_by_key(|(_, count)| Reverse(*count));
@@ -145,9 +162,9 @@ pub(crate) fn overdue(report: &Report) -> Option<String> {
     let (commonest, _) = causes.first()?;
     // Some agents never end most of their sessions, and a rule without this line then does little.
     if *commonest == Cause::Open {
-        parts[0] += r#" (`include "open"` in a rule takes those)"#;
+        parts[0] += r#" (`include "open"` in a rule removes those too)"#;
     }
-    Some(format!("Overdue, and staying: {}.", listed(&parts)))
+    Some(format!("Kept although old enough: {}.", listed(&parts)))
 }
 
 /// What follows a number of sessions that stay.
@@ -155,21 +172,21 @@ pub(crate) fn why_kept(cause: Cause) -> &'static str {
     match cause {
         Cause::Expired | Cause::OverBudget => "only archived",
         Cause::Deferred => "left for a later run",
-        Cause::NotDue => "not due",
-        Cause::NoRule => "under no rule",
-        Cause::Kept => "by `keep`",
+        Cause::NotDue => "not old enough",
+        Cause::NoRule => "matched by no rule",
+        Cause::Kept => "kept by a `keep` line",
         Cause::Held => "on hold",
         Cause::AlreadyArchived => "already archived",
-        Cause::NoArchive => "with no archive to go to",
+        Cause::NoArchive => "whose agent has no archive",
         Cause::Active => "in use",
-        Cause::Recent => "touched within the hour",
+        Cause::Recent => "used within the hour",
         Cause::Pinned => "pinned",
         Cause::Shared => "shared",
         Cause::Open => "not ended",
-        Cause::MemorySource => "backing a memory",
+        Cause::MemorySource => "needed by a long-term memory",
         Cause::Needed => "needed by a fork",
-        Cause::Blocked => "blocked",
-        Cause::Unknown => "in doubt",
+        Cause::Blocked => "that cannot be removed",
+        Cause::Unknown => "that could not be checked",
     }
 }
 
@@ -182,15 +199,12 @@ pub(crate) fn notices(report: &Report) -> Vec<Notice<'_>> {
             errors.push(notice("Error", error.into()));
         }
         if let Some(why) = &store.over_limit {
-            warnings.push(notice("Warning", format!("{why}; it needs approval").into()));
+            warnings.push(notice("Warning", format!("{why}; `apply` will ask for approval").into()));
         }
         for warning in &store.warnings {
             warnings.push(notice("Warning", warning.message.as_str().into()));
         }
-        if let Some(why) = &store.waiting {
-            notes
-                .push(notice("Note", format!("free pages of {} stay: {why}", size(store.totals.bytes_waiting)).into()));
-        }
+        notes.extend(unreturned(store).map(|pages| notice("Note", unused_pages(pages).into())));
     }
     errors.into_iter().chain(warnings).chain(notes).chain(self::notes(&report.notes)).collect()
 }
@@ -210,4 +224,26 @@ pub(crate) fn live_holds(report: &Report) -> Vec<HoldReport> {
         }
     }
     holds
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_disk_effect_never_counts_the_trash_as_freed_now() {
+        let soon = Some("in 30 days");
+        for (returned, in_trash, emptied, expected) in [
+            (0, 0, None, ""),
+            (9, 0, None, "Frees about 9.0 MiB."),
+            (9, 2, soon, "Frees at least 7.0 MiB now, and up to 2.0 MiB more when the trash is emptied in 30 days."),
+            (9, 9, soon, "About 9.0 MiB will be free once the trash is emptied in 30 days."),
+            (0, 2, soon, "The trash uses up to 2.0 MiB until it is emptied in 30 days."),
+            (9, 2, None, "Frees at least 7.0 MiB. Up to 2.0 MiB more stays in the trash, which is never emptied."),
+            (9, 9, None, "Up to 9.0 MiB stays on the disk, compressed, since the trash is never emptied."),
+        ] {
+            let totals = Totals { bytes_returned: returned << 20, bytes_needed: in_trash << 20, ..Totals::default() };
+            assert_eq!(disk_effect(totals, false, emptied).unwrap_or_default(), expected);
+        }
+    }
 }

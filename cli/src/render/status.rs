@@ -10,7 +10,7 @@ use super::screen::Screen;
 use super::style::{ERROR, FAINT, STRONG, WARNING, paint};
 use super::table::Column::{Number, Path, Text};
 use super::table::Table;
-use super::words::{age, counted, minute, number, size};
+use super::words::{counted, duration, is_trivial, minute, number, size};
 
 /// With more stores than this, each gets one line.
 const MOST_IN_FULL: usize = 8;
@@ -52,7 +52,11 @@ fn in_brief(screen: &mut Screen, stores: &[StoreStatus]) {
         table.row(cells.map(Into::into));
     }
     screen.table(0, &table);
-    screen.paragraph(0, FAINT, "The largest first. `--store KIND=PATH` shows one in full, and `--format json` all.");
+    screen.paragraph(
+        0,
+        FAINT,
+        "Largest first. `--store KIND=PATH` shows one store in full, and `--format json` shows all.",
+    );
 }
 
 fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
@@ -61,9 +65,12 @@ fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
     if let Some(error) = &store.error {
         return screen.labelled(2, ERROR, "error", error);
     }
-    let oldest = store.oldest.map_or_else(String::new, |oldest| format!(", the oldest idle {}", age(oldest, now)));
+    let oldest = store
+        .oldest
+        .map_or_else(String::new, |oldest| format!(", the oldest unused for {}", duration(now.duration_since(oldest))));
     let about = if store.estimated { "about " } else { "" };
-    let projects: Vec<_> = store.projects.iter().map(|it| Share { name: screen.path(&it.name), ..*it }).collect();
+    let projects: Vec<_> =
+        store.projects.iter().map(|share| Share { name: screen.path(&share.name), ..*share }).collect();
     let held_back = store.held_back.iter().map(|share| format!("{} ({})", share.name, number(share.count)));
     let mut field = |name: &str, items: Vec<String>| {
         if !items.is_empty() {
@@ -75,19 +82,19 @@ fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
     field("tables", largest(&store.tables, about));
     field("projects", largest(&projects, about));
     field("sources", largest(&store.sources, about));
-    field("held back", held_back.collect());
+    field("protected", held_back.collect());
     for hold in &store.holds {
         field("hold", vec![hold.name.to_string(), describe_hold(hold)]);
     }
     if store.trash.count > 0 {
-        field("trash", vec![counted(store.trash.count, "bundle"), size(store.trash.bytes)]);
+        field("trash", vec![counted(store.trash.count, "conversation"), size(store.trash.bytes)]);
     }
-    if store.redundant_bytes > 0 {
+    if !is_trivial(store.redundant_bytes) {
         let bytes = format!("up to {}", size(store.redundant_bytes));
-        field("redundant", vec![bytes, r#"which `trim="1d"` on its `store` line drops"#.into()]);
+        field("duplicates", vec![bytes, r#"which `trim="1d"` in a policy removes"#.into()]);
     }
-    if store.free_bytes > 0 {
-        field("free pages", vec![size(store.free_bytes), "which `retain optimize` returns".into()]);
+    if !is_trivial(store.free_bytes) {
+        field("unused", vec![size(store.free_bytes), "which `retain optimize` frees".into()]);
     }
     field("last run", store.last_run.iter().flat_map(last_run).collect());
     for warning in &store.warnings {

@@ -100,7 +100,7 @@ pub(crate) fn write(screen: &mut Screen, all: &Suites) {
     }
     for policy in &all.untested {
         screen.paragraph(0, STRONG, policy);
-        screen.labelled(2, gap_style, "unreached", NO_TESTS);
+        screen.labelled(2, gap_style, "not tested", NO_TESTS);
     }
     let tests = all.policies.iter().map(|suite| suite.run.results.len() as u64).sum();
     let ran = format!("{} and {}", counted(tests, "test"), counted(all.policies.len() as u64, "snapshot"));
@@ -129,7 +129,7 @@ fn write_suite(screen: &mut Screen, suite: &Suite, gap_style: Style) {
         patch::write(screen, 4, diff);
     }
     for gap in &suite.gaps() {
-        screen.labelled(2, gap_style, "unreached", gap);
+        screen.labelled(2, gap_style, "not tested", gap);
     }
     for note in &suite.run.notes {
         screen.labelled(2, FAINT, "note", note);

@@ -2,8 +2,13 @@
 
 use std::path::Path;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use retain_engine::syntax::short_duration;
+
+/// Whether this much space is too little to be worth a remark.
+pub(crate) fn is_trivial(bytes: u64) -> bool {
+    bytes < 1 << 20
+}
 
 /// `1.5 MiB`
 pub(crate) fn size(bytes: u64) -> String {
@@ -23,7 +28,27 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-/// `41d`
+/// `41 days`, rounded down.
+pub(crate) fn duration(duration: SignedDuration) -> String {
+    let (count, unit) = in_largest_unit(duration);
+    counted(count, unit)
+}
+
+/// `104 to 384 days`, or `3 hours to 2 days`. `None` if both ends read the same.
+pub(crate) fn duration_range(least: SignedDuration, most: SignedDuration) -> Option<String> {
+    let (from, to) = (in_largest_unit(least), in_largest_unit(most));
+    let start = if from.1 == to.1 { number(from.0) } else { duration(least) };
+    (from != to).then(|| format!("{start} to {}", duration(most)))
+}
+
+fn in_largest_unit(duration: SignedDuration) -> (u64, &'static str) {
+    let seconds = duration.as_secs().max(0).unsigned_abs();
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, "second"));
+    (seconds / length, unit)
+}
+
+/// `41d`, for a column of a table.
 pub(crate) fn age(then: Timestamp, now: Timestamp) -> String {
     short_duration(now.duration_since(then))
 }
@@ -69,6 +94,14 @@ mod tests {
     fn numbers_are_grouped_and_nouns_agree() {
         assert_eq!([0, 999, 1000, 1_002_003].map(number), ["0", "999", "1,000", "1,002,003"]);
         assert_eq!([0, 1, 2].map(|count| counted(count, "row")), ["0 rows", "1 row", "2 rows"]);
+    }
+
+    #[test]
+    fn a_range_names_a_shared_unit_once() {
+        let range = |least, most| duration_range(SignedDuration::from_hours(least), SignedDuration::from_hours(most));
+        assert_eq!(range(24, 72).unwrap(), "1 to 3 days");
+        assert_eq!(range(1, 50).unwrap(), "1 hour to 2 days");
+        assert_eq!(range(48, 50), None);
     }
 
     #[test]

@@ -107,7 +107,9 @@ impl<'a> Gate<'a> {
 /// A run that changes nothing else has still recorded its policy's holds.
 fn announce_holds(run: &Run) {
     for hold in run.new_holds() {
-        note(&format!("the hold `{hold}` is now on record, and binds until an `until` ends it"));
+        note(&format!(
+            "the hold `{hold}` is now recorded in the store, and stays in force until its `until` date, even if it is removed from the policy"
+        ));
     }
 }
 
@@ -128,8 +130,7 @@ fn ask(run: &Run, question: &str) -> Result<()> {
         screen.labelled(0, WARNING, "Careful", alarm);
     }
     let totals = run.report().totals;
-    let stakes =
-        if totals.deleted + totals.purged > 0 { "What is deleted or purged cannot be brought back. " } else { "" };
+    let stakes = if totals.deleted + totals.purged > 0 { "Deleted sessions cannot be restored. " } else { "" };
     write!(stderr, "{}{stakes}{} [y/N] ", screen.finish(), paint(STRONG, render::plain(question)))?;
     let mut answer = String::new();
     let is_answered = io::stdin().read_line(&mut answer).is_ok() && answer.ends_with('\n');

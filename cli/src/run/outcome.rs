@@ -28,6 +28,6 @@ pub(crate) fn exit_for(report: &Report, has_shown_errors: bool) -> Exit {
 /// Why a run that has a report did not succeed.
 pub(crate) fn failure_reason(report: &Report) -> Option<String> {
     let errors = report.stores.iter().filter_map(|store| Some(format!("{}: {}", store.name, store.error.as_ref()?)));
-    let stopped = report.interrupted.then(|| "it was asked to stop".to_owned());
+    let stopped = report.interrupted.then(|| "the run was interrupted".to_owned());
     errors.chain(stopped).reduce(|all, next| format!("{all}; {next}"))
 }

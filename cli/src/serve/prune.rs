@@ -13,7 +13,7 @@ use super::policy::{names, select_stores};
 use super::response::{ApiError, expect_consent};
 use crate::run::outcome::failure_reason;
 
-/// Which sessions a prune takes.
+/// Which sessions a prune selects.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Selection {

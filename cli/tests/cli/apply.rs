@@ -188,7 +188,7 @@ fn a_hold_that_a_refused_run_has_recorded_is_announced_and_can_be_put_back() {
     world.policy("hermes", r#"delete after="90d""#);
     let hold = r#"hold "case" reason="Audit" { match { id "held" } }"#;
     world.write("holding.kdl", world.read("policy.kdl") + hold);
-    world.run("apply holding.kdl").exits(3).complains("the hold `case` is now on record");
+    world.run("apply holding.kdl").exits(3).complains("the hold `case` is now recorded");
     world.run("apply policy.kdl --yes").exits(3).complains(hold);
 }
 
@@ -206,7 +206,7 @@ fn a_pending_erasure_shows_in_the_check_the_metrics_and_the_log() {
     world.run("apply policy.kdl --yes --metrics retain.prom").exits(0);
     assert!(is_pending());
     world.run("plan policy.kdl --check").exits(4);
-    world.run("log").prints("erasure pending");
+    world.run("log").prints("erasure not finished");
 
     drop(agent);
     world.run("apply policy.kdl --yes --metrics retain.prom").exits(0);

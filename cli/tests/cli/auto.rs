@@ -206,7 +206,7 @@ fn a_refused_failed_or_missed_run_is_in_both_statuses() {
     };
     let in_days = |days: i64| format!("--now {}", Timestamp::now() + SignedDuration::from_hours(24 * days));
     assert!(!machine.run(&format!("status {}", in_days(2))).stdout.contains("ATTENTION"));
-    expect_alarm(&machine, &in_days(4), "no scheduled run has happened for 4d");
+    expect_alarm(&machine, &in_days(4), "no scheduled run has happened for 4 days");
 
     machine.add_old(30);
     machine.tick().exits(3);

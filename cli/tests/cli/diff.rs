@@ -43,7 +43,7 @@ fn only_changed_fates_are_listed_each_with_its_direction() {
         assert_eq!(changes(&world.json("diff new.kdl old.kdl --fail-if-removes-more")), [format!("{id} {kind}-less")]);
         world.run("diff old.kdl new.kdl --fail-if-removes-more").exits((kind == "removes").into());
     }
-    world.run("diff old.kdl old.kdl").exits(0).prints("No session changes its fate");
+    world.run("diff old.kdl old.kdl").exits(0).prints("Both policies treat every session the same");
 }
 
 #[test]

@@ -55,5 +55,5 @@ fn it_says_what_may_come_before_the_dates() {
     let id = wave.add(Spec::new("idle").days(20)).unwrap();
     world.policy("wave", r#"when "session.age > days(60)"; trash after="90d""#);
     let shown = world.run(&format!("explain policy.kdl {id}")).exits(0);
-    shown.prints("A `when` depends on the time").prints("own cleanup deletes sessions after 30d");
+    shown.prints("A `when` condition depends on the date").prints("own cleanup deletes sessions after 30d");
 }

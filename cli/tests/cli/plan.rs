@@ -121,11 +121,11 @@ fn the_last_hint_says_what_apply_will_need() {
     let world = World::new();
     world.zuno([Spec::new("public").days(100).shared(), Spec::new("young")]);
     world.policy("zuno", r#"include "shared"; delete after="90d""#);
-    world.run("plan policy.kdl").exits(0).prints("revoke it by hand first, or add `--force`");
+    world.run("plan policy.kdl").exits(0).prints("Revoke it by hand first, or add `--force`");
 
     world.write("held.kdl", r#"store "zuno"; hold "case" reason="Audit" { match { id "ses_young" } }"#);
     world.run("apply held.kdl --yes").exits(0);
-    let dropped = world.run("plan policy.kdl").exits(0).prints("Put the hold back");
+    let dropped = world.run("plan policy.kdl").exits(0).prints("Restore the hold to the file");
     assert!(!dropped.stdout.contains("retain apply"), "{}", dropped.stdout);
 }
 
@@ -146,6 +146,6 @@ fn a_trash_that_cannot_be_read_passes_for_neither_empty_nor_erased() {
     world.run("plan bin.kdl --check").exits(0);
     world.policy("zuno", r#"delete after="90d" erase=#true"#);
     world.run("plan policy.kdl --check").exits(4);
-    world.run("trash list").exits(1).prints("No bundle can be read");
+    world.run("trash list").exits(1).prints("Nothing in the trash can be read");
     world.run("rm ses_old --erase --yes").exits(1).complains("that could be read");
 }

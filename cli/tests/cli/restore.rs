@@ -20,7 +20,7 @@ fn a_run_comes_back_whole_in_every_kind_of_store() {
     let before = sessions();
     let run = world.json("apply policy.kdl --yes")["run"].as_str().unwrap().to_owned();
     assert!(sessions().iter().zip(&before).all(|(now, before)| now < before));
-    world.run(&format!("restore --run {run} --yes --policy policy.kdl")).exits(0).prints("Back from the trash");
+    world.run(&format!("restore --run {run} --yes --policy policy.kdl")).exits(0).prints("Restored from the trash");
     assert_eq!(sessions(), before);
     world.run("trash list").exits(0).prints("The trash is empty");
 }
@@ -66,11 +66,15 @@ fn takes_exactly_one_selection() {
 }
 
 #[test]
-fn sizes_say_that_the_trash_takes_room_and_is_compressed() {
+fn sizes_say_that_the_trash_uses_space_and_is_compressed() {
     let world = World::new();
-    world.zuno([Spec::new("old").days(100)]);
-    world.policy("zuno", r#"trash after="90d""#);
-    let trashed = world.run("apply policy.kdl --yes").exits(0).prints("of the disk until it is purged");
+    world.wave([Spec::new("old").days(100).messages(4000)]);
+    world.policy("wave", r#"trash after="90d""#);
+    let trashed = world.run("apply policy.kdl --yes").exits(0).prints("once the trash is emptied in 30 days");
     assert!(!trashed.stdout.contains("Freed"), "{}", trashed.stdout);
-    world.run("restore --all --yes").exits(0).prints("from 1 compressed bundle").prints("by compressed size");
+    world
+        .run("restore --all --yes")
+        .exits(0)
+        .prints("1 compressed conversation, from the trash")
+        .prints("by compressed size");
 }

@@ -24,7 +24,7 @@ fn shows_the_last_run_the_trash_and_recorded_holds() {
     let status = world.run("status --store wave").exits(0);
     status
         .prints("apply, 1 trashed")
-        .prints("trash 1 bundle")
+        .prints("trash 1 conversation")
         .prints("hold case, 1 session: Audit")
         .prints("1 on hold");
 }

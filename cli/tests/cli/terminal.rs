@@ -182,10 +182,10 @@ fn settings_that_give_no_window_are_named() {
 #[test]
 fn a_plan_says_how_long_the_trash_keeps_things_and_a_receipt_what_was_erased() {
     let world = World::new();
-    world.wave([Spec::new("old").days(100)]);
+    world.wave([Spec::new("old").days(100).messages(4000)]);
     for (action, line, total) in [
-        (r#"trash after="90d" grace="2w""#, "grace 14d", ", for 14d."),
-        (r#"trash after="90d" grace="forever""#, "no purge", ", and is never purged."),
+        (r#"trash after="90d" grace="2w""#, "restorable for 14 days", "the trash is emptied in 14 days."),
+        (r#"trash after="90d" grace="forever""#, "restorable forever", "the trash is never emptied."),
     ] {
         world.policy("wave", action);
         world.run("plan policy.kdl").exits(0).prints(line).prints(total);
@@ -193,7 +193,7 @@ fn a_plan_says_how_long_the_trash_keeps_things_and_a_receipt_what_was_erased() {
     world.policy("wave", r#"delete after="90d" erase=#true"#);
     let run = world.json("apply policy.kdl --yes");
     assert_eq!(run["stores"][0]["sessions"][0]["erase"], true);
-    world.run(&format!("log {}", run["run"].as_str().unwrap())).exits(0).prints("with erasure");
+    world.run(&format!("log {}", run["run"].as_str().unwrap())).exits(0).prints("with every trace erased");
 }
 
 #[test]
@@ -201,10 +201,11 @@ fn overdue_sessions_come_with_their_cause_and_the_way_on() {
     let world = World::new();
     world.hermes([Spec::new("a").open().days(100), Spec::new("b").open().days(100), Spec::new("c").pinned().days(100)]);
     world.policy("hermes", r#"trash after="90d""#);
-    let overdue = r#"Overdue, and staying: 2 not ended (`include "open"` in a rule takes those) and 1 pinned."#;
-    world.run("plan policy.kdl").exits(0).prints(overdue).prints("has their ids, for `retain explain`");
+    let overdue =
+        r#"Kept although old enough: 2 not ended (`include "open"` in a rule removes those too) and 1 pinned."#;
+    world.run("plan policy.kdl").exits(0).prints(overdue).prints("lists their ids, and `retain explain`");
     world.run("apply policy.kdl --yes").exits(0).prints(overdue);
-    world.run("explain policy.kdl a").exits(0).prints(r#"`include "open"` in the rule would lift this"#);
+    world.run("explain policy.kdl a").exits(0).prints(r#"`include "open"` in the rule would override this protection"#);
 }
 
 #[test]

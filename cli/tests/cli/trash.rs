@@ -33,8 +33,12 @@ fn left(world: &World) -> Vec<String> {
 #[test]
 fn lists_title_project_size_and_purge() {
     let (world, _) = with_trash();
-    let list = world.run("trash list").exits(0).prints("ID TITLE PROJECT SIZE PURGE").prints("4 sessions in 4 bundles");
-    list.prints("ses_held About held billing").prints("KiB held by case").prints("KiB never").prints("KiB 20");
+    let list = world
+        .run("trash list")
+        .exits(0)
+        .prints("ID TITLE PROJECT SIZE KEPT UNTIL")
+        .prints("4 sessions in 4 conversations");
+    list.prints("ses_held About held billing").prints("KiB held by case").prints("KiB forever").prints("KiB 20");
 }
 
 #[test]
@@ -49,7 +53,7 @@ fn purges_nothing_before_its_time_unless_it_is_named() {
     assert_eq!(left(&world), ["ses_b", "ses_forever", "ses_held"]);
     world.json(&format!("trash purge --run {run} --yes"));
     assert_eq!(left(&world), ["ses_forever", "ses_held"]);
-    world.run("trash purge ses_forever --yes").exits(0).prints("The trash still has 1 bundle");
+    world.run("trash purge ses_forever --yes").exits(0).prints("The trash still has 1 conversation");
     assert_eq!(left(&world), ["ses_held"]);
 }
 

@@ -13,7 +13,7 @@ use crate::auto::answer::{self, State};
 use crate::auto::low_disk::{GIB, LowDisk, can_trim, is_low};
 use crate::auto::policy::AutoPolicy;
 use crate::auto::state_file::FORMAT;
-use crate::render::words::{counted, shell_path, size};
+use crate::render::words::{counted, is_trivial, shell_path, size};
 use crate::run::outcome::failure_reason;
 
 /// What the advisor has to say.
@@ -52,7 +52,7 @@ pub(crate) struct Question {
     pub(crate) accept: String,
     #[serde(flatten)]
     disk: LowDisk,
-    /// How many sessions a cleanup would take there.
+    /// How many sessions a cleanup would remove there.
     sessions: u64,
     /// About how much that would free, once the trash is purged.
     reclaimable_bytes: u64,
@@ -93,7 +93,7 @@ fn estimate(disk: LowDisk, stores: &StoreArgs, host: &Host) -> Result<Question> 
     let is_trimmed = |name: &str| plan.stores.iter().any(|store| *store.name == *name && store.totals.trimmed > 0);
     let untrimmed = job.only(|store| can_trim(&store.kind) && !is_trimmed(&store.name));
     let mut offer = Offer {
-        cleanup: "Moving sessions idle for 90 days to the trash".to_owned(),
+        cleanup: "Trashing the sessions that are unused for 90 days".to_owned(),
         totals: plan.totals,
         alternative: disk.trim_advice(&untrimmed.status(host)),
         accept: format!("retain auto on{}", stores.flags()),
@@ -124,17 +124,21 @@ impl Question {
         let reclaimable_bytes = totals.bytes_returned + totals.bytes_waiting;
         let saves_disk = disk.is_saved_by(reclaimable_bytes);
         let gain = if sessions == 0 && totals.bytes_freed == 0 {
-            "would take nothing today".to_owned()
+            "would remove nothing today".to_owned()
         } else {
-            let when = if totals.trashed > 0 { " once the trash is purged" } else { "" };
-            format!("would take {} and free about {}{when}", counted(sessions, "session"), size(reclaimable_bytes))
+            let when = if totals.trashed > 0 { " once the trash is emptied" } else { "" };
+            let space = match reclaimable_bytes {
+                bytes if is_trivial(bytes) => "almost no space".to_owned(),
+                bytes => format!("about {}{when}", size(bytes)),
+            };
+            format!("would remove {} and free {space}", counted(sessions, "session"))
         };
         let outlook = if saves_disk {
             ""
         } else if reclaimable_bytes >= GIB {
             " That helps, but the disk would still be low."
         } else {
-            " That will not save this disk; `retain status` shows what else the stores hold."
+            " That is not enough; `retain status` shows what else uses the space."
         };
         let mut sentences = vec![disk.describe(), format!("{cleanup} {gain}.{outlook}")];
         sentences.extend(alternative);
@@ -143,7 +147,7 @@ impl Question {
     }
 }
 
-/// Sends the question to the policy's `notify` lines. The snooze starts only if one of them took it.
+/// Sends the question to the policy's `notify` lines. The snooze starts only if one of them accepted it.
 pub(crate) fn deliver(question: &Question, stores: &StoreArgs, host: &Host) -> Result<()> {
     if crate::run::notify::question(&AutoPolicy::of(stores, host)?.job, question, host) {
         answer::snooze(host)

@@ -32,18 +32,18 @@ fn the_question_says_whether_cleaning_saves_the_disk() {
         let question = Question::new(disk, Offer { cleanup: "It".into(), totals, ..Offer::default() });
         (
             question.saves_disk,
-            question.text.split_once("GiB. It would take ").unwrap().1.replace(" Turn on automatic cleanup?", ""),
+            question.text.split_once("GiB. It would remove ").unwrap().1.replace(" Turn on automatic cleanup?", ""),
         )
     };
     assert_eq!(
         ask(8 * GIB, 1200, 0, 2 * GIB),
-        (true, "1,200 sessions and free about 2.0 GiB once the trash is purged.".into())
+        (true, "1,200 sessions and free about 2.0 GiB once the trash is emptied.".into())
     );
     assert_eq!(
         ask(GIB, 0, 1, GIB),
         (false, "1 session and free about 1.0 GiB. That helps, but the disk would still be low.".into())
     );
-    let hopeless = "That will not save this disk; `retain status` shows what else the stores hold.";
+    let hopeless = "That is not enough; `retain status` shows what else uses the space.";
     assert_eq!(ask(GIB, 0, 2, MIB), (false, format!("2 sessions and free about 1.0 MiB. {hopeless}")));
     assert_eq!(ask(GIB, 0, 0, 0), (false, format!("nothing today. {hopeless}")));
 }

@@ -89,15 +89,16 @@ fn largest(screen: &mut Screen, report: &Report, is_one_store: bool) {
             title.into(),
         ]);
     }
-    section(screen, "Largest sessions that go", &table, 0);
+    section(screen, "Largest sessions to be removed", &table, 0);
 }
 
 fn bundles(screen: &mut Screen, report: &Report) {
     let restored: Vec<_> = report.stores.iter().flat_map(|store| &store.restored).collect();
     // Beside a policy's sessions, the count of its purges is enough.
     let purged = report.stores.iter().filter(|store| store.sessions.is_empty()).flat_map(|store| &store.purges);
-    bundle_section(screen, "Back from the trash", restored);
-    bundle_section(screen, "Out of the trash for good", purged.collect());
+    let (restores, deletes) = if report.applied { ("Restored", "Deleted") } else { ("To restore", "To delete") };
+    bundle_section(screen, &format!("{restores} from the trash"), restored);
+    bundle_section(screen, &format!("{deletes} from the trash for good"), purged.collect());
 }
 
 fn bundle_section(screen: &mut Screen, heading: &str, mut bundles: Vec<&TrashEntry>) {

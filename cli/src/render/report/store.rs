@@ -7,12 +7,11 @@ use anstyle::Style;
 use retain_engine::decide::Cause;
 use retain_engine::policy::Action;
 use retain_engine::report::{Report, SessionReport, StoreReport, Totals};
-use retain_engine::syntax::short_duration;
 
 use crate::render::screen::Screen;
 use crate::render::sentences::why_kept;
 use crate::render::style::{ERROR, FAINT, GOOD, PLAIN, WARNING, of_action, paint};
-use crate::render::words::{age, counted, number, size};
+use crate::render::words::{counted, duration, duration_range, number, size};
 
 /// Rules past this many for one action share a line.
 const MOST_RULES: usize = 4;
@@ -68,7 +67,7 @@ impl<'a> Section<'a> {
         self.each(|store| &store.sessions).filter(move |session| session.action == action)
     }
 
-    /// A line for each rule that takes `action`.
+    /// A line for each rule that gives sessions this action.
     fn acted_on(&mut self, action: Action) {
         let present = action.to_string();
         let past = format!("{}ed", present.trim_end_matches('e'));
@@ -80,16 +79,14 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// `idle 91d to 384d`, or the first one's own reason where all have the same age.
+    /// `unused for 91 to 384 days`, or the first session's own reason where all have the same age.
     fn why(&self, sessions: &[&SessionReport]) -> String {
-        let times = || sessions.iter().filter_map(|session| session.updated);
-        let idle = |time| age(time, self.report.now);
+        let ages = || sessions.iter().filter_map(|session| Some(self.report.now.duration_since(session.updated?)));
         let for_size = sessions.iter().filter(|session| session.cause == Cause::OverBudget).count() as u64;
-        let aside = if for_size > 0 { format!("; {} to fit its size", number(for_size)) } else { String::new() };
-        match (times().max().map(idle), times().min().map(idle)) {
-            (Some(least), Some(most)) if least != most => format!("idle {least} to {most}{aside}"),
-            _ => sessions[0].reason.clone(),
-        }
+        let aside =
+            if for_size > 0 { format!("; {} over the rule's size limit", number(for_size)) } else { String::new() };
+        let range = ages().min().zip(ages().max()).and_then(|(least, most)| duration_range(least, most));
+        range.map_or_else(|| sessions[0].reason.clone(), |range| format!("unused for {range}{aside}"))
     }
 
     /// Removals that are not part of a session: trims, sweeps and purges.
@@ -104,19 +101,25 @@ impl<'a> Section<'a> {
         let gone = of_action(Action::Delete);
         let changed = of_action(Action::Archive);
 
-        self.row(changed, ["trim", "trimmed"], trimmed, other_bytes, &["redundant rows; the sessions still resume"]);
+        self.row(
+            changed,
+            ["trim", "trimmed"],
+            trimmed,
+            other_bytes,
+            &["lose only duplicate data, and can still be resumed"],
+        );
         if trimmed + trashed + deleted == 0 {
-            self.row(gone, ["sweep", "swept"], rows, other_bytes, &["rows that no session needs"]);
+            self.row(gone, ["sweep", "swept"], rows, other_bytes, &["database rows that no session needs"]);
         }
         self.row(gone, ["sweep", "swept"], loose.len() as u64, loose_bytes, &["files that no remaining session needs"]);
-        self.row(gone, ["purge", "purged"], purged, purged_bytes, &["compressed bundles, out of the trash for good"]);
+        self.row(gone, ["purge", "purged"], purged, purged_bytes, &["conversations, deleted from the trash for good"]);
     }
 
     fn brought_back(&mut self) {
         let restored: Vec<_> = self.each(|store| &store.restored).collect();
         let sessions = restored.iter().map(|bundle| bundle.sessions.len() as u64).sum();
         let bytes = restored.iter().map(|bundle| bundle.bytes).sum();
-        let from = format!("from {}", counted(restored.len() as u64, "compressed bundle"));
+        let from = format!("{}, from the trash", counted(restored.len() as u64, "compressed conversation"));
         self.row(GOOD, ["restore", "restored"], sessions, bytes, &[from]);
 
         let ids: Vec<_> = self.each(|store| &store.unarchived).map(|id| &**id).collect();
@@ -208,7 +211,7 @@ fn grouped<T, K: Ord>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> 
 /// The sessions of each rule, the busiest first. Past [`MOST_RULES`], the last entry stands for all the rest.
 fn by_rule<'a>(sessions: impl Iterator<Item = &'a SessionReport>) -> Vec<(String, Vec<&'a SessionReport>)> {
     let rules = grouped(sessions, |session| session.rule.as_deref().unwrap_or_default());
-    let mut rules: Vec<_> = rules.into_iter().map(|(rule, sessions)| (rule.to_owned(), sessions)).collect();
+    let mut rules: Vec<_> = rules.into_iter().map(|(rule, sessions)| (format!("rule `{rule}`"), sessions)).collect();
     rules.sort_by_key(|(_, sessions)| Reverse(sessions.len()));
     if rules.len() > MOST_RULES {
         let rest = rules.split_off(MOST_RULES - 1);
@@ -226,13 +229,13 @@ fn why_kept_like(SessionReport { id, cause, reason, .. }: &SessionReport) -> Str
     }
 }
 
-/// `grace 30d`: the options of the action, where all of `sessions` have the same.
+/// `restorable for 30 days`: the options of the action, where all of `sessions` have the same.
 fn terms(sessions: &[&SessionReport]) -> Option<String> {
     let SessionReport { action, grace, erase, .. } = *sessions[0];
     match grace {
         _ if sessions.iter().any(|session| (session.grace, session.erase) != (grace, erase)) => None,
-        Some(grace) => Some(format!("grace {}", short_duration(grace))),
-        None if action == Action::Trash => Some("no purge".to_owned()),
-        None => erase.then(|| "with erasure".to_owned()),
+        Some(grace) => Some(format!("restorable for {}", duration(grace))),
+        None if action == Action::Trash => Some("restorable forever".to_owned()),
+        None => erase.then(|| "with every trace erased".to_owned()),
     }
 }

@@ -6,9 +6,9 @@ use retain_engine::policy::Action;
 use retain_engine::report::{Report, Totals};
 
 use crate::render::screen::Screen;
-use crate::render::sentences::{overdue, sessions, space};
+use crate::render::sentences::{overdue, sessions, space, unreturned, unused_pages};
 use crate::render::style::{ERROR, GOOD, PLAIN, STRONG, WARNING};
-use crate::render::words::{counted, date, number, size};
+use crate::render::words::{counted, date, number};
 
 /// `3 to delete`, or in the past `3 deleted`, for each count that is not zero.
 fn phrases<const N: usize>(counts: [(u64, &str, &str); N], is_past: bool) -> impl Iterator<Item = String> {
@@ -71,11 +71,10 @@ pub(crate) fn summary(screen: &mut Screen, report: &Report) {
 /// Free pages that stay, by reason.
 fn waiting(report: &Report) -> Vec<String> {
     let mut reasons = BTreeMap::<_, u64>::new();
-    for store in report.stores.iter().filter(|store| store.totals.bytes_waiting > 0) {
-        *reasons.entry(store.waiting.as_deref().unwrap_or_default()).or_default() += store.totals.bytes_waiting;
+    for (why, bytes) in report.stores.iter().filter_map(unreturned) {
+        *reasons.entry(why).or_default() += bytes;
     }
-    let sentence = |(why, bytes)| format!("{} is waiting in free pages: {why}.", size(bytes));
-    reasons.into_iter().take(3).map(sentence).collect()
+    reasons.into_iter().take(3).map(|pages| unused_pages(pages) + ".").collect()
 }
 
 /// What has not been done, and what comes next.
@@ -89,12 +88,12 @@ fn outlook(report: &Report) -> Vec<String> {
         sentences.push(format!("{} failed; see above.", counted(failed, "store")));
     }
     if report.interrupted {
-        sentences.push("No session is half gone. Run the same command again for the rest.".to_owned());
+        sentences.push("No session was left partly removed. Run the same command again to finish.".to_owned());
         return sentences;
     }
     sentences.extend(overdue(report));
     if report.totals.overdue > 0 && !report.applied {
-        sentences.push("`--format json` has their ids, for `retain explain`.".to_owned());
+        sentences.push("`--format json` lists their ids, and `retain explain` says more about one.".to_owned());
     }
     if !report.has_work() {
         sentences.extend(next_due(report));
@@ -113,7 +112,7 @@ fn no_store(report: &Report) -> &'static str {
 
 fn next_due(report: &Report) -> Option<String> {
     let next = sessions(report).filter_map(|session| session.next).min_by_key(|due| due.at)?;
-    (next.at > report.now).then(|| format!("The next {} falls due on {}.", noun(next.action), date(next.at)))
+    (next.at > report.now).then(|| format!("The next {} is due on {}.", noun(next.action), date(next.at)))
 }
 
 fn noun(action: Action) -> &'static str {
