@@ -133,16 +133,17 @@ impl Search {
     fn explain(&self, id: &str, store: &Store) -> Option<Found> {
         let inventory = store.inventory();
         let index = inventory.position(id)?;
-        let (path, holds, warnings) = match store {
+        let (path, policy, holds, warnings) = match store {
             Store::Real(judged) => (
                 judged.location.path.to_string_lossy().into_owned(),
+                &judged.policy,
                 &judged.holds,
                 judged.own_cleanup(index, self.now),
             ),
-            Store::Captured { place, .. } => (place.clone(), &self.policy.holds, Vec::new()),
+            Store::Captured { place, .. } => (place.clone(), &self.policy, &self.policy.holds, Vec::new()),
         };
         let title = inventory.sessions[index].title.known().cloned();
-        Some(Found { path, title, explanation: explain(&self.policy, holds, inventory, self.now, index), warnings })
+        Some(Found { path, title, explanation: explain(policy, holds, inventory, self.now, index), warnings })
     }
 
     /// The id that was given, or else the only one that begins so.

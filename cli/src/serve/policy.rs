@@ -117,7 +117,7 @@ pub(super) fn explain(server: &Server, host: &Host, request: Explain) -> Result<
     let job = select_stores(server.cleanup(host)?.job, request.store.as_deref())?;
     let mut found = job.judge(FactSet::default(), host).into_iter().flatten().filter_map(|store| {
         let session = store.inventory.position(&request.id)?;
-        Some(decide::explain(job.policy(), &store.holds, &store.inventory, host.now, session))
+        Some(decide::explain(&store.policy, &store.holds, &store.inventory, host.now, session))
     });
     match (found.next(), found.next()) {
         (Some(explanation), None) => Ok(explanation),
