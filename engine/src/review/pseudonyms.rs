@@ -26,6 +26,14 @@ impl Fixture {
             for &fact in &hidden {
                 session.set(fact, session.stored(fact).map(|value| names.value(fact, value)));
             }
+            for place in &mut session.elsewhere {
+                if hidden.contains(&Project) {
+                    place.project = names.path(&place.project);
+                }
+                if hidden.contains(&Repo) {
+                    place.repo = place.repo.clone().map(|repo| names.name(Repo, &repo));
+                }
+            }
             // These can quote a path.
             session.active = session.active.take().map(|_| "in use".into());
             session.blocked = session.blocked.take().map(|_| "its store cannot give it up".into());
@@ -108,4 +116,22 @@ fn is_product_name(text: &str) -> bool {
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.chars().all(|character| character.is_ascii_alphanumeric() || "-_./:[]".contains(character))
         && ['/', ':'].into_iter().all(|separator| text.matches(separator).count() <= 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::session::{Fact, Inventory, Workplace};
+
+    #[test]
+    fn the_other_places_that_a_session_worked_in_get_pseudonyms_too() {
+        let place = Workplace { project: "/srv/merger".into(), repo: Fact::Known("example.com/merger".into()) };
+        let session = Session { elsewhere: [place].into(), ..Session::default() };
+        let stores = vec![Inventory { sessions: vec![session], ..Inventory::default() }];
+        let mut fixture = Fixture::new(stores, None, jiff::Timestamp::UNIX_EPOCH);
+        fixture.pseudonymise(FactSet::default());
+        let written = serde_json::to_string(&fixture).unwrap();
+        assert!(written.contains("/srv/project-1") && !written.contains("merger"), "{written}");
+        assert_eq!(fixture.pseudonymised, ["id", "project", "repo"]);
+    }
 }
