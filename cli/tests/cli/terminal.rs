@@ -167,10 +167,15 @@ fn settings_that_give_no_window_are_named() {
     world.wave([Spec::new("old").days(100)]);
     world.hermes([Spec::new("old").days(100)]);
     for (kind, file, text, cause) in [
-        ("wave", "settings.json", r#"{"cleanupPeriodDays": 60,}"#, "settings.json` cannot be read (trailing comma"),
+        (
+            "wave",
+            "settings.json",
+            r#"{"cleanupPeriodDays": 60,}"#,
+            "cannot read `~/.wave/settings.json`: trailing comma",
+        ),
         ("wave", "settings.json", r#"{"cleanupPeriodDays": "60"}"#, "settings.json` is not a number of days"),
         ("wave", "settings.json", r#"{"cleanupPeriodDays": 60, "hooks": 1}"#, "that Wave finds invalid"),
-        ("hermes", "config.yaml", "sessions:\n\tretention_days: 60", "config.yaml` cannot be read"),
+        ("hermes", "config.yaml", "sessions:\n\tretention_days: 60", "cannot read `~/.hermes/config.yaml`"),
         ("hermes", "config.yaml", "sessions:\n  retention_days:", "`sessions.retention_days` in"),
     ] {
         world.policy(kind, r#"delete after="native""#);
