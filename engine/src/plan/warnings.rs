@@ -138,8 +138,10 @@ pub(crate) fn threat_of<'a>(
     let threatened: Vec<_> = threatened.collect();
     let first = threatened.iter().map(|(swept, _)| *swept).min().filter(|first| first.duration_since(now) < FAR_OFF)?;
     let held = threatened.iter().filter(|(_, held)| *held).count();
+    let (deletes, will) =
+        if sweep.is_certain { ("deletes", "will") } else { ("is on by default in some builds, and deletes", "may") };
     let message = format!(
-        "{kind}'s own cleanup deletes sessions after {}: it will take {} that retain would keep{}, the first {}. \
+        "{kind}'s own cleanup {deletes} sessions after {}: it {will} take {} that retain would keep{}, the first {}. \
          To stop it, {}",
         short_duration(sweep.after),
         counted(threatened.len(), "session"),

@@ -61,7 +61,10 @@ fn the_way_a_file_is_saved_changes_nothing() {
 fn a_policy_knows_what_it_needs() {
     use FactName::{Bytes, Cost, Created, Pinned, Project, Source, Store, Updated};
     let policy = policy::compile(&source(FULL), &KINDS).unwrap();
-    assert_eq!(policy.facts(), FactSet::of(&[Store, Source, Project, Pinned, Cost, Created, Updated, Bytes]));
+    assert_eq!(
+        policy.facts(),
+        FactSet::of(&[Store, Source, Project, Pinned, Cost, Created, Updated, Bytes]).union(FactSet::ELSEWHERE)
+    );
     assert!(policy.uses_native() && policy.erases());
     let plain = compile(r#"rule "r" { delete after="9d" }"#);
     assert_eq!((plain.facts(), plain.uses_native(), plain.erases()), (FactSet::of(&[Updated]), false, false));

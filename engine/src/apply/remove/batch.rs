@@ -79,7 +79,12 @@ impl<'a> Removal<'a> {
     pub(super) fn exclude_agent(&self, batch: &Batch) -> Result<Option<Exclusion<'a>>, Setback> {
         let survey = &self.work.survey;
         let Some(lock) = &survey.store.layout.lock else { return Ok(None) };
-        let ids: Vec<_> = batch.kin.iter().map(|at| survey.id(*at)).collect();
+        // A parent that is loaded does not need the subagents that it has closed.
+        let is_closed = |at: &usize| survey.inventory.sessions[*at].is_closed_by_parent();
+        let concerned = batch.families.iter().flat_map(|Member { family, .. }| {
+            if family.leaving.iter().all(is_closed) { family.leaving.clone() } else { family.members().collect() }
+        });
+        let ids: Vec<_> = concerned.map(|at| survey.id(at)).collect();
         let (exclusion, loaded) = lock.exclude(&self.site.state.data, &ids)?;
         let loaded = loaded.iter().filter_map(|id| survey.position(id)).collect();
         batch.expect_untouched("a running process has loaded it", &loaded).map(|()| exclusion)

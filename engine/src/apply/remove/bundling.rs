@@ -198,6 +198,9 @@ impl<'a> Bundler<'a> {
         for &fact in FactName::STORED.iter().filter(|fact| !facts.contains(**fact) && **fact != FactName::Bytes) {
             session.set(fact, whole.stored(fact));
         }
+        if !facts.includes(FactSet::ELSEWHERE) {
+            session.add_workplaces(whole.projects());
+        }
         Ok(session)
     }
 

@@ -288,8 +288,7 @@ fn a_fact_on_which_equally_recent_copies_disagree_is_unknown() {
 #[test]
 fn a_process_has_ended_only_if_it_was_of_this_machine_and_this_namespace() {
     let Ok(namespace) = fs::read_link("/proc/self/ns/pid") else { return skip("there is no /proc") };
-    let (mut world, _, [id]) = store(["loaded"]);
-    world.host.root = world.path.clone();
+    let (world, _, [id]) = store(["loaded"]);
     world.put("etc/machine-id", "ours\n", 1).unwrap();
     let namespace = namespace.display();
     for (domain, due) in [
@@ -312,8 +311,7 @@ fn a_managed_period_beats_the_users_wherever_it_is_set() {
         "Library/Application Support/ClaudeCode/managed-settings.json",
         ".claude/remote-settings.json",
     ] {
-        let (mut world, claude, [_]) = store(["old"]);
-        world.host.root = world.path.clone();
+        let (world, claude, [_]) = store(["old"]);
         for (user, managed, due) in [(30, 365, 0), (365, 30, 1)] {
             claude
                 .cleanup_period(user)

@@ -171,8 +171,7 @@ fn no_more_goes_when_any_one_file_or_folder_is_spoilt(kind: Kind) {
     if is_run_as_nobody() {
         return;
     }
-    let (mut world, mut sample, _) = kind.filled();
-    world.host.root = world.path.clone();
+    let (world, mut sample, _) = kind.filled();
     for project in ["shop", "billing", "audited"] {
         checkout(&world, project);
     }
