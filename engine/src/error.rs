@@ -3,8 +3,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rusqlite::{ErrorCode, ffi};
-
 use crate::syntax::Diagnostics;
 use crate::warning::and_more;
 
@@ -17,14 +15,32 @@ pub enum Error {
     /// A safety gate said no, and nothing was changed.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// The request, or something stored, makes no sense.
+    /// The command asks for something that is not there, or that makes no sense.
     #[error("{0}")]
-    Invalid(String),
+    Usage(String),
+    /// A part of a store, or a setting, cannot be reached or understood.
+    #[error("{0}")]
+    Unreadable(String),
+    /// Another process is at work in a way that rules the operation out for now.
+    #[error("{0}")]
+    InUse(String),
+    /// The schema would make a change do more or less than its footprint. It must be rolled back.
+    #[error("{0}")]
+    SideEffect(String),
+    /// Something in the store is in the way of what a bundle has.
+    #[error("{0}")]
+    Conflict(String),
+    /// A part of the work was left. What was done is whole.
+    #[error("{0}")]
+    Incomplete(String),
+    /// A database is half overwritten by `optimize --via`. This is where its whole copy is.
+    #[error("its compaction was interrupted, and the whole database is in `{}`; run `retain optimize` to finish", .0.display())]
+    HalfOverwritten(PathBuf),
     /// A policy has mistakes.
     #[error(transparent)]
     Policy(Box<Diagnostics>),
     /// A file operation failed.
-    #[error("cannot {doing} `{}`: {cause}{}", path.display(), way_on(cause))]
+    #[error("cannot {doing} `{}`: {cause}{}", path.display(), advice(cause))]
     Io {
         /// What was being done.
         doing: &'static str,
@@ -37,8 +53,13 @@ pub enum Error {
     #[error("the database is damaged ({0}); repair it with its agent, or restore a backup")]
     Damaged(String),
     /// Any other database operation failed.
-    #[error("the database says: {0}{remedy}", remedy = remedy(.0))]
-    Sqlite(rusqlite::Error),
+    #[error("the database says: {message}{}", kind.advice())]
+    Database {
+        /// What sort of failure it is.
+        kind: DatabaseFailure,
+        /// The database's own words.
+        message: String,
+    },
     /// A write would fill the disk.
     #[error("too little free space for {0}")]
     NoRoom(String),
@@ -47,18 +68,39 @@ pub enum Error {
     Interrupted,
 }
 
-fn way_on(cause: &io::Error) -> &'static str {
+fn advice(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; free a megabyte, then run again",
         _ => "",
     }
 }
 
-fn remedy(error: &rusqlite::Error) -> &'static str {
-    match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy) => "; run again when the process that holds it has finished",
-        Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => "; run as its owner, on a disk that can be written",
-        _ => "",
+/// Why a database operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DatabaseFailure {
+    /// Another process holds a lock.
+    Busy,
+    /// The database cannot be written to.
+    ReadOnly,
+    /// One of its files cannot be opened.
+    CannotOpen,
+    /// The statement does not fit the schema.
+    BadStatement,
+    /// A value does not fit its column.
+    BadValue,
+    /// Another row, or a trigger, rules the change out.
+    Constraint,
+    /// Anything else. A commit that fails in this way may still have happened.
+    Other,
+}
+
+impl DatabaseFailure {
+    fn advice(self) -> &'static str {
+        match self {
+            Self::Busy => "; run again when the process that holds it has finished",
+            Self::ReadOnly => "; run as its owner, on a disk that can be written",
+            _ => "",
+        }
     }
 }
 
@@ -73,8 +115,8 @@ pub enum Refusal {
     Forecast,
     /// The policy no longer has a hold that is recorded and live.
     #[error(
-        "the policy has dropped the hold `{hold}`, which is recorded in `{store}`; put it back, and end it with an \
-         `until` date in the past:\n{text}"
+        "the hold `{hold}` is still in force in `{store}`, but the policy no longer has it. Restore it to the file; \
+         to end it, give it an `until` date in the past:\n{text}"
     )]
     DroppedHold {
         /// The hold's name.
@@ -110,24 +152,10 @@ fn but(revoked: &[String]) -> String {
     revoked.first().map(clause).unwrap_or_default()
 }
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(ErrorCode::OperationInterrupted) => Self::Interrupted,
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error.to_string()),
-            Some(ErrorCode::DiskFull) => Self::NoRoom("the database's journal".to_owned()),
-            _ if error.sqlite_error().is_some_and(|cause| cause.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE) => {
-                Self::NoRoom("the database's `-shm` file; free a megabyte, then run again".to_owned())
-            }
-            _ => Self::Sqlite(error),
-        }
-    }
-}
-
 impl Error {
-    /// Whether SQLite gave this code.
-    pub(crate) fn is_sqlite(&self, code: ErrorCode) -> bool {
-        matches!(self, Self::Sqlite(error) if error.sqlite_error_code() == Some(code))
+    /// Whether a database failed in this way.
+    pub(crate) fn is_database(&self, failure: DatabaseFailure) -> bool {
+        matches!(self, Self::Database { kind, .. } if *kind == failure)
     }
 
     /// Whether a write failed because the disk, or the owner's share of it, is full.
@@ -143,11 +171,11 @@ impl Error {
 
 /// Says which file an I/O error is about.
 pub(crate) trait IoContext<T> {
-    fn while_(self, doing: &'static str, path: impl AsRef<Path>) -> Result<T>;
+    fn io_context(self, doing: &'static str, path: impl AsRef<Path>) -> Result<T>;
 }
 
 impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
-    fn while_(self, doing: &'static str, path: impl AsRef<Path>) -> Result<T> {
+    fn io_context(self, doing: &'static str, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|cause| Error::Io { doing, path: path.as_ref().to_owned(), cause: cause.into() })
     }
 }
@@ -181,7 +209,7 @@ impl<T, E: Malformed> IfValid<T> for Result<T, E> {
 pub(crate) trait Malformed {}
 
 impl Malformed for jiff::Error {}
-impl Malformed for rusqlite::types::FromSqlError {}
+
 impl Malformed for std::ffi::OsString {}
 impl Malformed for std::net::AddrParseError {}
 impl Malformed for std::num::ParseFloatError {}

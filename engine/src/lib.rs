@@ -4,8 +4,11 @@
 //! previews it as a [`report::Report`], and begins a [`Run`] that carries it out. [`decide`] is the pure core of both.
 //!
 //! The engine has no terminal, environment or clock of its own. `docs/architecture.md` has the layers.
+//!
+//! The modules that read a store may not drop an error in silence: `clippy.toml` lists the methods that would.
 
 pub mod decide;
+#[warn(clippy::disallowed_methods)]
 pub mod host;
 pub mod job;
 pub mod layout;
@@ -16,18 +19,26 @@ pub mod review;
 pub mod session;
 pub mod syntax;
 
+#[warn(clippy::disallowed_methods)]
 mod agents;
 mod apply;
 mod error;
+#[warn(clippy::disallowed_methods)]
+mod fs;
 mod plan;
+mod rows;
+#[warn(clippy::disallowed_methods)]
+mod sqlite;
+#[warn(clippy::disallowed_methods)]
 mod state;
+#[warn(clippy::disallowed_methods)]
 mod store;
 mod warning;
 
 pub use agents::kinds;
-pub use error::{Error, Refusal, Result};
+pub use error::{DatabaseFailure, Error, Refusal, Result};
 pub use host::Host;
 pub use job::{Job, Run};
 pub use plan::purge::Selection;
 pub use state::receipt::{Provenance, Receipt};
-pub use warning::Warning;
+pub use warning::{Warning, WarningCode};

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::decide::{Cause, Due, Verdict};
 use crate::policy::{Action, Fate};
-use crate::session::{Inventory, Session, Text};
-use crate::warning::Warning;
+use crate::session::{Inventory, Session, Text, indexed_by_session};
+use crate::warning::{Warning, WarningCode};
 
 /// The format number of reports, saved plans and receipts.
 pub const REPORT_FORMAT: u32 = 1;
@@ -135,6 +135,8 @@ pub struct SessionReport {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trimmed: bool,
 }
+
+indexed_by_session!(SessionReport);
 
 /// The rows that one table loses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -281,7 +283,7 @@ impl Report {
     }
 
     /// Whether any store has a warning with this code.
-    pub fn has_warning(&self, code: &str) -> bool {
+    pub fn has_warning(&self, code: WarningCode) -> bool {
         self.stores.iter().flat_map(|store| &store.warnings).any(|warning| warning.code == code)
     }
 

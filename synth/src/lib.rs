@@ -28,7 +28,7 @@ pub mod zuno;
 mod database;
 mod demo;
 mod home;
-mod kindred;
+mod opencode_family;
 mod random;
 mod schema;
 mod spec;

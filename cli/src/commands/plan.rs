@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use retain_engine::Job;
+use retain_engine::WarningCode;
 use retain_engine::job::SavedPlan;
 use retain_engine::session::{FactName, FactSet};
 
@@ -87,7 +88,7 @@ fn deliver(args: &Args, job: &Job, plan: &SavedPlan) -> Result<Exit> {
         ReviewFormat::Markdown => print(&markdown::plan(report, job.policy(), &name)),
         ReviewFormat::Html => print(&html::plan(report, job.policy(), &name)),
     }?;
-    let may_miss_erasure = job.policy().erases() && report.has_warning("trash-unreadable");
+    let may_miss_erasure = job.policy().erases() && report.has_warning(WarningCode::TrashUnreadable);
     Ok(match exit_for(report, args.format == ReviewFormat::Table) {
         Exit::Done if args.check && (report.has_due() || may_miss_erasure) => Exit::Due,
         exit => exit,

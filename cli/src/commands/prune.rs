@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::SignedDuration;
-use retain_engine::one_off::{Prune, PruneRequest, Scope};
+use retain_engine::one_off::{Projects, Prune, PruneRequest};
 use retain_engine::policy::{Action, Clock};
 use retain_engine::report::Report;
 use retain_engine::syntax::parse_duration;
@@ -81,11 +81,11 @@ fn parse_window(text: &str) -> Result<SignedDuration, String> {
 }
 
 impl Args {
-    fn scope(&self) -> Scope {
+    fn scope(&self) -> Projects {
         match &self.project {
-            _ if self.all_projects => Scope::All,
-            Some(project) => Scope::Project(project.clone()),
-            None => Scope::Current,
+            _ if self.all_projects => Projects::All,
+            Some(project) => Projects::Project(project.clone()),
+            None => Projects::Current,
         }
     }
 
@@ -146,10 +146,10 @@ fn prepare(job: Job, request: PruneRequest, host: &Host) -> Result<Prune> {
     }
 }
 
-fn write_preview(screen: &mut Screen, report: &Report, scope: &Scope) {
+fn write_preview(screen: &mut Screen, report: &Report, scope: &Projects) {
     render::report::write(screen, report);
     screen.gap();
-    if *scope == Scope::Current {
+    if *scope == Projects::Current {
         screen.paragraph(0, PLAIN, "Only this project is covered; `--all-projects` covers the others too.");
     }
     if report.has_work() {

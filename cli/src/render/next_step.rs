@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use retain_engine::WarningCode;
 use retain_engine::report::Report;
 
 use super::report;
@@ -22,7 +23,7 @@ pub(crate) fn preview(report: &Report, file: &Path) -> String {
                 PLAIN,
                 "This forecast assumes that no session is used before that time. It cannot be applied.",
             );
-        } else if report.has_warning("hold-dropped") {
+        } else if report.has_warning(WarningCode::HoldDropped) {
             let remedy = "A hold that is missing from this policy is still in force, so `apply` will refuse to run. \
                           Restore the hold to the file. To end it, leave it there with an `until` date in the past.";
             screen.paragraph(0, PLAIN, &format!("{UNCHANGED} {remedy}"));
@@ -34,7 +35,7 @@ pub(crate) fn preview(report: &Report, file: &Path) -> String {
 
 fn suggest_apply(screen: &mut Screen, report: &Report, file: &Path) {
     let mut sentences = vec![UNCHANGED];
-    if report.has_warning("shared") {
+    if report.has_warning(WarningCode::Shared) {
         sentences.push(
             "If retain cannot revoke the link of a shared session, `apply` refuses to run. Revoke it by hand first, or \
              add `--force` to leave the shared copy online.",

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use retain_engine::job::{LastRun, Share, StoreStatus};
+use retain_engine::job::{LastRun, Part, StoreStatus};
 
 use super::report::{changes_in, describe_hold};
 use super::screen::Screen;
@@ -70,7 +70,7 @@ fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
         .map_or_else(String::new, |oldest| format!(", the oldest unused for {}", duration(now.duration_since(oldest))));
     let about = if store.estimated { "about " } else { "" };
     let projects: Vec<_> =
-        store.projects.iter().map(|share| Share { name: screen.path(&share.name), ..*share }).collect();
+        store.projects.iter().map(|share| Part { name: screen.path(&share.name), ..*share }).collect();
     let held_back = store.held_back.iter().map(|share| format!("{} ({})", share.name, number(share.count)));
     let mut field = |name: &str, items: Vec<String>| {
         if !items.is_empty() {
@@ -103,8 +103,8 @@ fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
 }
 
 /// `part 3.1 MiB, event 2.0 MiB, 12 more`
-fn largest(shares: &[Share], about: &str) -> Vec<String> {
-    let name = |share: &Share| format!("{} {about}{}", share.name, size(share.bytes));
+fn largest(shares: &[Part], about: &str) -> Vec<String> {
+    let name = |share: &Part| format!("{} {about}{}", share.name, size(share.bytes));
     let mut parts: Vec<_> = shares.iter().take(MOST_SHARES).map(name).collect();
     if shares.len() > MOST_SHARES {
         parts.push(format!("{} more", number((shares.len() - MOST_SHARES) as u64)));

@@ -21,6 +21,7 @@ impl Context {
         let cwd = std::env::current_dir().context("cannot find the working directory")?;
         let terminal = Arc::new(Terminal::default());
         let mut host = Host::new(std::env::vars_os(), cwd, Timestamp::now());
+        host.http = std::sync::Arc::new(super::http::Client);
         host.now = now.unwrap_or(host.clock);
         host.monitor = terminal.clone();
         Ok(Self { host, terminal })

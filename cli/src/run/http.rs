@@ -1,10 +1,11 @@
 //! Requests to other machines: through the user's proxy, and trusting the machine's certificate authorities.
 
+use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use retain_engine::Host;
+use retain_engine::host::{self, Host, Http};
 use ureq::http::{Request, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
@@ -12,6 +13,31 @@ use ureq::{Agent, Body, Proxy};
 /// Every variable that [`send`] reads, the lower-case spelling first, as curl prefers it.
 pub(crate) const PROXY_VARIABLES: [&str; 8] =
     ["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY", "no_proxy", "NO_PROXY"];
+
+/// The engine's way to the network.
+pub(crate) struct Client;
+
+impl Http for Client {
+    fn send(&self, request: &host::Request, host: &Host) -> io::Result<host::Response> {
+        let exchange = || {
+            let json = request.json.as_ref().map(|_| ("content-type", "application/json"));
+            let headers = request.headers.iter().map(|(name, value)| (*name, &**value)).chain(json);
+            let builder = Request::builder().method(request.method).uri(&request.url);
+            let builder = headers.fold(builder, |builder, (name, value)| builder.header(name, value));
+            match send(&builder.body(request.json.as_deref().unwrap_or_default())?, request.timeout, host) {
+                Ok(mut reply) => {
+                    Ok(host::Response { status: reply.status().as_u16(), body: reply.body_mut().read_to_vec()? })
+                }
+                Err(error) if let Some(&ureq::Error::StatusCode(status)) = error.downcast_ref() => {
+                    Ok(host::Response { status, body: Vec::new() })
+                }
+                Err(error) => Err(error),
+            }
+        };
+        // The engine tells a refused connection from other failures by the error's kind.
+        exchange().map_err(|error: anyhow::Error| error.downcast().map_or_else(io::Error::other, ureq::Error::into_io))
+    }
+}
 
 /// Sends one request, and follows no redirect. A status of 400 or more is an error.
 pub(crate) fn send(request: &Request<&str>, timeout: Duration, host: &Host) -> Result<Response<Body>> {

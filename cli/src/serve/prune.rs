@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use retain_engine::job::Approval;
-use retain_engine::one_off::{Prune, PruneReport, PruneRequest, Scope};
+use retain_engine::one_off::{Projects, Prune, PruneReport, PruneRequest};
 use retain_engine::policy::{Action, Clock, Protection};
 use retain_engine::{Error, Host};
 use schemars::JsonSchema;
@@ -84,7 +84,7 @@ fn run(prune: &Prune, approval: Approval, host: &Host) -> Result<PruneReport> {
     match prune.run(host, |run| run.execute(approval)) {
         Ok((report, _)) if let Some(why) = failure_reason(&report) => bail!(ApiError::broken(why)),
         Ok((_, pruned)) => Ok(pruned),
-        Err(Error::Invalid(why)) => bail!(ApiError::broken(why)),
+        Err(Error::Unreadable(why)) => bail!(ApiError::broken(why)),
         Err(error) => Err(error.into()),
     }
 }
@@ -94,9 +94,9 @@ impl Selection {
         let scope = match (self.all_projects, self.project) {
             (true, Some(_)) => bail!(ApiError::invalid("`allProjects` and `project` cannot be combined")),
             (false, Some(project)) if project.is_empty() => bail!(ApiError::invalid("`project` is empty")),
-            (false, Some(project)) => Scope::Known(project),
-            (true, None) => Scope::All,
-            (false, None) => Scope::Current,
+            (false, Some(project)) => Projects::Known(project),
+            (true, None) => Projects::All,
+            (false, None) => Projects::Current,
         };
         let lifted = [(self.include_shared, Protection::Shared), (self.include_recent, Protection::Recent)];
         let request = PruneRequest {

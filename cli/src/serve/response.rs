@@ -81,8 +81,10 @@ impl ApiError {
                 format!("{why}; nothing was changed. Review the plan, then set `overLimit`"),
             ),
             (Some(_), _) => Self::conflict("maintenance_refused", message),
-            (_, Some(Error::Invalid(_) | Error::Policy(_))) => Self::invalid(message),
-            (_, Some(Error::Damaged(_) | Error::Sqlite(_))) => Self { code: "database_error", ..Self::broken(message) },
+            (_, Some(Error::Usage(_) | Error::Policy(_))) => Self::invalid(message),
+            (_, Some(Error::Damaged(_) | Error::Database { .. })) => {
+                Self { code: "database_error", ..Self::broken(message) }
+            }
             _ if error.is::<Usage>() => Self::invalid(message),
             _ => Self::broken(message),
         }

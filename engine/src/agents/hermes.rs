@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use jiff::{SignedDuration, Timestamp};
-use rustix::fs::FileType;
 use saphyr::{ScalarOwned as Scalar, YamlLoader, YamlOwned as Yaml};
 use saphyr_parser::Parser;
 use serde::Deserialize;
@@ -14,14 +13,14 @@ use serde_json::{Value, json};
 
 use super::{Agent, settings};
 use crate::error::{IfValid, Result};
-use crate::host::{Host, probe};
+use crate::fs::{FileType, probe};
+use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::{Fact, FactName, FactSet, Session, Text};
+use crate::sqlite::{Database, hex_digest, query_file};
 use crate::store::Store;
-use crate::store::reader::{Home, OwnCleanup, Reader, Signals, Sweep};
-use crate::store::rows::Database;
-use crate::store::sqlite::{Db, hex_digest, literal};
-use crate::warning::Warning;
+use crate::store::adapter::{AgentAdapter, Home, OwnCleanup, Signals, Sweep};
+use crate::warning::{Warning, WarningCode};
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
@@ -39,7 +38,7 @@ const DEFAULT_RETENTION_DAYS: f64 = 90.0;
 
 struct Hermes;
 
-impl Reader for Hermes {
+impl AgentAdapter for Hermes {
     fn home(&self, host: &Host) -> Result<Option<Home>> {
         Ok(Some(host.folder("HERMES_HOME", ".hermes")?.into()))
     }
@@ -123,19 +122,13 @@ impl Reader for Hermes {
     }
 
     fn advice(&self, database: &Database) -> Result<Vec<Warning>> {
-        let copies =
-            ["messages_fts", "messages_fts_trigram"].into_iter().filter_map(|index| database.own_content(index));
-        let bytes: u64 = database.sizes(copies, Some(10_000), None)?.iter().map(|copy| copy.size.bytes).sum();
+        let bytes = database.copied_text(&["messages_fts", "messages_fts_trigram"])?;
         let message = format!(
             "the old inline layout of the search indexes keeps {} of text a second time; with a Hermes newer than \
              0.19, `hermes sessions optimize-storage` gives that back",
             ByteSize(bytes)
         );
-        Ok((bytes > 0).then(|| Warning::new("inline-search-index", message)).into_iter().collect())
-    }
-
-    fn token_columns(&self) -> Option<[&'static str; 5]> {
-        Some(["input_tokens", "output_tokens", "reasoning_tokens", "cache_read_tokens", "cache_write_tokens"])
+        Ok((bytes > 0).then(|| Warning::new(WarningCode::InlineSearchIndex, message)).into_iter().collect())
     }
 }
 
@@ -173,14 +166,14 @@ fn cron_job(id: &str) -> Option<&str> {
 /// The directory of each cron job; `None` if the store has never had one.
 fn cron_workdirs(store: &Store) -> Result<Option<BTreeMap<String, Fact<Text>>>> {
     #[derive(Deserialize)]
-    struct Job {
+    struct CronJob {
         id: String,
         workdir: Option<Text>,
     }
     let path = store.data.join("cron/jobs.json");
     let Some(file) = settings::read_json(&path)? else { return Ok(None) };
-    let jobs =
-        Vec::<Job>::deserialize(file.get("jobs").unwrap_or(&file)).or_else(|why| settings::malformed(&path, why))?;
+    let jobs = Vec::<CronJob>::deserialize(file.get("jobs").unwrap_or(&file))
+        .or_else(|why| settings::malformed(&path, why))?;
     Ok(Some(jobs.into_iter().map(|job| (job.id, Fact::or_not_applicable(job.workdir))).collect()))
 }
 
@@ -248,15 +241,12 @@ fn routed(store: &Store, host: &Host) -> Result<Vec<String>> {
 
 /// A route can still name a session that has since been compressed into another.
 fn with_continuations(store: &Store, ids: &[String], host: &Host) -> Result<Vec<String>> {
-    let sql = format!(
-        "WITH RECURSIVE routed(id) AS (SELECT value FROM json_each({}) UNION
+    let sql = "WITH RECURSIVE routed(id) AS (SELECT value FROM json_each(?1) UNION
          SELECT child.id FROM routed JOIN sessions parent USING (id)
          JOIN sessions child ON child.parent_session_id = parent.id
          WHERE parent.end_reason = 'compression' AND child.source NOT IN ('subagent', 'tool'))
-         SELECT id FROM routed",
-        literal(&json!(ids).to_string())
-    );
-    Db::read(store.path(), host.now)?.all(&sql, |row| row.get(0))
+         SELECT id FROM routed";
+    Ok(query_file::<1>(store.path(), None, sql, &[&json!(ids).to_string()], host.now)?.into_flattened())
 }
 
 fn routed_in_database(store: &Store, path: &Path, host: &Host) -> Result<Vec<String>> {
@@ -264,11 +254,8 @@ fn routed_in_database(store: &Store, path: &Path, host: &Host) -> Result<Vec<Str
         return Ok(Vec::new());
     }
     store.check_owner(path)?;
-    let db = Db::read(path, host.now)?;
-    if !db.connection.table_exists(None, "gateway_routing")? {
-        return Ok(Vec::new());
-    }
-    db.all("SELECT entry_json ->> 'session_id' FROM gateway_routing", |row| row.get(0))
+    let sql = "SELECT entry_json ->> 'session_id' FROM gateway_routing";
+    Ok(query_file::<1>(path, Some("gateway_routing"), sql, &[], host.now)?.into_flattened())
 }
 
 fn routed_in_index(home: &Path) -> Result<Vec<String>> {

@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::fs::FileExt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::error::IfValid;
+use crate::fs::Positioned;
 use crate::session::Text;
-use crate::store::reader::Transcript;
+use crate::store::adapter::Transcript;
 
 /// How much is read at each end of a transcript.
 const WINDOW: u64 = 64 << 10;

@@ -1,10 +1,10 @@
-//! The agents that retain knows. Each is a layout, in the language of a policy's own, and a small reader.
+//! The agents that retain knows. Each is a layout, in the language of a policy's own, and a small adapter.
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use crate::layout::Layout;
 use crate::policy::Kind;
-use crate::store::reader::Reader;
+use crate::store::adapter::AgentAdapter;
 use crate::syntax::Source;
 
 mod claude_code;
@@ -23,15 +23,15 @@ pub(crate) struct Agent {
     pub(crate) kind: Kind,
     layout_text: &'static str,
     layout: OnceLock<Arc<Layout>>,
-    pub(crate) reader: &'static dyn Reader,
+    pub(crate) adapter: &'static dyn AgentAdapter,
 }
 
 static AGENTS: [&Agent; 6] =
     [&zuno::AGENT, &hermes::AGENT, &wave::AGENT, &opencode::AGENT, &claude_code::AGENT, &codex::AGENT];
 
 impl Agent {
-    const fn new(kind: Kind, layout_text: &'static str, reader: &'static dyn Reader) -> Self {
-        Self { kind, layout_text, layout: OnceLock::new(), reader }
+    const fn new(kind: Kind, layout_text: &'static str, adapter: &'static dyn AgentAdapter) -> Self {
+        Self { kind, layout_text, layout: OnceLock::new(), adapter }
     }
 
     pub(crate) fn named(kind: &str) -> Option<&'static Self> {

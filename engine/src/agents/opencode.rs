@@ -1,6 +1,5 @@
 //! OpenCode: pins, sessions that 2.x has left behind, and the request that revokes a share.
 
-use rusqlite::{Connection, OptionalExtension, Row};
 use serde_json::{Value, json};
 
 use super::{Agent, settings};
@@ -8,10 +7,10 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::{FactName, FactSet};
+use crate::sqlite::Database;
 use crate::store::Store;
-use crate::store::reader::{Home, Oversight, Reader, Revocation, Signals};
-use crate::store::rows::Database;
-use crate::warning::{Warning, counted};
+use crate::store::adapter::{AgentAdapter, CoverageGap, Home, Revocation, Signals};
+use crate::warning::{Warning, WarningCode, counted};
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
@@ -29,7 +28,7 @@ const HOSTED_SERVICE: &str = "https://opncd.ai";
 
 struct OpenCode;
 
-impl Reader for OpenCode {
+impl AgentAdapter for OpenCode {
     fn home(&self, host: &Host) -> Result<Option<Home>> {
         settings::xdg_home(host, "opencode", "OPENCODE_DB")
     }
@@ -39,17 +38,17 @@ impl Reader for OpenCode {
     }
 
     /// 2.x copies the sessions of 1.x only once, and its own delete leaves their old rows.
-    fn oversight(&self, _store: &Store, database: Option<&Database>) -> Result<Option<Oversight>> {
-        let has_both = |it: &&Database| ["session", "session_v2"].iter().all(|table| it.schema.table(table).is_some());
+    fn coverage_gap(&self, _store: &Store, database: Option<&Database>) -> Result<Option<CoverageGap>> {
+        let has_both = |it: &&Database| ["session", "session_v2"].iter().all(|table| it.has(table));
         let Some(database) = database.filter(has_both) else { return Ok(None) };
-        let count: u32 =
-            database.db.value("SELECT count(*) FROM session WHERE id NOT IN (SELECT id FROM session_v2)")?;
+        let mut count = 0;
+        database.each_text("SELECT 1 FROM session WHERE id NOT IN (SELECT id FROM session_v2)", |[]| count += 1)?;
         let message = format!(
             "this leaves out {} that only the tables of OpenCode 1.x have: made by 1.x after 2.x took over, or deleted \
              in 2.x",
-            counted(count as usize, "session")
+            counted(count, "session")
         );
-        Ok((count > 0).then(|| Oversight::Harmless(Warning::new("unlisted-sessions", message))))
+        Ok((count > 0).then(|| CoverageGap::Harmless(Warning::new(WarningCode::UnlistedSessions, message))))
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
@@ -64,7 +63,7 @@ impl Reader for OpenCode {
         id: &str,
         host: &Host,
     ) -> Result<Option<Revocation>, String> {
-        let Some(Share { id, secret, url }) = Share::of(&database.db.connection, id)? else { return Ok(None) };
+        let Some(RemoteCopy { id, secret, url }) = RemoteCopy::of(database, id)? else { return Ok(None) };
         let body = json!({ "secret": secret }).to_string();
         let (service, route, headers) = match Account::active(database).map_err(|error| error.to_string())? {
             Some(Account { url, token, organisation }) => {
@@ -74,27 +73,21 @@ impl Reader for OpenCode {
         };
         Ok(Some(Revocation { url: format!("{}/api/{route}/{id}", service.trim_end_matches('/')), headers, body }))
     }
-
-    fn token_columns(&self) -> Option<[&'static str; 5]> {
-        Some(["tokens_input", "tokens_output", "tokens_reasoning", "tokens_cache_read", "tokens_cache_write"])
-    }
 }
 
 /// A session's remote copy.
-struct Share {
+struct RemoteCopy {
     id: String,
     secret: String,
     url: String,
 }
 
-impl Share {
+impl RemoteCopy {
     /// Unsharing deletes this row, and leaves the session's URL.
-    fn of(connection: &Connection, session: &str) -> Result<Option<Self>, String> {
+    fn of(database: &Database, session: &str) -> Result<Option<Self>, String> {
         let sql = "SELECT id, secret, url FROM session_share WHERE session_id = ?1";
-        let share = connection
-            .query_row(sql, [session], |row| Ok(Self { id: row.get(0)?, secret: row.get(1)?, url: row.get(2)? }))
-            .optional()
-            .map_err(|error| error.to_string())?;
+        let share = database.query(sql, &[session]).map_err(|error| error.to_string())?.pop();
+        let share = share.map(|[id, secret, url]| Self { id, secret, url });
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
         if share.as_ref().is_some_and(|share| share.id.is_empty() || !share.id.bytes().all(is_plain)) {
             return Err("its share has no usable id".to_owned());
@@ -112,13 +105,16 @@ struct Account {
 
 impl Account {
     fn active(database: &Database) -> Result<Option<Self>> {
-        if database.schema.table("account_state").is_none() {
+        if !database.has("account_state") {
             return Ok(None);
         }
         let sql = "SELECT a.url, a.access_token, s.active_org_id FROM account_state s
                    JOIN account a ON a.id = s.active_account_id WHERE s.active_org_id IS NOT NULL";
-        let account = |row: &Row| Ok(Self { url: row.get(0)?, token: row.get(1)?, organisation: row.get(2)? });
-        Ok(database.db.all(sql, account)?.into_iter().next())
+        Ok(database.query(sql, &[])?.into_iter().next().map(|[url, token, organisation]| Self {
+            url,
+            token,
+            organisation,
+        }))
     }
 }
 

@@ -9,8 +9,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::error::{Error, IoContext, Result};
-use crate::host::{Host, probe};
-use crate::store::reader::Home;
+use crate::fs::probe;
+use crate::host::Host;
+use crate::store::adapter::Home;
 
 /// The text of a file, or `None` if there is none.
 pub(super) fn read(path: &Path) -> Result<Option<String>> {
@@ -35,7 +36,7 @@ pub(super) fn read_object(path: &Path) -> Result<Option<Map<String, Value>>> {
 
 /// The failure to read a file whose content is not what its agent writes.
 pub(super) fn malformed<T>(path: &Path, why: impl ToString) -> Result<T> {
-    Err(io::Error::other(why.to_string())).while_("read", path)
+    Err(io::Error::other(why.to_string())).io_context("read", path)
 }
 
 /// The ids in the list `key` of a JSON file; none if there is no file or no such key.
@@ -83,7 +84,7 @@ pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, 
     let folder = match data.ancestors().nth(3) {
         Some(their_home) if is_theirs => their_home.join(default),
         _ => host.folder(variable, default).map_err(|_| {
-            Error::Invalid(format!("neither `HOME` nor `{variable}` is set, so `{default}/{agent}` cannot be found"))
+            Error::Unreadable(format!("neither `HOME` nor `{variable}` is set, so `{default}/{agent}` cannot be found"))
         })?,
     };
     Ok(folder.join(agent))

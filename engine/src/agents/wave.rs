@@ -19,7 +19,7 @@ use crate::policy::Kind;
 use crate::session::FactName::{Branch, Bytes, Created, Messages, Project, Repo, Subagent, Title, Tokens, Updated};
 use crate::session::{Fact, FactSet, Session, Text};
 use crate::store::Store;
-use crate::store::reader::{Home, OwnCleanup, Reader, Sweep, Transcript};
+use crate::store::adapter::{AgentAdapter, Home, OwnCleanup, Sweep, Transcript};
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
@@ -113,7 +113,7 @@ fn title(blocks: &RawValue) -> Option<Text> {
     blocks.into_iter().find_map(|block| jsonl::title(&block.content?.0))
 }
 
-impl Reader for Wave {
+impl AgentAdapter for Wave {
     fn home(&self, host: &Host) -> Result<Option<Home>> {
         Ok(Some(host.home()?.join(".wave").into()))
     }

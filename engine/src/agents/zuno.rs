@@ -8,21 +8,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::Engine;
-use rusqlite::OptionalExtension;
 use serde::Deserialize;
 
 use super::{Agent, settings};
 use crate::error::{Error, IfValid, Result};
+use crate::fs::probe;
 use crate::host::git::Repository;
-use crate::host::{Host, http_client, probe, side_by_side};
+use crate::host::{Host, Request, in_threads};
 use crate::policy::Kind;
 use crate::session::{FactName, FactSet};
+use crate::sqlite::{Access, Database, hex_digest};
 use crate::store::Store;
-use crate::store::reader::{Home, Reader, Revocation, Signals};
-use crate::store::rows::{Access, Database};
-use crate::store::schema::Schema;
-use crate::store::sqlite::hex_digest;
-use crate::warning::Warning;
+use crate::store::adapter::{AgentAdapter, Home, Revocation, Signals};
+use crate::warning::{Warning, WarningCode};
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
@@ -42,16 +40,9 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Crashed servers leave their files behind; this many are asked at once.
 const PROBES_AT_ONCE: usize = 64;
 
-const ORDERED_TABLES: &str = "session_note_operation session_note memory_reflection_job memory_reflection_delivery \
-    learning_job message_feedback agent_job work_item work_plan work_plan_archive session_context_epoch session_input \
-    session_message part message session_share session_memory_policy session event_sequence event verification_receipt";
-
-const SWEPT_TABLES: &str =
-    "goal_cycle_failure goal_turn_audit goal_turn_observation human_request provider_retry_backoff";
-
 struct Zuno;
 
-impl Reader for Zuno {
+impl AgentAdapter for Zuno {
     fn home(&self, host: &Host) -> Result<Option<Home>> {
         settings::xdg_home(host, "zuno", "ZUNO_DB")
     }
@@ -75,14 +66,14 @@ impl Reader for Zuno {
         files.retain(|file| !file.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
         let mut replies = Vec::new();
         for group in files.chunks(PROBES_AT_ONCE) {
-            for reply in side_by_side(group, |file| running_turns(file, authorization.as_deref())) {
+            for reply in in_threads(group, |file| running_turns(file, authorization.as_deref(), host)) {
                 replies.extend(reply?);
             }
         }
         if !replies.is_empty() {
             let message = "a Zuno server is running: its standing authorizations for the selected sessions last until \
                            it restarts";
-            signals.notices.push(Warning::new("server-running", message));
+            signals.notices.push(Warning::new(WarningCode::ServerRunning, message));
         }
         signals.active.extend(replies.into_iter().flatten().map(|id| (id, "reported active by a reachable server")));
         Ok(signals)
@@ -98,15 +89,6 @@ impl Reader for Zuno {
         Err("Zuno has no way to revoke a share".to_owned())
     }
 
-    fn token_columns(&self) -> Option<[&'static str; 5]> {
-        Some(["tokens_input", "tokens_output", "tokens_reasoning", "tokens_cache_read", "tokens_cache_write"])
-    }
-
-    fn tables_in_report(&self, schema: &Schema) -> Vec<&'static str> {
-        let swept = SWEPT_TABLES.split_whitespace().filter(|table| schema.table(table).is_some());
-        ORDERED_TABLES.split_whitespace().chain(swept).collect()
-    }
-
     fn project_id(
         &self,
         store: &Store,
@@ -116,11 +98,11 @@ impl Reader for Zuno {
     ) -> Result<Option<String>> {
         let Some(named) = named else { return project_of(&host.cwd, host).map(Some) };
         let database = store.open_sessions(store.path(), Access::Read, host.now)?;
-        let canonical = real.map(Path::to_string_lossy);
+        let canonical = real.map_or(named.into(), Path::to_string_lossy);
         let sql =
             "SELECT id FROM project WHERE ?1 IN (id, worktree) OR worktree = ?2 ORDER BY id <> ?1, worktree <> ?1";
-        let found = database.db.connection.query_row(sql, (named, canonical), |row| row.get(0)).optional()?;
-        found.map(Some).ok_or_else(|| Error::Invalid(format!("no project has the id or the worktree `{named}`")))
+        let found = database.query::<1>(sql, &[named, &canonical])?.into_flattened().into_iter().next();
+        found.map(Some).ok_or_else(|| Error::Usage(format!("no project has the id or the worktree `{named}`")))
     }
 }
 
@@ -137,27 +119,33 @@ fn loopback_address(url: &str) -> Option<SocketAddr> {
 }
 
 /// The sessions that the server of `file` lists, whatever their state; `None` if nothing listens at its address.
-fn running_turns(file: &Path, authorization: Option<&str>) -> Result<Option<Vec<String>>> {
+fn running_turns(file: &Path, authorization: Option<&str>, host: &Host) -> Result<Option<Vec<String>>> {
     #[derive(Deserialize)]
     struct Reply {
         data: BTreeMap<String, serde::de::IgnoredAny>,
     }
     let Some(url) = settings::read(file)? else { return Ok(None) };
     let Some(server) = loopback_address(&url) else { return settings::malformed(file, "it holds no loopback address") };
-    let mut request = http_client(PROBE_TIMEOUT).get(format!("http://{server}/api/session/active"));
-    if let Some(authorization) = authorization {
-        request = request.header("authorization", authorization);
-    }
-    let failure = match request.call().and_then(|mut reply| reply.body_mut().read_to_vec()) {
-        Ok(body) if let Ok(Reply { data }) = serde_json::from_slice(&body) => {
+    let request = Request {
+        method: "GET",
+        url: format!("http://{server}/api/session/active"),
+        headers: Vec::from_iter(authorization.map(|value| ("authorization", value.to_owned()))),
+        json: None,
+        timeout: PROBE_TIMEOUT,
+    };
+    let failure = match host.http.send(&request, host) {
+        Ok(reply)
+            if reply.is_success()
+                && let Ok(Reply { data }) = serde_json::from_slice(&reply.body) =>
+        {
             return Ok(Some(data.into_keys().collect()));
         }
+        Ok(reply) if reply.status == 401 => "it wants another `ZUNO_SERVER_PASSWORD`".to_owned(),
         Ok(_) => "its answer is no list of sessions".to_owned(),
-        Err(ureq::Error::Io(error)) if error.kind() == ErrorKind::ConnectionRefused => return Ok(None),
-        Err(ureq::Error::StatusCode(401)) => "it wants another `ZUNO_SERVER_PASSWORD`".to_owned(),
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Ok(None),
         Err(error) => error.to_string(),
     };
-    Err(Error::Invalid(format!(
+    Err(Error::Unreadable(format!(
         "the server at {server} does not say which sessions are running ({failure}); run again when it has stopped, \
          or remove `{}` if it is not Zuno",
         file.display()

@@ -7,9 +7,9 @@
 use std::cmp::Reverse;
 
 use super::remove::Removal;
-use super::{Outcome, Site, purge};
+use super::{Progress, StoreRun, purge};
 use crate::error::Result;
-use crate::plan::Work;
+use crate::plan::StorePlan;
 use crate::report::SessionReport;
 
 /// With less than this free, even a small journal may not fit.
@@ -17,22 +17,27 @@ const TOO_LITTLE: u64 = 32 << 10;
 /// What is freed without a journal. From there on, each batch makes room for the next.
 const ENOUGH: u64 = 1 << 20;
 
-pub(super) fn make_room(site: &Site, work: &Work, sessions: &[SessionReport], outcome: &mut Outcome) -> Result<()> {
-    let is_full = || site.host.disk(site.state.data.path()).map(|disk| disk.free < TOO_LITTLE);
+pub(super) fn make_room(
+    store_run: &StoreRun,
+    plan: &StorePlan,
+    sessions: &[SessionReport],
+    progress: &mut Progress,
+) -> Result<()> {
+    let is_full = || store_run.host.disk(store_run.state.data.path()).map(|disk| disk.free < TOO_LITTLE);
     if !is_full()? {
         return Ok(());
     }
-    site.without_journal(|| {
-        let alone = work.purges.iter().filter(|purge| purge.relatives.is_empty());
-        purge::run(site, work, &largest(alone.map(|purge| (purge, purge.bundle.bytes))), &[], outcome)?;
-        if !is_full()? || !site.target.store.database_paths()?.is_empty() {
+    store_run.without_journal(|| {
+        let alone = plan.purges.iter().filter(|purge| purge.relatives.is_empty());
+        purge::run(store_run, plan, &largest(alone.map(|purge| (purge, purge.bundle.bytes))), &[], progress)?;
+        if !is_full()? || !store_run.located.store.database_paths()?.is_empty() {
             return Ok(());
         }
         let deleted =
-            work.families().iter().enumerate().filter(|(_, family)| family.trashed == 0 && family.needed_by.is_empty());
-        let sized =
-            deleted.map(|(place, family)| (place, family.leaving.iter().filter_map(|at| sessions[*at].bytes).sum()));
-        Removal::deleting(site, work, &site.writer()?, sessions).run_families(&largest(sized), outcome)
+            plan.families().iter_enumerated().filter(|(_, family)| family.trashed == 0 && family.needed_by.is_empty());
+        let sized = deleted
+            .map(|(place, family)| (place, family.leaving.iter().filter_map(|at| sessions[at.index()].bytes).sum()));
+        Removal::deleting(store_run, plan, &store_run.writer()?, sessions).run_families(&largest(sized), progress)
     })
 }
 

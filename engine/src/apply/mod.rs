@@ -7,21 +7,21 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use foldhash::{HashMap, HashSet};
 
 use self::remove::Removal;
-use self::writer::Writer;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
-use crate::plan::{Target, Work};
+use crate::plan::{LocatedStore, StorePlan};
 use crate::policy::Action;
 use crate::report::{Report, StoreReport, TrashEntry};
+use crate::session::SessionIdx;
+use crate::sqlite::Writer;
 use crate::state::State;
-use crate::state::journal::{Entry, FamilyIntent, Journal};
-
-use crate::warning::{Warning, counted};
+use crate::state::journal::{FamilyIntent, Journal, JournalLine};
+use crate::store::files::claims::FileIdx;
+use crate::warning::{Warning, WarningCode, counted};
 
 pub(crate) mod archive;
-mod batches;
 mod full_disk;
 mod purge;
 mod recheck;
@@ -29,60 +29,63 @@ pub(crate) mod reclaim;
 pub(crate) mod recover;
 mod remove;
 pub(crate) mod restore;
+mod retry;
 mod settle;
 pub(crate) mod shares;
 mod sweep;
 mod trim;
-mod writer;
 
 /// One store during one run. Its lock is held.
-pub(crate) struct Site<'a> {
-    target: &'a Target,
+pub(crate) struct StoreRun<'a> {
+    located: &'a LocatedStore,
     state: State,
     host: &'a Host,
+    /// The run's id.
     run: &'a str,
-    record_name: String,
+    /// What its journal, its receipt and its bundles are named after.
+    journal_name: String,
     journal: Mutex<Journal>,
 }
 
 /// What has been done so far, by places in the plan.
 #[derive(Default)]
-struct Outcome {
-    removed: HashSet<usize>,
-    archived: HashSet<usize>,
-    trimmed: HashSet<usize>,
+struct Progress {
+    removed: HashSet<SessionIdx>,
+    archived: HashSet<SessionIdx>,
+    trimmed: HashSet<SessionIdx>,
     /// Why each session that was left was.
-    deferred: HashMap<usize, String>,
-    files: BTreeSet<usize>,
+    deferred: HashMap<SessionIdx, String>,
+    files: BTreeSet<FileIdx>,
     purged: Vec<TrashEntry>,
     tally: Tally,
     /// An error that kept only some sessions from going.
     fault: Option<Error>,
 }
 
-impl Outcome {
-    fn defer(&mut self, sessions: &[usize], why: String) {
+impl Progress {
+    fn defer(&mut self, sessions: &[SessionIdx], why: String) {
         self.deferred.extend(sessions.iter().map(|at| (*at, why.clone())));
     }
 }
 
-impl<'a> Site<'a> {
-    pub(crate) fn new(target: &'a Target, run: &'a str, journal: Journal, host: &'a Host) -> Result<Self> {
+impl<'a> StoreRun<'a> {
+    pub(crate) fn new(located: &'a LocatedStore, run: &'a str, journal: Journal, host: &'a Host) -> Result<Self> {
         Ok(Self {
-            target,
-            state: State::of(&target.store)?,
+            located,
+            state: State::of(&located.store)?,
             host,
             run,
-            record_name: journal.name.clone(),
+            journal_name: journal.name.clone(),
             journal: journal.into(),
         })
     }
 
     fn writer(&self) -> Result<Writer<'a>> {
-        Writer::open(&self.target.store, self.host)
+        let store = &self.located.store;
+        Writer::new(store.open_to_write(self.host.now)?, &store.data, self.host)
     }
 
-    fn journal(&self, entry: &Entry<&[FamilyIntent]>) -> Result<()> {
+    fn journal(&self, entry: &JournalLine<&[FamilyIntent]>) -> Result<()> {
         self.locked_journal().write(entry, &self.state, self.host)
     }
 
@@ -90,12 +93,12 @@ impl<'a> Site<'a> {
         self.journal.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Runs `work`, whose lines reach the journal only with the next line after it.
-    fn without_journal(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Runs `plan`, whose lines reach the journal only with the next line after it.
+    fn without_journal(&self, plan: impl FnOnce() -> Result<()>) -> Result<()> {
         self.locked_journal().defer(true);
-        let outcome = work();
+        let progress = plan();
         self.locked_journal().defer(false);
-        outcome
+        progress
     }
 
     /// Completes the run's record with its report on this store.
@@ -103,105 +106,106 @@ impl<'a> Site<'a> {
         self.journal.into_inner().unwrap_or_else(PoisonError::into_inner).close(report, &self.state, self.host)
     }
 
-    /// Does what `work` says or less, and turns the plan's `report` into that of what was done.
-    pub(crate) fn apply(&self, work: &Work, report: &mut StoreReport) -> Result<()> {
-        let mut outcome = Outcome::default();
-        let finished = self.take_steps(work, report, &mut outcome);
-        let fault = outcome.fault.take();
-        self.write_down(work, outcome, report);
-        report.erasure_pending = self.state.channel_memory().map_or(work.erases, |memory| memory.erasure_pending);
+    /// Does what `plan` says or less, and turns the plan's `report` into that of what was done.
+    pub(crate) fn apply(&self, plan: &StorePlan, report: &mut StoreReport) -> Result<()> {
+        let mut progress = Progress::default();
+        let finished = self.take_steps(plan, report, &mut progress);
+        let fault = progress.fault.take();
+        self.report_outcome(plan, progress, report);
+        report.erasure_pending = self.state.store_state().map_or(plan.erases, |stored| stored.erasure_pending);
         finished.and(fault.map_or(Ok(()), Err))
     }
 
-    fn take_steps(&self, work: &Work, report: &mut StoreReport, outcome: &mut Outcome) -> Result<()> {
-        let compacts = !std::mem::take(&mut report.compacted).is_empty();
-        full_disk::make_room(self, work, &report.sessions, outcome)?;
-        if let Some(holds) = &work.holds {
-            self.state.record_policy(holds, &self.target.spec.name, self.host)?;
-            self.state.update(self.host, |memory| memory.last_run = Some(self.host.clock))?;
+    fn take_steps(&self, plan: &StorePlan, report: &mut StoreReport, progress: &mut Progress) -> Result<()> {
+        report.compacted.clear();
+        full_disk::make_room(self, plan, &report.sessions, progress)?;
+        if let Some(holds) = &plan.holds {
+            self.state.record_policy(holds, &self.located.spec.name, self.host)?;
+            self.state.update(self.host, |stored| stored.last_run = Some(self.host.clock))?;
         }
-        self.remember_debts(work)?;
+        self.save_pending_claims(plan)?;
         // Purges make room, so they come first, but for those that depend on a relative's removal.
-        let is_left = |purge: &&Purge| outcome.purged.is_empty() || !purge.bundle.is_gone();
-        let waits = |purge: &&Purge| purge.relatives.iter().any(|at| work.fates[*at].action().removes());
-        let (last, first): (Vec<_>, Vec<_>) = work.purges.iter().filter(is_left).partition(waits);
-        purge::run(self, work, &first, &[], outcome)?;
-        if work.changes_sessions() || compacts || work.erases {
-            self.change_store(work, &last, report, outcome)?;
+        let is_left = |purge: &&Purge| progress.purged.is_empty() || !purge.bundle.is_gone();
+        let waits = |purge: &&Purge| purge.relatives.iter().any(|at| plan.fates[*at].action().removes());
+        let (last, first): (Vec<_>, Vec<_>) = plan.purges.iter().filter(is_left).partition(waits);
+        purge::run(self, plan, &first, &[], progress)?;
+        if plan.changes_sessions() || plan.compacts || plan.erases {
+            self.change_store(plan, &last, report, progress)?;
         } else {
-            sweep::run(self, work, &[], outcome)?;
+            sweep::run(self, plan, &[], progress)?;
         }
-        self.forget_stale_notes(work, outcome)
+        self.forget_stale_notes(plan, progress)
     }
 
-    /// Comes first, so that whatever happens a later run knows what is owed. A claim is void while its session stays.
-    fn remember_debts(&self, work: &Work) -> Result<()> {
-        let shared = work.files.going.iter().flat_map(|going| going.why.claims());
-        self.state.update_channel(self.host, |memory| {
-            memory.owed.claims.extend(work.files.owed.claims.iter().chain(shared).cloned());
-            memory.owed.roots.extend(work.files.owed.roots.iter().cloned());
-            memory.erasure_pending |= work.erases && self.target.store.database.is_some();
+    /// Saves the pending file claims before any delete, so that a run after a crash can still remove those files.
+    /// A claim has no effect while its session stays.
+    fn save_pending_claims(&self, plan: &StorePlan) -> Result<()> {
+        let shared = plan.files.planned.iter().flat_map(|planned| planned.why.claims());
+        self.state.update_store_state(self.host, |stored| {
+            stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
+            stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
+            stored.erasure_pending |= plan.erases && self.located.store.database.is_some();
         })
     }
 
     /// The steps that need the store open for writing.
     fn change_store(
         &self,
-        work: &Work,
+        plan: &StorePlan,
         purges: &[&Purge],
         report: &mut StoreReport,
-        outcome: &mut Outcome,
+        progress: &mut Progress,
     ) -> Result<()> {
         let writer = self.writer()?;
-        let sizes_before: Vec<_> = writer.databases.iter().map(|database| database.db.disk_bytes()).collect();
+        let sizes_before: Vec<_> = writer.databases.iter().map(|database| database.disk_bytes()).collect();
         writer.check_health()?;
         // In an idle store the compaction that follows does this, and more.
-        if work.erases && !writer.is_idle() {
-            writer.databases.iter().try_for_each(|database| database.db.run("PRAGMA secure_delete = ON"))?;
+        if plan.erases && !writer.is_idle() {
+            writer.overwrite_deleted_rows()?;
         }
-        let removal = Removal::new(self, work, &writer, &report.sessions)?;
-        let is_rewritten = removal.rewrite(outcome)?;
+        let removal = Removal::new(self, plan, &writer, &report.sessions)?;
+        let is_rewritten = removal.rewrite(progress)?;
         if !is_rewritten {
-            trim::run(self, work, &writer, outcome)?;
-            removal.run(outcome)?;
+            trim::run(self, plan, &writer, progress)?;
+            removal.run(progress)?;
         }
-        archive::run(self, work, &writer, outcome)?;
-        purge::run(self, work, purges, &writer.databases, outcome)?;
-        sweep::run(self, work, &writer.databases, outcome)?;
-        reclaim::after_run(self, work, &writer, &sizes_before, is_rewritten, report)
+        archive::run(self, plan, &writer, progress)?;
+        purge::run(self, plan, purges, &writer.databases, progress)?;
+        sweep::run(self, plan, &writer.databases, progress)?;
+        reclaim::after_run(self, plan, &writer, &sizes_before, is_rewritten, report)
     }
 
     /// A restore's time matters only while the session stays.
-    fn forget_stale_notes(&self, work: &Work, outcome: &Outcome) -> Result<()> {
-        let stays = |id: &str| work.survey.position(id).is_some_and(|at| !outcome.removed.contains(&at));
-        self.state.update_channel(self.host, |memory| memory.restored.retain(|id, _| stays(id)))
+    fn forget_stale_notes(&self, plan: &StorePlan, progress: &Progress) -> Result<()> {
+        let stays = |id: &str| plan.survey.position(id).is_some_and(|at| !progress.removed.contains(&at));
+        self.state.update_store_state(self.host, |stored| stored.restored.retain(|id, _| stays(id)))
     }
 
     /// Replaces what the plan's `report` foresaw by what happened.
-    fn write_down(&self, work: &Work, outcome: Outcome, report: &mut StoreReport) {
+    fn report_outcome(&self, plan: &StorePlan, progress: Progress, report: &mut StoreReport) {
         let mut reasons = BTreeMap::<_, usize>::new();
-        let unreached = if self.host.monitor.cancelled() { batches::STOPPED } else { "the run ended in an error" };
-        for (at, entry) in report.sessions.iter_mut().enumerate() {
-            entry.trimmed = entry.trimmed && outcome.trimmed.contains(&at);
-            if entry.action != Action::Keep && !outcome.removed.contains(&at) && !outcome.archived.contains(&at) {
-                let why = outcome.deferred.get(&at).map_or(unreached, String::as_str);
+        let unreached = if self.host.monitor.cancelled() { retry::STOPPED } else { "the run ended in an error" };
+        for (at, entry) in plan.survey.inventory.indices().zip(&mut report.sessions) {
+            entry.trimmed = entry.trimmed && progress.trimmed.contains(&at);
+            if entry.action != Action::Keep && !progress.removed.contains(&at) && !progress.archived.contains(&at) {
+                let why = progress.deferred.get(&at).map_or(unreached, String::as_str);
                 entry.defer(why);
                 *reasons.entry(why).or_default() += 1;
             }
         }
         for (why, count) in reasons {
             let message = format!("{} left for a later run: {why}", counted(count, "session"));
-            report.warnings.push(Warning::new("deferred", message));
+            report.warnings.push(Warning::new(WarningCode::Deferred, message));
         }
-        (report.tables, report.detached) = outcome.tally.reports();
-        report.files = tally::file_reports(outcome.files.iter().map(|at| &work.files.going[*at]), &work.survey);
-        let spared = work.purges.len() - outcome.purged.len();
+        (report.tables, report.detached) = progress.tally.reports();
+        report.files = tally::file_reports(progress.files.iter().map(|at| &plan.files.planned[*at]), &plan.survey);
+        let spared = plan.purges.len() - progress.purged.len();
         if spared > 0 {
             let message = format!("{} left in the trash for a later run", counted(spared, "bundle"));
-            report.warnings.push(Warning::new("deferred", message));
+            report.warnings.push(Warning::new(WarningCode::Deferred, message));
         }
-        report.purges = outcome.purged;
+        report.purges = progress.purged;
         report.purges.sort_by(|a, b| Path::new(&a.bundle).file_name().cmp(&Path::new(&b.bundle).file_name()));
-        report.add_up(&work.survey.inventory);
+        report.add_up(&plan.survey.inventory);
     }
 }

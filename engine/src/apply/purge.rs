@@ -2,53 +2,67 @@
 
 use std::collections::BTreeSet;
 
-use super::{Outcome, Site};
+use super::{Progress, StoreRun};
 use crate::error::Result;
 use crate::layout::FileRole;
-use crate::plan::Work;
+use crate::plan::StorePlan;
 use crate::plan::purge::Purge;
-use crate::state::journal::Entry;
+use crate::session::SessionIdx;
+use crate::sqlite::{Access, Database};
+use crate::state::journal::JournalLine;
 use crate::state::trash::Bundle;
-use crate::store::files::{Found, Remover};
-use crate::store::rows::{Access, Database};
+use crate::store::files::{FileState, Remover};
 
 /// Purges those of `purges` whose relatives in the store have left as planned, or are unchanged.
 /// `open` holds the store's databases, if the run has opened them.
-pub(super) fn run(site: &Site, work: &Work, purges: &[&Purge], open: &[Database], outcome: &mut Outcome) -> Result<()> {
-    let leaves = |session: &usize| work.fates[*session].action().removes();
+pub(super) fn run(
+    store_run: &StoreRun,
+    plan: &StorePlan,
+    purges: &[&Purge],
+    open: &[Database],
+    progress: &mut Progress,
+) -> Result<()> {
+    let leaves = |session: &SessionIdx| plan.fates[*session].action().removes();
     let staying: BTreeSet<_> =
         purges.iter().flat_map(|purge| &purge.relatives).copied().filter(|at| !leaves(at)).collect();
-    let changed = changed(site, work, &Vec::from_iter(staying), open)?;
-    let is_as_planned = |at: &usize| if leaves(at) { outcome.removed.contains(at) } else { !changed.contains(at) };
+    let changed = changed(store_run, plan, &Vec::from_iter(staying), open)?;
+    let is_as_planned =
+        |at: &SessionIdx| if leaves(at) { progress.removed.contains(at) } else { !changed.contains(at) };
     let purges = purges.iter().filter(|purge| purge.relatives.iter().all(is_as_planned));
     let bundles: Vec<_> = purges.map(|purge| &purge.bundle).collect();
-    if bundles.is_empty() || site.host.monitor.cancelled() {
+    if bundles.is_empty() || store_run.host.monitor.cancelled() {
         return Ok(());
     }
-    site.journal(&Entry::Purging(bundles.iter().map(|bundle| (&bundle.entry()).into()).collect()))?;
-    let removed = Bundle::remove_all(&bundles, site.host);
+    store_run.journal(&JournalLine::Purging(bundles.iter().map(|bundle| (&bundle.entry()).into()).collect()))?;
+    let removed = Bundle::remove_all(&bundles, store_run.host);
     let gone = bundles.into_iter().filter(|bundle| removed.is_ok() || bundle.is_gone());
-    outcome.purged.extend(gone.map(Bundle::entry));
-    site.journal(&Entry::Settled { stayed: Vec::new() }).and(removed)
+    progress.purged.extend(gone.map(Bundle::entry));
+    store_run.journal(&JournalLine::Settled { stayed: Vec::new() }).and(removed)
 }
 
 /// Those of `sessions` whose rows, transcripts or signs of use are not as they were planned.
-fn changed(site: &Site, work: &Work, sessions: &[usize], open: &[Database]) -> Result<BTreeSet<usize>> {
+fn changed(
+    store_run: &StoreRun,
+    plan: &StorePlan,
+    sessions: &[SessionIdx],
+    open: &[Database],
+) -> Result<BTreeSet<SessionIdx>> {
     if sessions.is_empty() {
         return Ok(BTreeSet::new());
     }
-    let (survey, data) = (&work.survey, &site.state.data);
-    let opened = if open.is_empty() { survey.store.open_databases(Access::Read, site.host.now)? } else { Vec::new() };
-    let mut changed = work.recheck(if open.is_empty() { &opened } else { open }, sessions, &[])?.changed;
-    changed.extend(work.newly_signalled(sessions, site.host));
+    let (survey, data) = (&plan.survey, &store_run.state.data);
+    let opened =
+        if open.is_empty() { survey.store.open_databases(Access::Read, store_run.host.now)? } else { Vec::new() };
+    let mut changed = plan.recheck(if open.is_empty() { &opened } else { open }, sessions, &[])?.changed;
+    changed.extend(plan.newly_signalled(sessions, store_run.host));
     changed.extend(survey.newly_touched(data)?);
     let mut remover = Remover::new(data);
     for (item, extent) in survey.listing.items.iter().zip(&survey.extents) {
         if let Some(extent) = extent.filter(|_| item.line.role != FileRole::Side)
-            && survey.holders(item).any(|holder| sessions.binary_search(&holder).is_ok())
-            && remover.inspect(&item.doomed(extent))? == Found::Changed
+            && survey.claimants(item).any(|claimant| sessions.binary_search(&claimant).is_ok())
+            && remover.inspect(&item.to_remove(extent))? == FileState::Changed
         {
-            changed.extend(survey.holders(item));
+            changed.extend(survey.claimants(item));
         }
     }
     Ok(changed)

@@ -7,10 +7,9 @@ use jiff::Timestamp;
 
 use crate::error::Result;
 use crate::host::Host;
-use crate::plan::Work;
-use crate::session::Fact;
-use crate::store::rows::Database;
-use crate::store::rows::sessions::SessionQuery;
+use crate::plan::StorePlan;
+use crate::session::{Fact, SessionIdx};
+use crate::sqlite::Database;
 use crate::store::survey::primary;
 
 pub(super) const CHANGED: &str = "it has changed since it was planned";
@@ -19,18 +18,22 @@ pub(super) const CHANGED: &str = "it has changed since it was planned";
 #[derive(Default)]
 pub(super) struct Recheck {
     /// Those whose rows differ from the plan's, and those that a session which is not going with them now links to.
-    pub(super) changed: BTreeSet<usize>,
+    pub(super) changed: BTreeSet<SessionIdx>,
     /// Those whose rows are there, each with its own time of creation.
-    pub(super) present: HashMap<usize, Option<Timestamp>>,
+    pub(super) present: HashMap<SessionIdx, Option<Timestamp>>,
 }
 
-impl Work<'_> {
+impl StorePlan<'_> {
     /// Reads the rows of `sessions` again. Those in `leaving` may be linked to only by one another.
-    pub(super) fn recheck(&self, databases: &[Database], sessions: &[usize], leaving: &[usize]) -> Result<Recheck> {
+    pub(super) fn recheck(
+        &self,
+        databases: &[Database],
+        sessions: &[SessionIdx],
+        leaving: &[SessionIdx],
+    ) -> Result<Recheck> {
         let survey = &self.survey;
         let mut recheck = Recheck::default();
-        let Some(query) =
-            primary(databases).map(|database| SessionQuery::new(database, self.facts)).transpose()?.flatten()
+        let Some(query) = primary(databases).map(|database| database.session_query(self.facts)).transpose()?.flatten()
         else {
             return Ok(recheck);
         };
@@ -52,10 +55,10 @@ impl Work<'_> {
     }
 
     /// The sessions that the agent has loaded, pinned or otherwise taken an interest in since they were planned.
-    pub(super) fn newly_signalled(&self, sessions: &[usize], host: &Host) -> BTreeSet<usize> {
+    pub(super) fn newly_signalled(&self, sessions: &[SessionIdx], host: &Host) -> BTreeSet<SessionIdx> {
         let survey = &self.survey;
         let signals = survey.store.reader_signals(host);
-        let is_signalled = |at: &usize| {
+        let is_signalled = |at: &SessionIdx| {
             let session = &survey.inventory.sessions[*at];
             signals.doubt != survey.signals.doubt
                 || signals.active.contains_key(&*session.id)

@@ -7,13 +7,13 @@ use std::time::Duration;
 use rayon::prelude::*;
 
 use crate::error::{Error, IfExists, Result};
+use crate::fs::dir::Dir;
 use crate::host::{Host, Step};
 use crate::state::State;
 use crate::state::journal::FamilyIntent;
 use crate::state::trash::PENDING;
-use crate::store::dir::Dir;
 use crate::store::files::aside::have_writers;
-use crate::store::files::{self, Doomed, Found, Remover};
+use crate::store::files::{self, FileState, FileToRemove, Remover};
 
 /// How many families a thread takes at a time.
 const CHUNK: usize = 64;
@@ -22,7 +22,7 @@ const OPEN_IN_FLIGHT: Duration = Duration::from_millis(2);
 
 /// What has become of a family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Status {
+pub(super) enum FamilyStatus {
     /// It has not been touched.
     Stayed,
     /// Its rows have gone.
@@ -55,7 +55,7 @@ impl Settled {
     }
 }
 
-pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, Status)>, host: &Host) -> Result<Settled> {
+pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, FamilyStatus)>, host: &Host) -> Result<Settled> {
     let data = &state.data;
     let has_bundles = families.iter().any(|(family, _)| family.bundle.is_some());
     // A bundle in a folder that cannot be reached stays pending, and `publish` then keeps the family's files.
@@ -65,7 +65,7 @@ pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, Status)>, host
     // Folder by folder, so that each thread opens few.
     families.sort_by_key(|family| family.intent.files.first().map(|file| file.place.path.0.as_os_str()));
 
-    let checked = files::waiting_on_disk(file_count, || {
+    let checked = files::with_io_threads(file_count, || {
         each(&mut families, data, |family, remover| family.move_aside(remover, host));
         let checked = find_writers(&mut families, data);
         if checked.is_ok() {
@@ -116,7 +116,7 @@ struct Settling<'a> {
     /// Where it is in the batch.
     place: usize,
     intent: &'a FamilyIntent,
-    status: Status,
+    status: FamilyStatus,
     /// Its transcripts and other signs of activity, for as long as they are aside.
     aside: Vec<Aside>,
     result: SettledFamily,
@@ -126,19 +126,19 @@ struct Settling<'a> {
 struct Aside {
     /// Where it is among the family's files.
     index: usize,
-    item: Doomed,
+    item: FileToRemove,
     has_writer: bool,
 }
 
 impl Aside {
     /// Whether nothing has been added to it, and nothing can be.
     fn is_final(&self, remover: &mut Remover) -> Result<bool> {
-        Ok(!self.has_writer && remover.inspect(&self.item)? == Found::Unchanged)
+        Ok(!self.has_writer && remover.inspect(&self.item)? == FileState::Unchanged)
     }
 }
 
 impl<'a> Settling<'a> {
-    fn new((place, (intent, status)): (usize, (&'a FamilyIntent, Status))) -> Self {
+    fn new((place, (intent, status)): (usize, (&'a FamilyIntent, FamilyStatus))) -> Self {
         let result = SettledFamily { removed: vec![false; intent.files.len()], ..SettledFamily::default() };
         Self { place, intent, status, aside: Vec::new(), result }
     }
@@ -146,18 +146,18 @@ impl<'a> Settling<'a> {
     /// Moves aside the files that an agent may append to, where they are to go and look unchanged.
     fn move_aside(&mut self, remover: &mut Remover, host: &Host) -> Result<()> {
         let files = &self.intent.files;
-        if self.status == Status::UpToItsFiles {
+        if self.status == FamilyStatus::UpToItsFiles {
             let mut is_as_planned = !files.is_empty() && !host.monitor.cancelled();
             for file in files {
-                is_as_planned &= remover.inspect(file)? != Found::Changed;
+                is_as_planned &= remover.inspect(file)? != FileState::Changed;
             }
-            self.status = if is_as_planned { self.status } else { Status::Stayed };
+            self.status = if is_as_planned { self.status } else { FamilyStatus::Stayed };
         }
         for (index, file) in files.iter().enumerate().filter(|(_, file)| file.shows_activity) {
             let goes = match self.status {
-                Status::UpToItsFiles => true,
-                Status::Gone => remover.inspect(file)? == Found::Unchanged,
-                Status::Stayed | Status::Replaced | Status::Unknown => false,
+                FamilyStatus::UpToItsFiles => true,
+                FamilyStatus::Gone => remover.inspect(file)? == FileState::Unchanged,
+                FamilyStatus::Stayed | FamilyStatus::Replaced | FamilyStatus::Unknown => false,
             };
             if goes {
                 host.before(Step::MoveAside, &file.place.path.0)?;
@@ -175,9 +175,9 @@ impl<'a> Settling<'a> {
             return Ok(());
         }
         self.result.has_left = match self.status {
-            Status::Gone | Status::Replaced => true,
-            Status::UpToItsFiles => self.commit_by_first_file(remover, host)?,
-            Status::Stayed | Status::Unknown => false,
+            FamilyStatus::Gone | FamilyStatus::Replaced => true,
+            FamilyStatus::UpToItsFiles => self.commit_by_first_file(remover, host)?,
+            FamilyStatus::Stayed | FamilyStatus::Unknown => false,
         };
         if let Some(name) = &self.intent.bundle {
             let pending = format!("{name}{PENDING}");
@@ -187,7 +187,7 @@ impl<'a> Settling<'a> {
                 trash.iter().try_for_each(|folder| folder.remove(&pending))?;
             }
         }
-        if !self.result.has_left || self.status == Status::Replaced {
+        if !self.result.has_left || self.status == FamilyStatus::Replaced {
             return Ok(());
         }
         for at in (0..self.aside.len()).rev() {
@@ -198,7 +198,7 @@ impl<'a> Settling<'a> {
         }
         for (index, file) in self.intent.files.iter().enumerate().filter(|(_, file)| !file.shows_activity) {
             host.before(Step::Unlink, &file.place.path.0)?;
-            self.result.removed[index] = remover.remove(file)? == Found::Unchanged;
+            self.result.removed[index] = remover.remove(file)? == FileState::Unchanged;
         }
         Ok(())
     }
@@ -235,5 +235,5 @@ fn publish(trash: &[Dir], pending: &str, name: &str, host: &Host) -> Result<()> 
             return Ok(());
         }
     }
-    Err(Error::Invalid(format!("the bundle `{name}` is in no trash folder that can be reached, so its files stay")))
+    Err(Error::Unreadable(format!("the bundle `{name}` is in no trash folder that can be reached, so its files stay")))
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
 use super::family::Families;
-use super::needs::Reprieves;
+use super::needs::Spared;
 use super::standing::{Obstacle, RECENT, Standing};
 use super::unit::{Unit, units};
 use super::{Due, Verdicts, keep};
@@ -31,7 +31,7 @@ pub(super) struct Decision<'a> {
     pub(super) unit_of: Vec<usize>,
     /// For each unit, the one among it and those around it whose outcome its sessions share.
     pub(super) deciders: Vec<usize>,
-    pub(super) reprieves: Reprieves,
+    pub(super) spared: Spared,
     standings: Vec<Standing>,
     /// By its head, the standing of each unit that a parent opens and closes.
     subagent_standings: HashMap<usize, Standing>,
@@ -41,7 +41,7 @@ pub(super) struct Decision<'a> {
 
 /// What becomes of a unit.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Outcome<'a> {
+pub(super) struct Ruling<'a> {
     /// The strongest step that is due.
     pub(super) due: Option<&'a Step>,
     /// Why that step does not happen.
@@ -50,7 +50,7 @@ pub(super) struct Outcome<'a> {
     pub(super) taken: Option<&'a Step>,
 }
 
-impl Outcome<'_> {
+impl Ruling<'_> {
     pub(super) fn fate(self) -> Fate {
         self.taken.map_or(Fate::Keep, |step| step.fate)
     }
@@ -87,7 +87,7 @@ impl<'a> Decision<'a> {
             })
             .collect();
         let rule_matches = governed.iter().map(|units| units.len() as u64).collect();
-        let (deciders, reprieves) = Default::default();
+        let (deciders, spared) = Default::default();
         let mut decision = Self {
             rules,
             holds,
@@ -97,7 +97,7 @@ impl<'a> Decision<'a> {
             units,
             unit_of,
             deciders,
-            reprieves,
+            spared,
             standings,
             subagent_standings,
             hold_matches,
@@ -171,21 +171,21 @@ impl<'a> Decision<'a> {
         expired.rev().max_by_key(|(_, step)| step.fate.strength()).map(|(index, _)| index)
     }
 
-    pub(super) fn outcome(&self, unit: &Unit) -> Outcome<'a> {
-        let Some((rule, due)) = self.rule(unit).zip(unit.due) else { return Outcome::default() };
+    pub(super) fn outcome(&self, unit: &Unit) -> Ruling<'a> {
+        let Some((rule, due)) = self.rule(unit).zip(unit.due) else { return Ruling::default() };
         let due = &rule.steps[due];
         let held = self.standing(unit.head).hold().map(|(hold, member)| Obstacle::Held { hold, member });
         if let obstacle @ Some(_) = held.or(unit.exempt).or_else(|| self.obstacles(unit, rule).next()) {
-            return Outcome { due: Some(due), obstacle, taken: None };
+            return Ruling { due: Some(due), obstacle, taken: None };
         }
         let obstacle = self.bar_to_removal(unit.head).filter(|_| due.fate.action().removes());
         let archive = || self.strongest_expired(unit, Action::Archive).map(|step| &rule.steps[step]);
-        Outcome { due: Some(due), obstacle, taken: if obstacle.is_some() { archive() } else { Some(due) } }
+        Ruling { due: Some(due), obstacle, taken: if obstacle.is_some() { archive() } else { Some(due) } }
     }
 
     /// What keeps the family of `session` in its store, and still lets it be archived.
     fn bar_to_removal(&self, session: usize) -> Option<Obstacle> {
-        self.standing(session).block().or_else(|| self.reprieves.obstacle(self.families.family_of(session)))
+        self.standing(session).block().or_else(|| self.spared.obstacle(self.families.family_of(session)))
     }
 
     /// A subtree has its own outcome where that is stronger than the one around it, or where neither is due.

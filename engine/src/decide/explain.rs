@@ -137,7 +137,10 @@ impl Decision<'_> {
             &hold.condition,
             Subject::new(self.inventory, &self.inventory.sessions[member], self.now),
         );
-        if held.is_some() && trial.matched == Matched::No && hold.kin.contains(&self.inventory.sessions[member].id) {
+        if held.is_some()
+            && trial.matched == Matched::No
+            && hold.relatives.contains(&self.inventory.sessions[member].id)
+        {
             let why = "it matches a member of the family that is in the trash".to_owned();
             return Trial { matched: Matched::Yes, why, ..trial };
         }

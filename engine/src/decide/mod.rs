@@ -17,6 +17,7 @@ mod wording;
 use jiff::Timestamp;
 
 pub use explain::{Explanation, Matched, ProtectionFound, Trial};
+pub(crate) use standing::has_protection;
 pub use verdict::{Cause, Due, Verdict, Verdicts};
 
 use crate::policy::{Fate, Hold, Policy};

@@ -9,9 +9,9 @@ use crate::session::LinkKind;
 
 /// By family: the fate of the longest-lasting session that needs it, and that session.
 #[derive(Default)]
-pub(super) struct Reprieves(HashMap<usize, (Fate, usize)>);
+pub(super) struct Spared(HashMap<usize, (Fate, usize)>);
 
-impl Reprieves {
+impl Spared {
     /// Why `family` cannot leave at all.
     pub(super) fn obstacle(&self, family: usize) -> Option<Obstacle> {
         self.0.get(&family).filter(|(fate, _)| !fate.action().removes()).map(|(_, by)| Obstacle::NeededBy(*by))
@@ -36,7 +36,7 @@ impl Decision<'_> {
             for base in needs(dependent).filter_map(|link| inventory.position(&link.to)) {
                 let fate = self.fate(dependent);
                 if fate.outlasts(self.fate(base)) {
-                    self.reprieves.0.insert(self.families.family_of(base), (fate, dependent));
+                    self.spared.0.insert(self.families.family_of(base), (fate, dependent));
                     spared = true;
                     pending.extend(self.families.members(self.families.root_of(base)));
                 }
@@ -50,6 +50,6 @@ impl Decision<'_> {
 
     fn fate(&self, session: usize) -> Fate {
         let fate = self.outcome(self.decider(session)).fate();
-        self.reprieves.soften(self.families.family_of(session), fate).map_or(fate, |(softer, _)| softer)
+        self.spared.soften(self.families.family_of(session), fate).map_or(fate, |(softer, _)| softer)
     }
 }

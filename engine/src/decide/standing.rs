@@ -73,7 +73,8 @@ impl Standing {
         let is_use = |obstacle: &Obstacle| matches!(obstacle, Obstacle::Protected(it, _) if IN_USE.contains(it));
         let inherited = self.all().filter(|obstacle| !(is_closed && is_use(obstacle)));
         let own = IN_USE.into_iter().filter_map(|protection| {
-            let has_it = |member: &&usize| has(&inventory.sessions[**member], protection, now) == Fact::Known(true);
+            let has_it =
+                |member: &&usize| has_protection(&inventory.sessions[**member], protection, now) == Fact::Known(true);
             Some(Obstacle::Protected(protection, *subtree.iter().find(has_it)?))
         });
         Self { obstacles: inherited.chain(own).collect() }
@@ -118,11 +119,12 @@ const IN_USE: [Protection; 3] = [Protection::Active, Protection::Recent, Protect
 fn binds_family(session: &Session, protection: Protection, now: Timestamp) -> Fact<bool> {
     match protection {
         Protection::Open if session.ends_with_parent => Fact::Known(false),
-        _ => has(session, protection, now),
+        _ => has_protection(session, protection, now),
     }
 }
 
-fn has(session: &Session, protection: Protection, now: Timestamp) -> Fact<bool> {
+/// Whether a session itself has a protection. This is the one place that says so.
+pub(crate) fn has_protection(session: &Session, protection: Protection, now: Timestamp) -> Fact<bool> {
     match protection {
         Protection::Active => Fact::Known(session.active.is_some()),
         Protection::Recent => session.updated.map(|updated| now.duration_since(updated) <= RECENT),

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Action, Fate};
-use crate::session::Text;
+use crate::session::{SessionIdx, Text, indexed_by_session};
 
 /// The verdicts on one store.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,6 +41,15 @@ pub struct Verdict {
     pub then: Option<Due>,
     /// When it will first be trashed or deleted if nothing changes; `None` if never, or if no date can be given.
     pub removal: Option<Timestamp>,
+}
+
+indexed_by_session!(Verdict);
+
+impl Verdict {
+    /// The root of its whole family.
+    pub(crate) fn root(&self) -> SessionIdx {
+        SessionIdx::new(self.family)
+    }
 }
 
 /// An action, and when it falls due.

@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-use super::decision::{Dates, Decision, Outcome};
+use super::decision::{Dates, Decision, Ruling};
 use super::standing::Obstacle;
 use super::unit::Unit;
 use super::{Cause, Verdict};
@@ -34,7 +34,7 @@ impl Decision<'_> {
         }
     }
 
-    fn judge(&self, session: usize, unit: &Unit, outcome: Outcome<'_>) -> (Fate, Cause, String) {
+    fn judge(&self, session: usize, unit: &Unit, outcome: Ruling<'_>) -> (Fate, Cause, String) {
         let stays = |(cause, reason)| (Fate::Keep, cause, reason);
         let Some(due) = outcome.due else { return stays(self.not_due(session, unit)) };
         let unarchivable = self.unarchivable(session, unit);
@@ -45,7 +45,7 @@ impl Decision<'_> {
             (_, None, _) => due,
         };
         let (cause, reason) = self.why_due(unit, step);
-        match (self.reprieves.soften(self.families.family_of(session), step.fate), outcome.obstacle) {
+        match (self.spared.soften(self.families.family_of(session), step.fate), outcome.obstacle) {
             (Some((softer, by)), _) => {
                 (softer, cause, format!("{reason}; in the trash for as long as {}", self.id(by)))
             }

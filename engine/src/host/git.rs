@@ -1,11 +1,11 @@
 //! Asks git about one repository, in such a way that only success is an answer.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Host, probe};
+use super::Host;
 use crate::error::{Error, IoContext, Result};
+use crate::fs::probe;
 
 /// The repository of a checkout.
 pub(crate) struct Repository<'a> {
@@ -38,10 +38,10 @@ impl<'a> Repository<'a> {
     /// What git prints. None of git's variables is passed on: a hook sets them, and they name its own repository.
     pub(crate) fn ask(&self, arguments: &[&str]) -> Result<String> {
         let mut git = Command::new("git");
-        git.env_clear().envs(self.host.env.iter().filter(|(name, _)| !name.as_bytes().starts_with(b"GIT_")));
+        git.env_clear().envs(self.host.env.iter().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"GIT_")));
         // With no way to fetch, a query runs nothing of the repository's, and so is safe in another user's.
         git.env("GIT_ALLOW_PROTOCOL", "").arg("--git-dir=.git").args(arguments);
-        let output = git.current_dir(&self.top).stdin(Stdio::null()).output().while_("run git in", &self.top)?;
+        let output = git.current_dir(&self.top).stdin(Stdio::null()).output().io_context("run git in", &self.top)?;
         if !output.status.success() {
             return Err(self.failure(String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("it failed")));
         }
@@ -70,11 +70,11 @@ impl<'a> Repository<'a> {
             return Ok(true);
         }
         let index = self.path(&["--git-path", "index"])?;
-        let tracked = [self.inside.as_os_str().as_bytes(), b"/"].concat();
+        let tracked = [self.inside.as_os_str().as_encoded_bytes(), b"/"].concat();
         Ok(probe::read(&index)?.is_some_and(|index| memchr::memmem::find(&index, &tracked).is_some()))
     }
 
     fn failure(&self, why: &str) -> Error {
-        Error::Invalid(format!("git cannot read the repository in `{}`: {why}", self.top.display()))
+        Error::Unreadable(format!("git cannot read the repository in `{}`: {why}", self.top.display()))
     }
 }

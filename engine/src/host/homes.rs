@@ -1,12 +1,10 @@
 //! What `~` means in the conditions that are tried on one store: the home of the store's owner, whoever runs retain.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Uid, User};
-
-use super::{Host, probe};
+use super::Host;
 use crate::error::{IoContext, Result};
+use crate::fs::{FileInfo, platform, probe};
 
 /// The home directories that a store may belong to.
 #[derive(Debug, Default)]
@@ -20,20 +18,19 @@ pub(crate) struct Homes {
 impl Homes {
     /// The homes of the store in the data directory `data`.
     pub(crate) fn of(data: &Path, host: &Host) -> Result<Self> {
-        let uid = data.metadata().while_("inspect", data)?.uid();
+        let uid = data.metadata().io_context("inspect", data)?.owner_id();
         let runners = host.path_var("HOME");
         // Agents keep their data in a hidden folder of the home.
         let is_hidden = |folder: &&Path| folder.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
         let enclosing = data.ancestors().find(is_hidden).and_then(Path::parent).map(Path::to_owned);
-        let owner = if uid == Uid::effective().as_raw() {
+        let owner = if uid == platform::own_uid() {
             runners
         } else if let Some(home) = runners.filter(|home| data.starts_with(home))
-            && probe::metadata(&home)?.is_some_and(|home| home.uid() == uid)
+            && probe::metadata(&home)?.is_some_and(|home| home.owner_id() == uid)
         {
             Some(home)
         } else {
-            let account = User::from_uid(uid.into()).while_("look up the owner of", data)?;
-            account.map(|account| account.dir).or_else(|| enclosing.clone())
+            platform::home_of(uid).io_context("look up the owner of", data)?.or_else(|| enclosing.clone())
         };
         // A home that is itself below a hidden folder is not inside another.
         let enclosing = enclosing.filter(|home| owner.as_ref().is_none_or(|owner| !owner.starts_with(home)));

@@ -2,24 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
+use std::{io, thread};
 
 use jiff::Timestamp;
 
 use crate::error::{Error, IoContext, Result};
+use crate::fs::platform;
 
 pub(crate) mod git;
 pub(crate) mod homes;
-pub(crate) mod lease;
-pub(crate) mod open_files;
-pub(crate) mod platform;
-pub(crate) mod probe;
+mod http;
+
+pub use http::{Http, Offline, Request, Response};
+
+pub use crate::fs::Disk;
 
 /// The machine and the moment that a command runs in.
 #[derive(Clone)]
@@ -34,8 +34,10 @@ pub struct Host {
     pub clock: Timestamp,
     /// The moment that ages are measured from: `--now`, or else the real time.
     pub now: Timestamp,
-    /// Who follows the work.
+    /// Receives progress, and can cancel the run.
     pub monitor: Arc<dyn Monitor>,
+    /// Sends the engine's few requests.
+    pub http: Arc<dyn Http>,
 }
 
 /// Follows long work, and can stop it. Tests also use it to bring about faults.
@@ -95,19 +97,18 @@ pub enum Step {
     Receipt,
 }
 
-/// The size of a file system.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Disk {
-    /// All of it, in bytes.
-    pub total: u64,
-    /// What an ordinary user can still write, in bytes.
-    pub free: u64,
-}
-
 impl Host {
-    /// A host whose `now` is the real time, and that nobody watches.
+    /// A host whose `now` is the real time, that nobody watches, and that has no network.
     pub fn new(env: impl IntoIterator<Item = (OsString, OsString)>, cwd: PathBuf, clock: Timestamp) -> Self {
-        Self { env: env.into_iter().collect(), cwd, root: "/".into(), clock, now: clock, monitor: Arc::new(Unwatched) }
+        Self {
+            env: env.into_iter().collect(),
+            cwd,
+            root: "/".into(),
+            clock,
+            now: clock,
+            monitor: Arc::new(Unwatched),
+            http: Arc::new(Offline),
+        }
     }
 
     /// Whether `now` is in the future.
@@ -133,8 +134,7 @@ impl Host {
 
     /// The home directory. Only `HOME` names it, so that an emptied environment never reaches real stores.
     pub fn home(&self) -> Result<PathBuf> {
-        self.path_var("HOME")
-            .ok_or_else(|| Error::Invalid("`HOME` is not set; set it, or give the store's path".into()))
+        self.path_var("HOME").ok_or_else(|| Error::Usage("`HOME` is not set; set it, or give the store's path".into()))
     }
 
     /// The folder that `variable` names, or else `default` in the home directory.
@@ -144,7 +144,7 @@ impl Host {
 
     /// The size of the disk that holds `path`.
     pub fn disk(&self, path: &Path) -> Result<Disk> {
-        self.monitor.disk(path).while_("measure the free space at", path)
+        self.monitor.disk(path).io_context("measure the free space at", path)
     }
 
     /// What git prints in `folder`, or `None` if it fails. The error is for a git that cannot be started there.
@@ -156,20 +156,12 @@ impl Host {
     }
 
     pub(crate) fn before(&self, step: Step, path: &Path) -> Result<()> {
-        self.monitor.before(step).while_("write", path)
+        self.monitor.before(step).io_context("write", path)
     }
 }
 
-/// An HTTP client that goes straight to the address it is given, and gives up after `timeout`.
-pub fn http_client(timeout: Duration) -> ureq::Agent {
-    ureq::Agent::config_builder().timeout_global(Some(timeout)).proxy(None).max_redirects(0).build().into()
-}
-
 /// Runs `work` on each item at once. Unlike in rayon's pool, it may wait for a lock without starving other work.
-pub(crate) fn side_by_side<I: Send, T: Send>(
-    items: impl IntoIterator<Item = I>,
-    work: impl Fn(I) -> T + Sync,
-) -> Vec<T> {
+pub(crate) fn in_threads<I: Send, T: Send>(items: impl IntoIterator<Item = I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
     let mut items = items.into_iter();
     let first = items.next();
     thread::scope(|scope| {
@@ -177,24 +169,4 @@ pub(crate) fn side_by_side<I: Send, T: Send>(
         let others = others.into_iter().map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
         first.map(&work).into_iter().chain(others).collect()
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Read;
-    use std::net::TcpListener;
-
-    use super::*;
-
-    #[test]
-    fn the_client_speaks_tls() {
-        const HANDSHAKE: u8 = 22;
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("https://{}/", listener.local_addr().unwrap());
-        let client = thread::spawn(move || http_client(Duration::from_secs(30)).get(url).call().is_err());
-        let mut first_byte = [0];
-        listener.accept().unwrap().0.read_exact(&mut first_byte).unwrap();
-        assert_eq!(first_byte, [HANDSHAKE]);
-        assert!(client.join().unwrap());
-    }
 }

@@ -3,19 +3,21 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
+use index_vec::{IndexVec, index_vec};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Job;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::plan::Target;
-use crate::plan::reunion::{Reunion, Whereabouts};
+use crate::plan::LocatedStore;
+use crate::plan::trashed_families::{SessionLocation, TrashedFamilies};
 use crate::report::TrashEntry;
 use crate::session::{Inventory, Text};
 use crate::state::State;
 use crate::state::bundle::Manifest;
 use crate::state::receipt::Receipt;
+use crate::state::trash::BundleIdx;
 
 /// The trash of one store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -44,30 +46,30 @@ pub struct Log {
 impl Job {
     /// What is in each store's trash. No database is opened.
     pub fn trash(&self, host: &Host) -> Vec<StoreTrash> {
-        let list = |target: &Target| {
+        let list = |located: &LocatedStore| {
             let (bundles, errors) =
-                self.trash_of(target, host).unwrap_or_else(|error| (Vec::new(), vec![error.to_string()]));
-            let store = target.blank_report();
+                self.trash_of(located, host).unwrap_or_else(|error| (Vec::new(), vec![error.to_string()]));
+            let store = located.blank_report();
             StoreTrash { name: store.name, kind: store.kind, path: store.path, bundles, errors }
         };
-        self.located.targets.iter().map(list).collect()
+        self.found.stores.iter().map(list).collect()
     }
 
-    pub(super) fn trash_of(&self, target: &Target, host: &Host) -> Result<(Vec<TrashEntry>, Vec<String>)> {
-        let state = State::of(&target.store)?;
+    pub(super) fn trash_of(&self, located: &LocatedStore, host: &Host) -> Result<(Vec<TrashEntry>, Vec<String>)> {
+        let state = State::of(&located.store)?;
         let trash = state.trash()?;
-        let holds = state.binding(&self.policy.holds, |_| false, host)?.holds;
-        let mut held_by = vec![None; trash.bundles.len()];
+        let holds = state.effective_holds(&self.policy.holds, |_| false, host)?.holds;
+        let mut held_by: IndexVec<BundleIdx, _> = index_vec![None; trash.bundles.len()];
         if !holds.is_empty() {
-            let store = state.channel_memory()?.name.unwrap_or_else(|| target.spec.name.clone());
-            let empty = Inventory { store, kind: target.spec.kind.clone(), ..Inventory::default() };
-            for (whereabouts, hold) in Reunion::new(&trash, &state.channel, &empty, []).held(&holds, host.now) {
-                if let Whereabouts::Bundle(at) = whereabouts {
+            let store = state.store_state()?.name.unwrap_or_else(|| located.spec.name.clone());
+            let empty = Inventory { store, kind: located.spec.kind.clone(), ..Inventory::default() };
+            for (location, hold) in TrashedFamilies::new(&trash, &state.channel, &empty, []).held(&holds, host.now) {
+                if let SessionLocation::Bundle(at) = location {
                     held_by[at] = Some(holds[hold].name.clone());
                 }
             }
         }
-        let entry = |(at, manifest): (usize, &Manifest)| TrashEntry {
+        let entry = |(at, manifest): (BundleIdx, &Manifest)| TrashEntry {
             held_by: held_by[at].take(),
             purge: manifest.end_of_grace(host),
             ..trash.bundles[at].entry()
@@ -81,10 +83,10 @@ impl Job {
         let mut runs = BTreeMap::<_, Receipt>::new();
         let mut seen = BTreeSet::new();
         let mut errors = Vec::new();
-        for target in self.located.targets.iter().filter(|target| seen.insert(&target.store.data)) {
+        for located in self.found.stores.iter().filter(|located| seen.insert(&located.store.data)) {
             let mut ids = BTreeSet::new();
-            for receipt in State::of(&target.store)?.receipts(|name| name.starts_with(prefix))? {
-                let note = |error: Error| errors.push((target.store.data.display().to_string(), error.to_string()));
+            for receipt in State::of(&located.store)?.receipts(|name| name.starts_with(prefix))? {
+                let note = |error: Error| errors.push((located.store.data.display().to_string(), error.to_string()));
                 let Ok(receipt) = receipt.map_err(note) else { continue };
                 ids.insert(receipt.report.run.clone());
                 if ids.len() > count {

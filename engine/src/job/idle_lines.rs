@@ -6,7 +6,7 @@ use super::Job;
 use crate::host::Host;
 use crate::policy::{Hold, Rule};
 use crate::report::{SessionReport, StoreReport};
-use crate::warning::{Warning, and_more};
+use crate::warning::{Warning, WarningCode, and_more};
 
 impl Job {
     /// A warning for each hold that holds nothing, and for each id that a hold or a `keep` rule names in vain.
@@ -33,7 +33,7 @@ impl Job {
         for hold in holds() {
             if is_empty(hold) && !holding_trash.contains(&*hold.name) {
                 let message = format!("the hold `{}` matches no session in any store; check its conditions", hold.name);
-                warnings.push(Warning::new("hold-matches-nothing", message));
+                warnings.push(Warning::new(WarningCode::HoldMatchesNothing, message));
             } else {
                 let missing = hold.condition.named_ids().filter(|id| !found.contains_key(id) && !trashed.contains(id));
                 warnings.extend(missing_ids(&format!("the hold `{}`", hold.name), &missing.collect::<Vec<_>>()));
@@ -54,7 +54,7 @@ fn missing_ids(line: &str, ids: &[&str]) -> Option<Warning> {
         ids.first()?,
         and_more(ids.len())
     );
-    Some(Warning::new("id-matches-nothing", message))
+    Some(Warning::new(WarningCode::IdMatchesNothing, message))
 }
 
 /// A rule can name a session that another rule governs: an earlier one, or that of its family's root.
@@ -64,5 +64,5 @@ fn overruled(rule: &Rule, session: &SessionReport) -> Option<Warning> {
         "the rule `{}` is meant to keep `{}`, but the rule `{governing}` governs that session; a hold would keep it",
         rule.name, session.id
     );
-    Some(Warning::new("keep-overruled", message))
+    Some(Warning::new(WarningCode::KeepOverruled, message))
 }

@@ -1,34 +1,34 @@
 //! Finds the stores that `store` lines mean.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
-use crate::host::{Host, platform, probe};
+use crate::fs::dir::identity;
+use crate::fs::{FileInfo, platform, probe};
+use crate::host::Host;
 use crate::layout::Layout;
-use crate::plan::Target;
+use crate::plan::LocatedStore;
 use crate::policy::{Policy, StoreSpec};
-use crate::store::dir::identity;
-use crate::store::reader::{Home, LayoutOnly, Reader};
+use crate::store::adapter::{AgentAdapter, Home, LayoutOnly};
 use crate::store::{Store, session_databases};
 use crate::warning::and_more;
 
 /// What was found.
 #[derive(Default)]
-pub(crate) struct Located {
-    pub(crate) targets: Vec<Target>,
+pub(crate) struct FoundStores {
+    pub(crate) stores: Vec<LocatedStore>,
     /// For each target, how its line led to it.
     routes: Vec<Route>,
     /// Stores that were looked for in vain, and copies that were passed over.
     pub(super) notes: Vec<String>,
     /// Stores that are there and cannot be looked into.
-    pub(crate) failures: Vec<Unreachable>,
+    pub(crate) failures: Vec<UnreachableStore>,
 }
 
 /// A store that is there and cannot be looked into.
-pub(crate) struct Unreachable {
+pub(crate) struct UnreachableStore {
     pub(crate) spec: StoreSpec,
     pub(crate) path: PathBuf,
     pub(crate) why: String,
@@ -44,7 +44,7 @@ enum Route {
 }
 
 /// One `store` line.
-struct Line<'a> {
+struct StoreLine<'a> {
     spec: &'a StoreSpec,
     policy: &'a Policy,
     base: &'a Path,
@@ -53,17 +53,20 @@ struct Line<'a> {
 }
 
 /// Relative paths start at `base`. Where every kind is merely tried, an absent one is not worth a note.
-pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &Host) -> Result<Located> {
-    let mut located = Located::default();
-    policy.stores.iter().try_for_each(|spec| Line { spec, policy, base, host, notes_absence }.locate(&mut located))?;
-    Ok(located)
+pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &Host) -> Result<FoundStores> {
+    let mut found = FoundStores::default();
+    policy
+        .stores
+        .iter()
+        .try_for_each(|spec| StoreLine { spec, policy, base, host, notes_absence }.locate(&mut found))?;
+    Ok(found)
 }
 
 /// Every folder in which a built-in kind of store is looked for. Quicker than finding the stores: no layout is parsed.
 pub fn usual_folders(host: &Host) -> Vec<PathBuf> {
     let folders = |agent: &Agent| {
-        let Home { data, .. } = agent.reader.home(host).ok()??;
-        Some([agent.reader.profiles(&data).unwrap_or_default(), vec![data]].concat())
+        let Home { data, .. } = agent.adapter.home(host).ok()??;
+        Some([agent.adapter.profiles(&data).unwrap_or_default(), vec![data]].concat())
     };
     kinds().iter().filter_map(|kind| folders(Agent::named(kind.name)?)).flatten().collect()
 }
@@ -85,99 +88,95 @@ pub(super) fn resolve(written: &str, base: &Path, host: &Host) -> Result<PathBuf
     Ok(if rest.contains("..") { path.canonicalize().unwrap_or(path) } else { path })
 }
 
-impl Line<'_> {
-    fn reader(&self) -> &'static dyn Reader {
-        Agent::named(&self.spec.kind).map_or(&LayoutOnly, |agent| agent.reader)
+impl StoreLine<'_> {
+    fn adapter(&self) -> &'static dyn AgentAdapter {
+        Agent::named(&self.spec.kind).map_or(&LayoutOnly, |agent| agent.adapter)
     }
 
     fn layout(&self) -> Result<Arc<Layout>> {
         let own = || self.policy.layouts.iter().find(|layout| *layout.name == *self.spec.kind).cloned().map(Arc::new);
         let layout = Agent::named(&self.spec.kind).map(Agent::layout).or_else(own);
-        layout.ok_or_else(|| Error::Invalid(format!("`{}` is no kind of store", self.spec.kind)))
+        layout.ok_or_else(|| Error::Usage(format!("`{}` is no kind of store", self.spec.kind)))
     }
 
-    fn locate(&self, located: &mut Located) -> Result<()> {
-        let Some(written) = &self.spec.path else { return self.add_usual_home(located) };
+    fn locate(&self, found: &mut FoundStores) -> Result<()> {
+        let Some(written) = &self.spec.path else { return self.add_usual_home(found) };
         let path = resolve(written, self.base, self.host)?;
         if !path.exists() && written.contains(['*', '?', '[']) {
-            let before = located.len();
-            self.add_matches(written, located)?;
-            if located.len() == before {
-                located.notes.push(format!("{}: no store matches `{}`", self.spec.name, path.display()));
+            let before = found.len();
+            self.add_matches(written, found)?;
+            if found.len() == before {
+                found.notes.push(format!("{}: no store matches `{}`", self.spec.name, path.display()));
             }
             return Ok(());
         }
-        path.metadata().while_("find the store", &path)?;
-        if !self.add_home(home_at(&path), Route::Named, located)? {
-            return Err(Error::Invalid(format!(
-                "`{}` holds no store of the kind `{}`",
-                path.display(),
-                self.spec.kind
-            )));
+        path.metadata().io_context("find the store", &path)?;
+        if !self.add_home(home_at(&path), Route::Named, found)? {
+            return Err(Error::Usage(format!("`{}` holds no store of the kind `{}`", path.display(), self.spec.kind)));
         }
         Ok(())
     }
 
     /// Looks where the agent itself would.
-    fn add_usual_home(&self, located: &mut Located) -> Result<()> {
+    fn add_usual_home(&self, found: &mut FoundStores) -> Result<()> {
         let name = &self.spec.name;
-        let Some(home) = self.reader().home(self.host)? else {
-            return Err(Error::Invalid(format!("the store `{name}` needs a path")));
+        let Some(home) = self.adapter().home(self.host)? else {
+            return Err(Error::Usage(format!("the store `{name}` needs a path")));
         };
         let looked_at = home.database.as_ref().unwrap_or(&home.data).clone();
-        if !self.add_home(home, Route::Named, located)? && self.notes_absence {
-            located.notes.push(format!("{name}: no store at `{}`", looked_at.display()));
+        if !self.add_home(home, Route::Named, found)? && self.notes_absence {
+            found.notes.push(format!("{name}: no store at `{}`", looked_at.display()));
         }
         Ok(())
     }
 
     /// Adds the stores at each path that a glob matches.
-    fn add_matches(&self, written: &str, located: &mut Located) -> Result<()> {
+    fn add_matches(&self, written: &str, found: &mut FoundStores) -> Result<()> {
         let (start, rest) = anchored(written, self.base, self.host)?;
         let pattern = Path::new(&glob::Pattern::escape(&start.to_string_lossy())).join(rest);
         let matches = glob::glob(&pattern.to_string_lossy())
-            .map_err(|error| Error::Invalid(format!("`{written}` is no glob: {}", error.msg)))?;
-        for found in matches {
-            match found {
+            .map_err(|error| Error::Usage(format!("`{written}` is no glob: {}", error.msg)))?;
+        for matched in matches {
+            match matched {
                 Ok(path) if is_diverted(&path) => {
                     let why = "a user's symlink leads from it to files of another user".to_owned();
-                    located.failures.push(Unreachable { spec: self.spec.clone(), path, why });
+                    found.failures.push(UnreachableStore { spec: self.spec.clone(), path, why });
                 }
                 Ok(path) => {
-                    self.add_home(home_at(&path), Route::Discovered, located)?;
+                    self.add_home(home_at(&path), Route::Discovered, found)?;
                 }
-                Err(error) => located.notes.push(format!("{}: {error}", self.spec.name)),
+                Err(error) => found.notes.push(format!("{}: {error}", self.spec.name)),
             }
         }
         Ok(())
     }
 
     /// Adds the stores in a data directory and in its profiles, and says whether there are any.
-    fn add_home(&self, home: Home, route: Route, located: &mut Located) -> Result<bool> {
-        let failures = located.failures.len();
-        let mut found = self.add_stores(&home, route, located)?;
-        if home.database.is_some() || located.failures.len() > failures {
-            return Ok(found);
+    fn add_home(&self, home: Home, route: Route, found: &mut FoundStores) -> Result<bool> {
+        let failures = found.failures.len();
+        let mut has_any = self.add_stores(&home, route, found)?;
+        if home.database.is_some() || found.failures.len() > failures {
+            return Ok(has_any);
         }
-        let profiles = self.reader().profiles(&home.data).unwrap_or_else(|error| {
-            found = true;
-            located.failures.push(Unreachable { spec: self.spec.clone(), path: home.data, why: error.to_string() });
+        let profiles = self.adapter().profiles(&home.data).unwrap_or_else(|error| {
+            has_any = true;
+            found.failures.push(UnreachableStore { spec: self.spec.clone(), path: home.data, why: error.to_string() });
             Vec::new()
         });
         for profile in profiles.into_iter().filter(|profile| !is_diverted(profile)) {
-            found |= self.add_stores(&profile.into(), Route::Discovered, located)?;
+            has_any |= self.add_stores(&profile.into(), Route::Discovered, found)?;
         }
-        Ok(found)
+        Ok(has_any)
     }
 
     /// Adds the stores in one data directory, and says whether there are any.
-    fn add_stores(&self, home: &Home, route: Route, located: &mut Located) -> Result<bool> {
-        let databases = match self.databases_in(home, &mut located.notes) {
+    fn add_stores(&self, home: &Home, route: Route, found: &mut FoundStores) -> Result<bool> {
+        let databases = match self.databases_in(home, &mut found.notes) {
             Ok(databases) => databases,
             Err(error) => {
                 let spec = self.spec.clone();
                 let path = home.data.clone();
-                located.failures.push(Unreachable { spec, path, why: error.to_string() });
+                found.failures.push(UnreachableStore { spec, path, why: error.to_string() });
                 return Ok(true);
             }
         };
@@ -190,20 +189,20 @@ impl Line<'_> {
             let store = Store {
                 layout: self.layout()?,
                 added: self.spec.tables.clone(),
-                reader: self.reader(),
+                adapter: self.adapter(),
                 data: home.data.clone(),
                 database,
                 configured: self.configured_for(&home.data),
                 damaged: OnceLock::new(),
             };
-            located.add(Target { store, spec: self.spec.clone(), trash: trash.clone() }, route)?;
+            found.add(LocatedStore { store, spec: self.spec.clone(), trash: trash.clone() }, route)?;
         }
         Ok(true)
     }
 
     /// The database that the environment tells the agent to use with this data directory.
     fn configured_for(&self, data: &Path) -> Option<PathBuf> {
-        let usual = self.reader().home(self.host).ok()??;
+        let usual = self.adapter().home(self.host).ok()??;
         let is_same = usual.data.canonicalize().ok()? == data.canonicalize().ok()?;
         usual.database.filter(|_| is_same)
     }
@@ -218,11 +217,11 @@ impl Line<'_> {
         }
         let layout = self.layout()?;
         let is_channel =
-            |path: &PathBuf| self.reader().is_channel(&path.file_name().unwrap_or_default().to_string_lossy());
+            |path: &PathBuf| self.adapter().is_channel(&path.file_name().unwrap_or_default().to_string_lossy());
         let (databases, copies): (Vec<_>, Vec<_>) = session_databases(&layout, data)?.into_iter().partition(is_channel);
         notes.extend(copies.first().map(|first| {
             let copies = format!("`{}`{}", first.display(), and_more(copies.len()));
-            format!("{}: {copies} is taken for a copy, and is a store only where a path names it", self.spec.name)
+            format!("{}: {copies} looks like a copy, so it is skipped; name its path to include it", self.spec.name)
         }));
         if databases.is_empty() && layout.has_transcripts() {
             return Ok(vec![None]);
@@ -231,30 +230,31 @@ impl Line<'_> {
     }
 }
 
-impl Located {
+impl FoundStores {
     fn len(&self) -> usize {
-        self.targets.len() + self.failures.len()
+        self.stores.len() + self.failures.len()
     }
 
     /// Where two lines find one store, it is that of the line which names just it.
-    fn add(&mut self, target: Target, route: Route) -> Result<()> {
+    fn add(&mut self, located: LocatedStore, route: Route) -> Result<()> {
         // Two stores that cannot be reached are not thereby the same.
         let identity = |path: &Path| identity(path).ok_or_else(|| path.to_owned());
-        let own = identity(target.store.path());
-        let is_same = |known: &Target| known.spec.kind == target.spec.kind && identity(known.store.path()) == own;
-        let Some(at) = self.targets.iter().position(is_same) else {
-            self.targets.push(target);
+        let own = identity(located.store.path());
+        let is_same =
+            |known: &LocatedStore| known.spec.kind == located.spec.kind && identity(known.store.path()) == own;
+        let Some(at) = self.stores.iter().position(is_same) else {
+            self.stores.push(located);
             self.routes.push(route);
             return Ok(());
         };
-        let first = &self.targets[at].spec.name;
-        let second = &target.spec.name;
+        let first = &self.stores[at].spec.name;
+        let second = &located.spec.name;
         if first != second && self.routes[at] == route {
-            let path = target.store.path().display();
-            return Err(Error::Invalid(format!("the stores `{first}` and `{second}` are both `{path}`; keep one")));
+            let path = located.store.path().display();
+            return Err(Error::Usage(format!("the stores `{first}` and `{second}` are both `{path}`; keep one")));
         }
         if route == Route::Named {
-            self.targets[at] = target;
+            self.stores[at] = located;
             self.routes[at] = route;
         }
         Ok(())
@@ -271,9 +271,11 @@ fn home_at(path: &Path) -> Home {
 
 /// Whether root, on its way to a path that it did not name, follows a user's symlink to what is not that user's.
 fn is_diverted(path: &Path) -> bool {
-    let owner = path.metadata().map(|file| file.uid());
+    let owner = path.metadata().map(|file| file.owner_id());
     let is_diversion = |step: &Path| match step.symlink_metadata() {
-        Ok(link) => link.is_symlink() && link.uid() != 0 && !matches!(owner, Ok(owner) if owner == link.uid()),
+        Ok(link) => {
+            link.is_symlink() && link.owner_id() != 0 && !matches!(owner, Ok(owner) if owner == link.owner_id())
+        }
         // Nothing below it can be opened either.
         Err(_) => false,
     };

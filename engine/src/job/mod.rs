@@ -6,21 +6,22 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use self::locate::{Located, Unreachable, locate};
+use self::locate::{FoundStores, UnreachableStore, locate};
 use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
 use crate::error::{Error, Result};
+use crate::fs::platform;
 use crate::host::homes::Homes;
-use crate::host::{Host, platform, side_by_side};
+use crate::host::{Host, in_threads};
 use crate::layout::Layout;
 use crate::plan::warnings::threat_of;
-use crate::plan::{Planner, RunScope, Target};
+use crate::plan::{LocatedStore, Planner, RunScope, StorePlan};
 use crate::policy::{Hold, Places, Policy, StoreSpec};
 use crate::report::{Report, StoreReport};
 use crate::review::Scenario;
 use crate::session::{FactSet, Inventory, Text};
 use crate::state::State;
-use crate::store::reader::Sweep;
+use crate::store::adapter::Sweep;
 use crate::syntax::Source;
 use crate::warning::Warning;
 
@@ -29,14 +30,14 @@ mod idle_lines;
 mod locate;
 mod run;
 mod saved;
-mod schema_check;
+
 mod status;
 
 pub use history::{Log, StoreTrash};
 pub use locate::usual_folders;
 pub use run::{Approval, Run, Task};
 pub use saved::SavedPlan;
-pub use status::{LastRun, Share, StoreStatus};
+pub use status::{LastRun, Part, StoreStatus};
 
 /// A policy, and the stores that it finds.
 pub struct Job {
@@ -44,7 +45,7 @@ pub struct Job {
     /// The policy's file, where it has one.
     origin: Option<PathBuf>,
     scope: RunScope,
-    pub(crate) located: Located,
+    pub(crate) found: FoundStores,
 }
 
 /// Where a store is.
@@ -67,7 +68,7 @@ pub struct Judged {
     pub location: Location,
     /// The policy, with `~` standing for the home of the store's owner.
     pub policy: Policy,
-    /// Its sessions, those that its rows hold back marked as blocked.
+    /// Its sessions, those that its rows keep marked as blocked.
     pub inventory: Inventory,
     /// The policy's holds, and those on record.
     pub holds: Vec<Hold>,
@@ -88,8 +89,8 @@ impl Job {
     /// Finds the stores of the policy in the file `origin`. No database is opened.
     pub fn new(policy: Policy, origin: &Path, host: &Host) -> Result<Self> {
         let origin: PathBuf = host.cwd.join(origin).components().collect();
-        let located = locate(&policy, origin.parent().unwrap_or(&host.cwd), true, host)?;
-        Ok(Self { policy: at_home(policy, host), origin: Some(origin), scope: RunScope::Policy, located })
+        let found = locate(&policy, origin.parent().unwrap_or(&host.cwd), true, host)?;
+        Ok(Self { policy: at_home(policy, host), origin: Some(origin), scope: RunScope::Policy, found })
     }
 
     /// A job with no rules for the stores that `choices` name, each `KIND` or `KIND=PATH`.
@@ -111,8 +112,8 @@ impl Job {
         }
         let mut policy = Policy::for_stores(specs);
         policy.layouts = layouts;
-        let located = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
-        Ok(Self { policy, origin: None, scope: RunScope::Marker, located })
+        let found = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
+        Ok(Self { policy, origin: None, scope: RunScope::Marker, found })
     }
 
     /// The same stores under a policy that a command's flags stand for.
@@ -122,8 +123,8 @@ impl Job {
 
     /// The same job for only those of its stores that `wanted` accepts.
     pub fn only(mut self, wanted: impl Fn(&Location) -> bool) -> Self {
-        self.located.targets.retain(|target| wanted(&target.location()));
-        self.located.failures.clear();
+        self.found.stores.retain(|located| wanted(&located.location()));
+        self.found.failures.clear();
         self
     }
 
@@ -139,63 +140,82 @@ impl Job {
 
     /// The stores that were found.
     pub fn locations(&self) -> Vec<Location> {
-        self.located.targets.iter().map(Target::location).collect()
+        self.found.stores.iter().map(LocatedStore::location).collect()
     }
 
     /// The stores that were looked for and are absent.
     pub fn notes(&self) -> &[String] {
-        &self.located.notes
+        &self.found.notes
     }
 
     /// Whether the user has told an agent itself to clean up, or not to. No database is opened.
     pub fn is_decided_in_agent(&self, host: &Host) -> bool {
-        self.located.targets.iter().any(|Target { store, .. }| store.reader.own_cleanup(store, host).decided)
+        self.found.stores.iter().any(|LocatedStore { store, .. }| store.adapter.own_cleanup(store, host).decided)
+    }
+
+    /// What each layout of the policy's own asks of a store in vain: the layout's name, and the fault.
+    pub fn check_layouts(&self, host: &Host) -> Vec<(Text, String)> {
+        let mut all = Vec::new();
+        for located in self.found.stores.iter().filter(|located| self.policy.layouts.contains(&located.store.layout)) {
+            let faults = located.store.layout_faults(host.now).unwrap_or_else(|error| vec![error.to_string()]);
+            all.extend(faults.into_iter().map(|fault| (located.spec.kind.clone(), fault)));
+        }
+        all
     }
 
     /// Previews the policy. `facts` are read for every session, whether the policy needs them or not.
     pub fn plan(&self, facts: FactSet, host: &Host) -> Report {
-        let plan = |target| Planner { facts, ..self.planner(target, host)? }.plan(target);
-        let stores = self.read_each(|target| match plan(target) {
+        let plan = |located| Planner { facts, ..self.planner(located, host)? }.plan(located);
+        let stores = self.read_each(|located| match plan(located) {
             Ok((_, report)) => report,
-            Err(error) => target.failure(&error),
+            Err(error) => located.failure(&error),
         });
         self.report(stores, host)
     }
 
+    /// Previews a job of one store, and keeps the plan behind the report.
+    pub(crate) fn plan_only_store(&self, host: &Host) -> Result<(StorePlan<'_>, Report)> {
+        let located = &self.found.stores[0];
+        let (plan, report) =
+            self.planner(located, host)?.plan(located).map_err(|error| Error::Unreadable(error.to_string()))?;
+        Ok((plan, self.report(vec![report], host)))
+    }
+
     /// Reads the stores of different kinds side by side. Those of one kind can open each other's databases.
-    fn read_each<'a, T: Send>(&'a self, read: impl Fn(&'a Target) -> T + Sync) -> Vec<T> {
+    fn read_each<'a, T: Send>(&'a self, read: impl Fn(&'a LocatedStore) -> T + Sync) -> Vec<T> {
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
-        for (at, target) in self.located.targets.iter().enumerate() {
-            by_kind.entry(&target.spec.kind).or_default().push((at, target));
+        for (at, located) in self.found.stores.iter().enumerate() {
+            by_kind.entry(&located.spec.kind).or_default().push((at, located));
         }
-        let read_all = |stores: Vec<(usize, &'a Target)>| Vec::from_iter(stores.iter().map(|(at, it)| (*at, read(it))));
-        let mut results = side_by_side(by_kind.into_values(), read_all).into_iter().flatten().collect::<Vec<_>>();
+        let read_all =
+            |stores: Vec<(usize, &'a LocatedStore)>| Vec::from_iter(stores.iter().map(|(at, it)| (*at, read(it))));
+        let mut results = in_threads(by_kind.into_values(), read_all).into_iter().flatten().collect::<Vec<_>>();
         results.sort_by_key(|(at, _)| *at);
         results.into_iter().map(|(_, result)| result).collect()
     }
 
     /// Each store's sessions and verdicts, or the report of why it cannot be read.
     pub fn judge(&self, facts: FactSet, host: &Host) -> Vec<Result<Judged, Box<StoreReport>>> {
-        let judge = |target: &Target| {
-            let planner = Planner { facts, ..self.planner(target, host)? };
-            let decided = planner.judge(target)?;
+        let judge = |located: &LocatedStore| {
+            let planner = Planner { facts, ..self.planner(located, host)? };
+            let judgement = planner.judge(located)?;
             Ok(Judged {
-                location: target.location(),
+                location: located.location(),
                 policy: planner.policy.into_owned(),
-                inventory: decided.survey.inventory,
-                holds: decided.binding.holds,
-                verdicts: decided.verdicts,
-                sweeps: decided.own_cleanup.sweeps,
+                inventory: judgement.survey.inventory,
+                holds: judgement.effective_holds.holds,
+                verdicts: judgement.verdicts,
+                sweeps: judgement.own_cleanup.sweeps,
             })
         };
-        let judged = self.read_each(|target| judge(target).map_err(|error| target.failure(&error).into()));
+        let judged = self.read_each(|located| judge(located).map_err(|error| located.failure(&error).into()));
         judged.into_iter().chain(self.unreachable_stores().map(|report| Err(report.into()))).collect()
     }
 
     /// Like [`Self::judge`], where a part of the stores is no answer.
     pub fn judge_all(&self, facts: FactSet, host: &Host) -> Result<Vec<Judged>> {
         let unread = |store: Box<StoreReport>| {
-            Error::Invalid(format!("cannot read the store `{}`: {}", store.name, store.error.unwrap_or_default()))
+            Error::Unreadable(format!("cannot read the store `{}`: {}", store.name, store.error.unwrap_or_default()))
         };
         self.judge(facts, host).into_iter().map(|judged| judged.map_err(unread)).collect()
     }
@@ -206,11 +226,11 @@ impl Job {
             (location.path.canonicalize().unwrap_or(location.path).to_string_lossy().into_owned(), inventory)
         };
         let stores = self.judge_all(facts, host)?.into_iter().map(place).collect();
-        Ok(Scenario { policy: self.policy.clone(), stores, notes: self.located.notes.clone() })
+        Ok(Scenario { policy: self.policy.clone(), stores, notes: self.found.notes.clone() })
     }
 
-    fn planner<'a>(&'a self, target: &Target, host: &'a Host) -> Result<Planner<'a>> {
-        let home = Homes::of(&target.store.data, host)?.owner;
+    fn planner<'a>(&'a self, located: &LocatedStore, host: &'a Host) -> Result<Planner<'a>> {
+        let home = Homes::of(&located.store.data, host)?.owner;
         let policy = if home.as_deref().map(Path::new) == host.path_var("HOME").as_deref() {
             Cow::Borrowed(&self.policy)
         } else {
@@ -220,7 +240,7 @@ impl Job {
     }
 
     fn unreachable_stores(&self) -> impl Iterator<Item = StoreReport> {
-        self.located.failures.iter().map(|Unreachable { spec, path, why }| StoreReport {
+        self.found.failures.iter().map(|UnreachableStore { spec, path, why }| StoreReport {
             name: spec.name.clone(),
             kind: spec.kind.clone(),
             path: path.to_string_lossy().into_owned(),
@@ -236,11 +256,11 @@ impl Job {
         if let Some(first) = stores.iter_mut().find(|store| store.error.is_none()) {
             first.warnings.extend(idle);
         }
-        Report { forecast: host.is_forecast(), notes: self.located.notes.clone(), ..Report::new(host.now, stores) }
+        Report { forecast: host.is_forecast(), notes: self.found.notes.clone(), ..Report::new(host.now, stores) }
     }
 }
 
-impl Target {
+impl LocatedStore {
     fn location(&self) -> Location {
         Location {
             name: self.spec.name.clone(),
@@ -268,7 +288,7 @@ fn recorded_layout(kind: &str, path: Option<&str>, built_in: &[String], host: &H
     let mut layouts = recorded.into_iter().flat_map(|text| Layout::parse(&Source::new("the recorded layout", text)));
     layouts.find(|layout| layout.name == kind).ok_or_else(|| {
         let built_in = built_in.join(", ");
-        Error::Invalid(format!(
+        Error::Usage(format!(
             "`{kind}` is no kind of store; the built-in ones are {built_in}, and a policy's own needs `--policy`"
         ))
     })

@@ -36,7 +36,7 @@ impl SavedPlan {
             let Origin { policy, policy_text } = parse_versioned(json)?;
             Ok(Self { report: serde_json::from_slice(json)?, policy, policy_text })
         };
-        read().map_err(|error| Error::Invalid(format!("this is no plan that `retain plan --out` saved: {error}")))
+        read().map_err(|error| Error::Usage(format!("this is no plan that `retain plan --out` saved: {error}")))
     }
 }
 

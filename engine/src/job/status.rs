@@ -9,20 +9,21 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Job, Location};
-use crate::decide::{Verdict, decide};
+use crate::decide::{Verdict, decide, has_protection};
 use crate::error::Result;
+use crate::fs::dir::Dir;
 use crate::host::Host;
-use crate::plan::{Decided, Planner, Target, warnings};
+use crate::plan::{Judgement, LocatedStore, Planner, warnings};
+use crate::policy::Protection;
 use crate::report::{HoldReport, StoreReport, Totals};
 use crate::session::{Fact, FactName, FactSet, Session, Text};
+use crate::sqlite::{Database, LabelledSize};
 use crate::state::State;
 use crate::state::receipt::Receipt;
-use crate::store::dir::Dir;
 use crate::store::files::Extent;
 use crate::store::files::listing::Gap;
-use crate::store::rows::Database;
-use crate::store::rows::sizes::TableSize;
-use crate::warning::Warning;
+use crate::store::survey::primary;
+use crate::warning::{Warning, WarningCode};
 
 /// A table with more rows than this is estimated from this many.
 const SAMPLE: u64 = 50_000;
@@ -51,28 +52,28 @@ pub struct StoreStatus {
     /// Whether the sizes of large tables, and so of projects and sources, come from a sample of rows.
     pub estimated: bool,
     /// The values in each table, with its rows. A search index is one entry.
-    pub tables: Vec<Share>,
+    pub tables: Vec<Part>,
     /// Each entry of the data directory, with its files.
-    pub folders: Vec<Share>,
+    pub folders: Vec<Part>,
     /// The sessions of each project.
-    pub projects: Vec<Share>,
+    pub projects: Vec<Part>,
     /// The sessions of each source.
-    pub sources: Vec<Share>,
+    pub sources: Vec<Part>,
     /// The sessions that a hold, a protection or the store itself keeps, by reason.
-    pub held_back: Vec<Share>,
+    pub held_back: Vec<Part>,
     /// The holds that bind it.
     pub holds: Vec<HoldReport>,
     /// Its bundles.
-    pub trash: Share,
+    pub trash: Part,
     /// Its last run.
     pub last_run: Option<LastRun>,
-    /// What the operator should know, such as what the agent's own cleanup will take.
+    /// What the operator should know, such as what the agent's own cleanup will delete.
     pub warnings: Vec<Warning>,
 }
 
 /// A part of a store.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Share {
+pub struct Part {
     /// What it is.
     pub name: String,
     /// How many sessions, rows or bundles it has; 0 for a folder.
@@ -100,34 +101,34 @@ pub struct LastRun {
 
 /// Adds up the parts of a store by name.
 #[derive(Default)]
-struct Shares(BTreeMap<String, Share>);
+struct Parts(BTreeMap<String, Part>);
 
-impl Shares {
+impl Parts {
     fn add(&mut self, name: &str, count: u64, bytes: u64) {
-        let share = self.0.entry(name.to_owned()).or_default();
-        share.count += count;
-        share.bytes += bytes;
+        let part = self.0.entry(name.to_owned()).or_default();
+        part.count += count;
+        part.bytes += bytes;
     }
 
-    fn largest_first(self) -> Vec<Share> {
-        let mut shares: Vec<_> = self.0.into_iter().map(|(name, share)| Share { name, ..share }).collect();
-        shares.sort_by_key(|share| Reverse(share.bytes));
-        shares
+    fn largest_first(self) -> Vec<Part> {
+        let mut parts: Vec<_> = self.0.into_iter().map(|(name, part)| Part { name, ..part }).collect();
+        parts.sort_by_key(|part| Reverse(part.bytes));
+        parts
     }
 }
 
-fn total_bytes(shares: &[Share]) -> u64 {
-    shares.iter().map(|share| share.bytes).sum()
+fn total_bytes(parts: &[Part]) -> u64 {
+    parts.iter().map(|part| part.bytes).sum()
 }
 
 /// The size of each entry of a data directory.
-fn folders(data: &Dir) -> Result<Vec<Share>> {
+fn folders(data: &Dir) -> Result<Vec<Part>> {
     let entries = data.entries()?;
     let sizes: Vec<_> = entries
         .par_iter()
         .filter_map(|(name, _)| Some((name.to_string_lossy(), Extent::of(data, name, drop).ok()??.bytes)))
         .collect();
-    let mut folders = Shares::default();
+    let mut folders = Parts::default();
     for (name, bytes) in sizes.iter().filter(|(_, bytes)| *bytes > 0) {
         folders.add(name, 0, *bytes);
     }
@@ -144,50 +145,51 @@ impl Location {
 impl Job {
     /// The state of each store. Nothing is changed.
     pub fn status(&self, host: &Host) -> Vec<StoreStatus> {
-        let found = self.read_each(|target| {
-            target
+        let found = self.read_each(|located| {
+            located
                 .store
-                .reading(host, || self.status_of(target, host))
-                .unwrap_or_else(|error| StoreStatus::blank(target.failure(&error)))
+                .reading(host, || self.status_of(located, host))
+                .unwrap_or_else(|error| StoreStatus::blank(located.failure(&error)))
         });
         found.into_iter().chain(self.unreachable_stores().map(StoreStatus::blank)).collect()
     }
 
-    fn status_of(&self, target: &Target, host: &Host) -> Result<StoreStatus> {
-        let state = State::of(&target.store)?;
-        let mut status = StoreStatus::blank(target.blank_report());
+    fn status_of(&self, located: &LocatedStore, host: &Host) -> Result<StoreStatus> {
+        let state = State::of(&located.store)?;
+        let mut status = StoreStatus::blank(located.blank_report());
         // Before a database is opened, which adds a `-shm` file for as long as it is.
         status.folders = folders(&state.data)?;
         status.bytes = total_bytes(&status.folders);
 
-        let databases = target.snapshot(host.now)?;
-        let planner = Planner { facts: FactSet::of(&[FactName::Source]), ..self.planner(target, host)? };
-        let mut decided = planner.survey(target, &databases, &state)?;
-        status.add_tables(&databases, decided.survey.measure_bytes(&databases, Some(SAMPLE))?)?;
-        decided.verdicts = decide(&planner.policy, &decided.binding.holds, &decided.survey.inventory, host.now);
-        status.add_sessions(&decided, host.now);
+        let databases = located.store.snapshot(host.now)?;
+        let planner = Planner { facts: FactSet::of(&[FactName::Source]), ..self.planner(located, host)? };
+        let mut judgement = planner.survey(located, &databases, &state)?;
+        status.add_tables(&databases, judgement.survey.measure_bytes(&databases, Some(SAMPLE))?)?;
+        judgement.verdicts =
+            decide(&planner.policy, &judgement.effective_holds.holds, &judgement.survey.inventory, host.now);
+        status.add_sessions(&judgement, host.now);
 
-        let (bundles, unreadable) = self.trash_of(target, host)?;
-        status.trash = Share {
+        let (bundles, unreadable) = self.trash_of(located, host)?;
+        status.trash = Part {
             name: "trash".into(),
             count: bundles.len() as u64,
             bytes: bundles.iter().map(|bundle| bundle.bytes).sum(),
         };
         status.add_last_run(&state)?;
 
-        status.warnings.extend(unreadable.into_iter().map(|error| Warning::new("trash-unreadable", error)));
+        status.warnings.extend(unreadable.into_iter().map(|error| Warning::new(WarningCode::TrashUnreadable, error)));
         status.warnings.extend(warnings::unfinished_run(&state)?);
-        status.warnings.extend(warnings::own_sweep(&decided, host.now));
-        if state.channel_memory()?.erasure_pending {
+        status.warnings.extend(warnings::own_sweep(&judgement, host.now));
+        if state.store_state()?.erasure_pending {
             let message = "erased text is still in free pages; stop the agent, then run `retain optimize`";
-            status.warnings.push(Warning::new("erasure-pending", message));
+            status.warnings.push(Warning::new(WarningCode::ErasurePending, message));
         }
         for database in &databases {
-            status.warnings.extend(target.store.reader.advice(database)?);
+            status.warnings.extend(located.store.adapter.advice(database)?);
         }
-        let gaps = decided.survey.listing.gaps.iter().filter(|gap| !gap.is_absent_root());
+        let gaps = judgement.survey.listing.gaps.iter().filter(|gap| !gap.is_absent_root());
         status.warnings.extend(gaps.map(Gap::warning));
-        status.warnings.append(&mut decided.survey.warnings);
+        status.warnings.append(&mut judgement.survey.warnings);
         Ok(status)
     }
 }
@@ -199,42 +201,33 @@ impl StoreStatus {
     }
 
     /// `measured` has the tables of each database that sessions own; the others are measured here.
-    fn add_tables(&mut self, databases: &[Database], measured: Vec<Vec<TableSize>>) -> Result<()> {
-        let mut tables = Shares::default();
-        for (database, owned) in databases.iter().zip(measured) {
-            let Database { schema, graph, .. } = database;
-            let unowned = schema.tables.iter().filter(|table| graph.position(&table.name).is_none());
-            let unowned = database.sizes(unowned.map(AsRef::as_ref), Some(SAMPLE), None)?;
-            for TableSize { table, size, estimated, .. } in owned.iter().chain(&unowned) {
-                self.estimated |= estimated;
-                if size.bytes > 0 {
-                    tables.add(&database.label(&table.name), size.rows, size.bytes);
-                }
-            }
-            let shadows = database.sizes(schema.shadows.iter().map(AsRef::as_ref), Some(SAMPLE / 10), None)?;
-            for shadow in shadows.iter().filter(|shadow| shadow.size.bytes > 0) {
-                let (index, _) = shadow.table.name.rsplit_once('_').unwrap_or_default();
-                tables.add(&database.label(index), 0, shadow.size.bytes);
-            }
-            self.free_bytes += database.db.pages()?.free;
-            let trimmed = database.trimmable().and_then(|it| owned.iter().find(|own| own.table.name == it.table.name));
-            self.redundant_bytes += trimmed.map_or(0, |table| table.size.bytes);
+    fn add_tables(&mut self, databases: &[Database], mut measured: Vec<LabelledSize>) -> Result<()> {
+        let trimmed = primary(databases).and_then(Database::trimmable).map(|trimmable| trimmable.label());
+        for database in databases {
+            measured.extend(database.other_sizes(SAMPLE)?);
+            self.free_bytes += database.pages()?.free;
+        }
+        let mut tables = Parts::default();
+        for LabelledSize { label, size, estimated } in measured.into_iter().filter(|table| table.size.bytes > 0) {
+            self.estimated |= estimated;
+            self.redundant_bytes += if trimmed.as_ref() == Some(&label) { size.bytes } else { 0 };
+            tables.add(&label, size.rows, size.bytes);
         }
         self.tables = tables.largest_first();
         Ok(())
     }
 
-    fn add_sessions(&mut self, decided: &Decided, now: Timestamp) {
-        let sessions = &decided.survey.inventory.sessions;
+    fn add_sessions(&mut self, judgement: &Judgement, now: Timestamp) {
+        let sessions = &judgement.survey.inventory.sessions;
         self.sessions = sessions.len() as u64;
         self.oldest = sessions.iter().filter_map(|session| session.updated.known()).min().copied();
-        self.projects = shares_by(sessions, |session| &session.project);
-        self.sources = shares_by(sessions, |session| &session.source);
-        self.holds = decided.hold_reports(now);
+        self.projects = parts_by(sessions, |session| &session.project);
+        self.sources = parts_by(sessions, |session| &session.source);
+        self.holds = judgement.hold_reports(now);
 
-        let mut held_back = Shares::default();
-        for (session, verdict) in sessions.iter().zip(&decided.verdicts.sessions) {
-            if let Some(reason) = why_held_back(session, verdict) {
+        let mut held_back = Parts::default();
+        for (session, verdict) in sessions.iter().zip(&judgement.verdicts.sessions) {
+            if let Some(reason) = why_held_back(session, verdict, now) {
                 held_back.add(&reason, 1, bytes_of(session));
             }
         }
@@ -250,7 +243,7 @@ impl StoreStatus {
                     break;
                 }
                 Ok(_) => {}
-                Err(error) => self.warnings.push(Warning::new("receipt-unreadable", error.to_string())),
+                Err(error) => self.warnings.push(Warning::new(WarningCode::ReceiptUnreadable, error.to_string())),
             }
         }
         Ok(())
@@ -275,19 +268,19 @@ fn bytes_of(session: &Session) -> u64 {
 }
 
 /// The sessions by their value of one fact; nothing if none has it.
-fn shares_by(sessions: &[Session], fact: fn(&Session) -> &Fact<Text>) -> Vec<Share> {
+fn parts_by(sessions: &[Session], fact: fn(&Session) -> &Fact<Text>) -> Vec<Part> {
     if sessions.iter().all(|session| fact(session).known().is_none()) {
         return Vec::new();
     }
-    let mut shares = Shares::default();
+    let mut parts = Parts::default();
     for session in sessions {
-        shares.add(fact(session).known().map_or("(none)", |name| name), 1, bytes_of(session));
+        parts.add(fact(session).known().map_or("(none)", |name| name), 1, bytes_of(session));
     }
-    shares.largest_first()
+    parts.largest_first()
 }
 
 /// The first thing, other than a rule, that keeps a session.
-fn why_held_back(session: &Session, verdict: &Verdict) -> Option<String> {
+fn why_held_back(session: &Session, verdict: &Verdict, now: Timestamp) -> Option<String> {
     if let Some(hold) = &verdict.held_by {
         return Some(format!("hold `{hold}`"));
     }
@@ -295,11 +288,15 @@ fn why_held_back(session: &Session, verdict: &Verdict) -> Option<String> {
         return Some(reason.to_owned());
     }
     let reasons = [
-        (session.pinned == Fact::Known(true), "pinned"),
-        (session.shared == Fact::Known(true), "shared"),
-        (session.open == Fact::Known(true), "not ended"),
-        (session.memory_source, "the source of a long-term memory"),
-        (session.updated == Fact::Unknown, "its age is unknown"),
+        (Protection::Pinned, "pinned"),
+        (Protection::Shared, "shared"),
+        (Protection::Open, "not ended"),
+        (Protection::MemorySource, "the source of a long-term memory"),
     ];
-    reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned())
+    let protected =
+        reasons.into_iter().find(|(protection, _)| has_protection(session, *protection, now) == Fact::Known(true));
+    protected
+        .map(|(_, reason)| reason)
+        .or((session.updated == Fact::Unknown).then_some("its age is unknown"))
+        .map(str::to_owned)
 }

@@ -7,12 +7,10 @@ use crate::policy::{Policy, Protection, StoreSpec, compile};
 use crate::syntax::{Source, quote};
 
 mod prune;
-mod prune_report;
-mod prune_run;
+
 mod rm;
 
-pub use prune::{Prune, PruneRequest, Scope};
-pub use prune_report::{PruneAction, PruneReport};
+pub use prune::{Projects, Prune, PruneAction, PruneReport, PruneRequest};
 pub use rm::{Remove, RemoveRequest};
 
 /// The text of a policy for `stores`, with two rules of the same `body`. The first lets a subagent go without its root.

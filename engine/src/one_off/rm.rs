@@ -44,7 +44,7 @@ impl Remove {
             _ => "delete after=\"1d\"",
         };
         let body: Vec<_> = include_line(&request.include).into_iter().chain([action.to_owned()]).collect();
-        let mut specs: Vec<_> = stores.located.targets.iter().map(|target| target.spec.clone()).collect();
+        let mut specs: Vec<_> = stores.found.stores.iter().map(|located| located.spec.clone()).collect();
         specs.sort_by(|a, b| a.kind.cmp(&b.kind));
         specs.dedup_by(|a, b| a.kind == b.kind);
         let text = policy_text(&stores, &specs, "rm", &[format!("id {}", ids.join(" "))], &body);
@@ -111,8 +111,8 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
     for (trash, has_any) in trashes.iter().zip(&mut has_any) {
         for id in trash.bundles.iter().flat_map(|bundle| &bundle.sessions).filter(|id| missing.remove(&***id)) {
             if !erase {
-                let way_on = "`retain trash purge` removes its bundle, and `--erase` every other trace too";
-                return Err(Error::Invalid(format!("`{id}` is in the trash already; {way_on}")));
+                let advice = "`retain trash purge` removes its bundle, and `--erase` every other trace too";
+                return Err(Error::Usage(format!("`{id}` is in the trash already; {advice}")));
             }
             *has_any = true;
         }
@@ -120,13 +120,13 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
     if let Some(id) = missing.first() {
         let failure = failure.or_else(|| trashes.into_iter().flat_map(|trash| trash.errors).next());
         let unread = failure.map_or_else(String::new, |error| format!(" that could be read ({error})"));
-        return Err(Error::Invalid(format!(
+        return Err(Error::Usage(format!(
             "there is no session `{id}` in any store{unread}; give the whole id, and `--store KIND=PATH` for a store \
              that `retain status` does not list"
         )));
     }
     let mut has_any = has_any.into_iter();
-    stores.located.targets.retain(|_| has_any.next() == Some(true));
-    stores.located.failures.clear();
+    stores.found.stores.retain(|_| has_any.next() == Some(true));
+    stores.found.failures.clear();
     Ok(())
 }

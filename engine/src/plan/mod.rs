@@ -10,28 +10,27 @@ use crate::host::Host;
 use crate::policy::{Action, Compact, Fate, Policy};
 use crate::report::{SessionReport, StoreReport};
 use crate::session::{FactName, FactSet, Inventory};
+use crate::sqlite::Database;
 use crate::state::State;
-
-use crate::store::files::claims::{Departure, FilePlan, Owed, Situation};
-use crate::store::rows::Database;
+use crate::store::files::claims::{Departure, FilePlan, FilePlanner, PendingClaims};
 use crate::store::survey::primary;
 
-mod decided;
+mod judgement;
+mod located_store;
 mod overlap;
 pub(crate) mod purge;
-pub(crate) mod reunion;
 mod scope;
 pub(crate) mod shares;
 pub(crate) mod space;
+mod store_plan;
 pub(crate) mod tally;
-mod target;
+pub(crate) mod trashed_families;
 pub(crate) mod warnings;
-mod work;
 
-pub(crate) use decided::Decided;
+pub(crate) use judgement::Judgement;
+pub(crate) use located_store::LocatedStore;
 pub(crate) use scope::RunScope;
-pub(crate) use target::Target;
-pub(crate) use work::{Family, Work};
+pub(crate) use store_plan::{Family, FamilyIdx, StorePlan};
 
 /// What to plan in one store.
 pub(crate) struct Planner<'a> {
@@ -47,143 +46,146 @@ pub(crate) struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    pub(crate) fn plan<'t>(&self, target: &'t Target) -> Result<(Work<'t>, StoreReport)> {
-        target.store.reading(self.host, || self.plan_once(target))
+    pub(crate) fn plan<'t>(&self, located: &'t LocatedStore) -> Result<(StorePlan<'t>, StoreReport)> {
+        located.store.reading(self.host, || self.plan_once(located))
     }
 
     /// Decides the fate of each session, and measures nothing more than that needs.
-    pub(crate) fn judge<'t>(&self, target: &'t Target) -> Result<Decided<'t>> {
-        let state = State::of(&target.store)?;
-        target.store.reading(self.host, || self.decide(target, &target.snapshot(self.host.now)?, &state))
+    pub(crate) fn judge<'t>(&self, located: &'t LocatedStore) -> Result<Judgement<'t>> {
+        let state = State::of(&located.store)?;
+        located.store.reading(self.host, || self.decide(located, &located.store.snapshot(self.host.now)?, &state))
     }
 
-    fn plan_once<'t>(&self, target: &'t Target) -> Result<(Work<'t>, StoreReport)> {
+    fn plan_once<'t>(&self, located: &'t LocatedStore) -> Result<(StorePlan<'t>, StoreReport)> {
         let now = self.host.now;
-        let state = State::of(&target.store)?;
-        let stillness = target.store.stillness();
-        let memory = state.channel_memory()?;
-        let databases = target.snapshot(now)?;
-        let mut decided = self.decide(target, &databases, &state)?;
-        let overlap = self.overlap(target);
+        let state = State::of(&located.store)?;
+        let fingerprints = located.store.fingerprints();
+        let stored = state.store_state()?;
+        let databases = located.store.snapshot(now)?;
+        let mut judgement = self.decide(located, &databases, &state)?;
+        let overlap = self.overlap(located);
 
-        let mut trims = decided.trimmable(target.spec.trim.filter(|_| self.scope.trims()), now);
-        trims.retain(|at| overlap.trims(decided.survey.id(*at)));
-        let trims = decided.tally.add_trims(&decided.survey, &databases, &trims)?;
-        let changes_rows = !trims.is_empty() || decided.leaving().next().is_some();
+        let mut trims = judgement.trimmable(located.spec.trim.filter(|_| self.scope.trims()), now);
+        trims.retain(|at| overlap.trims(judgement.survey.id(*at)));
+        let trims = judgement.tally.add_trims(&judgement.survey, &databases, &trims)?;
+        let changes_rows = !trims.is_empty() || judgement.leaving().next().is_some();
 
         let may_purge = self.scope.is_policy() || matches!(self.scope, RunScope::Purge(_)) || self.policy.erases();
-        let trash = match decided.trash.take() {
-            None if may_purge || changes_rows || !memory.owed.claims.is_empty() => state.trash()?,
+        let trash = match judgement.trash.take() {
+            None if may_purge || changes_rows || !stored.pending.claims.is_empty() => state.trash()?,
             read => read.unwrap_or_default(),
         };
-        let purges = self.choose_purges(trash, &state.channel, &decided, &overlap)?;
-        let mut files = self.share_out_files(&mut decided, &databases, memory.owed, &purges, changes_rows)?;
-        overlap.narrow_files(&mut files, &target.store.data);
+        let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
+        let mut files = self.plan_files(&mut judgement, &databases, stored.pending, &purges, changes_rows)?;
+        overlap.narrow_files(&mut files, &located.store.data);
 
         let erases_now = purges.chosen.values().any(|choice| choice.is_erased)
-            || decided.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
-        let erases = erases_now || (memory.erasure_pending && self.scope.compacts());
+            || judgement.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
+        let erases = erases_now || (stored.erasure_pending && self.scope.compacts());
         let compact =
-            if self.scope.compacts() && decided.survey.is_complete { target.spec.compact } else { Compact::Never };
-        let mut report = target.blank_report();
+            if self.scope.compacts() && judgement.survey.is_complete { located.spec.compact } else { Compact::Never };
+        let mut report = located.blank_report();
         let purged = purges.chosen.keys().map(|at| purges.trash.bundles[*at].bytes);
-        let unlinked = files.going.iter().map(|going| going.file.extent.bytes).chain(purged).sum();
+        let unlinked = files.planned.iter().map(|planned| planned.file.extent.bytes).chain(purged).sum();
         let pages_after =
-            space::forecast(&databases, &decided.tally, compact, erases, unlinked, self.host, &mut report)?;
-        let leaving = decided.leaving().map(|at| &decided.survey.inventory.sessions[at]);
+            space::forecast(&databases, &judgement.tally, compact, erases, unlinked, self.host, &mut report)?;
+        let leaving = judgement.leaving().map(|at| &judgement.survey.inventory.sessions[at]);
         let shared: Vec<_> = leaving.filter(shares::may_be_shared).collect();
-        let shares = shares::of(&shared, &memory.revoked, &target.store, primary(&databases), self.host);
+        let shares = shares::of(&shared, &stored.revoked, &located.store, primary(&databases), self.host);
         drop(databases);
 
-        report.warnings.extend(warnings::all(self, target, &decided, &state, &purges.trash, erases_now)?);
+        report.warnings.extend(warnings::all(self, located, &judgement, &state, &purges.trash, erases_now)?);
         report.warnings.extend(shares::warnings(&shares));
         report.warnings.append(&mut files.warnings);
-        report.holds = decided.hold_reports(now);
-        report.shortened_holds.clone_from(&decided.binding.shortened);
-        report.erasure_pending = memory.erasure_pending;
-        let Decided { mut survey, facts, binding, verdicts, tally, .. } = decided;
+        report.holds = judgement.hold_reports(now);
+        report.shortened_holds.clone_from(&judgement.effective_holds.shortened);
+        report.erasure_pending = stored.erasure_pending;
+        let Judgement { mut survey, facts, effective_holds, verdicts, tally, .. } = judgement;
         tally.fill_in_bytes(&mut survey, &verdicts, &files);
-        let work = Work {
+        let plan = StorePlan {
             survey,
             facts,
-            holds: self.scope.is_policy().then_some(binding),
+            holds: self.scope.is_policy().then_some(effective_holds),
             fates: verdicts.sessions.iter().map(|verdict| verdict.fate).collect(),
-            roots: verdicts.sessions.iter().map(|verdict| verdict.family).collect(),
+            roots: verdicts.sessions.iter().map(Verdict::root).collect(),
             tally,
             trims,
             files,
             purges: purges.into_planned(),
             erases,
             compact,
+            compacts: !report.compacted.is_empty(),
             pages_after,
-            stillness,
+            fingerprints,
             families: Default::default(),
         };
-        let (work, mut report) = self.write_up(work, verdicts.sessions, &overlap, report);
+        let (plan, mut report) = self.complete_report(plan, verdicts.sessions, &overlap, report);
         if !facts.contains(FactName::Title) {
-            tally::name_the_largest(&mut report.sessions, &work.survey)?;
+            tally::name_the_largest(&mut report, &plan.survey)?;
         }
-        Ok((work, report))
+        Ok((plan, report))
     }
 
-    fn overlap(&self, target: &Target) -> Overlap<'_> {
-        Overlap::new(self.saved, target)
+    fn overlap(&self, located: &LocatedStore) -> Overlap<'_> {
+        Overlap::new(self.saved, located)
     }
 
-    fn share_out_files(
+    fn plan_files(
         &self,
-        decided: &mut Decided,
+        judgement: &mut Judgement,
         databases: &[Database],
-        mut owed: Owed,
+        mut pending: PendingClaims,
         Purges { trash, chosen }: &Purges,
         changes_rows: bool,
     ) -> Result<FilePlan> {
         if !self.scope.removes() {
-            return Ok(FilePlan { owed, ..FilePlan::default() });
+            return Ok(FilePlan { pending, ..FilePlan::default() });
         }
-        owed.claims.extend(chosen.keys().flat_map(|at| trash.bundles[*at].manifest.claims.iter().cloned()));
-        let departure = |Verdict { fate, family, .. }: &Verdict| {
-            fate.action().removes().then_some(Departure { family: *family, to_trash: fate.action() == Action::Trash })
+        pending.claims.extend(chosen.keys().flat_map(|at| trash.bundles[*at].manifest.claims.iter().cloned()));
+        let departure = |verdict @ Verdict { fate, .. }: &Verdict| {
+            fate.action()
+                .removes()
+                .then_some(Departure { family: verdict.root(), to_trash: fate.action() == Action::Trash })
         };
         // A session's files are its own, even where an earlier session of the same id is in the trash.
         let leaves = |id: &str| {
-            decided.survey.position(id).is_some_and(|at| decided.verdicts.sessions[at].fate.action().removes())
+            judgement.survey.position(id).is_some_and(|at| judgement.verdicts.sessions[at].fate.action().removes())
         };
         let in_trash = trash.needs(|at| !chosen.contains_key(&at), leaves);
-        let situation = Situation {
-            departures: &decided.verdicts.sessions.iter().map(departure).collect::<Vec<_>>(),
+        let planner = FilePlanner {
+            departures: &judgement.verdicts.sessions.iter().map(departure).collect(),
             in_trash: &in_trash,
-            owed: &owed,
+            pending: &pending,
             takes_unclaimed: changes_rows && self.scope.removes_orphans(),
             now: self.host.now,
         };
-        situation.share_out(&mut decided.survey, primary(databases))
+        planner.plan(&mut judgement.survey, primary(databases))
     }
 
     /// Completes the report with all that the work comes to.
-    fn write_up<'t>(
+    fn complete_report<'t>(
         &self,
-        mut work: Work<'t>,
+        mut plan: StorePlan<'t>,
         verdicts: Vec<Verdict>,
         overlap: &Overlap,
         mut report: StoreReport,
-    ) -> (Work<'t>, StoreReport) {
-        report.sessions = session_reports(&work.survey.inventory, verdicts);
-        for (at, _) in &work.trims {
+    ) -> (StorePlan<'t>, StoreReport) {
+        report.sessions = session_reports(&plan.survey.inventory, verdicts);
+        for (at, _) in &plan.trims {
             report.sessions[*at].trimmed = true;
         }
-        for (entry, fate) in report.sessions.iter_mut().zip(&mut work.fates) {
+        for (entry, fate) in report.sessions.iter_mut().zip(&mut plan.fates) {
             if entry.action == Action::Archive && !overlap.agrees(&entry.id, Fate::Archive) {
                 entry.defer(overlap::REASON);
                 *fate = Fate::Keep;
             }
         }
-        (report.tables, report.detached) = work.tally.reports();
-        report.files = tally::file_reports(work.files.going.iter(), &work.survey);
-        report.purges = work.purges.iter().map(Purge::entry).collect();
-        report.add_up(&work.survey.inventory);
-        report.over_limit = over_limit(&self.policy, work.fates.iter().copied());
-        (work, report)
+        (report.tables, report.detached) = plan.tally.reports();
+        report.files = tally::file_reports(plan.files.planned.iter(), &plan.survey);
+        report.purges = plan.purges.iter().map(Purge::entry).collect();
+        report.add_up(&plan.survey.inventory);
+        report.over_limit = over_limit(&self.policy, plan.fates.iter().copied());
+        (plan, report)
     }
 }
 

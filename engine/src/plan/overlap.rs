@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::Target;
+use super::LocatedStore;
 use crate::decide::Verdicts;
 use crate::policy::Fate;
 use crate::report::{HoldEnd, SessionReport, StoreReport};
 use crate::session::Inventory;
 use crate::state::trash::Bundle;
-use crate::store::files::claims::{FilePlan, Going, LeftBehind, Why};
+use crate::store::files::claims::{FilePlan, LeftBehind, PlannedFile, RemovalReason};
 
 pub(super) const REASON: &str = "the saved plan does not include it";
 
@@ -24,10 +24,11 @@ pub(super) struct Overlap<'a> {
 }
 
 impl<'a> Overlap<'a> {
-    pub(super) fn new(saved: Option<&'a [StoreReport]>, target: &Target) -> Self {
-        let path = target.store.path().to_string_lossy();
+    pub(super) fn new(saved: Option<&'a [StoreReport]>, located: &LocatedStore) -> Self {
+        let path = located.store.path().to_string_lossy();
         let is_whole = saved.is_none();
-        let saved = || saved.into_iter().flatten().filter(|store| store.path == path && store.kind == target.spec.kind);
+        let saved =
+            || saved.into_iter().flatten().filter(|store| store.path == path && store.kind == located.spec.kind);
         Self {
             is_whole,
             sessions: saved().flat_map(|store| &store.sessions).map(|session| (&*session.id, session)).collect(),
@@ -86,17 +87,17 @@ impl<'a> Overlap<'a> {
 
     /// Leaves files that the saved plan did not list to a later run, unless they are a leaving session's own.
     pub(super) fn narrow_files(&self, files: &mut FilePlan, data: &Path) {
-        let is_new = |going: &mut Going| {
+        let is_new = |planned: &mut PlannedFile| {
             !self.is_whole
-                && !matches!(going.why, Why::Owned(_))
-                && !self.files.contains(&*going.file.place.absolute(data).to_string_lossy())
+                && !matches!(planned.why, RemovalReason::Owned(_))
+                && !self.files.contains(&*planned.file.place.absolute(data).to_string_lossy())
         };
-        for going in files.going.extract_if(.., is_new) {
-            if let Why::Shared { claims, bundled_by } = going.why {
+        for planned in files.planned.raw.extract_if(.., is_new) {
+            if let RemovalReason::Shared { claims, bundled_by } = planned.why {
                 files.left_behind.extend(bundled_by.into_iter().flat_map(|session| {
                     claims.iter().map(move |claim| LeftBehind { session, claim: claim.clone(), only_keeps: false })
                 }));
-                files.owed.claims.extend(claims);
+                files.pending.claims.extend(claims);
             }
         }
     }

@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use index_vec::{IndexVec, index_vec};
 use jiff::Timestamp;
-
 use rayon::prelude::*;
 
 use super::overlap::Overlap;
-use super::reunion::{Judgement, Reunion, Whereabouts, next_of_kin};
-use super::{Decided, Planner, RunScope};
+use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, relatives_in_store};
+use super::{Judgement, Planner, RunScope};
 use crate::decide::{Cause, Verdict};
 use crate::error::{Refusal, Result};
 use crate::policy::{Fate, Policy};
 use crate::report::TrashEntry;
-use crate::session::Text;
+use crate::session::{SessionIdx, Text};
 use crate::state::bundle::Manifest;
-use crate::state::trash::{Bundle, Trash};
+use crate::state::trash::{Bundle, BundleIdx, Trash};
 
 /// Which bundles, or which archived sessions, a command is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub enum Selection {
 pub(crate) struct Purge {
     pub(crate) bundle: Bundle,
     /// The members of its family that are in the store. It goes only if they are as planned.
-    pub(crate) relatives: Vec<usize>,
+    pub(crate) relatives: Vec<SessionIdx>,
 }
 
 impl Purge {
@@ -44,18 +44,18 @@ impl Purge {
 /// The trash, and the bundles that go, by their places in it.
 pub(super) struct Purges {
     pub(super) trash: Trash,
-    pub(super) chosen: BTreeMap<usize, Standing>,
+    pub(super) chosen: BTreeMap<BundleIdx, BundleVerdict>,
 }
 
 impl Purges {
     pub(super) fn into_planned(mut self) -> Vec<Purge> {
         let planned = |(at, bundle)| Some(Purge { bundle, relatives: self.chosen.remove(&at)?.relatives });
-        self.trash.bundles.into_iter().enumerate().filter_map(planned).collect()
+        self.trash.bundles.into_iter_enumerated().filter_map(planned).collect()
     }
 
     /// Spares each chosen bundle that fails its checksum: its manifest, and so its date and its holds, may be wrong.
     fn spare_damaged(&mut self) {
-        let verify = |at: &usize| Some((*at, self.trash.bundles[*at].verify().err()?));
+        let verify = |at: &BundleIdx| Some((*at, self.trash.bundles[*at].verify().err()?));
         let chosen: Vec<_> = self.chosen.keys().copied().collect();
         for (at, error) in chosen.par_iter().filter_map(verify).collect::<Vec<_>>() {
             self.chosen.remove(&at);
@@ -76,10 +76,10 @@ impl Selection {
 
 /// What a policy and the holds say about one bundle.
 #[derive(Clone)]
-pub(super) struct Standing {
+pub(super) struct BundleVerdict {
     held_by: Option<Text>,
     pub(super) is_erased: bool,
-    relatives: Vec<usize>,
+    relatives: Vec<SessionIdx>,
 }
 
 impl Planner<'_> {
@@ -88,7 +88,7 @@ impl Planner<'_> {
         &self,
         trash: Trash,
         channel: &str,
-        decided: &Decided,
+        judgement: &Judgement,
         overlap: &Overlap,
     ) -> Result<Purges> {
         let mut purges = Purges { trash, chosen: BTreeMap::new() };
@@ -96,16 +96,16 @@ impl Planner<'_> {
         if !self.policy.erases() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest)) {
             return Ok(purges);
         }
-        let standings = standings(trash, channel, &self.policy, decided, self.host.now);
+        let bundle_verdicts = bundle_verdicts(trash, channel, &self.policy, judgement, self.host.now);
         for (at, manifest) in trash.manifests_of(channel) {
-            let standing = &standings[at];
-            match &standing.held_by {
+            let found = &bundle_verdicts[at];
+            match &found.held_by {
                 Some(hold) if self.names(manifest) => {
                     let why = format!("the hold `{hold}` covers `{}`; nothing was purged", manifest.sessions[0].id);
                     return Err(Refusal::Unsafe(why).into());
                 }
-                None if (standing.is_erased || self.is_due(manifest)) && overlap.purges(&trash.bundles[at]) => {
-                    chosen.insert(at, standing.clone());
+                None if (found.is_erased || self.is_due(manifest)) && overlap.purges(&trash.bundles[at]) => {
+                    chosen.insert(at, found.clone());
                 }
                 _ => {}
             }
@@ -114,8 +114,8 @@ impl Planner<'_> {
 
         let Purges { trash, chosen } = &mut purges;
         // A bundle that cannot be read may be a held relative of any other, or a fork that needs it.
-        let has_holds = decided.binding.holds.iter().any(|hold| hold.is_live(self.host.now));
-        if !trash.unreadable.is_empty() && (has_holds || decided.survey.store.has_bases()) {
+        let has_holds = judgement.effective_holds.holds.iter().any(|hold| hold.is_live(self.host.now));
+        if !trash.unreadable.is_empty() && (has_holds || judgement.survey.store.has_bases()) {
             chosen.clear();
         }
         // A fork that stays in the trash could not be resumed without its base.
@@ -144,42 +144,49 @@ impl Planner<'_> {
 }
 
 /// The standing of each bundle in the trash, as a part of its whole family.
-fn standings(trash: &Trash, channel: &str, policy: &Policy, decided: &Decided, now: Timestamp) -> Vec<Standing> {
-    let Decided { survey, verdicts, binding, .. } = decided;
+fn bundle_verdicts(
+    trash: &Trash,
+    channel: &str,
+    policy: &Policy,
+    judgement: &Judgement,
+    now: Timestamp,
+) -> IndexVec<BundleIdx, BundleVerdict> {
+    let Judgement { survey, verdicts, effective_holds, .. } = judgement;
     let in_store = &verdicts.sessions;
     let erases = |verdict: &Verdict| verdict.fate == Fate::Delete { erase: true };
 
-    let kin = next_of_kin(trash, channel, &survey.inventory);
-    let families: BTreeSet<_> = kin.into_iter().map(|at| in_store[at].family).collect();
-    let members = (0..in_store.len()).filter(|at| families.contains(&in_store[*at].family));
-    let reunion = Reunion::new(trash, channel, &survey.inventory, members);
+    let relatives = relatives_in_store(trash, channel, &survey.inventory);
+    let families: BTreeSet<_> = relatives.into_iter().map(|at| in_store[at].family).collect();
+    let members = survey.inventory.indices().filter(|at| families.contains(&in_store[*at].family));
+    let trashed_families = TrashedFamilies::new(trash, channel, &survey.inventory, members);
 
-    let mut standings = vec![Standing { held_by: None, is_erased: true, relatives: Vec::new() }; trash.bundles.len()];
-    let judgements = reunion.judge(policy, &binding.holds, now);
+    let mut bundle_verdicts =
+        index_vec![BundleVerdict { held_by: None, is_erased: true, relatives: Vec::new() }; trash.bundles.len()];
+    let judgements = trashed_families.judge(policy, &effective_holds.holds, now);
     let mut relatives = BTreeMap::<_, Vec<_>>::new();
-    for Judgement { whereabouts, verdict, .. } in &judgements {
-        if let Whereabouts::Store(session) = whereabouts {
+    for MemberVerdict { location, verdict, .. } in &judgements {
+        if let SessionLocation::Store(session) = location {
             relatives.entry(verdict.family).or_default().push(*session);
         }
     }
-    for Judgement { whereabouts, root, verdict } in judgements {
-        let Whereabouts::Bundle(at) = whereabouts else { continue };
-        if let Some(relatives) = relatives.get(&verdict.family).filter(|_| standings[at].relatives.is_empty()) {
-            standings[at].relatives.clone_from(relatives);
+    for MemberVerdict { location, root, verdict } in judgements {
+        let SessionLocation::Bundle(at) = location else { continue };
+        if let Some(relatives) = relatives.get(&verdict.family).filter(|_| bundle_verdicts[at].relatives.is_empty()) {
+            bundle_verdicts[at].relatives.clone_from(relatives);
         }
         // A size counts what is in the store, so it erases a bundle only together with a root that is there.
         let has_expired = erases(&verdict) && verdict.cause == Cause::Expired;
-        let follows_root = matches!(root, Whereabouts::Store(root) if erases(&in_store[root]));
-        standings[at].is_erased &= has_expired || follows_root;
-        standings[at].held_by = standings[at].held_by.take().or(verdict.held_by);
+        let follows_root = matches!(root, SessionLocation::Store(root) if erases(&in_store[root]));
+        bundle_verdicts[at].is_erased &= has_expired || follows_root;
+        bundle_verdicts[at].held_by = bundle_verdicts[at].held_by.take().or(verdict.held_by);
     }
     // A bundle can be an earlier copy of a session that is in the store.
     for (at, manifest) in trash.manifests_of(channel) {
         for namesake in manifest.sessions.iter().filter_map(|session| survey.position(&session.id)) {
-            standings[at].is_erased |= erases(&in_store[namesake]);
-            standings[at].relatives.push(namesake);
-            standings[at].held_by = standings[at].held_by.take().or(in_store[namesake].held_by.clone());
+            bundle_verdicts[at].is_erased |= erases(&in_store[namesake]);
+            bundle_verdicts[at].relatives.push(namesake);
+            bundle_verdicts[at].held_by = bundle_verdicts[at].held_by.take().or(in_store[namesake].held_by.clone());
         }
     }
-    standings
+    bundle_verdicts
 }

@@ -4,12 +4,12 @@ use super::purge::Selection;
 
 /// The reach of a command.
 ///
-/// | scope | sessions | redundant rows | orphans and unclaimed files | owed files, compaction | bundles | holds |
+/// | scope | sessions | redundant rows | orphans and unclaimed files | files of earlier runs, compaction | bundles | holds |
 /// |---|---|---|---|---|---|---|
 /// | `Policy` | by its rules | yes | yes | yes | due or erased | recorded |
 /// | `Prune` | by its flags | | yes | yes | | |
 /// | `Remove` | those named | | | yes | erased | |
-/// | `Purge` | | | | owed files only | those chosen | |
+/// | `Purge` | | | | files of earlier runs only | those chosen | |
 /// | `Marker` | only the archive marker | | | | | |
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum RunScope {

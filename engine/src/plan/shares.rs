@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::host::Host;
 use crate::session::{Fact, Session, Text};
+use crate::sqlite::Database;
 use crate::store::Store;
-use crate::store::reader::Revocation;
-use crate::store::rows::Database;
-use crate::warning::{Warning, and_more, counted};
+use crate::store::adapter::Revocation;
+use crate::warning::{Warning, WarningCode, and_more, counted};
 
 /// A leaving session with a remote copy.
 pub(crate) struct Share {
@@ -29,7 +29,7 @@ pub(crate) fn of(
     database: Option<&Database>,
     host: &Host,
 ) -> Vec<Share> {
-    let request = |id: &str| store.reader.revocation(store, database.ok_or("its store has no database")?, id, host);
+    let request = |id: &str| store.adapter.revocation(store, database.ok_or("its store has no database")?, id, host);
     let shares = shared.iter().map(|session| Share { id: session.id.clone(), request: request(&session.id) });
     shares.filter(|share| !matches!(&share.request, Ok(Some(it)) if revoked.contains(&it.digest()))).collect()
 }
@@ -41,13 +41,13 @@ pub(super) fn warnings(shares: &[Share]) -> Vec<Warning> {
     if revocable > 0 {
         let sessions = counted(revocable, "shared session");
         let message = format!("the remote copy of {sessions} is revoked first; if that fails, the run needs `--force`");
-        warnings.push(Warning::new("shared", message));
+        warnings.push(Warning::new(WarningCode::Shared, message));
     }
-    let hopeless: Vec<_> = shares.iter().filter_map(|share| share.request.as_ref().err()).collect();
-    if let Some(why) = hopeless.first() {
-        let sessions = counted(hopeless.len(), "shared session");
+    let certain_refusal: Vec<_> = shares.iter().filter_map(|share| share.request.as_ref().err()).collect();
+    if let Some(why) = certain_refusal.first() {
+        let sessions = counted(certain_refusal.len(), "shared session");
         let message = format!("the remote copy of {sessions} cannot be revoked, so the run needs `--force`: {why}");
-        warnings.push(Warning::new("shared", message));
+        warnings.push(Warning::new(WarningCode::Shared, message));
     }
     let spent: Vec<_> = shares.iter().filter(|share| matches!(share.request, Ok(None))).collect();
     if let Some(first) = spent.first() {
@@ -56,7 +56,7 @@ pub(super) fn warnings(shares: &[Share]) -> Vec<Warning> {
             first.id,
             and_more(spent.len())
         );
-        warnings.push(Warning::new("share-without-secret", message));
+        warnings.push(Warning::new(WarningCode::ShareWithoutSecret, message));
     }
     warnings
 }

@@ -3,17 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use index_vec::{IndexVec, index_vec};
+
 use crate::decide::Verdicts;
 use crate::error::Result;
-use crate::report::{DetachReport, FileReport, LARGEST, SessionReport, TableReport};
-use crate::session::Fact;
-use crate::store::files::claims::{FilePlan, Going, Why};
-use crate::store::rows::Database;
-use crate::store::rows::graph::Blocker;
-use crate::store::rows::marks::{Marks, Owner, Refusals};
-use crate::store::rows::sizes::Size;
+use crate::report::{DetachReport, FileReport, LARGEST, StoreReport, TableReport};
+use crate::rows::Size;
+use crate::session::{Fact, SessionIdx};
+use crate::sqlite::{Blocked, Database, Footprint, Refusals};
+use crate::store::files::claims::{FilePlan, PlannedFile, RemovalReason};
 use crate::store::survey::{Survey, primary};
-use crate::warning::{Warning, counted};
+use crate::warning::{Warning, WarningCode, counted};
 
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
@@ -22,40 +22,40 @@ pub(crate) struct Tally {
     /// Rows, by the table's label, its column and the layout's note.
     detached: BTreeMap<(String, String, Option<String>), u64>,
     /// For each session of the survey.
-    pub(crate) sessions: Vec<Size>,
+    pub(crate) sessions: IndexVec<SessionIdx, Size>,
     /// For each database, what each node of its graph loses with the leaving sessions.
     pub(crate) nodes: Vec<Vec<Size>>,
     pub(crate) orphans: u64,
 }
 
 impl Tally {
-    /// Measures the leaving sessions. `None` if rows that stay hold some back: those are then marked as blocked.
+    /// Measures the leaving sessions. `None` if rows that stay block some: those are then marked as blocked.
     pub(super) fn of_leaving(
         survey: &mut Survey,
         databases: &[Database],
-        leaving: &[usize],
+        leaving: &[SessionIdx],
         with_orphans: bool,
     ) -> Result<Option<Self>> {
         let mut tally = Self::default();
         if leaving.is_empty() {
             return Ok(Some(tally));
         }
-        tally.sessions = vec![Size::default(); survey.inventory.sessions.len()];
+        tally.sessions = index_vec![Size::default(); survey.inventory.sessions.len()];
         for database in databases {
-            let ids = leaving.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (*at as Owner, id)));
-            let marks = Marks::new(database, ids, with_orphans)?;
-            let blocked = marks.blocked()?;
+            let ids = leaving.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
+            let footprint = database.footprint(ids, with_orphans)?;
+            let blocked = footprint.blocked()?;
             if !blocked.is_empty() {
-                hold_back(survey, database, &blocked);
+                block(survey, blocked);
                 return Ok(None);
             }
-            let refusals = marks.rehearse()?;
+            let refusals = footprint.rehearse()?;
             if !refusals.is_empty() {
                 keep_refused(survey, refusals);
                 return Ok(None);
             }
-            let sizes = marks.measure(&mut tally.sessions)?;
-            tally.add(&marks, &sizes);
+            let sizes = footprint.measure(&mut tally.sessions.raw)?;
+            tally.add(&footprint, &sizes);
             tally.nodes.push(sizes);
         }
         Ok(Some(tally))
@@ -63,23 +63,21 @@ impl Tally {
 
     /// Measures the sessions with these ids in one database.
     pub(crate) fn of_ids<'a>(database: &Database, ids: impl Iterator<Item = &'a str>) -> Result<Self> {
-        let marks = Marks::new(database, ids.map(|id| (0, id)), false)?;
+        let footprint = database.footprint(ids.map(|id| (0, id)), false)?;
         let mut tally = Self::default();
-        tally.add(&marks, &marks.measure(&mut [])?);
+        tally.add(&footprint, &footprint.measure(&mut [])?);
         Ok(tally)
     }
 
-    /// Adds what `marks` take, of which `sizes` is the measure.
-    pub(crate) fn add(&mut self, marks: &Marks, sizes: &[Size]) {
-        let database = marks.database;
-        for (at, node) in marks.nodes() {
-            self.add_rows(database.label(&node.table.name), sizes[at]);
+    /// Adds the rows of `footprint`, of which `sizes` is the measure.
+    pub(crate) fn add(&mut self, footprint: &Footprint, sizes: &[Size]) {
+        for (table, size) in footprint.tables(sizes) {
+            self.add_rows(table, size);
         }
-        for (at, detach) in marks.detaches() {
-            let key = (database.label(&detach.edge.table.name), detach.edge.columns.join(", "), detach.note.clone());
-            *self.detached.entry(key).or_default() += marks.detached[at];
+        for DetachReport { table, column, rows, note } in footprint.cleared_references() {
+            *self.detached.entry((table, column, note)).or_default() += rows;
         }
-        self.orphans += marks.orphans;
+        self.orphans += footprint.orphans;
     }
 
     pub(crate) fn add_rows(&mut self, table: String, size: Size) {
@@ -91,18 +89,16 @@ impl Tally {
         &mut self,
         survey: &Survey,
         databases: &[Database],
-        sessions: &[usize],
-    ) -> Result<Vec<(usize, Size)>> {
-        let Some((database, trimmable)) = primary(databases)
-            .filter(|_| !sessions.is_empty())
-            .and_then(|database| Some((database, database.trimmable()?)))
-        else {
+        sessions: &[SessionIdx],
+    ) -> Result<Vec<(SessionIdx, Size)>> {
+        let Some(trimmable) = primary(databases).filter(|_| !sessions.is_empty()).and_then(Database::trimmable) else {
             return Ok(Vec::new());
         };
-        trimmable.select(sessions.iter().map(|at| (*at as Owner, &*survey.inventory.sessions[*at].id)))?;
-        let trims: Vec<_> = trimmable.measure()?.into_iter().map(|(at, size)| (at as usize, size)).collect();
+        trimmable.select(sessions.iter().map(|at| (at.raw(), &*survey.inventory.sessions[*at].id)))?;
+        let trims: Vec<_> =
+            trimmable.measure()?.into_iter().map(|(at, size)| (SessionIdx::from_raw(at), size)).collect();
         for (_, size) in &trims {
-            self.add_rows(database.label(&trimmable.table.name), *size);
+            self.add_rows(trimmable.label(), *size);
         }
         Ok(trims)
     }
@@ -124,10 +120,10 @@ impl Tally {
 
     /// Gives each leaving session its `bytes`, where the survey had no need to.
     pub(super) fn fill_in_bytes(&self, survey: &mut Survey, verdicts: &Verdicts, files: &FilePlan) {
-        let mut bytes: Vec<_> = self.sessions.iter().map(|size| size.bytes).collect();
-        for going in &files.going {
-            if let Why::Owned(session) = going.why {
-                bytes[session] += going.file.extent.bytes;
+        let mut bytes: IndexVec<SessionIdx, _> = self.sessions.iter().map(|size| size.bytes).collect();
+        for planned in &files.planned {
+            if let RemovalReason::Owned(session) = planned.why {
+                bytes[session] += planned.file.extent.bytes;
             }
         }
         for ((session, verdict), bytes) in survey.inventory.sessions.iter_mut().zip(&verdicts.sessions).zip(bytes) {
@@ -139,19 +135,17 @@ impl Tally {
 }
 
 /// Marks sessions as blocked, and says once for each table how to settle that.
-fn hold_back(survey: &mut Survey, database: &Database, blocked: &[(Owner, &Blocker)]) {
-    for by_one_table in blocked.chunk_by(|(_, a), (_, b)| std::ptr::eq(*a, *b)) {
-        let (_, Blocker { edge, reason, remedy }) = by_one_table[0];
-        for (at, _) in by_one_table {
-            survey.inventory.sessions[*at as usize].blocked = Some(reason.as_str().into());
+fn block(survey: &mut Survey, blocked: Vec<Blocked>) {
+    for Blocked { owners, table, reason, remedy } in blocked {
+        for at in &owners {
+            survey.inventory.sessions[SessionIdx::from_raw(*at)].blocked = Some(reason.as_str().into());
         }
         if let Some(remedy) = remedy {
             let message = format!(
-                "rows of `{}`, which the layout does not know, keep {}; under `store`, add {remedy}",
-                database.label(&edge.table.name),
-                counted(by_one_table.len(), "session")
+                "rows of `{table}`, which the layout does not know, keep {}; under `store`, add {remedy}",
+                counted(owners.len(), "session")
             );
-            survey.warnings.push(Warning::new("unknown-table", message));
+            survey.warnings.push(Warning::new(WarningCode::UnknownTable, message));
         }
     }
 }
@@ -162,16 +156,17 @@ fn keep_refused(survey: &mut Survey, refusals: Refusals) {
         // The remedy follows a semicolon, and is said once, in the warning.
         let cause = why.rsplit_once("; ").map_or(&*why, |(cause, _)| cause);
         for at in &sessions {
-            survey.inventory.sessions[*at as usize].blocked = Some(cause.into());
+            survey.inventory.sessions[SessionIdx::from_raw(*at)].blocked = Some(cause.into());
         }
         let message = format!("{} cannot be removed: {why}", counted(sessions.len(), "session"));
-        survey.warnings.push(Warning::new("side-effect", message));
+        survey.warnings.push(Warning::new(WarningCode::SideEffect, message));
     }
 }
 
 /// Reads the titles of the few leaving sessions that a preview names, where reading all would be slow.
-pub(super) fn name_the_largest(sessions: &mut [SessionReport], survey: &Survey) -> Result<()> {
-    let mut leaving: Vec<_> = (0..sessions.len()).filter(|at| sessions[*at].action.removes()).collect();
+pub(super) fn name_the_largest(report: &mut StoreReport, survey: &Survey) -> Result<()> {
+    let sessions = &mut report.sessions;
+    let mut leaving: Vec<_> = survey.inventory.indices().filter(|at| sessions[*at].action.removes()).collect();
     leaving.sort_by_key(|at| Reverse(sessions[*at].bytes));
     leaving.truncate(LARGEST);
     for (at, title) in survey.read_titles(&leaving)? {
@@ -180,15 +175,15 @@ pub(super) fn name_the_largest(sessions: &mut [SessionReport], survey: &Survey) 
     Ok(())
 }
 
-pub(crate) fn file_reports<'a>(files: impl Iterator<Item = &'a Going>, survey: &Survey) -> Vec<FileReport> {
-    let report = |Going { file, label, why, .. }: &Going| {
+pub(crate) fn file_reports<'a>(files: impl Iterator<Item = &'a PlannedFile>, survey: &Survey) -> Vec<FileReport> {
+    let report = |PlannedFile { file, label, why, .. }: &PlannedFile| {
         let (reason, session) = match why {
-            Why::Owned(at) => {
+            RemovalReason::Owned(at) => {
                 let id = &survey.inventory.sessions[*at].id;
                 (format!("belongs to {id}"), Some(id.clone()))
             }
-            Why::Shared { .. } => ("no session that stays needs it".to_owned(), None),
-            Why::Unclaimed(age) => (format!("nobody claims it, and it is older than {age}"), None),
+            RemovalReason::Shared { .. } => ("no session that stays needs it".to_owned(), None),
+            RemovalReason::Unclaimed(age) => (format!("nobody claims it, and it is older than {age}"), None),
         };
         let path = file.place.absolute(&survey.store.data).to_string_lossy().into_owned();
         FileReport {
@@ -197,7 +192,7 @@ pub(crate) fn file_reports<'a>(files: impl Iterator<Item = &'a Going>, survey: &
             reason,
             label: label.as_deref().map(Into::into),
             session,
-            unclaimed: matches!(why, Why::Unclaimed(_)),
+            unclaimed: matches!(why, RemovalReason::Unclaimed(_)),
         }
     };
     let mut reports: Vec<_> = files.map(report).collect();

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Decided, Planner, Target};
+use super::{Judgement, LocatedStore, Planner};
 use crate::decide::{Cause, Verdict};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
@@ -10,49 +10,49 @@ use crate::policy::{Hold, written_end};
 use crate::report::HoldEnd;
 use crate::session::Session;
 use crate::state::State;
-use crate::state::holds::Binding;
+use crate::state::holds::EffectiveHolds;
 use crate::state::trash::Trash;
-use crate::store::reader::Sweep;
+use crate::store::adapter::Sweep;
 use crate::syntax::short_duration;
-use crate::warning::{Warning, counted};
+use crate::warning::{Warning, WarningCode, counted};
 
 /// A cleanup that is further off than this is as good as switched off; some agents have no other switch.
 const FAR_OFF: SignedDuration = SignedDuration::from_hours(5 * 365 * 24);
 
 pub(super) fn all(
     planner: &Planner,
-    target: &Target,
-    decided: &Decided,
+    located: &LocatedStore,
+    judgement: &Judgement,
     state: &State,
     trash: &Trash,
     erases: bool,
 ) -> Result<Vec<Warning>> {
-    let mut warnings = decided.survey.warnings.clone();
+    let mut warnings = judgement.survey.warnings.clone();
     warnings.extend(unfinished_run(state)?);
     warnings.extend(trash.unreadable.iter().map(unreadable_bundle));
     if planner.scope.is_policy() {
-        warnings.extend(holds_on_record(&decided.binding));
+        warnings.extend(holds_on_record(&judgement.effective_holds));
     }
-    warnings.extend(decided.binding.holds.iter().filter_map(unanswerable_hold));
+    warnings.extend(judgement.effective_holds.holds.iter().filter_map(unanswerable_hold));
     if planner.policy.uses_native() {
-        warnings.extend(no_native_window(decided));
+        warnings.extend(no_native_window(judgement));
     }
-    warnings.extend(no_archive(decided));
+    warnings.extend(no_archive(judgement));
     if erases {
-        warnings.extend(survivors_of_erasure(&target.store.layout));
+        warnings.extend(survivors_of_erasure(&located.store.layout));
     }
-    if decided.leaving().next().is_some() {
-        warnings.extend(decided.survey.signals.notices.iter().cloned());
+    if judgement.leaving().next().is_some() {
+        warnings.extend(judgement.survey.signals.notices.iter().cloned());
     }
     if planner.scope.is_policy() {
-        warnings.extend(own_sweep(decided, planner.host.now));
+        warnings.extend(own_sweep(judgement, planner.host.now));
     }
     Ok(warnings)
 }
 
 fn unreadable_bundle(error: &Error) -> Warning {
     Warning::new(
-        "trash-unreadable",
+        WarningCode::TrashUnreadable,
         format!("{error}; it stays, and so does whatever it may need or hold, until it can be read or you remove it"),
     )
 }
@@ -64,61 +64,64 @@ fn unanswerable_hold(hold: &Hold) -> Option<Warning> {
         hold.name,
         hold.unanswerable?.name()
     );
-    Some(Warning::new("hold-unanswerable", message))
+    Some(Warning::new(WarningCode::HoldUnanswerable, message))
 }
 
 /// Where the policy's holds differ from the recorded ones.
-fn holds_on_record(binding: &Binding) -> impl Iterator<Item = Warning> {
-    let dropped = binding.dropped.iter().map(|Hold { name: hold, .. }| {
+fn holds_on_record(effective_holds: &EffectiveHolds) -> impl Iterator<Item = Warning> {
+    let dropped = effective_holds.dropped.iter().map(|Hold { name: hold, .. }| {
         let message =
             format!("the hold `{hold}` is on record and still binds; `apply` refuses this policy until it is put back");
-        Warning::new("hold-dropped", message)
+        Warning::new(WarningCode::HoldDropped, message)
     });
-    let changed = binding.changed.iter().map(|hold| {
+    let changed = effective_holds.changed.iter().map(|hold| {
         let message = format!(
             "the conditions of `{hold}` differ from those on record, and both bind; to narrow it, end it with `until` \
              and add a hold of another name"
         );
-        Warning::new("hold-changed", message)
+        Warning::new(WarningCode::HoldChanged, message)
     });
-    let shortened = binding.shortened.iter().map(|HoldEnd { name, was, .. }| {
+    let shortened = effective_holds.shortened.iter().map(|HoldEnd { name, was, .. }| {
         let was = was.map_or_else(|| "with no end".to_owned(), |was| format!("until {}", written_end(was)));
-        Warning::new("hold-shortened", format!("the hold `{name}` is on record {was}, and this policy ends it sooner"))
+        Warning::new(
+            WarningCode::HoldShortened,
+            format!("the hold `{name}` is on record {was}, and this policy ends it sooner"),
+        )
     });
     dropped.chain(changed).chain(shortened)
 }
 
-fn no_native_window(Decided { survey, own_cleanup, .. }: &Decided) -> Option<Warning> {
+fn no_native_window(Judgement { survey, own_cleanup, .. }: &Judgement) -> Option<Warning> {
     let cause = if own_cleanup.cause.is_empty() { "it has no such setting" } else { &own_cleanup.cause };
     let message = format!(
-        "the settings of {} give no window that can be trusted, so nothing is due under `after=\"native\"`: {cause}",
+        "the settings of {} do not say for how long sessions are kept, so nothing is due under `after=\"native\"`: {cause}",
         survey.inventory.kind
     );
-    own_cleanup.window.is_none().then(|| Warning::new("no-native-window", message))
+    own_cleanup.window.is_none().then(|| Warning::new(WarningCode::NoNativeWindow, message))
 }
 
-fn no_archive(Decided { survey, verdicts, .. }: &Decided) -> Option<Warning> {
+fn no_archive(Judgement { survey, verdicts, .. }: &Judgement) -> Option<Warning> {
     let count = verdicts.sessions.iter().filter(|verdict| verdict.cause == Cause::NoArchive).count();
     let message = format!(
         "{} has no archive marker that retain can set; that leaves {} unarchived",
         survey.inventory.kind,
         counted(count, "session")
     );
-    (count > 0).then(|| Warning::new("no-archive", message))
+    (count > 0).then(|| Warning::new(WarningCode::NoArchive, message))
 }
 
 fn survivors_of_erasure(layout: &Layout) -> Option<Warning> {
     let message = format!("by design, erasing leaves {}", layout.survives.join("; "));
-    (!layout.survives.is_empty()).then(|| Warning::new("survives-erasure", message))
+    (!layout.survives.is_empty()).then(|| Warning::new(WarningCode::SurvivesErasure, message))
 }
 
 pub(crate) fn unfinished_run(state: &State) -> Result<Option<Warning>> {
     let message = "a run is under way, or was interrupted; the next `apply` finishes it first";
-    Ok(state.has_journals()?.then(|| Warning::new("unfinished-run", message)))
+    Ok(state.has_journals()?.then(|| Warning::new(WarningCode::UnfinishedRun, message)))
 }
 
 /// The agent's own cleanup, where it gets to a session before the policy does.
-pub(crate) fn own_sweep(Decided { survey, verdicts, own_cleanup, .. }: &Decided, now: Timestamp) -> Vec<Warning> {
+pub(crate) fn own_sweep(Judgement { survey, verdicts, own_cleanup, .. }: &Judgement, now: Timestamp) -> Vec<Warning> {
     let sessions = || survey.inventory.sessions.iter().zip(&verdicts.sessions);
     own_cleanup.sweeps.iter().filter_map(|sweep| threat_of(sweep, &survey.inventory.kind, sessions(), now)).collect()
 }
@@ -141,7 +144,7 @@ pub(crate) fn threat_of<'a>(
     let (deletes, will) =
         if sweep.is_certain { ("deletes", "will") } else { ("is on by default in some builds, and deletes", "may") };
     let message = format!(
-        "{kind}'s own cleanup {deletes} sessions after {}: it {will} take {} that retain would keep{}, the first {}. \
+        "{kind}'s own cleanup {deletes} sessions after {}: it {will} delete {} that retain would keep{}, the first {}. \
          To stop it, {}",
         short_duration(sweep.after),
         counted(threatened.len(), "session"),
@@ -153,5 +156,5 @@ pub(crate) fn threat_of<'a>(
         },
         sweep.remedy,
     );
-    Some(Warning::new("own-cleanup", message))
+    Some(Warning::new(WarningCode::OwnCleanup, message))
 }

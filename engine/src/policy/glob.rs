@@ -52,7 +52,7 @@ pub(super) struct Globs {
     literals: HashSet<String>,
     wildcards: Option<Regex>,
     /// Whether a pattern begins with a `~` that has no meaning yet.
-    homeless: bool,
+    lacks_home: bool,
 }
 
 impl Globs {
@@ -67,7 +67,7 @@ impl Globs {
             ) {
                 (Some(rest), Some(home)) => tidy_directory(&(escape_glob(home) + rest)),
                 (Some(_), None) => {
-                    globs.homeless = true;
+                    globs.lacks_home = true;
                     continue;
                 }
                 (None, _) => pattern.clone(),
@@ -115,7 +115,7 @@ impl Globs {
         let found = self.literals.contains(text)
             || (self.directories && folders.any(|folder| self.literals.contains(folder)))
             || self.wildcards.as_ref().is_some_and(|regex| regex.is_match(text));
-        (found || !self.homeless).then_some(found)
+        (found || !self.lacks_home).then_some(found)
     }
 
     /// Whether these are sure to match all that `other` does.
@@ -136,7 +136,7 @@ impl Globs {
 
     /// Whether no value can match both these and `other`.
     pub(super) fn exclude(&self, other: &Self) -> bool {
-        let is_plain = |globs: &Self| globs.wildcards.is_none() && !globs.homeless;
+        let is_plain = |globs: &Self| globs.wildcards.is_none() && !globs.lacks_home;
         let misses = |one: &Self, other: &Self| one.literals.iter().all(|text| other.matches(text) == Some(false));
         if self.directories {
             is_plain(self) && is_plain(other) && misses(self, other) && misses(other, self)

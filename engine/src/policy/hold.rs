@@ -37,7 +37,7 @@ pub struct Hold {
     pub(crate) under_other_home: Option<Condition>,
     /// Sessions in the store that it holds through a member of their family in the trash.
     #[serde(skip)]
-    pub(crate) kin: BTreeSet<Text>,
+    pub(crate) relatives: BTreeSet<Text>,
     #[serde(skip)]
     pub(super) span: Span,
 }
@@ -72,7 +72,7 @@ impl Hold {
         let Inventory { store, kind, .. } = subject.inventory;
         let mut former = self.former_names.iter().filter(|name| (&name.0, &name.1) != (store, kind));
         self.unanswerable.is_some()
-            || self.kin.contains(&subject.session.id)
+            || self.relatives.contains(&subject.session.id)
             || may_hold(subject.inventory)
             || former.any(|name| may_hold(&named(name)))
     }
@@ -135,7 +135,7 @@ impl Hold {
             former_names: Vec::new(),
             unanswerable: None,
             under_other_home: None,
-            kin: BTreeSet::new(),
+            relatives: BTreeSet::new(),
             span: line.head(),
         }
     }

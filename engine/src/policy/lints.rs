@@ -12,13 +12,13 @@ use crate::syntax::{Code, Finding, Line, Reader, Span, quote, short_duration};
 const SHORT_WINDOW: SignedDuration = SignedDuration::from_hours(3 * 24);
 
 /// A store of the policy, with what its kind can do.
-pub(super) struct Target<'a> {
+pub(super) struct Mentioned<'a> {
     store: &'a StoreSpec,
     abilities: Kind,
 }
 
-pub(super) fn targets<'a>(stores: &'a [StoreSpec], kinds: &[Kind], layouts: &[Layout]) -> Vec<Target<'a>> {
-    stores.iter().filter_map(|store| Some(Target { store, abilities: store.abilities(kinds, layouts)? })).collect()
+pub(super) fn targets<'a>(stores: &'a [StoreSpec], kinds: &[Kind], layouts: &[Layout]) -> Vec<Mentioned<'a>> {
+    stores.iter().filter_map(|store| Some(Mentioned { store, abilities: store.abilities(kinds, layouts)? })).collect()
 }
 
 pub(super) fn trim(line: &Line<'_>, store: &StoreSpec, kinds: &[Kind], layouts: &[Layout]) {
@@ -35,7 +35,7 @@ pub(super) fn expired_holds(reader: &Reader<'_>, holds: &[Hold], now: Timestamp)
 }
 
 /// Checks rules and holds. With no `targets`, nothing is assumed about the stores.
-pub(super) fn check(reader: &Reader<'_>, rules: &[Rule], holds: &[Hold], targets: &[Target<'_>]) {
+pub(super) fn check(reader: &Reader<'_>, rules: &[Rule], holds: &[Hold], targets: &[Mentioned<'_>]) {
     let lint = Lint { reader, targets };
     for hold in holds {
         lint.condition(&hold.condition);
@@ -55,7 +55,7 @@ pub(super) fn check(reader: &Reader<'_>, rules: &[Rule], holds: &[Hold], targets
 
 struct Lint<'a> {
     reader: &'a Reader<'a>,
-    targets: &'a [Target<'a>],
+    targets: &'a [Mentioned<'a>],
 }
 
 impl Lint<'_> {
@@ -64,7 +64,7 @@ impl Lint<'_> {
     }
 
     /// The stores in which `condition` can match.
-    fn reach(&self, condition: &Condition) -> Vec<&Target<'_>> {
+    fn reach(&self, condition: &Condition) -> Vec<&Mentioned<'_>> {
         self.targets.iter().filter(|target| target.settles_all(condition) != Some(false)).collect()
     }
 
@@ -94,7 +94,7 @@ impl Lint<'_> {
             let message = format!("rule `{}` is never reached: `{}` matches all that it does", rule.name, first.name);
             return self.report(Code::UnreachableRule, rule.span, message, &help(first));
         }
-        let taker_in = |target: &Target<'_>| {
+        let taker_in = |target: &Mentioned<'_>| {
             let is_met =
                 |wide: &Clause| target.settles(&wide.test) == Some(true) || follows(&wide.test, &rule.condition);
             earlier.iter().find(|earlier| earlier.condition.clauses.iter().all(is_met))
@@ -110,7 +110,7 @@ impl Lint<'_> {
     fn impossible(&self, condition: &Condition, index: usize) -> Option<Finding> {
         let Clause { test, span } = &condition.clauses[index];
         let finding = |why: &str| Finding::new(Code::ImpossibleCondition, *span, format!("this can never hold: {why}"));
-        let up_to_here = |target: &Target<'_>| {
+        let up_to_here = |target: &Mentioned<'_>| {
             condition.clauses[..=index].iter().all(|clause| target.settles(&clause.test) != Some(false))
         };
         match test {
@@ -126,7 +126,7 @@ impl Lint<'_> {
             _ if !self.targets.is_empty() && !self.targets.iter().any(up_to_here) => {
                 let by_kind = test.facts() == FactSet::of(&[FactName::Kind]);
                 let names =
-                    self.targets.iter().map(|Target { store, .. }| if by_kind { &store.kind } else { &store.name });
+                    self.targets.iter().map(|Mentioned { store, .. }| if by_kind { &store.kind } else { &store.name });
                 let help = format!("this policy has {}", names.map(|name| quote(name)).collect::<Vec<_>>().join(", "));
                 Some(finding("it leaves no store of this policy").help(help))
             }
@@ -173,13 +173,13 @@ impl Lint<'_> {
 }
 
 /// The names of the stores whose kind is not `able`, if there are any.
-fn lacking(reach: &[&Target<'_>], able: impl Fn(&Kind) -> bool) -> Option<String> {
+fn lacking(reach: &[&Mentioned<'_>], able: impl Fn(&Kind) -> bool) -> Option<String> {
     let unable = reach.iter().filter(|target| !able(&target.abilities));
     let names: Vec<_> = unable.map(|target| format!("`{}`", target.store.name)).collect();
     (!names.is_empty()).then(|| names.join(", "))
 }
 
-impl Target<'_> {
+impl Mentioned<'_> {
     /// What `test` gives for every session of this store, if the store's name and kind are enough to tell.
     fn settles(&self, test: &Test) -> Option<bool> {
         match test {

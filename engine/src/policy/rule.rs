@@ -233,7 +233,7 @@ impl Rule {
                 line.reader.report(finding.help("remove it: a session in use goes on a later run"));
             } else if let Some(protection) = entry.one_of("a protection", &liftable) {
                 self.lifted.push(protection);
-                let message = format!("this rule also takes families that are `{}`", protection.name());
+                let message = format!("this rule also removes sessions that are `{}`", protection.name());
                 let finding = Finding::new(Code::LiftedProtection, entry.span(), message);
                 line.reader.report(
                     finding

@@ -118,7 +118,7 @@ impl StoreSpec {
 impl Notify {
     /// The server in a webhook's address, which is all of it that may be shown: the rest is often its secret.
     pub fn server_of(url: &str) -> Option<String> {
-        url.parse::<ureq::http::Uri>().ok()?.host().map(str::to_owned)
+        url.parse::<http::Uri>().ok()?.host().map(str::to_owned)
     }
 
     pub(super) fn read(line: &mut Line<'_>) -> Option<Self> {

@@ -39,7 +39,7 @@ impl Fixture {
 
     /// Reads a fixture, which may have been edited.
     pub fn parse(json: &[u8]) -> Result<Self> {
-        let invalid = |why| Error::Invalid(format!("this is no fixture like those of `retain capture`: {why}"));
+        let invalid = |why| Error::Usage(format!("this is no fixture like those of `retain capture`: {why}"));
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let mut fixture: Self = parse_versioned(json).map_err(|error| invalid(error.to_string()))?;
         for Inventory { store, sessions, .. } in &mut fixture.stores {

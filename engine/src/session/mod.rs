@@ -7,7 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+mod index;
 mod record;
+
+pub(crate) use index::{SessionIdx, indexed_by_session};
 
 /// Text that many sessions may share, such as a project or a model.
 pub type Text = Arc<str>;

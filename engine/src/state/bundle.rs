@@ -6,16 +6,16 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
-use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
 use zstd::zstd_safe::{CCtx, CParameter, DCtx, ResetDirective};
 
 use super::{Versioned, parse_versioned};
 use crate::error::{Error, IfValid, IoContext, Result};
+use crate::fs::FileType;
+use crate::fs::dir::{Dir, Visit};
 use crate::host::{Host, Step};
 use crate::session::{Session, Text};
-use crate::store::dir::{Dir, Visit};
 use crate::store::files::Place;
 use crate::store::files::claims::Claim;
 
@@ -47,7 +47,7 @@ pub(crate) struct Manifest {
     /// The root first.
     pub(crate) sessions: Vec<Session>,
     pub(crate) items: Vec<BundledItem>,
-    /// What it claims of the files that stayed in the store. They are owed once it is purged.
+    /// What it claims of the files that stayed in the store. They become pending once it is purged.
     pub(crate) claims: Vec<Claim>,
     /// What else it needs of them.
     pub(crate) keeps: Vec<Claim>,
@@ -138,11 +138,11 @@ impl<'a> BundleWriter<'a> {
         host.before(Step::WriteBundle, &path)?;
         let file = Rationed { file: folder.create(name, 0o600)?, folder: folder.path(), host, reserve, allowance: 0 };
         let reset = context.reset(ResetDirective::SessionOnly);
-        reset.map_err(|code| io::Error::other(zstd::zstd_safe::get_error_name(code))).while_("write", &path)?;
+        reset.map_err(|code| io::Error::other(zstd::zstd_safe::get_error_name(code))).io_context("write", &path)?;
         let mut encoder = zstd::Encoder::with_context(file, context);
         let level = CParameter::CompressionLevel(LEVEL);
-        encoder.set_parameter(level).and_then(|()| encoder.include_checksum(true)).while_("write", &path)?;
-        let json = serde_json::to_vec(&Versioned::new(manifest)).while_("write", &path)?;
+        encoder.set_parameter(level).and_then(|()| encoder.include_checksum(true)).io_context("write", &path)?;
+        let json = serde_json::to_vec(&Versioned::new(manifest)).io_context("write", &path)?;
         let mut writer = Self { archive: tar::Builder::new(encoder), path, trashed: manifest.trashed };
         writer.add(MANIFEST, json.len() as u64, &mut &json[..])?;
         Ok(writer)
@@ -150,7 +150,7 @@ impl<'a> BundleWriter<'a> {
 
     pub(crate) fn add(&mut self, name: &str, size: u64, bytes: &mut dyn Read) -> Result<()> {
         let mut header = header(EntryType::Regular, 0o600, self.trashed, size);
-        self.archive.append_data(&mut header, name, bytes).while_("write", &self.path)
+        self.archive.append_data(&mut header, name, bytes).io_context("write", &self.path)
     }
 
     /// Adds the item at `index` of the manifest, and all below it.
@@ -175,7 +175,7 @@ impl<'a> BundleWriter<'a> {
                 // A socket or a pipe holds nothing.
                 _ => Ok(()),
             };
-            added.while_("write", &self.path)
+            added.io_context("write", &self.path)
         })
     }
 
@@ -192,7 +192,7 @@ impl<'a> BundleWriter<'a> {
 
     /// Ends the bundle. It is not yet durable.
     pub(crate) fn finish(self) -> Result<()> {
-        self.archive.into_inner().and_then(zstd::Encoder::finish).map(drop).while_("write", &self.path)
+        self.archive.into_inner().and_then(zstd::Encoder::finish).map(drop).io_context("write", &self.path)
     }
 }
 
@@ -219,7 +219,7 @@ pub(crate) fn same_content(a: impl Read, b: impl Read) -> io::Result<bool> {
 }
 
 /// An entry of a bundle that is being read.
-pub(crate) type Entry<'a, 'b> = tar::Entry<'a, Decoder<'b>>;
+pub(crate) type BundleEntry<'a, 'b> = tar::Entry<'a, Decoder<'b>>;
 type Decoder<'a> = zstd::Decoder<'a, BufReader<File>>;
 
 thread_local! {
@@ -246,13 +246,13 @@ pub(crate) fn read_manifest(folder: &Dir, name: &str) -> Result<Manifest> {
         let manifest: Manifest = parse_versioned(io::read_to_string(first)?.as_bytes())?;
         if manifest.sessions.is_empty() { Err(io::Error::other("it names no session")) } else { Ok(manifest) }
     };
-    decompressing(folder, name, |bytes| read(bytes).while_("read the bundle", folder.path().join(name)))
+    decompressing(folder, name, |bytes| read(bytes).io_context("read the bundle", folder.path().join(name)))
 }
 
 /// Fails unless a bundle's checksum is right.
 pub(crate) fn verify(folder: &Dir, name: &str) -> Result<()> {
     decompressing(folder, name, |mut bytes| {
-        io::copy(&mut bytes, &mut io::sink()).map(drop).while_("read the bundle", folder.path().join(name))
+        io::copy(&mut bytes, &mut io::sink()).map(drop).io_context("read the bundle", folder.path().join(name))
     })
 }
 
@@ -260,7 +260,7 @@ pub(crate) fn verify(folder: &Dir, name: &str) -> Result<()> {
 pub(crate) fn read_entries(
     folder: &Dir,
     name: &str,
-    mut visit: impl FnMut(&Path, &mut Entry) -> Result<()>,
+    mut visit: impl FnMut(&Path, &mut BundleEntry) -> Result<()>,
 ) -> Result<()> {
     let unreadable = |cause| Error::Io { doing: "read the bundle", path: folder.path().join(name), cause };
     decompressing(folder, name, |bytes| {

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, load, rewrite};
 use crate::error::Result;
+use crate::fs::RawPath;
+use crate::fs::dir::Dir;
 use crate::host::Host;
 use crate::session::Text;
-use crate::store::dir::Dir;
-use crate::store::files::RawPath;
 
 const FILE: &str = "holds.json";
 

@@ -6,16 +6,16 @@ use jiff::Timestamp;
 use super::hold_records::{HoldRecord, View};
 use super::{State, damaged};
 use crate::error::Result;
+use crate::fs::{RawPath, platform};
+use crate::host::Host;
 use crate::host::homes::Homes;
-use crate::host::{Host, platform};
 use crate::policy::{Hold, Places};
 use crate::report::HoldEnd;
 use crate::session::{FactName, FactSet, Text};
-use crate::store::files::RawPath;
 
 /// The holds that bind a store under one policy.
 #[derive(Default)]
-pub(crate) struct Binding {
+pub(crate) struct EffectiveHolds {
     /// The policy's own, then those on record that differ from them.
     pub(crate) holds: Vec<Hold>,
     /// Live holds on record that the policy does not have.
@@ -42,7 +42,7 @@ impl HoldRecord {
     }
 }
 
-impl Binding {
+impl EffectiveHolds {
     /// A policy's holds alone, with `~` standing for `home`.
     fn of_policy(written: &[Hold], home: Option<&str>) -> Self {
         let place =
@@ -121,26 +121,26 @@ impl Binding {
 
 impl State {
     /// Joins a policy's holds with those on record. One on record ends sooner only if `may_shorten` agrees.
-    pub(crate) fn binding(
+    pub(crate) fn effective_holds(
         &self,
         written: &[Hold],
         may_shorten: impl Fn(&HoldEnd) -> bool,
         host: &Host,
-    ) -> Result<Binding> {
+    ) -> Result<EffectiveHolds> {
         let mut recorded = Vec::new();
         for record in self.hold_records()? {
             recorded.push((record.compile()?, record));
         }
         if written.is_empty() && recorded.is_empty() {
-            return Ok(Binding::default());
+            return Ok(EffectiveHolds::default());
         }
         self.add_missing_views(&mut recorded)?;
         let homes = Homes::of(self.data.path(), host)?;
-        let mut binding = Binding::of_policy(written, homes.owner.as_deref());
-        binding.settle_ends(&recorded, may_shorten, host.now);
-        binding.add_recorded(recorded, host.now);
+        let mut effective_holds = EffectiveHolds::of_policy(written, homes.owner.as_deref());
+        effective_holds.settle_ends(&recorded, may_shorten, host.now);
+        effective_holds.add_recorded(recorded, host.now);
 
-        for (hold, record) in binding.holds.iter_mut().zip(&binding.records) {
+        for (hold, record) in effective_holds.holds.iter_mut().zip(&effective_holds.records) {
             for view in record.views.iter().filter(|view| self.is_seen_in(view)) {
                 hold.former_names.push((view.store.clone(), view.kind.clone()));
                 let mut facts = view.facts.iter().filter_map(|name| FactName::parse(name));
@@ -151,18 +151,18 @@ impl State {
                 hold.under_other_home = Some(hold.clone().placed(places(Some(home))).condition);
             }
         }
-        Ok(binding)
+        Ok(effective_holds)
     }
 
     /// Gives the records of 0.1, which have no views, those that follow from `state.json`.
     fn add_missing_views(&self, recorded: &mut [(Hold, HoldRecord)]) -> Result<()> {
-        let memory = self.channel_memory()?;
+        let stored = self.store_state()?;
         // Under a layout that the store was never run with, the hold may have had any fact.
-        let is_new_layout = self.identity.own_layout.is_some() && self.identity.own_layout != memory.layout;
+        let is_new_layout = self.identity.own_layout.is_some() && self.identity.own_layout != stored.layout;
         let facts = if is_new_layout { FactSet::ALL } else { self.identity.facts };
         for (hold, record) in recorded.iter_mut().filter(|(_, record)| record.views.is_empty()) {
-            let name = memory.name.as_ref().unwrap_or(&self.identity.kind);
-            let former = memory.held_as.get(&hold.name).into_iter().flat_map(|names| names.iter());
+            let name = stored.name.as_ref().unwrap_or(&self.identity.kind);
+            let former = stored.held_as.get(&hold.name).into_iter().flat_map(|names| names.iter());
             record.views = former.chain([name]).map(|name| self.view(hold, name, facts)).collect();
         }
         Ok(())
@@ -183,16 +183,17 @@ impl State {
 
     /// Records what commands without the policy must know of it: its live holds, and the name and layout that it
     /// gives this store. Holds that have ended come off the record.
-    pub(crate) fn record_policy(&self, binding: &Binding, store: &Text, host: &Host) -> Result<()> {
-        let live = binding.holds.iter().zip(&binding.records).filter(|(hold, _)| hold.is_live(host.now));
+    pub(crate) fn record_policy(&self, effective_holds: &EffectiveHolds, store: &Text, host: &Host) -> Result<()> {
+        let live =
+            effective_holds.holds.iter().zip(&effective_holds.records).filter(|(hold, _)| hold.is_live(host.now));
         let record = |(hold, record): (&Hold, &HoldRecord)| {
             let views = record.views.iter().cloned().chain([self.view(hold, store, self.identity.facts)]).collect();
             HoldRecord { until: hold.until, views, ..record.clone() }
         };
         self.replace_hold_records(&live.map(record).collect::<Vec<_>>(), host)?;
-        self.update_channel(host, |memory| {
-            memory.name = (*store != self.identity.kind).then(|| store.clone());
-            memory.layout.clone_from(&self.identity.own_layout);
+        self.update_store_state(host, |stored| {
+            stored.name = (*store != self.identity.kind).then(|| store.clone());
+            stored.layout.clone_from(&self.identity.own_layout);
         })
     }
 }

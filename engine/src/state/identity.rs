@@ -5,12 +5,11 @@
 //! that starts higher or lower in the tree. So a store is known by its *sources*, the real paths of its database and of
 //! its folders of transcripts, and its lock and holds also count in each folder from which those can be reached.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::agents::Agent;
 use crate::error::{Error, IoContext, Result};
-use crate::host::probe;
+use crate::fs::{FileInfo, probe};
 use crate::layout::{FileRole, Pattern};
 use crate::session::{FactSet, Text};
 use crate::store::{STATE_FOLDER, Store};
@@ -39,7 +38,7 @@ pub(super) struct Neighbour {
 
 impl Identity {
     pub(super) fn of(store: &Store) -> Result<Self> {
-        let real = |path: &Path| path.canonicalize().while_("open", path);
+        let real = |path: &Path| path.canonicalize().io_context("open", path);
         let data = real(&store.data)?;
         let database = store.database.as_deref().map(real).transpose()?;
         let transcripts = store.layout.files.iter().filter(|line| line.role == FileRole::Transcript);
@@ -67,10 +66,12 @@ impl Identity {
     /// Fails for a database with a hard link, whose other name cannot be found, and so neither can its lock and holds.
     pub(super) fn expect_all_names_known(&self) -> Result<()> {
         match &self.database {
-            Some(path) if path.metadata().while_("inspect", path)?.nlink() > 1 => Err(Error::Invalid(format!(
-                "`{}` has a hard link, under which it may be held or in use; replace the other name by a symlink or a copy",
-                path.display()
-            ))),
+            Some(path) if path.metadata().io_context("inspect", path)?.link_count() > 1 => {
+                Err(Error::Unreadable(format!(
+                    "`{}` has a hard link, under which it may be held or in use; replace the other name by a symlink or a copy",
+                    path.display()
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -88,14 +89,15 @@ fn fixed_folders(pattern: &Pattern) -> PathBuf {
 
 /// The folders above `trees`, but for `data`, that have a `.retain/` and belong to the store's owner.
 fn nested_states(data: &Path, trees: &[PathBuf]) -> Result<Vec<Neighbour>> {
-    let owner = data.metadata().while_("inspect", data)?.uid();
+    let owner = data.metadata().io_context("inspect", data)?.owner_id();
     let mut folders: Vec<_> = trees.iter().flat_map(|tree| tree.ancestors()).filter(|path| *path != data).collect();
     folders.sort();
     folders.dedup();
     let mut found = Vec::new();
     for folder in folders {
         // A tree that cannot be entered shows no session either, and the survey says so.
-        let is_owners = matches!(folder.symlink_metadata(), Ok(folder) if folder.is_dir() && folder.uid() == owner);
+        let is_owners =
+            matches!(folder.symlink_metadata(), Ok(folder) if folder.is_dir() && folder.owner_id() == owner);
         if is_owners && !matches!(probe::metadata(&folder.join(STATE_FOLDER)), Ok(None)) {
             found.push(Neighbour { path: folder.to_owned(), has_database: false });
         }

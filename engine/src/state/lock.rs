@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::{State, make_folder_in};
 use crate::error::{Error, IoContext, Refusal, Result};
-use crate::store::dir::Dir;
+use crate::fs::dir::Dir;
 
 /// The locks of one run. They are released when this is dropped.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Locks {
 
     fn take_folder(&mut self, folder: &Dir) -> Result<()> {
         // The folder itself can be locked where the disk has no block for a lock file. Not every file system allows it.
-        let of_folder = self.hold(File::open(folder.path()).while_("open", folder.path())?, folder);
+        let of_folder = self.hold(File::open(folder.path()).io_context("open", folder.path())?, folder);
         if let Err(refusal @ Error::Refused(_)) = of_folder {
             return Err(refusal);
         }
@@ -47,7 +47,7 @@ impl Locks {
         match file.try_lock() {
             Ok(()) => self.files.push(file),
             Err(TryLockError::WouldBlock) => return Err(Refusal::Locked(folder.path().to_owned()).into()),
-            Err(TryLockError::Error(cause)) => return Err(cause).while_("lock", folder.path()),
+            Err(TryLockError::Error(cause)) => return Err(cause).io_context("lock", folder.path()),
         }
         Ok(())
     }

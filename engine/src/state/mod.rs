@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-
 use std::io::{self, BufReader};
 use std::path::Path;
 
@@ -12,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use self::identity::Identity;
 use crate::error::{Error, IfExists, IoContext, Result};
+use crate::fs::RawPath;
+use crate::fs::dir::{DRAFT, Dir};
 use crate::host::{Host, Step};
+use crate::rows::Edit;
 use crate::session::Text;
-use crate::store::dir::{DRAFT, Dir};
-use crate::store::files::RawPath;
-use crate::store::files::claims::Owed;
-use crate::store::rows::copy::Edit;
+use crate::store::files::claims::PendingClaims;
 use crate::store::{STATE_FOLDER, Store};
 
 pub(crate) mod bundle;
@@ -29,7 +28,7 @@ pub(crate) mod lock;
 pub(crate) mod receipt;
 pub(crate) mod trash;
 
-const MEMORY: &str = "state.json";
+const STATE_FILE: &str = "state.json";
 /// The folder of journals and receipts.
 const RUNS: &str = "runs";
 
@@ -46,12 +45,12 @@ pub(crate) struct State {
 /// What later runs must know.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Memory {
+pub(crate) struct StateFile {
     /// The real time at which the last run of a policy began.
     pub(crate) last_run: Option<Timestamp>,
     /// Every folder outside `.retain/` that has been this store's trash.
     pub(crate) trash_folders: BTreeSet<TrashFolder>,
-    pub(crate) channels: BTreeMap<String, ChannelMemory>,
+    pub(crate) channels: BTreeMap<String, StoreState>,
 }
 
 /// A folder that `trash=` has named.
@@ -65,14 +64,15 @@ pub(crate) struct TrashFolder {
 /// What later runs must know about one of the stores in a data directory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct ChannelMemory {
+pub(crate) struct StoreState {
     /// What its policy calls it. Holds can depend on that.
     pub(crate) name: Option<Text>,
     /// For each hold that asks about the store's name, the names that it has had. Only 0.1 wrote these here.
     pub(crate) held_as: BTreeMap<Text, BTreeSet<Text>>,
     /// Its layout, where that is the policy's own.
     pub(crate) layout: Option<String>,
-    pub(crate) owed: Owed,
+    #[serde(rename = "owed")]
+    pub(crate) pending: PendingClaims,
     /// When each session came back from the trash.
     pub(crate) restored: BTreeMap<Text, Timestamp>,
     /// References that wait for a session that is still in the trash.
@@ -145,7 +145,7 @@ impl State {
 
     /// Opens a folder outside the store, in which what is made goes to the store's owner.
     pub(crate) fn open_parent(&self, parent: &Path) -> Result<Dir> {
-        Ok(Dir::open(&parent.canonicalize().while_("open", parent)?)?.working_for(self.data.owner()))
+        Ok(Dir::open(&parent.canonicalize().io_context("open", parent)?)?.working_for(self.data.owner()))
     }
 
     /// A name for a folder outside the store, which no other data directory or `purpose` has.
@@ -156,33 +156,33 @@ impl State {
         format!("{}-{}", name.trim_start_matches('.'), &hash[..12])
     }
 
-    pub(crate) fn memory(&self) -> Result<Memory> {
-        load(&self.data, MEMORY)
+    pub(crate) fn state_file(&self) -> Result<StateFile> {
+        load(&self.data, STATE_FILE)
     }
 
-    pub(crate) fn channel_memory(&self) -> Result<ChannelMemory> {
-        Ok(self.memory()?.channels.remove(&self.channel).unwrap_or_default())
+    pub(crate) fn store_state(&self) -> Result<StoreState> {
+        Ok(self.state_file()?.channels.remove(&self.channel).unwrap_or_default())
     }
 
-    pub(crate) fn update<R>(&self, host: &Host, change: impl FnOnce(&mut Memory) -> R) -> Result<R> {
-        rewrite(&self.data, MEMORY, host, change)
+    pub(crate) fn update<R>(&self, host: &Host, change: impl FnOnce(&mut StateFile) -> R) -> Result<R> {
+        rewrite(&self.data, STATE_FILE, host, change)
     }
 
-    pub(crate) fn update_channel<R>(&self, host: &Host, change: impl FnOnce(&mut ChannelMemory) -> R) -> Result<R> {
-        self.update(host, |memory| {
-            let outcome = change(memory.channels.entry(self.channel.clone()).or_default());
-            memory.channels.retain(|_, channel| *channel != ChannelMemory::default());
+    pub(crate) fn update_store_state<R>(&self, host: &Host, change: impl FnOnce(&mut StoreState) -> R) -> Result<R> {
+        self.update(host, |stored| {
+            let outcome = change(stored.channels.entry(self.channel.clone()).or_default());
+            stored.channels.retain(|_, channel| *channel != StoreState::default());
             outcome
         })
     }
 
-    fn memory_in(data: &Path) -> Result<Memory> {
-        load(&Dir::open(data)?, MEMORY)
+    fn state_file_in(data: &Path) -> Result<StateFile> {
+        load(&Dir::open(data)?, STATE_FILE)
     }
 
     /// The layouts of their own that policies have used in the data directory `data`.
     pub(crate) fn recorded_layouts(data: &Path) -> Result<Vec<String>> {
-        Ok(Self::memory_in(data)?.channels.into_values().filter_map(|channel| channel.layout).collect())
+        Ok(Self::state_file_in(data)?.channels.into_values().filter_map(|channel| channel.layout).collect())
     }
 }
 
@@ -199,7 +199,7 @@ fn load<T: DeserializeOwned + Default>(data: &Dir, name: &str) -> Result<T> {
     let Some(folder) = data.child(STATE_FOLDER).if_exists()? else { return Ok(T::default()) };
     let Some((file, _)) = folder.open_file(name).if_exists()? else { return Ok(T::default()) };
     let json = io::read_to_string(BufReader::new(file));
-    json.and_then(|json| parse_versioned(json.as_bytes())).while_("read", folder.path().join(name))
+    json.and_then(|json| parse_versioned(json.as_bytes())).io_context("read", folder.path().join(name))
 }
 
 /// Changes that file, and writes it only if that made a difference. The lock must be held.
@@ -220,5 +220,5 @@ where
 
 /// An error about a stored document that parses and still makes no sense.
 pub(crate) fn damaged(what: &str, why: impl Display) -> Error {
-    Error::Invalid(format!("{what} is damaged: {why}"))
+    Error::Unreadable(format!("{what} is damaged: {why}"))
 }

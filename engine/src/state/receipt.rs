@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, make_runs_folder, parse_versioned};
 use crate::error::{IoContext, Result};
+use crate::fs::dir::Dir;
 use crate::host::{Host, Step};
 use crate::report::Report;
-use crate::store::dir::Dir;
 
 const EXTENSION: &str = ".json.zst";
 
@@ -98,5 +98,5 @@ fn read(folder: &Dir, name: &str) -> Result<Receipt> {
         let json = zstd::decode_all(file)?;
         Ok(Receipt { provenance: parse_versioned(&json)?, report: serde_json::from_slice(&json)? })
     };
-    read().while_("read the receipt", folder.path().join(name))
+    read().io_context("read the receipt", folder.path().join(name))
 }

@@ -5,18 +5,20 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use index_vec::IndexVec;
 use rayon::prelude::*;
 
 use super::bundle::{self, Manifest};
 use super::{State, TrashFolder};
 use crate::error::{Error, IfExists, Result};
-use crate::host::{Host, Step, probe};
+use crate::fs::dir::{Dir, identity};
+use crate::fs::{RawPath, probe};
+use crate::host::{Host, Step};
 use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
 use crate::session::{Session, Text};
-use crate::store::dir::{Dir, identity};
 use crate::store::files::claims::Claim;
-use crate::store::files::{RawPath, waiting_on_disk};
+use crate::store::files::with_io_threads;
 
 const FOLDER: &str = "trash";
 
@@ -24,6 +26,11 @@ pub(crate) const EXTENSION: &str = ".tar.zst";
 
 /// A bundle has this after its name until its family is certainly gone from the store.
 pub(crate) const PENDING: &str = ".pending";
+
+index_vec::define_index_type! {
+    /// A bundle's place in the [`Trash`].
+    pub(crate) struct BundleIdx = u32;
+}
 
 /// A bundle in the trash.
 #[derive(Clone, Debug)]
@@ -37,7 +44,7 @@ pub(crate) struct Bundle {
 /// The bundles of every store in a data directory, the oldest first.
 #[derive(Debug, Default)]
 pub(crate) struct Trash {
-    pub(crate) bundles: Vec<Bundle>,
+    pub(crate) bundles: IndexVec<BundleIdx, Bundle>,
     /// Bundles and folders that cannot be read.
     pub(crate) unreadable: Vec<Error>,
     /// Whether an interrupted run has left bundles that recovery has yet to keep or drop.
@@ -82,14 +89,14 @@ impl Bundle {
             folder.remove(name)
         };
         let remove_chunk = |chunk: &[_]| chunk.iter().map(Borrow::borrow).try_for_each(remove);
-        waiting_on_disk(bundles.len(), || bundles.par_chunks(64).try_for_each(remove_chunk))
+        with_io_threads(bundles.len(), || bundles.par_chunks(64).try_for_each(remove_chunk))
     }
 }
 
 impl Trash {
     /// The bundles of one store, each with its place.
-    pub(crate) fn manifests_of(&self, channel: &str) -> impl Iterator<Item = (usize, &Manifest)> {
-        let manifests = self.bundles.iter().map(|bundle| &bundle.manifest).enumerate();
+    pub(crate) fn manifests_of(&self, channel: &str) -> impl Iterator<Item = (BundleIdx, &Manifest)> {
+        let manifests = self.bundles.iter_enumerated().map(|(at, bundle)| (at, &bundle.manifest));
         manifests.filter(move |(_, manifest)| manifest.channel == channel)
     }
 
@@ -99,9 +106,9 @@ impl Trash {
     }
 
     /// The places of the `chosen` bundles, and of all that those cannot be resumed without.
-    pub(crate) fn with_bases(&self, chosen: impl Fn(usize) -> bool) -> BTreeSet<usize> {
-        let sessions = |at: usize| self.bundles[at].manifest.sessions.iter();
-        let places = || 0..self.bundles.len();
+    pub(crate) fn with_bases(&self, chosen: impl Fn(BundleIdx) -> bool) -> BTreeSet<BundleIdx> {
+        let sessions = |at: BundleIdx| self.bundles[at].manifest.sessions.iter();
+        let places = || self.bundles.indices();
         let holding: HashMap<_, _> = places().flat_map(|at| sessions(at).map(move |it| (&it.id, at))).collect();
         let mut waiting: Vec<_> = places().filter(|at| chosen(*at)).collect();
         let mut found = BTreeSet::new();
@@ -117,14 +124,14 @@ impl Trash {
     /// Files named for an id that `is_reused` belong to the later session.
     pub(crate) fn needs(
         &self,
-        stays: impl Fn(usize) -> bool,
+        stays: impl Fn(BundleIdx) -> bool,
         is_reused: impl Fn(&str) -> bool,
     ) -> Option<BTreeSet<Claim>> {
         if self.has_pending || !self.unreadable.is_empty() {
             return None;
         }
         let mut needs = BTreeSet::new();
-        for (_, Bundle { manifest, .. }) in self.bundles.iter().enumerate().filter(|(at, _)| stays(*at)) {
+        for (_, Bundle { manifest, .. }) in self.bundles.iter_enumerated().filter(|(at, _)| stays(*at)) {
             let ids = manifest.sessions.iter().map(|session| &*session.id).filter(|id| !is_reused(id));
             needs.extend(ids.map(|id| (ID_KEY.to_owned(), id.to_owned())));
             needs.extend(manifest.claims.iter().chain(&manifest.keeps).cloned());
@@ -137,7 +144,7 @@ impl State {
     /// Every folder that may hold bundles of this store.
     pub(crate) fn trash_folders(&self) -> Result<Vec<Result<Dir>>> {
         let own = self.folder()?.and_then(|folder| folder.child(FOLDER).if_exists().transpose());
-        let mut moved = self.memory()?.trash_folders;
+        let mut moved = self.state_file()?.trash_folders;
         moved.retain(|folder| !self.is_of_original(folder));
         let paths: BTreeSet<_> = moved.into_iter().map(|folder| folder.path.0).collect();
         let open =
@@ -147,8 +154,8 @@ impl State {
 
     /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
     fn is_of_original(&self, folder: &TrashFolder) -> bool {
-        let lists_it = match Self::memory_in(&folder.of.0).if_exists() {
-            Ok(memory) => memory.is_some_and(|memory| memory.trash_folders.contains(folder)),
+        let lists_it = match Self::state_file_in(&folder.of.0).if_exists() {
+            Ok(stored) => stored.is_some_and(|stored| stored.trash_folders.contains(folder)),
             // An original that cannot be asked may still own the bundles.
             Err(_) => true,
         };
@@ -161,14 +168,15 @@ impl State {
         let (existing, missing) = split_at_missing(moved_to)?;
         let path = existing.join(&missing).join(self.own_name(""));
         // Making it again would put new bundles on a bare mount point, and make the old ones look purged.
-        if self.memory()?.trash_folders.iter().any(|known| known.path.0 == path) && probe::folder(&path)?.is_none() {
+        if self.state_file()?.trash_folders.iter().any(|known| known.path.0 == path) && probe::folder(&path)?.is_none()
+        {
             return Err(absent_folder(&path));
         }
         // New folders go to the owner of the one that they are in, so that root leaves none of its own in a home.
         missing.iter().try_fold(Dir::open(&existing)?, |parent, name| parent.make_child(name, 0o755))?;
         let folder = self.open_parent(moved_to)?.make_child(self.own_name(""), 0o700)?;
         let entry = TrashFolder { path: RawPath(folder.path().to_owned()), of: RawPath(self.data.path().to_owned()) };
-        self.update(host, |memory| memory.trash_folders.insert(entry))?;
+        self.update(host, |stored| stored.trash_folders.insert(entry))?;
         Ok(folder)
     }
 
@@ -182,14 +190,14 @@ impl State {
                 Ok((names, Arc::new(folder)))
             });
             let bundles: Vec<_> = match listed {
-                Ok((names, folder)) => waiting_on_disk(names.len(), || {
+                Ok((names, folder)) => with_io_threads(names.len(), || {
                     names.into_par_iter().map(|name| Bundle::read(&folder, name)).collect()
                 }),
                 Err(error) => vec![Err(error)],
             };
             for bundle in bundles {
                 match bundle {
-                    Ok(bundle) => trash.bundles.push(bundle),
+                    Ok(bundle) => trash.bundles.raw.push(bundle),
                     Err(error) => trash.unreadable.push(error),
                 }
             }
@@ -210,7 +218,7 @@ fn split_at_missing(path: &Path) -> Result<(PathBuf, PathBuf)> {
 }
 
 fn absent_folder(path: &Path) -> Error {
-    Error::Invalid(format!(
+    Error::Unreadable(format!(
         "the trash folder `{}` is not there; mount its disk, or create it again if its bundles are gone for good",
         path.display()
     ))

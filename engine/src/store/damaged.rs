@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::Store;
-use super::rows::health::expect_ok;
-use super::sqlite::Db;
 use crate::error::{Error, Result};
-use crate::host::probe;
+use crate::fs::probe;
+use crate::sqlite;
+use crate::sqlite::space::via;
 
 /// A larger database would make every preview slow. Damage deep in one is found before a run writes, and stops it.
 const MAX_CHECKED_BYTES: u64 = 256 << 20;
@@ -18,13 +18,13 @@ const MAX_CHECKED_BYTES: u64 = 256 << 20;
 pub(crate) struct Damaged {
     pub(crate) path: PathBuf,
     /// Whether its rows can keep a session.
-    pub(crate) has_a_say: bool,
+    pub(crate) can_keep_sessions: bool,
     fault: String,
 }
 
 impl Damaged {
     /// The cause and the remedy.
-    pub(crate) fn complaint(&self) -> String {
+    pub(crate) fn message(&self) -> String {
         format!(
             "`{}` is damaged ({}); restore it from a backup, or close the agent and move it away with its `-wal` and \
              `-shm`",
@@ -43,9 +43,9 @@ impl Store {
         for (path, layout) in self.side_databases()? {
             match self.check(&path, now) {
                 // Opening it tells the user how to finish the compaction.
-                Err(Error::Damaged(_)) if super::rows::overwrite::unfinished(&path).is_some() => {}
+                Err(Error::Damaged(_)) if via::unfinished(&path).is_some() => {}
                 Err(Error::Damaged(fault)) => {
-                    damaged.push(Damaged { path, has_a_say: !layout.guards.is_empty(), fault })
+                    damaged.push(Damaged { path, can_keep_sessions: !layout.guards.is_empty(), fault })
                 }
                 checked => checked?,
             }
@@ -56,8 +56,6 @@ impl Store {
     fn check(&self, path: &Path, now: Timestamp) -> Result<()> {
         let is_small = probe::file(path)?.is_some_and(|file| file.len() <= MAX_CHECKED_BYTES);
         self.check_owner(path)?;
-        let db = Db::read(path, now)?;
-        db.run("PRAGMA ignore_check_constraints = ON")?;
-        expect_ok(&db, if is_small { "PRAGMA main.quick_check(1)" } else { "PRAGMA main.quick_check(sqlite_schema)" })
+        sqlite::check_file(path, is_small, now)
     }
 }

@@ -1,29 +1,26 @@
 //! A store: the databases and files in which one agent keeps its sessions. Nothing here knows about policies.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
-use self::company::Stillness;
+use self::adapter::AgentAdapter;
 use self::damaged::Damaged;
-use self::dir::Dir;
-use self::reader::Reader;
-use self::rows::{Access, Database};
 use crate::error::{Error, IoContext, Result};
-use crate::host::probe;
+use crate::fs::dir::Dir;
+use crate::fs::{FileInfo, probe};
+use crate::host::Host;
 use crate::layout::{self, Layout, Pattern, Tables};
 use crate::session::LinkKind;
+use crate::sqlite::space::via;
+use crate::sqlite::{self, Access, Database, FileFingerprint};
 
-pub(crate) mod company;
 pub(crate) mod damaged;
-pub(crate) mod dir;
+
+pub(crate) mod adapter;
 pub(crate) mod files;
-pub(crate) mod reader;
-pub(crate) mod rows;
-pub(crate) mod schema;
-pub(crate) mod sqlite;
+
 pub(crate) mod survey;
 
 /// Where retain keeps its own files in a data directory.
@@ -35,7 +32,7 @@ pub(crate) struct Store {
     pub(crate) layout: Arc<Layout>,
     /// Lines that the policy adds to the layout.
     pub(crate) added: Tables,
-    pub(crate) reader: &'static dyn Reader,
+    pub(crate) adapter: &'static dyn AgentAdapter,
     /// The data directory.
     pub(crate) data: PathBuf,
     /// The database of sessions, if there is one.
@@ -62,7 +59,7 @@ impl Store {
     /// Whether one of its sessions can hold the earlier history of another.
     pub(crate) fn has_bases(&self) -> bool {
         let mut links = self.layout.databases.iter().flat_map(|database| &database.links);
-        self.reader.transcripts_need_each_other() || links.any(|link| link.says.kind == LinkKind::Needs)
+        self.adapter.transcripts_need_each_other() || links.any(|link| link.says.kind == LinkKind::Needs)
     }
 
     pub(crate) fn open_data(&self) -> Result<Dir> {
@@ -82,6 +79,42 @@ impl Store {
         Ok(databases)
     }
 
+    /// Opens its databases to read. Where a reader is in nobody's way, all is read from one snapshot.
+    pub(crate) fn snapshot(&self, now: Timestamp) -> Result<Vec<Database>> {
+        let databases = self.open_databases(Access::Read, now)?;
+        databases.iter().try_for_each(Database::begin_snapshot).map(|()| databases)
+    }
+
+    /// Opens its databases to change them, unless an agent is using one in a way that makes every write unsafe.
+    pub(crate) fn open_to_write(&self, now: Timestamp) -> Result<Vec<Database>> {
+        sqlite::expect_intact_locks(&self.database_paths()?)?;
+        self.open_databases(Access::Write, now)
+    }
+
+    /// Runs `read`, which opens the store's databases and only reads them. It is begun again if it has given way to a
+    /// writer, and damage that it meets is put down to the database that has it.
+    pub(crate) fn reading<T>(&self, host: &Host, read: impl FnMut() -> Result<T>) -> Result<T> {
+        let outcome = sqlite::between_writes(read);
+        if let Err(Error::Damaged(_)) = outcome {
+            let databases = self.open_databases(Access::Read, host.now)?;
+            databases
+                .iter()
+                .filter(|database| !database.is_primary())
+                .try_for_each(|database| database.check_health(host))?;
+        }
+        outcome
+    }
+
+    /// What its layout asks of its databases in vain.
+    pub(crate) fn layout_faults(&self, now: Timestamp) -> Result<Vec<String>> {
+        let mut faults = Vec::new();
+        for database in self.open_databases(Access::Read, now)? {
+            let path = database.path().display();
+            faults.extend(database.layout_faults()?.into_iter().map(|fault| format!("in `{path}`, {fault}")));
+        }
+        Ok(faults)
+    }
+
     /// The paths of all of its databases that exist.
     pub(crate) fn database_paths(&self) -> Result<Vec<PathBuf>> {
         Ok(self.database.iter().cloned().chain(self.side_databases()?.into_iter().map(|(path, _)| path)).collect())
@@ -98,8 +131,8 @@ impl Store {
 
     /// `None` unless every one of its databases is at rest.
     #[expect(clippy::disallowed_methods, reason = "a store that is not shown to be at rest is checked again")]
-    pub(crate) fn stillness(&self) -> Option<Vec<Stillness>> {
-        self.database_paths().ok()?.iter().map(|path| Stillness::of(path)).collect()
+    pub(crate) fn fingerprints(&self) -> Option<Vec<FileFingerprint>> {
+        self.database_paths().ok()?.iter().map(|path| FileFingerprint::of(path)).collect()
     }
 
     /// Opens its database of sessions, or a sibling's.
@@ -111,10 +144,7 @@ impl Store {
         probe::file(path)?;
         self.check_owner(path)?;
         Database::open(path, access, layouts, &self.added, now).map_err(|error| match error {
-            Error::Damaged(_) if let Some(copy) = rows::overwrite::unfinished(path) => Error::Invalid(format!(
-                "its compaction was interrupted, and the whole database is in `{}`; run `retain optimize` to finish",
-                copy.display()
-            )),
+            Error::Damaged(_) if let Some(copy) = via::unfinished(path) => Error::HalfOverwritten(copy),
             // Reports name the store by its database of sessions.
             Error::Damaged(why) if path != self.path() => Error::Damaged(format!("`{}`: {why}", path.display())),
             other => other,
@@ -124,10 +154,10 @@ impl Store {
     /// Root must not be led by a link from one user's store to another's database.
     pub(crate) fn check_owner(&self, database: &Path) -> Result<()> {
         let Some(owner) = self.open_data()?.owner() else { return Ok(()) };
-        let entry = database.symlink_metadata().while_("open", database)?;
-        let file = database.metadata().while_("open", database)?;
-        if file.uid() != owner.uid && (entry.is_symlink() || file.nlink() > 1) {
-            return Err(Error::Invalid(format!("`{}` is a link to another user's file", database.display())));
+        let entry = database.symlink_metadata().io_context("open", database)?;
+        let file = database.metadata().io_context("open", database)?;
+        if file.owner_id() != owner.uid && (entry.is_symlink() || file.link_count() > 1) {
+            return Err(Error::Unreadable(format!("`{}` is a link to another user's file", database.display())));
         }
         Ok(())
     }

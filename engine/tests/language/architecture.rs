@@ -1,4 +1,4 @@
-//! The shape of the engine: its modules form layers, and only one of them knows any agent.
+//! The shape of the engine: its modules form layers, and only one of them knows SQLite, one Unix, and one any agent.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
@@ -7,13 +7,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 17] = [
-    "syntax", "warning", "error", "host", "session", "layout", "policy", "decide", "report", "store", "agents",
-    "state", "plan", "apply", "review", "job", "one_off",
+const LAYERS: [&str; 20] = [
+    "syntax", "warning", "error", "fs", "host", "session", "layout", "policy", "decide", "report", "rows", "sqlite",
+    "store", "agents", "state", "plan", "apply", "review", "job", "one_off",
 ];
 
 /// Its documentation says whose scripts its shape is for.
-const MAY_NAME_AN_AGENT: &str = "one_off/prune_report.rs";
+const MAY_NAME_AN_AGENT: &str = "one_off/prune/report.rs";
 
 /// A file of the engine, other than its root.
 struct SourceFile {
@@ -64,4 +64,33 @@ fn only_the_agents_module_names_an_agent() {
             assert_eq!(words(&text).find(|word| names.contains(word)), None, "{path:?} names an agent");
         }
     }
+}
+
+/// Fails if the code of a module other than `owners` has one of `marks`.
+#[track_caller]
+fn assert_only_in(owners: &[&str], marks: &[&str]) {
+    for SourceFile { path, module, text } in sources().iter().filter(|file| !owners.contains(&&*file.module)) {
+        let (code, _tests) = text.split_once("#[cfg(test)]").unwrap_or((text, ""));
+        for line in code.lines().filter(|line| !line.trim_start().starts_with("//")) {
+            let mark = marks.iter().find(|mark| line.contains(**mark));
+            assert_eq!(mark, None, "{path:?} is in `{module}`, and this belongs in {owners:?}");
+        }
+    }
+}
+
+#[test]
+fn only_the_sqlite_module_knows_sqlite() {
+    assert_only_in(&["sqlite"], &["rusqlite", "PRAGMA", "VACUUM", "BEGIN", "INSERT ", "DELETE FROM"]);
+    // An adapter may ask its agent's database a question, and so may the report that is shaped for one agent.
+    assert_only_in(&["sqlite", "agents", "layout", "one_off"], &["SELECT "]);
+}
+
+#[test]
+fn only_the_fs_module_knows_unix() {
+    assert_only_in(&["fs"], &["std::os::", "rustix", "libc::", " nix::", "target_os"]);
+}
+
+#[test]
+fn the_engine_has_no_http_client() {
+    assert_only_in(&[], &["ureq", "TcpStream"]);
 }

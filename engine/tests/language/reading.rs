@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use retain_engine::decide::over_limit;
-use retain_engine::policy::{self, Hold};
+use retain_engine::policy::{self, Fate, Hold};
 use retain_engine::session::{FactName, FactSet};
 use retain_engine::syntax::{parse_duration, parse_size, parse_time, quote, short_duration};
 
@@ -122,7 +122,10 @@ fn a_hold_lasts_through_its_last_day() {
 
 #[test]
 fn limits() {
-    let refused = |limit, leaving, total| over_limit(&compile(limit), leaving, total).is_some();
+    let fates = |leaving: usize, total| {
+        (0..total).map(move |at| if at < leaving { Fate::Delete { erase: false } } else { Fate::Keep })
+    };
+    let refused = |limit, leaving, total| over_limit(&compile(limit), fates(leaving, total)).is_some();
     assert!(refused("", 21, 41) && !refused("", 21, 42) && !refused("", 20, 20));
     assert!(refused("limit sessions=5 percent=90", 6, 100) && refused("limit sessions=5 percent=90", 1, 1));
     assert!(
@@ -130,8 +133,8 @@ fn limits() {
             && !refused("limit percent=100", 99, 99)
             && !refused("limit percent=0", 0, 0)
     );
-    assert_eq!(over_limit(&compile("limit sessions=0").without_limit(), 99, 99), None);
-    let sentence = over_limit(&compile("limit percent=80"), 9, 10).unwrap();
+    assert_eq!(over_limit(&compile("limit sessions=0").without_limit(), fates(99, 99)), None);
+    let sentence = over_limit(&compile("limit percent=80"), fates(9, 10)).unwrap();
     assert_eq!(sentence, "9 of 10 sessions would go, which is past `limit percent=80`");
 }
 

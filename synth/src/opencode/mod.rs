@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::kindred::{self, EventLog, message_id, stamped};
+use crate::opencode_family::{self, EventLog, message_id, stamped};
 use crate::random::sha256;
 use crate::spec::{Message, merge};
 use crate::{Database, Home, Shape, Spec, Store, inspect};
@@ -80,7 +80,7 @@ impl OpenCode {
         let mut legacy = spec.clone().days(legacy_days);
         legacy.shared = false;
         let id = self.add(spec)?;
-        let row = kindred::begin_session(&mut self.sql, &self.home, &id, &legacy)?;
+        let row = opencode_family::begin_session(&mut self.sql, &self.home, &id, &legacy)?;
         self.sql.ensure("session", row)?;
         legacy.conversation().try_for_each(|message| self.add_message(&id, &legacy, &message).map(drop))?;
         Ok(id)
@@ -128,7 +128,7 @@ impl OpenCode {
 
     /// Writes the snapshot store of a project's checkout and returns its folder.
     pub fn snapshot(&self, project: &str, days: impl Into<f64>) -> Result<PathBuf> {
-        kindred::snapshot(&self.home, &self.data, project, days.into())
+        opencode_family::snapshot(&self.home, &self.data, project, days.into())
     }
 
     /// Writes what a failed `git gc` leaves in the snapshot store `snapshot`.
@@ -203,7 +203,7 @@ impl Store for OpenCode {
 
     fn add(&mut self, spec: Spec) -> Result<String> {
         let id = format!("ses_{}", spec.name);
-        let row = kindred::begin_session(&mut self.sql, &self.home, &id, &spec)?;
+        let row = opencode_family::begin_session(&mut self.sql, &self.home, &id, &spec)?;
         match self.version {
             Version::V1 => self.sql.insert("session", row)?,
             Version::V2 => {

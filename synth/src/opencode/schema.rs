@@ -1,13 +1,13 @@
 //! OpenCode's tables. Columns that only carry a payload are mostly left out.
 
 use super::Version;
-use crate::kindred::{self, TIMES, of_session};
+use crate::opencode_family::{self, TIMES, of_session};
 use crate::schema::{Table, table};
 
 pub(super) fn tables(version: Version) -> impl Iterator<Item = Table> {
     let todo = of_session(table("todo")).text("content! status! priority!").int("position!").int(TIMES);
     let common = [
-        kindred::sessions("session"),
+        opencode_family::sessions("session"),
         todo.key("session_id, position").index("session_id"),
         table("migration").id("id").int("time_completed!"),
     ];
@@ -15,7 +15,7 @@ pub(super) fn tables(version: Version) -> impl Iterator<Item = Table> {
         Version::V1 => first(),
         Version::V2 => second(),
     };
-    kindred::tables().into_iter().chain(common).chain(own)
+    opencode_family::tables().into_iter().chain(common).chain(own)
 }
 
 fn first() -> Vec<Table> {
@@ -24,16 +24,16 @@ fn first() -> Vec<Table> {
         .int("admitted_seq! promoted_seq time_created!")
         .unique("session_id, admitted_seq")
         .unique("session_id, promoted_seq");
-    vec![input, kindred::session_message("session(id)"), kindred::session_context_epoch()]
+    vec![input, opencode_family::session_message("session(id)"), opencode_family::session_context_epoch()]
 }
 
 fn second() -> Vec<Table> {
     let owned = |name| table(name).text("session_id").cascade("session_id", "session_v2(id)");
     vec![
-        kindred::sessions("session_v2")
+        opencode_family::sessions("session_v2")
             .text("fork_session_id fork_boundary idle_outcome")
             .int("time_suspended resume_attempts=0 time_idle time_viewed time_busy"),
-        kindred::session_message("session_v2(id)"),
+        opencode_family::session_message("session_v2(id)"),
         owned("session_part")
             .text("message_id! type! data!")
             .int("ordinal!")

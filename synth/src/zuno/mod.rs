@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::kindred::{self, EventLog, message_id, stamped};
+use crate::opencode_family::{self, EventLog, message_id, stamped};
 use crate::random::sha256;
 use crate::{Database, Home, Shape, Spec, Store, inspect};
 
@@ -101,7 +101,7 @@ impl Zuno {
 
     /// Writes the snapshot store of a project's checkout and returns its folder.
     pub fn snapshot(&self, project: &str, days: impl Into<f64>) -> Result<PathBuf> {
-        kindred::snapshot(&self.home, &self.data, project, days.into())
+        opencode_family::snapshot(&self.home, &self.data, project, days.into())
     }
 
     fn add_conversation(&mut self, id: &str, spec: &Spec) -> Result<()> {
@@ -191,7 +191,7 @@ impl Store for Zuno {
     fn add(&mut self, spec: Spec) -> Result<String> {
         let id = format!("ses_{}", spec.name);
         let at = self.home.millis(spec.days);
-        let row = kindred::begin_session(&mut self.sql, &self.home, &id, &spec)?;
+        let row = opencode_family::begin_session(&mut self.sql, &self.home, &id, &spec)?;
         self.sql.insert("session", row)?;
         if spec.messages > 0 {
             self.add_conversation(&id, &spec)?;

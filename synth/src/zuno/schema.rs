@@ -1,6 +1,6 @@
 //! Zuno's tables, by the format that they arrived in. Columns that only carry a payload are mostly left out.
 
-use crate::kindred::{self, TIMES, of_project, of_session};
+use crate::opencode_family::{self, TIMES, of_project, of_session};
 use crate::schema::{SearchIndex, Table, table};
 
 /// The optional tables that hang off a goal by `session_id`, with no foreign key.
@@ -45,11 +45,13 @@ pub(super) fn tables(format: u8) -> impl Iterator<Item = Table> {
         (since, table.text(more).key(key))
     });
     let versioned = [conversation(format), work(), learning(), memory(), plain.into()].into_iter().flatten();
-    kindred::tables().into_iter().chain(versioned.filter_map(move |(since, table)| (since <= format).then_some(table)))
+    opencode_family::tables()
+        .into_iter()
+        .chain(versioned.filter_map(move |(since, table)| (since <= format).then_some(table)))
 }
 
 fn conversation(format: u8) -> Vec<(u8, Table)> {
-    let session = kindred::sessions("session")
+    let session = opencode_family::sessions("session")
         .int("tokens_last_prompt tokens_context_limit tokens_known=0 tokens_estimated_pending_prompt")
         .int("tokens_last_confirmed_at failed_turns=0 last_failed_at")
         .text("tokens_accounting");
@@ -70,8 +72,8 @@ fn conversation(format: u8) -> Vec<(u8, Table)> {
         (7, table("zuno_schema").int("singleton format!").key("singleton")),
         (7, session),
         (7, input),
-        (7, kindred::session_message("session(id)")),
-        (7, kindred::session_context_epoch()),
+        (7, opencode_family::session_message("session(id)")),
+        (7, opencode_family::session_context_epoch()),
         (7, feedback),
         (14, receipt),
     ]

@@ -195,7 +195,8 @@ fn problems_of(store: &StoreReport, is_applied: bool) -> Vec<Problem<'_>> {
     let error = store.error.as_deref().map(|text| problem(ERROR, "error", "", text));
     let over_limit = store.over_limit.as_deref().filter(|_| !is_applied);
     let over_limit = over_limit.map(|text| problem(WARNING, "over the limit", "", text));
-    let warnings = store.warnings.iter().map(|warning| problem(WARNING, "warning", &warning.code, &warning.message));
+    let warnings =
+        store.warnings.iter().map(|warning| problem(WARNING, "warning", warning.code.name(), &warning.message));
     error.into_iter().chain(over_limit).chain(warnings).collect()
 }
 

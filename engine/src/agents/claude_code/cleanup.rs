@@ -7,9 +7,10 @@ use serde_json::{Map, Value};
 
 use crate::agents::settings;
 use crate::error::{Error, Result};
-use crate::host::{Host, probe};
+use crate::fs::probe;
+use crate::host::Host;
 use crate::session::{Fact, Session};
-use crate::store::reader::{OwnCleanup, Sweep};
+use crate::store::adapter::{OwnCleanup, Sweep};
 
 const PERIOD: &str = "cleanupPeriodDays";
 const DESKTOP_PERIOD: &str = "desktopSessionCleanupPeriodDays";
@@ -22,9 +23,9 @@ pub(super) fn read(data: &Path, host: &Host) -> OwnCleanup {
     let project = ["settings.local.json", "settings.json"].map(|name| host.cwd.join(".claude").join(name));
     let mut faults = Vec::new();
     let managed = managed_files(data, host, &mut faults);
-    let managed = Scope::all(managed, &mut faults);
-    let user = Scope::all([data.join("settings.json")], &mut faults);
-    let project = Scope::all(project, &mut faults);
+    let managed = SettingsFile::all(managed, &mut faults);
+    let user = SettingsFile::all([data.join("settings.json")], &mut faults);
+    let project = SettingsFile::all(project, &mut faults);
 
     let chosen = |key, default| {
         let of_user = user.iter().filter_map(|user| user.period(key).or(user.period_of(key, default)));
@@ -64,7 +65,7 @@ fn managed_files(data: &Path, host: &Host, faults: &mut Vec<Error>) -> Vec<PathB
 }
 
 /// One file of settings; empty where there is none.
-struct Scope {
+struct SettingsFile {
     file: PathBuf,
     settings: Map<String, Value>,
 }
@@ -78,7 +79,7 @@ struct Period<'a> {
     file: &'a Path,
 }
 
-impl Scope {
+impl SettingsFile {
     /// Those of `files` that can be read.
     fn all(files: impl IntoIterator<Item = PathBuf>, faults: &mut Vec<Error>) -> Vec<Self> {
         let mut scopes = Vec::new();

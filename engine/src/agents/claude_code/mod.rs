@@ -5,7 +5,6 @@ use std::io::{self, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::FileType;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -13,13 +12,14 @@ use super::Agent;
 use super::jsonl::{self, Lossy};
 use super::uuid::is_uuid;
 use crate::error::Result;
+use crate::fs::FileType;
 use crate::host::Host;
 use crate::layout::FileRole;
 use crate::policy::Kind;
 use crate::session::FactName::{Archived, Branch, Cost, Messages, Model, Open, ProjectId, Shared, Tags, Title, Tokens};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::Store;
-use crate::store::reader::{Home, OwnCleanup, Reader, Signals, Ties, Transcript};
+use crate::store::adapter::{AgentAdapter, Home, OwnCleanup, Signals, Ties, Transcript};
 
 mod cleanup;
 mod running;
@@ -241,7 +241,7 @@ fn prompt(message: &[u8]) -> Option<Text> {
     jsonl::title(&text).filter(|title| !title.starts_with('<'))
 }
 
-impl Reader for ClaudeCode {
+impl AgentAdapter for ClaudeCode {
     fn home(&self, host: &Host) -> Result<Option<Home>> {
         Ok(Some(host.folder("CLAUDE_CONFIG_DIR", ".claude")?.into()))
     }

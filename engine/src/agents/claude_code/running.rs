@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 use crate::agents::uuid::uuids;
 use crate::agents::{jsonl, settings};
 use crate::error::{IfValid, Result};
-use crate::host::{Host, platform, probe};
+use crate::fs::{platform, probe};
+use crate::host::Host;
 
 /// Each session in use, with the reason.
 pub(super) fn sessions(data: &Path, host: &Host) -> Result<BTreeMap<String, &'static str>> {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::agents::settings;
 use crate::error::{Error, IfValid, Result};
-use crate::host::{Host, probe};
+use crate::fs::probe;
+use crate::host::Host;
 use crate::session::Text;
+use crate::sqlite::query_file;
 use crate::store::Store;
-use crate::store::sqlite::Db;
 
 const SETTING: &str = "sqlite_home";
 const VARIABLE: &str = "CODEX_SQLITE_HOME";
@@ -24,18 +25,18 @@ pub(super) fn expect_known(store: &Store, host: &Host) -> Result<()> {
         };
         if known.iter().any(is_unknown) {
             let why = format!("`{family}_{number}.sqlite` is of a generation that this retain does not know");
-            return Err(Error::Invalid(why));
+            return Err(Error::Unreadable(why));
         }
     }
     let home = probe::real(&store.data)?;
     for (folder, source) in named_homes(store, host)? {
         if probe::real(&folder)? != home {
-            return Err(Error::Invalid(format!("{source} moves its databases to `{}`", folder.display())));
+            return Err(Error::Unreadable(format!("{source} moves its databases to `{}`", folder.display())));
         }
     }
     // The variable can be set for Codex, and not for retain.
     if store.database.is_none() && probe::folder(&store.data.join("thread-writer-locks"))?.is_some() {
-        return Err(Error::Invalid(format!(
+        return Err(Error::Unreadable(format!(
             "`state_5.sqlite` is not in the store, though its Codex keeps one; `{SETTING}` or `{VARIABLE}` may move it"
         )));
     }
@@ -53,7 +54,7 @@ pub(super) fn threads_of_desktop(store: &Store, host: &Host) -> Result<BTreeMap<
         }
         probe::file(&path)?;
         store.check_owner(&path)?;
-        let ids = Db::read(&path, host.now).and_then(|db| db.all("SELECT id FROM threads", |row| row.get(0)));
+        let ids = query_file::<1>(&path, None, "SELECT id FROM threads", &[], host.now).map(Vec::into_flattened);
         let why = Text::from(format!(
             "the desktop app's `{}` lists it; if Codex no longer writes to that file, move it out of the store",
             path.display()

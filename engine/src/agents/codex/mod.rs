@@ -15,14 +15,15 @@ use serde_json::Value;
 use super::uuid::{UUID_LENGTH, is_uuid, uuids};
 use super::{Agent, jsonl, settings};
 use crate::error::{IfValid, Result};
-use crate::host::{Host, probe};
+use crate::fs::probe;
+use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::FactName::{Cost, Messages, Shared, Tags};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
+use crate::sqlite::Database;
 use crate::store::Store;
-use crate::store::reader::{Home, Oversight, Reader, Signals, Ties, Transcript};
-use crate::store::rows::Database;
-use crate::warning::Warning;
+use crate::store::adapter::{AgentAdapter, CoverageGap, Home, Signals, Ties, Transcript};
+use crate::warning::{Warning, WarningCode};
 
 mod databases;
 mod strays;
@@ -45,7 +46,7 @@ const NAME_INDEX: &str = "session_index.jsonl";
 struct Codex;
 
 #[derive(Deserialize)]
-struct Line<'a> {
+struct Stamped<'a> {
     timestamp: Option<&'a str>,
 }
 
@@ -88,7 +89,7 @@ struct Naming {
     thread_name: String,
 }
 
-impl Reader for Codex {
+impl AgentAdapter for Codex {
     fn home(&self, host: &Host) -> Result<Option<Home>> {
         Ok(Some(host.folder("CODEX_HOME", ".codex")?.into()))
     }
@@ -128,7 +129,7 @@ impl Reader for Codex {
         if !is_compressed(transcript.name) {
             (&transcript.file).rewind()?;
             jsonl::ends(&transcript, |line| {
-                let time = jsonl::record::<Line>(line).and_then(|line| jsonl::time(line.timestamp));
+                let time = jsonl::record::<Stamped>(line).and_then(|line| jsonl::time(line.timestamp));
                 session.last_turn = session.last_turn.max(time);
             })?;
         }
@@ -150,9 +151,8 @@ impl Reader for Codex {
     }
 
     fn supplement(&self, store: &Store, database: Option<&Database>, sessions: &mut [Session]) -> Result<()> {
-        if let Some(database) = database.filter(|database| database.schema.meets(&["thread_spawn_edges.status".into()]))
-        {
-            let spawned = database.db.all("SELECT child_thread_id FROM thread_spawn_edges", |row| row.get(0))?;
+        if let Some(database) = database.filter(|database| database.has("thread_spawn_edges.status")) {
+            let spawned = database.query::<1>("SELECT child_thread_id FROM thread_spawn_edges", &[])?.into_flattened();
             let spawned = BTreeSet::<String>::from_iter(spawned);
             for session in &mut *sessions {
                 session.ends_with_parent = session.open.known().is_some() && spawned.contains(&*session.id);
@@ -161,8 +161,8 @@ impl Reader for Codex {
         add_indexed_names(store, database, sessions)
     }
 
-    fn oversight(&self, store: &Store, database: Option<&Database>) -> Result<Option<Oversight>> {
-        strays::oversight(store, database)
+    fn coverage_gap(&self, store: &Store, database: Option<&Database>) -> Result<Option<CoverageGap>> {
+        strays::coverage_gap(store, database)
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
@@ -175,7 +175,7 @@ impl Reader for Codex {
         if !matches!(probe::metadata(&store.data.join(NAME_INDEX)), Ok(None)) {
             let message = "the names of removed threads stay in `session_index.jsonl`, which only Codex can safely \
                            rewrite; it ignores them";
-            signals.notices.push(Warning::new("left-by-design", message));
+            signals.notices.push(Warning::new(WarningCode::LeftByDesign, message));
         }
         Ok(signals)
     }
@@ -203,10 +203,6 @@ fn first_line(file: &File, name: &OsStr) -> io::Result<Option<FirstLine>> {
     is_there.then(parse).transpose()
 }
 
-fn has_column(database: &Database, column: &str) -> bool {
-    database.schema.table("threads").is_some_and(|threads| threads.has(column))
-}
-
 /// A row that Codex has rebuilt from its rollout lacks the thread's name, which is then only in the index.
 fn add_indexed_names(store: &Store, database: Option<&Database>, sessions: &mut [Session]) -> Result<()> {
     let all_unknown = || sessions.iter().map(|session| (session.id.to_string(), Fact::Unknown)).collect();
@@ -224,10 +220,8 @@ fn add_indexed_names(store: &Store, database: Option<&Database>, sessions: &mut 
             None => names = all_unknown(),
         }
     }
-    if let Some(database) = database.filter(|database| !names.is_empty() && has_column(database, "name")) {
-        for id in
-            database.db.all("SELECT CAST(id AS TEXT) FROM threads WHERE name <> ''", |row| row.get::<_, String>(0))?
-        {
+    if let Some(database) = database.filter(|database| !names.is_empty() && database.has("threads.name")) {
+        for [id] in database.query("SELECT CAST(id AS TEXT) FROM threads WHERE name <> ''", &[])? {
             names.remove(&id);
         }
     }

@@ -5,21 +5,21 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::{Codex, FirstLine, Meta, first_line, has_column};
 use crate::error::{IfValid, IoContext, Result};
-use crate::host::probe;
+use crate::fs::dir::split;
+use crate::fs::probe;
+use crate::sqlite::Database;
+
+use super::{Codex, FirstLine, Meta, first_line};
 use crate::store::Store;
-use crate::store::dir::split;
-use crate::store::reader::{Oversight, Reader, Unread};
-use crate::store::rows::Database;
-use crate::store::sqlite;
-use crate::warning::{Warning, and_more};
+use crate::store::adapter::{AgentAdapter, CoverageGap, Unread};
+use crate::warning::{Warning, WarningCode, and_more};
 
 const TREES: [&str; 2] = ["sessions", "archived_sessions"];
 
-pub(super) fn oversight(store: &Store, database: Option<&Database>) -> Result<Option<Oversight>> {
+pub(super) fn coverage_gap(store: &Store, database: Option<&Database>) -> Result<Option<CoverageGap>> {
     let mut strays = in_trees(store)?;
-    if let Some(database) = database.filter(|database| has_column(database, "rollout_path")) {
+    if let Some(database) = database.filter(|database| database.has("threads.rollout_path")) {
         strays.extend(named_by_rows(store, database)?);
     }
     let Some(first) = strays.first() else { return Ok(None) };
@@ -27,7 +27,7 @@ pub(super) fn oversight(store: &Store, database: Option<&Database>) -> Result<Op
     let read = |stray: &Path| {
         let (folder, name) = split(stray)?;
         let (file, _) = data.descend(folder)?.open_file(name)?;
-        first_line(&file, name).while_("read", store.data.join(stray))
+        first_line(&file, name).io_context("read", store.data.join(stray))
     };
     let (mut names, mut unread) = (Vec::new(), Vec::new());
     for stray in &strays {
@@ -46,7 +46,7 @@ pub(super) fn oversight(store: &Store, database: Option<&Database>) -> Result<Op
         and_more(strays.len())
     );
     let why = "a stray rollout is its own, or builds on it";
-    Ok(Some(Oversight::Binding { warning: Warning::new("stray-rollout", message), names, why, unread }))
+    Ok(Some(CoverageGap::Keeps { warning: Warning::new(WarningCode::StrayRollout, message), names, why, unread }))
 }
 
 /// Whether the layout finds a rollout at this path, which starts at the data directory as all paths here do.
@@ -82,23 +82,21 @@ fn is_rollout(path: &Path) -> bool {
 
 /// The rollouts that rows name in the store, that the layout cannot have found, and that are not shown to be gone.
 fn named_by_rows(store: &Store, database: &Database) -> Result<Vec<PathBuf>> {
-    let homes = [store.data.clone(), store.data.canonicalize().while_("follow", &store.data)?];
+    let homes = [store.data.clone(), store.data.canonicalize().io_context("follow", &store.data)?];
     let (mut found, mut sound_folders) = (Vec::new(), BTreeSet::new());
-    database.db.each("SELECT rollout_path FROM threads", |row| {
-        let named = sqlite::text(row.get_ref(0)?).unwrap_or_default();
-        let Some(inside) = homes.iter().find_map(|home| Path::new(&*named).strip_prefix(home).if_valid()) else {
-            return Ok(());
+    for [named] in database.query("SELECT CAST(rollout_path AS TEXT) FROM threads WHERE rollout_path NOT NULL", &[])? {
+        let Some(inside) = homes.iter().find_map(|home| Path::new(&named).strip_prefix(home).if_valid()) else {
+            continue;
         };
         if is_transcript(store, inside) {
             let (folder, _) = split(inside)?;
             if sound_folders.contains(folder) || matches!(probe::folder(&store.data.join(folder)), Ok(None | Some(_))) {
                 sound_folders.insert(folder.to_owned());
-                return Ok(());
+                continue;
             }
         }
         let spellings = [inside.with_added_extension("zst"), inside.to_owned()].into_iter();
         found.extend(spellings.filter(|path| !matches!(probe::metadata(&store.data.join(path)), Ok(None))));
-        Ok(())
-    })?;
+    }
     Ok(found)
 }

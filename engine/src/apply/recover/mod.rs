@@ -3,31 +3,37 @@
 //! The journal says what to look at, and the store says what happened. A bundle may be the only copy of its sessions,
 //! so the journal's word is never enough to drop one: see [`pending`].
 
-use super::{Site, reclaim, restore};
+use super::{StoreRun, reclaim, restore};
 use crate::error::{Error, Result};
-use crate::host::{Host, probe};
-use crate::plan::Target;
+use crate::fs::probe;
+use crate::host::Host;
+use crate::plan::LocatedStore;
 use crate::report::{Report, SessionReport, StoreReport};
 use crate::session::Inventory;
+use crate::sqlite::space::{self, via};
 use crate::state::State;
-use crate::state::journal::{Entry, FamilyIntent, PurgeIntent, Unfinished};
-use crate::store::rows::compact::Scratch;
-use crate::store::rows::overwrite;
-use crate::warning::Warning;
+use crate::state::journal::{FamilyIntent, JournalLine, PurgeIntent, Unfinished};
+use crate::warning::{Warning, WarningCode};
 
 mod pending;
 mod removal;
 
 /// Recovers a store whose lock is held. A journal that cannot be finished yet stays, with a warning.
-pub(crate) fn recover(target: &Target, state: &State, host: &Host) -> Result<Vec<Warning>> {
+pub(crate) fn recover(located: &LocatedStore, state: &State, host: &Host) -> Result<Vec<Warning>> {
     let mut warnings = Vec::new();
     let mut has_journal = false;
     for unfinished in state.unfinished()? {
-        match unfinished.map(|unfinished| finish(target, unfinished, host)) {
-            Ok(Err(error @ (Error::Io { .. } | Error::Invalid(_)))) => {
+        match unfinished.map(|unfinished| finish(located, unfinished, host)) {
+            Ok(Err(
+                error @ (Error::Io { .. }
+                | Error::Unreadable(_)
+                | Error::InUse(_)
+                | Error::Conflict(_)
+                | Error::Incomplete(_)),
+            )) => {
                 has_journal = true;
                 warnings.push(Warning::new(
-                    "unfinished-run",
+                    WarningCode::UnfinishedRun,
                     format!("an interrupted run cannot be finished yet: {error}"),
                 ));
             }
@@ -35,26 +41,26 @@ pub(crate) fn recover(target: &Target, state: &State, host: &Host) -> Result<Vec
             Err(error) => {
                 let message =
                     format!("the journal of an interrupted run is damaged, so that run has no receipt: {error}");
-                warnings.push(Warning::new("journal-damaged", message));
+                warnings.push(Warning::new(WarningCode::JournalDamaged, message));
             }
         }
     }
-    state.folder()?.iter().try_for_each(Scratch::discard)?;
+    state.folder()?.iter().try_for_each(space::discard_copies)?;
     state.discard_drafts()?;
-    warnings.extend(reclaim::clear_via(target, state, host)?);
+    warnings.extend(reclaim::clear_via(located, state, host)?);
     if !has_journal {
-        warnings.extend(pending::settle_unclaimed(target, state, host)?);
+        warnings.extend(pending::settle_unclaimed(located, state, host)?);
     }
     Ok(warnings)
 }
 
 /// Finishes writing over any database whose compaction from another disk was interrupted. False if there was none.
-pub(crate) fn finish_overwrites(target: &Target, state: &State, host: &Host) -> Result<bool> {
+pub(crate) fn finish_overwrites(located: &LocatedStore, state: &State, host: &Host) -> Result<bool> {
     let mut found = false;
-    for path in target.store.database_paths()? {
-        if let Some(folder) = overwrite::unfinished(&path) {
-            target.store.check_owner(&path)?;
-            overwrite::finish(&path, &folder, state.data.owner(), host)?;
+    for path in located.store.database_paths()? {
+        if let Some(folder) = via::unfinished(&path) {
+            located.store.check_owner(&path)?;
+            via::finish(&path, &folder, state.data.owner(), host)?;
             found = true;
         }
     }
@@ -63,7 +69,7 @@ pub(crate) fn finish_overwrites(target: &Target, state: &State, host: &Host) -> 
 
 /// How far a run had come, by its journal.
 #[derive(Default)]
-struct Progress {
+struct Replay {
     /// The sessions whose removal was settled.
     departed: Vec<SessionReport>,
     /// The families that it was removing.
@@ -76,20 +82,20 @@ struct Progress {
     purging: Vec<PurgeIntent>,
 }
 
-impl Progress {
-    fn replay(entries: Vec<Entry>) -> Self {
+impl Replay {
+    fn of(entries: Vec<JournalLine>) -> Self {
         let mut progress = Self::default();
         for entry in entries {
             match entry {
-                Entry::Intent(families) => {
+                JournalLine::Intent(families) => {
                     progress.removing = families;
                     progress.is_committed = false;
                 }
-                Entry::Committed => progress.is_committed = true,
-                Entry::Restoring(bundles) => progress.restoring = bundles,
-                Entry::Purging(bundles) => progress.purging.extend(bundles),
-                Entry::Checksum(_) => {}
-                Entry::Settled { stayed } => {
+                JournalLine::Committed => progress.is_committed = true,
+                JournalLine::Restoring(bundles) => progress.restoring = bundles,
+                JournalLine::Purging(bundles) => progress.purging.extend(bundles),
+                JournalLine::Checksum(_) => {}
+                JournalLine::Settled { stayed } => {
                     progress.departed.extend(departed(std::mem::take(&mut progress.removing), &stayed));
                     progress.restoring.clear();
                 }
@@ -100,19 +106,19 @@ impl Progress {
 }
 
 /// Completes the last step of one run, and writes its receipt.
-fn finish(target: &Target, Unfinished { journal, entries }: Unfinished, host: &Host) -> Result<()> {
+fn finish(located: &LocatedStore, Unfinished { journal, entries }: Unfinished, host: &Host) -> Result<()> {
     let (name, run, now) = (journal.name.clone(), journal.opening.run.clone(), journal.opening.now);
-    let site = Site::new(target, &run, journal, host)?;
-    let earlier_receipt = site.state.receipts(|found| found == name)?.next().transpose()?;
-    let progress = Progress::replay(entries);
+    let store_run = StoreRun::new(located, &run, journal, host)?;
+    let earlier_receipt = store_run.state.receipts(|found| found == name)?.next().transpose()?;
+    let progress = Replay::of(entries);
 
-    let mut report = StoreReport { sessions: progress.departed, ..target.blank_report() };
+    let mut report = StoreReport { sessions: progress.departed, ..located.blank_report() };
     if !progress.removing.is_empty() {
-        let stayed = removal::finish(&site, &progress.removing, progress.is_committed)?;
+        let stayed = removal::finish(&store_run, &progress.removing, progress.is_committed)?;
         report.sessions.extend(departed(progress.removing, &stayed));
     }
     if !progress.restoring.is_empty() {
-        restore::resume(&site, &progress.restoring, &mut report)?;
+        restore::resume(&store_run, &progress.restoring, &mut report)?;
     }
     // A purge is not carried on: the bundles that are left are judged afresh by the next plan.
     for purge in progress.purging {
@@ -127,7 +133,7 @@ fn finish(target: &Target, Unfinished { journal, entries }: Unfinished, host: &H
     report.add_up(&Inventory::default());
     let mut receipt =
         Report { applied: true, interrupted: true, run: Some(run.clone()), ..Report::new(now, vec![report]) };
-    site.close(&mut receipt)
+    store_run.close(&mut receipt)
 }
 
 /// A run that ended in an error wrote a fuller receipt, which lacks only what has been `finished` now.

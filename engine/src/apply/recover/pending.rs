@@ -6,28 +6,28 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use crate::error::{IfExists, IoContext, Result};
+use crate::fs::dir::{Dir, split};
 use crate::host::{Host, Step};
-use crate::plan::Target;
-use crate::session::{FactName, FactSet, Session};
+use crate::plan::LocatedStore;
+use crate::rows::ROWS_FOLDER;
+use crate::session::{FactName, FactSet, Session, SessionIdx};
+use crate::sqlite::Access;
 use crate::state::State;
 use crate::state::bundle::{self, FILES_FOLDER, Manifest};
 use crate::state::trash::PENDING;
-use crate::store::dir::{Dir, split};
 use crate::store::files::Remover;
-use crate::store::rows::Access;
-use crate::store::rows::copy::ROWS_FOLDER;
 use crate::store::survey::Survey;
-use crate::warning::{Warning, counted};
+use crate::warning::{Warning, WarningCode, counted};
 
 /// Reads the store's sessions, as a bundle's manifest describes them.
-pub(super) fn survey<'a>(target: &'a Target, host: &Host) -> Result<Survey<'a>> {
-    let databases = target.store.open_databases(Access::Read, host.now)?;
+pub(super) fn survey<'a>(located: &'a LocatedStore, host: &Host) -> Result<Survey<'a>> {
+    let databases = located.store.open_databases(Access::Read, host.now)?;
     let facts = FactSet::of(&[FactName::Created, FactName::Updated]);
-    Survey::take(&target.store, &databases, facts, &Default::default(), host)
+    Survey::take(&located.store, &databases, facts, &Default::default(), host)
 }
 
 /// Drops or names each pending bundle of a store that no journal accounts for.
-pub(super) fn settle_unclaimed(target: &Target, state: &State, host: &Host) -> Result<Option<Warning>> {
+pub(super) fn settle_unclaimed(located: &LocatedStore, state: &State, host: &Host) -> Result<Option<Warning>> {
     let mut ours = Vec::new();
     // A folder that cannot be reached keeps its bundles, and every plan warns of it.
     let folders: Vec<_> = state.trash_folders()?.into_iter().flatten().collect();
@@ -47,7 +47,7 @@ pub(super) fn settle_unclaimed(target: &Target, state: &State, host: &Host) -> R
         let mut remover = Remover::new(&state.data);
         let mut items = ours.iter().flat_map(|(.., manifest)| &manifest.items).filter(|item| item.shows_activity);
         items.try_for_each(|item| remover.put_back(&item.place))?;
-        let survey = survey(target, host)?;
+        let survey = survey(located, host)?;
         for (folder, name, manifest) in &ours {
             if is_redundant(folder, name, manifest, &survey, &state.data) {
                 folder.remove(name)?;
@@ -60,7 +60,7 @@ pub(super) fn settle_unclaimed(target: &Target, state: &State, host: &Host) -> R
         "an interrupted run left {} that may be the only copy; `retain trash list` now shows what is in them",
         counted(kept, "bundle")
     );
-    Ok((kept > 0).then(|| Warning::new("bundle-recovered", message)))
+    Ok((kept > 0).then(|| Warning::new(WarningCode::BundleRecovered, message)))
 }
 
 fn keep(folder: &Dir, pending: &str, host: &Host) -> Result<usize> {
@@ -90,7 +90,7 @@ pub(super) fn is_redundant(folder: &Dir, name: &str, manifest: &Manifest, survey
     });
     let found: Vec<_> = manifest.sessions.iter().map(|session| survey.position(&session.id)).collect();
     let has_a_row = found.iter().flatten().any(|at| survey.rows[*at].is_some());
-    let is_same = |(then, now): (&Session, &Option<usize>)| {
+    let is_same = |(then, now): (&Session, &Option<SessionIdx>)| {
         now.is_some_and(|now| is_same_session(then, &survey.inventory.sessions[now]))
     };
     match read {
@@ -119,6 +119,6 @@ fn begins_with(data: &Dir, path: &Path, size: u64, bytes: impl Read) -> Result<b
         return Ok(false);
     };
     let mut bytes = bytes.take(size);
-    let is_same = bundle::same_content(file.take(size), &mut bytes).while_("read", path)?;
-    if bytes.limit() > 0 { Err(ErrorKind::UnexpectedEof).while_("read", path) } else { Ok(is_same) }
+    let is_same = bundle::same_content(file.take(size), &mut bytes).io_context("read", path)?;
+    if bytes.limit() > 0 { Err(ErrorKind::UnexpectedEof).io_context("read", path) } else { Ok(is_same) }
 }

@@ -5,18 +5,16 @@ use std::cell::LazyCell;
 use foldhash::HashMap;
 
 use super::pending;
-use crate::apply::Site;
-use crate::apply::batches::Batches;
-use crate::apply::settle::{Status, settle};
+use crate::apply::StoreRun;
+use crate::apply::retry::RetryLoop;
+use crate::apply::settle::{FamilyStatus, settle};
 use crate::error::{Error, IfExists, Result};
 use crate::session::{FactName, FactSet, Session, Text};
+use crate::sqlite::{Access, Database};
 use crate::state::bundle;
 use crate::state::journal::{FamilyIntent, SessionIntent};
 use crate::state::trash::PENDING;
-use crate::store::files::{Found, Remover};
-use crate::store::rows::marks::Marks;
-use crate::store::rows::sessions::SessionQuery;
-use crate::store::rows::{Access, Database};
+use crate::store::files::{FileState, Remover};
 use crate::store::survey::{Survey, primary};
 
 /// What the store has under a family's ids.
@@ -50,40 +48,42 @@ enum BundleIs {
 /// | no | something | redundant | `Stayed` | The commit did not happen. |
 /// | no | the same sessions | absent | `Stayed` | Likewise. |
 /// | no | namesakes | absent | `Replaced` | It happened, and the agent has used the id again. |
-fn status(is_committed: bool, in_store: InStore, copy: BundleIs) -> Status {
+fn status(is_committed: bool, in_store: InStore, copy: BundleIs) -> FamilyStatus {
     match (is_committed, in_store, copy) {
-        (_, InStore::Nothing, _) => Status::Gone,
-        (true, ..) | (false, _, BundleIs::Needed) | (false, InStore::Namesakes, BundleIs::Absent) => Status::Replaced,
-        (false, _, BundleIs::Redundant) | (false, InStore::Same, BundleIs::Absent) => Status::Stayed,
+        (_, InStore::Nothing, _) => FamilyStatus::Gone,
+        (true, ..) | (false, _, BundleIs::Needed) | (false, InStore::Namesakes, BundleIs::Absent) => {
+            FamilyStatus::Replaced
+        }
+        (false, _, BundleIs::Redundant) | (false, InStore::Same, BundleIs::Absent) => FamilyStatus::Stayed,
     }
 }
 
 /// Settles an intent, and gives the places of the families that stayed.
-pub(super) fn finish(site: &Site, families: &[FamilyIntent], is_committed: bool) -> Result<Vec<usize>> {
-    let mut remover = Remover::new(&site.state.data);
+pub(super) fn finish(store_run: &StoreRun, families: &[FamilyIntent], is_committed: bool) -> Result<Vec<usize>> {
+    let mut remover = Remover::new(&store_run.state.data);
     families.iter().try_for_each(|family| put_back(family, &mut remover))?;
-    let databases = site.target.store.open_databases(Access::Read, site.host.now)?;
+    let databases = store_run.located.store.open_databases(Access::Read, store_run.host.now)?;
     let rows = rows_now(&databases, families)?;
     let has_other_databases = databases.iter().any(|database| !database.is_primary());
     drop(databases);
 
-    let survey = LazyCell::new(|| pending::survey(site.target, site.host));
+    let survey = LazyCell::new(|| pending::survey(store_run.located, store_run.host));
     let mut statuses = Vec::new();
     for family in families {
         let in_store = in_store(family, is_committed, &rows, &mut remover)?;
         let copy = match &family.bundle {
             Some(name) if in_store != InStore::Nothing => {
-                copy(site, name, survey.as_ref().map_err(|error| Error::Invalid(error.to_string()))?)?
+                copy(store_run, name, survey.as_ref().map_err(|error| Error::Incomplete(error.to_string()))?)?
             }
             _ => BundleIs::Absent,
         };
         statuses.push(status(is_committed, in_store, copy));
     }
     if has_other_databases {
-        let gone = families.iter().zip(&statuses).filter(|(_, status)| **status == Status::Gone);
-        remove_other_rows(site, &gone.map(|(family, _)| family).collect::<Vec<_>>())?;
+        let gone = families.iter().zip(&statuses).filter(|(_, status)| **status == FamilyStatus::Gone);
+        remove_other_rows(store_run, &gone.map(|(family, _)| family).collect::<Vec<_>>())?;
     }
-    settle(&site.state, families.iter().zip(statuses).collect(), site.host)?.into_stayed()
+    settle(&store_run.state, families.iter().zip(statuses).collect(), store_run.host)?.into_stayed()
 }
 
 /// Undoes the moves that precede the removal of a family's transcripts.
@@ -104,13 +104,13 @@ fn rows_now(databases: &[Database], families: &[FamilyIntent]) -> Result<HashMap
     let facts = FactSet::of(&[FactName::Created, FactName::Updated]);
     let mut rows = HashMap::default();
     if let Some(database) = primary(databases)
-        && let Some(query) = SessionQuery::new(database, facts)?
+        && let Some(query) = database.session_query(facts)?
     {
         query.around(sessions().map(|session| &*session.report.id), |row| {
             rows.insert(row.session.id.clone(), row.session);
         })?;
     } else if sessions().any(|session| session.has_row) {
-        return Err(Error::Invalid("its database of sessions cannot be found".into()));
+        return Err(Error::Incomplete("its database of sessions cannot be found".into()));
     }
     Ok(rows)
 }
@@ -132,17 +132,18 @@ fn in_store(
     // loss of anything in it.
     let has_rows = is_committed || family.sessions.iter().any(|session| session.has_row);
     Ok(match family.files.first().filter(|_| !has_rows) {
-        Some(file) if remover.inspect(file)? != Found::Gone && !remover.is_half_removed(file)? => InStore::Same,
+        Some(file) if remover.inspect(file)? != FileState::Gone && !remover.is_half_removed(file)? => InStore::Same,
         _ => InStore::Nothing,
     })
 }
 
-fn copy(site: &Site, name: &str, survey: &Survey) -> Result<BundleIs> {
+fn copy(store_run: &StoreRun, name: &str, survey: &Survey) -> Result<BundleIs> {
     let pending = format!("{name}{PENDING}");
-    for folder in site.state.trash_folders()? {
+    for folder in store_run.state.trash_folders()? {
         let folder = folder?;
         if folder.meta(&pending).if_exists()?.is_some() {
-            let is_redundant = |manifest| pending::is_redundant(&folder, &pending, &manifest, survey, &site.state.data);
+            let is_redundant =
+                |manifest| pending::is_redundant(&folder, &pending, &manifest, survey, &store_run.state.data);
             let is_redundant = bundle::read_manifest(&folder, &pending).is_ok_and(is_redundant);
             return Ok(if is_redundant { BundleIs::Redundant } else { BundleIs::Needed });
         }
@@ -154,32 +155,36 @@ fn copy(site: &Site, name: &str, survey: &Survey) -> Result<BundleIs> {
 }
 
 /// Removes what these families still have in the databases beside that of sessions.
-fn remove_other_rows(site: &Site, families: &[&FamilyIntent]) -> Result<()> {
-    let writer = site.writer()?;
+fn remove_other_rows(store_run: &StoreRun, families: &[&FamilyIntent]) -> Result<()> {
+    let writer = store_run.writer()?;
     let weight = |family: &&FamilyIntent| family.sessions.iter().filter_map(|session| session.report.bytes).sum();
     let mut left = Vec::new();
-    Batches::new(&writer, "Recovering").run(families.iter().map(weight).collect(), &mut left, |places, pace| {
-        let mut ids = Vec::new();
-        for session in places.iter().flat_map(|place| &families[*place].sessions) {
-            ids.push(&*session.report.id);
-            ids.extend(session.aliases.iter().map(String::as_str));
-        }
-        let remove = |database| Marks::new(database, ids.iter().map(|id| (0, *id)), false)?.remove(false);
-        writer.turn(pace, |turn| {
-            turn.change(|| writer.databases.iter().filter(|database| !database.is_primary()).try_for_each(remove))?;
-            Ok(turn.commit_all()?)
-        })
-    })?;
+    RetryLoop::new(&writer, "Recovering").run(
+        families.iter().map(weight).enumerate().collect(),
+        &mut left,
+        |places, tx_budget| {
+            let mut ids = Vec::new();
+            for session in places.iter().flat_map(|place| &families[*place].sessions) {
+                ids.push(&*session.report.id);
+                ids.extend(session.aliases.iter().map(String::as_str));
+            }
+            let remove = |database: &Database| database.footprint(ids.iter().map(|id| (0, *id)), false)?.remove(false);
+            writer.transaction(tx_budget, |tx| {
+                tx.change(|| writer.databases.iter().filter(|database| !database.is_primary()).try_for_each(remove))?;
+                Ok(tx.commit_all()?)
+            })
+        },
+    )?;
     match left.pop() {
-        Some((_, why)) => Err(Error::Invalid(format!("rows of a removed session stay for now: {why}"))),
+        Some((_, why)) => Err(Error::Incomplete(format!("rows of a removed session stay for now: {why}"))),
         None => Ok(()),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::FamilyStatus::{Gone, Replaced, Stayed};
     use super::InStore::{Namesakes, Nothing, Same};
-    use super::Status::{Gone, Replaced, Stayed};
     use super::{BundleIs, status};
 
     #[test]

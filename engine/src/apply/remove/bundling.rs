@@ -8,79 +8,87 @@ use rayon::prelude::*;
 
 use super::Removal;
 use super::batch::{Batch, Marked, Member};
-use crate::apply::batches::Setback;
 use crate::apply::recheck::CHANGED;
-use crate::apply::{Outcome, Site};
+use crate::apply::retry::BatchError;
+use crate::apply::{Progress, StoreRun};
 use crate::error::{Error, IoContext, Result};
+use crate::fs::dir::Dir;
 use crate::layout::FileRole;
-use crate::plan::{Work, space};
+use crate::plan::{FamilyIdx, StorePlan};
 use crate::policy::Fate;
-use crate::session::{Fact, FactName, FactSet, Session};
+use crate::rows::Sink;
+use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
+use crate::sqlite::{Exporter, OwnerNumber};
 use crate::state::bundle::{BundleWriter, BundledItem, Compressor, Manifest};
 use crate::state::trash::{EXTENSION, PENDING};
-use crate::store::dir::Dir;
-use crate::store::files::claims::{Going, LeftBehind, Why};
-use crate::store::rows::copy::{Copier, Sink};
-use crate::store::rows::marks::Owner;
-use crate::store::rows::sessions::SessionQuery;
+use crate::store::files::claims::{LeftBehind, PlannedFile, RemovalReason};
+use crate::store::files::listing::ItemIdx;
 use crate::store::survey::{Survey, absorb_all, blank};
 
 pub(super) struct Bundler<'a> {
-    site: &'a Site<'a>,
-    work: &'a Work<'a>,
+    store_run: &'a StoreRun<'a>,
+    plan: &'a StorePlan<'a>,
     folder: Dir,
     reserve: u64,
-    left_behind: HashMap<usize, Vec<&'a LeftBehind>>,
+    left_behind: HashMap<SessionIdx, Vec<&'a LeftBehind>>,
     /// The places in the listing of each trashed session's transcripts.
-    transcripts: HashMap<usize, Vec<usize>>,
+    transcripts: HashMap<SessionIdx, Vec<ItemIdx>>,
 }
 
 /// One bundle to write.
-struct Job<'a> {
-    item: usize,
-    place: usize,
-    sessions: &'a [usize],
-    owners: Range<Owner>,
+struct BundleJob<'a> {
+    place: FamilyIdx,
+    sessions: &'a [SessionIdx],
+    owners: Range<OwnerNumber>,
     items: Vec<BundledItem>,
 }
 
 /// The families of a batch that have sessions for the trash, each with the owner numbers of those.
 fn trashed<'a>(batch: &Batch<'a>) -> impl Iterator<Item = Member<'a>> {
-    batch.families.iter().filter(|member| member.family.trashed > 0).map(|Member { item, place, family, owners }| {
-        Member { item: *item, place: *place, family, owners: owners.start..owners.start + family.trashed as Owner }
+    batch.families.iter().filter(|member| member.family.trashed > 0).map(|Member { place, family, owners }| Member {
+        place: *place,
+        family,
+        owners: owners.start..owners.start + family.trashed as OwnerNumber,
     })
 }
 
-fn copy_rows(copiers: &[Copier], owners: &Range<Owner>, sink: Sink) -> Result<blake3::Hash> {
+fn copy_rows(exporters: &[Exporter], owners: &Range<OwnerNumber>, sink: Sink) -> Result<blake3::Hash> {
     let mut digest = blake3::Hasher::new();
-    copiers.iter().try_for_each(|copier| copier.copy(owners, &mut digest, sink))?;
+    exporters.iter().try_for_each(|exporter| exporter.copy(owners, &mut digest, sink))?;
     Ok(digest.finalize())
 }
 
 impl<'a> Bundler<'a> {
-    pub(super) fn new(site: &'a Site, work: &'a Work) -> Result<Self> {
-        let folder = site.state.make_trash_folder(site.target.trash.as_deref(), site.host)?;
+    pub(super) fn new(store_run: &'a StoreRun, plan: &'a StorePlan) -> Result<Self> {
+        let folder = store_run.state.make_trash_folder(store_run.located.trash.as_deref(), store_run.host)?;
         let mut left_behind = HashMap::<_, Vec<_>>::default();
         let mut transcripts = HashMap::<_, Vec<_>>::default();
-        for need in &work.files.left_behind {
+        for need in &plan.files.left_behind {
             left_behind.entry(need.session).or_default().push(need);
         }
         for (at, item) in
-            work.survey.listing.items.iter().enumerate().filter(|(_, item)| item.line.role == FileRole::Transcript)
+            plan.survey.listing.items.iter_enumerated().filter(|(_, item)| item.line.role == FileRole::Transcript)
         {
-            for session in work.survey.holders(item) {
+            for session in plan.survey.claimants(item) {
                 transcripts.entry(session).or_default().push(at);
             }
         }
-        Ok(Self { site, work, reserve: space::reserve(folder.path(), site.host)?, folder, left_behind, transcripts })
+        Ok(Self {
+            store_run,
+            plan,
+            reserve: store_run.host.disk(folder.path())?.reserve(),
+            folder,
+            left_behind,
+            transcripts,
+        })
     }
 
     /// The name of the bundle of the family at `place` in the plan.
-    pub(super) fn name(&self, place: usize) -> String {
-        format!("{}-{place:06}{EXTENSION}", self.site.record_name)
+    pub(super) fn name(&self, place: FamilyIdx) -> String {
+        format!("{}-{:06}{EXTENSION}", self.store_run.journal_name, place.index())
     }
 
-    fn pending_name(&self, place: usize) -> String {
+    fn pending_name(&self, place: FamilyIdx) -> String {
         self.name(place) + PENDING
     }
 
@@ -94,32 +102,32 @@ impl<'a> Bundler<'a> {
         removal: &Removal,
         batch: &Batch,
         marked: &Marked,
-        outcome: &mut Outcome,
-    ) -> Result<Vec<blake3::Hash>, Setback> {
-        let bundled = |Going { file, why, .. }: &Going| BundledItem {
+        progress: &mut Progress,
+    ) -> Result<Vec<blake3::Hash>, BatchError> {
+        let bundled = |PlannedFile { file, why, .. }: &PlannedFile| BundledItem {
             place: file.place.clone(),
             shows_activity: file.shows_activity,
-            shared: !matches!(why, Why::Owned(_)),
+            shared: !matches!(why, RemovalReason::Owned(_)),
         };
-        let jobs = trashed(batch).map(|Member { item, place, family, owners }| {
-            let items = removal.files(family.for_trash()).map(|at| bundled(&self.work.files.going[at])).collect();
-            Job { item, place, sessions: family.for_trash(), owners, items }
+        let jobs = trashed(batch).map(|Member { place, family, owners }| {
+            let items = removal.files(family.for_trash()).map(|at| bundled(&self.plan.files.planned[at])).collect();
+            BundleJob { place, sessions: family.for_trash(), owners, items }
         });
         let jobs: Vec<_> = jobs.collect();
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
         let rows = self.whole_rows(&jobs, marked)?;
-        let written: Vec<_> = if marked.marks.is_empty() {
+        let written: Vec<_> = if marked.footprint.is_empty() {
             jobs.par_iter()
                 .map_init(Compressor::default, |compressor, job| self.write_one(job, &rows, &[], compressor))
                 .collect()
         } else {
-            let copiers = marked.marks.iter().map(Copier::new).collect::<Result<Vec<_>>>()?;
+            let exporters = marked.footprint.iter().map(Exporter::new).collect::<Result<Vec<_>>>()?;
             let mut compressor = Compressor::default();
             let write = |(done, job)| {
-                self.site.host.monitor.progress("Writing bundles", done as u64, jobs.len() as u64);
-                self.write_one(job, &rows, &copiers, &mut compressor)
+                self.store_run.host.monitor.progress("Writing bundles", done as u64, jobs.len() as u64);
+                self.write_one(job, &rows, &exporters, &mut compressor)
             };
             jobs.iter().enumerate().map(write).collect()
         };
@@ -127,7 +135,7 @@ impl<'a> Bundler<'a> {
         let (mut digests, mut dropped) = (Vec::new(), Vec::new());
         for (job, written) in jobs.iter().zip(written) {
             match written {
-                _ if self.site.host.monitor.cancelled() => return Err(Error::Interrupted.into()),
+                _ if self.store_run.host.monitor.cancelled() => return Err(Error::Interrupted.into()),
                 Ok(digest) => digests.push(digest),
                 Err(error) if error.is_disk_full() => {
                     let folder = self.folder.path().display();
@@ -136,16 +144,16 @@ impl<'a> Bundler<'a> {
                     ))
                     .into());
                 }
-                Err(error) if error.is_io(ErrorKind::NotFound) => dropped.push((job.item, CHANGED.to_owned())),
+                Err(error) if error.is_io(ErrorKind::NotFound) => dropped.push((job.place, CHANGED.to_owned())),
                 // One unreadable file keeps its own family, and no other.
                 Err(error @ Error::Io { .. }) => {
-                    dropped.push((job.item, error.to_string()));
-                    outcome.fault.get_or_insert(error);
+                    dropped.push((job.place, error.to_string()));
+                    progress.fault.get_or_insert(error);
                 }
                 Err(error) => return Err(error.into()),
             }
         }
-        Setback::unless_empty(dropped)?;
+        BatchError::unless_empty(dropped)?;
         Ok(digests)
     }
 
@@ -155,26 +163,27 @@ impl<'a> Bundler<'a> {
     }
 
     /// Goes on only if the rows that are marked now are those in the bundles.
-    pub(super) fn compare(batch: &Batch, marked: &Marked, digests: &[blake3::Hash]) -> Result<(), Setback> {
-        let copiers =
-            marked.marks.iter().filter(|_| !digests.is_empty()).map(Copier::new).collect::<Result<Vec<_>>>()?;
+    pub(super) fn compare(batch: &Batch, marked: &Marked, digests: &[blake3::Hash]) -> Result<(), BatchError> {
+        let exporters =
+            marked.footprint.iter().filter(|_| !digests.is_empty()).map(Exporter::new).collect::<Result<Vec<_>>>()?;
         let mut dropped = Vec::new();
-        for (Member { item, owners, .. }, digest) in trashed(batch).zip(digests) {
-            let discard: Sink = &mut |name, _, bytes| io::copy(bytes, &mut io::sink()).map(drop).while_("read", name);
-            if copy_rows(&copiers, &owners, discard)? != *digest {
-                dropped.push((item, CHANGED.to_owned()));
+        for (Member { place, owners, .. }, digest) in trashed(batch).zip(digests) {
+            let discard: Sink =
+                &mut |name, _, bytes| io::copy(bytes, &mut io::sink()).map(drop).io_context("read", name);
+            if copy_rows(&exporters, &owners, discard)? != *digest {
+                dropped.push((place, CHANGED.to_owned()));
             }
         }
-        Setback::unless_empty(dropped)
+        BatchError::unless_empty(dropped)
     }
 
     /// Every fact in the sessions' rows. A hold that is placed later may ask about any.
-    fn whole_rows(&self, jobs: &[Job], marked: &Marked) -> Result<HashMap<usize, Session>> {
-        let survey = &self.work.survey;
+    fn whole_rows(&self, jobs: &[BundleJob], marked: &Marked) -> Result<HashMap<SessionIdx, Session>> {
+        let survey = &self.plan.survey;
         let mut rows = HashMap::default();
-        for marks in marked.marks.iter().filter(|marks| marks.database.is_primary()) {
+        for footprint in marked.footprint.iter().filter(|footprint| footprint.database.is_primary()) {
             let ids = jobs.iter().flat_map(|job| job.sessions).map(|at| &*survey.inventory.sessions[*at].id);
-            if let Some(query) = SessionQuery::new(marks.database, FactSet::ALL)? {
+            if let Some(query) = footprint.database.session_query(FactSet::ALL)? {
                 query.around(ids, |row| rows.extend(survey.position(&row.session.id).map(|at| (at, row.session))))?;
             }
         }
@@ -182,13 +191,14 @@ impl<'a> Bundler<'a> {
     }
 
     /// A session as planned, with the facts that the plan had no need of.
-    fn whole_session(&self, at: usize, rows: &HashMap<usize, Session>) -> Result<Session> {
-        let survey: &Survey = &self.work.survey;
-        let facts = self.work.facts;
+    fn whole_session(&self, at: SessionIdx, rows: &HashMap<SessionIdx, Session>) -> Result<Session> {
+        let survey: &Survey = &self.plan.survey;
+        let facts = self.plan.facts;
         let mut whole = rows.get(&at).cloned().unwrap_or_else(blank);
         let mut descriptions = Vec::new();
         for item in self.transcripts.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
-            descriptions.push(survey.describe(&item.place.open_folder(&self.site.state.data)?, item, FactSet::ALL)?.0);
+            descriptions
+                .push(survey.describe(&item.place.open_folder(&self.store_run.state.data)?, item, FactSet::ALL)?.0);
         }
         absorb_all(&mut whole, descriptions);
         if whole.repo == Fact::NotApplicable {
@@ -206,13 +216,13 @@ impl<'a> Bundler<'a> {
 
     fn write_one(
         &self,
-        job: &Job,
-        rows: &HashMap<usize, Session>,
-        copiers: &[Copier],
+        job: &BundleJob,
+        rows: &HashMap<SessionIdx, Session>,
+        exporters: &[Exporter],
         compressor: &mut Compressor,
     ) -> Result<blake3::Hash> {
-        let Site { host, state, target, .. } = self.site;
-        let purge = |at: &usize| match self.work.fates[*at] {
+        let StoreRun { host, state, located, .. } = self.store_run;
+        let purge = |at: &SessionIdx| match self.plan.fates[*at] {
             Fate::Trash { grace } => host.now.checked_add(grace?).ok(),
             _ => Some(host.now),
         };
@@ -221,8 +231,8 @@ impl<'a> Bundler<'a> {
             needs.filter(|need| need.only_keeps == only_keeps).map(|need| need.claim.clone()).collect()
         };
         let manifest = Manifest {
-            run: self.site.run.to_owned(),
-            kind: target.spec.kind.clone(),
+            run: self.store_run.run.to_owned(),
+            kind: located.spec.kind.clone(),
             channel: state.channel.clone(),
             trashed: host.now,
             backdated: host.clock.duration_since(host.now),
@@ -240,7 +250,7 @@ impl<'a> Bundler<'a> {
             compressor,
             host,
         )?;
-        let digest = copy_rows(copiers, &job.owners, &mut |name, size, bytes| bundle.add(name, size, bytes))?;
+        let digest = copy_rows(exporters, &job.owners, &mut |name, size, bytes| bundle.add(name, size, bytes))?;
         job.items.iter().enumerate().try_for_each(|(index, item)| bundle.add_item(&state.data, index, item))?;
         bundle.finish()?;
         Ok(digest)

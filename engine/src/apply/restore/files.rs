@@ -1,23 +1,22 @@
 //! Puts a bundle's files back, each under a temporary name first, and never over anything.
 
 use std::ffi::OsStr;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::FileType;
 use tar::{EntryType, Header};
 
-use crate::apply::Site;
+use crate::apply::StoreRun;
 use crate::error::{Error, IfExists, IoContext, Result};
-use crate::host::{Step, platform};
-use crate::state::bundle::{self, BundledItem, Entry};
+use crate::fs::dir::{Dir, split};
+use crate::fs::{FileType, platform, set_mode};
+use crate::host::Step;
+use crate::rows::{EDITS_FOLDER, ROWS_FOLDER, VALUES_FOLDER};
+use crate::state::bundle::{self, BundleEntry, BundledItem};
 use crate::state::damaged;
 use crate::state::trash::Bundle;
-use crate::store::dir::{Dir, split};
-use crate::store::rows::copy::{EDITS_FOLDER, ROWS_FOLDER, VALUES_FOLDER};
 
 /// What a file is called until it is whole.
 const DRAFT: &str = ".retain-restoring";
@@ -26,40 +25,40 @@ const DRAFT: &str = ".retain-restoring";
 const WORTH_ONE_FLUSH: usize = 32;
 
 /// Finds where each entry of a bundle belongs. Entries come in the order of the manifest's items.
-pub(super) struct Targets<'a> {
+pub(super) struct Destinations<'a> {
     data: &'a Dir,
     items: &'a [BundledItem],
     current: usize,
 }
 
 /// Where an entry belongs.
-struct Target<'a> {
+struct Destination<'a> {
     item: &'a BundledItem,
     /// `None` if it is outside the data directory, and cannot be reached.
     root: Option<Dir>,
     path: PathBuf,
 }
 
-impl<'a> Targets<'a> {
-    pub(super) fn new(site: &'a Site, bundle: &'a Bundle) -> Self {
-        Self { data: &site.state.data, items: &bundle.manifest.items, current: 0 }
+impl<'a> Destinations<'a> {
+    pub(super) fn new(store_run: &'a StoreRun, bundle: &'a Bundle) -> Self {
+        Self { data: &store_run.state.data, items: &bundle.manifest.items, current: 0 }
     }
 
-    fn find(&mut self, entry: &Path) -> Result<Target<'a>> {
+    fn find(&mut self, entry: &Path) -> Result<Destination<'a>> {
         for (index, item) in self.items.iter().enumerate().skip(self.current) {
             if let Ok(path) = entry.strip_prefix(item.prefix(index))
                 && path.starts_with(&item.place.path.0)
             {
                 self.current = index;
-                return Ok(Target { item, root: item.place.open_root(self.data).ok(), path: path.to_owned() });
+                return Ok(Destination { item, root: item.place.open_root(self.data).ok(), path: path.to_owned() });
             }
         }
         Err(damaged("the bundle", format!("its manifest does not list `{}`", entry.display())))
     }
 
     /// Fails if something else is where an entry belongs. Gives the entry's root, if that cannot be reached.
-    pub(super) fn check(&mut self, name: &Path, entry: &mut Entry) -> Result<Option<String>> {
-        let Target { item, root, path } = self.find(name)?;
+    pub(super) fn check(&mut self, name: &Path, entry: &mut BundleEntry) -> Result<Option<String>> {
+        let Destination { item, root, path } = self.find(name)?;
         let Some(root) = root else {
             return Ok(item.place.root.as_ref().map(|root| root.0.to_string_lossy().into_owned()));
         };
@@ -73,7 +72,7 @@ impl<'a> Targets<'a> {
 }
 
 /// Fails unless what is called `name` in `folder` is what a bundle's entry would put there, or is shared.
-fn expect_same(folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut Entry) -> Result<()> {
+fn expect_same(folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut BundleEntry) -> Result<()> {
     let (found, path) = (folder.meta(name)?, folder.path().join(name));
     let is_same = match (entry.header().entry_type(), found.kind) {
         (EntryType::Directory, kind) => kind == FileType::Directory,
@@ -82,43 +81,43 @@ fn expect_same(folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut Entry
             matches!((entry.link_name(), folder.link_target(name)), (Ok(Some(ours)), Ok(theirs)) if ours == theirs)
         }
         (EntryType::Regular, FileType::RegularFile) if found.bytes == entry.size() => {
-            bundle::same_content(entry, folder.open_file(name)?.0).while_("read", &path)?
+            bundle::same_content(entry, folder.open_file(name)?.0).io_context("read", &path)?
         }
         _ => false,
     };
-    if is_same { Ok(()) } else { Err(Error::Invalid(format!("`{}` is in the way", path.display()))) }
+    if is_same { Ok(()) } else { Err(Error::Conflict(format!("`{}` is in the way", path.display()))) }
 }
 
 /// Writes the files of a batch of bundles.
 pub(super) struct Unpacker<'a> {
-    site: &'a Site<'a>,
+    store_run: &'a StoreRun<'a>,
     syncs_at_once: bool,
 }
 
 impl<'a> Unpacker<'a> {
-    pub(super) fn new(site: &'a Site, bundles: usize) -> Self {
-        Self { site, syncs_at_once: bundles >= WORTH_ONE_FLUSH && platform::CAN_SYNC_FILE_SYSTEM }
+    pub(super) fn new(store_run: &'a StoreRun, bundles: usize) -> Self {
+        Self { store_run, syncs_at_once: bundles >= WORTH_ONE_FLUSH && platform::CAN_SYNC_FILE_SYSTEM }
     }
 
     pub(super) fn unpack(&self, bundle: &Bundle) -> Result<()> {
         if bundle.manifest.items.is_empty() {
             return Ok(());
         }
-        let mut targets = Targets::new(self.site, bundle);
+        let mut destinations = Destinations::new(self.store_run, bundle);
         bundle::read_entries(&bundle.folder, &bundle.name, |name, entry| {
             let is_file = ![ROWS_FOLDER, VALUES_FOLDER, EDITS_FOLDER].iter().any(|folder| name.starts_with(folder));
-            if is_file { self.put(targets.find(name)?, entry) } else { Ok(()) }
+            if is_file { self.put(destinations.find(name)?, entry) } else { Ok(()) }
         })
     }
 
     /// Makes durable whatever is not yet.
     pub(super) fn sync(&self) -> Result<()> {
-        if self.syncs_at_once { self.site.state.data.sync_file_system() } else { Ok(()) }
+        if self.syncs_at_once { self.store_run.state.data.sync_file_system() } else { Ok(()) }
     }
 
-    fn put(&self, Target { item, root, path }: Target, entry: &mut Entry) -> Result<()> {
+    fn put(&self, Destination { item, root, path }: Destination, entry: &mut BundleEntry) -> Result<()> {
         let Some(root) = root else { return Ok(()) };
-        self.site.host.before(Step::RestoreFile, &path)?;
+        self.store_run.host.before(Step::RestoreFile, &path)?;
         let (folder, name) = split(&path)?;
         let folder = root.make_path(folder)?;
         if folder.meta(name).if_exists()?.is_some() {
@@ -130,7 +129,7 @@ impl<'a> Unpacker<'a> {
                 folder.make_child(name, mode(entry.header()) | 0o700)?;
             }
             EntryType::Symlink => {
-                let link_target = entry.link_name().while_("read", &path)?.unwrap_or_default();
+                let link_target = entry.link_name().io_context("read", &path)?.unwrap_or_default();
                 folder.make_link(name, &link_target)?;
             }
             _ => self.put_file(&folder, name, item, entry)?,
@@ -138,10 +137,10 @@ impl<'a> Unpacker<'a> {
         if self.syncs_each(item) { folder.sync() } else { Ok(()) }
     }
 
-    fn put_file(&self, folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut Entry) -> Result<()> {
+    fn put_file(&self, folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut BundleEntry) -> Result<()> {
         folder.remove(DRAFT)?;
         let mut draft = folder.create(DRAFT, 0o600)?;
-        let filled = self.fill(&mut draft, item, entry).while_("write", folder.path().join(name));
+        let filled = self.fill(&mut draft, item, entry).io_context("write", folder.path().join(name));
         let placed = filled.and_then(|()| folder.rename(DRAFT, name));
         if placed.is_err() {
             folder.remove(DRAFT)?;
@@ -149,13 +148,13 @@ impl<'a> Unpacker<'a> {
         placed
     }
 
-    fn fill(&self, file: &mut File, item: &BundledItem, entry: &mut Entry) -> io::Result<()> {
+    fn fill(&self, file: &mut File, item: &BundledItem, entry: &mut BundleEntry) -> io::Result<()> {
         let size = entry.header().size()?;
         io::copy(&mut bundle::buffered(&mut *entry, size), file)?;
-        file.set_permissions(Permissions::from_mode(mode(entry.header())))?;
+        set_mode(file, mode(entry.header()))?;
         // A fresh time keeps an agent's sweep from taking a transcript straight back.
         let old_time = if item.shows_activity { None } else { modified(entry.header()) };
-        file.set_modified(old_time.unwrap_or(self.site.host.clock.into()))?;
+        file.set_modified(old_time.unwrap_or(self.store_run.host.clock.into()))?;
         if self.syncs_each(item) { file.sync_all() } else { Ok(()) }
     }
 

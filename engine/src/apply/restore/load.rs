@@ -6,13 +6,13 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use super::files::Targets;
-use crate::apply::Site;
+use super::files::Destinations;
+use crate::apply::StoreRun;
 use crate::error::{IoContext, Result};
-use crate::state::bundle::{self, Entry};
+use crate::rows::{Cell, EDITS_FOLDER, Edit, ROWS_FOLDER, RowsHeader, Special, VALUES_FOLDER};
+use crate::sqlite::Importer;
+use crate::state::bundle::{self, BundleEntry};
 use crate::state::trash::Bundle;
-use crate::store::rows::copy::{Cell, EDITS_FOLDER, Edit, ROWS_FOLDER, RowsHeader, Special, VALUES_FOLDER};
-use crate::store::rows::stage::Stage;
 
 /// What reading a bundle has shown.
 #[derive(Default)]
@@ -20,52 +20,52 @@ pub(super) struct Loaded {
     /// Its size, unpacked.
     pub(super) bytes: u64,
     /// The databases, tables, columns and folders that it has something for, and that are not there now.
-    pub(super) homeless: BTreeSet<String>,
+    pub(super) unplaced: BTreeSet<String>,
 }
 
 /// Reads a whole bundle into `stages`, of which there is one for each database. The store is not changed.
-pub(super) fn load(site: &Site, bundle: &Bundle, stages: &mut [Stage]) -> Result<Loaded> {
+pub(super) fn load(store_run: &StoreRun, bundle: &Bundle, stages: &mut [Importer]) -> Result<Loaded> {
     let mut loader = Loader { stages, large_values: HashMap::new(), loaded: Loaded::default() };
-    let mut targets = Targets::new(site, bundle);
+    let mut destinations = Destinations::new(store_run, bundle);
     bundle::read_entries(&bundle.folder, &bundle.name, |path, entry| {
         loader.loaded.bytes += entry.size();
         let name = path.to_string_lossy();
         if name.starts_with(VALUES_FOLDER) {
             let mut value = Vec::new();
-            entry.read_to_end(&mut value).while_("read", path)?;
+            entry.read_to_end(&mut value).io_context("read", path)?;
             loader.large_values.insert(name.into_owned(), value);
         } else if name.starts_with(ROWS_FOLDER) {
             loader.stage_rows(path, entry)?;
         } else if name.starts_with(EDITS_FOLDER) {
             loader.stage_edits(path, entry)?;
         } else {
-            loader.loaded.homeless.extend(targets.check(path, entry)?);
+            loader.loaded.unplaced.extend(destinations.check(path, entry)?);
         }
         Ok(())
     })?;
     for stage in loader.stages {
-        loader.loaded.homeless.append(&mut stage.homeless);
+        loader.loaded.unplaced.append(&mut stage.unplaced);
     }
     Ok(loader.loaded)
 }
 
 struct Loader<'s, 'a> {
-    stages: &'s mut [Stage<'a>],
+    stages: &'s mut [Importer<'a>],
     /// Values with entries of their own, by the entry's name, until the row that they are in is read.
     large_values: HashMap<String, Vec<u8>>,
     loaded: Loaded,
 }
 
 impl Loader<'_, '_> {
-    fn stage_rows(&mut self, path: &Path, entry: &mut Entry) -> Result<()> {
+    fn stage_rows(&mut self, path: &Path, entry: &mut BundleEntry) -> Result<()> {
         let mut lines = BufReader::with_capacity(1 << 16, entry).lines();
-        let header: RowsHeader = parse(lines.next().unwrap_or(Ok(String::new()))).while_("read", path)?;
+        let header: RowsHeader = parse(lines.next().unwrap_or(Ok(String::new()))).io_context("read", path)?;
         let Some(stage) = self.stages.iter_mut().find(|stage| stage.database().name == header.database) else {
-            self.loaded.homeless.insert(header.database);
+            self.loaded.unplaced.insert(header.database);
             return Ok(());
         };
         for line in lines {
-            let mut cells: Vec<Cell> = parse(line).while_("read", path)?;
+            let mut cells: Vec<Cell> = parse(line).io_context("read", path)?;
             for cell in &mut cells {
                 let large = match cell {
                     Cell::Special(Special::BlobEntry(name)) => self.large_values.remove(name).map(Special::Blob),
@@ -81,9 +81,9 @@ impl Loader<'_, '_> {
         Ok(())
     }
 
-    fn stage_edits(&mut self, path: &Path, entry: &mut Entry) -> Result<()> {
+    fn stage_edits(&mut self, path: &Path, entry: &mut BundleEntry) -> Result<()> {
         for edit in serde_json::Deserializer::from_reader(BufReader::new(entry)).into_iter::<Edit>() {
-            let edit = edit.while_("read", path)?;
+            let edit = edit.io_context("read", path)?;
             for stage in self.stages.iter_mut().filter(|stage| stage.database().name == edit.database) {
                 stage.edits.push(edit.clone());
             }

@@ -4,16 +4,14 @@ use std::collections::BTreeSet;
 
 use self::files::Unpacker;
 use self::load::{Loaded, load};
-use super::Site;
-use super::batches::{Batches, Setback};
-use super::writer::{Pace, Writer};
+use super::StoreRun;
+use super::retry::{BatchError, RetryLoop};
 use crate::error::{Error, Result};
 use crate::report::StoreReport;
-use crate::state::journal::Entry;
+use crate::sqlite::{Database, Importer, TxBudget, Writer};
+use crate::state::journal::JournalLine;
 use crate::state::trash::Bundle;
-use crate::store::rows::marks::Marks;
-use crate::store::rows::stage::Stage;
-use crate::warning::{Warning, counted};
+use crate::warning::{Warning, WarningCode, counted};
 
 mod files;
 mod load;
@@ -25,7 +23,7 @@ const EXPANSION: u64 = 4;
 const MAX_BATCH: u64 = 256 << 20;
 
 struct Restore<'a> {
-    site: &'a Site<'a>,
+    store_run: &'a StoreRun<'a>,
     writer: Writer<'a>,
     /// Whether the rows of the bundles may be back already.
     is_resuming: bool,
@@ -39,25 +37,25 @@ struct Conflict {
 
 /// How the rows in the store compare with those of the bundles, once they are back.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Rows {
+enum RowsAre {
     AsBundled,
     /// An interrupted restore brought them back, and the agent has used the session since.
     Changed,
 }
 
-impl Site<'_> {
+impl StoreRun<'_> {
     /// Restores `bundles`, and lists in `report` those that came back.
     pub(crate) fn restore(&self, bundles: Vec<Bundle>, report: &mut StoreReport) -> Result<()> {
         report.restored.clear();
-        Restore { site: self, writer: self.writer()?, is_resuming: false }.run(bundles, report)
+        Restore { store_run: self, writer: self.writer()?, is_resuming: false }.run(bundles, report)
     }
 }
 
 /// Finishes restoring the bundles of these names, as far as they are still in the trash.
-pub(super) fn resume(site: &Site, names: &[String], report: &mut StoreReport) -> Result<()> {
+pub(super) fn resume(store_run: &StoreRun, names: &[String], report: &mut StoreReport) -> Result<()> {
     let names: BTreeSet<_> = names.iter().collect();
-    let bundles = site.state.trash()?.bundles.into_iter().filter(|bundle| names.contains(&bundle.name)).collect();
-    Restore { site, writer: site.writer()?, is_resuming: true }.run(bundles, report)
+    let bundles = store_run.state.trash()?.bundles.into_iter().filter(|bundle| names.contains(&bundle.name)).collect();
+    Restore { store_run, writer: store_run.writer()?, is_resuming: true }.run(bundles, report)
 }
 
 impl Restore<'_> {
@@ -73,140 +71,147 @@ impl Restore<'_> {
             }
             bundles = conflicts.into_iter().map(|conflict| conflict.bundle).collect();
         };
-        let Site { state, host, .. } = self.site;
-        if !state.channel_memory()?.loose.is_empty() && state.trash()?.bundles.is_empty() {
-            state.update_channel(host, |memory| memory.loose.clear())?;
+        let StoreRun { state, host, .. } = self.store_run;
+        if !state.store_state()?.loose.is_empty() && state.trash()?.bundles.is_empty() {
+            state.update_store_state(host, |stored| stored.loose.clear())?;
         }
         for Conflict { bundle, why } in &conflicts {
             let id = &bundle.manifest.sessions[0].id;
-            report.warnings.push(Warning::new("not-restored", format!("`{id}` stays in the trash: {why}")));
+            report.warnings.push(Warning::new(WarningCode::NotRestored, format!("`{id}` stays in the trash: {why}")));
         }
         if conflicts.is_empty() || self.is_resuming {
             return Ok(());
         }
         let bundles = counted(conflicts.len(), "bundle");
-        Err(Error::Invalid(format!("{bundles} could not be restored; nothing was overwritten")))
+        Err(Error::Incomplete(format!("{bundles} could not be restored; nothing was overwritten")))
     }
 
     /// Tries each bundle once.
     fn round(&self, bundles: &[Bundle], report: &mut StoreReport) -> Result<Vec<Conflict>> {
-        let batches = Batches { disk_factor: 8, ceiling: MAX_BATCH, ..Batches::new(&self.writer, "Restoring") };
+        let batches = RetryLoop { disk_factor: 8, ceiling: MAX_BATCH, ..RetryLoop::new(&self.writer, "Restoring") };
         let mut conflicts = Vec::new();
         for of_one_run in bundles.chunk_by(|a, b| a.manifest.run == b.manifest.run) {
-            let weights = of_one_run.iter().map(|bundle| bundle.bytes * EXPANSION).collect();
+            let weights = of_one_run.iter().map(|bundle| bundle.bytes * EXPANSION).enumerate().collect();
             let mut left = Vec::new();
-            batches.run(weights, &mut left, |places, pace| self.attempt(of_one_run, places, pace, report))?;
+            batches.run(weights, &mut left, |places, tx_budget| self.attempt(of_one_run, places, tx_budget, report))?;
             conflicts.extend(left.into_iter().map(|(place, why)| Conflict { bundle: of_one_run[place].clone(), why }));
         }
         Ok(conflicts)
     }
 
     /// Restores the bundles at `places` as one batch: rows, then files, and only then do the bundles go.
-    fn attempt(&self, all: &[Bundle], places: &[usize], pace: Pace, report: &mut StoreReport) -> Result<(), Setback> {
+    fn attempt(
+        &self,
+        all: &[Bundle],
+        places: &[usize],
+        tx_budget: TxBudget,
+        report: &mut StoreReport,
+    ) -> Result<(), BatchError<usize>> {
         let bundles: Vec<_> = places.iter().map(|place| &all[*place]).collect();
-        let mut stages: Vec<_> = self.writer.databases.iter().map(Stage::new).collect();
+        let mut stages: Vec<_> = self.writer.databases.iter().map(Database::importer).collect();
         let mut loaded = Vec::new();
         self.writer.snapshot(|| {
             let mut dropped = Vec::new();
             for &place in places {
-                match load(self.site, &all[place], &mut stages) {
+                match load(self.store_run, &all[place], &mut stages) {
                     Ok(found) => loaded.push(found),
                     Err(error) => dropped.push((place, error.to_string())),
                 }
             }
-            Setback::unless_empty(dropped)
+            BatchError::unless_empty(dropped)
         })?;
         if loaded.iter().map(|found| found.bytes).sum::<u64>() > self.writer.room()? {
             return Err(Error::NoRoom("what is in the bundle".to_owned()).into());
         }
 
         let mut is_journalled = false;
-        let rows = match self.put_rows_back(&bundles, &mut stages, pace, &mut is_journalled) {
-            Err(Error::Invalid(_)) if places.len() > 1 && !is_journalled => return Err(Setback::Split),
-            Err(Error::Invalid(why)) if !is_journalled => return Err(Setback::Without(vec![(places[0], why)])),
+        let rows = match self.put_rows_back(&bundles, &mut stages, tx_budget, &mut is_journalled) {
+            Err(Error::Conflict(_)) if places.len() > 1 && !is_journalled => return Err(BatchError::Split),
+            Err(Error::Conflict(why)) if !is_journalled => return Err(BatchError::Skip(vec![(places[0], why)])),
             other => other?,
         };
-        let unpacker = Unpacker::new(self.site, bundles.len());
+        let unpacker = Unpacker::new(self.store_run, bundles.len());
         bundles.iter().try_for_each(|bundle| unpacker.unpack(bundle))?;
         unpacker.sync()?;
         let mut spent = Vec::new();
         for (bundle, loaded) in bundles.into_iter().zip(loaded) {
             if let Some(why) = reason_to_keep(rows, loaded) {
                 let message = format!("`{}` is back, and its bundle is kept: {why}", bundle.manifest.sessions[0].id);
-                report.warnings.push(Warning::new("bundle-kept", message));
+                report.warnings.push(Warning::new(WarningCode::BundleKept, message));
             } else {
                 spent.push(bundle);
             }
             report.restored.push(bundle.entry());
         }
-        Bundle::remove_all(&spent, self.site.host)?;
+        Bundle::remove_all(&spent, self.store_run.host)?;
         if !self.is_resuming {
-            self.site.journal(&Entry::Settled { stayed: Vec::new() })?;
+            self.store_run.journal(&JournalLine::Settled { stayed: Vec::new() })?;
         }
         Ok(())
     }
 
-    /// Inserts the staged rows in one turn. `is_journalled` is set once a failure is for recovery to deal with.
+    /// Inserts the staged rows in one transaction. `is_journalled` is set once a failure is for recovery to deal with.
     fn put_rows_back(
         &self,
         bundles: &[&Bundle],
-        stages: &mut [Stage],
-        pace: Pace,
+        stages: &mut [Importer],
+        tx_budget: TxBudget,
         is_journalled: &mut bool,
-    ) -> Result<Rows> {
-        let Site { state, host, .. } = self.site;
-        let memory = state.channel_memory()?;
+    ) -> Result<RowsAre> {
+        let StoreRun { state, host, .. } = self.store_run;
+        let stored = state.store_state()?;
         for stage in stages.iter_mut() {
             let name = &stage.database().name;
-            stage.edits.extend(memory.loose.iter().filter(|edit| edit.database == *name).cloned());
+            stage.edits.extend(stored.loose.iter().filter(|edit| edit.database == *name).cloned());
         }
 
-        let (rows, loose) = self.writer.turn(pace, |turn| {
-            let rows = turn.change(|| self.insert(bundles, stages, pace))?;
+        let (rows, loose) = self.writer.transaction(tx_budget, |tx| {
+            let rows = tx.change(|| self.insert(bundles, stages, tx_budget))?;
             let loose: Vec<_> = stages.iter_mut().flat_map(|stage| std::mem::take(&mut stage.edits)).collect();
-            state.update_channel(host, |memory| {
+            state.update_store_state(host, |stored| {
                 let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
-                memory.restored.extend(sessions.map(|session| (session.id.clone(), host.now)));
-                let new: Vec<_> = loose.iter().filter(|edit| !memory.loose.contains(edit)).cloned().collect();
-                memory.loose.extend(new);
+                stored.restored.extend(sessions.map(|session| (session.id.clone(), host.now)));
+                let new: Vec<_> = loose.iter().filter(|edit| !stored.loose.contains(edit)).cloned().collect();
+                stored.loose.extend(new);
             })?;
             if !self.is_resuming {
-                self.site.journal(&Entry::Restoring(bundles.iter().map(|bundle| bundle.name.clone()).collect()))?;
+                self.store_run
+                    .journal(&JournalLine::Restoring(bundles.iter().map(|bundle| bundle.name.clone()).collect()))?;
             }
             *is_journalled = true;
-            turn.commit_all().map(|()| (rows, loose))
+            tx.commit_all().map(|()| (rows, loose))
         })?;
-        state.update_channel(host, |memory| memory.loose = loose)?;
+        state.update_store_state(host, |stored| stored.loose = loose)?;
         Ok(rows)
     }
 
     /// Inserts into each database what is not back yet. The write lock is held.
-    fn insert(&self, bundles: &[&Bundle], stages: &mut [Stage], pace: Pace) -> Result<Rows> {
+    fn insert(&self, bundles: &[&Bundle], stages: &mut [Importer], tx_budget: TxBudget) -> Result<RowsAre> {
         for stage in stages {
             let database = stage.database();
             let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
-            let found = Marks::new(database, sessions.map(|session| (0, &*session.id)), false)?;
-            let has_session = database.is_primary() && found.gone.first().is_some_and(|count| *count > 0);
+            let found = database.footprint(sessions.map(|session| (0, &*session.id)), false)?;
+            let has_session = found.has_session();
             // An id proves nothing, since the agent can have used it again. Only the rows themselves do.
             if (has_session || !database.is_primary()) && stage.is_back()? {
                 continue;
             }
             if !has_session {
-                stage.insert(pace == Pace::Idle)?;
+                stage.insert(tx_budget == TxBudget::Idle)?;
             } else if self.is_resuming && bundles.len() == 1 {
-                return Ok(Rows::Changed);
+                return Ok(RowsAre::Changed);
             } else {
-                return Err(Error::Invalid("a session with its id is in the store now".to_owned()));
+                return Err(Error::Conflict("a session with its id is in the store now".to_owned()));
             }
         }
-        Ok(Rows::AsBundled)
+        Ok(RowsAre::AsBundled)
     }
 }
 
 /// Why a bundle stays in the trash though its sessions are back.
-fn reason_to_keep(rows: Rows, Loaded { homeless, .. }: Loaded) -> Option<String> {
-    if rows == Rows::Changed {
+fn reason_to_keep(rows: RowsAre, Loaded { unplaced, .. }: Loaded) -> Option<String> {
+    if rows == RowsAre::Changed {
         return Some("the session has changed since the restore was interrupted".to_owned());
     }
-    (!homeless.is_empty()).then(|| format!("there is no place now for `{}`", Vec::from_iter(homeless).join("`, `")))
+    (!unplaced.is_empty()).then(|| format!("there is no place now for `{}`", Vec::from_iter(unplaced).join("`, `")))
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{Run, Step, Task};
+use super::{Run, StoreTask, Task};
 use crate::error::{Error, Refusal, Result};
-use crate::host::{Host, platform};
+use crate::fs::platform;
+use crate::host::Host;
 use crate::job::Job;
-use crate::plan::Target;
+use crate::plan::LocatedStore;
 use crate::plan::purge::Selection;
 use crate::report::Report;
 use crate::session::Text;
@@ -34,24 +35,25 @@ impl Job {
         if host.is_forecast() || matches!(task, Task::ApplySaved(saved) if saved.forecast || saved.now > host.clock) {
             return Err(Refusal::Forecast.into());
         }
-        let targets = &self.located.targets;
+        let stores = &self.found.stores;
         let mut locks = Locks::default();
         let mut states: Vec<_> =
-            targets.iter().map(|target| refusing(lock(target, &mut locks))).collect::<Result<_>>()?;
+            stores.iter().map(|located| refusing(lock(located, &mut locks))).collect::<Result<_>>()?;
 
         let is_standing = self.scope.is_policy() && matches!(task, Task::Apply | Task::ApplySaved(_));
         let Recording { new_holds, mut alarms } =
             if is_standing { self.record_in_each(&mut states, host)? } else { Recording::default() };
 
-        let (mut steps, mut stores) = (Vec::new(), Vec::new());
-        for (target, state) in targets.iter().zip(states) {
-            let prepared = state.and_then(|state| self.prepare(task, target, &state, host));
-            let (step, report) = refusing(prepared)?.unwrap_or_else(|error| (Step::Nothing, target.failure(&error)));
+        let (mut steps, mut reports) = (Vec::new(), Vec::new());
+        for (located, state) in stores.iter().zip(states) {
+            let prepared = state.and_then(|state| self.prepare(task, located, &state, host));
+            let (step, report) =
+                refusing(prepared)?.unwrap_or_else(|error| (StoreTask::Nothing, located.failure(&error)));
             alarms.extend(report.over_limit.iter().map(|why| format!("{}: {why}", report.name)));
             steps.push(step);
-            stores.push(report);
+            reports.push(report);
         }
-        let report = self.report(stores, host);
+        let report = self.report(reports, host);
         expect_found(task, &report)?;
         let provenance = self.provenance(command, host);
         Ok(Run { job: self, host, provenance, steps, report, alarms, new_holds, _locks: locks })
@@ -73,10 +75,10 @@ impl Job {
     fn record_in_each(&self, states: &mut [Result<State>], host: &Host) -> Result<Recording> {
         let mut recording = Recording::default();
         let mut first_refusal = None;
-        for (target, slot) in self.located.targets.iter().zip(states) {
+        for (located, slot) in self.found.stores.iter().zip(states) {
             let Ok(state) = slot else { continue };
-            let recorded = self.record(target, state, host).map(|holds| recording.new_holds.extend(holds));
-            match recorded.and_then(|()| clock_alarm(target, state, host)) {
+            let recorded = self.record(located, state, host).map(|holds| recording.new_holds.extend(holds));
+            match recorded.and_then(|()| clock_alarm(located, state, host)) {
                 Ok(alarm) => recording.alarms.extend(alarm),
                 Err(Error::Refused(refusal @ Refusal::DroppedHold { .. })) => {
                     first_refusal.get_or_insert(refusal);
@@ -92,15 +94,15 @@ impl Job {
 
     /// Records what commands without the policy must know of it: its holds, and the store's name and layout.
     /// Gives the holds that are new.
-    fn record(&self, target: &Target, state: &State, host: &Host) -> Result<Vec<Text>> {
-        let binding = state.binding(&self.policy.holds, |_| false, host)?;
-        let recorded = state.record_policy(&binding, &target.spec.name, host);
-        if let Some(hold) = binding.dropped.first() {
-            let store = target.store.path().to_string_lossy().into_owned();
+    fn record(&self, located: &LocatedStore, state: &State, host: &Host) -> Result<Vec<Text>> {
+        let effective_holds = state.effective_holds(&self.policy.holds, |_| false, host)?;
+        let recorded = state.record_policy(&effective_holds, &located.spec.name, host);
+        if let Some(hold) = effective_holds.dropped.first() {
+            let store = located.store.path().to_string_lossy().into_owned();
             return Err(Refusal::DroppedHold { hold: hold.name.to_string(), text: hold.text.clone(), store }.into());
         }
         match recorded {
-            Ok(()) => Ok(binding.new),
+            Ok(()) => Ok(effective_holds.new),
             // The holds bind this run all the same, and it records them once it has made room.
             Err(error) if error.is_disk_full() => Ok(Vec::new()),
             Err(error) => Err(error),
@@ -109,15 +111,15 @@ impl Job {
 }
 
 /// Opens a store's state, and locks it.
-fn lock(target: &Target, locks: &mut Locks) -> Result<State> {
-    let state = State::of(&target.store)?;
+fn lock(located: &LocatedStore, locks: &mut Locks) -> Result<State> {
+    let state = State::of(&located.store)?;
     locks.take(&state)?;
     Ok(state)
 }
 
 /// Why the clock looks wrong, going by the store's last run.
-fn clock_alarm(target: &Target, state: &State, host: &Host) -> Result<Option<String>> {
-    let Some(last) = state.memory()?.last_run else { return Ok(None) };
+fn clock_alarm(located: &LocatedStore, state: &State, host: &Host) -> Result<Option<String>> {
+    let Some(last) = state.state_file()?.last_run else { return Ok(None) };
     let when = if host.clock < last {
         "before"
     } else if host.clock.duration_since(last) > MAX_GAP {
@@ -125,7 +127,7 @@ fn clock_alarm(target: &Target, state: &State, host: &Host) -> Result<Option<Str
     } else {
         return Ok(None);
     };
-    Ok(Some(format!("{}: the clock ({:.0}) is {when} the last run ({last:.0})", target.spec.name, host.clock)))
+    Ok(Some(format!("{}: the clock ({:.0}) is {when} the last run ({last:.0})", located.spec.name, host.clock)))
 }
 
 /// Parts a refusal, which ends the whole run, from an error that is one store's.
@@ -156,10 +158,10 @@ fn expect_found(task: &Task, report: &Report) -> Result<()> {
     match selection {
         Selection::Ids(ids) if let Some(id) = ids.iter().find(|id| !found.contains(id.as_str())) => {
             let advice = "Give a session's whole id, or a run's after `--run`";
-            Err(Error::Invalid(format!("`{id}` is not {state}; {hint}. {advice}")))
+            Err(Error::Usage(format!("`{id}` is not {state}; {hint}. {advice}")))
         }
         Selection::Run(run) if found.is_empty() && !matches!(task, Task::Purge(_)) => {
-            Err(Error::Invalid(format!("nothing of the run `{run}` is {state}; {hint}. Give a run's whole id")))
+            Err(Error::Usage(format!("nothing of the run `{run}` is {state}; {hint}. Give a run's whole id")))
         }
         _ => Ok(()),
     }

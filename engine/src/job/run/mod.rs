@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Job;
-use crate::apply::{Site, shares};
+use crate::apply::{StoreRun, shares};
 use crate::error::{Error, Refusal, Result};
 use crate::host::Host;
 use crate::plan::purge::Selection;
-use crate::plan::{Target, Work};
+use crate::plan::{LocatedStore, StorePlan};
 use crate::report::{Report, StoreReport};
 use crate::session::{Inventory, Text};
 use crate::state::State;
@@ -55,7 +55,7 @@ pub struct Run<'a> {
     host: &'a Host,
     provenance: Provenance,
     /// One for each of the job's targets, and of the first stores of the report.
-    steps: Vec<Step<'a>>,
+    steps: Vec<StoreTask<'a>>,
     report: Report,
     alarms: Vec<String>,
     new_holds: BTreeSet<Text>,
@@ -63,11 +63,11 @@ pub struct Run<'a> {
 }
 
 /// What a run does in one store.
-enum Step<'a> {
+enum StoreTask<'a> {
     Nothing,
-    Apply(Box<Work<'a>>),
+    Apply(Box<StorePlan<'a>>),
     Restore(Vec<Bundle>),
-    Unarchive,
+    Unarchive(Vec<Text>),
     Optimize(Option<PathBuf>),
 }
 
@@ -75,6 +75,14 @@ impl Run<'_> {
     /// What it will do, or less.
     pub fn report(&self) -> &Report {
         &self.report
+    }
+
+    /// The plan of a run in one store, or why there is none.
+    pub(crate) fn only_plan(&self) -> Result<&StorePlan<'_>> {
+        match &self.steps[0] {
+            StoreTask::Apply(plan) => Ok(plan),
+            _ => Err(Error::Unreadable(self.report.stores[0].error.clone().unwrap_or_default())),
+        }
     }
 
     /// Who is running what, where and when.
@@ -102,7 +110,7 @@ impl Run<'_> {
         let id = run_id(self.host);
         let mut stores = std::mem::take(&mut self.report.stores);
         for (place, (step, store)) in std::mem::take(&mut self.steps).into_iter().zip(&mut stores).enumerate() {
-            if !matches!(step, Step::Nothing) || store.error.is_some() {
+            if !matches!(step, StoreTask::Nothing) || store.error.is_some() {
                 *store = self.execute_in(place, &id, step, std::mem::take(store));
             }
         }
@@ -111,21 +119,21 @@ impl Run<'_> {
     }
 
     /// Takes the step of the store at `place`, and turns its plan into its receipt.
-    fn execute_in(&self, place: usize, id: &str, step: Step, mut store: StoreReport) -> StoreReport {
-        let target = &self.job.located.targets[place];
-        let site = match self.open_site(target, place, id) {
-            Ok(site) => site,
+    fn execute_in(&self, place: usize, id: &str, step: StoreTask, mut store: StoreReport) -> StoreReport {
+        let located = &self.job.found.stores[place];
+        let store_run = match self.open_site(located, place, id) {
+            Ok(store_run) => store_run,
             Err(error) => {
-                return StoreReport { error: store.error.or(Some(error.to_string())), ..target.blank_report() };
+                return StoreReport { error: store.error.or(Some(error.to_string())), ..located.blank_report() };
             }
         };
-        match step.take(&site, &mut store) {
+        match step.take(&store_run, &mut store) {
             Ok(()) => {}
             Err(Error::Interrupted) if self.host.monitor.cancelled() => {}
             Err(error) => store.error = Some(error.to_string()),
         }
         let mut receipt = self.applied(id, vec![store]);
-        let closed = site.close(&mut receipt);
+        let closed = store_run.close(&mut receipt);
         let mut store = receipt.stores.remove(0);
         if let Err(error) = closed {
             store.error.get_or_insert_with(|| format!("the run has no receipt: {error}"));
@@ -134,9 +142,9 @@ impl Run<'_> {
     }
 
     /// Opens the run's record in one store.
-    fn open_site<'s>(&'s self, target: &'s Target, place: usize, id: &'s str) -> Result<Site<'s>> {
-        let journal = State::of(&target.store)?.begin_journal(id, place, &self.provenance, self.host);
-        Site::new(target, id, journal, self.host)
+    fn open_site<'s>(&'s self, located: &'s LocatedStore, place: usize, id: &'s str) -> Result<StoreRun<'s>> {
+        let journal = State::of(&located.store)?.begin_journal(id, place, &self.provenance, self.host);
+        StoreRun::new(located, id, journal, self.host)
     }
 
     /// The report of what was done in these stores.
@@ -152,31 +160,31 @@ impl Run<'_> {
     /// No request is sent while it is certain that another share will refuse the run.
     fn revoke_shares(&mut self, Approval { force, .. }: Approval) -> Result<()> {
         let mut all = Vec::new();
-        for (place, (target, step)) in self.job.located.targets.iter().zip(&self.steps).enumerate() {
-            if let Step::Apply(work) = step {
-                all.extend(shares::of(target, work, self.host)?.into_iter().map(|share| (place, target, share)));
+        for (place, (located, step)) in self.job.found.stores.iter().zip(&self.steps).enumerate() {
+            if let StoreTask::Apply(plan) = step {
+                all.extend(shares::of(located, plan, self.host)?.into_iter().map(|share| (place, located, share)));
             }
         }
-        if !force && let Some(refusal) = all.iter().find_map(|(.., share)| share.hopeless()) {
+        if !force && let Some(refusal) = all.iter().find_map(|(.., share)| share.certain_refusal()) {
             return Err(refusal.into());
         }
         let mut revoked = Vec::new();
-        for (place, target, share) in all {
-            self.report.stores[place].warnings.extend(share.revoke(target, force, &mut revoked, self.host)?);
+        for (place, located, share) in all {
+            self.report.stores[place].warnings.extend(share.revoke(located, force, &mut revoked, self.host)?);
         }
         Ok(())
     }
 }
 
-impl Step<'_> {
-    fn take(self, site: &Site, store: &mut StoreReport) -> Result<()> {
+impl StoreTask<'_> {
+    fn take(self, store_run: &StoreRun, store: &mut StoreReport) -> Result<()> {
         match self {
             Self::Nothing => Ok(()),
-            Self::Apply(work) => site.apply(&work, store),
-            Self::Restore(bundles) => site.restore(bundles, store),
-            Self::Unarchive => site.unarchive(store),
+            Self::Apply(plan) => store_run.apply(&plan, store),
+            Self::Restore(bundles) => store_run.restore(bundles, store),
+            Self::Unarchive(ids) => store_run.unarchive(&ids, store),
             Self::Optimize(via) => {
-                let done = site.optimize(via.as_deref(), store);
+                let done = store_run.optimize(via.as_deref(), store);
                 store.add_up(&Inventory::default());
                 done
             }

@@ -4,59 +4,65 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Step, Task};
+use super::{StoreTask, Task};
 use crate::apply::{reclaim, recover};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::purge::Selection;
-use crate::plan::reunion::Reunion;
-use crate::plan::{Decided, Planner, RunScope, Target};
+use crate::plan::trashed_families::TrashedFamilies;
+use crate::plan::{Judgement, LocatedStore, Planner, RunScope};
 use crate::policy::{Action, Policy};
 use crate::report::StoreReport;
-use crate::session::{Fact, FactSet, Inventory};
+use crate::session::{Fact, FactSet, Inventory, SessionIdx};
 use crate::state::State;
-use crate::state::trash::Bundle;
-use crate::warning::Warning;
+use crate::state::trash::{Bundle, BundleIdx};
+use crate::warning::{Warning, WarningCode};
 
 /// What is to be done in a store, and the report that previews it.
-type Prepared<'a> = (Step<'a>, StoreReport);
+type Prepared<'a> = (StoreTask<'a>, StoreReport);
 
 impl Job {
     /// Recovers the store, and plans `task` for it.
     pub(super) fn prepare<'a>(
         &self,
         task: &Task,
-        target: &'a Target,
+        located: &'a LocatedStore,
         state: &State,
         host: &Host,
     ) -> Result<Prepared<'a>> {
         let attempt = || {
-            let recovered = recover::recover(target, state, host)?;
-            let (step, mut report) = self.plan_task(task, target, state, host)?;
+            let recovered = recover::recover(located, state, host)?;
+            let (step, mut report) = self.plan_task(task, located, state, host)?;
             report.warnings.extend(recovered);
             Ok((step, report))
         };
         match attempt() {
-            Err(Error::Invalid(_)) if recover::finish_overwrites(target, state, host)? => attempt(),
+            Err(Error::HalfOverwritten(_)) if recover::finish_overwrites(located, state, host)? => attempt(),
             outcome => outcome,
         }
     }
 
-    fn plan_task<'a>(&self, task: &Task, target: &'a Target, state: &State, host: &Host) -> Result<Prepared<'a>> {
+    fn plan_task<'a>(
+        &self,
+        task: &Task,
+        located: &'a LocatedStore,
+        state: &State,
+        host: &Host,
+    ) -> Result<Prepared<'a>> {
         match task {
-            Task::Apply => plan_apply(&self.planner(target, host)?, target),
+            Task::Apply => plan_apply(&self.planner(located, host)?, located),
             Task::ApplySaved(saved) => {
-                plan_apply(&Planner { saved: Some(&saved.stores), ..self.planner(target, host)? }, target)
+                plan_apply(&Planner { saved: Some(&saved.stores), ..self.planner(located, host)? }, located)
             }
             Task::Purge(selection) => {
                 let scope = RunScope::Purge(selection.clone());
-                let (step, report) = plan_apply(&self.without_rules(&scope, host), target)?;
+                let (step, report) = plan_apply(&self.without_rules(&scope, host), located)?;
                 Ok((step, StoreReport { sessions: Vec::new(), ..report }))
             }
-            Task::Restore(selection) => plan_restore(selection, target, state),
-            Task::Unarchive(selection) => self.plan_unarchive(selection, target, state, host),
-            Task::Optimize { via } => plan_optimize(via.as_deref(), target, host),
+            Task::Restore(selection) => plan_restore(selection, located, state),
+            Task::Unarchive(selection) => self.plan_unarchive(selection, located, state, host),
+            Task::Optimize { via } => plan_optimize(via.as_deref(), located, host),
         }
     }
 
@@ -70,67 +76,75 @@ impl Job {
     fn plan_unarchive(
         &self,
         selection: &Selection,
-        target: &Target,
+        located: &LocatedStore,
         state: &State,
         host: &Host,
     ) -> Result<Prepared<'static>> {
-        let mut report = target.blank_report();
-        if target.store.layout.session_databases().any(|database| database.archive.is_some()) {
+        let mut report = located.blank_report();
+        if located.store.layout.session_databases().any(|database| database.archive.is_some()) {
             let planner = self.without_rules(&RunScope::Marker, host);
-            let decided = planner.judge(target)?;
-            let chosen = selected(selection, &decided, state)?.into_iter();
-            let sessions = chosen.map(|at| &decided.survey.inventory.sessions[at]);
+            let judgement = planner.judge(located)?;
+            let chosen = selected(selection, &judgement, state)?.into_iter();
+            let sessions = chosen.map(|at| &judgement.survey.inventory.sessions[at]);
             let archived = sessions.filter(|session| session.archived == Fact::Known(true));
             report.unarchived = archived.map(|session| session.id.clone()).collect();
         }
-        let step = if report.unarchived.is_empty() { Step::Nothing } else { Step::Unarchive };
+        let step = if report.unarchived.is_empty() {
+            StoreTask::Nothing
+        } else {
+            StoreTask::Unarchive(report.unarchived.clone())
+        };
         Ok((step, report))
     }
 }
 
-fn plan_apply<'a>(planner: &Planner, target: &'a Target) -> Result<Prepared<'a>> {
-    let (work, report) = planner.plan(target)?;
-    Ok((Step::Apply(Box::new(work)), report))
+fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore) -> Result<Prepared<'a>> {
+    let (plan, report) = planner.plan(located)?;
+    Ok((StoreTask::Apply(Box::new(plan)), report))
 }
 
-fn plan_restore(selection: &Selection, target: &Target, state: &State) -> Result<Prepared<'static>> {
+fn plan_restore(selection: &Selection, located: &LocatedStore, state: &State) -> Result<Prepared<'static>> {
     let mut trash = state.trash()?;
     trash.bundles.retain(|bundle| bundle.manifest.channel == state.channel);
-    let is_selected = |at: usize| selection.includes(&trash.bundles[at].manifest);
+    let is_selected = |at: BundleIdx| selection.includes(&trash.bundles[at].manifest);
     let wanted = if let Selection::Ids(_) = selection {
-        let families = Reunion::new(&trash, &state.channel, &Inventory::default(), []).with_relatives(is_selected);
+        let families =
+            TrashedFamilies::new(&trash, &state.channel, &Inventory::default(), []).with_relatives(is_selected);
         trash.with_bases(|at| families.contains(&at))
     } else {
         trash.with_bases(is_selected)
     };
     let bundles: Vec<_> = wanted.into_iter().map(|at| trash.bundles[at].clone()).collect();
 
-    let mut report = target.blank_report();
+    let mut report = located.blank_report();
     report.restored = bundles.iter().map(Bundle::entry).collect();
-    report.warnings.extend(trash.unreadable.iter().map(|error| Warning::new("trash-unreadable", error.to_string())));
+    report
+        .warnings
+        .extend(trash.unreadable.iter().map(|error| Warning::new(WarningCode::TrashUnreadable, error.to_string())));
     if !matches!(selection, Selection::Ids(_)) {
         report.error = trash.unreadable.first().map(ToString::to_string);
     }
-    let step = if bundles.is_empty() { Step::Nothing } else { Step::Restore(bundles) };
+    let step = if bundles.is_empty() { StoreTask::Nothing } else { StoreTask::Restore(bundles) };
     Ok((step, report))
 }
 
-fn plan_optimize(via: Option<&Path>, target: &Target, host: &Host) -> Result<Prepared<'static>> {
-    let mut report = reclaim::preview_optimize(target, via, host)?;
+fn plan_optimize(via: Option<&Path>, located: &LocatedStore, host: &Host) -> Result<Prepared<'static>> {
+    let mut report = reclaim::preview_optimize(located, via, host)?;
     report.add_up(&Inventory::default());
-    let step = if report.compacted.is_empty() { Step::Nothing } else { Step::Optimize(via.map(Path::to_owned)) };
+    let step =
+        if report.compacted.is_empty() { StoreTask::Nothing } else { StoreTask::Optimize(via.map(Path::to_owned)) };
     Ok((step, report))
 }
 
 /// The places of the sessions that `unarchive` is asked about: whole families, or what one run archived.
-fn selected(selection: &Selection, decided: &Decided, state: &State) -> Result<BTreeSet<usize>> {
-    let inventory = &decided.survey.inventory;
-    let verdicts = &decided.verdicts.sessions;
-    let all = 0..verdicts.len();
+fn selected(selection: &Selection, judgement: &Judgement, state: &State) -> Result<BTreeSet<SessionIdx>> {
+    let inventory = &judgement.survey.inventory;
+    let verdicts = &judgement.verdicts.sessions;
+    let all = inventory.indices();
     Ok(match selection {
         Selection::All => all.collect(),
         Selection::Ids(ids) => {
-            let named = ids.iter().filter_map(|id| inventory.position(id));
+            let named = ids.iter().filter_map(|id| inventory.find(id));
             let families: BTreeSet<_> = named.map(|at| verdicts[at].family).collect();
             all.filter(|at| families.contains(&verdicts[*at].family)).collect()
         }
@@ -139,7 +153,7 @@ fn selected(selection: &Selection, decided: &Decided, state: &State) -> Result<B
             let of_run = receipts.iter().filter(|receipt| receipt.report.run.as_ref() == Some(run));
             let sessions = of_run.flat_map(|receipt| &receipt.report.stores).flat_map(|store| &store.sessions);
             let archived = sessions.filter(|session| session.action == Action::Archive);
-            archived.filter_map(|session| inventory.position(&session.id)).collect()
+            archived.filter_map(|session| inventory.find(&session.id)).collect()
         }
     })
 }

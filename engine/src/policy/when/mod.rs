@@ -1,6 +1,6 @@
 //! `when`: one Rhai expression over `session` and `now`.
 //!
-//! Rhai compares values of any two types without complaint and has no notion of a missing fact. So what the user wrote
+//! Rhai compares values of any two types without message and has no notion of a missing fact. So what the user wrote
 //! is type-checked and rewritten into plain Rhai over numbers and strings, with a guard before each use of a fact.
 
 mod bounds;

@@ -8,7 +8,7 @@ use crate::policy::Action;
 use crate::report::{SessionReport, TrashEntry};
 use crate::session::Text;
 use crate::state::receipt::Provenance;
-use crate::store::files::Doomed;
+use crate::store::files::FileToRemove;
 
 /// The first line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub(crate) struct Opening {
 /// Each later line. Batches follow one another, so every line is about the last intent.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Entry<Families = Vec<FamilyIntent>> {
+pub(crate) enum JournalLine<Families = Vec<FamilyIntent>> {
     /// These families are about to go. Their bundles are durable.
     Intent(Families),
     /// The rows of these bundles are about to be committed.
@@ -40,7 +40,7 @@ pub(crate) enum Entry<Families = Vec<FamilyIntent>> {
     Settled { stayed: Vec<usize> },
 }
 
-impl<Families> Entry<Families> {
+impl<Families> JournalLine<Families> {
     /// Whether it announces a change, and so must be durable before that change is made.
     pub(super) fn is_intent(&self) -> bool {
         matches!(self, Self::Intent(_) | Self::Restoring(_) | Self::Purging(_))
@@ -54,7 +54,7 @@ pub(crate) struct FamilyIntent {
     /// The name that its pending bundle takes.
     pub(crate) bundle: Option<String>,
     /// Transcripts first. For a family with no rows, removing the first is the commit.
-    pub(crate) files: Vec<Doomed>,
+    pub(crate) files: Vec<FileToRemove>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use crate::store::STATE_FOLDER;
 
 mod entry;
 
-pub(crate) use entry::{Entry, FamilyIntent, Opening, PurgeIntent, SessionIntent};
+pub(crate) use entry::{FamilyIntent, JournalLine, Opening, PurgeIntent, SessionIntent};
 
 const EXTENSION: &str = ".journal";
 /// What a journal gets after its name when its first line cannot be read.
@@ -35,7 +35,7 @@ pub(crate) struct Journal {
 pub(crate) struct Unfinished {
     pub(crate) journal: Journal,
     /// The lines that are whole.
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<JournalLine>,
 }
 
 impl Journal {
@@ -53,10 +53,10 @@ impl Journal {
     }
 
     /// Adds a line. An intent is durable when this returns; the other lines only save recovery work.
-    pub(crate) fn write(&mut self, entry: &Entry<&[FamilyIntent]>, state: &State, host: &Host) -> Result<()> {
+    pub(crate) fn write(&mut self, entry: &JournalLine<&[FamilyIntent]>, state: &State, host: &Host) -> Result<()> {
         let path = state.data.path().join(STATE_FOLDER).join(RUNS).join(self.file_name());
         host.before(Step::Journal, &path)?;
-        let lines = lines_of(entry).while_("write", &path)?;
+        let lines = lines_of(entry).io_context("write", &path)?;
         if self.is_deferring {
             self.waiting.extend(lines);
         } else {
@@ -64,10 +64,10 @@ impl Journal {
             let written = file.write_all(&self.waiting).and_then(|()| file.write_all(&lines));
             let synced = written.and_then(|()| if entry.is_intent() { file.sync_data() } else { Ok(()) });
             self.file = Some(file);
-            synced.while_("write", &path)?;
+            synced.io_context("write", &path)?;
             self.waiting.clear();
         }
-        self.is_unsettled = !matches!(entry, Entry::Settled { .. });
+        self.is_unsettled = !matches!(entry, JournalLine::Settled { .. });
         Ok(())
     }
 
@@ -78,7 +78,7 @@ impl Journal {
         let opening = serde_json::to_vec(&Versioned::new(&self.opening)).map_err(io::Error::from);
         if let Err(cause) = opening.and_then(|line| file.write_all(&line)) {
             folder.remove(&name)?;
-            return Err(cause).while_("write", folder.path().join(name));
+            return Err(cause).io_context("write", folder.path().join(name));
         }
         folder.sync().map(|()| file)
     }
@@ -91,11 +91,11 @@ impl Journal {
 }
 
 /// An entry, and after an intent its checksum. Line breaks come first, so that a torn line does not spoil the next.
-fn lines_of(entry: &Entry<&[FamilyIntent]>) -> io::Result<Vec<u8>> {
+fn lines_of(entry: &JournalLine<&[FamilyIntent]>) -> io::Result<Vec<u8>> {
     let mut lines = vec![b'\n'];
     serde_json::to_writer(&mut lines, entry)?;
     if entry.is_intent() {
-        lines.extend(lines_of(&Entry::Checksum(checksum(&lines[1..])))?);
+        lines.extend(lines_of(&JournalLine::Checksum(checksum(&lines[1..])))?);
     }
     Ok(lines)
 }
@@ -105,12 +105,12 @@ fn checksum(line: &[u8]) -> String {
 }
 
 /// The entries among `lines` that are as they were written. Recovery proves what it does without the others.
-fn whole_entries(lines: &[Vec<u8>], has_checksums: bool) -> Vec<Entry> {
+fn whole_entries(lines: &[Vec<u8>], has_checksums: bool) -> Vec<JournalLine> {
     let mut entries = Vec::new();
     for (at, line) in lines.iter().enumerate() {
-        let Ok(entry) = serde_json::from_slice::<Entry>(line) else { continue };
-        let next = || lines.get(at + 1).map(|next| serde_json::from_slice::<Entry>(next));
-        let is_vouched_for = || matches!(next(), Some(Ok(Entry::Checksum(sum))) if sum == checksum(line));
+        let Ok(entry) = serde_json::from_slice::<JournalLine>(line) else { continue };
+        let next = || lines.get(at + 1).map(|next| serde_json::from_slice::<JournalLine>(next));
+        let is_vouched_for = || matches!(next(), Some(Ok(JournalLine::Checksum(sum))) if sum == checksum(line));
         if !has_checksums || !entry.is_intent() || is_vouched_for() {
             entries.push(entry);
         }
@@ -145,10 +145,10 @@ impl State {
         for name in names {
             let path = folder.path().join(&name);
             let lines = BufReader::new(folder.open_file(&name)?.0).split(b'\n').collect::<io::Result<Vec<_>>>();
-            let lines = lines.while_("read", &path)?;
+            let lines = lines.io_context("read", &path)?;
             let (first, rest) = lines.split_first().map_or((&[][..], &[][..]), |(first, rest)| (first, rest));
             match parse_versioned::<Opening>(first) {
-                Err(cause) if cause.kind() == ErrorKind::Unsupported => return Err(cause).while_("read", &path),
+                Err(cause) if cause.kind() == ErrorKind::Unsupported => return Err(cause).io_context("read", &path),
                 _ if rest.is_empty() => folder.remove(&name)?,
                 Ok(opening) if opening.channel != self.channel => {}
                 Ok(opening) => {

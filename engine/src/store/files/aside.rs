@@ -9,13 +9,12 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
-use rustix::fs::FileType;
 
-use super::{Doomed, Place, RawPath, Remover};
+use super::{FileToRemove, Place, Remover};
 use crate::error::{IfExists, IoContext, Result};
-use crate::host::{lease, open_files};
-use crate::store::company::PATIENCE;
-use crate::store::dir::Dir;
+use crate::fs::dir::Dir;
+use crate::fs::{FileType, RawPath, lease, open_files};
+use crate::sqlite::BUSY_TIMEOUT;
 
 impl Place {
     /// Where it is while it is aside.
@@ -29,7 +28,7 @@ impl Place {
     }
 }
 
-impl Doomed {
+impl FileToRemove {
     /// The same item while it is aside.
     pub(crate) fn aside(&self) -> Self {
         Self { place: self.place.aside(), ..*self }
@@ -69,17 +68,17 @@ impl Remover<'_> {
             let (mut lines, _) = folder.open_file(part.name())?;
             let mut transcript = folder.open_to_append(name)?;
             let added = io::copy(&mut lines, &mut transcript).and_then(|_| transcript.sync_data());
-            added.while_("write", folder.path().join(name))?;
+            added.io_context("write", folder.path().join(name))?;
         }
         late.iter().rev().try_for_each(|part| folder.remove(part.name()))
     }
 }
 
 fn wait_until_closed(data: &Dir, place: &Place) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + BUSY_TIMEOUT;
     while have_writers(data, &[place])?[0] {
         if Instant::now() > deadline {
-            return Err(io::Error::other("a process has it open")).while_("put back", place.absolute(data.path()));
+            return Err(io::Error::other("a process has it open")).io_context("put back", place.absolute(data.path()));
         }
         std::thread::sleep(Duration::from_millis(5));
     }
@@ -107,7 +106,7 @@ pub(crate) fn have_writers(data: &Dir, places: &[&Place]) -> Result<Vec<bool>> {
     let answers = answers.collect::<Result<Vec<_>>>()?;
     let undecided: Vec<_> = answers.iter().flat_map(|(_, paths)| paths).cloned().collect();
     let is_open = if undecided.is_empty() { Ok(Vec::new()) } else { open_files::open_elsewhere(&undecided) };
-    let mut is_open = is_open.while_("see which files are open in", data.path())?.into_iter();
+    let mut is_open = is_open.io_context("see which files are open in", data.path())?.into_iter();
     let settle =
         |(has_writer, paths): (bool, Vec<_>)| is_open.by_ref().take(paths.len()).fold(has_writer, |a, b| a | b);
     Ok(answers.into_iter().map(settle).collect())

@@ -2,21 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
-use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
-
 use crate::error::{Error, IfExists, IoContext, Result};
-use crate::host::platform;
+use crate::fs::dir::{Dir, split};
+use crate::fs::platform;
 use crate::layout::{Segment, SessionLock};
-use crate::store::company::PATIENCE;
-use crate::store::dir::{Dir, split};
-
-/// The descriptors that are left for databases, folders and bundles while sessions are locked.
-const SPARE_DESCRIPTORS: u64 = 256;
+use crate::sqlite::BUSY_TIMEOUT;
 
 /// Locks that retain holds, so that the agent cannot load these sessions meanwhile.
 pub(crate) struct Exclusion<'a> {
@@ -28,7 +21,7 @@ pub(crate) struct Exclusion<'a> {
 impl SessionLock {
     fn parts(&self) -> Result<(&Path, &Path, &Segment)> {
         let (folder, guard) = split(Path::new(&self.guard))?;
-        let name = self.file.segments().last().ok_or_else(|| Error::Invalid("the lock has no name".into()))?;
+        let name = self.file.segments().last().ok_or_else(|| Error::Unreadable("the lock has no name".into()))?;
         Ok((folder, Path::new(guard), name))
     }
 
@@ -52,13 +45,13 @@ impl SessionLock {
         Ok(loaded)
     }
 
-    /// Takes the lock of each session that is free, and names those that are not. See also [`lacks_descriptors`].
+    /// Takes the lock of each session that is free, and names those that are not.
     pub(crate) fn exclude<'a>(&'a self, data: &Dir, ids: &[&str]) -> Result<(Option<Exclusion<'a>>, BTreeSet<String>)> {
         let (folder, guard, name) = self.parts()?;
         let mut loaded = BTreeSet::new();
         // An agent that has never made the folder does not use these locks.
         let Some(folder) = data.descend(folder).if_exists()? else { return Ok((None, loaded)) };
-        make_room_for(ids.len() as u64).while_("lock the sessions in", folder.path())?;
+        platform::make_room_for_descriptors(ids.len() as u64).io_context("lock the sessions in", folder.path())?;
         let mut exclusion = Exclusion { lock: self, folder, held: Vec::new() };
         let _guard = wait_for(exclusion.folder.open_lock(guard)?, &exclusion.folder)?;
         for id in ids.iter().filter(|id| !id.contains(['/', '\0']) && id.len() < 200) {
@@ -83,27 +76,13 @@ impl Drop for Exclusion<'_> {
     }
 }
 
-/// Whether an error says that fewer sessions must be locked at once.
-pub(crate) fn lacks_descriptors(error: &Error) -> bool {
-    matches!(error, Error::Io { cause, .. } if Errno::from_io_error(cause) == Some(Errno::MFILE))
-}
-
-fn make_room_for(locks: u64) -> io::Result<()> {
-    // macOS refuses a limit that is far below the hard one that it reports, so what counts is the limit afterwards.
-    drop(platform::allow_descriptors(locks));
-    match getrlimit(Resource::Nofile).current {
-        Some(limit) if locks + SPARE_DESCRIPTORS.min(limit / 2) > limit => Err(Errno::MFILE.into()),
-        _ => Ok(()),
-    }
-}
-
 fn wait_for(guard: File, folder: &Dir) -> Result<File> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + BUSY_TIMEOUT;
     loop {
         match guard.try_lock() {
             Ok(()) => return Ok(guard),
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
-            Err(error) => return Err(error).while_("lock the sessions in", folder.path()),
+            Err(error) => return Err(error).io_context("lock the sessions in", folder.path()),
         }
     }
 }

@@ -1,16 +1,15 @@
 //! The files of a store: finding them, deciding whose they are, and removing them.
 
 use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::dir::{Dir, split};
 use crate::error::{IfExists, Result};
+use crate::fs::dir::{Dir, split};
+use crate::fs::{FileType, RawPath};
 
 pub(crate) mod aside;
 pub(crate) mod claims;
@@ -24,33 +23,6 @@ pub(crate) struct Place {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) root: Option<RawPath>,
     pub(crate) path: RawPath,
-}
-
-/// A path that is stored as text where it is UTF-8, and as an array of bytes where it is not.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "StoredPath", into = "StoredPath")]
-pub(crate) struct RawPath(pub(crate) PathBuf);
-
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum StoredPath {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl From<RawPath> for StoredPath {
-    fn from(RawPath(path): RawPath) -> Self {
-        path.into_os_string().into_string().map_or_else(|raw| Self::Bytes(raw.into_encoded_bytes()), Self::Text)
-    }
-}
-
-impl From<StoredPath> for RawPath {
-    fn from(stored: StoredPath) -> Self {
-        Self(match stored {
-            StoredPath::Text(text) => text.into(),
-            StoredPath::Bytes(bytes) => OsString::from_vec(bytes).into(),
-        })
-    }
 }
 
 impl Place {
@@ -108,7 +80,7 @@ impl Extent {
 
 /// A file or a folder that a plan removes, as it was when the plan was made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Doomed {
+pub(crate) struct FileToRemove {
     #[serde(flatten)]
     pub(crate) place: Place,
     #[serde(flatten)]
@@ -119,9 +91,9 @@ pub(crate) struct Doomed {
     pub(crate) shows_activity: bool,
 }
 
-/// How a [`Doomed`] item compares with the plan.
+/// How a [`FileToRemove`] item compares with the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Found {
+pub(crate) enum FileState {
     /// As planned, or with less in it.
     Unchanged,
     /// Written to since.
@@ -147,22 +119,22 @@ impl<'a> Remover<'a> {
         Ok(self.open.as_ref().map(|(_, folder)| folder))
     }
 
-    pub(crate) fn inspect(&mut self, item: &Doomed) -> Result<Found> {
-        let Some(folder) = self.folder(&item.place)? else { return Ok(Found::Gone) };
+    pub(crate) fn inspect(&mut self, item: &FileToRemove) -> Result<FileState> {
+        let Some(folder) = self.folder(&item.place)? else { return Ok(FileState::Gone) };
         Ok(match Extent::of(folder, item.place.name(), drop)? {
-            None => Found::Gone,
-            Some(now) if now.bytes <= item.extent.bytes && now.newest <= item.extent.newest => Found::Unchanged,
-            Some(_) => Found::Changed,
+            None => FileState::Gone,
+            Some(now) if now.bytes <= item.extent.bytes && now.newest <= item.extent.newest => FileState::Unchanged,
+            Some(_) => FileState::Changed,
         })
     }
 
     /// Whether an item is a folder that has lost files and gained none, as when its removal was interrupted.
-    pub(crate) fn is_half_removed(&mut self, item: &Doomed) -> Result<bool> {
+    pub(crate) fn is_half_removed(&mut self, item: &FileToRemove) -> Result<bool> {
         let Some(folder) = self.folder(&item.place)? else { return Ok(false) };
         let name = item.place.name();
         Ok(folder.meta(name).if_exists()?.is_some_and(|meta| meta.kind == FileType::Directory)
             && Extent::of(folder, name, drop)? != Some(item.extent)
-            && self.inspect(item)? == Found::Unchanged)
+            && self.inspect(item)? == FileState::Unchanged)
     }
 
     /// Whether anything is at a place.
@@ -180,9 +152,9 @@ impl<'a> Remover<'a> {
     }
 
     /// Removes an item unless it has been written to, and says how it was found.
-    pub(crate) fn remove(&mut self, item: &Doomed) -> Result<Found> {
+    pub(crate) fn remove(&mut self, item: &FileToRemove) -> Result<FileState> {
         let found = self.inspect(item)?;
-        if found == Found::Unchanged {
+        if found == FileState::Unchanged {
             self.remove_inspected(&item.place)?;
         }
         Ok(found)
@@ -190,7 +162,7 @@ impl<'a> Remover<'a> {
 }
 
 /// Removes the folders that removing `items` has emptied.
-pub(crate) fn tidy<'a>(data: &Dir, items: impl Iterator<Item = &'a Doomed>) {
+pub(crate) fn tidy<'a>(data: &Dir, items: impl Iterator<Item = &'a FileToRemove>) {
     let mut folders = BTreeSet::new();
     for item in items.filter(|item| item.tidy > 0) {
         folders.extend(item.place.path.0.ancestors().skip(1).take(item.tidy).map(|path| (&item.place.root, path)));
@@ -205,7 +177,7 @@ pub(crate) fn tidy<'a>(data: &Dir, items: impl Iterator<Item = &'a Doomed>) {
 
 /// Runs `work`, whose parallel iterators read or unlink so many `files`. That waits on the disk, so where there are
 /// many, more threads than cores pay.
-pub(crate) fn waiting_on_disk<T: Send>(files: usize, work: impl FnOnce() -> T + Send) -> T {
+pub(crate) fn with_io_threads<T: Send>(files: usize, work: impl FnOnce() -> T + Send) -> T {
     const THREADS: usize = 24;
     const MANY: usize = 500;
     match (files > MANY).then(|| rayon::ThreadPoolBuilder::new().num_threads(THREADS).build()) {

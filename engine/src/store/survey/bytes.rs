@@ -1,24 +1,27 @@
 //! The sizes of a store's files and sessions. They are measured only where something needs them.
 
+use index_vec::{IndexVec, index_vec};
+
 use super::Survey;
 use crate::error::Result;
-use crate::session::Fact;
+use crate::session::{Fact, SessionIdx};
+use crate::sqlite::{Database, LabelledSize};
 use crate::store::files::Extent;
-use crate::store::files::listing::inside_any;
-use crate::store::rows::Database;
-use crate::store::rows::sizes::TableSize;
-use crate::warning::Warning;
+use crate::store::files::listing::{ItemIdx, inside_any};
+use crate::warning::{Warning, WarningCode};
 
 impl Survey<'_> {
     /// Measures those of the chosen items that have not been. One that cannot be read stays unmeasured.
-    pub(crate) fn weigh(&mut self, chosen: impl Iterator<Item = usize>) -> Result<()> {
+    pub(crate) fn weigh(&mut self, chosen: impl Iterator<Item = ItemIdx>) -> Result<()> {
         let chosen: Vec<_> = chosen.filter(|at| self.extents[*at].is_none()).collect();
         let data = self.store.open_data()?;
         let weighed = self.listing.each(&data, &chosen, |folder, item| Extent::of(folder, item.place.name(), drop));
         for (at, extent) in chosen.into_iter().zip(weighed) {
             match extent {
                 Ok(extent) => self.extents[at] = extent,
-                Err(error) => self.warnings.push(Warning::new("file-unreadable", format!("{error}; it stays"))),
+                Err(error) => {
+                    self.warnings.push(Warning::new(WarningCode::FileUnreadable, format!("{error}; it stays")))
+                }
             }
         }
         Ok(())
@@ -26,13 +29,9 @@ impl Survey<'_> {
 
     /// Fills in every session's `bytes`, from a `sample` of each large table if one is given.
     /// Gives the size of each database's tables on the way.
-    pub(crate) fn measure_bytes<'d>(
-        &mut self,
-        databases: &'d [Database],
-        sample: Option<u64>,
-    ) -> Result<Vec<Vec<TableSize<'d>>>> {
-        let mut bytes = vec![0_u64; self.inventory.sessions.len()];
-        let mut last: (String, Option<usize>) = Default::default();
+    pub(crate) fn measure_bytes(&mut self, databases: &[Database], sample: Option<u64>) -> Result<Vec<LabelledSize>> {
+        let mut bytes: IndexVec<SessionIdx, _> = index_vec![0_u64; self.inventory.sessions.len()];
+        let mut last: (String, Option<SessionIdx>) = Default::default();
         let mut charge = |id: &str, size| {
             if last.0 != id {
                 last = (id.to_owned(), self.named(id).next());
@@ -43,14 +42,13 @@ impl Survey<'_> {
         };
         let mut tables = Vec::new();
         for database in databases {
-            tables.push(database.sizes(
-                database.graph.nodes.iter().map(|node| &*node.table),
-                sample,
-                Some(&mut charge),
-            )?);
+            tables.extend(database.owned_sizes(sample, &mut charge)?);
         }
-        let owned: Vec<_> = (0..self.listing.items.len())
-            .filter_map(|at| Some((at, self.holders(&self.listing.items[at]).next()?)))
+        let owned: Vec<_> = self
+            .listing
+            .items
+            .indices()
+            .filter_map(|at| Some((at, self.claimants(&self.listing.items[at]).next()?)))
             .collect();
         self.weigh(owned.iter().map(|(item, _)| *item))?;
         let is_inside = inside_any(owned.iter().map(|(at, _)| &self.listing.items[*at]));

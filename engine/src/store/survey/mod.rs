@@ -1,21 +1,21 @@
-//! Reads a store's sessions from its database, its transcripts and what its reader knows.
+//! Reads a store's sessions from its database, its transcripts and what its adapter knows.
 
 use std::collections::BTreeSet;
 
+use index_vec::{IndexVec, index_vec};
 use rayon::prelude::*;
 
 use self::names::Names;
 use super::Store;
+use super::adapter::{CoverageGap, Signals};
 use super::damaged::Damaged;
 use super::files::Extent;
-use super::files::listing::{self, Listing, NamedRoot};
-use super::reader::{Oversight, Signals};
-use super::rows::Database;
-use super::rows::sessions::{SessionQuery, SessionRow};
+use super::files::listing::{self, ItemIdx, Listing, NamedRoot};
 use crate::error::Result;
 use crate::host::Host;
-use crate::session::{Fact, FactName, FactSet, Inventory, LinkKind, Session, Text};
-use crate::warning::Warning;
+use crate::session::{Fact, FactName, FactSet, Inventory, LinkKind, Session, SessionIdx, Text};
+use crate::sqlite::{Database, SessionRow};
+use crate::warning::{Warning, WarningCode};
 
 mod bytes;
 mod names;
@@ -32,13 +32,13 @@ pub(crate) struct Survey<'a> {
     /// Only its sessions are filled in here.
     pub(crate) inventory: Inventory,
     /// For each session, what its row was like; `None` for one that has only a transcript.
-    pub(crate) rows: Vec<Option<RowState>>,
+    pub(crate) rows: IndexVec<SessionIdx, Option<RowState>>,
     names: Names,
     /// The roots that were searched.
     pub(crate) roots: BTreeSet<NamedRoot>,
     pub(crate) listing: Listing<'a>,
     /// For each item of the listing, its extent if that has been measured.
-    pub(crate) extents: Vec<Option<Extent>>,
+    pub(crate) extents: IndexVec<ItemIdx, Option<Extent>>,
     /// False where the schema is unfamiliar or something could not be read, so that not all who stay are known.
     pub(crate) is_complete: bool,
     pub(crate) signals: Signals,
@@ -68,8 +68,8 @@ impl<'a> Survey<'a> {
         let mut roots = more_roots.clone();
         let mut found = Vec::new();
         let mut doubt = None;
-        // An agent creates the file before its tables.
-        let is_new = primary(databases).is_some_and(|database| database.schema.tables.is_empty());
+
+        let is_new = primary(databases).is_some_and(Database::is_empty);
         if let Some(primary) = primary(databases).filter(|_| !is_new) {
             doubt = survey.read_rows(primary, facts, &mut found)?;
             if doubt.is_none() {
@@ -82,9 +82,9 @@ impl<'a> Survey<'a> {
             }
         }
         survey.listing = Listing::take(&store.layout, &data, &roots);
-        survey.listing.mark_shared(store.reader);
+        survey.listing.mark_shared(store.adapter);
         survey.roots = roots;
-        survey.extents = vec![None; survey.listing.items.len()];
+        survey.extents = index_vec![None; survey.listing.items.len()];
         survey.add_transcript_sessions(&mut found);
         // A session with a row comes before its duplicate from a transcript.
         found.par_sort_unstable_by(|(a, a_row), (b, b_row)| (&a.id, a_row.is_none()).cmp(&(&b.id, b_row.is_none())));
@@ -102,13 +102,15 @@ impl<'a> Survey<'a> {
         survey.signals = store.signals(&data, host);
         doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
         doubt = doubt.or(survey.heed_damaged(store.damaged_databases(host.now)?));
-        store.reader.supplement(store, primary(databases), &mut survey.inventory.sessions)?;
+        store.adapter.supplement(store, primary(databases), &mut survey.inventory.sessions)?;
         if doubt.is_none() {
-            doubt = store.reader.oversight(store, primary(databases))?.and_then(|oversight| survey.heed(oversight));
+            doubt = store
+                .adapter
+                .coverage_gap(store, primary(databases))?
+                .and_then(|coverage_gap| survey.note_coverage_gap(coverage_gap));
         }
         for database in databases {
-            doubt = doubt.or_else(|| database.unreachable_table());
-            doubt = doubt.map_or_else(|| database.unwritable_index(), |doubt| Ok(Some(doubt)))?;
+            doubt = doubt.map_or_else(|| database.obstacle(), |doubt| Ok(Some(doubt)))?;
         }
         survey.is_complete = doubt.is_none() && !is_new;
         survey.complete(primary(databases), doubt);
@@ -125,28 +127,21 @@ impl<'a> Survey<'a> {
         facts: FactSet,
         found: &mut Vec<(Session, Option<RowState>)>,
     ) -> Result<Option<String>> {
-        let Some(query) = SessionQuery::new(database, facts)? else {
+        let Some(query) = database.session_query(facts)? else {
             return Ok(Some(format!("`{}` has no table of sessions that this kind knows", database.name)));
         };
         query.all(|SessionRow { session, stamp, trimmable }| {
             found.push((session, Some(RowState { stamp, trimmable })));
         })?;
         self.warnings.extend(query.problems);
-        for requirement in &database.layout.requirements {
-            let met = database.db.objection(&requirement.query)?.is_none()
-                && database.db.value(&format!("SELECT ({}\n) IS TRUE", requirement.query))?;
-            if !met {
-                return Ok(Some(requirement.message.clone()));
-            }
-        }
-        Ok(None)
+        Ok(database.unmet_requirement()?.map(str::to_owned))
     }
 
     /// Returns why no session can be removed, if that is what follows.
-    fn heed(&mut self, oversight: Oversight) -> Option<String> {
-        match oversight {
-            Oversight::Harmless(warning) => self.warnings.push(warning),
-            Oversight::Binding { warning, names, why, unread } => {
+    fn note_coverage_gap(&mut self, coverage_gap: CoverageGap) -> Option<String> {
+        match coverage_gap {
+            CoverageGap::Harmless(warning) => self.warnings.push(warning),
+            CoverageGap::Keeps { warning, names, why, unread } => {
                 self.warnings.push(warning);
                 for at in names.iter().flat_map(|name| self.named(name)).collect::<Vec<_>>() {
                     self.inventory.sessions[at].blocked = Some(why.into());
@@ -159,11 +154,11 @@ impl<'a> Survey<'a> {
 
     /// Returns why no session can be removed, if one of these databases could have kept any.
     fn heed_damaged(&mut self, damaged: &[Damaged]) -> Option<String> {
-        self.warnings.extend(damaged.iter().filter(|database| !database.has_a_say).map(|database| {
-            let message = format!("{}. Until then it keeps its rows, of removed sessions too", database.complaint());
-            Warning::new("database-damaged", message)
+        self.warnings.extend(damaged.iter().filter(|database| !database.can_keep_sessions).map(|database| {
+            let message = format!("{}. Until then it keeps its rows, of removed sessions too", database.message());
+            Warning::new(WarningCode::DatabaseDamaged, message)
         }));
-        damaged.iter().find(|database| database.has_a_say).map(Damaged::complaint)
+        damaged.iter().find(|database| database.can_keep_sessions).map(Damaged::message)
     }
 
     /// Adds what follows from everything that has been read.
@@ -171,9 +166,10 @@ impl<'a> Survey<'a> {
         let has_subagents = primary
             .is_some_and(|database| database.layout.links.iter().any(|line| line.says.kind == LinkKind::SubagentOf));
         let blocked = doubt.as_deref().map(Text::from);
-        self.warnings
-            .extend(doubt.map(|doubt| Warning::new("cannot-remove", format!("no session can be removed: {doubt}"))));
-        for at in 0..self.inventory.sessions.len() {
+        self.warnings.extend(
+            doubt.map(|doubt| Warning::new(WarningCode::CannotRemove, format!("no session can be removed: {doubt}"))),
+        );
+        for at in self.inventory.indices() {
             let mut links = std::mem::take(&mut self.inventory.sessions[at].links);
             for link in &mut links {
                 let named = self.named(&link.to).next();

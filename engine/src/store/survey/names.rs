@@ -3,18 +3,18 @@
 use foldhash::HashMap;
 
 use super::Survey;
-use crate::session::Text;
+use crate::session::{SessionIdx, Text};
+use crate::sqlite::Database;
 use crate::store::files::listing::Item;
-use crate::store::rows::Database;
 
 #[derive(Default)]
 pub(super) struct Names {
     /// Only where there are many files to look up: otherwise a search of the sorted sessions is cheaper.
-    by_id: Option<HashMap<Text, usize>>,
+    by_id: Option<HashMap<Text, SessionIdx>>,
     /// Each alias with its session, sorted by session.
-    aliases: Vec<(usize, String)>,
+    aliases: Vec<(SessionIdx, String)>,
     /// The sessions that go by each alias.
-    by_alias: HashMap<String, Vec<usize>>,
+    by_alias: HashMap<String, Vec<SessionIdx>>,
 }
 
 impl Survey<'_> {
@@ -22,18 +22,18 @@ impl Survey<'_> {
     pub(super) fn index_names(&mut self) {
         let sessions = &self.inventory.sessions;
         if self.listing.items.len() > sessions.len() / 8 {
-            self.names.by_id =
-                Some(sessions.iter().enumerate().map(|(at, session)| (session.id.clone(), at)).collect());
+            self.names.by_id = Some(self.inventory.indexed().map(|(at, session)| (session.id.clone(), at)).collect());
         }
         let items = &self.listing.items;
         let mut names: Vec<_> =
             self.transcripts().filter_map(|(at, id)| Some((self.position(id)?, items[at].place.name()))).collect();
         names.sort_unstable();
         let mut rest = &names[..];
-        for (at, session) in self.inventory.sessions.iter().enumerate() {
+        for (at, session) in self.inventory.indexed() {
             let own = rest.split_off(..rest.iter().take_while(|(owner, _)| *owner == at).count()).unwrap_or_default();
             let own: Vec<_> = own.iter().map(|(_, name)| *name).collect();
-            for alias in self.store.reader.aliases(&session.id, &own).into_iter().filter(|alias| **alias != *session.id)
+            for alias in
+                self.store.adapter.aliases(&session.id, &own).into_iter().filter(|alias| **alias != *session.id)
             {
                 self.names.by_alias.entry(alias.clone()).or_default().push(at);
                 self.names.aliases.push((at, alias));
@@ -41,25 +41,25 @@ impl Survey<'_> {
         }
     }
 
-    pub(crate) fn position(&self, id: &str) -> Option<usize> {
-        self.names.by_id.as_ref().map_or_else(|| self.inventory.position(id), |by_id| by_id.get(id).copied())
+    pub(crate) fn position(&self, id: &str) -> Option<SessionIdx> {
+        self.names.by_id.as_ref().map_or_else(|| self.inventory.find(id), |by_id| by_id.get(id).copied())
     }
 
-    pub(crate) fn id(&self, session: usize) -> &str {
+    pub(crate) fn id(&self, session: SessionIdx) -> &str {
         &self.inventory.sessions[session].id
     }
 
     /// The sessions that have this id or alias.
-    pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = usize> {
+    pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = SessionIdx> {
         self.position(name).into_iter().chain(self.names.by_alias.get(name).into_iter().flatten().copied())
     }
 
     /// The sessions whose id or alias an item bears.
-    pub(crate) fn holders(&self, item: &Item) -> impl Iterator<Item = usize> {
+    pub(crate) fn claimants(&self, item: &Item) -> impl Iterator<Item = SessionIdx> {
         item.ids().flat_map(|id| self.named(id))
     }
 
-    pub(crate) fn aliases_of(&self, session: usize) -> impl Iterator<Item = &str> {
+    pub(crate) fn aliases_of(&self, session: SessionIdx) -> impl Iterator<Item = &str> {
         let first = self.names.aliases.partition_point(|(owner, _)| *owner < session);
         self.names.aliases[first..]
             .iter()
@@ -68,7 +68,7 @@ impl Survey<'_> {
     }
 
     /// The values of the id key that a session holds in `database`.
-    pub(crate) fn ids_in(&self, database: &Database, session: usize) -> impl Iterator<Item = &str> {
+    pub(crate) fn ids_in(&self, database: &Database, session: SessionIdx) -> impl Iterator<Item = &str> {
         let takes_aliases = !database.is_primary();
         [&*self.inventory.sessions[session].id]
             .into_iter()

@@ -1,22 +1,22 @@
 //! Signs from outside a store's layout that a session is in use, or wanted.
 
 use crate::error::Error;
+use crate::fs::dir::Dir;
 use crate::host::Host;
 use crate::session::{Fact, FactName, Session, Value};
+use crate::sqlite::combine;
 use crate::store::Store;
-use crate::store::dir::Dir;
-use crate::store::reader::Signals;
-use crate::store::rows::sessions::combine;
+use crate::store::adapter::Signals;
 
 impl Store {
     /// What its reader says now. What the reader cannot find out may be about any session.
     pub(crate) fn reader_signals(&self, host: &Host) -> Signals {
-        self.reader
+        self.adapter
             .signals(self, host)
             .unwrap_or_else(|error| Signals { doubt: Some(doubt(&error)), ..Signals::default() })
     }
 
-    /// What its reader and its lock files say now.
+    /// What its adapter and its lock files say now.
     pub(crate) fn signals(&self, data: &Dir, host: &Host) -> Signals {
         let mut signals = self.reader_signals(host);
         match self.layout.lock.as_ref().map(|lock| lock.loaded(data)).transpose() {

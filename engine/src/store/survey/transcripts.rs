@@ -5,28 +5,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use foldhash::{HashMap, HashSet};
-use rustix::fs::FileType;
+use index_vec::{IndexVec, index_vec};
 
 use super::{RowState, Survey};
 use crate::error::{IfExists, IoContext, Result};
+use crate::fs::FileType;
+use crate::fs::dir::Dir;
 use crate::layout::FileRole;
-use crate::session::{Fact, FactName, FactSet, Session, Text, Value};
-use crate::store::dir::Dir;
+use crate::session::{Fact, FactName, FactSet, Session, SessionIdx, Text, Value};
+use crate::sqlite::combine;
+use crate::store::adapter::{Transcript, Unread};
 use crate::store::files::Extent;
-use crate::store::files::listing::{Item, Listing};
-use crate::store::reader::{Transcript, Unread};
-use crate::store::rows::sessions::combine;
-use crate::warning::{Warning, and_more};
+use crate::store::files::listing::{Item, ItemIdx, Listing};
+use crate::warning::{Warning, WarningCode, and_more};
 
 /// A prompt can stand for a title. Of one that is only shown, so many bytes are kept.
 const SHOWN_TITLE: usize = 200;
 
 impl Survey<'_> {
-    pub(super) fn transcripts(&self) -> impl Iterator<Item = (usize, &str)> {
+    pub(super) fn transcripts(&self) -> impl Iterator<Item = (ItemIdx, &str)> {
         let transcripts =
-            self.listing.items.iter().enumerate().filter(|(_, item)| item.line.role == FileRole::Transcript);
+            self.listing.items.iter_enumerated().filter(|(_, item)| item.line.role == FileRole::Transcript);
         transcripts
-            .filter_map(|(at, item)| Some((at, item.ids().next().filter(|id| self.store.reader.is_session(id))?)))
+            .filter_map(|(at, item)| Some((at, item.ids().next().filter(|id| self.store.adapter.is_session(id))?)))
     }
 
     pub(super) fn add_transcript_sessions(&self, found: &mut Vec<(Session, Option<RowState>)>) {
@@ -35,8 +36,8 @@ impl Survey<'_> {
     }
 
     /// How many transcripts each session has.
-    fn transcript_counts(&self) -> Vec<usize> {
-        let mut counts = vec![0; self.inventory.sessions.len()];
+    fn transcript_counts(&self) -> IndexVec<SessionIdx, u32> {
+        let mut counts = index_vec![0; self.inventory.sessions.len()];
         for owner in self.transcripts().filter_map(|(_, id)| self.position(id)) {
             counts[owner] += 1;
         }
@@ -45,12 +46,12 @@ impl Survey<'_> {
 
     /// Returns why no session can be removed, if that depends on a transcript that cannot be read.
     pub(super) fn read_transcripts(&mut self, data: &Dir, facts: FactSet) -> Option<String> {
-        let is_sign = |item: &Item| item.line.role != FileRole::Side && self.holders(item).next().is_some();
-        let chosen: Vec<_> = (0..self.listing.items.len()).filter(|at| is_sign(&self.listing.items[*at])).collect();
+        let is_sign = |item: &Item| item.line.role != FileRole::Side && self.claimants(item).next().is_some();
+        let chosen: Vec<_> = self.listing.items.indices().filter(|at| is_sign(&self.listing.items[*at])).collect();
         let mut unreadable = Vec::new();
         let counts = self.transcript_counts();
         // Which of a session's transcripts is the newest is known only once all have been read.
-        let mut several: BTreeMap<usize, Vec<Session>> = BTreeMap::new();
+        let mut several: BTreeMap<SessionIdx, Vec<Session>> = BTreeMap::new();
         // In parts, so that only some descriptions are in memory beside the sessions.
         for part in chosen.chunks(1 << 14) {
             let described = self.listing.each(data, part, |folder, item| self.describe(folder, item, facts));
@@ -61,34 +62,34 @@ impl Survey<'_> {
                     (Session::default(), None)
                 });
                 self.extents[at] = extent;
-                for holder in self.holders(&self.listing.items[at]).collect::<Vec<_>>() {
-                    if counts[holder] > 1 {
-                        several.entry(holder).or_default().push(description.clone());
+                for claimant in self.claimants(&self.listing.items[at]).collect::<Vec<_>>() {
+                    if counts[claimant] > 1 {
+                        several.entry(claimant).or_default().push(description.clone());
                     } else {
-                        absorb(&mut self.inventory.sessions[holder], &description);
+                        absorb(&mut self.inventory.sessions[claimant], &description);
                     }
                 }
             }
         }
-        for (holder, descriptions) in several {
-            absorb_all(&mut self.inventory.sessions[holder], descriptions);
+        for (claimant, descriptions) in several {
+            absorb_all(&mut self.inventory.sessions[claimant], descriptions);
         }
         if let Some(Unread { why, .. }) = unreadable.first() {
             let others = and_more(unreadable.len());
             let message = format!("{why}{others}; its session stays until it is repaired or moved away");
-            self.warnings.push(Warning::new("transcript-unreadable", message));
+            self.warnings.push(Warning::new(WarningCode::TranscriptUnreadable, message));
         }
-        unreadable.extend(self.heed_hidden(data));
+        unreadable.extend(self.note_hidden(data));
         self.heed_gaps().or(self.keep_tied_to(&unreadable))
     }
 
     /// The titles in the transcripts of these sessions. One that cannot be read has none.
-    pub(crate) fn read_titles(&self, sessions: &[usize]) -> Result<Vec<(usize, Text)>> {
+    pub(crate) fn read_titles(&self, sessions: &[SessionIdx]) -> Result<Vec<(SessionIdx, Text)>> {
         let by_id: HashMap<_, _> = sessions.iter().map(|at| (&*self.inventory.sessions[*at].id, *at)).collect();
-        let (items, owners): (Vec<_>, Vec<usize>) =
+        let (items, owners): (Vec<_>, Vec<SessionIdx>) =
             self.transcripts().filter_map(|(item, id)| Some((item, by_id.get(id)?))).unzip();
         let read = |folder: &Dir, item: &Item| self.describe(folder, item, FactSet::of(&[FactName::Title]));
-        let mut described: BTreeMap<usize, Vec<Session>> = BTreeMap::new();
+        let mut described: BTreeMap<SessionIdx, Vec<Session>> = BTreeMap::new();
         for (owner, read) in owners.into_iter().zip(self.listing.each(&self.store.open_data()?, &items, read)) {
             described.entry(owner).or_default().extend(read.map(|(description, _)| description));
         }
@@ -104,19 +105,19 @@ impl Survey<'_> {
     pub(crate) fn describe(&self, folder: &Dir, item: &Item, facts: FactSet) -> Result<(Session, Option<Extent>)> {
         let mut session = blank();
         let name = item.place.name();
-        let shape = self.store.reader.shape_of_activity().filter(|_| item.line.role == FileRole::Activity);
+        let shape = self.store.adapter.shape_of_activity().filter(|_| item.line.role == FileRole::Activity);
         if shape.is_some_and(|shape| ![shape, FileType::Symlink].contains(&item.kind)) {
             let why = if shape == Some(FileType::Directory) { "it is not a folder" } else { "it is not a file" };
-            return Err(io::Error::other(why)).while_("read", folder.path().join(name));
+            return Err(io::Error::other(why)).io_context("read", folder.path().join(name));
         }
         let is_one_file = item.is_file() || !item.line.pattern.has_open_end();
         let extent = if item.line.role == FileRole::Transcript && is_one_file {
             let (file, meta) = folder.open_file(name)?;
             let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
             self.store
-                .reader
+                .adapter
                 .describe(transcript, facts, &mut session)
-                .or_else(|cause| Err(cause).while_("read", folder.path().join(name)))?;
+                .or_else(|cause| Err(cause).io_context("read", folder.path().join(name)))?;
             Some(Extent { bytes: meta.bytes, newest: Some(meta.modified) })
         } else {
             Extent::of(folder, name, |target| {
@@ -134,7 +135,7 @@ impl Survey<'_> {
     }
 
     /// The sessions that have gained a transcript since the survey, or that a new transcript depends on.
-    pub(crate) fn newly_touched(&self, data: &Dir) -> Result<BTreeSet<usize>> {
+    pub(crate) fn newly_touched(&self, data: &Dir) -> Result<BTreeSet<SessionIdx>> {
         let mut touched = BTreeSet::new();
         if !self.store.layout.has_transcripts() {
             return Ok(touched);
@@ -142,14 +143,14 @@ impl Survey<'_> {
         let known: HashSet<_> = self.listing.items.iter().map(|item| item.place.path.0.as_os_str()).collect();
         let listing = Listing::take(&self.store.layout, data, &BTreeSet::new());
         if listing.blind_spot().is_some() {
-            return Ok((0..self.inventory.sessions.len()).collect());
+            return Ok(self.inventory.indices().collect());
         }
         for item in listing
             .items
             .iter()
             .filter(|item| item.line.role != FileRole::Side && !known.contains(item.place.path.0.as_os_str()))
         {
-            touched.extend(self.holders(item));
+            touched.extend(self.claimants(item));
             let described =
                 item.place.open_folder(data).and_then(|folder| self.describe(&folder, item, FactSet::default()));
             let links = described.if_exists()?.map(|(session, _)| session.links).unwrap_or_default();

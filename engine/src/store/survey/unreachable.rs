@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use super::Survey;
 use super::transcripts::{absorb, blank};
 use crate::error::{IoContext, Result};
-use crate::host::probe;
+use crate::fs::dir::{Dir, split};
+use crate::fs::probe;
 use crate::layout::FileRole;
-use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
-use crate::store::dir::{Dir, split};
+use crate::session::{Fact, FactSet, Link, LinkKind, Session, SessionIdx, Text};
+use crate::store::adapter::{Ties, Unread};
 use crate::store::files::Extent;
 use crate::store::files::listing::Hidden;
-use crate::store::reader::{Ties, Unread};
-use crate::warning::{Warning, and_more};
+use crate::warning::{Warning, WarningCode, and_more};
 
 impl Survey<'_> {
     /// Returns why no session can be removed, if a folder that cannot be read may show any to be in use or needed.
@@ -25,7 +25,7 @@ impl Survey<'_> {
                 first.display(),
                 and_more(self.listing.diversions.len())
             );
-            self.warnings.push(Warning::new("transcript-symlink", message));
+            self.warnings.push(Warning::new(WarningCode::TranscriptSymlink, message));
         }
         let error = &self.listing.blind_spot()?.error;
         Some(format!("{error}. It may hold a newer part of any session; repair it, or move it away"))
@@ -36,7 +36,7 @@ impl Survey<'_> {
         let mut latest: Option<(Timestamp, &Path)> = None;
         let mut searched = Vec::new();
         for Unread { path, why } in unread {
-            match self.store.reader.ties_of_unread(path) {
+            match self.store.adapter.ties_of_unread(path) {
                 Ties::None => {}
                 Ties::Beside(role) if searched.contains(&(path.parent(), role)) => {}
                 Ties::Beside(role) => {
@@ -48,7 +48,7 @@ impl Survey<'_> {
             }
         }
         if let Some((time, path)) = latest {
-            let sessions = self.inventory.sessions.iter().enumerate();
+            let sessions = self.inventory.indexed();
             let earlier =
                 sessions.filter(|(_, session)| session.created.known().is_none_or(|created| *created <= time));
             self.keep(earlier.map(|(at, _)| at).collect(), path);
@@ -56,13 +56,13 @@ impl Survey<'_> {
         None
     }
 
-    fn sessions_beside(&self, path: &Path, role: FileRole) -> Vec<usize> {
+    fn sessions_beside(&self, path: &Path, role: FileRole) -> Vec<SessionIdx> {
         let items = self.listing.items.iter().filter(|item| item.line.role == role);
         let beside = items.filter(|item| item.place.absolute(&self.store.data).parent() == path.parent());
-        beside.flat_map(|item| self.holders(item)).collect()
+        beside.flat_map(|item| self.claimants(item)).collect()
     }
 
-    fn keep(&mut self, sessions: Vec<usize>, unread: &Path) {
+    fn keep(&mut self, sessions: Vec<SessionIdx>, unread: &Path) {
         let why = Text::from(format!("`{}` cannot be read, and may need it", unread.display()));
         for at in sessions {
             self.inventory.sessions[at].blocked.get_or_insert_with(|| why.clone());
@@ -71,11 +71,11 @@ impl Survey<'_> {
 
     /// Counts the times of what sessions have behind symlinks, and keeps what those links lead to.
     /// Gives those of them whose ties to other sessions are not known.
-    pub(super) fn heed_hidden(&mut self, data: &Dir) -> Vec<Unread> {
+    pub(super) fn note_hidden(&mut self, data: &Dir) -> Vec<Unread> {
         let mut unread = Vec::new();
         for Hidden { path, ids, is_transcript } in std::mem::take(&mut self.listing.hidden) {
-            let holders: Vec<_> = ids.iter().flat_map(|id| self.named(id)).collect();
-            if !is_transcript && holders.is_empty() {
+            let claimants: Vec<_> = ids.iter().flat_map(|id| self.named(id)).collect();
+            if !is_transcript && claimants.is_empty() {
                 continue;
             }
             let mut description = blank();
@@ -88,15 +88,15 @@ impl Survey<'_> {
                 }
             };
             // With its only transcript hidden, a session is not listed, and so cannot keep anything itself.
-            if holders.is_empty() {
+            if claimants.is_empty() {
                 unread.extend(self.add_links_of_activity(&ids, data, &mut description));
             }
-            let unlisted = description.bases().filter(|_| holders.is_empty());
+            let unlisted = description.bases().filter(|_| claimants.is_empty());
             for at in unlisted.filter_map(|id| self.position(id)).collect::<Vec<_>>() {
                 self.inventory.sessions[at].blocked = Some("a session behind a symlink leads to it".into());
             }
-            for holder in holders {
-                let session = &mut self.inventory.sessions[holder];
+            for claimant in claimants {
+                let session = &mut self.inventory.sessions[claimant];
                 if is_transcript {
                     session.links.extend(description.links.iter().cloned());
                     session.blocked = Some("it has a transcript behind a symlink".into());
@@ -124,7 +124,7 @@ impl Survey<'_> {
     /// The newest time at the end of `path`. Adds to `session` a link to each other session that it leads into.
     fn newest_behind(&self, path: &Path, data: &Dir, session: &mut Session) -> Result<Option<Timestamp>> {
         let Some(real) = probe::real(path)? else { return Ok(None) };
-        let real_data = data.path().canonicalize().while_("follow", data.path())?;
+        let real_data = data.path().canonicalize().io_context("follow", data.path())?;
         if let Ok(inside) = real.strip_prefix(real_data) {
             session.links.extend(self.needs_of_link(inside));
         }

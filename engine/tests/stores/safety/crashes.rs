@@ -48,7 +48,7 @@ fn at_every_step(world: &World, order: &Order, faults: &[Fault], mut check: impl
 #[track_caller]
 fn recover(world: &World) {
     let report = world.apply(KEEP);
-    assert!(report.warnings.iter().all(|warning| warning.code != "unfinished-run"), "{:?}", report.warnings);
+    assert!(report.warnings.iter().all(|warning| warning.code.name() != "unfinished-run"), "{:?}", report.warnings);
     for path in world.paths() {
         let ends = [".journal", ".pending", ".draft", "compact-copy.db", ".retain-restoring"];
         assert!(!ends.iter().any(|end| path.to_string_lossy().ends_with(end)), "{} is left", path.display());

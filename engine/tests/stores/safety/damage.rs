@@ -156,5 +156,5 @@ fn a_damaged_receipt_hides_nothing_else_from_status() {
     world.put(sample.data.join(".retain/runs/29990101-000000-0-0.json.zst"), "torn", 0).unwrap();
     let status = world.job(KEEP).status(&world.host).remove(0);
     assert_eq!((status.error, status.last_run.unwrap().totals.deleted), (None, 2));
-    assert!(status.warnings.iter().any(|warning| warning.code == "receipt-unreadable"));
+    assert!(status.warnings.iter().any(|warning| warning.code.name() == "receipt-unreadable"));
 }

@@ -1,7 +1,7 @@
 //! Recorded holds, and the gates before a run.
 
 use retain_engine::job::{Approval, Task};
-use retain_engine::one_off::{Prune, PruneRequest, Remove, RemoveRequest, Scope};
+use retain_engine::one_off::{Projects, Prune, PruneRequest, Remove, RemoveRequest};
 use retain_engine::policy::Action;
 use retain_engine::{Error, Job, Refusal, Selection};
 
@@ -18,7 +18,7 @@ fn found(world: &World) -> Job {
 
 fn prune(world: &World) -> Vec<String> {
     let older_than = jiff::SignedDuration::from_hours(90 * 24);
-    let request = PruneRequest { older_than, scope: Scope::All, action: Action::Delete, ..PruneRequest::default() };
+    let request = PruneRequest { older_than, scope: Projects::All, action: Action::Delete, ..PruneRequest::default() };
     let prune = Prune::new(found(world), request, &world.host).unwrap();
     let report = prune.job.begin(&Task::Apply, "prune", &world.host).unwrap().execute(Approval::default());
     only(report.unwrap()).gone().into_iter().map(str::to_owned).collect()

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{chown, symlink};
 
 use retain_engine::job::{Approval, Task};
-use retain_engine::one_off::{Prune, PruneRequest, Remove, RemoveRequest, Scope};
+use retain_engine::one_off::{Projects, Prune, PruneRequest, Remove, RemoveRequest};
 use retain_engine::policy::Action;
 use retain_engine::report::StoreReport;
 use retain_engine::{Error, Job, Refusal};
@@ -15,7 +15,8 @@ use crate::support::{Check, DELETE, KEEP, Kind, World, failure, only, skip};
 const HOLD: &str = r#"hold "case" reason="Audit" { match { title "second" } };"#;
 
 fn prune(world: &World, stores: Job, action: Action) -> StoreReport {
-    let request = PruneRequest { older_than: PruneRequest::days(90), scope: Scope::All, action, ..Default::default() };
+    let request =
+        PruneRequest { older_than: PruneRequest::days(90), scope: Projects::All, action, ..Default::default() };
     let prune = Prune::new(stores, request, &world.host).unwrap();
     only(prune.job.begin(&Task::Apply, "prune", &world.host).unwrap().execute(Approval::default()).unwrap())
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod process;
 
+mod client;
 mod reports;
 mod sample;
 mod server;

@@ -43,7 +43,7 @@ impl Check for StoreReport {
     }
 
     fn warning(&self, code: &str) -> Option<&str> {
-        self.warnings.iter().find(|warning| warning.code == code).map(|warning| &*warning.message)
+        self.warnings.iter().find(|warning| warning.code.name() == code).map(|warning| &*warning.message)
     }
 
     fn paths(&self) -> Vec<&Path> {

@@ -62,7 +62,11 @@ impl World {
     }
 
     pub(crate) fn at(home: &Path, stores: &str) -> Self {
-        let host = Host { root: home.to_owned(), ..Host::new([("HOME".into(), home.into())], home.to_owned(), NOW) };
+        let host = Host {
+            root: home.to_owned(),
+            http: Arc::new(super::client::Client),
+            ..Host::new([("HOME".into(), home.into())], home.to_owned(), NOW)
+        };
         Self { home: Home::new(home, NOW), stores: stores.to_owned(), host, free: None, _folder: None }
     }
 

@@ -1,23 +1,24 @@
-//! Folders that could not be searched: what leaving sessions may have there is owed to a later run.
+//! Folders that could not be searched: what leaving sessions may have there is left to a later run, as pending claims.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{FilePlan, Situation};
+use super::{FilePlan, FilePlanner};
 use crate::layout::ID_KEY;
+use crate::session::SessionIdx;
 use crate::store::survey::Survey;
-use crate::warning::Warning;
+use crate::warning::{Warning, WarningCode};
 
 /// How many absent folders a warning names.
 const MOST_NAMED: usize = 3;
 
 /// Remembers the leaving sessions for each gap in the survey.
-pub(super) fn note(situation: &Situation, survey: &Survey, plan: &mut FilePlan) {
+pub(super) fn note(planner: &FilePlanner, survey: &Survey, plan: &mut FilePlan) {
     if survey.listing.gaps.is_empty() {
         return;
     }
     let sessions = &survey.inventory.sessions;
-    let leaving: Vec<_> = (0..sessions.len()).filter(|at| situation.departures[*at].is_some()).collect();
+    let leaving: Vec<_> = survey.inventory.indices().filter(|at| planner.departures[*at].is_some()).collect();
     let mut by_project: Vec<_> =
         leaving.iter().filter_map(|&at| Some((Path::new(&**sessions[at].project.known()?), at))).collect();
     by_project.sort_unstable();
@@ -41,20 +42,20 @@ pub(super) fn note(situation: &Situation, survey: &Survey, plan: &mut FilePlan) 
                 leaving.clone()
             }
         };
-        let was_owed = root.as_ref().is_none_or(|root| situation.owed.roots.contains(root));
-        keeps_older_claims |= was_owed;
-        if was_owed || !concerned.is_empty() {
-            plan.owed.roots.extend(root.clone());
+        let was_pending = root.as_ref().is_none_or(|root| planner.pending.roots.contains(root));
+        keeps_older_claims |= was_pending;
+        if was_pending || !concerned.is_empty() {
+            plan.pending.roots.extend(root.clone());
         }
         owing.extend(concerned);
     }
 
     for at in owing {
         let ids = [&*sessions[at].id].into_iter().chain(survey.aliases_of(at));
-        plan.owed.claims.extend(ids.map(|id| (ID_KEY.to_owned(), id.to_owned())));
+        plan.pending.claims.extend(ids.map(|id| (ID_KEY.to_owned(), id.to_owned())));
     }
     if keeps_older_claims {
-        plan.owed.claims.extend(situation.owed.claims.iter().cloned());
+        plan.pending.claims.extend(planner.pending.claims.iter().cloned());
     }
     if !absent.is_empty() {
         plan.warnings.push(absence_warning(&absent));
@@ -62,7 +63,7 @@ pub(super) fn note(situation: &Situation, survey: &Survey, plan: &mut FilePlan) 
 }
 
 /// The sessions whose project is in `folder`. `by_project` is sorted.
-fn worked_in(folder: &Path, by_project: &[(&Path, usize)]) -> Vec<usize> {
+fn worked_in(folder: &Path, by_project: &[(&Path, SessionIdx)]) -> Vec<SessionIdx> {
     let first = by_project.partition_point(|(project, _)| *project < folder);
     by_project[first..].iter().take_while(|(project, _)| project.starts_with(folder)).map(|(_, at)| *at).collect()
 }
@@ -74,5 +75,5 @@ fn absence_warning(folders: &[&Path]) -> Warning {
         list += &format!(" and {} more", folders.len() - MOST_NAMED);
     }
     let message = format!("not there now: {list}; what leaving sessions left there goes if it comes back");
-    Warning::new("root-absent", message)
+    Warning::new(WarningCode::RootAbsent, message)
 }

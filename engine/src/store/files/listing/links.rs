@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::{Listing, Partial, Walk, ids_among};
 use crate::error::{Error, IoContext, Result};
-use crate::host::probe;
+use crate::fs::dir::Dir;
+use crate::fs::probe;
 use crate::layout::FileRole;
-use crate::store::dir::Dir;
 
 /// A transcript, or another sign of a session's activity, that only a symlink leads to.
 #[derive(Debug)]
@@ -48,7 +48,7 @@ impl<'a> Walk<'a, '_> {
         if deeper.iter().any(|partial| partial.names_exactly(depth - 1)) {
             let why = format!("`{}` is a symlink, which retain never follows", link.display());
             // The signs of activity behind it have been listed.
-            listing.append(self.gap(Error::Invalid(why), &[]));
+            listing.append(self.gap(Error::Unreadable(why), &[]));
         } else if hides_transcripts {
             listing.diversions.push(link);
         }
@@ -82,8 +82,8 @@ impl<'a> Walk<'a, '_> {
 
 /// The name of the folder that a symlink leads to, if that is beside it and searched anyway, as for a renamed project.
 fn first_name(link: &Path, partials: &[Partial], depth: usize) -> Result<Option<OsString>> {
-    let folder = link.parent().map(Path::canonicalize).transpose().while_("follow", link)?;
-    let target = link.canonicalize().while_("follow", link)?;
+    let folder = link.parent().map(Path::canonicalize).transpose().io_context("follow", link)?;
+    let target = link.canonicalize().io_context("follow", link)?;
     let name = target.file_name().unwrap_or_default();
     let is_searched = |partial: &Partial| partial.line.pattern.segments()[depth].matches(name.as_encoded_bytes());
     Ok((target.parent() == folder.as_deref() && partials.iter().all(is_searched)).then(|| name.to_owned()))

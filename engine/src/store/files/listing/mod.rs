@@ -4,21 +4,21 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use index_vec::IndexVec;
 use rayon::prelude::*;
-use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::{Doomed, Extent, Place, RawPath, waiting_on_disk};
+use super::{Extent, FileToRemove, Place, with_io_threads};
 use crate::error::{Error, Result};
+use crate::fs::dir::Dir;
+use crate::fs::{FileType, RawPath};
 use crate::layout::{FileRole, Files, ID_KEY, Layout};
-use crate::store::dir::Dir;
-use crate::store::reader::Reader;
-use crate::store::rows::Database;
-use crate::store::{STATE_FOLDER, sqlite};
-use crate::warning::Warning;
+use crate::sqlite::Database;
+use crate::store::STATE_FOLDER;
+use crate::store::adapter::AgentAdapter;
+use crate::warning::{Warning, WarningCode};
 
 mod links;
 
@@ -29,6 +29,11 @@ pub(crate) use links::Hidden;
 pub(crate) struct NamedRoot {
     pub(crate) name: String,
     pub(crate) path: RawPath,
+}
+
+index_vec::define_index_type! {
+    /// An item's place in its [`Listing`].
+    pub(crate) struct ItemIdx = u32;
 }
 
 /// A match of a pattern.
@@ -55,7 +60,7 @@ pub(crate) struct Gap {
 #[derive(Debug, Default)]
 pub(crate) struct Listing<'a> {
     /// Folder by folder.
-    pub(crate) items: Vec<Item<'a>>,
+    pub(crate) items: IndexVec<ItemIdx, Item<'a>>,
     pub(crate) gaps: Vec<Gap>,
     /// The symlinks that stand for a transcript, or for a folder that may have some.
     pub(crate) diversions: Vec<PathBuf>,
@@ -80,16 +85,11 @@ struct Walk<'a, 'r> {
 
 /// The roots that a database names.
 pub(crate) fn roots(database: &Database) -> Result<BTreeSet<NamedRoot>> {
-    let mut roots = BTreeSet::new();
-    for root in database.applicable(&database.layout.roots) {
-        database.db.each(&root.query, |row| {
-            let path = sqlite::bytes(row.get_ref(0)?).filter(|path| !path.is_empty()).map(OsStr::from_bytes);
-            let path = path.map(|path| RawPath(Path::new(path).components().collect()));
-            roots.extend(path.map(|path| NamedRoot { name: root.name.clone(), path }));
-            Ok(())
-        })?;
-    }
-    Ok(roots)
+    Ok(database
+        .roots()?
+        .into_iter()
+        .map(|(name, path)| NamedRoot { name: name.to_owned(), path: RawPath(path) })
+        .collect())
 }
 
 /// A test of whether an item lies inside one of `items`, which already counts it.
@@ -131,15 +131,15 @@ impl<'a> Listing<'a> {
     }
 
     /// An item as a plan removes it. A folder that a symlink leads to is never tidied away: the link would dangle.
-    pub(crate) fn doomed(&self, item: &Item, extent: Extent) -> Doomed {
+    pub(crate) fn to_remove(&self, item: &Item, extent: Extent) -> FileToRemove {
         let is_linked = self.linked_folders.iter().any(|folder| item.place.path.0.starts_with(folder));
-        let doomed = item.doomed(extent);
-        if is_linked { Doomed { tidy: 0, ..doomed } } else { doomed }
+        let to_remove = item.to_remove(extent);
+        if is_linked { FileToRemove { tidy: 0, ..to_remove } } else { to_remove }
     }
 
-    /// Makes each entry of the reader's shared folder also bear its name under that folder's key.
-    pub(crate) fn mark_shared(&mut self, reader: &dyn Reader) {
-        let Some(folder) = reader.shared_folder() else { return };
+    /// Makes each entry of the adapter's shared folder also bear its name under that folder's key.
+    pub(crate) fn mark_shared(&mut self, adapter: &dyn AgentAdapter) {
+        let Some(folder) = adapter.shared_folder() else { return };
         for item in self.items.iter_mut().filter(|item| item.place.path.0.starts_with(folder)) {
             let shared = item.ids().map(|id| (folder, id.into()));
             item.values = item.values.iter().cloned().chain(shared).collect();
@@ -155,20 +155,20 @@ impl<'a> Listing<'a> {
     pub(crate) fn each<T: Send>(
         &self,
         data: &Dir,
-        chosen: &[usize],
+        chosen: &[ItemIdx],
         work: impl Fn(&Dir, &Item) -> Result<T> + Sync,
     ) -> Vec<Result<T>> {
         let in_one_folder = chosen.chunk_by(|a, b| self.items[*a].place.has_same_folder(&self.items[*b].place));
         let runs: Vec<_> = in_one_folder.flat_map(|run| run.chunks(128)).collect();
-        let work_through = |run: &&[usize]| {
+        let work_through = |run: &&[ItemIdx]| {
             let folder = self.items[run[0]].place.open_folder(data);
-            let one = |at: &usize| match &folder {
+            let one = |at: &ItemIdx| match &folder {
                 Ok(folder) => work(folder, &self.items[*at]),
                 Err(_) => work(&self.items[*at].place.open_folder(data)?, &self.items[*at]),
             };
             run.iter().map(one).collect::<Vec<_>>()
         };
-        waiting_on_disk(chosen.len(), || runs.par_iter().flat_map_iter(work_through).collect())
+        with_io_threads(chosen.len(), || runs.par_iter().flat_map_iter(work_through).collect())
     }
 }
 
@@ -179,7 +179,10 @@ impl Gap {
     }
 
     pub(crate) fn warning(&self) -> Warning {
-        Warning::new("root-unreadable", format!("{}; it is skipped, and tried again by the next run", self.error))
+        Warning::new(
+            WarningCode::RootUnreadable,
+            format!("{}; it is skipped, and tried again by the next run", self.error),
+        )
     }
 }
 
@@ -193,10 +196,10 @@ impl Item<'_> {
         ids_among(&self.values)
     }
 
-    pub(crate) fn doomed(&self, extent: Extent) -> Doomed {
+    pub(crate) fn to_remove(&self, extent: Extent) -> FileToRemove {
         let folders = self.line.pattern.segments().iter().rev().skip(1);
         let tidy = folders.take_while(|folder| self.line.tidy && folder.literal().is_none()).count();
-        Doomed { place: self.place.clone(), extent, tidy, shows_activity: self.line.role != FileRole::Side }
+        FileToRemove { place: self.place.clone(), extent, tidy, shows_activity: self.line.role != FileRole::Side }
     }
 }
 
@@ -243,7 +246,7 @@ impl<'a> Walk<'a, '_> {
                 below.push((name, path, deeper));
             } else if kind != FileType::Symlink && deeper.iter().any(|partial| partial.names_exactly(depth)) {
                 let why = format!("`{}` is not a folder", dir.path().join(&name).display());
-                here.append(self.gap(Error::Invalid(why), &deeper));
+                here.append(self.gap(Error::Unreadable(why), &deeper));
             }
         }
         let descend = |(name, path, deeper): &(_, PathBuf, Vec<_>)| match dir.child(name) {
@@ -259,7 +262,7 @@ impl<'a> Walk<'a, '_> {
         // At the top of a disk of its own, a store has `lost+found`, which only root can read.
         path.ends_with(STATE_FOLDER)
             || path.ends_with("lost+found")
-            || self.layout.spared.iter().any(|pattern| pattern.matches(path.as_os_str().as_bytes()))
+            || self.layout.spared.iter().any(|pattern| pattern.matches(path.as_os_str().as_encoded_bytes()))
     }
 
     fn item(&self, path: &Path, kind: FileType, mut matches: Vec<Partial<'a>>) -> Option<Item<'a>> {
@@ -268,7 +271,7 @@ impl<'a> Walk<'a, '_> {
         let line = matches.first()?.line;
         if line.role == FileRole::Transcript {
             // A hidden folder, such as `.git`, is no session.
-            let is_folder = kind == FileType::Directory && !path.file_name()?.as_bytes().starts_with(b".");
+            let is_folder = kind == FileType::Directory && !path.file_name()?.as_encoded_bytes().starts_with(b".");
             // Where only a file can be a transcript, anything else is one that cannot be read.
             (if line.pattern.has_open_end() { is_file || is_folder } else { kind != FileType::Symlink })
                 .then_some(())?;
@@ -292,7 +295,7 @@ impl<'a> Partial<'a> {
 
     fn advance(&self, depth: usize, name: &OsStr) -> Option<Self> {
         let line = self.line;
-        let name = name.as_bytes();
+        let name = name.as_encoded_bytes();
         let segment = &line.pattern.segments()[depth];
         let mut next = segment.matches(name).then(|| self.clone())?;
         if let Some(key) = segment.key() {

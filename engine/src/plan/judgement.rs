@@ -1,0 +1,184 @@
+//! From a store to the verdicts on its sessions.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::tally::Tally;
+use super::trashed_families::{SessionLocation, TrashedFamilies, relatives_in_store};
+use super::{LocatedStore, Planner};
+use crate::decide::{Verdicts, decide};
+use crate::error::Result;
+use crate::policy::Action;
+use crate::report::HoldReport;
+use crate::session::FactName::{
+    Archived, Bytes, Cost, Created, Open, Pinned, Project, Shared, Subagent, Title, Tokens, Updated,
+};
+use crate::session::{Fact, FactSet, Inventory, SessionIdx, Text};
+use crate::sqlite::Database;
+use crate::state::holds::EffectiveHolds;
+use crate::state::trash::Trash;
+use crate::state::{State, StateFile};
+use crate::store::adapter::OwnCleanup;
+use crate::store::survey::{Survey, primary};
+
+/// The facts that families, protections and the report need under any policy.
+const ALWAYS: FactSet = FactSet::of(&[Project, Created, Updated, Subagent, Archived, Pinned, Shared, Open]);
+
+/// The report likes to have these too. They cost nothing to read from a row, but a pass over a whole transcript.
+const FROM_ROWS: FactSet = FactSet::of(&[Title, Tokens, Cost]);
+
+/// A store's sessions with their verdicts.
+pub(crate) struct Judgement<'a> {
+    pub(crate) survey: Survey<'a>,
+    /// What was asked of the survey, and so what a recheck must ask.
+    pub(crate) facts: FactSet,
+    pub(crate) effective_holds: EffectiveHolds,
+    pub(crate) verdicts: Verdicts,
+    pub(crate) own_cleanup: OwnCleanup,
+    pub(super) tally: Tally,
+    /// The store's trash, if deciding had to read it.
+    pub(super) trash: Option<Trash>,
+}
+
+impl Planner<'_> {
+    /// Reads a store's sessions as deciding needs them. There are no verdicts yet.
+    pub(crate) fn survey<'t>(
+        &self,
+        located: &'t LocatedStore,
+        databases: &[Database],
+        state: &State,
+    ) -> Result<Judgement<'t>> {
+        let store = &located.store;
+        let host = self.host;
+        host.monitor.progress(&format!("Reading {}", located.spec.name), 0, 0);
+        let StateFile { mut channels, .. } = state.state_file()?;
+        let overlap = self.overlap(located);
+        let effective_holds =
+            state.effective_holds(&self.policy.holds, |hold| self.scope.is_policy() && overlap.shortens(hold), host)?;
+        let stored = channels.remove(&state.channel).unwrap_or_default();
+        let asked = effective_holds.holds.iter().map(|hold| hold.facts()).chain([self.policy.facts(), self.facts]);
+        let facts = asked.chain(store.database.is_some().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
+
+        let mut survey = Survey::take(store, databases, facts, &stored.pending.roots, host)?;
+        if facts.contains(Bytes) {
+            survey.measure_bytes(databases, None)?;
+        }
+        for (id, restored) in &stored.restored {
+            if let Some(session) = survey.position(id).map(|at| &mut survey.inventory.sessions[at]) {
+                session.last_turn = session.last_turn.or(session.updated.known().copied());
+                session.updated = session.updated.map(|updated| updated.max(*restored));
+            }
+        }
+        let own_cleanup = store.adapter.own_cleanup(store, host);
+        let recorded_name = stored.name.or_else(|| channels.into_values().find_map(|channel| channel.name));
+        let inventory = &mut survey.inventory;
+        inventory.store =
+            recorded_name.filter(|_| !self.scope.is_policy()).unwrap_or_else(|| located.spec.name.clone());
+        inventory.kind = located.spec.kind.clone();
+        inventory.can_archive = primary(databases).is_some_and(|database| database.layout.archive.is_some());
+        inventory.native_window = own_cleanup.window;
+        inventory.restored = stored.restored;
+        let (verdicts, tally, trash) = Default::default();
+        Ok(Judgement { survey, facts, effective_holds, verdicts, own_cleanup, tally, trash })
+    }
+
+    /// Decides until no session that would leave turns out to be blocked by its rows, or by the saved plan.
+    pub(super) fn decide<'t>(
+        &self,
+        located: &'t LocatedStore,
+        databases: &[Database],
+        state: &State,
+    ) -> Result<Judgement<'t>> {
+        let mut judgement = self.survey(located, databases, state)?;
+        let overlap = self.overlap(located);
+        let has_holds = judgement.effective_holds.holds.iter().any(|hold| hold.is_live(self.host.now));
+        let trash = (has_holds || located.store.has_bases()).then(|| state.trash()).transpose()?;
+        if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
+            judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
+        }
+        if trash.as_ref().is_some_and(|trash| !trash.unreadable.is_empty()) {
+            let why =
+                if has_holds { "a hold may cover it through the trash" } else { "a session in the trash may need it" };
+            let why = Text::from(format!("{why}, of which a part cannot be read"));
+            for session in &mut judgement.survey.inventory.sessions {
+                session.blocked.get_or_insert_with(|| why.clone());
+            }
+        }
+        loop {
+            judgement.verdicts =
+                decide(&self.policy, &judgement.effective_holds.holds, &judgement.survey.inventory, self.host.now);
+            let inventory = &mut judgement.survey.inventory;
+            let verdicts = &judgement.verdicts;
+            if overlap.block_the_rest(inventory, verdicts)
+                || trash.as_ref().is_some_and(|trash| block_bases_of_trashed(inventory, verdicts, trash))
+            {
+                continue;
+            }
+            let leaving: Vec<_> = judgement.leaving().collect();
+            if let Some(tally) =
+                Tally::of_leaving(&mut judgement.survey, databases, &leaving, self.scope.removes_orphans())?
+            {
+                return Ok(Judgement { tally, trash, ..judgement });
+            }
+        }
+    }
+}
+
+/// Keeps from deletion what a session in the trash needs, and says whether there is any such.
+fn block_bases_of_trashed(inventory: &mut Inventory, verdicts: &Verdicts, trash: &Trash) -> bool {
+    let bases = trash.bases().filter_map(|id| inventory.find(id));
+    let to_remove: Vec<_> = bases.filter(|at| verdicts.sessions[*at].fate.action() == Action::Delete).collect();
+    for at in &to_remove {
+        inventory.sessions[*at].blocked = Some("a session in the trash cannot be resumed without it".into());
+    }
+    !to_remove.is_empty()
+}
+
+impl Judgement<'_> {
+    /// A hold on a session in the trash binds the rest of its family too.
+    fn hold_relatives_of_trashed(&mut self, trash: &Trash, channel: &str, now: Timestamp) {
+        let inventory = &self.survey.inventory;
+        let relatives = relatives_in_store(trash, channel, inventory);
+        if relatives.is_empty() {
+            return;
+        }
+        for (location, hold) in
+            TrashedFamilies::new(trash, channel, inventory, relatives).held(&self.effective_holds.holds, now)
+        {
+            if let SessionLocation::Store(at) = location {
+                self.effective_holds.holds[hold].relatives.insert(inventory.sessions[at].id.clone());
+            }
+        }
+    }
+
+    /// The sessions that are trashed or deleted.
+    pub(super) fn leaving(&self) -> impl Iterator<Item = SessionIdx> {
+        let verdicts = &self.verdicts.sessions;
+        self.survey.inventory.indices().filter(|at| verdicts[*at].fate.action().removes())
+    }
+
+    /// The sessions that stay, have been idle for `window`, and are free to lose their redundant rows.
+    pub(super) fn trimmable(&self, window: Option<SignedDuration>, now: Timestamp) -> Vec<SessionIdx> {
+        let (Some(window), Self { survey, verdicts, .. }) = (window, self) else { return Vec::new() };
+        let is_trimmable = |at: &SessionIdx| {
+            let session = &survey.inventory.sessions[*at];
+            let verdict = &verdicts.sessions[*at];
+            matches!(session.updated, Fact::Known(updated) if now.duration_since(updated) > window)
+                && survey.rows[*at].is_some_and(|row| row.trimmable)
+                && (session.active.is_none() && session.blocked.is_none())
+                && (!verdict.fate.action().removes() && verdict.held_by.is_none())
+        };
+        survey.inventory.indices().filter(is_trimmable).collect()
+    }
+
+    pub(crate) fn hold_reports(&self, now: Timestamp) -> Vec<HoldReport> {
+        let live =
+            self.effective_holds.holds.iter().zip(&self.verdicts.hold_matches).filter(|(hold, _)| hold.is_live(now));
+        live.map(|(hold, sessions)| HoldReport {
+            name: hold.name.clone(),
+            reason: hold.reason.clone(),
+            until: hold.until,
+            sessions: *sessions,
+        })
+        .collect()
+    }
+}

@@ -1,0 +1,359 @@
+//! An open database, and the operations on it.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use super::connection::{Db, bytes, quoted, text};
+use super::footprint::{Footprint, Importer, OwnerNumber};
+use super::graph::Graph;
+use super::layout_check;
+use super::schema::{Schema, Table, TableKind};
+use super::sessions::SessionQuery;
+use super::sizes::{Charge, LabelledSize};
+use super::space::{self, Pages};
+use crate::error::{Error, Result};
+use crate::fs::path_from_bytes;
+use crate::host::Host;
+use crate::layout::{self, Archive, Key, Requirement, Tables};
+use crate::rows::Size;
+use crate::session::FactSet;
+
+/// Whether a database is opened to be changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// An open database, with what the layout and its own schema say about it.
+pub(crate) struct Database {
+    pub(super) db: Db,
+    /// Its file's name.
+    pub(crate) name: String,
+    pub(super) schema: Schema,
+    pub(crate) layout: layout::Database,
+    pub(super) graph: Graph,
+    /// Why the layout's `trim` line cannot be used here.
+    pub(super) trim_obstacle: Option<String>,
+    schema_version: Cell<i64>,
+}
+
+impl Database {
+    /// Opens `path` with the first of `candidates` whose table of sessions it has, or else with the last.
+    pub(crate) fn open(
+        path: &Path,
+        access: Access,
+        candidates: &[&layout::Database],
+        added: &Tables,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let db = match access {
+            Access::Read => Db::read(path, now)?,
+            Access::Write => Db::write(path, now)?,
+        };
+        db.run("BEGIN")?;
+        let schema_version = db.value("PRAGMA main.schema_version")?;
+        let schema = Schema::read(&db)?;
+        db.run("COMMIT")?;
+        let fits =
+            |layout: &&&layout::Database| layout.sessions.as_ref().is_some_and(|table| schema.table(table).is_some());
+        let layout =
+            candidates.iter().find(fits).or(candidates.last()).map(|&layout| layout.clone()).unwrap_or_default();
+        let graph = Graph::derive(&schema, &layout, added);
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let schema_version = Cell::new(schema_version);
+        let database = Self { db, name, schema, layout, graph, trim_obstacle: None, schema_version };
+        Ok(Self { trim_obstacle: database.find_trim_obstacle()?, ..database })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.db.path()
+    }
+
+    /// Whether it has no table yet. An agent creates the file before its tables.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.schema.tables.is_empty()
+    }
+
+    /// Whether it has this `TABLE` or `TABLE.COLUMN`.
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.schema.meets(&[name.to_owned()])
+    }
+
+    /// From now on it is read as of one moment, where that keeps no writer waiting.
+    pub(crate) fn begin_snapshot(&self) -> Result<()> {
+        if self.db.is_wal()? { self.db.run("BEGIN") } else { Ok(()) }
+    }
+
+    /// A number that changes whenever another connection commits.
+    pub(crate) fn version(&self) -> Result<i64> {
+        self.db.version()
+    }
+
+    pub(crate) fn is_open_elsewhere(&self) -> Result<bool> {
+        Ok(self.db.lock_probe()?.is_open_elsewhere())
+    }
+
+    /// Reads sessions, with these facts; `None` where it has no table of them. See [`super::sessions`].
+    pub(crate) fn session_query(&self, facts: FactSet) -> Result<Option<SessionQuery<'_>>> {
+        SessionQuery::new(self, facts)
+    }
+
+    /// Visits the id of every session.
+    pub(crate) fn each_id(&self, mut visit: impl FnMut(&str)) -> Result<()> {
+        let table = quoted(self.layout.sessions.as_deref().unwrap_or_default());
+        self.each_text(&format!("SELECT {} FROM {table}", quoted(&self.layout.id)), |[id]| visit(id))
+    }
+
+    /// Visits each session's id with each value that a `key` line gives it.
+    pub(crate) fn each_key_value(&self, key: &Key, mut visit: impl FnMut(&str, &str)) -> Result<()> {
+        self.each_text(&key.query, |[session, value]| visit(session, value))
+    }
+
+    /// Visits the first values of each row of a query, as text. A NULL is empty.
+    pub(crate) fn each_text<const N: usize>(&self, sql: &str, mut visit: impl FnMut([&str; N])) -> Result<()> {
+        self.db.each(sql, |row| {
+            let mut values = [const { Cow::Borrowed("") }; N];
+            for (at, value) in values.iter_mut().enumerate() {
+                *value = text(row.get_ref(at)?).unwrap_or_default();
+            }
+            visit(values.each_ref().map(|value| &**value));
+            Ok(())
+        })
+    }
+
+    /// The rows of an adapter's own query, whose values must all be text.
+    pub(crate) fn query<const N: usize>(&self, sql: &str, parameters: &[&str]) -> Result<Vec<[String; N]>> {
+        query(&self.db, sql, parameters)
+    }
+
+    /// Each folder that a `root` line names, after that line's name.
+    pub(crate) fn roots(&self) -> Result<Vec<(&str, PathBuf)>> {
+        let mut roots = Vec::new();
+        for root in self.applicable(&self.layout.roots) {
+            self.db.each(&root.query, |row| {
+                let path = bytes(row.get_ref(0)?).filter(|path| !path.is_empty());
+                roots.extend(path.map(|path| (&*root.name, path_from_bytes(path).components().collect())));
+                Ok(())
+            })?;
+        }
+        Ok(roots)
+    }
+
+    /// The message of the first `require` line that it does not meet.
+    pub(crate) fn unmet_requirement(&self) -> Result<Option<&str>> {
+        for Requirement { query, message } in &self.layout.requirements {
+            if self.db.prepare_error(query)?.is_some()
+                || !self.db.value::<bool>(&format!("SELECT ({query}\n) IS TRUE"))?
+            {
+                return Ok(Some(message));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Why no rows can be removed from it, if its schema rules that out.
+    pub(crate) fn obstacle(&self) -> Result<Option<String>> {
+        self.unreachable_table().map_or_else(|| self.unwritable_index(), |why| Ok(Some(why)))
+    }
+
+    /// See [`super::layout_check`].
+    pub(crate) fn layout_faults(&self) -> Result<Vec<String>> {
+        layout_check::faults_in(self)
+    }
+
+    /// Fails if it is damaged. See [`super::health`].
+    pub(crate) fn check_health(&self, host: &Host) -> Result<()> {
+        self.health_check().run_on(&self.db, host)
+    }
+
+    /// Marks the rows of `sessions`, and with `orphans` those that belong to nobody. See [`super::footprint`].
+    pub(crate) fn footprint<'s>(
+        &self,
+        sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
+        orphans: bool,
+    ) -> Result<Footprint<'_>> {
+        Footprint::new(self, sessions, orphans)
+    }
+
+    /// Begins putting the rows of bundles back.
+    pub(crate) fn importer(&self) -> Importer<'_> {
+        Importer::new(self)
+    }
+
+    /// Sets or clears the agent's archive marker, if it has one. The write lock must be held.
+    pub(crate) fn set_archived<'s>(&self, ids: impl Iterator<Item = &'s str>, is_archived: bool) -> Result<()> {
+        let Some(Archive { column, set, clear }) = &self.layout.archive else { return Ok(()) };
+        self.update_sessions(column, if is_archived { set } else { clear }, ids)
+    }
+
+    /// The size of each table that sessions own rows of. `charge` is told the bytes of each row that is one session's.
+    /// A table of more than `sample` rows is estimated. See [`super::sizes`].
+    pub(crate) fn owned_sizes(&self, sample: Option<u64>, charge: Charge) -> Result<Vec<LabelledSize>> {
+        let sizes = self.sizes(self.graph.nodes.iter().map(|node| &*node.table), sample, Some(charge))?;
+        Ok(sizes.iter().map(|size| size.labelled(self)).collect())
+    }
+
+    /// The size of each of the other tables. A search index counts as one table with no rows.
+    pub(crate) fn other_sizes(&self, sample: u64) -> Result<Vec<LabelledSize>> {
+        let unowned = self.schema.tables.iter().filter(|table| self.graph.position(&table.name).is_none());
+        let mut sizes: Vec<_> = self
+            .sizes(unowned.map(AsRef::as_ref), Some(sample), None)?
+            .iter()
+            .map(|size| size.labelled(self))
+            .collect();
+        for shadow in self.sizes(self.schema.shadows.iter().map(AsRef::as_ref), Some(sample / 10), None)? {
+            let (index, _) = shadow.table.name.rsplit_once('_').unwrap_or_default();
+            sizes.push(LabelledSize {
+                label: self.label(index),
+                size: Size { rows: 0, ..shadow.size },
+                estimated: false,
+            });
+        }
+        Ok(sizes)
+    }
+
+    /// About how much text these search indexes keep a copy of.
+    pub(crate) fn copied_text(&self, indexes: &[&str]) -> Result<u64> {
+        let copies = indexes.iter().filter_map(|index| self.own_content(index));
+        Ok(self.sizes(copies, Some(10_000), None)?.iter().map(|copy| copy.size.bytes).sum())
+    }
+
+    pub(crate) fn pages(&self) -> Result<Pages> {
+        self.db.pages()
+    }
+
+    /// Its likely pages once it has lost these rows, by the label of their table. See [`super::space`].
+    pub(crate) fn pages_without(&self, lost: &BTreeMap<String, Size>) -> Result<Pages> {
+        space::estimate(self, lost)
+    }
+
+    /// What compacting it writes once it has these pages: the copy, and the journal of writing that back.
+    pub(crate) fn room_to_compact(&self, pages: Pages) -> Result<u64> {
+        Ok(pages.used() + if self.db.is_wal()? { pages.used() } else { pages.total })
+    }
+
+    /// Its size on the disk, with its WAL.
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        self.db.disk_bytes()
+    }
+
+    /// Gives the disk back what its WAL has taken, unless a reader is in the way.
+    pub(crate) fn empty_log(&self) -> Result<()> {
+        self.db.empty_wal().map(drop)
+    }
+
+    /// Its table of sessions, if it has one with the layout's id.
+    pub(crate) fn sessions(&self) -> Option<&Table> {
+        let table = self.schema.table(self.layout.sessions.as_ref()?)?;
+        table.has(&self.layout.id).then_some(table)
+    }
+
+    /// Whether it is the store's database of sessions, and not one with more rows of theirs.
+    pub(crate) fn is_primary(&self) -> bool {
+        self.layout.sessions.is_some()
+    }
+
+    /// What reports call one of its tables.
+    pub(crate) fn label(&self, table: &str) -> String {
+        if self.is_primary() { table.to_owned() } else { format!("{}:{table}", self.name) }
+    }
+
+    /// What these lines say, where their `needs` are met.
+    pub(crate) fn applicable<'a, T>(&self, lines: &'a [layout::Line<T>]) -> impl Iterator<Item = &'a T> {
+        lines.iter().filter(|line| self.schema.meets(&line.needs)).map(|line| &line.says)
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.applicable(&self.layout.keys)
+    }
+
+    /// Writing a copy back counts as a change of schema, though the schema is the same.
+    pub(super) fn accept_own_rewrite(&self) {
+        self.schema_version.update(|version| version + 1);
+    }
+
+    /// Why no session can go, if a table bears on that and cannot be tied to the sessions.
+    pub(super) fn unreachable_table(&self) -> Option<String> {
+        self.graph.declared.iter().find_map(|line| self.lost_rows(line)).or_else(|| self.lost_guard()).or_else(|| {
+            let table = self.label(self.graph.unreadable.first()?);
+            Some(format!(
+                "the virtual table `{table}` has a session column and cannot be read outside the agent; under `store`, \
+                 add an `ignore` line to leave its rows"
+            ))
+        })
+    }
+
+    fn lost_rows(&self, layout::Rows { table: name, column, .. }: &layout::Rows) -> Option<String> {
+        let table = self.schema.relation(name)?;
+        let name = self.label(name);
+        match table.kind {
+            TableKind::Ordinary | TableKind::FullText => {
+                let is_lost = !table.has(column) && self.graph.edges().all(|edge| edge.table.name != table.name);
+                is_lost.then(|| {
+                    format!(
+                        "`{name}` has no column `{column}`; under `store`, add a `rows` line with its column, or an \
+                         `ignore` line"
+                    )
+                })
+            }
+            _ if table.is_mirror => None,
+            _ => Some(format!(
+                "rows cannot be removed from `{name}`, which is a view or a virtual table; under `store`, add a `rows` \
+                 line for the table behind it, and an `ignore` line for `{name}`"
+            )),
+        }
+    }
+
+    /// A guard's table may be absent. One that is there must have the column.
+    fn lost_guard(&self) -> Option<String> {
+        self.applicable(&self.layout.guards).find_map(|layout::Guard { table, sql: column, .. }| {
+            let table = self.schema.relation(table.as_ref()?)?;
+            (table.kind == TableKind::Unreadable || !table.has(column)).then(|| {
+                format!(
+                    "`{}` tells which sessions must stay, and its `{column}` cannot be read",
+                    self.label(&table.name)
+                )
+            })
+        })
+    }
+
+    /// Takes the write lock.
+    pub(crate) fn lock(&self) -> Result<()> {
+        self.db.run("BEGIN IMMEDIATE")?;
+        if self.db.value::<i64>("PRAGMA main.schema_version")? != self.schema_version.get() {
+            return Err(Error::InUse(format!("the schema of `{}` changed during the run; run again", self.name)));
+        }
+        Ok(())
+    }
+}
+
+/// Runs an adapter's own query on a database that no layout describes. It has no rows if the database lacks the
+/// table that it `needs`.
+pub(crate) fn query_file<const N: usize>(
+    path: &Path,
+    needs: Option<&str>,
+    sql: &str,
+    parameters: &[&str],
+    now: Timestamp,
+) -> Result<Vec<[String; N]>> {
+    let db = Db::read(path, now)?;
+    match needs {
+        Some(table) if !db.connection.table_exists(None, table)? => Ok(Vec::new()),
+        _ => query(&db, sql, parameters),
+    }
+}
+
+fn query<const N: usize>(db: &Db, sql: &str, parameters: &[&str]) -> Result<Vec<[String; N]>> {
+    let mut statement = db.connection.prepare_cached(sql)?;
+    let rows = statement.query_map(rusqlite::params_from_iter(parameters), |row| {
+        let mut values = [const { String::new() }; N];
+        values.iter_mut().enumerate().try_for_each(|(at, value)| row.get(at).map(|text| *value = text))?;
+        Ok(values)
+    })?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,163 @@
+//! Finds the rows of some sessions, by following the layout's lines and the schema's keys a set at a time.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use super::tables::{all_values, edit_table, free_values, gone_table, load_ids, reset_marks};
+use super::{Footprint, NOBODY, OwnerNumber};
+use crate::error::Result;
+use crate::layout::{ID_KEY, Key};
+use crate::sqlite::Database;
+use crate::sqlite::connection::quoted;
+use crate::sqlite::graph::{Detach, Edge, Node, Referent};
+use crate::sqlite::schema::{Table, listed, qualified};
+
+/// What a mark in one node's table records of its row `c`.
+struct Marker {
+    node: usize,
+    identity: String,
+    /// The columns that other rows refer to, each after a comma.
+    referred: String,
+}
+
+impl Marker {
+    /// The statement that marks the rows `c` in `from` as this owner's.
+    fn insert(&self, owner: impl Display, from: &str) -> String {
+        let Self { node, identity, referred } = self;
+        format!("INSERT OR IGNORE INTO temp.{} SELECT {identity}, {owner} {referred} FROM {from}", gone_table(*node))
+    }
+}
+
+impl<'a> Footprint<'a> {
+    /// Marks all that belongs to `sessions`, and with `orphans` what the layout says belongs to nobody.
+    pub(crate) fn new<'s>(
+        database: &'a Database,
+        sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
+        orphans: bool,
+    ) -> Result<Self> {
+        let db = &database.db;
+        let graph = &database.graph;
+        let ids = load_ids(db, &free_values(ID_KEY), sessions)?;
+        let mut bounds = foldhash::HashMap::default();
+        for edge in graph.edges() {
+            if !bounds.contains_key(&*edge.table.name) {
+                bounds.insert(&*edge.table.name, edge.table.row_bound(db)?);
+            }
+        }
+        let gone = vec![0; graph.nodes.len()];
+        let detached = vec![0; graph.detaches.len()];
+        let mut marks = Self { database, db, ids, bounds, gone, orphans: 0, detached };
+        marks.load_keys()?;
+        marks.mark_rows(orphans)?;
+        marks.mark_detaches()?;
+        Ok(marks)
+    }
+
+    fn load_keys(&self) -> Result<()> {
+        for key in self.keys_of(self.database.graph.edges()) {
+            let ids = free_values(ID_KEY);
+            let free = free_values(key);
+            let lines = || self.database.keys().filter(|line| line.name == key);
+            load_ids(self.db, &free, [])?;
+            for Key { query, .. } in lines().filter(|line| !line.only_keeps) {
+                self.db.change(&format!(
+                    "WITH k(session, value) AS ({query}\n) INSERT OR IGNORE INTO temp.{free}
+                     SELECT value, (SELECT owner FROM temp.{ids} g WHERE g.value = +k.session) FROM k
+                     WHERE session IN (SELECT value FROM temp.{ids})"
+                ))?;
+            }
+            if self.shared_keys().contains(key) {
+                load_ids(self.db, &all_values(key), [])?;
+                self.db.change(&format!("INSERT INTO temp.{} SELECT * FROM temp.{free}", all_values(key)))?;
+            }
+            for Key { query, .. } in lines() {
+                self.db.change(&format!(
+                    "WITH k(session, value) AS ({query}\n) DELETE FROM temp.{free} WHERE value IN (SELECT value FROM k
+                     WHERE value IN (SELECT value FROM temp.{free})
+                     AND NOT EXISTS (SELECT 1 FROM temp.{ids} g WHERE g.value = +k.session))"
+                ))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn mark_rows(&mut self, takes_orphans: bool) -> Result<()> {
+        let graph = &self.database.graph;
+        let has_cycle = graph.nodes.iter().enumerate().any(|(at, node)| graph.parents(node).any(|parent| parent >= at));
+        let filled = (0..graph.nodes.len()).filter(|at| self.has_rows(&graph.nodes[*at].table));
+        let markers: Vec<_> = filled.map(|at| self.marker(at)).collect::<Result<_>>()?;
+        // Parents come first, so only a cycle of keys needs another pass.
+        loop {
+            let before: u64 = self.gone.iter().sum();
+            for marker in &markers {
+                self.mark_claimed(marker)?;
+                if takes_orphans {
+                    self.mark_orphans(marker)?;
+                }
+            }
+            if !has_cycle || self.gone.iter().sum::<u64>() == before {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Empties the marks of a node, ready to be filled.
+    fn marker(&self, node: usize) -> Result<Marker> {
+        let table = &self.database.graph.nodes[node].table;
+        let referred = Vec::from_iter(self.referred_columns(table));
+        reset_marks(self.db, &gone_table(node), table, &referred)?;
+        let referred = referred.iter().map(|column| format!(", c.{}", quoted(column))).collect();
+        Ok(Marker { node, identity: qualified("c", &table.identity()), referred })
+    }
+
+    fn mark_claimed(&mut self, marker: &Marker) -> Result<()> {
+        for edge in &self.database.graph.nodes[marker.node].claims {
+            if let Some(from) = self.referrers(edge) {
+                self.gone[marker.node] += self.db.change(&marker.insert("g.owner", &from))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn mark_orphans(&mut self, marker: &Marker) -> Result<()> {
+        let Database { graph, layout, .. } = self.database;
+        let Node { table, claims, .. } = &graph.nodes[marker.node];
+        for line in layout.orphans.iter().filter(|line| graph.position(&line.table) == Some(marker.node)) {
+            let (name, identity) = (table.sql(), listed(&table.identity()));
+            let mut from =
+                format!("{name} c WHERE ({identity}) IN (SELECT {identity} FROM {name} WHERE ({}\n))", line.condition);
+            // Whatever the condition says, a row that a session holds is no orphan.
+            let is_keyed = |edge: &Edge| matches!(edge.referent, Referent::Key(_));
+            for edge in claims.iter().filter(|edge| is_keyed(edge) || !claims.iter().any(is_keyed)) {
+                from = format!("{from} AND NOT {}", self.database.has_staying_holder(edge));
+            }
+            let found = self.db.change(&marker.insert(NOBODY, &from))?;
+            self.gone[marker.node] += found;
+            self.orphans += found;
+        }
+        Ok(())
+    }
+
+    fn mark_detaches(&mut self) -> Result<()> {
+        for (at, Detach { edge, .. }) in self.database.graph.detaches.iter().enumerate() {
+            let Some(from) = self.referrers(edge) else { continue };
+            let name = edit_table(at);
+            let row = qualified("c", &edge.table.identity());
+            let stays = self.stays(&edge.table).unwrap_or("1".into());
+            reset_marks(self.db, &name, &edge.table, &[])?;
+            self.detached[at] = self.db.change(&format!(
+                "INSERT OR IGNORE INTO temp.{name} SELECT {row}, g.owner FROM {from} WHERE {stays}"
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// The columns of `table` that other rows refer to.
+    fn referred_columns(&self, table: &Table) -> BTreeSet<String> {
+        let columns = self.database.graph.edges().flat_map(|edge| match &edge.referent {
+            Referent::Row { table: parent, columns } if *parent == table.name => &columns[..],
+            _ => &[],
+        });
+        columns.map(|column| column.to_ascii_lowercase()).collect()
+    }
+}

@@ -1,0 +1,432 @@
+//! Puts rows back: first into temporary tables, with no lock held, and then a table at a time.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rusqlite::params_from_iter;
+
+use crate::error::{DatabaseFailure, Error, Result};
+use crate::rows::{Cell, Edit, RowsHeader};
+use crate::sqlite::Database;
+use crate::sqlite::connection::{Verb, Write, quoted};
+use crate::sqlite::graph::Referent;
+use crate::sqlite::schema::{Affinity, ForeignKey, OnDelete, Table, TableKind, joined, listed, qualified, same};
+use crate::sqlite::search::{flush_indexes, with_large_buffers};
+use crate::sqlite::triggers::Tripwire;
+
+/// The column of a staging table that holds a row's old rowid.
+const OLD_ROWID: &str = "`retain: rowid`";
+
+/// Words in the name of a column whose small numbers are amounts, ranks or flags, which hold under any numbering.
+const AMOUNT_WORDS: &str =
+    "active bytes count depth has is length order ordinal position revision seq sequence size tokens total version";
+
+/// Rows on their way back into one database.
+pub(crate) struct Importer<'a> {
+    database: &'a Database,
+    tables: Vec<Staged>,
+    /// References to set again. Those that still cannot be set stay here.
+    pub(crate) edits: Vec<Edit>,
+    /// The `table` or `table.column` of values for which the schema no longer has a place.
+    pub(crate) unplaced: BTreeSet<String>,
+}
+
+/// The staged rows of one table.
+struct Staged {
+    header: RowsHeader,
+    table: Arc<Table>,
+    /// The temporary table.
+    name: String,
+    /// The columns that both the bundle and the table have.
+    columns: Vec<String>,
+}
+
+impl<'a> Importer<'a> {
+    pub(crate) fn new(database: &'a Database) -> Self {
+        Self { database, tables: Vec::new(), edits: Vec::new(), unplaced: BTreeSet::new() }
+    }
+
+    pub(crate) fn database(&self) -> &'a Database {
+        self.database
+    }
+
+    /// Stages one row: its rowid, then the values of the header's columns.
+    pub(crate) fn add(&mut self, header: &RowsHeader, cells: &[Cell]) -> Result<()> {
+        let Some(table) = self.database.schema.table(&header.table) else {
+            self.unplaced.insert(header.table.clone());
+            return Ok(());
+        };
+        let at = match self.tables.iter().position(|staged| staged.header == *header) {
+            Some(at) => at,
+            None => self.add_table(header, table)?,
+        };
+        let staged = &self.tables[at];
+        if staged.columns.len() < header.columns.len() {
+            for (column, cell) in header.columns.iter().zip(cells.iter().skip(1)) {
+                if !table.stores(column) && *cell != Cell::Null {
+                    self.unplaced.insert(format!("{}.{column}", table.name));
+                }
+            }
+        }
+        let insert = format!("INSERT INTO {} VALUES (?{})", staged.name, ", ?".repeat(header.columns.len()));
+        self.database.db.connection.prepare_cached(&insert)?.execute(params_from_iter(cells))?;
+        Ok(())
+    }
+
+    /// Creates the temporary table for rows with this header, and gives its place.
+    fn add_table(&mut self, header: &RowsHeader, table: &Arc<Table>) -> Result<usize> {
+        let at = self.tables.len();
+        let name = format!("temp.retain_stage_{at}");
+        let all = listed(&header.columns);
+        self.database.db.run(&format!("DROP TABLE IF EXISTS {name}; CREATE TABLE {name} ({OLD_ROWID}, {all})"))?;
+        let columns = header.columns.iter().filter(|column| table.stores(column)).cloned().collect();
+        self.tables.push(Staged { header: header.clone(), table: Arc::clone(table), name, columns });
+        Ok(at)
+    }
+
+    /// Whether the database already has every staged row, apart from any numbers that a restore changes.
+    pub(crate) fn is_back(&self) -> Result<bool> {
+        for Staged { table, name, columns, .. } in self.tables.iter().filter(|staged| !staged.header.shared) {
+            let lasting = columns.iter().filter(|column| !self.may_be_renumbered(table, column));
+            let tests = lasting.map(|column| format!("c.{0} IS s.{0}", quoted(column))).chain(["1".to_owned()]);
+            let twin = format!("SELECT 1 FROM {} c WHERE {}", table.sql(), joined(tests, " AND "));
+            if self.has_rows(&format!("{name} s WHERE NOT EXISTS ({twin})"))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether a column holds the number of a row, its own or another's.
+    fn may_be_renumbered(&self, table: &Table, column: &str) -> bool {
+        let keys = table.foreign_keys.iter().filter(|key| key.is_on(column));
+        let mut parents = keys.filter_map(|key| self.database.schema.table(&key.parent));
+        (table.key_is_rowid && same(column, &table.primary_key[0])) || parents.any(|parent| parent.key_is_rowid)
+    }
+
+    fn has_rows(&self, from: &str) -> Result<bool> {
+        self.database.db.value(&format!("SELECT EXISTS (SELECT 1 FROM {from})"))
+    }
+
+    /// Inserts the staged rows and sets references again. The write lock must be held; a conflict is an error.
+    /// With no agent waiting (`is_alone`), search indexes are written in large pieces.
+    pub(crate) fn insert(&mut self, is_alone: bool) -> Result<()> {
+        let db = &self.database.db;
+        let graph = &self.database.graph;
+        self.tables.sort_by_key(|staged| graph.position(&staged.table.name).unwrap_or(usize::MAX));
+        for at in 0..self.tables.len() {
+            self.renumber_if_taken(at)?;
+        }
+        for staged in &self.tables {
+            for key in staged.table.foreign_keys.iter().filter(|key| staged.has_all(&key.columns)) {
+                let loosened = self.settle_missing_parents(staged, key)?;
+                self.edits.extend(loosened);
+            }
+        }
+        for staged in &self.tables {
+            let indexes = if is_alone { self.database.rebuildable_indexes(&staged.table)? } else { Vec::new() };
+            let insert = || with_large_buffers(db, &indexes, || self.insert_table(staged));
+            self.with_upkeep_only(staged, insert).map_err(explain_conflict)?;
+        }
+        let edits = std::mem::take(&mut self.edits);
+        for alike in edits.chunk_by(|a, b| a.table == b.table && a.was.keys().eq(b.was.keys())) {
+            let pending = self.set_all_again(alike).map_err(explain_conflict)?;
+            self.edits.extend(pending);
+        }
+        flush_indexes(db)
+    }
+
+    /// Moves a table's numbered rows past the last one when the agent has used their numbers again. Their order stays.
+    fn renumber_if_taken(&mut self, at: usize) -> Result<()> {
+        let db = &self.database.db;
+        let Staged { table, name, header, .. } = &self.tables[at];
+        let names_sessions = self.database.graph.edges().any(|edge| {
+            edge.table.name == table.name
+                && matches!(edge.referent, Referent::Key(_))
+                && edge.columns == table.primary_key
+        });
+        if !table.key_is_rowid || header.shared || names_sessions || !self.tables[at].has(&table.primary_key[0]) {
+            return Ok(());
+        }
+        let id = quoted(&table.primary_key[0]);
+        let main = table.sql();
+        if !self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id}"))? {
+            return Ok(());
+        }
+        if let Some(column) = self.undeclared_reference(at)? {
+            return Err(Error::Conflict(format!(
+                "rows that are there now have the numbers of its rows in `{}`, and `{column}` may refer to those \
+                 without a foreign key",
+                table.name
+            )));
+        }
+        let shift: i64 = db.value(&format!("SELECT (SELECT max({id}) FROM {main}) + 1 - min({id}) FROM {name}"))?;
+        let moved: BTreeSet<i64> = db.all(&format!("SELECT {id} FROM {name}"), |row| row.get(0))?.into_iter().collect();
+        for child in &self.tables {
+            for column in references(&child.table, table).filter(|column| child.has(column)) {
+                let child = &child.name;
+                let column = quoted(column);
+                let is_moved = format!("{column} IN (SELECT {OLD_ROWID} FROM {name})");
+                db.run(&format!("UPDATE {child} SET {column} = {column} + {shift} WHERE {is_moved}"))?;
+            }
+        }
+        // A full-text table whose rowids are those of the moved rows is searched by them.
+        for Staged { name: text, .. } in self.tables.iter().filter(|staged| staged.table.kind == TableKind::FullText) {
+            if !self.has_rows(&format!("{text} WHERE {OLD_ROWID} NOT IN (SELECT {OLD_ROWID} FROM {name})"))? {
+                db.run(&format!("UPDATE {text} SET {OLD_ROWID} = {OLD_ROWID} + {shift}"))?;
+            }
+        }
+        for edit in &mut self.edits {
+            let Some(child) = self.database.schema.table(&edit.table) else { continue };
+            for column in references(child, table) {
+                if let Some(Cell::Integer(number)) = edit.was.get_mut(column)
+                    && moved.contains(number)
+                {
+                    *number += shift;
+                }
+            }
+        }
+        db.run(&format!("UPDATE {name} SET {id} = {id} + {shift}"))
+    }
+
+    /// A staged `table.column` that looks like a reference to the numbered rows at `at`, and that no key declares.
+    fn undeclared_reference(&self, at: usize) -> Result<Option<String>> {
+        for Staged { table, name, columns, .. } in &self.tables {
+            let is_known = |column: &str| {
+                (table.key_is_rowid && same(column, &table.primary_key[0]))
+                    || table.foreign_keys.iter().any(|key| key.is_on(column))
+                    || self.database.graph.edges().any(|edge| edge.table.name == table.name && edge.columns == [column])
+            };
+            for column in columns.iter().filter(|name| !is_known(name)) {
+                if self.may_refer_to(&self.tables[at], table, name, column)? {
+                    return Ok(Some(format!("{}.{column}", table.name)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a column holds numbers of the `numbered` rows, and either is named like an id or never holds anything else.
+    fn may_refer_to(&self, numbered: &Staged, table: &Table, staged: &str, column: &str) -> Result<bool> {
+        let value = format!("c.{}", quoted(column));
+        let number = format!("CAST({value} AS INTEGER)");
+        let is_among =
+            |numbers: &str| format!("(CAST({number} AS TEXT) = CAST({value} AS TEXT) AND {number} IN ({numbers}))");
+        let is_moved = is_among(&format!("SELECT {OLD_ROWID} FROM {}", numbered.name));
+        if !self.has_rows(&format!("{staged} c WHERE {is_moved}"))? {
+            return Ok(false);
+        }
+        // These are the usual ways to write "none".
+        let is_set = format!("coalesce(CAST({value} AS TEXT), '') NOT IN ('', '0', '-1')");
+        // Digits in a text that every one of the numbered rows has are their label: the first has nothing to refer to.
+        let is_own_text = table.name == numbered.table.name && table.column(column).affinity == Affinity::Text;
+        if is_own_text && !self.has_rows(&format!("{staged} c WHERE NOT {is_set}"))? {
+            return Ok(false);
+        }
+        let name = column.to_ascii_lowercase();
+        if name.ends_with("id") {
+            return Ok(true);
+        }
+        if name.split('_').any(|word| AMOUNT_WORDS.split(' ').any(|amount| amount == word)) {
+            return Ok(false);
+        }
+        let is_there = is_among(&format!("SELECT {} FROM {}", numbered.table.rowid, numbered.table.sql()));
+        let has_other =
+            |rows: &str| self.has_rows(&format!("{rows} c WHERE {is_set} AND NOT {is_moved} AND NOT {is_there}"));
+        Ok(!has_other(staged)? && !has_other(&table.sql())?)
+    }
+
+    /// Loosens references whose target is not back yet, and refuses rows that cannot exist without theirs.
+    /// Gives the edits that set them again.
+    fn settle_missing_parents(&self, staged: &Staged, key: &ForeignKey) -> Result<Vec<Edit>> {
+        let Database { db, schema, name, .. } = self.database;
+        let Some(parent) = schema.table(&key.parent) else { return Ok(Vec::new()) };
+        let table = &staged.table;
+        let from = format!("{} AS c", staged.name);
+        let missing = self.lacks_parent_sql(key, parent);
+        let Some(cleared) = self.clearable(table, key) else {
+            if self.has_rows(&format!("{from} WHERE {missing}"))? {
+                let why = format!("its rows in `{}` need a row of `{}` that is gone", table.name, parent.name);
+                return Err(Error::Conflict(why));
+            }
+            return Ok(Vec::new());
+        };
+        let identity = if table.primary_key.is_empty() { OLD_ROWID.to_owned() } else { listed(&table.primary_key) };
+        let select = format!("SELECT {identity}, {} FROM {from} WHERE {missing}", listed(cleared));
+        let loosened = db.all(&select, |row| Edit::from_row(name, table, cleared, row))?;
+        let set = joined(cleared.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
+        db.run(&format!("UPDATE {from} SET {set} WHERE {missing}"))?;
+        Ok(loosened)
+    }
+
+    /// The test that a row `c` refers by `key` to a row that is neither in the database nor staged.
+    fn lacks_parent_sql(&self, key: &ForeignKey, parent: &Table) -> String {
+        let targets = key.targets(parent);
+        let ours = qualified("c", &key.columns);
+        let theirs = qualified("p", &targets);
+        let mut tests: Vec<_> = key.columns.iter().map(|column| format!("c.{} IS NOT NULL", quoted(column))).collect();
+        tests.push(format!("NOT EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}))", parent.sql()));
+        for staged in self.tables.iter().filter(|staged| staged.table.name == parent.name && staged.has_all(&targets)) {
+            tests.push(format!("({ours}) IN (SELECT {} FROM {}) IS NOT TRUE", listed(&targets), staged.name));
+        }
+        tests.join(" AND ")
+    }
+
+    /// The columns to set to NULL so that a row can exist without the target of `key`, if it can.
+    fn clearable<'k>(&'k self, table: &Table, key: &'k ForeignKey) -> Option<&'k [String]> {
+        let mut detaches = self.database.graph.detaches.iter();
+        match detaches.find(|detach| detach.edge.table.name == table.name && detach.edge.columns == key.columns) {
+            Some(detach) => Some(&detach.cleared),
+            None => (key.on_delete == OnDelete::SetNull).then_some(&key.columns),
+        }
+    }
+
+    /// Runs `insert` so that triggers keep search indexes and write nothing else: the bundle has all that went.
+    fn with_upkeep_only(&self, staged: &Staged, insert: impl FnOnce() -> Result<()>) -> Result<()> {
+        let database = self.database;
+        let db = &database.db;
+        let triggers =
+            database.triggers(&staged.table, &format!("INSERT INTO {} DEFAULT VALUES", staged.table.sql()))?;
+        // After a migration, a table's triggers may be what fills its new columns.
+        let is_migrated = staged.columns.len() < staged.table.columns.len();
+        let is_own = |table: &Table| table.name == staged.table.name;
+        let can_trip =
+            |table: &Table, verb| table.kind == TableKind::Ordinary && !(is_own(table) && verb == Verb::Insert);
+        let wires: Vec<_> = (database.side_effects(&triggers).into_iter())
+            .filter(|(table, verb)| can_trip(table, *verb) && !(is_migrated && is_own(table) && *verb == Verb::Update))
+            .map(|(table, verb)| Tripwire::skip(verb.sql(), table, "1"))
+            .collect();
+        let insert = || Tripwire::around(db, &wires, insert);
+
+        // What no tripwire can stop takes its whole trigger off.
+        let is_unstoppable = |write: &Write| match database.side_effect(write) {
+            Some(table) => !can_trip(table, write.verb),
+            None => self.tables.iter().any(|staged| same(&staged.table.name, &write.table)),
+        };
+        let (unwanted, wanted): (Vec<_>, Vec<_>) =
+            triggers.keys().partition(|name| triggers[*name].iter().any(is_unstoppable));
+        if unwanted.is_empty() {
+            return insert();
+        }
+        for trigger in &wanted {
+            db.change(&db.trigger_sql(trigger)?.replacen("CREATE TRIGGER", "CREATE TEMP TRIGGER", 1))?;
+        }
+        db.without_triggers(insert)?;
+        wanted.iter().try_for_each(|trigger| db.run(&format!("DROP TRIGGER temp.{}", quoted(trigger))))
+    }
+
+    fn insert_table(&self, staged: &Staged) -> Result<()> {
+        let db = &self.database.db;
+        let name = &staged.name;
+        let table = staged.table.sql();
+        let columns = listed(&staged.columns);
+        // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`.
+        let insert = if staged.header.shared { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
+        let inserted = if !staged.table.has_rowid || staged.table.key_is_rowid {
+            // A search index is written out whenever a rowid is lower than the last.
+            db.change(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"))?
+        } else {
+            // A row gets its old rowid where that is still free.
+            let rowid = staged.table.rowid;
+            let is_taken = format!("EXISTS (SELECT 1 FROM {table} c WHERE c.{rowid} = {OLD_ROWID})");
+            db.change(&format!("UPDATE {name} SET {OLD_ROWID} = NULL WHERE {is_taken}"))?;
+            let from = format!("{columns} FROM {name} WHERE {OLD_ROWID}");
+            db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {from} IS NOT NULL"))?
+                + db.change(&format!("{insert} INTO {table} ({columns}) SELECT {from} IS NULL"))?
+        };
+        if !staged.header.shared && inserted != db.value::<u64>(&format!("SELECT count(*) FROM {name}"))? {
+            return Err(Error::Conflict(format!("a trigger keeps its rows out of `{}`", staged.table.name)));
+        }
+        Ok(())
+    }
+
+    /// Undoes detaches of the same columns, with triggers held to upkeep. Gives those that must wait.
+    fn set_all_again(&self, edits: &[Edit]) -> Result<Vec<Edit>> {
+        let database = self.database;
+        let columns: Vec<_> = edits[0].was.keys().map(String::as_str).collect();
+        let mut wires = Vec::new();
+        if let Some(own) = database.schema.table(&edits[0].table).filter(|own| columns.iter().all(|it| own.stores(it)))
+        {
+            let set = joined(columns.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
+            for (table, verb) in
+                database.side_effects(&database.triggers(own, &format!("UPDATE {} SET {set}", own.sql()))?)
+            {
+                if table.kind != TableKind::Ordinary {
+                    return Err(Error::Conflict(format!("a trigger would also change `{}`", table.name)));
+                } else if table.name == own.name && verb == Verb::Update {
+                    wires.extend(Tripwire::skip_other_columns(table, &columns, "1"));
+                } else {
+                    wires.push(Tripwire::skip(verb.sql(), table, "1"));
+                }
+            }
+        }
+        Tripwire::around(&database.db, &wires, || {
+            let mut pending = Vec::new();
+            for edit in edits {
+                pending.extend((!self.set_again(edit)?).then(|| edit.clone()));
+            }
+            Ok(pending)
+        })
+    }
+
+    /// Undoes a detach. False while its row or its target is absent; a reference that the agent has set since stays.
+    fn set_again(&self, edit: &Edit) -> Result<bool> {
+        let Database { db, schema, .. } = self.database;
+        let names = || edit.key.keys().chain(edit.was.keys());
+        let Some(table) = schema.table(&edit.table).filter(|table| names().all(|column| table.has(column))) else {
+            return Ok(true);
+        };
+        let slot = |column: &str| names().position(|name| same(name, column)).map(|at| format!("?{}", at + 1));
+        let equal = |column: &String| format!("{} = {}", quoted(column), slot(column).unwrap_or_default());
+        let row = joined(edit.key.keys().map(equal), " AND ");
+        let mut present = vec![format!("EXISTS (SELECT 1 FROM {} WHERE {row})", table.sql())];
+        for key in &table.foreign_keys {
+            if key.columns.iter().all(|column| edit.was.contains_key(column))
+                && let Some(parent) = schema.table(&key.parent)
+            {
+                let targets = listed(&key.targets(parent));
+                let values = joined(key.columns.iter().filter_map(|column| slot(column)), ", ");
+                present.push(format!("EXISTS (SELECT 1 FROM {} WHERE ({targets}) = ({values}))", parent.sql()));
+            }
+        }
+        let values = || params_from_iter(edit.key.values().chain(edit.was.values()));
+        // The last slot is named so that the statement takes every value.
+        let test = format!("SELECT {}, ?{}", present.join(" AND "), names().count());
+        if !db.connection.prepare_cached(&test)?.query_row(values(), |row| row.get(0))? {
+            return Ok(false);
+        }
+        let set = joined(edit.was.keys().map(equal), ", ");
+        let unset = joined(edit.was.keys().map(|column| format!("{} IS NULL", quoted(column))), " AND ");
+        let update = format!("UPDATE OR IGNORE {} SET {set} WHERE {row} AND {unset}", table.sql());
+        db.connection.prepare_cached(&update)?.execute(values())?;
+        Ok(true)
+    }
+}
+
+impl Staged {
+    fn has(&self, column: &str) -> bool {
+        self.columns.iter().any(|name| same(name, column))
+    }
+
+    fn has_all(&self, columns: &[String]) -> bool {
+        columns.iter().all(|column| self.has(column))
+    }
+}
+
+/// The columns of `child` that refer to the one-column primary key of `parent`.
+fn references<'t>(child: &'t Table, parent: &Table) -> impl Iterator<Item = &'t String> {
+    let is_to_parent = |key: &&ForeignKey| same(&key.parent, &parent.name) && key.targets(parent) == parent.primary_key;
+    child.foreign_keys.iter().filter(is_to_parent).map(|key| &key.columns[0])
+}
+
+fn explain_conflict(error: Error) -> Error {
+    match error {
+        Error::Database { kind: DatabaseFailure::BadValue, message } => {
+            Error::Conflict(format!("its rows do not fit the schema that the database has now ({message})"))
+        }
+        Error::Database { kind: DatabaseFailure::Constraint, message } => {
+            Error::Conflict(format!("a row that is there now is in the way ({message})"))
+        }
+        error => error,
+    }
+}

@@ -1,0 +1,41 @@
+//! Deletes marked rows, and keeps search indexes right in the cheaper of two ways.
+
+use super::Footprint;
+use crate::error::Result;
+use crate::sqlite::schema::Table;
+use crate::sqlite::search::{flush_indexes, rebuild, with_large_buffers};
+
+/// Taking a row out of an index costs about one and a half times as much as indexing a survivor again.
+const REBUILD_FROM_SHARE: f64 = 0.4;
+
+impl Footprint<'_> {
+    /// Removes the marked rows, children first. A rebuild cannot be done in batches, so it needs `may_rebuild`.
+    /// A [`SideEffect`](crate::Error::SideEffect) error says that the schema would make it do more or less than that.
+    pub(crate) fn remove(&self, may_rebuild: bool) -> Result<()> {
+        let database = self.database;
+        let db = &self.database.db;
+        self.edits().try_for_each(|edit| self.make(&edit))?;
+        let mut stale = Vec::new();
+        for (at, node) in self.nodes().rev() {
+            let indexes = if may_rebuild { database.rebuildable_indexes(&node.table)? } else { Vec::new() };
+            if indexes.is_empty() || !self.is_large_share(at, &node.table)? {
+                with_large_buffers(db, &indexes, || self.make(&self.deletion(at)))?;
+                continue;
+            }
+            db.without_triggers(|| self.make(&self.deletion(at)))?;
+            for content in indexes.iter().filter_map(|index| database.own_content(index)) {
+                db.change(&format!("DELETE FROM {} WHERE {}", content.sql(), Self::goes(at, "id")))?;
+            }
+            stale.extend(indexes);
+        }
+        // Last, since an index may read a view that joins the sessions.
+        stale.into_iter().try_for_each(|index| rebuild(db, index))?;
+        flush_indexes(db)?;
+        self.prove_nothing_dangles()
+    }
+
+    fn is_large_share(&self, node: usize, table: &Table) -> Result<bool> {
+        let rows: u64 = self.database.db.value(&format!("SELECT count(*) FROM {}", table.sql()))?;
+        Ok(self.gone[node] as f64 >= rows as f64 * REBUILD_FROM_SHARE)
+    }
+}

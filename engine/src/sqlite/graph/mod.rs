@@ -1,0 +1,104 @@
+//! Which rows belong to a session, which only refer to it, and which keep it.
+
+use std::sync::Arc;
+
+use super::schema::{Table, same};
+use crate::layout::Rows;
+
+mod derive;
+
+/// The ownership of rows in one database.
+#[derive(Debug, Default)]
+pub(crate) struct Graph {
+    /// The tables that lose rows: the sessions first, and parents before children where keys form no cycle.
+    pub(crate) nodes: Vec<Node>,
+    /// References that are set to NULL.
+    pub(crate) detaches: Vec<Detach>,
+    /// References that keep their target where it is.
+    pub(crate) blockers: Vec<Blocker>,
+    /// The `rows` lines of the layout and the policy, but for tables that are ignored.
+    pub(crate) declared: Vec<Rows>,
+    /// The tables that seem to name sessions, and cannot be read.
+    pub(crate) unreadable: Vec<String>,
+    ignored: Vec<String>,
+}
+
+/// A table that loses rows.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) table: Arc<Table>,
+    /// A row goes when any of these leads to something that goes. Those to other rows come first.
+    pub(crate) claims: Vec<Edge>,
+    /// Whether several families can hold one row.
+    pub(crate) shared: bool,
+}
+
+/// Columns of a table that refer to something that a session holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Edge {
+    pub(crate) table: Arc<Table>,
+    pub(crate) columns: Vec<String>,
+    pub(crate) referent: Referent,
+}
+
+/// What an edge refers to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Referent {
+    /// A value of this key.
+    Key(String),
+    /// A row of this table, by these columns.
+    Row { table: String, columns: Vec<String> },
+}
+
+/// A reference that is set to NULL when its target goes.
+#[derive(Debug)]
+pub(crate) struct Detach {
+    pub(crate) edge: Edge,
+    /// The edge's columns, and any that must be NULL with them.
+    pub(crate) cleared: Vec<String>,
+    pub(crate) note: Option<String>,
+}
+
+/// A reference that keeps its target from going.
+#[derive(Debug)]
+pub(crate) struct Blocker {
+    pub(crate) edge: Edge,
+    /// Why the session stays.
+    pub(crate) reason: String,
+    /// For a table that the layout does not know: the lines that would settle it.
+    pub(crate) remedy: Option<String>,
+}
+
+impl Graph {
+    /// The place of a table among the nodes.
+    pub(crate) fn position(&self, table: &str) -> Option<usize> {
+        self.nodes.iter().position(|node| same(&node.table.name, table))
+    }
+
+    /// Whether an `ignore` line names a table.
+    pub(crate) fn ignores(&self, table: &str) -> bool {
+        self.ignored.iter().any(|ignored| same(ignored, table))
+    }
+
+    /// Whether it says what becomes of a table's rows.
+    pub(crate) fn accounts_for(&self, table: &str) -> bool {
+        self.ignores(table)
+            || self.position(table).is_some()
+            || self.detaches.iter().any(|detach| same(&detach.edge.table.name, table))
+    }
+
+    /// Every edge, whatever becomes of its rows.
+    pub(crate) fn edges(&self) -> impl Iterator<Item = &Edge> {
+        let claims = self.nodes.iter().flat_map(|node| &node.claims);
+        let detaches = self.detaches.iter().map(|detach| &detach.edge);
+        claims.chain(detaches).chain(self.blockers.iter().map(|blocker| &blocker.edge))
+    }
+
+    /// The tables whose rows claim those of `node`.
+    pub(crate) fn parents<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = usize> {
+        node.claims.iter().filter_map(|edge| match &edge.referent {
+            Referent::Row { table, .. } => self.position(table),
+            Referent::Key(_) => None,
+        })
+    }
+}

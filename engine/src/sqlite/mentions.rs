@@ -1,0 +1,74 @@
+//! Finds key values anywhere in the bytes of a column, without parsing it or loading a large value whole.
+
+use memchr::memmem::Finder;
+use rusqlite::MAIN_DB;
+
+use super::Database;
+use super::connection::{self, quoted};
+use super::footprint::LARGE_VALUE;
+use crate::error::Result;
+use crate::layout::Mention;
+
+/// One value, found in one session's row.
+pub(crate) struct FoundMention<'a> {
+    pub(crate) session: &'a str,
+    pub(crate) value: &'a str,
+    /// Whether it stands in running text, and not at the end of a JSON string that it begins or that is a path.
+    pub(crate) in_free_text: bool,
+}
+
+impl Database {
+    pub(crate) fn find_mentions(&self, mention: &Mention, mut visit: impl FnMut(FoundMention)) -> Result<()> {
+        let Some(table) = self.schema.relation(&mention.table) else { return Ok(()) };
+        let text = quoted(&mention.text_column);
+        let session = quoted(&mention.session_column);
+        let (rowid, is_large) = if table.can_stream {
+            (table.rowid, format!("octet_length({text}) > {LARGE_VALUE}"))
+        } else {
+            ("0", "0".into())
+        };
+        let sql = format!(
+            "SELECT {session}, iif({is_large}, NULL, {text}), iif({is_large}, {rowid}, NULL) FROM {}",
+            table.sql()
+        );
+        let finder = Finder::new(&mention.prefix);
+        let mut window = Vec::new();
+        self.db.each(&sql, |row| {
+            let session = connection::text(row.get_ref(0)?).unwrap_or_default();
+            let mut found = |value: &str, in_free_text| visit(FoundMention { session: &session, value, in_free_text });
+            let Some(rowid) = row.get::<_, Option<i64>>(2)? else {
+                let bytes = connection::bytes(row.get_ref(1)?).unwrap_or_default();
+                scan(&finder, mention.length, bytes, 0..bytes.len(), &mut found);
+                return Ok(());
+            };
+            let blob = self.db.connection.blob_open(MAIN_DB, &*table.name, &*mention.text_column, rowid, true)?;
+            let overlap = mention.prefix.len() + mention.length + 2;
+            for start in (0..blob.len()).step_by(LARGE_VALUE) {
+                let from = start.saturating_sub(1);
+                let to = blob.len().min(start + LARGE_VALUE + overlap);
+                window.resize(to - from, 0);
+                blob.read_at_exact(&mut window, from)?;
+                scan(&finder, mention.length, &window, start - from..start - from + LARGE_VALUE, &mut found);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Reports each value whose prefix begins within `starts`.
+fn scan(
+    prefix: &Finder,
+    length: usize,
+    bytes: &[u8],
+    starts: std::ops::Range<usize>,
+    found: &mut impl FnMut(&str, bool),
+) {
+    for at in prefix.find_iter(bytes).filter(|at| starts.contains(at)) {
+        let rest = &bytes[at + prefix.needle().len()..];
+        let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        let (value, after) = rest.split_at(rest.iter().take(length).take_while(is_part).count());
+        let opened = matches!(bytes[..at].last(), Some(b'"' | b'/'));
+        let closed = after.starts_with(b"\"") || after.starts_with(b"\\\"");
+        found(&String::from_utf8_lossy(value), !(opened && closed));
+    }
+}

@@ -1,0 +1,210 @@
+//! Who claims each key value in a file's name: in this database, in its siblings and in the trash.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use super::{Claim, Departure, Departures, FilePlanner};
+use crate::error::{Error, IoContext, Result};
+use crate::layout::{FileRole, ID_KEY};
+use crate::session::SessionIdx;
+use crate::sqlite::{Access, Database};
+use crate::store::files::listing::Listing;
+use crate::store::survey::Survey;
+use crate::warning::{Warning, WarningCode};
+
+/// How a session holds a value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ClaimKind {
+    /// What bears the value is the session's.
+    Claims,
+    /// The value is in the session's free text.
+    Mentions,
+    /// The session needs what bears the value, and never takes it along.
+    Keeps,
+}
+
+/// A leaving session that holds a value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct LeavingClaimant {
+    pub(super) session: SessionIdx,
+    pub(super) departure: Departure,
+    pub(super) only_keeps: bool,
+}
+
+/// Who claims one value of a key.
+#[derive(Default)]
+pub(super) struct Claimants {
+    pub(super) leaving: Vec<LeavingClaimant>,
+    /// A session that stays claims it for certain.
+    pub(super) claimed: bool,
+    /// A session that stays mentions it in free text.
+    pub(super) mentioned: bool,
+    /// Something else needs it: a line that only keeps, a sibling database or the trash.
+    kept: bool,
+}
+
+impl Claimants {
+    /// Whether nothing that stays holds it.
+    pub(super) fn is_released(&self) -> bool {
+        !(self.claimed || self.mentioned || self.kept)
+    }
+
+    /// A `session` that the survey does not know stays.
+    fn add(&mut self, session: Option<SessionIdx>, kind: ClaimKind, departures: &Departures) {
+        let only_keeps = kind == ClaimKind::Keeps;
+        let leaver =
+            session.and_then(|session| Some(LeavingClaimant { session, departure: departures[session]?, only_keeps }));
+        match (leaver, kind) {
+            (Some(leaver), _) if self.leaving.last() == Some(&leaver) => {}
+            (Some(leaver), _) => self.leaving.push(leaver),
+            (None, ClaimKind::Claims) => self.claimed = true,
+            (None, ClaimKind::Mentions) => self.mentioned = true,
+            (None, ClaimKind::Keeps) => self.kept = true,
+        }
+    }
+}
+
+/// The claimants of each value that an item of a survey bears, by key.
+#[derive(Default)]
+pub(super) struct ClaimIndex<'a>(HashMap<&'a str, HashMap<Box<str>, Claimants>>);
+
+impl<'a> ClaimIndex<'a> {
+    /// Collects the claims of the store, its siblings and the trash. What cannot be read is taken to need everything that it could.
+    pub(super) fn take(
+        planner: &FilePlanner,
+        survey: &Survey<'a>,
+        primary: Option<&Database>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self> {
+        let mut index = Self::default();
+        for (key, value) in survey.listing.items.iter().flat_map(|item| &item.values) {
+            index.0.entry(key).or_default().entry(value.clone()).or_default();
+        }
+        index.add_sessions(survey, primary, planner.departures)?;
+        if let Some(folder) = survey.store.adapter.shared_folder()
+            && let Err(error) = index.add_transcripts(survey, folder, planner.departures)
+        {
+            let message = format!("{error}; all of `{folder}` stays, since a transcript there may need any of it");
+            warnings.push(Warning::new(WarningCode::TranscriptUnreadable, message));
+            index.keep_all(|key| key == folder);
+        }
+        index.add_trash(planner.in_trash.as_ref());
+        let siblings = if index.0.is_empty() { Vec::new() } else { survey.store.siblings()? };
+        for sibling in &siblings {
+            if let Err(error) = index.add_sibling(survey, sibling, planner.now) {
+                let sibling = sibling.display();
+                let message = format!("`{sibling}` cannot be read, so the files that it may share stay: {error}");
+                warnings.push(Warning::new(WarningCode::SiblingUnreadable, message));
+                index.keep_all(|_| true);
+            }
+        }
+        Ok(index)
+    }
+
+    /// The claimants of a value that one of the survey's items bears.
+    pub(super) fn of(&self, key: &str, value: &str) -> &Claimants {
+        &self.0[key][value]
+    }
+
+    fn keep(&mut self, key: &str, value: &str) {
+        if let Some(claimants) = self.0.get_mut(key).and_then(|values| values.get_mut(value)) {
+            claimants.kept = true;
+        }
+    }
+
+    fn keep_all(&mut self, of_key: impl Fn(&str) -> bool) {
+        for (_, values) in self.0.iter_mut().filter(|(key, _)| of_key(key)) {
+            for claimants in values.values_mut() {
+                claimants.kept = true;
+            }
+        }
+    }
+
+    fn add_sessions(&mut self, survey: &Survey, primary: Option<&Database>, departures: &Departures) -> Result<()> {
+        for (id, claimants) in self.0.get_mut(ID_KEY).into_iter().flatten() {
+            for session in survey.named(id) {
+                claimants.add(Some(session), ClaimKind::Claims, departures);
+            }
+        }
+        let Some(primary) = primary else { return Ok(()) };
+        self.each_claim(primary, |claimants, session, kind| claimants.add(survey.position(session), kind, departures))
+    }
+
+    /// Reads every transcript for the entries of the shared `folder` that it names, if that has any.
+    fn add_transcripts(&mut self, survey: &Survey, folder: &str, departures: &Departures) -> Result<()> {
+        let Some(entries) = self.0.get_mut(folder) else { return Ok(()) };
+        let (store, data) = (survey.store, survey.store.open_data()?);
+        // The survey's own listing may have been narrowed to what is about to go.
+        let listing = Listing::take(&store.layout, &data, &BTreeSet::new());
+        if let Some(hidden) = listing.hidden.iter().find(|hidden| hidden.is_transcript) {
+            return Err(Error::Unreadable(format!("`{}` is behind a symlink", hidden.path.display())));
+        }
+        let transcripts: Vec<_> =
+            listing.items.indices().filter(|at| listing.items[*at].line.role == FileRole::Transcript).collect();
+        let named = listing.each(&data, &transcripts, |parent, item| {
+            let name = item.place.name();
+            store.adapter.shared_entries(parent.open_file(name)?.0).io_context("read", parent.path().join(name))
+        });
+        for (at, named) in transcripts.into_iter().zip(named) {
+            let session = survey.claimants(&listing.items[at]).next();
+            // A session claims the entry that bears its own id anyway.
+            for name in named?.iter().filter(|name| survey.named(name).all(|owner| Some(owner) != session)) {
+                if let Some(claimants) = entries.get_mut(&**name) {
+                    claimants.add(session, ClaimKind::Keeps, departures);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_trash(&mut self, needs: Option<&BTreeSet<Claim>>) {
+        match needs {
+            Some(needs) => needs.iter().for_each(|(key, value)| self.keep(key, value)),
+            None => self.keep_all(|key| key != ID_KEY),
+        }
+    }
+
+    /// Every session of a sibling database is a survivor.
+    fn add_sibling(&mut self, survey: &Survey, path: &Path, now: Timestamp) -> Result<()> {
+        let sibling = survey.store.open_sessions(path, Access::Read, now)?;
+        if sibling.is_empty() {
+            return Ok(());
+        }
+        sibling.each_id(|id| {
+            self.keep(ID_KEY, id);
+            for alias in survey.store.adapter.aliases(id, &[]) {
+                self.keep(ID_KEY, &alias);
+            }
+        })?;
+        self.each_claim(&sibling, |claimants, _, _| claimants.kept = true)
+    }
+
+    /// Calls `note` with a value's claimants and a session's id, for each value that a session of `database` holds.
+    fn each_claim(&mut self, database: &Database, mut note: impl FnMut(&mut Claimants, &str, ClaimKind)) -> Result<()> {
+        for key in database.keys() {
+            let Some(values) = self.0.get_mut(&*key.name) else { continue };
+            let kind = if key.only_keeps { ClaimKind::Keeps } else { ClaimKind::Claims };
+            database.each_key_value(key, |session, value| {
+                if let Some(claimants) = values.get_mut(value) {
+                    note(claimants, session, kind);
+                }
+            })?;
+        }
+        for mention in database.applicable(&database.layout.mentions) {
+            let Some(values) = self.0.get_mut(&*mention.key) else { continue };
+            database.find_mentions(mention, |found| {
+                if let Some(claimants) = values.get_mut(found.value) {
+                    note(
+                        claimants,
+                        found.session,
+                        if found.in_free_text { ClaimKind::Mentions } else { ClaimKind::Claims },
+                    );
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
