@@ -51,7 +51,7 @@ fn a_copy_of_a_database_stops_no_command() {
         world.run(line).exits(0);
     }
     for line in ["status", "plan retain.kdl", "apply retain.kdl --yes"] {
-        world.run(line).exits(0).prints("taken for a copy");
+        world.run(line).exits(0).prints("looks like a copy");
     }
     assert_eq!(copy.metadata().unwrap().len(), bytes);
 }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{self, Flock, FlockOffsetType, FlockType, Pid, Resource, Rlimit};
 
+use super::Disk;
 use crate::error::Error;
-use crate::host::Disk;
 
 pub(crate) fn disk(path: &Path) -> io::Result<Disk> {
     let stats = rustix::fs::statvfs(path)?;
@@ -44,6 +44,7 @@ pub(crate) fn start_ticks(pid: i32) -> io::Result<String> {
     ticks.map(str::to_owned).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
+pub(crate) const IS_MACOS: bool = cfg!(target_os = "macos");
 pub(crate) const CAN_SYNC_FILE_SYSTEM: bool = cfg!(target_os = "linux");
 
 /// Flushes the whole file system that holds `folder`.

@@ -208,5 +208,5 @@ fn of_several_databases_only_a_main_one_is_taken_unasked() {
     for name in &channels[..2] {
         std::fs::remove_file(zuno.data.join(name)).unwrap();
     }
-    prune("").complains("taken for a copy");
+    prune("").complains("looks like a copy");
 }

@@ -65,7 +65,7 @@ fn has_ended(process: &Value, file: &Path, host: &Host) -> bool {
 
 /// Whether `domain` is shown to be the one in which this process's pids count.
 fn is_own_domain(domain: &str, host: &Host) -> bool {
-    if cfg!(target_os = "macos") {
+    if platform::IS_MACOS {
         return domain == "darwin";
     }
     match (settings::read(&host.root.join("etc/machine-id")), platform::pid_namespace()) {

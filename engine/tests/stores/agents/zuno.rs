@@ -204,5 +204,5 @@ fn only_a_channels_database_is_found() {
     }
     let report = world.preview(DELETE);
     assert_eq!(report.stores.len(), 2);
-    assert!(report.notes[0].contains("(and 2 more) is taken for a copy"), "{:?}", report.notes);
+    assert!(report.notes[0].contains("(and 2 more) is looks like a copy"), "{:?}", report.notes);
 }

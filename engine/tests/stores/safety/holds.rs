@@ -63,7 +63,7 @@ fn a_hold_ends_when_its_date_has_passed_or_is_brought_forward() {
     for (days, edited) in [(11, String::new()), (0, hold("billing", r#"until="2026-12-01""#))] {
         let (world, _, _) = Kind::Wave.filled();
         world.apply(&format!("{}{KEEP}", hold("billing", r#"until="2027-01-10""#)));
-        assert!(failure(world.later(5).run(DELETE, &Task::Apply)).contains("dropped the hold"));
+        assert!(failure(world.later(5).run(DELETE, &Task::Apply)).contains("the policy no longer has it"));
         assert_eq!(world.later(days).apply(&format!("{edited}{DELETE}")).gone().len(), 2);
         assert_eq!(world.later(days).apply(DELETE).holds, []);
     }
