@@ -19,6 +19,8 @@ use crate::session::Text;
 use crate::store::files::claims::PendingClaims;
 use crate::store::{STATE_FOLDER, Store};
 
+#[allow(dead_code, reason = "its users follow")]
+pub(crate) mod backups;
 pub(crate) mod bundle;
 mod hold_records;
 pub(crate) mod holds;
@@ -50,10 +52,13 @@ pub(crate) struct StateFile {
     pub(crate) last_run: Option<Timestamp>,
     /// Every folder outside `.retain/` that has been this store's trash.
     pub(crate) trash_folders: BTreeSet<TrashFolder>,
+    /// The same for its backups.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) backup_folders: BTreeSet<TrashFolder>,
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 
-/// A folder that `trash=` has named.
+/// A folder that `trash=` or `backup=` has named.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct TrashFolder {
     pub(crate) path: RawPath,
@@ -140,7 +145,7 @@ impl State {
         for folder in self.folder()?.into_iter().chain(self.runs(DRAFT)?.map(|(runs, _)| runs)) {
             folder.names_ending(DRAFT)?.iter().try_for_each(|name| folder.remove(name))?;
         }
-        Ok(())
+        self.discard_bundle_drafts()
     }
 
     /// Opens a folder outside the store, in which what is made goes to the store's owner.

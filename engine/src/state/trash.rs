@@ -9,7 +9,7 @@ use index_vec::IndexVec;
 use rayon::prelude::*;
 
 use super::bundle::{self, Manifest};
-use super::{State, TrashFolder};
+use super::{State, StateFile, TrashFolder};
 use crate::error::{Error, IfExists, Result};
 use crate::fs::dir::{Dir, identity};
 use crate::fs::{RawPath, probe};
@@ -19,8 +19,6 @@ use crate::report::TrashEntry;
 use crate::session::{Session, Text};
 use crate::store::files::claims::Claim;
 use crate::store::files::with_io_threads;
-
-const FOLDER: &str = "trash";
 
 pub(crate) const EXTENSION: &str = ".tar.zst";
 
@@ -32,7 +30,40 @@ index_vec::define_index_type! {
     pub(crate) struct BundleIdx = u32;
 }
 
-/// A bundle in the trash.
+/// The two places in which a store has bundles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shelf {
+    Trash,
+    Backups,
+}
+
+impl Shelf {
+    /// Its folder in `.retain/`.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Trash => "trash",
+            Self::Backups => "backups",
+        }
+    }
+
+    /// The folders outside `.retain/` that it has had.
+    fn moved(self, stored: &mut StateFile) -> &mut BTreeSet<TrashFolder> {
+        match self {
+            Self::Trash => &mut stored.trash_folders,
+            Self::Backups => &mut stored.backup_folders,
+        }
+    }
+
+    fn absent(self, path: &Path) -> Error {
+        Error::Unreadable(format!(
+            "the {} folder `{}` is not there; mount its disk, or create it again if its bundles are gone for good",
+            self.name(),
+            path.display()
+        ))
+    }
+}
+
+/// A bundle in the trash, or a backup.
 #[derive(Clone, Debug)]
 pub(crate) struct Bundle {
     pub(crate) folder: Arc<Dir>,
@@ -143,40 +174,47 @@ impl Trash {
 impl State {
     /// Every folder that may hold bundles of this store.
     pub(crate) fn trash_folders(&self) -> Result<Vec<Result<Dir>>> {
-        let own = self.folder()?.and_then(|folder| folder.child(FOLDER).if_exists().transpose());
-        let mut moved = self.state_file()?.trash_folders;
-        moved.retain(|folder| !self.is_of_original(folder));
+        self.folders(Shelf::Trash)
+    }
+
+    /// Every folder of one shelf.
+    pub(super) fn folders(&self, shelf: Shelf) -> Result<Vec<Result<Dir>>> {
+        let own = self.folder()?.and_then(|folder| folder.child(shelf.name()).if_exists().transpose());
+        let mut moved = std::mem::take(shelf.moved(&mut self.state_file()?));
+        moved.retain(|folder| !self.is_of_original(shelf, folder));
         let paths: BTreeSet<_> = moved.into_iter().map(|folder| folder.path.0).collect();
         let open =
-            |path: &PathBuf| Dir::open_for(path, self.data.owner()).if_exists()?.ok_or_else(|| absent_folder(path));
+            |path: &PathBuf| Dir::open_for(path, self.data.owner()).if_exists()?.ok_or_else(|| shelf.absent(path));
         Ok(own.into_iter().chain(paths.iter().map(open)).collect())
     }
 
     /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
-    fn is_of_original(&self, folder: &TrashFolder) -> bool {
+    fn is_of_original(&self, shelf: Shelf, folder: &TrashFolder) -> bool {
         let lists_it = match Self::state_file_in(&folder.of.0).if_exists() {
-            Ok(stored) => stored.is_some_and(|stored| stored.trash_folders.contains(folder)),
+            Ok(stored) => stored.is_some_and(|mut stored| shelf.moved(&mut stored).contains(folder)),
             // An original that cannot be asked may still own the bundles.
             Err(_) => true,
         };
         lists_it && identity(&folder.of.0) != identity(self.data.path())
     }
 
-    /// The folder for new bundles. Inside a policy's `trash=` folder, each store gets one of its own.
-    pub(crate) fn make_trash_folder(&self, moved_to: Option<&Path>, host: &Host) -> Result<Dir> {
-        let Some(moved_to) = moved_to else { return self.make_folder()?.make_child(FOLDER, 0o700) };
-        let (existing, missing) = split_at_missing(moved_to)?;
-        let path = existing.join(&missing).join(self.own_name(""));
+    /// The folder for new bundles. Inside a policy's `trash=` or `backup=` folder, each store gets one of its own.
+    pub(crate) fn make_bundle_folder(&self, shelf: Shelf, moved_to: Option<&Path>, host: &Host) -> Result<Dir> {
+        let Some(moved_to) = moved_to else { return self.make_folder()?.make_child(shelf.name(), 0o700) };
+        let (existing, missing) = split_at_missing(moved_to)?.ok_or_else(|| shelf.absent(moved_to))?;
+        let name = self.own_name(if shelf == Shelf::Trash { "" } else { shelf.name() });
+        let path = existing.join(&missing).join(&name);
         // Making it again would put new bundles on a bare mount point, and make the old ones look purged.
-        if self.state_file()?.trash_folders.iter().any(|known| known.path.0 == path) && probe::folder(&path)?.is_none()
+        if shelf.moved(&mut self.state_file()?).iter().any(|known| known.path.0 == path)
+            && probe::folder(&path)?.is_none()
         {
-            return Err(absent_folder(&path));
+            return Err(shelf.absent(&path));
         }
         // New folders go to the owner of the one that they are in, so that root leaves none of its own in a home.
         missing.iter().try_fold(Dir::open(&existing)?, |parent, name| parent.make_child(name, 0o755))?;
-        let folder = self.open_parent(moved_to)?.make_child(self.own_name(""), 0o700)?;
+        let folder = self.open_parent(moved_to)?.make_child(name, 0o700)?;
         let entry = TrashFolder { path: RawPath(folder.path().to_owned()), of: RawPath(self.data.path().to_owned()) };
-        self.update(host, |stored| stored.trash_folders.insert(entry))?;
+        self.update(host, |stored| shelf.moved(stored).insert(entry))?;
         Ok(folder)
     }
 
@@ -208,18 +246,11 @@ impl State {
 }
 
 /// The real path of the last folder of `path` that exists, and the rest of `path`.
-fn split_at_missing(path: &Path) -> Result<(PathBuf, PathBuf)> {
+fn split_at_missing(path: &Path) -> Result<Option<(PathBuf, PathBuf)>> {
     for folder in path.ancestors() {
         if let Some(real) = probe::real(folder)? {
-            return Ok((real, path.iter().skip(folder.iter().count()).collect()));
+            return Ok(Some((real, path.iter().skip(folder.iter().count()).collect())));
         }
     }
-    Err(absent_folder(path))
-}
-
-fn absent_folder(path: &Path) -> Error {
-    Error::Unreadable(format!(
-        "the trash folder `{}` is not there; mount its disk, or create it again if its bundles are gone for good",
-        path.display()
-    ))
+    Ok(None)
 }

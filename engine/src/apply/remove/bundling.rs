@@ -20,7 +20,7 @@ use crate::rows::Sink;
 use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
 use crate::sqlite::{Exporter, OwnerNumber};
 use crate::state::bundle::{BundleWriter, BundledItem, Compressor, Manifest};
-use crate::state::trash::{EXTENSION, PENDING};
+use crate::state::trash::{EXTENSION, PENDING, Shelf};
 use crate::store::files::claims::{LeftBehind, PlannedFile, RemovalReason};
 use crate::store::files::listing::ItemIdx;
 use crate::store::survey::{Survey, absorb_all, blank};
@@ -60,7 +60,8 @@ fn copy_rows(exporters: &[Exporter], owners: &Range<OwnerNumber>, sink: Sink) ->
 
 impl<'a> Bundler<'a> {
     pub(super) fn new(store_run: &'a StoreRun, plan: &'a StorePlan) -> Result<Self> {
-        let folder = store_run.state.make_trash_folder(store_run.located.trash.as_deref(), store_run.host)?;
+        let folder =
+            store_run.state.make_bundle_folder(Shelf::Trash, store_run.located.trash.as_deref(), store_run.host)?;
         let mut left_behind = HashMap::<_, Vec<_>>::default();
         let mut transcripts = HashMap::<_, Vec<_>>::default();
         for need in &plan.files.left_behind {

@@ -1,0 +1,115 @@
+//! A store's backups: one bundle for each session, written while the session was in the store.
+//!
+//! A backup's name says whose it is and which state of the session it holds, so a run that finds nothing new opens
+//! none, and a removal finds even those that are damaged.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::State;
+use super::trash::{Bundle, EXTENSION, Shelf, Trash};
+use crate::error::{Error, Result};
+use crate::fs::dir::{DRAFT, Dir};
+
+/// How many hexadecimal digits of a hash stand for a session in a name.
+const KEY_DIGITS: usize = 24;
+
+/// The file of one backup, not yet opened.
+#[derive(Clone, Debug)]
+pub(crate) struct BackupFile {
+    pub(crate) folder: Arc<Dir>,
+    /// `KEY-RUN-STAMP.tar.zst`.
+    pub(crate) name: String,
+}
+
+/// The backups of one store.
+#[derive(Debug, Default)]
+pub(crate) struct Backups {
+    channel: String,
+    /// By the key of their session, the oldest first. Those of the other stores in the data directory are here too.
+    files: BTreeMap<String, Vec<BackupFile>>,
+    /// The folders that cannot be read.
+    pub(crate) unreachable: Vec<Error>,
+}
+
+impl BackupFile {
+    pub(crate) fn read(&self) -> Result<Bundle> {
+        Bundle::read(&self.folder, self.name.clone())
+    }
+
+    /// Whether it holds the state of its session that `stamp` stands for.
+    pub(crate) fn has_stamp(&self, stamp: &str) -> bool {
+        self.name.strip_suffix(EXTENSION).is_some_and(|stem| stem.ends_with(stamp))
+    }
+}
+
+impl Backups {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// An id is untrusted text, so a name has only its hash.
+    fn key(&self, id: &str) -> String {
+        blake3::hash(format!("{}\0{id}", self.channel).as_bytes()).to_hex()[..KEY_DIGITS].to_owned()
+    }
+
+    /// The name of the backup that `run` makes of the session `id`.
+    pub(crate) fn name(&self, id: &str, run: &str, stamp: &str) -> String {
+        format!("{}-{run}-{stamp}{EXTENSION}", self.key(id))
+    }
+
+    /// The backups of one session, the oldest first. An older one has something that the newer ones lack.
+    pub(crate) fn of(&self, id: &str) -> &[BackupFile] {
+        if self.is_empty() { &[] } else { self.files.get(&self.key(id)).map_or(&[], Vec::as_slice) }
+    }
+
+    /// The backups that stand in for sessions: those of all but the ones `in_store`, each session's oldest first.
+    pub(crate) fn stand_ins<'a>(&self, in_store: impl IntoIterator<Item = &'a str>) -> Trash {
+        let mut stand_ins = Trash::default();
+        if self.is_empty() {
+            return stand_ins;
+        }
+        let present: foldhash::HashSet<_> = in_store.into_iter().map(|id| self.key(id)).collect();
+        let files: Vec<_> = self.files.iter().filter(|(key, _)| !present.contains(*key)).flat_map(|it| it.1).collect();
+        for bundle in files.into_par_iter().map(BackupFile::read).collect::<Vec<_>>() {
+            match bundle {
+                Ok(bundle) if bundle.manifest.channel == self.channel => stand_ins.bundles.raw.push(bundle),
+                Ok(_) => {}
+                Err(error) => stand_ins.unreadable.push(error),
+            }
+        }
+        stand_ins
+    }
+}
+
+impl State {
+    /// Lists the store's backups, and opens none.
+    pub(crate) fn backups(&self) -> Result<Backups> {
+        let mut backups = Backups { channel: self.channel.clone(), ..Backups::default() };
+        for folder in self.folders(Shelf::Backups)? {
+            match folder.and_then(|folder| Ok((folder.names_ending(EXTENSION)?, Arc::new(folder)))) {
+                Ok((names, folder)) => {
+                    for name in names {
+                        let key = name.split('-').next().unwrap_or_default().to_owned();
+                        backups.files.entry(key).or_default().push(BackupFile { folder: Arc::clone(&folder), name });
+                    }
+                }
+                Err(error) => backups.unreachable.push(error),
+            }
+        }
+        for files in backups.files.values_mut() {
+            files.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        Ok(backups)
+    }
+
+    /// Removes the half-written copies that a killed run has left. A folder that cannot be reached keeps its own.
+    pub(super) fn discard_bundle_drafts(&self) -> Result<()> {
+        for folder in self.folders(Shelf::Backups)?.into_iter().chain(self.trash_folders()?).flatten() {
+            folder.names_ending(DRAFT)?.iter().try_for_each(|name| folder.remove(name))?;
+        }
+        Ok(())
+    }
+}
