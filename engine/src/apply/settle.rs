@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use crate::error::{Error, IfExists, Result};
 use crate::fs::dir::Dir;
+use crate::fs::lease;
 use crate::host::{Host, Step};
 use crate::state::State;
 use crate::state::journal::FamilyIntent;
@@ -16,7 +17,7 @@ use crate::store::files::aside::have_writers;
 use crate::store::files::{self, FileState, FileToRemove, Remover};
 
 /// How many families a thread takes at a time.
-const CHUNK: usize = 64;
+const CHUNK: usize = 128;
 /// Time enough for an `open` that found a file under its old name to show.
 const OPEN_IN_FLIGHT: Duration = Duration::from_millis(2);
 
@@ -65,16 +66,21 @@ pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, FamilyStatus)>
     // Folder by folder, so that each thread opens few.
     families.sort_by_key(|family| family.intent.files.first().map(|file| file.place.path.0.as_os_str()));
 
-    let checked = files::with_io_threads(file_count, || {
-        each(&mut families, data, |family, remover| family.move_aside(remover, host));
-        let checked = find_writers(&mut families, data);
+    let settle_chunk = |chunk: &mut [Settling]| {
+        let mut remover = Remover::new(data);
+        each(chunk, |family| family.move_aside(&mut remover, host));
+        let checked = find_writers(chunk, data);
         if checked.is_ok() {
-            each(&mut families, data, |family, remover| family.finish(&trash, remover, host));
+            each(chunk, |family| family.finish(&trash, &mut remover, host));
         }
-        each(&mut families, data, Settling::put_back);
+        each(chunk, |family| family.put_back(&mut remover));
         checked
-    });
-    checked?;
+    };
+    // Without leases, each chunk costs one look at every process.
+    let chunk = if lease::IS_SUPPORTED { CHUNK } else { CHUNK.max(families.len() / 8) };
+    files::with_io_threads(file_count, || families.par_chunks_mut(chunk).map(settle_chunk).collect::<Vec<_>>())
+        .into_iter()
+        .collect::<Result<()>>()?;
     files::tidy(data, families.iter().filter(|family| family.result.has_left).flat_map(|family| &family.intent.files));
     // The journal is about to say that these bundles have their names.
     trash.iter().try_for_each(Dir::sync)?;
@@ -82,19 +88,12 @@ pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, FamilyStatus)>
     Ok(Settled { families: families.into_iter().map(|family| family.result).collect() })
 }
 
-/// Takes one step for every family, in parallel. The first error of each is kept in its result.
-fn each<'a>(
-    families: &mut [Settling<'a>],
-    data: &Dir,
-    step: impl Fn(&mut Settling<'a>, &mut Remover) -> Result<()> + Sync,
-) {
-    families.par_chunks_mut(CHUNK).for_each(|chunk| {
-        let mut remover = Remover::new(data);
-        for family in chunk {
-            let error = step(family, &mut remover).err();
-            family.result.error = family.result.error.take().or(error);
-        }
-    });
+/// Does one step for every family. The first error of each is kept in its result.
+fn each<'a>(families: &mut [Settling<'a>], mut step: impl FnMut(&mut Settling<'a>) -> Result<()>) {
+    for family in families {
+        let error = step(family).err();
+        family.result.error = family.result.error.take().or(error);
+    }
 }
 
 /// Notes which of the files that are aside some process can still write to.

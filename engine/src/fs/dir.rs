@@ -214,6 +214,11 @@ impl Dir {
         Ok(file)
     }
 
+    /// Opens whatever has this name, to ask the kernel about it and not to read it.
+    pub(crate) fn open_unchecked(&self, name: &OsStr) -> Result<File> {
+        self.open_with(name, OFlags::RDONLY, 0)
+    }
+
     /// Opens a file to add to its end.
     pub(crate) fn open_to_append(&self, name: &OsStr) -> Result<File> {
         self.open_file(name)?;

@@ -8,11 +8,9 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
-
 use super::{FileToRemove, Place, Remover};
 use crate::error::{IfExists, IoContext, Result};
-use crate::fs::dir::Dir;
+use crate::fs::dir::{Dir, Visit};
 use crate::fs::{FileType, RawPath, lease, open_files};
 use crate::sqlite::BUSY_TIMEOUT;
 
@@ -87,23 +85,23 @@ fn wait_until_closed(data: &Dir, place: &Place) -> Result<()> {
 
 /// For each place, whether a process may be writing to the file there, or to one in the folder there.
 pub(crate) fn have_writers(data: &Dir, places: &[&Place]) -> Result<Vec<bool>> {
-    let ask_kernel = |remover: &mut Remover, place: &&Place| -> Result<(bool, Vec<PathBuf>)> {
+    let mut remover = Remover::new(data);
+    let mut answers = Vec::new();
+    for place in places {
         let (mut has_writer, mut undecided) = (false, Vec::new());
         if let Some(folder) = remover.folder(place)? {
-            folder.walk(place.name(), &mut |entry| {
-                if entry.meta.kind == FileType::RegularFile {
-                    match entry.parent.open_file(entry.name).map(|(file, _)| lease::has_writer(&file)) {
+            folder.walk(place.name(), &mut |Visit { parent, name, meta }| {
+                if meta.kind == FileType::RegularFile {
+                    match parent.open_unchecked(name).map(lease::has_writer) {
                         Ok(Some(answer)) => has_writer |= answer,
-                        Ok(None) | Err(_) => undecided.push(entry.parent.path().join(entry.name)),
+                        Ok(None) | Err(_) => undecided.push(parent.path().join(name)),
                     }
                 }
                 Ok(())
             })?;
         }
-        Ok((has_writer, undecided))
-    };
-    let answers = places.par_iter().with_min_len(64).map_init(|| Remover::new(data), ask_kernel);
-    let answers = answers.collect::<Result<Vec<_>>>()?;
+        answers.push((has_writer, undecided));
+    }
     let undecided: Vec<_> = answers.iter().flat_map(|(_, paths)| paths).cloned().collect();
     let is_open = if undecided.is_empty() { Ok(Vec::new()) } else { open_files::open_elsewhere(&undecided) };
     let mut is_open = is_open.io_context("see which files are open in", data.path())?.into_iter();
