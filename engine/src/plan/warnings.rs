@@ -59,10 +59,10 @@ fn unreadable_bundle(error: &Error) -> Warning {
 
 fn unanswerable_hold(hold: &Hold) -> Option<Warning> {
     let message = format!(
-        "the hold `{}` was recorded under a layout with the fact `{}`, which this layout lacks, so it holds every \
-         session; use that layout, or add the fact to this one",
+        "the hold `{}` was recorded under a layout with {}, which this layout lacks, so it holds every \
+         session; use that layout, add that to this one, or end the hold with `until` and add one of another name",
         hold.name,
-        hold.unanswerable?.name()
+        hold.unanswerable.as_ref()?
     );
     Some(Warning::new(WarningCode::HoldUnanswerable, message))
 }

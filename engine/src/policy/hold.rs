@@ -29,9 +29,9 @@ pub struct Hold {
     /// The names and kinds that the store has had under this hold. Naming it in another way does not free it.
     #[serde(skip)]
     pub(crate) former_names: Vec<(Text, Text)>,
-    /// A fact that the hold was recorded with, and that the store's present layout lacks. It then holds every session.
+    /// What the hold was recorded with, and the store's present layout lacks. It then holds every session.
     #[serde(skip)]
-    pub(crate) unanswerable: Option<FactName>,
+    pub(crate) unanswerable: Option<String>,
     /// Its condition with `~` standing for a second home that the store may belong to.
     #[serde(skip)]
     pub(crate) under_other_home: Option<Condition>,

@@ -45,6 +45,12 @@ pub(super) struct View {
     pub(super) kind: Text,
     /// The facts that the hold needs, as far as the store's layout supplied them.
     pub(super) facts: Vec<String>,
+    /// Each `TABLE.COLUMN` that could hold the ids of its sessions.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) ids: BTreeSet<String>,
+    /// The kinds of link that made its families.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) links: BTreeSet<String>,
 }
 
 impl HoldRecord {

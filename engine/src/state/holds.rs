@@ -143,15 +143,24 @@ impl State {
         for (hold, record) in effective_holds.holds.iter_mut().zip(&effective_holds.records) {
             for view in record.views.iter().filter(|view| self.is_seen_in(view)) {
                 hold.former_names.push((view.store.clone(), view.kind.clone()));
-                let mut facts = view.facts.iter().filter_map(|name| FactName::parse(name));
-                hold.unanswerable =
-                    hold.unanswerable.or_else(|| facts.find(|fact| !self.identity.facts.contains(*fact)));
+                hold.unanswerable = hold.unanswerable.take().or_else(|| self.lacks_of(view));
             }
             if let Some(home) = homes.enclosing.as_deref().filter(|_| hold.text.contains('~')) {
                 hold.under_other_home = Some(hold.clone().placed(places(Some(home))).condition);
             }
         }
         Ok(effective_holds)
+    }
+
+    /// Something that a hold relied on in `view`, and that the present layout does not supply.
+    fn lacks_of(&self, view: &View) -> Option<String> {
+        let own = &self.identity;
+        let fact = view.facts.iter().find(|name| FactName::parse(name).is_some_and(|fact| !own.facts.contains(fact)));
+        let ids = view.ids.first().filter(|_| view.ids.is_disjoint(&own.ids));
+        let link = view.links.difference(&own.links).next();
+        [("the fact", fact), ("the id column", ids), ("the link", link)]
+            .into_iter()
+            .find_map(|(what, name)| Some(format!("{what} `{}`", name?)))
     }
 
     /// Gives the records of 0.1, which have no views, those that follow from `state.json`.
@@ -178,6 +187,8 @@ impl State {
             store: store.clone(),
             kind: self.identity.kind.clone(),
             facts: facts.map(|fact| fact.name().to_owned()).collect(),
+            ids: self.identity.ids.clone(),
+            links: self.identity.links.clone(),
         }
     }
 

@@ -2,15 +2,18 @@
 //!
 //! A store's lock and holds lie in the `.retain/` of its data directory, but the same sessions can be reached from
 //! another data directory: through a link or a variable that puts the database elsewhere, or through a second layout
-//! that starts higher or lower in the tree. So a store is known by its *sources*, the real paths of its database and of
-//! its folders of transcripts, and its lock and holds also count in each folder from which those can be reached.
+//! that starts higher or lower in the tree. So a store is known by its *sources*, the real path of its database and the
+//! patterns of its transcripts, and its lock and holds also count in each folder from which those can be reached.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::agents::Agent;
 use crate::error::{Error, IoContext, Result};
-use crate::fs::{FileInfo, probe};
-use crate::layout::{FileRole, Pattern};
+use crate::fs::FileInfo;
+use crate::layout::{Database, FileRole, Pattern};
 use crate::session::{FactSet, Text};
 use crate::store::{STATE_FOLDER, Store};
 
@@ -18,13 +21,18 @@ use crate::store::{STATE_FOLDER, Store};
 pub(super) struct Identity {
     /// The real path of the data directory.
     pub(super) data: PathBuf,
-    database: Option<PathBuf>,
+    /// The real path of the database.
+    pub(super) database: Option<PathBuf>,
     pub(super) sources: Vec<PathBuf>,
     /// The other folders whose `.retain/` may be about the same sessions.
     pub(super) neighbours: Vec<Neighbour>,
     pub(super) kind: Text,
     /// The facts that its layout can supply.
     pub(super) facts: FactSet,
+    /// Each `TABLE.COLUMN` in which its layout looks for the ids of sessions.
+    pub(super) ids: BTreeSet<String>,
+    /// The kinds of link that its layout reads from the database.
+    pub(super) links: BTreeSet<String>,
     /// Its layout's text, where that is a policy's own.
     pub(super) own_layout: Option<String>,
 }
@@ -42,18 +50,21 @@ impl Identity {
         let data = real(&store.data)?;
         let database = store.database.as_deref().map(real).transpose()?;
         let transcripts = store.layout.files.iter().filter(|line| line.role == FileRole::Transcript);
-        let mut trees: Vec<_> = transcripts.map(|line| data.join(fixed_folders(&line.pattern))).collect();
-        trees.sort();
-        trees.dedup();
+        let patterns: Vec<_> = transcripts.map(|line| &line.pattern).collect();
+        let trees: BTreeSet<_> = patterns.iter().map(|pattern| data.join(pattern.to_string())).collect();
 
-        let mut neighbours = nested_states(&data, &trees)?;
+        let mut neighbours = nested_states(&data, &patterns)?;
         if let Some(folder) = database.as_deref().and_then(Path::parent).filter(|folder| *folder != data) {
             neighbours.retain(|neighbour| neighbour.path != folder);
             neighbours.push(Neighbour { path: folder.to_owned(), has_database: true });
         }
         let agent = Agent::named(&store.layout.name);
+        let id_column = |it: &Database| Some(format!("{}.{}", it.sessions.as_ref()?, it.id).to_ascii_lowercase());
+        let links = store.layout.session_databases().flat_map(|database| &database.links);
         Ok(Self {
             data,
+            ids: store.layout.databases.iter().filter_map(id_column).collect(),
+            links: links.map(|link| link.says.kind.name().to_owned()).collect(),
             sources: database.iter().cloned().chain(trees).collect(),
             database,
             neighbours,
@@ -78,29 +89,70 @@ impl Identity {
 
     /// Whether a store with this `source` can have sessions in common with this one.
     pub(super) fn overlaps(&self, source: &Path) -> bool {
-        self.sources.iter().any(|own| own.starts_with(source) || source.starts_with(own))
+        self.sources.iter().any(|own| own.iter().zip(source).all(|(a, b)| may_be_one_name(a, b)))
     }
 }
 
-/// The folders at the start of a pattern that have no wildcard.
-fn fixed_folders(pattern: &Pattern) -> PathBuf {
-    pattern.segments().iter().map_while(|segment| segment.literal()).collect()
-}
-
-/// The folders above `trees`, but for `data`, that have a `.retain/` and belong to the store's owner.
-fn nested_states(data: &Path, trees: &[PathBuf]) -> Result<Vec<Neighbour>> {
-    let owner = data.metadata().io_context("inspect", data)?.owner_id();
-    let mut folders: Vec<_> = trees.iter().flat_map(|tree| tree.ancestors()).filter(|path| *path != data).collect();
-    folders.sort();
-    folders.dedup();
-    let mut found = Vec::new();
-    for folder in folders {
-        // A tree that cannot be entered shows no session either, and the survey says so.
-        let is_owners =
-            matches!(folder.symlink_metadata(), Ok(folder) if folder.is_dir() && folder.owner_id() == owner);
-        if is_owners && !matches!(probe::metadata(&folder.join(STATE_FOLDER)), Ok(None)) {
-            found.push(Neighbour { path: folder.to_owned(), has_database: false });
+/// Whether some name can match both of two names or patterns. It errs towards yes, by comparing only their ends.
+fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
+    /// What stands before the first wildcard or placeholder, and after the last.
+    fn ends(pattern: &[u8]) -> Option<(&[u8], &[u8])> {
+        let is_special = |byte: &u8| b"*?{}".contains(byte);
+        Some((&pattern[..pattern.iter().position(is_special)?], &pattern[pattern.iter().rposition(is_special)? + 1..]))
+    }
+    let (a, b) = (a.as_encoded_bytes(), b.as_encoded_bytes());
+    let fits = |name: &[u8], (head, tail)| name.starts_with(head) && name.ends_with(tail);
+    match (ends(a), ends(b)) {
+        (None, None) => a == b,
+        (None, Some(ends)) => fits(a, ends),
+        (Some(ends), None) => fits(b, ends),
+        (Some(a), Some(b)) => {
+            (a.0.starts_with(b.0) || b.0.starts_with(a.0)) && (a.1.ends_with(b.1) || b.1.ends_with(a.1))
         }
     }
+}
+
+/// The folders with a `.retain/` on the way to any transcript: those below `data`, and those above it of the same owner.
+fn nested_states(data: &Path, patterns: &[&Pattern]) -> Result<Vec<Neighbour>> {
+    let owner = data.metadata().io_context("inspect", data)?.owner_id();
+    let is_owners = |folder: &&Path| matches!(folder.metadata(), Ok(folder) if folder.owner_id() == owner);
+    let mut folders = BTreeSet::new();
+    for pattern in patterns {
+        folders.extend(data.ancestors().skip(1).filter(is_owners).map(Path::to_owned));
+        folders.extend(folders_below(data, pattern)?);
+    }
+    let has_state = |folder: &PathBuf| !folder.join(STATE_FOLDER).symlink_metadata().is_err_and(|it| hides_all(&it));
+    Ok(folders.into_iter().filter(has_state).map(|path| Neighbour { path, has_database: false }).collect())
+}
+
+/// The folders at every level below `data` that lead to matches of `pattern`. No session goes from behind a symlink.
+fn folders_below(data: &Path, pattern: &Pattern) -> Result<Vec<PathBuf>> {
+    let (mut found, mut level) = (Vec::new(), vec![data.to_owned()]);
+    for segment in pattern.segments().split_last().map_or(&[][..], |(_, folders)| folders) {
+        for parent in std::mem::take(&mut level) {
+            if let Some(name) = segment.literal() {
+                let path = parent.join(name);
+                level.extend((!path.is_symlink()).then_some(path));
+                continue;
+            }
+            let entries = match parent.read_dir() {
+                Err(error) if hides_all(&error) => continue,
+                entries => entries.io_context("list", &parent)?,
+            };
+            for entry in entries {
+                let entry = entry.io_context("list", &parent)?;
+                let is_folder = entry.file_type().io_context("list", &parent)?.is_dir();
+                if is_folder && segment.matches(entry.file_name().as_encoded_bytes()) {
+                    level.push(entry.path());
+                }
+            }
+        }
+        found.extend_from_slice(&level);
+    }
     Ok(found)
+}
+
+/// Whether a folder is absent or closed. It then shows no session either, and the survey says so.
+fn hides_all(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied)
 }

@@ -64,6 +64,7 @@ fn a_hold_that_a_second_layout_cannot_evaluate_holds() {
     let by_kind = r#"hold "kind" reason="Audit" { match { kind "hermes" } };"#;
     let layout = r#"layout "plain" { database "state.db" sessions="sessions" {
         fact "updated" "started_at" unit="s"; link "subagent-of" "parent_session_id"; rows "messages"
+        link "continues" "NULL"
     } }"#;
     let second = world.with_stores(&format!(r#"{layout}; store "plain" path={:?}"#, sample.data));
     let start = world.image();
@@ -89,7 +90,49 @@ fn a_hold_binds_transcripts_that_a_layout_reaches_from_above_or_below() {
 
     assert_eq!(gone("~/.wave/projects", "*/{id}.jsonl"), 0);
     assert_eq!(gone("~", ".wave/projects/*/{id}.jsonl"), 0);
+    assert_eq!(gone("~", ".wav*/projects/*/{id}.jsonl"), 0);
     assert_eq!(gone("~", "logs/{id}.txt"), 1);
+}
+
+#[test]
+fn a_hold_from_below_binds_only_a_layout_that_reaches_its_transcripts() {
+    let world = World::new("");
+    for path in ["runs/top.log", "runs/ci/deep.log"] {
+        world.put(path, "", 200).unwrap();
+    }
+    let store = |path: &str, pattern: &str| {
+        world.with_stores(&format!(r#"layout "logs" {{ transcripts "{pattern}" }}; store "logs" path="{path}""#))
+    };
+    let hold = format!(r#"hold "all" reason="Audit"; {KEEP}"#);
+
+    store("runs/ci", "{id}.log").apply(&hold);
+    assert_eq!(store("runs", "*/{id}.log").plan(DELETE).gone(), [""; 0]);
+    assert_eq!(store("runs", "{id}.log").plan(DELETE).gone(), ["top"]);
+
+    fs::remove_dir_all(world.path.join("runs/ci/.retain")).unwrap();
+    store("runs", "{id}.log").apply(&hold);
+    assert_eq!(store("runs/ci", "{id}.log").apply(DELETE).gone(), ["deep"]);
+}
+
+#[test]
+fn a_layout_with_other_ids_or_fewer_links_frees_nothing_from_a_hold() {
+    let sql = "CREATE TABLE chats (id, at, parent, serial);
+        INSERT INTO chats VALUES ('held', '2025-01-01', NULL, 'one'), ('next', '2025-01-01', 'held', 'two');";
+    let world = super::schemas::store(sql, "");
+    let layout = |id: &str, link: &str| {
+        world.with_stores(&format!(
+            r#"store "app" path="app"
+               layout "app" {{ database "chats.db" sessions="chats" id="{id}" {{ fact "updated" "at" unit="iso"; {link} }} }}"#
+        ))
+    };
+    let (link, rules) =
+        (r#"link "continues" "parent""#, format!(r#"hold "h" reason="Audit" {{ match {{ id "held" }} }}; {DELETE}"#));
+    assert_eq!(layout("id", link).apply(&rules).gone(), [""; 0]);
+
+    for (edited, lacking) in [(layout("serial", link), "`chats.id`"), (layout("id", ""), "`continues`")] {
+        let plan = edited.plan(&rules);
+        assert!(plan.gone().is_empty() && plan.warning("hold-unanswerable").unwrap().contains(lacking));
+    }
 }
 
 #[test]
