@@ -228,8 +228,11 @@ fn is_on(switch: &Yaml) -> bool {
 
 /// The sessions that chats lead to. A profile's routes can be in the store of any other that launched it.
 fn routed(store: &Store, host: &Host) -> Result<Vec<String>> {
-    let root = store.data.parent().filter(|folder| folder.ends_with("profiles")).and_then(Path::parent);
-    let root = root.unwrap_or(&store.data);
+    fn root_of(profile: &Path) -> Option<&Path> {
+        profile.parent().filter(|folder| folder.ends_with("profiles"))?.parent()
+    }
+    let real = probe::real(&store.data)?;
+    let root = root_of(&store.data).or_else(|| root_of(real.as_deref()?)).unwrap_or(&store.data);
     let mut ids = routed_in_database(store, store.path(), host)?;
     ids.extend(routed_in_index(&store.data)?);
     for home in Hermes.profiles(root)?.into_iter().chain([root.to_owned()]).filter(|home| *home != store.data) {

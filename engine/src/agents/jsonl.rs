@@ -133,3 +133,15 @@ pub(super) fn title(text: &str) -> Option<Text> {
     let end = text.char_indices().nth(MAX_TITLE).map_or(text.len(), |(at, _)| at);
     (end > 0).then(|| text[..end].into())
 }
+
+/// The texts that a torn line gives for `key`, which is written with its quotes. `None` for one that is cut short.
+pub(super) fn salvage<'a>(line: &'a [u8], key: &'a str) -> impl Iterator<Item = Option<Text>> {
+    memchr::memmem::find_iter(line, key).map(move |at| {
+        let value = line[at + key.len()..].trim_ascii_start().strip_prefix(b":")?;
+        let mut texts = serde_json::Deserializer::from_slice(value).into_iter::<Lossy>();
+        let Some(Ok(Lossy(text))) = texts.next() else { return None };
+        // The quote that seems to close it may be the first of the next record.
+        let is_closed = matches!(value[texts.byte_offset()..].trim_ascii_start(), [] | [b',' | b'}', ..]);
+        is_closed.then(|| text.into())
+    })
+}

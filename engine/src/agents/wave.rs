@@ -88,6 +88,10 @@ impl Reading<'_> {
     fn add(&mut self, line: &[u8]) {
         let Some(record) = jsonl::record::<Record>(line) else {
             self.messages += u64::from(line.is_empty());
+            // It may have been the first prompt.
+            if self.session.title == Fact::NotApplicable && line != b"\n" {
+                self.session.title = Fact::Unknown;
+            }
             return;
         };
         let session = &mut *self.session;

@@ -8,15 +8,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::Engine;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{Agent, settings};
-use crate::error::{Error, IfValid, Result};
+use crate::error::{Error, IfValid, IoContext, Result};
 use crate::fs::probe;
 use crate::host::git::Repository;
 use crate::host::{Host, Request, in_threads};
 use crate::policy::Kind;
-use crate::session::{FactName, FactSet};
+use crate::session::{FactName, FactSet, Text};
 use crate::sqlite::{Access, Database, hex_digest};
 use crate::store::Store;
 use crate::store::adapter::{AgentAdapter, Home, Revocation, Signals};
@@ -36,6 +37,9 @@ pub(super) static AGENT: Agent = Agent::new(
 
 /// A server that takes longer keeps every session, so a busy machine is given time.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Allows for a turn that a server takes over as it starts, and for a clock that has been set.
+const START_MARGIN: SignedDuration = SignedDuration::from_hours(24);
 
 /// Crashed servers leave their files behind; this many are asked at once.
 const PROBES_AT_ONCE: usize = 64;
@@ -67,7 +71,14 @@ impl AgentAdapter for Zuno {
         let mut replies = Vec::new();
         for group in files.chunks(PROBES_AT_ONCE) {
             for reply in in_threads(group, |file| running_turns(file, authorization.as_deref(), host)) {
-                replies.extend(reply?);
+                match reply? {
+                    Server::Stopped => {}
+                    Server::Running(ids) => replies.push(ids),
+                    Server::Private { since, why } => {
+                        replies.push(Vec::new());
+                        signals.kept_since = signals.kept_since.take().into_iter().chain([(since, why)]).min();
+                    }
+                }
             }
         }
         if !replies.is_empty() {
@@ -118,13 +129,24 @@ fn loopback_address(url: &str) -> Option<SocketAddr> {
     address.ip().is_loopback().then_some(address)
 }
 
-/// The sessions that the server of `file` lists, whatever their state; `None` if nothing listens at its address.
-fn running_turns(file: &Path, authorization: Option<&str>, host: &Host) -> Result<Option<Vec<String>>> {
+/// What a server's file leads to.
+enum Server {
+    /// Nothing listens at its address.
+    Stopped,
+    /// It lists these sessions, whatever their state.
+    Running(Vec<String>),
+    /// It wants a password that only it knows, as the supervisor of background sessions does. A turn begins with a
+    /// write, so it can be running only sessions that have changed since it started.
+    Private { since: Timestamp, why: Text },
+}
+
+/// Asks the server of `file` which sessions are in a turn.
+fn running_turns(file: &Path, authorization: Option<&str>, host: &Host) -> Result<Server> {
     #[derive(Deserialize)]
     struct Reply {
         data: BTreeMap<String, serde::de::IgnoredAny>,
     }
-    let Some(url) = settings::read(file)? else { return Ok(None) };
+    let Some(url) = settings::read(file)? else { return Ok(Server::Stopped) };
     let Some(server) = loopback_address(&url) else { return settings::malformed(file, "it holds no loopback address") };
     let request = Request {
         method: "GET",
@@ -138,11 +160,22 @@ fn running_turns(file: &Path, authorization: Option<&str>, host: &Host) -> Resul
             if reply.is_success()
                 && let Ok(Reply { data }) = serde_json::from_slice(&reply.body) =>
         {
-            return Ok(Some(data.into_keys().collect()));
+            return Ok(Server::Running(data.into_keys().collect()));
         }
-        Ok(reply) if reply.status == 401 => "it wants another `ZUNO_SERVER_PASSWORD`".to_owned(),
+        Ok(reply) if reply.status == 401 => {
+            let written = file.metadata().and_then(|file| file.modified()).io_context("inspect", file)?;
+            let why = format!(
+                "the server of `{}` wants another `ZUNO_SERVER_PASSWORD`, and may be running it; run again when that \
+                 server has stopped",
+                file.display()
+            );
+            let since =
+                Timestamp::try_from(written).and_then(|started| started.min(host.now).checked_sub(START_MARGIN));
+            let since = since.or_else(|error| settings::malformed(file, error))?;
+            return Ok(Server::Private { since, why: why.into() });
+        }
         Ok(_) => "its answer is no list of sessions".to_owned(),
-        Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Ok(Server::Stopped),
         Err(error) => error.to_string(),
     };
     Err(Error::Unreadable(format!(

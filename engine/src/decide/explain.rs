@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::decision::Decision;
 use super::standing::Obstacle;
 use super::{Cause, Due};
-use crate::policy::{Action, Clock, Condition, Protection};
+use crate::policy::{Action, Clock, Condition, Doubt, Protection};
 use crate::session::{Subject, Text};
 
 /// Why one session stays or goes, and when.
@@ -112,7 +112,7 @@ impl Decision<'_> {
             overdue: verdict.overdue,
             judged_as: id(unit.head),
             updated: unit.newest.by(Clock::Updated, self.inventory).ok(),
-            rules: tried.iter().map(|rule| trial(&rule.name, &rule.condition, head)).collect(),
+            rules: tried.iter().map(|rule| trial(&rule.name, &rule.condition, head, rule.matches(head))).collect(),
             steps: rule.iter().flat_map(|rule| &rule.steps).map(ToString::to_string).collect(),
             holds: (0..self.holds.len()).map(|hold| self.hold_trial(hold, session)).collect(),
             protections: self.standing(session).all().filter_map(protection).collect(),
@@ -132,11 +132,8 @@ impl Decision<'_> {
             _ => None,
         });
         let member = held.unwrap_or(session);
-        let trial = trial(
-            &hold.name,
-            &hold.condition,
-            Subject::new(self.inventory, &self.inventory.sessions[member], self.now),
-        );
+        let subject = Subject::new(self.inventory, &self.inventory.sessions[member], self.now);
+        let trial = trial(&hold.name, &hold.condition, subject, hold.holds(subject));
         if held.is_some()
             && trial.matched == Matched::No
             && hold.relatives.contains(&self.inventory.sessions[member].id)
@@ -148,8 +145,13 @@ impl Decision<'_> {
     }
 }
 
-fn trial(name: &Text, condition: &Condition, subject: Subject<'_>) -> Trial {
-    let matched =
-        condition.holds(subject).map_or(Matched::Unknown, |holds| if holds { Matched::Yes } else { Matched::No });
-    Trial { name: name.clone(), matched, why: condition.explain(subject) }
+/// `answer` takes in all the directories that were tried, so it can differ from that for the session's own.
+fn trial(name: &Text, condition: &Condition, subject: Subject<'_>, answer: Result<bool, Doubt>) -> Trial {
+    let why = match &answer {
+        own if *own == condition.holds(subject) => condition.explain(subject),
+        Ok(_) => format!("`{condition}` is true of another directory or remote of the session"),
+        Err(doubt) => doubt.to_string(),
+    };
+    let matched = answer.map_or(Matched::Unknown, |holds| if holds { Matched::Yes } else { Matched::No });
+    Trial { name: name.clone(), matched, why }
 }

@@ -117,7 +117,7 @@ fn newest_below(families: &Families, sessions: &[Session]) -> Vec<Newest> {
 }
 
 fn first_rule(rules: &[Rule], subject: Subject<'_>) -> (Option<usize>, Option<Box<Doubt>>) {
-    let answers = rules.iter().map(|rule| rule.condition.holds(subject));
+    let answers = rules.iter().map(|rule| rule.matches(subject));
     let first = answers.enumerate().find(|(_, answer)| *answer != Ok(false));
     first.map_or((None, None), |(rule, answer)| (Some(rule), answer.err().map(Box::new)))
 }

@@ -331,6 +331,11 @@ pub(crate) fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
+/// Whether both paths lead to one file or folder.
+pub(crate) fn is_same_file(a: &Path, b: &Path) -> bool {
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
 /// Splits a relative path into its folder and its name.
 pub(crate) fn split(path: &Path) -> Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| leads_outside(path))

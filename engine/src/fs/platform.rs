@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::process::{self, Flock, FlockOffsetType, FlockType, Pid, Resource, Rlimit};
 
@@ -73,10 +74,27 @@ pub(crate) fn pid_namespace() -> io::Result<u64> {
     Ok(fs::metadata("/proc/self/ns/pid")?.ino())
 }
 
-/// Where a path leads once its symlinks are followed, if it exists.
-#[expect(clippy::disallowed_methods, reason = "a pattern still matches the path as it is written")]
-pub(crate) fn real_path(path: &str) -> Option<String> {
-    std::fs::canonicalize(path).ok()?.into_os_string().into_string().ok()
+/// Where an absolute path leads once its symlinks are followed, whether or not anything is there now.
+pub(crate) fn real_path(path: &str) -> io::Result<String> {
+    const MAX_LINKS: usize = 40;
+    let mut path = PathBuf::from(path);
+    for _ in 0..=MAX_LINKS {
+        let mut real = PathBuf::new();
+        let mut rest = path.components();
+        let target = loop {
+            match rest.next() {
+                None => return Ok(real.to_string_lossy().into_owned()),
+                Some(Component::ParentDir) => drop(real.pop()),
+                Some(name) => match fs::read_link(real.join(name)) {
+                    Ok(target) => break target,
+                    Err(error) if matches!(error.kind(), InvalidInput | NotFound | NotADirectory) => real.push(name),
+                    Err(error) => return Err(error),
+                },
+            }
+        };
+        path = real.join(target).components().chain(rest).collect();
+    }
+    Err(rustix::io::Errno::LOOP.into())
 }
 
 /// Whether a folder is on a file system that a restart empties.

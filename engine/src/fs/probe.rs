@@ -50,6 +50,13 @@ pub(crate) fn real(path: &Path) -> Result<Option<PathBuf>> {
     metadata(path)?.map_or(Ok(None), |_| unless_gone(path.canonicalize()).io_context("follow", path))
 }
 
+/// Whether `name` is shown to stand for `file`: as a name beside it or, if there is none such, as that of its target.
+pub(crate) fn is_name_of(name: &str, file: &Path) -> bool {
+    let beside = file.with_file_name(name);
+    let is_targets = || matches!((metadata(&beside), real(file)), (Ok(None), Ok(Some(real))) if real.ends_with(name));
+    super::dir::is_same_file(&beside, file) || is_targets()
+}
+
 fn shaped(path: &Path, fits: fn(&Metadata) -> bool, prepare_error: &str) -> Result<Option<Metadata>> {
     match metadata(path)? {
         Some(found) if !fits(&found) => Err(io::Error::other(prepare_error)).io_context("read", path),

@@ -69,9 +69,10 @@ impl<'a> Repository<'a> {
         if self.inside.as_os_str().is_empty() {
             return Ok(true);
         }
-        let index = self.path(&["--git-path", "index"])?;
-        let tracked = [self.inside.as_os_str().as_encoded_bytes(), b"/"].concat();
-        Ok(probe::read(&index)?.is_some_and(|index| memchr::memmem::find(&index, &tracked).is_some()))
+        let folder = format!("{}/", self.inside.display());
+        // Reading the index would start the repository's own file monitor, which can be any program.
+        let tracked = self.ask(&["-c", "core.fsmonitor=", "--literal-pathspecs", "ls-files", "-z", "--", &folder])?;
+        Ok(tracked.split('\0').any(|file| file.starts_with(&folder)))
     }
 
     fn failure(&self, why: &str) -> Error {

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::real_home::Resolver;
 use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
-use crate::fs::dir::identity;
+use crate::fs::dir::{identity, is_same_file};
 use crate::fs::{FileInfo, platform, probe};
 use crate::host::Host;
 use crate::layout::Layout;
@@ -64,11 +65,12 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
 
 /// Every folder in which a built-in kind of store is looked for. Quicker than finding the stores: no layout is parsed.
 pub fn usual_folders(host: &Host) -> Vec<PathBuf> {
-    let folders = |agent: &Agent| {
-        let Home { data, .. } = agent.adapter.home(host).ok()??;
-        Some([agent.adapter.profiles(&data).unwrap_or_default(), vec![data]].concat())
+    let folders = |agent: &Agent| match agent.adapter.home(host) {
+        // The profiles of a home that cannot be listed are taken to be on its disk.
+        Ok(Some(Home { data, .. })) => agent.adapter.profiles(&data).into_iter().flatten().chain([data]).collect(),
+        Ok(None) | Err(_) => Vec::new(),
     };
-    kinds().iter().filter_map(|kind| folders(Agent::named(kind.name)?)).flatten().collect()
+    kinds().iter().filter_map(|kind| Agent::named(kind.name)).flat_map(folders).collect()
 }
 
 /// A path as written, made absolute: a folder that is taken literally, and the rest.
@@ -171,8 +173,8 @@ impl StoreLine<'_> {
 
     /// Adds the stores in one data directory, and says whether there are any.
     fn add_stores(&self, home: &Home, route: Route, found: &mut FoundStores) -> Result<bool> {
-        let databases = match self.databases_in(home, &mut found.notes) {
-            Ok(databases) => databases,
+        let stores = match self.stores_in(home, &mut found.notes) {
+            Ok(stores) => stores,
             Err(error) => {
                 let spec = self.spec.clone();
                 let path = home.data.clone();
@@ -180,31 +182,47 @@ impl StoreLine<'_> {
                 return Ok(true);
             }
         };
-        if databases.is_empty() {
+        if stores.is_empty() {
             return Ok(false);
         }
         let trash = self.spec.trash.as_ref().map(|folder| resolve(folder, self.base, self.host)).transpose()?;
-        let route = if databases.len() == 1 { route } else { Route::Discovered };
-        for database in databases {
-            let store = Store {
-                layout: self.layout()?,
-                added: self.spec.tables.clone(),
-                adapter: self.adapter(),
-                data: home.data.clone(),
-                database,
-                configured: self.configured_for(&home.data),
-                damaged: OnceLock::new(),
-            };
+        let route = if stores.len() == 1 { route } else { Route::Discovered };
+        for store in stores {
             found.add(LocatedStore { store, spec: self.spec.clone(), trash: trash.clone() }, route)?;
         }
         Ok(true)
     }
 
-    /// The database that the environment tells the agent to use with this data directory.
-    fn configured_for(&self, data: &Path) -> Option<PathBuf> {
-        let usual = self.adapter().home(self.host).ok()??;
-        let is_same = usual.data.canonicalize().ok()? == data.canonicalize().ok()?;
-        usual.database.filter(|_| is_same)
+    /// The agent's usual home, if the environment gives it one.
+    fn usual_home(&self) -> Result<Option<Home>> {
+        match self.adapter().home(self.host) {
+            Err(_) if self.host.path_var("HOME").is_none() => Ok(None),
+            home => home,
+        }
+    }
+
+    /// The stores in a data directory, each in the one where its files really lie.
+    fn stores_in(&self, home: &Home, notes: &mut Vec<String>) -> Result<Vec<Store>> {
+        let databases = self.databases_in(home, notes)?;
+        if databases.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (layout, usual) = (self.layout()?, self.usual_home()?);
+        let resolver = Resolver { layout: &layout, adapter: self.adapter(), usual: usual.as_ref() };
+        let store = |database| {
+            let Home { data, database } = resolver.real_home(Home { data: home.data.clone(), database })?;
+            let usual = usual.as_ref().filter(|usual| is_same_file(&usual.data, &data));
+            Ok(Store {
+                layout: Arc::clone(&layout),
+                added: self.spec.tables.clone(),
+                adapter: self.adapter(),
+                configured: usual.and_then(|usual| usual.database.clone()),
+                data,
+                database,
+                damaged: OnceLock::new(),
+            })
+        };
+        databases.into_iter().map(store).collect()
     }
 
     /// The database of each store in a data directory; `None` stands for a store that has only transcripts.
@@ -270,7 +288,7 @@ fn home_at(path: &Path) -> Home {
 }
 
 /// Whether root, on its way to a path that it did not name, follows a user's symlink to what is not that user's.
-fn is_diverted(path: &Path) -> bool {
+pub(super) fn is_diverted(path: &Path) -> bool {
     let owner = path.metadata().map(|file| file.owner_id());
     let is_diversion = |step: &Path| match step.symlink_metadata() {
         Ok(link) => {

@@ -28,6 +28,7 @@ use crate::warning::Warning;
 mod history;
 mod idle_lines;
 mod locate;
+mod real_home;
 mod run;
 mod saved;
 

@@ -6,9 +6,9 @@ use super::{Judgement, LocatedStore, Planner};
 use crate::decide::{Cause, Verdict};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::policy::{Hold, written_end};
+use crate::policy::{Doubt, Hold, written_end};
 use crate::report::HoldEnd;
-use crate::session::Session;
+use crate::session::{FactName, Session, Subject};
 use crate::state::State;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::Trash;
@@ -34,6 +34,9 @@ pub(super) fn all(
         warnings.extend(holds_on_record(&judgement.effective_holds));
     }
     warnings.extend(judgement.effective_holds.holds.iter().filter_map(unanswerable_hold));
+    warnings.extend(
+        judgement.effective_holds.holds.iter().filter_map(|hold| lost_remotes(hold, judgement, planner.host.now)),
+    );
     if planner.policy.uses_native() {
         warnings.extend(no_native_window(judgement));
     }
@@ -63,6 +66,21 @@ fn unanswerable_hold(hold: &Hold) -> Option<Warning> {
          session; use that layout, add that to this one, or end the hold with `until` and add one of another name",
         hold.name,
         hold.unanswerable.as_ref()?
+    );
+    Some(Warning::new(WarningCode::HoldUnanswerable, message))
+}
+
+/// Where a hold on `repo` covers sessions only because nothing shows what their remote was.
+fn lost_remotes(hold: &Hold, judgement: &Judgement, now: Timestamp) -> Option<Warning> {
+    let inventory = &judgement.survey.inventory;
+    let is_in_doubt =
+        |session: &&Session| hold.holds(Subject::new(inventory, session, now)) == Err(Doubt::Unread(FactName::Repo));
+    let asks = hold.is_live(now) && hold.facts().contains(FactName::Repo);
+    let session = asks.then(|| inventory.sessions.iter().find(is_in_doubt))??;
+    let message = format!(
+        "the hold `{}` also covers sessions such as `{}`, whose directory may have lost its repository; to narrow it, \
+         end it with `until` and add a hold of another name that also matches `project`",
+        hold.name, session.id
     );
     Some(Warning::new(WarningCode::HoldUnanswerable, message))
 }

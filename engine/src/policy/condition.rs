@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::glob::{Globs, Places, tidy_directory, translate};
 use super::when::Predicate;
-use crate::session::{Fact, FactName, FactSet, FactType, Subject, Value};
+use crate::session::{Fact, FactName, FactSet, FactType, Session, Subject, Value, Workplace};
 use crate::syntax::{Code, Entry, Line, Span, quote};
 
 /// Each line of a condition is checked against all before it.
@@ -77,6 +77,8 @@ fn as_patterns<S: Serializer>(globs: &Globs, serializer: S) -> Result<S::Ok, S::
 pub(crate) enum Doubt {
     Unread(FactName),
     NoHome,
+    /// A directory in a `project` glob, and why its symlinks cannot be followed.
+    Unfollowed(Box<str>),
     Failed(Box<str>),
 }
 
@@ -85,6 +87,7 @@ impl fmt::Display for Doubt {
         match self {
             Self::Unread(fact) => write!(f, "`{}` is unknown", fact.name()),
             Self::NoHome => f.write_str("the home directory for `~` is unknown"),
+            Self::Unfollowed(why) => write!(f, "it is unknown where this directory leads, {why}"),
             Self::Failed(error) => write!(f, "`when` failed: {error}"),
         }
     }
@@ -102,6 +105,37 @@ impl Condition {
             }
         }
         doubt.map_or(Ok(true), Err)
+    }
+
+    /// Whether it holds of a session in its own directory, or in any of these `places`.
+    pub(super) fn holds_anywhere<'p>(
+        &self,
+        subject: Subject<'_>,
+        places: impl IntoIterator<Item = &'p Workplace>,
+    ) -> Result<bool, Doubt> {
+        let mut answer = self.holds(subject);
+        for Workplace { project, repo } in places {
+            if answer == Ok(true) || !self.asks_where() {
+                break;
+            }
+            let there =
+                Session { project: Fact::Known(project.clone()), repo: repo.clone(), ..subject.session.clone() };
+            match self.holds(Subject { session: &there, ..subject }) {
+                Ok(false) => {}
+                other => answer = other,
+            }
+        }
+        answer
+    }
+
+    /// The facts that [`Self::holds_anywhere`] needs.
+    pub(super) fn facts_anywhere(&self) -> FactSet {
+        if self.asks_where() { self.facts().union(FactSet::ELSEWHERE) } else { self.facts() }
+    }
+
+    fn asks_where(&self) -> bool {
+        let facts = self.facts();
+        facts.contains(FactName::Project) || facts.contains(FactName::Repo)
     }
 
     /// Why [`Self::holds`] gives what it does, in words.
@@ -206,8 +240,8 @@ impl Test {
         };
         match self {
             Self::Text { fact, globs } => match read(*fact)? {
-                Some(Value::Text(text) | Value::Path(text)) => globs.matches(&text).ok_or(Doubt::NoHome),
-                Some(Value::List(texts)) => Ok(texts.iter().any(|text| globs.matches(text) == Some(true))),
+                Some(Value::Text(text) | Value::Path(text)) => globs.matches(&text),
+                Some(Value::List(texts)) => Ok(texts.iter().any(|text| globs.matches(text) == Ok(true))),
                 _ => Ok(false),
             },
             Self::Flag { fact, value } => Ok(read(*fact)? == Some(Value::Flag(*value))),

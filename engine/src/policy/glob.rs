@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use regex_automata::meta::Regex;
 
+use super::Doubt;
+
 /// A glob that matches exactly `text`.
 pub fn escape_glob(text: &str) -> String {
     text.chars()
@@ -20,26 +22,26 @@ pub(crate) struct Places<'a> {
     /// What `~` stands for.
     pub(crate) home: Option<&'a str>,
     /// Where a directory is once its symlinks are followed.
-    pub(crate) real: fn(&str) -> Option<String>,
+    pub(crate) real: fn(&str) -> std::io::Result<String>,
 }
 
 impl Places<'_> {
     /// The glob with the symlinks in its leading folders followed, if there are any. Agents record real paths.
-    fn followed(self, pattern: &str) -> Option<String> {
+    fn followed(self, pattern: &str) -> Result<Option<String>, Doubt> {
         let ends = pattern.match_indices('/').map(|(end, _)| end).chain([pattern.len()]);
-        let follow = |end: usize| match translate(&pattern[..end], true) {
-            Ok(Glob::Literal(folder)) if folder.starts_with('/') => {
-                Some(escape_glob(&(self.real)(&folder)?) + &pattern[end..])
-            }
+        let literal = |end: usize| match translate(&pattern[..end], true) {
+            Ok(Glob::Literal(folder)) if folder.starts_with('/') => Some((folder, &pattern[end..])),
             _ => None,
         };
-        ends.rev().find_map(follow).map(|real| tidy_directory(&real)).filter(|real| real != pattern)
+        let Some((folder, rest)) = ends.rev().find_map(literal) else { return Ok(None) };
+        let real = (self.real)(&folder).map_err(|error| Doubt::Unfollowed(format!("`{folder}`: {error}").into()))?;
+        Ok((real != folder).then(|| tidy_directory(&(escape_glob(&real) + rest))))
     }
 }
 
 impl Default for Places<'_> {
     fn default() -> Self {
-        Self { home: None, real: |_| None }
+        Self { home: None, real: |path| Ok(path.to_owned()) }
     }
 }
 
@@ -51,8 +53,8 @@ pub(super) struct Globs {
     directories: bool,
     literals: HashSet<String>,
     wildcards: Option<Regex>,
-    /// Whether a pattern begins with a `~` that has no meaning yet.
-    lacks_home: bool,
+    /// Why a pattern may mean more than is known: a `~` that has no meaning yet, or a link that cannot be followed.
+    doubt: Option<Doubt>,
 }
 
 impl Globs {
@@ -67,12 +69,16 @@ impl Globs {
             ) {
                 (Some(rest), Some(home)) => tidy_directory(&(escape_glob(home) + rest)),
                 (Some(_), None) => {
-                    globs.lacks_home = true;
+                    globs.doubt = Some(Doubt::NoHome);
                     continue;
                 }
                 (None, _) => pattern.clone(),
             };
-            for pattern in places.followed(&pattern).into_iter().chain([pattern]) {
+            let followed = places.followed(&pattern).unwrap_or_else(|doubt| {
+                globs.doubt = Some(doubt);
+                None
+            });
+            for pattern in followed.into_iter().chain([pattern]) {
                 match translate(&pattern, directories)? {
                     Glob::Literal(text) => globs.literals.extend([text]),
                     Glob::Regex(regex) => alternatives.push(regex),
@@ -106,8 +112,8 @@ impl Globs {
         }
     }
 
-    /// Whether a glob matches; `None` if that depends on what `~` stands for.
-    pub(super) fn matches(&self, text: &str) -> Option<bool> {
+    /// Whether a glob matches, or why that cannot be told.
+    pub(super) fn matches(&self, text: &str) -> Result<bool, Doubt> {
         let is_untidy = self.directories && (text.ends_with('/') || text.contains("//"));
         let tidied = is_untidy.then(|| tidy_directory(text));
         let text = tidied.as_deref().unwrap_or(text);
@@ -115,7 +121,7 @@ impl Globs {
         let found = self.literals.contains(text)
             || (self.directories && folders.any(|folder| self.literals.contains(folder)))
             || self.wildcards.as_ref().is_some_and(|regex| regex.is_match(text));
-        (found || !self.lacks_home).then_some(found)
+        self.doubt.as_ref().filter(|_| !found).map_or(Ok(found), |doubt| Err(doubt.clone()))
     }
 
     /// Whether these are sure to match all that `other` does.
@@ -129,15 +135,15 @@ impl Globs {
                 open_ended || (self.directories && above)
             };
             self.patterns.contains(pattern)
-                || (stem == pattern && self.matches(pattern) == Some(true))
+                || (stem == pattern && self.matches(pattern) == Ok(true))
                 || ((self.wildcards.is_some() || self.directories) && self.patterns.iter().any(is_prefix))
         })
     }
 
     /// Whether no value can match both these and `other`.
     pub(super) fn exclude(&self, other: &Self) -> bool {
-        let is_plain = |globs: &Self| globs.wildcards.is_none() && !globs.lacks_home;
-        let misses = |one: &Self, other: &Self| one.literals.iter().all(|text| other.matches(text) == Some(false));
+        let is_plain = |globs: &Self| globs.wildcards.is_none() && globs.doubt.is_none();
+        let misses = |one: &Self, other: &Self| one.literals.iter().all(|text| other.matches(text) == Ok(false));
         if self.directories {
             is_plain(self) && is_plain(other) && misses(self, other) && misses(other, self)
         } else {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::condition::{Condition, Doubt, body};
 use super::glob::Places;
 use super::lints::implies;
-use crate::session::{Fact, FactName, FactSet, Inventory, Session, Subject, Text, Workplace};
+use crate::session::{FactSet, Inventory, Subject, Text};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
 
 /// A hold.
@@ -79,31 +79,16 @@ impl Hold {
 
     /// Whether its condition is true of a session in any directory that it worked in.
     pub(crate) fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
-        let mut answer = Ok(false);
-        let mut holds_of = |session: &Session| {
-            for condition in [&self.condition].into_iter().chain(&self.under_other_home) {
-                match condition.holds(Subject { session, ..subject }) {
-                    Ok(false) => {}
-                    Ok(true) => return true,
-                    Err(doubt) => answer = Err(doubt),
-                }
-            }
-            false
-        };
-        let there = |Workplace { project, repo }: &Workplace| Session {
-            project: Fact::Known(project.clone()),
-            repo: repo.clone(),
-            ..subject.session.clone()
-        };
-        let mut elsewhere = subject.session.elsewhere.iter().filter(|_| self.facts().includes(FactSet::ELSEWHERE));
-        if holds_of(subject.session) || elsewhere.any(|place| holds_of(&there(place))) { Ok(true) } else { answer }
+        let anywhere = |condition: &Condition| condition.holds_anywhere(subject, &subject.session.elsewhere);
+        match (anywhere(&self.condition), self.under_other_home.as_ref().map(anywhere)) {
+            (own @ Ok(true), _) | (own, None | Some(Ok(false))) => own,
+            (_, Some(other)) => other,
+        }
     }
 
     /// The facts that its condition needs.
     pub fn facts(&self) -> FactSet {
-        let facts = self.condition.facts();
-        let asks_where = facts.contains(FactName::Project) || facts.contains(FactName::Repo);
-        if asks_where { facts.union(FactSet::ELSEWHERE) } else { facts }
+        self.condition.facts_anywhere()
     }
 
     /// Whether both have the same condition, whatever its spacing, its quoting and the order of its lines and values.

@@ -183,8 +183,8 @@ impl Mentioned<'_> {
     /// What `test` gives for every session of this store, if the store's name and kind are enough to tell.
     fn settles(&self, test: &Test) -> Option<bool> {
         match test {
-            Test::Text { fact: FactName::Store, globs } => globs.matches(&self.store.name),
-            Test::Text { fact: FactName::Kind, globs } => globs.matches(&self.store.kind),
+            Test::Text { fact: FactName::Store, globs } => globs.matches(&self.store.name).ok(),
+            Test::Text { fact: FactName::Kind, globs } => globs.matches(&self.store.kind).ok(),
             Test::Unless(negated) => self.settles_all(negated).map(|holds| !holds),
             _ => None,
         }

@@ -7,9 +7,9 @@ use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::condition::{Condition, body};
+use super::condition::{Condition, Doubt, body};
 use super::{Action, Fate};
-use crate::session::{FactName, FactSet, Text};
+use crate::session::{FactName, FactSet, Subject, Text};
 use crate::syntax::{Code, Entry, Finding, Line, Span, parse_size, short_duration};
 
 const DEFAULT_GRACE: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -190,7 +190,22 @@ impl Rule {
             [Some(time), matches!(step.trigger, Trigger::Over { .. }).then_some(FactName::Bytes)]
         });
         let of_keeps = self.keeps.iter().map(|keep| (keep.per == Per::Project).then_some(FactName::Project));
-        of_steps.chain(of_keeps).flatten().fold(self.condition.facts(), FactSet::with)
+        let of_condition = if self.only_keeps() { self.condition.facts_anywhere() } else { self.condition.facts() };
+        of_steps.chain(of_keeps).flatten().fold(of_condition, FactSet::with)
+    }
+
+    /// Whether its condition is true of a session. A rule that only keeps tries every directory that it worked in.
+    pub(crate) fn matches(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
+        if self.only_keeps() {
+            self.condition.holds_anywhere(subject, subject.session.present_workplaces())
+        } else {
+            self.condition.holds(subject)
+        }
+    }
+
+    /// Any other rule would remove more by matching more.
+    fn only_keeps(&self) -> bool {
+        self.forever || self.steps.is_empty()
     }
 
     /// Reads a `rule` line whose name has been taken.

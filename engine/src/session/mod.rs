@@ -375,6 +375,17 @@ impl Session {
         self.elsewhere = elsewhere.into();
     }
 
+    /// Its other directories and remotes, without the repositories that may have been lost. Each of those is a second
+    /// entry for a directory, with an unknown remote.
+    pub(crate) fn present_workplaces(&self) -> impl Iterator<Item = &Workplace> {
+        let is_lost = |at: usize, Workplace { project, repo }: &Workplace| {
+            let is_second =
+                self.project.known() == Some(project) || self.elsewhere[..at].iter().any(|it| it.project == *project);
+            repo.is_unknown() && is_second
+        };
+        self.elsewhere.iter().enumerate().filter(move |(at, place)| !is_lost(*at, place)).map(|(_, place)| place)
+    }
+
     /// Every directory that it is known to have worked in.
     pub(crate) fn projects(&self) -> impl Iterator<Item = Text> {
         self.project.known().into_iter().chain(self.elsewhere.iter().map(|place| &place.project)).cloned()

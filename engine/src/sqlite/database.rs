@@ -17,6 +17,7 @@ use super::sizes::{Charge, LabelledSize};
 use super::space::{self, Pages};
 use crate::error::{Error, Result};
 use crate::fs::path_from_bytes;
+use crate::fs::probe;
 use crate::host::Host;
 use crate::layout::{self, Archive, Key, Requirement, Tables};
 use crate::rows::Size;
@@ -307,6 +308,11 @@ impl Database {
                  line for the table behind it, and an `ignore` line for `{name}`"
             )),
         }
+    }
+
+    /// Whether a bundle that names a database `name` means this one.
+    pub(crate) fn goes_by(&self, name: &str) -> bool {
+        name == self.name || probe::is_name_of(name, self.path())
     }
 
     /// A guard's table may be absent. One that is there must have the column.

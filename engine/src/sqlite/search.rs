@@ -24,7 +24,7 @@ impl Database {
         // Only FTS5 has a table of settings. An index with a `rows` line loses its own marked rows instead.
         let can_rebuild = |index: &&String| {
             self.shadow(index, "config").is_some()
-                && self.schema.relation(index).is_none_or(|text| text.is_mirror)
+                && self.schema.relation(index).is_none_or(|text| self.is_mere_index(text))
                 && self.graph.position(index).is_none()
         };
         let indexes: Vec<_> = indexes.iter().filter(can_rebuild).map(String::as_str).collect();

@@ -55,8 +55,13 @@ impl Database {
     pub(super) fn side_effect(&self, write: &Write) -> Option<&Table> {
         self.schema
             .relation(&write.table)
-            .filter(|table| table.kind != TableKind::View && !table.is_mirror)
+            .filter(|table| table.kind != TableKind::View && !self.is_mere_index(table))
             .map(|it| &**it)
+    }
+
+    /// Whether triggers may do as they like to a table. One that is ignored or bundled is proved like any other.
+    pub(super) fn is_mere_index(&self, table: &Table) -> bool {
+        table.is_mirror && !self.graph.accounts_for(&table.name)
     }
 
     /// All that these triggers do beside upkeep.

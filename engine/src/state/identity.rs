@@ -132,7 +132,10 @@ fn folders_below(data: &Path, pattern: &Pattern) -> Result<Vec<PathBuf>> {
         for parent in std::mem::take(&mut level) {
             if let Some(name) = segment.literal() {
                 let path = parent.join(name);
-                level.extend((!path.is_symlink()).then_some(path));
+                match path.symlink_metadata() {
+                    Err(error) if hides_all(&error) => {}
+                    entry => level.extend(entry.io_context("inspect", &path)?.is_dir().then_some(path)),
+                }
                 continue;
             }
             let entries = match parent.read_dir() {

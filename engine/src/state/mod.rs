@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io::{self, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use self::identity::Identity;
 use crate::error::{Error, IfExists, IoContext, Result};
-use crate::fs::RawPath;
 use crate::fs::dir::{DRAFT, Dir};
+use crate::fs::{RawPath, probe};
 use crate::host::{Host, Step};
 use crate::rows::Edit;
 use crate::session::Text;
@@ -41,6 +41,8 @@ pub(crate) const FORMAT: u32 = 1;
 pub(crate) struct State {
     pub(crate) data: Dir,
     pub(crate) channel: String,
+    /// The database of sessions, as it was named.
+    database: Option<PathBuf>,
     identity: Identity,
 }
 
@@ -121,7 +123,31 @@ pub(crate) fn parse_versioned<T: DeserializeOwned>(json: &[u8]) -> io::Result<T>
 
 impl State {
     pub(crate) fn of(store: &Store) -> Result<Self> {
-        Ok(Self { data: store.open_data()?, channel: store.channel(), identity: Identity::of(store)? })
+        let (data, identity) = (store.open_data()?, Identity::of(store)?);
+        let mut state = Self { data, channel: store.channel(), database: store.database.clone(), identity };
+        if store.database.as_ref().is_some_and(|database| database.ends_with(&state.channel)) {
+            // Every name for a database comes to one channel: that on record, or else that of the file itself.
+            let real = state.identity.database.as_ref().filter(|real| real.parent() == Some(&state.identity.data));
+            let own = real.and_then(|real| Some(real.file_name()?.to_string_lossy().into_owned()));
+            let recorded = state.state_file()?.channels;
+            if !recorded.contains_key(&state.channel)
+                && let Some(name) = recorded.into_keys().chain(own).find(|name| state.is_own_channel(name))
+            {
+                state.channel = name;
+            }
+        }
+        Ok(state)
+    }
+
+    /// Whether a bundle or a journal that was written for the channel `name` is this store's, under any of its names.
+    pub(crate) fn is_own_channel(&self, name: &str) -> bool {
+        name == self.channel || self.database.as_ref().is_some_and(|database| probe::is_name_of(name, database))
+    }
+
+    /// Whether a run has had `folder` as its data directory. A neighbour has only a lock and holds.
+    pub(crate) fn has_run_in(folder: &Path) -> Result<bool> {
+        let has = |name| Ok::<_, Error>(probe::metadata(&folder.join(STATE_FOLDER).join(name))?.is_some());
+        Ok(has(STATE_FILE)? || has(RUNS)?)
     }
 
     /// `None` until retain has changed something here.
@@ -155,7 +181,7 @@ impl State {
 
     /// A name for a folder outside the store, which no other data directory or `purpose` has.
     pub(crate) fn own_name(&self, purpose: &str) -> String {
-        let data = self.data.path();
+        let data = &self.identity.data;
         let name = data.file_name().unwrap_or_default().to_string_lossy();
         let hash = blake3::hash(&[data.as_os_str().as_encoded_bytes(), purpose.as_bytes()].concat()).to_hex();
         format!("{}-{}", name.trim_start_matches('.'), &hash[..12])

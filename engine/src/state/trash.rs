@@ -11,12 +11,13 @@ use rayon::prelude::*;
 use super::bundle::{self, Manifest};
 use super::{State, StateFile, TrashFolder};
 use crate::error::{Error, IfExists, Result};
-use crate::fs::dir::{Dir, identity};
+use crate::fs::dir::{Dir, identity, is_same_file};
 use crate::fs::{RawPath, probe};
 use crate::host::{Host, Step};
 use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
 use crate::session::{Session, Text};
+use crate::store::STATE_FOLDER;
 use crate::store::files::claims::Claim;
 use crate::store::files::with_io_threads;
 
@@ -182,10 +183,26 @@ impl State {
         let own = self.folder()?.and_then(|folder| folder.child(shelf.name()).if_exists().transpose());
         let mut moved = std::mem::take(shelf.moved(&mut self.state_file()?));
         moved.retain(|folder| !self.is_of_original(shelf, folder));
+        let mut beside = None;
+        if let Some(folder) = self.former_data_directory()? {
+            beside = Dir::open(folder)?.descend(&Path::new(STATE_FOLDER).join(shelf.name())).if_exists().transpose();
+            let theirs = std::mem::take(shelf.moved(&mut Self::state_file_in(folder)?));
+            moved.extend(theirs.into_iter().filter(|moved| is_same_file(&moved.of.0, folder)));
+        }
         let paths: BTreeSet<_> = moved.into_iter().map(|folder| folder.path.0).collect();
         let open =
             |path: &PathBuf| Dir::open_for(path, self.data.owner()).if_exists()?.ok_or_else(|| shelf.absent(path));
-        Ok(own.into_iter().chain(paths.iter().map(open)).collect())
+        Ok(own.into_iter().chain(beside).chain(paths.iter().map(open)).collect())
+    }
+
+    /// The folder in which the database really lies, if a run that named it there has left bundles that can be told
+    /// from those of the other databases in it.
+    fn former_data_directory(&self) -> Result<Option<&Path>> {
+        let Some(database) = &self.identity.database else { return Ok(None) };
+        let Some(folder) = database.parent().filter(|folder| *folder != self.identity.data) else { return Ok(None) };
+        let namesake = folder.join(&self.channel);
+        let is_clear = is_same_file(&namesake, database) || probe::metadata(&namesake)?.is_none();
+        Ok((is_clear && Self::has_run_in(folder)?).then_some(folder))
     }
 
     /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
@@ -203,17 +220,22 @@ impl State {
         let Some(moved_to) = moved_to else { return self.make_folder()?.make_child(shelf.name(), 0o700) };
         let (existing, missing) = split_at_missing(moved_to)?.ok_or_else(|| shelf.absent(moved_to))?;
         let name = self.own_name(if shelf == Shelf::Trash { "" } else { shelf.name() });
-        let path = existing.join(&missing).join(&name);
+        let parent = existing.join(&missing);
+        let new = parent.join(name);
+        // Release 0.1 named the folder for the data directory as that was spelt.
+        let is_it = |TrashFolder { path, of }: &TrashFolder| {
+            path.0 == new || (path.0.parent() == Some(&parent) && is_same_file(&of.0, self.data.path()))
+        };
+        let known = std::mem::take(shelf.moved(&mut self.state_file()?)).into_iter().find(is_it);
+        let path = known.as_ref().map_or(&new, |known| &known.path.0);
         // Making it again would put new bundles on a bare mount point, and make the old ones look purged.
-        if shelf.moved(&mut self.state_file()?).iter().any(|known| known.path.0 == path)
-            && probe::folder(&path)?.is_none()
-        {
-            return Err(shelf.absent(&path));
+        if known.is_some() && probe::folder(path)?.is_none() {
+            return Err(shelf.absent(path));
         }
         // New folders go to the owner of the one that they are in, so that root leaves none of its own in a home.
         missing.iter().try_fold(Dir::open(&existing)?, |parent, name| parent.make_child(name, 0o755))?;
-        let folder = self.open_parent(moved_to)?.make_child(name, 0o700)?;
-        let entry = TrashFolder { path: RawPath(folder.path().to_owned()), of: RawPath(self.data.path().to_owned()) };
+        let folder = self.open_parent(moved_to)?.make_child(path.file_name().unwrap_or_default(), 0o700)?;
+        let entry = TrashFolder { path: RawPath(folder.path().to_owned()), of: RawPath(self.identity.data.clone()) };
         self.update(host, |stored| shelf.moved(stored).insert(entry))?;
         Ok(folder)
     }
@@ -238,6 +260,12 @@ impl State {
                     Ok(bundle) => trash.bundles.raw.push(bundle),
                     Err(error) => trash.unreadable.push(error),
                 }
+            }
+        }
+        let mut is_own = HashMap::new();
+        for Bundle { manifest, .. } in &mut trash.bundles {
+            if *is_own.entry(manifest.channel.clone()).or_insert_with_key(|name| self.is_own_channel(name)) {
+                manifest.channel.clone_from(&self.channel);
             }
         }
         trash.bundles.sort_by(|a, b| a.name.cmp(&b.name));

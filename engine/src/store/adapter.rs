@@ -190,6 +190,8 @@ pub(crate) struct Signals {
     pub(crate) kept_while_open: BTreeMap<String, &'static str>,
     /// The same for every session, where it cannot be told which.
     pub(crate) all_kept_while_open: Option<Text>,
+    /// A time since which any session that has changed may be in use, and why.
+    pub(crate) kept_since: Option<(Timestamp, Text)>,
     /// Why no session can be removed, such as a list of pins that cannot be read.
     pub(crate) doubt: Option<String>,
     /// What to say in a run that removes sessions.
@@ -203,7 +205,13 @@ impl Signals {
             let why = self.kept_while_open.get(&*session.id).map(|why| Text::from(*why));
             why.or_else(|| self.all_kept_while_open.clone()).filter(|_| session.open != Fact::Known(false))
         };
-        self.kept.get(&*session.id).cloned().or_else(while_open)
+        self.kept.get(&*session.id).cloned().or_else(while_open).or_else(|| self.may_be_in_use(session).cloned())
+    }
+
+    /// Why `kept_since` covers this session, if it does.
+    pub(crate) fn may_be_in_use(&self, session: &Session) -> Option<&Text> {
+        let (since, why) = self.kept_since.as_ref()?;
+        session.updated.known().is_none_or(|updated| updated >= since).then_some(why)
     }
 }
 

@@ -103,6 +103,13 @@ struct Reading {
     /// Whether the user's last title, or tag, may be in a line that is no record.
     title_is_torn: bool,
     tag_is_torn: bool,
+    /// The strongest of `titles` that such a line may hold, where the first prompt comes after them all.
+    torn_title: Option<usize>,
+    /// Whether such a line breaks off within a directory.
+    cwd_is_torn: bool,
+    /// Whether such a line, with no whole turn after it, may be Desktop's.
+    entrypoint_is_torn: bool,
+    first_entrypoint_is_torn: bool,
     /// How many records say where they were written.
     entrypoints: u64,
     last_entrypoint_is_desktop: bool,
@@ -137,10 +144,13 @@ impl Reading {
         let Self { session: read, is_whole, .. } = self;
         let if_said = |fact: Fact<Text>| if fact == Fact::Unknown && is_whole { Fact::NotApplicable } else { fact };
         let started_in_desktop = read.source.known().is_some_and(|source| **source == *DESKTOP);
-        session.pinned = Fact::Known(started_in_desktop || self.last_entrypoint_is_desktop);
+        let is_pinned = started_in_desktop || self.last_entrypoint_is_desktop;
+        session.pinned = Fact::or_unknown((is_pinned || !self.entrypoint_is_torn).then_some(is_pinned));
+        let strongest = self.titles.iter().position(Option::is_some).unwrap_or(self.titles.len());
+        let title_is_torn = self.title_is_torn || self.torn_title.is_some_and(|torn| torn <= strongest);
         session.is_named_by_user = self.titles[0].is_some() || self.title_is_torn;
         let title = self.titles.into_iter().flatten().next().or(self.first_prompt);
-        session.title = if self.title_is_torn { Fact::Unknown } else { Fact::or_not_applicable(title) };
+        session.title = if title_is_torn { Fact::Unknown } else { Fact::or_not_applicable(title) };
         session.tags = Fact::or_unknown((is_whole && !self.tag_is_torn).then(|| Arc::from_iter(self.tag)));
         session.messages = Fact::or_unknown(is_whole.then_some(self.messages));
         session.tokens = Fact::or_unknown(is_whole.then_some(self.tokens));
@@ -148,7 +158,7 @@ impl Reading {
         session.source = if_said(read.source);
         session.model = if_said(read.model);
         session.branch = if_said(read.branch);
-        session.project = read.project;
+        session.project = if self.cwd_is_torn { Fact::Unknown } else { read.project };
         session.elsewhere = read.elsewhere;
         session.created = read.created;
         session.last_turn = read.last_turn;
@@ -177,6 +187,8 @@ impl Reading {
             session.branch = Fact::or_not_applicable((!branch.is_empty()).then(|| branch.into()));
         }
         if let Some(entrypoint) = record.entrypoint {
+            // The first entrypoint pins for good, so doubt about that one never ends.
+            self.entrypoint_is_torn &= !self.first_entrypoint_is_torn;
             self.entrypoints += 1;
             self.last_entrypoint_is_desktop = entrypoint == DESKTOP;
         }
@@ -210,6 +222,17 @@ impl Reading {
         let has = |text: &str| memchr::memmem::find(line, text.as_bytes()).is_some();
         self.title_is_torn |= has(r#""customTitle""#);
         self.tag_is_torn |= has(r#""tag""#);
+        let is_first_prompt = self.first_prompt.is_none() && has(r#""user""#);
+        let titles = [false, has(r#""aiTitle""#), has(r#""lastPrompt""#), has(r#""summary""#), is_first_prompt];
+        self.torn_title = self.torn_title.into_iter().chain(titles.iter().position(|is_there| *is_there)).min();
+        for cwd in jsonl::salvage(line, r#""cwd""#) {
+            self.cwd_is_torn |= cwd.is_none();
+            self.session.add_workplaces(cwd);
+        }
+        if jsonl::salvage(line, r#""entrypoint""#).any(|said| said.is_none_or(|said| *said == *DESKTOP)) {
+            self.entrypoint_is_torn = true;
+            self.first_entrypoint_is_torn |= self.entrypoints == 0;
+        }
         self.messages += u64::from(line.is_empty());
     }
 

@@ -40,6 +40,30 @@ pub(super) fn expect_known(store: &Store, host: &Host) -> Result<()> {
             "`state_5.sqlite` is not in the store, though its Codex keeps one; `{SETTING}` or `{VARIABLE}` may move it"
         )));
     }
+    expect_own_rollouts(store, host)
+}
+
+/// Fails for a folder that has only the databases of a home which lies elsewhere, with its pins and its rollouts.
+fn expect_own_rollouts(store: &Store, host: &Host) -> Result<()> {
+    let Some(database) = &store.database else { return Ok(()) };
+    for folder in ["sessions", "archived_sessions"] {
+        if !probe::entries(&store.data.join(folder))?.is_empty() {
+            return Ok(());
+        }
+    }
+    for [rollout] in query_file(
+        database,
+        None,
+        "SELECT CAST(rollout_path AS TEXT) FROM threads WHERE rollout_path LIKE '/%'",
+        &[],
+        host.now,
+    )? {
+        if probe::metadata(Path::new(&rollout))?.is_some() {
+            return Err(Error::Unreadable(format!(
+                "its rollouts lie outside it, such as `{rollout}`; name the Codex home that has them"
+            )));
+        }
+    }
     Ok(())
 }
 

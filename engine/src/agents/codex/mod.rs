@@ -123,7 +123,7 @@ impl AgentAdapter for Codex {
         session.links.extend(parent.into_iter().chain(base));
         if wanted.includes(FactSet::ELSEWHERE) {
             (&transcript.file).rewind()?;
-            jsonl::lines(text_of(&transcript.file, transcript.name)?, |line| session.add_workplaces(turn_cwd(line)))?;
+            jsonl::lines(text_of(&transcript.file, transcript.name)?, |line| add_turn(line, session))?;
         }
         // Codex compresses only idle rollouts, and keeps their modification time.
         if !is_compressed(transcript.name) {
@@ -189,10 +189,20 @@ fn text_of<'a>(file: &'a File, name: &OsStr) -> io::Result<Box<dyn Read + 'a>> {
     Ok(if is_compressed(name) { Box::new(zstd::Decoder::new(file)?) } else { Box::new(file) })
 }
 
-/// The directory of the turn that a line begins. A thread can be resumed in any.
-fn turn_cwd(line: &[u8]) -> Option<Text> {
-    memchr::memmem::find(line, br#""turn_context""#)?;
-    Some(jsonl::record::<TurnContext>(line)?.payload.cwd)
+/// Notes the directory of the turn that a line begins, if it begins one. A thread can be resumed in any.
+fn add_turn(line: &[u8], session: &mut Session) {
+    if memchr::memmem::find(line, br#""turn_context""#).is_none() {
+        return;
+    }
+    if let Some(TurnContext { payload }) = jsonl::record(line) {
+        return session.add_workplaces([payload.cwd]);
+    }
+    for cwd in jsonl::salvage(line, r#""cwd""#) {
+        match cwd {
+            Some(cwd) => session.add_workplaces([cwd]),
+            None => session.project = Fact::Unknown,
+        }
+    }
 }
 
 /// `None` for an empty rollout.

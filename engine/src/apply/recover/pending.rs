@@ -35,7 +35,7 @@ pub(super) fn settle_unclaimed(located: &LocatedStore, state: &State, host: &Hos
     for folder in &folders {
         for name in folder.names_ending(PENDING)? {
             match bundle::read_manifest(folder, &name) {
-                Ok(manifest) if manifest.channel == state.channel => ours.push((folder, name, manifest)),
+                Ok(manifest) if state.is_own_channel(&manifest.channel) => ours.push((folder, name, manifest)),
                 Ok(_) => {}
                 // It ends before its manifest does, so it was never finished, and nothing was removed on its account.
                 Err(error) if error.is_io(ErrorKind::UnexpectedEof) => folder.remove(name)?,

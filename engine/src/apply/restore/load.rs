@@ -60,7 +60,7 @@ impl Loader<'_, '_> {
     fn stage_rows(&mut self, path: &Path, entry: &mut BundleEntry) -> Result<()> {
         let mut lines = BufReader::with_capacity(1 << 16, entry).lines();
         let header: RowsHeader = parse(lines.next().unwrap_or(Ok(String::new()))).io_context("read", path)?;
-        let Some(stage) = self.stages.iter_mut().find(|stage| stage.database().name == header.database) else {
+        let Some(stage) = self.stages.iter_mut().find(|stage| stage.database().goes_by(&header.database)) else {
             self.loaded.unplaced.insert(header.database);
             return Ok(());
         };
@@ -84,7 +84,7 @@ impl Loader<'_, '_> {
     fn stage_edits(&mut self, path: &Path, entry: &mut BundleEntry) -> Result<()> {
         for edit in serde_json::Deserializer::from_reader(BufReader::new(entry)).into_iter::<Edit>() {
             let edit = edit.io_context("read", path)?;
-            for stage in self.stages.iter_mut().filter(|stage| stage.database().name == edit.database) {
+            for stage in self.stages.iter_mut().filter(|stage| stage.database().goes_by(&edit.database)) {
                 stage.edits.push(edit.clone());
             }
         }

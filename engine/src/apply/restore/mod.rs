@@ -161,8 +161,8 @@ impl Restore<'_> {
         let StoreRun { state, host, .. } = self.store_run;
         let stored = state.store_state()?;
         for stage in stages.iter_mut() {
-            let name = &stage.database().name;
-            stage.edits.extend(stored.loose.iter().filter(|edit| edit.database == *name).cloned());
+            let database = stage.database();
+            stage.edits.extend(stored.loose.iter().filter(|edit| database.goes_by(&edit.database)).cloned());
         }
 
         let (rows, loose) = self.writer.transaction(tx_budget, |tx| {

@@ -204,7 +204,8 @@ impl Builder<'_> {
 
     /// A table that nothing accounts for may be a newer agent's, and hold part of the session.
     fn add_unknown_tables(&mut self) {
-        let virtuals = self.schema.others.iter().filter(|table| table.kind != TableKind::View && !table.is_mirror);
+        let may_hold_text = |table: &Table| table.kind == TableKind::FullText || !table.is_mirror;
+        let virtuals = self.schema.others.iter().filter(|table| table.kind != TableKind::View && may_hold_text(table));
         for table in self.schema.tables.iter().chain(virtuals) {
             if self.graph.ignores(&table.name) || self.graph.edges().any(|edge| edge.table.name == table.name) {
                 continue;
@@ -217,6 +218,11 @@ impl Builder<'_> {
                     self.graph.unreadable.push(table.name.clone());
                     break;
                 };
+                // Triggers remove these rows in any case, and would not bring back those that the agent wrote itself.
+                if table.is_mirror {
+                    self.graph.claim(edge, false);
+                    break;
+                }
                 let reason = format!("the unknown table `{}` names it", table.name);
                 let (name, column) = (quote(&table.name), quote(column));
                 let remedy = if table.kind == TableKind::Virtual {

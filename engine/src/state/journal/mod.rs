@@ -150,7 +150,7 @@ impl State {
             match parse_versioned::<Opening>(first) {
                 Err(cause) if cause.kind() == ErrorKind::Unsupported => return Err(cause).io_context("read", &path),
                 _ if rest.is_empty() => folder.remove(&name)?,
-                Ok(opening) if opening.channel != self.channel => {}
+                Ok(opening) if !self.is_own_channel(&opening.channel) => {}
                 Ok(opening) => {
                     let entries = whole_entries(rest, opening.checksums);
                     let journal = Journal::new(name.trim_end_matches(EXTENSION).to_owned(), opening);

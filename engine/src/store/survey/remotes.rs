@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::Survey;
 use crate::error::Result;
+use crate::fs::probe;
 use crate::host::Host;
 use crate::host::git::Repository;
 use crate::session::{Fact, Session, Text, Workplace};
@@ -21,10 +22,18 @@ struct Remotes {
 }
 
 impl Remotes {
-    /// Where there is no repository now there may have been one, so only a repository can show that it has no remote.
+    /// A folder with no repository has no remote. It may have had one, unless it is the home, so a hold still doubts.
     fn of(folder: &Path, with_others: bool, host: &Host) -> Result<Self> {
-        let repository = folder.is_absolute().then(|| Repository::around(folder, host)).transpose()?.flatten();
-        let Some(repository) = repository else { return Ok(Self::default()) };
+        if !folder.is_absolute() || probe::folder(folder)?.is_none() {
+            return Ok(Self::default());
+        }
+        let Some(repository) = Repository::around(folder, host)? else {
+            let is_home = host.path_var("HOME").is_some_and(|home| home.starts_with(folder));
+            return Ok(Self {
+                origin: Fact::NotApplicable,
+                others: Vec::from_iter((!is_home).then_some(Fact::Unknown)),
+            });
+        };
         let mut remotes = repository.remotes()?;
         let origin = remotes.iter().rposition(|remote| remote.name == "origin").map(|at| remotes.remove(at).url.into());
         let mut others = Vec::new();

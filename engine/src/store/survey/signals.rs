@@ -42,7 +42,7 @@ impl Signals {
             session.blocked = Some(why);
         }
         // A blocked session can still be archived, and one that may be pinned or in use must not be.
-        if self.doubt.is_some() && session.archived == Fact::Known(false) {
+        if (self.doubt.is_some() || self.may_be_in_use(session).is_some()) && session.archived == Fact::Known(false) {
             session.archived = Fact::Unknown;
         }
     }

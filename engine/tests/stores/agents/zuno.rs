@@ -168,7 +168,7 @@ fn a_session_that_a_server_is_running_stays() {
 fn a_server_that_does_not_say_what_it_is_running_keeps_every_session() {
     let (world, _, ()) = store(|_| ());
     let [refusing, babbling] =
-        [(401, r#"{"data":{}}"#), (200, "<html>")].map(|(status, body)| Server::answering(status, body));
+        [(500, r#"{"data":{}}"#), (200, "<html>")].map(|(status, body)| Server::answering(status, body));
     let unasked = Server::answering(200, r#"{"data":{}}"#);
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     for url in [
@@ -183,6 +183,18 @@ fn a_server_that_does_not_say_what_it_is_running_keeps_every_session() {
         assert!(plan.gone().is_empty() && plan.warning("cannot-remove").unwrap().contains("servers/1.url"), "{url}");
     }
     assert_eq!(unasked.requests(), [""; 0]);
+}
+
+#[test]
+fn a_server_with_its_own_password_keeps_what_has_changed_since_it_started() {
+    let (world, mut sample) = crate::support::Kind::Zuno.empty();
+    let [idle, since] = [("idle", 300), ("since", 100)].map(|(id, days)| sample.add(Spec::new(id).days(days)));
+    let supervisor = Server::answering(401, "");
+    world.put(".local/state/zuno/servers/1.url", &supervisor.url, 150).unwrap();
+
+    let report = world.apply(DELETE);
+    assert_eq!(report.gone(), [idle]);
+    assert!(report.session(&since).reason.contains("servers/1.url"));
 }
 
 #[test]
@@ -204,5 +216,5 @@ fn only_a_channels_database_is_found() {
     }
     let report = world.preview(DELETE);
     assert_eq!(report.stores.len(), 2);
-    assert!(report.notes[0].contains("(and 2 more) is looks like a copy"), "{:?}", report.notes);
+    assert!(report.notes[0].contains("(and 2 more) looks like a copy"), "{:?}", report.notes);
 }

@@ -374,3 +374,18 @@ fn a_reference_by_any_name_stops_a_renumbering() {
         assert_eq!(report.stores[0].warning("not-restored").is_none(), comes_back, "{value}");
     }
 }
+
+#[test]
+fn a_full_text_table_that_triggers_keep_is_bundled_if_it_names_sessions_and_spared_if_it_is_ignored() {
+    let notes = "CREATE VIRTUAL TABLE notes USING fts5(session_id, body);
+        CREATE TRIGGER fill AFTER INSERT ON chats BEGIN INSERT INTO notes VALUES (new.id, ''); END;
+        CREATE TRIGGER clear AFTER DELETE ON chats BEGIN DELETE FROM notes WHERE session_id = old.id; END;
+        INSERT INTO notes VALUES ('old', 'the only copy');";
+    let world = chats(notes, "");
+    let before = world.tree();
+    assert_eq!(world.apply(TRASH).gone(), ["old", "older"]);
+    world.restore_all();
+    world.assert_is(&before);
+
+    assert_eq!(chats(notes, r#"ignore "notes""#).apply(TRASH).gone(), ["older"]);
+}

@@ -283,3 +283,30 @@ fn a_tracked_folder_has_the_remote_of_its_checkout() {
     assert!(add.env_clear().args(["add", "."]).current_dir(world.project("shop")).status().unwrap().success());
     assert_eq!(held_plan(&world).gone(), [id]);
 }
+
+#[test]
+fn a_folder_is_not_tracked_because_another_ends_in_its_name() {
+    let (world, mut sample) = Kind::Wave.empty();
+    checkout(&world, "shop");
+    sample.add(Spec::new("lost").days(200).project("shop/billing"));
+    for file in ["shop/docs/billing/a.md", "shop/billing/b.md"] {
+        world.put(world.project(file), "", 1).unwrap();
+    }
+    let mut add = Command::new("git");
+    assert!(add.env_clear().args(["add", "docs"]).current_dir(world.project("shop")).status().unwrap().success());
+    assert_eq!(held_plan(&world).gone(), [""; 0]);
+}
+
+#[test]
+fn a_folder_without_a_repository_has_no_remote_for_a_rule_and_may_have_lost_one_for_a_hold() {
+    let (world, mut sample) = Kind::Wave.empty();
+    let id = sample.add(Spec::new("notes").days(200).project("notes"));
+    world.put(world.project("notes/todo.md"), "", 1).unwrap();
+
+    assert_eq!(
+        world.plan(&format!(r#"rule "oss" {{ match {{ repo "*acme*" }}; keep "forever" }}; {DELETE}"#)).gone(),
+        [id]
+    );
+    let held = held_plan(&world);
+    assert!(held.gone().is_empty() && held.warning("hold-unanswerable").unwrap().contains("`project`"));
+}
