@@ -7,10 +7,12 @@ use crate::session::{FactName, LinkKind};
 
 mod parse;
 mod pattern;
+mod place;
 pub(crate) mod sql;
 
 pub use pattern::Pattern;
 pub(crate) use pattern::Segment;
+pub use place::{Candidate, Place, UsualHome};
 
 /// The key that every session holds: its own id.
 pub const ID_KEY: &str = "id";
@@ -22,6 +24,8 @@ pub struct Layout {
     pub name: String,
     /// The block as it was written, so that a store can remember it.
     pub text: String,
+    /// `home` lines: each is a data directory in which to look when a store has no `path`.
+    pub homes: Vec<UsualHome>,
     /// `database` blocks. Of those with `sessions=`, the first whose table exists is used.
     pub databases: Vec<Database>,
     /// `transcripts` and `files` lines.

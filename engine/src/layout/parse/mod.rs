@@ -1,9 +1,10 @@
 //! Reading `layout` blocks, and the lines of a layout that a policy may add under `store`.
 
 mod database;
+mod place;
 mod tables;
 
-use super::{FileRole, Files, ID_KEY, Layout, Pattern, SessionLock};
+use super::{FileRole, Files, ID_KEY, Layout, Pattern, SessionLock, UsualHome};
 use crate::session::{FactName, FactSet, LinkKind};
 use crate::syntax::{Code, Diagnostics, Entry, Finding, Line, Reader, Source, Span};
 
@@ -14,6 +15,13 @@ impl Layout {
             let name = line.argument("a name", r#"layout "my-agent" { … }"#).and_then(Entry::text);
             Some(Self::read(line, name.unwrap_or_default()))
         })
+    }
+
+    /// Reads a text of `home` lines alone.
+    pub(crate) fn parse_homes(source: &Source) -> Vec<UsualHome> {
+        let mut homes = Vec::new();
+        Reader::new(source).lines(&["home"], |line| homes.extend(place::home(line)));
+        homes
     }
 
     /// The stored facts that its sessions can have.
@@ -39,8 +47,9 @@ impl Layout {
         let mut layout = Self { name: name.to_owned(), text: line.written().to_owned(), ..Self::default() };
         let mut uses = Uses::default();
         let flawless = line.reader.flawless(|| {
-            let names = ["database", "transcripts", "files", "spare", "lock", "survives"];
+            let names = ["home", "database", "transcripts", "files", "spare", "lock", "survives"];
             line.lines(&names, |line| match line.name {
+                "home" => layout.homes.extend(place::home(line)),
                 "database" => layout.databases.push(database::read(line, &mut uses)),
                 "transcripts" => layout.files.extend(transcripts(line)),
                 "files" => layout.files.extend(files(line, &mut uses)),

@@ -1,0 +1,41 @@
+//! What every command needs to know of a built-in layout, read without parsing it, so that a kind costs nothing for
+//! someone who does not have it. Built-in layouts are formatted, and a test compares each outline with the full parse.
+
+use crate::layout::{Layout, UsualHome};
+use crate::policy::Kind;
+use crate::session::{FactName, FactSet};
+use crate::syntax::Source;
+
+/// The first word of each line, with the string that follows it.
+fn heads(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let lines = text.lines().filter_map(|line| line.trim_start().split_once(" \""));
+    lines.map(|(word, rest)| (word, rest.split('"').next().unwrap_or_default()))
+}
+
+/// What the kind can do.
+pub(super) fn kind(name: &'static str, text: &str) -> Kind {
+    let mut kind = Kind { name, facts: FactSet::of(&[FactName::Bytes]), archives: false, trims: false, native: false };
+    for head in heads(text) {
+        let facts: &[FactName] = match head {
+            ("fact", "project") => &[FactName::Project, FactName::Repo],
+            ("fact", name) => {
+                FactName::STORED.iter().find(|fact| fact.name() == name).map_or(&[], std::slice::from_ref)
+            }
+            ("link", "subagent-of") => &[FactName::Subagent],
+            ("transcripts", _) => &[FactName::Created, FactName::Updated],
+            ("archive", _) => &[FactName::Archived],
+            _ => &[],
+        };
+        kind.facts = kind.facts.union(FactSet::of(facts));
+        kind.archives |= head.0 == "archive";
+        kind.trims |= head.0 == "trim";
+        kind.native |= head.0 == "cleanup";
+    }
+    kind
+}
+
+/// Its `home` lines.
+pub(super) fn homes(name: &str, text: &str) -> Vec<UsualHome> {
+    let lines: String = text.split_inclusive('\n').filter(|line| line.starts_with("    home ")).collect();
+    Layout::parse_homes(&Source::new(name, lines))
+}

@@ -1,0 +1,25 @@
+//! Reading `home` lines, and other lists of paths.
+
+use crate::layout::place::{Candidate, variable};
+use crate::layout::{Place, UsualHome};
+use crate::syntax::{Code, Entry, Finding, Line};
+
+pub(super) fn home(line: &mut Line<'_>) -> Option<UsualHome> {
+    let folder = place(line, r#"home "$AGENT_HOME" "~/.agent""#);
+    let database = line.property("database").and_then(|entry| entry.parse(Code::InvalidValue, variable));
+    Some(UsualHome { folder: folder?, database })
+}
+
+/// The remaining arguments.
+pub(super) fn place(line: &mut Line<'_>, usage: &str) -> Option<Place> {
+    let entries = line.arguments("a path", usage);
+    let read = |entry: &Entry<'_>| entry.parse(Code::InvalidValue, str::parse::<Candidate>);
+    let candidates: Vec<_> = entries.iter().map(read).collect();
+    let certain = candidates.iter().position(|candidate| candidate.as_ref().is_some_and(Candidate::is_certain));
+    if let Some(unreached) = certain.and_then(|at| entries.get(at + 1)) {
+        let finding = Finding::new(Code::InvalidLayout, unreached.span(), "this path would never be tried");
+        line.reader
+            .report(finding.help("put the paths with a variable first; a second folder takes a line of its own"));
+    }
+    candidates.into_iter().collect::<Option<_>>().map(Place)
+}
