@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use retain_engine::job::Location;
-use retain_engine::kinds;
 use retain_engine::syntax::quote;
+use retain_engine::usual_kinds;
 
 use super::low_disk::can_trim;
 
@@ -67,7 +67,7 @@ pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
         }
     }
     if found.is_empty() {
-        lines = kinds().iter().map(|kind| format!("store {}\n", quote(kind.name))).collect();
+        lines = usual_kinds().map(|kind| format!("store {}\n", quote(kind))).collect();
     }
     let has_opencode = found.is_empty() || found.iter().any(|store| &*store.kind == "opencode");
     format!("{HEAD}{lines}{}{RULES}", if has_opencode { OPENCODE_RULE } else { "" })

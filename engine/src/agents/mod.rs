@@ -7,7 +7,8 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::layout::Layout;
 use crate::policy::Kind;
-use crate::store::adapter::{AgentAdapter, Home};
+use crate::session::{FactName, FactSet};
+use crate::store::adapter::{AgentAdapter, Home, LayoutOnly};
 use crate::syntax::Source;
 
 mod claude_code;
@@ -38,17 +39,9 @@ static LAYOUT_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/layou
 
 fn agents() -> impl Iterator<Item = &'static Agent> {
     static FROM_FILES: LazyLock<Vec<Agent>> = LazyLock::new(|| {
-        LAYOUT_FILES.iter().map(|file| Agent::new(outline::kind(file.0, file.1), file.1, file)).collect()
+        LAYOUT_FILES.iter().map(|(name, text)| Agent::new(outline::kind(name, text), text, &LayoutOnly)).collect()
     });
     WITH_ADAPTERS.into_iter().chain(FROM_FILES.iter())
-}
-
-impl AgentAdapter for (&str, &str) {
-    fn home(&self, host: &Host) -> Result<Option<Home>> {
-        let Some(home) = outline::homes(self.0, self.1).into_iter().next() else { return Ok(None) };
-        let database = home.database.and_then(|variable| host.var(&variable)).filter(|name| *name != ":memory:");
-        Ok(home.folder.find(host)?.map(|data| Home { database: database.map(|name| data.join(name)), data }))
-    }
 }
 
 impl Agent {
@@ -58,6 +51,19 @@ impl Agent {
 
     pub(crate) fn named(kind: &str) -> Option<&'static Self> {
         agents().find(|agent| agent.kind.name == kind)
+    }
+
+    /// The data directories in which the agent itself would look.
+    pub(crate) fn homes(&self, host: &Host) -> Result<Vec<Home>> {
+        let homes = Home::all(&outline::homes(self.kind.name, self.layout_text), host)?;
+        Ok(self.adapter.home(host)?.into_iter().chain(homes).collect())
+    }
+
+    /// The facts that a store of this kind has beside those of `layout`, which may be a policy's version of its own.
+    pub(crate) fn facts_beside(&self, layout: &Layout) -> FactSet {
+        let built_in = self.layout();
+        let is_lost = |fact: &&FactName| built_in.facts().contains(**fact) && !layout.facts().contains(**fact);
+        FactName::STORED.iter().filter(is_lost).fold(self.kind.facts, |facts, fact| facts.without(*fact))
     }
 
     pub(crate) fn layout(&self) -> Arc<Layout> {
@@ -74,10 +80,22 @@ pub fn kinds() -> &'static [Kind] {
     &KINDS
 }
 
+/// The built-in kinds that are found without a path.
+pub fn usual_kinds() -> impl Iterator<Item = &'static str> {
+    let has_home = |agent: &&Agent| {
+        WITH_ADAPTERS.iter().any(|it| it.kind == agent.kind) || agent.layout_text.contains("\n    home ")
+    };
+    agents().filter(has_home).map(|agent| agent.kind.name)
+}
+
+/// The text of a built-in kind's layout, for a policy to copy and change.
+pub fn built_in_layout(kind: &str) -> Option<&'static str> {
+    Agent::named(kind).map(|agent| agent.layout_text)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::session::FactName;
 
     #[test]
     fn each_kind_says_what_its_layout_does() {

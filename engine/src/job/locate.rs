@@ -65,10 +65,10 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
 
 /// Every folder in which a built-in kind of store is looked for. Quicker than finding the stores: no layout is parsed.
 pub fn usual_folders(host: &Host) -> Vec<PathBuf> {
-    let folders = |agent: &Agent| match agent.adapter.home(host) {
-        // The profiles of a home that cannot be listed are taken to be on its disk.
-        Ok(Some(Home { data, .. })) => agent.adapter.profiles(&data).into_iter().flatten().chain([data]).collect(),
-        Ok(None) | Err(_) => Vec::new(),
+    // The profiles of a home that cannot be listed are taken to be on its disk.
+    let folders = |agent: &'static Agent| {
+        let homes = agent.homes(host).into_iter().flatten();
+        homes.flat_map(|Home { data, .. }| agent.adapter.profiles(&data).into_iter().flatten().chain([data]))
     };
     kinds().iter().filter_map(|kind| Agent::named(kind.name)).flat_map(folders).collect()
 }
@@ -95,10 +95,23 @@ impl StoreLine<'_> {
         Agent::named(&self.spec.kind).map_or(&LayoutOnly, |agent| agent.adapter)
     }
 
+    /// The policy's layout of this kind, which wins over a built-in one.
+    fn own_layout(&self) -> Option<&Layout> {
+        self.policy.layouts.iter().find(|layout| *layout.name == *self.spec.kind)
+    }
+
     fn layout(&self) -> Result<Arc<Layout>> {
-        let own = || self.policy.layouts.iter().find(|layout| *layout.name == *self.spec.kind).cloned().map(Arc::new);
-        let layout = Agent::named(&self.spec.kind).map(Agent::layout).or_else(own);
+        let layout =
+            self.own_layout().cloned().map(Arc::new).or_else(|| Agent::named(&self.spec.kind).map(Agent::layout));
         layout.ok_or_else(|| Error::Usage(format!("`{}` is no kind of store", self.spec.kind)))
+    }
+
+    /// The data directories in which the agent itself would look.
+    fn homes(&self) -> Result<Vec<Home>> {
+        match (self.own_layout(), Agent::named(&self.spec.kind)) {
+            (Some(layout), _) if !layout.homes.is_empty() => Home::all(&layout.homes, self.host),
+            (_, agent) => agent.map_or(Ok(Vec::new()), |agent| agent.homes(self.host)),
+        }
     }
 
     fn locate(&self, found: &mut FoundStores) -> Result<()> {
@@ -122,11 +135,20 @@ impl StoreLine<'_> {
     /// Looks where the agent itself would.
     fn add_usual_home(&self, found: &mut FoundStores) -> Result<()> {
         let name = &self.spec.name;
-        let Some(home) = self.adapter().home(self.host)? else {
-            return Err(Error::Usage(format!("the store `{name}` needs a path")));
+        let homes = self.homes()?;
+        let Some(first) = homes.first() else {
+            return if self.notes_absence {
+                Err(Error::Usage(format!("the store `{name}` needs a path")))
+            } else {
+                Ok(())
+            };
         };
-        let looked_at = home.database.as_ref().unwrap_or(&home.data).clone();
-        if !self.add_home(home, Route::Named, found)? && self.notes_absence {
+        let looked_at = first.database.as_ref().unwrap_or(&first.data).clone();
+        let mut has_any = false;
+        for home in homes {
+            has_any |= self.add_home(home, Route::Named, found)?;
+        }
+        if !has_any && self.notes_absence {
             found.notes.push(format!("{name}: no store at `{}`", looked_at.display()));
         }
         Ok(())
@@ -195,9 +217,9 @@ impl StoreLine<'_> {
 
     /// The agent's usual home, if the environment gives it one.
     fn usual_home(&self) -> Result<Option<Home>> {
-        match self.adapter().home(self.host) {
+        match self.homes() {
             Err(_) if self.host.path_var("HOME").is_none() => Ok(None),
-            home => home,
+            homes => Ok(homes?.into_iter().next()),
         }
     }
 

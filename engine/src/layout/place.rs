@@ -66,7 +66,9 @@ impl FromStr for Candidate {
             "" if !rest.is_empty() => Start::Root,
             _ if first.starts_with('$') => Start::Variable(variable(first)?),
             _ => {
-                return Err("this path has no start: begin it with `~/`, `/` or a variable such as `$AGENT_HOME`".into());
+                return Err(
+                    "this path has no start: begin it with `~/`, `/` or a variable such as `$AGENT_HOME`".into()
+                );
             }
         };
         if rest.contains(['$', '*', '?', '{']) {

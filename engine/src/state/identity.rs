@@ -59,6 +59,7 @@ impl Identity {
             neighbours.push(Neighbour { path: folder.to_owned(), has_database: true });
         }
         let agent = Agent::named(&store.layout.name);
+        let is_built_in = agent.is_some_and(|agent| agent.layout().text == store.layout.text);
         let id_column = |it: &Database| Some(format!("{}.{}", it.sessions.as_ref()?, it.id).to_ascii_lowercase());
         let links = store.layout.session_databases().flat_map(|database| &database.links);
         Ok(Self {
@@ -69,8 +70,8 @@ impl Identity {
             database,
             neighbours,
             kind: store.layout.name.as_str().into(),
-            facts: agent.map_or_else(|| store.layout.facts(), |agent| agent.kind.facts),
-            own_layout: agent.is_none().then(|| store.layout.text.clone()),
+            facts: store.layout.facts().union(agent.map(|agent| agent.facts_beside(&store.layout)).unwrap_or_default()),
+            own_layout: (!is_built_in).then(|| store.layout.text.clone()),
         })
     }
 

@@ -12,7 +12,7 @@ use super::Store;
 use crate::error::Result;
 use crate::fs::FileType;
 use crate::host::Host;
-use crate::layout::FileRole;
+use crate::layout::{FileRole, UsualHome};
 use crate::session::{Fact, FactSet, Session, Text};
 use crate::sqlite::Database;
 use crate::warning::Warning;
@@ -135,6 +135,17 @@ pub(crate) struct Home {
     pub(crate) data: PathBuf,
     /// The one database that the agent is told to use, which may lie elsewhere.
     pub(crate) database: Option<PathBuf>,
+}
+
+impl Home {
+    /// What a layout's `home` lines mean on this host.
+    pub(crate) fn all(lines: &[UsualHome], host: &Host) -> Result<Vec<Self>> {
+        let find = |line: &UsualHome| {
+            let database = line.database.as_ref().and_then(|name| host.var(name)).filter(|name| *name != ":memory:");
+            Ok(line.folder.find(host)?.map(|data| Self { database: database.map(|name| data.join(name)), data }))
+        };
+        lines.iter().map(find).filter_map(Result::transpose).collect()
+    }
 }
 
 impl From<PathBuf> for Home {
