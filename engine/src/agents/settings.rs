@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::error::{Error, IoContext, Result};
+use crate::fs::dir::is_same_file;
 use crate::fs::probe;
 use crate::host::Host;
 use crate::store::adapter::Home;
@@ -79,10 +80,13 @@ pub(super) fn is_channel(name: &str, agent: &str) -> bool {
 
 /// An agent's XDG folder of another sort, such as `.local/state`, for the user who owns `data`.
 pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, default: &str) -> Result<PathBuf> {
-    let is_ours = matches!(host.folder("XDG_DATA_HOME", ".local/share"), Ok(share) if share.join(agent) == data);
-    let is_theirs = !is_ours && data.ends_with(Path::new(".local/share").join(agent));
-    let folder = match data.ancestors().nth(3) {
-        Some(their_home) if is_theirs => their_home.join(default),
+    let is_ours =
+        matches!(host.folder("XDG_DATA_HOME", ".local/share"), Ok(share) if is_same_file(&share.join(agent), data));
+    let real = probe::real(data)?;
+    let in_a_home =
+        [data].into_iter().chain(real.as_deref()).find(|it| it.ends_with(Path::new(".local/share").join(agent)));
+    let folder = match in_a_home.and_then(|data| data.ancestors().nth(3)) {
+        Some(their_home) if !is_ours => their_home.join(default),
         _ => host.folder(variable, default).map_err(|_| {
             Error::Unreadable(format!("neither `HOME` nor `{variable}` is set, so `{default}/{agent}` cannot be found"))
         })?,

@@ -22,7 +22,9 @@ impl Homes {
         let runners = host.path_var("HOME");
         // Agents keep their data in a hidden folder of the home.
         let is_hidden = |folder: &&Path| folder.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
-        let enclosing = data.ancestors().find(is_hidden).and_then(Path::parent).map(Path::to_owned);
+        let real = probe::real(data)?;
+        let mut folders = data.ancestors().chain(real.iter().flat_map(|real| real.ancestors()));
+        let enclosing = folders.find(is_hidden).and_then(Path::parent).map(Path::to_owned);
         let owner = if uid == platform::own_uid() {
             runners
         } else if let Some(home) = runners.filter(|home| data.starts_with(home))

@@ -201,6 +201,11 @@ fn each_profile_is_a_store_and_its_routes_may_be_in_the_root() {
         work.add(old("b")).and(work.add(old("chat").open())).and(work.close()).and(hermes.route("chat")).unwrap();
     });
     assert_eq!(world.with_var("HERMES_HOME", hermes.data.join("profiles/work")).plan(WITH_OPEN).gone(), ["b"]);
+    world.link(hermes.data.join("profiles/work"), world.path.join("alias"), 1.0);
+    let alias = world.with_stores(r#"store "hermes" path="alias""#);
+    for runner in [&alias, &alias.with_var("HOME", world.outside("admin"))] {
+        assert_eq!(runner.plan(WITH_OPEN).gone(), ["b"]);
+    }
     let report = world.run(WITH_OPEN, &Task::Apply).unwrap();
     assert_eq!(report.stores.iter().map(Check::gone).collect::<Vec<_>>(), [["a"], ["b"]]);
 }

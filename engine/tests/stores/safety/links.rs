@@ -68,3 +68,35 @@ fn a_trash_on_a_disk_that_is_away_is_not_made_again_through_a_link() {
     drop(at(alias).run(TRASH, &retain_engine::job::Task::Apply));
     assert!(sample.has(&id) && !mount.join("trash").exists());
 }
+
+#[test]
+fn a_link_to_a_data_directory_leads_to_the_pins_and_the_home_of_its_user() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    world.put(".local/state/opencode/session.json", r#"{"pinned":["ses_second"]}"#, 1).unwrap();
+    // The world itself lies in a hidden folder, which would be taken for an agent's.
+    let links = tempfile::Builder::new().prefix("links").tempdir().unwrap();
+    let link = links.path().join("alias");
+    symlink(&sample.data, &link).unwrap();
+    let admin =
+        world.with_stores(&format!(r#"store "opencode" path={link:?}"#)).with_var("HOME", world.outside("admin"));
+
+    assert_eq!(admin.plan(DELETE).gone(), ["ses_first", "ses_helper"]);
+    let hold = r#"hold "h" reason="Audit" { match { project "~/work" } }"#;
+    assert_eq!(admin.plan(&format!("{hold}; {DELETE}")).gone(), [""; 0]);
+}
+
+#[test]
+fn a_database_on_another_disk_keeps_the_trash_that_it_had_there_and_the_holds_of_its_home() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    let real = world.outside("disk").join("chats.db");
+    fs::rename(sample.db(), &real).unwrap();
+    let named = world.with_stores(&format!(r#"store "opencode" path={real:?}"#));
+    named.apply(TRASH);
+    symlink(&real, sample.db()).unwrap();
+    named.restore_all();
+    assert!(sample.has("ses_first") && world.trash().is_empty());
+
+    let recorded = r#"{"format":1,"holds":[{"text":"hold \"old\" reason=\"Audit\"","until":null,"home":null}]}"#;
+    world.put(sample.data.join(".retain/holds.json"), recorded, 1).unwrap();
+    assert!(named.plan(DELETE).warning("hold-dropped").unwrap().contains("`old`"));
+}
