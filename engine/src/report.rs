@@ -70,6 +70,9 @@ pub struct StoreReport {
     /// Databases that are compacted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub compacted: Vec<Compacted>,
+    /// Databases that have no room to be compacted until other steps have made it.
+    #[serde(skip)]
+    pub cramped: Vec<Cramped>,
     /// The holds that bind this store.
     pub holds: Vec<HoldReport>,
     /// The holds on record whose end is brought forward.
@@ -217,6 +220,17 @@ pub struct Compacted {
     pub after: u64,
 }
 
+/// A database that has no room to be compacted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cramped {
+    /// What compacting it would do.
+    pub(crate) compacted: Compacted,
+    /// Its free pages.
+    pub(crate) free: u64,
+    /// How much more room that takes.
+    pub(crate) lacking: u64,
+}
+
 /// A hold, and how far it reaches in one store.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HoldReport {
@@ -268,8 +282,15 @@ pub struct Totals {
     pub tokens: u64,
     /// The size of the rows, files and bundles that go.
     pub bytes_freed: u64,
-    /// What the disk gets back, new bundles not counted: estimated in a preview, measured in a run.
+    /// The net gain on the store's disk, less new bundles and without files that have other hard links: estimated in a
+    /// preview, measured in a run.
     pub bytes_returned: u64,
+    /// The net loss on the store's disk, where more is written than given back.
+    #[serde(default)]
+    pub bytes_taken: u64,
+    /// What the run's bundles take on the store's disk: estimated in a preview, measured in a run.
+    #[serde(default)]
+    pub bytes_bundled: u64,
     /// Free pages that stay inside databases until they are compacted.
     pub bytes_waiting: u64,
     /// The most that the run's bundles can take.
@@ -334,6 +355,12 @@ impl StoreReport {
         let totals = self.totals;
         let changes = totals.archived + totals.trashed + totals.deleted + totals.purged + totals.rows + totals.files;
         changes > 0 || !(self.restored.is_empty() && self.unarchived.is_empty() && self.compacted.is_empty())
+    }
+
+    /// Adds to the files that go, which stay sorted by path.
+    pub(crate) fn add_files(&mut self, files: impl Iterator<Item = FileReport>) {
+        self.files.extend(files);
+        self.files.sort_by(|a, b| a.path.cmp(&b.path));
     }
 
     /// Derives the totals that follow from its lists and from the sessions that `inventory` describes.
@@ -414,6 +441,18 @@ impl SessionReport {
     }
 }
 
+impl Totals {
+    /// The change in free space.
+    pub(crate) fn gain(self) -> i128 {
+        i128::from(self.bytes_returned) - i128::from(self.bytes_taken)
+    }
+
+    pub(crate) fn set_gain(&mut self, gain: i128) {
+        self.bytes_returned = gain.try_into().unwrap_or(0);
+        self.bytes_taken = (-gain).try_into().unwrap_or(0);
+    }
+}
+
 impl Add for Totals {
     type Output = Self;
 
@@ -431,7 +470,9 @@ impl Add for Totals {
             cost: self.cost + other.cost,
             tokens: self.tokens.saturating_add(other.tokens),
             bytes_freed: self.bytes_freed + other.bytes_freed,
-            bytes_returned: self.bytes_returned + other.bytes_returned,
+            bytes_returned: (self.gain() + other.gain()).try_into().unwrap_or(0),
+            bytes_taken: (-self.gain() - other.gain()).try_into().unwrap_or(0),
+            bytes_bundled: self.bytes_bundled + other.bytes_bundled,
             bytes_waiting: self.bytes_waiting + other.bytes_waiting,
             bytes_needed: self.bytes_needed + other.bytes_needed,
         }

@@ -62,6 +62,7 @@ warning_codes! {
     InlineSearchIndex "inline-search-index",
     JournalDamaged "journal-damaged",
     KeepOverruled "keep-overruled",
+    LargeLeftover "large-leftover",
     LeftByDesign "left-by-design",
     NoArchive "no-archive",
     NoNativeWindow "no-native-window",

@@ -58,6 +58,14 @@ impl LowDisk {
         format!("The disk that holds {} has {} free of {}.", self.path, size(self.free_bytes), size(self.total_bytes))
     }
 
+    /// A sentence with the `retain free` after which the disk is no longer low.
+    pub(crate) fn free_advice(&self) -> String {
+        let enough = (self.total_bytes / 10).clamp(2 * GIB, 20 * GIB).min(self.total_bytes / 2);
+        let lacking = enough.saturating_sub(self.free_bytes).max(1);
+        let (unit, name) = if enough >= 2 * GIB { (GIB, "GiB") } else { (1 << 20, "MiB") };
+        format!("`retain free {}{name}` makes room now, and deletes no session.", lacking.div_ceil(unit))
+    }
+
     /// A sentence on what `trim` would drop from those of `stores` that are on this disk, if anything.
     pub(crate) fn trim_advice(&self, stores: &[StoreStatus]) -> Option<String> {
         let stores: Vec<_> =

@@ -17,6 +17,7 @@ mod demo;
 mod diff;
 mod explain;
 mod fmt;
+mod free;
 mod init;
 mod lint;
 mod log;
@@ -70,6 +71,7 @@ enum Command {
     Log(log::Args),
     Prune(prune::Args),
     Rm(rm::Args),
+    Free(free::Args),
     Optimize(optimize::Args),
     Advise(advise::Args),
     Auto(auto::Args),
@@ -112,6 +114,7 @@ impl Cli {
             Command::Log(args) => log::run(args, &context),
             Command::Prune(args) => prune::run(args, &context),
             Command::Rm(args) => rm::run(args, &context),
+            Command::Free(args) => free::run(args, &context),
             Command::Optimize(args) => optimize::run(args, &context),
             Command::Advise(args) => advise::run(args, &context),
             Command::Auto(args) => auto::run(args, &context),

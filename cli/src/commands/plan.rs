@@ -3,16 +3,19 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use retain_engine::Job;
 use retain_engine::WarningCode;
 use retain_engine::job::SavedPlan;
 use retain_engine::session::{FactName, FactSet};
+use retain_engine::{Host, Job};
 
 use crate::args::shared::ReviewFormat;
+use crate::auto::low_disk::LowDisk;
 use crate::console::exit::{Exit, Usage};
 use crate::console::output::{print, print_json};
 use crate::files::read::load_job;
 use crate::files::write::{expect_replaceable, has_ending, write_file};
+use crate::render::screen::Screen;
+use crate::render::style::WARNING;
 use crate::render::words::shell_path;
 use crate::render::{html, markdown, next_step};
 use crate::run::context::Context;
@@ -41,7 +44,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let host = &context.host;
     let metrics = args.metrics.begin("plan", &args.policy, host)?;
     let (job, plan) = make_plan(&args, context).inspect_err(|error| metrics.failed(error))?;
-    let ending = deliver(&args, &job, &plan);
+    let ending = deliver(&args, &job, &plan, host);
     metrics.ended(&ending, &job, &plan.report);
     ending
 }
@@ -76,14 +79,17 @@ fn check_out(args: &Args) -> Result<(), Usage> {
 }
 
 /// Saves the plan and prints it, and says how the command ends.
-fn deliver(args: &Args, job: &Job, plan: &SavedPlan) -> Result<Exit> {
+fn deliver(args: &Args, job: &Job, plan: &SavedPlan, host: &Host) -> Result<Exit> {
     if let Some(out) = &args.out {
         write_file(out, |file| Ok(serde_json::to_writer(file, plan)?))?;
     }
     let report = &plan.report;
     let name = args.policy.to_string_lossy();
     match args.format {
-        ReviewFormat::Table => print(&next_step::preview(report, args.out.as_ref().unwrap_or(&args.policy))),
+        ReviewFormat::Table => {
+            let preview = next_step::preview(report, args.out.as_ref().unwrap_or(&args.policy));
+            print(&(preview + &*low_disk_advice(job, report.totals.bytes_returned, host).unwrap_or_default()))
+        }
         ReviewFormat::Json => print_json(report),
         ReviewFormat::Markdown => print(&markdown::plan(report, job.policy(), &name)),
         ReviewFormat::Html => print(&html::plan(report, job.policy(), &name)),
@@ -93,4 +99,11 @@ fn deliver(args: &Args, job: &Job, plan: &SavedPlan) -> Result<Exit> {
         Exit::Done if args.check && (report.has_due() || may_miss_erasure) => Exit::Due,
         exit => exit,
     })
+}
+
+/// Points to `retain free` where a disk is low even after the plan has returned so many bytes.
+fn low_disk_advice(job: &Job, returned: u64, host: &Host) -> Option<String> {
+    let disk = LowDisk::find(job, host).filter(|disk| !disk.is_saved_by(returned))?;
+    let advice = format!("{} This plan is not enough. {}", disk.describe(), disk.free_advice());
+    Some(format!("\n{}", Screen::of(|screen| screen.labelled(0, WARNING, "Low disk", &advice))))
 }

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use retain_engine::job::StoreStatus;
-use retain_engine::kinds;
 use retain_engine::report::REPORT_FORMAT;
+use retain_engine::usual_kinds;
 use retain_engine::{Host, Job};
 use serde::Serialize;
 
@@ -72,7 +72,8 @@ fn write(screen: &mut Screen, status: &Status, stores: &StoreArgs) {
     screen.notes(&status.notes);
     next_step(screen, status, stores);
     if let Some(disk) = &status.low_disk {
-        let sentences: Vec<_> = [disk.describe()].into_iter().chain(disk.trim_advice(&status.stores)).collect();
+        let sentences: Vec<_> =
+            [disk.describe(), disk.free_advice()].into_iter().chain(disk.trim_advice(&status.stores)).collect();
         screen.gap();
         screen.labelled(0, WARNING, "Low disk", &sentences.join(" "));
     }
@@ -80,7 +81,7 @@ fn write(screen: &mut Screen, status: &Status, stores: &StoreArgs) {
 }
 
 fn places_looked_in(host: &Host) -> Result<Vec<String>> {
-    let all: Vec<_> = kinds().iter().map(|kind| kind.name.to_owned()).collect();
+    let all: Vec<_> = usual_kinds().map(str::to_owned).collect();
     Ok(Job::for_stores(&all, host)?.notes().to_vec())
 }
 
@@ -112,7 +113,7 @@ mod tests {
             text.split_whitespace().collect::<Vec<_>>().join(" ")
         };
         assert!(!shown(50 * GIB).contains("Low disk"));
-        assert!(shown(GIB).ends_with("has 1.0 GiB free of 100.0 GiB."));
+        assert!(shown(GIB).ends_with("of 100.0 GiB. `retain free 9GiB` makes room now, and deletes no session."));
         home.add_opencode();
         assert!(shown(GIB).contains(r#"`store "opencode" trim="1h"` drops up to"#));
     }

@@ -88,31 +88,19 @@ fn removed(report: &Report) -> Option<String> {
     (!parts.is_empty()).then(|| format!("{} {}.", if report.applied { "Removed" } else { "Removes" }, listed(&parts)))
 }
 
-/// What the disk gains, now and later. The trash is counted at its uncompressed size, which is the most it can need.
+/// What the disk gains, now and later.
 /// `emptied` says when the trash is emptied; `None` if never.
 fn disk_effect(totals: Totals, is_past: bool, emptied: Option<&str>) -> Option<String> {
-    let Totals { bytes_returned: returned, bytes_needed: in_trash, .. } = totals;
-    let at_once = returned.saturating_sub(in_trash);
-    let frees = if is_past { "Freed" } else { "Frees" };
-    let about = if is_past && in_trash == 0 { "" } else { "about " };
+    let Totals { bytes_returned: returned, bytes_bundled: in_trash, .. } = totals;
+    let frees = format!("{} {}", if is_past { "Freed" } else { "Frees about" }, size(returned));
+    let kept = format!("{}{}", if is_past { "" } else { "about " }, size(in_trash));
     Some(match emptied {
         _ if is_trivial(returned) && is_trivial(in_trash) => return None,
-        _ if is_trivial(in_trash) && !is_trivial(at_once) => format!("{frees} {about}{}.", size(at_once)),
-        Some(when) if !is_trivial(at_once) => format!(
-            "{frees} at least {} now, and up to {} more when the trash is emptied {when}.",
-            size(at_once),
-            size(in_trash)
-        ),
-        Some(when) if !is_trivial(returned) => {
-            format!("About {} will be free once the trash is emptied {when}.", size(returned))
-        }
-        Some(when) => format!("The trash uses up to {} until it is emptied {when}.", size(in_trash)),
-        None if !is_trivial(at_once) => format!(
-            "{frees} at least {}. Up to {} more stays in the trash, which is never emptied.",
-            size(at_once),
-            size(in_trash)
-        ),
-        None => format!("Up to {} stays on the disk, compressed, since the trash is never emptied.", size(in_trash)),
+        _ if is_trivial(in_trash) => format!("{frees}."),
+        Some(when) if is_trivial(returned) => format!("The trash uses {kept} until it is emptied {when}."),
+        Some(when) => format!("{frees}. The trash uses {kept} until it is emptied {when}."),
+        None if is_trivial(returned) => format!("The trash uses {kept}, and is never emptied."),
+        None => format!("{frees}. The trash uses {kept}, and is never emptied."),
     })
 }
 
@@ -236,13 +224,12 @@ mod tests {
         for (returned, in_trash, emptied, expected) in [
             (0, 0, None, ""),
             (9, 0, None, "Frees about 9.0 MiB."),
-            (9, 2, soon, "Frees at least 7.0 MiB now, and up to 2.0 MiB more when the trash is emptied in 30 days."),
-            (9, 9, soon, "About 9.0 MiB will be free once the trash is emptied in 30 days."),
-            (0, 2, soon, "The trash uses up to 2.0 MiB until it is emptied in 30 days."),
-            (9, 2, None, "Frees at least 7.0 MiB. Up to 2.0 MiB more stays in the trash, which is never emptied."),
-            (9, 9, None, "Up to 9.0 MiB stays on the disk, compressed, since the trash is never emptied."),
+            (7, 2, soon, "Frees about 7.0 MiB. The trash uses about 2.0 MiB until it is emptied in 30 days."),
+            (0, 2, soon, "The trash uses about 2.0 MiB until it is emptied in 30 days."),
+            (7, 2, None, "Frees about 7.0 MiB. The trash uses about 2.0 MiB, and is never emptied."),
+            (0, 9, None, "The trash uses about 9.0 MiB, and is never emptied."),
         ] {
-            let totals = Totals { bytes_returned: returned << 20, bytes_needed: in_trash << 20, ..Totals::default() };
+            let totals = Totals { bytes_returned: returned << 20, bytes_bundled: in_trash << 20, ..Totals::default() };
             assert_eq!(disk_effect(totals, false, emptied).unwrap_or_default(), expected);
         }
     }

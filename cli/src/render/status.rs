@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use retain_engine::job::{LastRun, Part, StoreStatus};
+use retain_engine::job::{LastRun, Part, StoreStatus, Usage};
 
 use super::report::{changes_in, describe_hold};
 use super::screen::Screen;
@@ -17,6 +17,8 @@ const MOST_IN_FULL: usize = 8;
 const MOST_IN_BRIEF: usize = 20;
 /// How many tables, folders, projects or sources are named.
 const MOST_SHARES: usize = 3;
+/// How many characters of a title are shown.
+const MOST_OF_A_TITLE: usize = 50;
 
 /// Whether these stores are few enough for each to be shown with its error.
 pub(crate) fn is_in_full(stores: &[StoreStatus]) -> bool {
@@ -63,7 +65,10 @@ fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
     screen.gap();
     screen.heading(&store.name, &screen.path(&store.path));
     if let Some(error) = &store.error {
-        return screen.labelled(2, ERROR, "error", error);
+        screen.labelled(2, ERROR, "error", error);
+        if store.bytes == 0 {
+            return;
+        }
     }
     let oldest = store
         .oldest
@@ -77,7 +82,21 @@ fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
             screen.hanging(&format!("  {}", paint(FAINT, format!("{name:<12}"))), &items);
         }
     };
-    field("size", vec![format!("{} in {}{oldest}", size(store.bytes), counted(store.sessions, "session"))]);
+    let sessions = if store.error.is_some() {
+        String::new()
+    } else {
+        format!(" in {}{oldest}", counted(store.sessions, "session"))
+    };
+    field("size", vec![format!("{}{sessions}", size(store.bytes))]);
+    field("used for", usage(store.usage));
+    for (nth, session) in
+        store.largest.iter().take(MOST_SHARES).filter(|session| !is_trivial(session.bytes)).enumerate()
+    {
+        let parts = [size(session.bytes), session.id.to_string()]
+            .into_iter()
+            .chain(session.title.iter().map(|title| title.chars().take(MOST_OF_A_TITLE).collect()));
+        field(if nth == 0 { "largest" } else { "" }, parts.collect());
+    }
     field("folders", largest(&store.folders, ""));
     field("tables", largest(&store.tables, about));
     field("projects", largest(&projects, about));
@@ -96,10 +115,37 @@ fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
     if !is_trivial(store.free_bytes) {
         field("unused", vec![size(store.free_bytes), "which `retain optimize` frees".into()]);
     }
+    if !is_trivial(store.usage.wal) {
+        field("WAL", vec![size(store.usage.wal), "which `retain optimize` frees".into()]);
+    }
+    if !is_trivial(store.usage.debris) {
+        field(
+            "debris",
+            vec![size(store.usage.debris), r#"which `sweep="14d"` in a policy removes once it is old"#.into()],
+        );
+    }
+    for left in store.left.iter().take(MOST_SHARES).filter(|left| !is_trivial(left.bytes)) {
+        let advice = left.advice.as_ref().map_or_else(String::new, |advice| format!(": {advice}"));
+        field("left alone", vec![format!("{} in {}{advice}", size(left.bytes), left.name)]);
+    }
     field("last run", store.last_run.iter().flat_map(last_run).collect());
     for warning in &store.warnings {
         screen.labelled(2, WARNING, "warning", &warning.message);
     }
+}
+
+/// `sessions 3.1 MiB, debris 2.0 MiB`
+fn usage(Usage { sessions, redundant, free_pages, wal, debris, own, left }: Usage) -> Vec<String> {
+    let parts = [
+        ("sessions", sessions),
+        ("duplicates", redundant),
+        ("unused pages", free_pages),
+        ("WAL", wal),
+        ("debris", debris),
+        ("retain's own", own),
+        ("other files", left),
+    ];
+    parts.iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| format!("{name} {}", size(*bytes))).collect()
 }
 
 /// `part 3.1 MiB, event 2.0 MiB, 12 more`

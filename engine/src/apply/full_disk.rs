@@ -1,5 +1,7 @@
 //! Makes room for a run's own records on a disk that has none.
 //!
+//! Debris and large WALs go first, in every store of a run before any of them writes.
+//!
 //! Purging a bundle, and deleting a family that has no rows, each commit with one unlink and write nothing. So a few of
 //! those that the plan has anyway go first, and the journal learns of them afterwards. A kill in that moment costs their
 //! lines in the receipt, and can leave side files behind; it loses nothing that was to stay.
@@ -7,15 +9,39 @@
 use std::cmp::Reverse;
 
 use super::remove::Removal;
-use super::{Progress, StoreRun, purge};
+use super::{Progress, StoreRun, debris, purge};
 use crate::error::Result;
 use crate::plan::StorePlan;
-use crate::report::SessionReport;
+use crate::report::{Compacted, SessionReport};
+use crate::sqlite::file_bytes;
+use crate::warning::{Warning, WarningCode};
 
 /// With less than this free, even a small journal may not fit.
 const TOO_LITTLE: u64 = 32 << 10;
 /// What is freed without a journal. From there on, each batch makes room for the next.
 const ENOUGH: u64 = 1 << 20;
+
+impl StoreRun<'_> {
+    /// Takes the steps of `plan` that need no free block. What fails here is left, with a warning.
+    pub(crate) fn free_without_writing(&self, plan: &StorePlan) -> Progress {
+        let mut progress = Progress::default();
+        debris::by_age(self, plan, &mut progress);
+        if let Err(error) = self.empty_wals(plan, &mut progress) {
+            progress.warnings.push(Warning::new(WarningCode::Deferred, format!("a large WAL stays for now: {error}")));
+        }
+        progress
+    }
+
+    fn empty_wals(&self, plan: &StorePlan, progress: &mut Progress) -> Result<()> {
+        for path in plan.large_wals.iter().take_while(|_| !self.host.monitor.cancelled()) {
+            let before = file_bytes(path);
+            self.located.store.empty_wal(path, self.host.now)?;
+            let (after, path) = (file_bytes(path), path.to_string_lossy().into_owned());
+            progress.emptied_wals.push(Compacted { path, before, after });
+        }
+        Ok(())
+    }
+}
 
 pub(super) fn make_room(
     store_run: &StoreRun,

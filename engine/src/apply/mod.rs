@@ -13,7 +13,7 @@ use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
 use crate::plan::{LocatedStore, StorePlan};
 use crate::policy::Action;
-use crate::report::{Report, StoreReport, TrashEntry};
+use crate::report::{Compacted, Report, StoreReport, TrashEntry};
 use crate::session::SessionIdx;
 use crate::sqlite::Writer;
 use crate::state::State;
@@ -22,7 +22,9 @@ use crate::store::files::claims::FileIdx;
 use crate::warning::{Warning, WarningCode, counted};
 
 pub(crate) mod archive;
+mod debris;
 mod full_disk;
+mod gain;
 mod purge;
 mod recheck;
 pub(crate) mod reclaim;
@@ -49,14 +51,17 @@ pub(crate) struct StoreRun<'a> {
 
 /// What has been done so far, by places in the plan.
 #[derive(Default)]
-struct Progress {
+pub(crate) struct Progress {
     removed: HashSet<SessionIdx>,
     archived: HashSet<SessionIdx>,
     trimmed: HashSet<SessionIdx>,
     /// Why each session that was left was.
     deferred: HashMap<SessionIdx, String>,
     files: BTreeSet<FileIdx>,
+    debris: Vec<usize>,
+    emptied_wals: Vec<Compacted>,
     purged: Vec<TrashEntry>,
+    warnings: Vec<Warning>,
     tally: Tally,
     /// An error that kept only some sessions from going.
     fault: Option<Error>,
@@ -107,17 +112,21 @@ impl<'a> StoreRun<'a> {
     }
 
     /// Does what `plan` says or less, and turns the plan's `report` into that of what was done.
-    pub(crate) fn apply(&self, plan: &StorePlan, report: &mut StoreReport) -> Result<()> {
-        let mut progress = Progress::default();
+    /// `progress` is that of [`Self::free_without_writing`].
+    pub(crate) fn apply(&self, plan: &StorePlan, mut progress: Progress, report: &mut StoreReport) -> Result<()> {
+        let before = report.has_work().then(|| gain::Sizes::of(self));
         let finished = self.take_steps(plan, report, &mut progress);
         let fault = progress.fault.take();
+        let head_start = gain::Unwritten::of(plan, &mut progress);
         self.report_outcome(plan, progress, report);
+        gain::measure(self, before, head_start, report);
         report.erasure_pending = self.state.store_state().map_or(plan.erases, |stored| stored.erasure_pending);
         finished.and(fault.map_or(Ok(()), Err))
     }
 
     fn take_steps(&self, plan: &StorePlan, report: &mut StoreReport, progress: &mut Progress) -> Result<()> {
         report.compacted.clear();
+        report.cramped.clear();
         full_disk::make_room(self, plan, &report.sessions, progress)?;
         if let Some(holds) = &plan.holds {
             self.state.record_policy(holds, &self.located.spec.name, self.host)?;
@@ -134,6 +143,7 @@ impl<'a> StoreRun<'a> {
         } else {
             sweep::run(self, plan, &[], progress)?;
         }
+        debris::of_deleted(self, plan, progress);
         self.forget_stale_notes(plan, progress)
     }
 
@@ -199,6 +209,8 @@ impl<'a> StoreRun<'a> {
         }
         (report.tables, report.detached) = progress.tally.reports();
         report.files = tally::file_reports(progress.files.iter().map(|at| &plan.files.planned[*at]), &plan.survey);
+        report.add_files(progress.debris.iter().map(|at| plan.debris[*at].report()));
+        report.warnings.extend(progress.warnings);
         let spared = plan.purges.len() - progress.purged.len();
         if spared > 0 {
             let message = format!("{} left in the trash for a later run", counted(spared, "bundle"));

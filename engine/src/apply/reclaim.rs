@@ -12,7 +12,7 @@ use crate::fs::RawPath;
 use crate::host::Host;
 use crate::plan::space::{IN_USE, reason_to_wait};
 use crate::plan::{LocatedStore, StorePlan};
-use crate::report::{Compacted, StoreReport};
+use crate::report::{Compacted, Cramped, StoreReport};
 use crate::sqlite::space::{self, via};
 use crate::sqlite::{Access, Database, Writer};
 use crate::state::State;
@@ -35,7 +35,7 @@ pub(super) fn after_run(
             // An erasure also needs the search indexes that were copied as they are merged.
             _ if is_rewritten && !plan.erases => database.empty_log().map(|()| None)?,
             Some(why) => Some(why.to_owned()),
-            None => compact_or_wait(store_run, writer, database)?,
+            None => compact_or_wait(store_run, writer, database, before, report)?,
         };
         is_erased &= waits.is_none();
         match waits {
@@ -46,13 +46,24 @@ pub(super) fn after_run(
     store_run.state.update_store_state(store_run.host, |stored| stored.erasure_pending &= !is_erased)
 }
 
-/// Compacts a database, or gives the reason why that must wait.
-fn compact_or_wait(store_run: &StoreRun, writer: &Writer, database: &Database) -> Result<Option<String>> {
+/// Compacts a database that had the size `before`, or gives the reason why that must wait.
+fn compact_or_wait(
+    store_run: &StoreRun,
+    writer: &Writer,
+    database: &Database,
+    before: u64,
+    report: &mut StoreReport,
+) -> Result<Option<String>> {
     match compact(store_run, writer, database) {
         Ok(()) => Ok(None),
         Err(Error::Interrupted) if store_run.host.monitor.cancelled() => Ok(Some(STOPPED.to_owned())),
         Err(Error::Interrupted) => Ok(Some(IN_USE.to_owned())),
-        Err(error @ Error::NoRoom(_)) => Ok(Some(error.to_string())),
+        Err(error @ Error::NoRoom(_)) => {
+            let pages = database.pages()?;
+            let lacking = database.room_to_compact(pages)?.saturating_sub(writer.room()?);
+            report.cramped.push(Cramped { compacted: sizes(database, before), free: pages.free, lacking });
+            Ok(Some(error.to_string()))
+        }
         Err(error) => Err(error),
     }
 }
@@ -116,6 +127,27 @@ pub(crate) fn preview_optimize(located: &LocatedStore, via: Option<&Path>, host:
 }
 
 impl StoreRun<'_> {
+    /// Compacts those databases that had no room earlier in the run, and have it now.
+    pub(crate) fn compact_cramped(&self, report: &mut StoreReport) -> Result<()> {
+        let writer = self.writer()?;
+        for database in writer.databases.iter().filter(|_| writer.is_idle()) {
+            let is_this = |cramped: &Cramped| Path::new(&cramped.compacted.path) == database.path();
+            let Some(place) = report.cramped.iter().position(is_this) else { continue };
+            let (before, gain) = (database.disk_bytes(), report.totals.gain());
+            match compact(self, &writer, database) {
+                Err(Error::NoRoom(_) | Error::Interrupted) => continue,
+                compacted => compacted?,
+            }
+            report.compact_cramped(place, database.disk_bytes());
+            report.totals.set_gain(gain + i128::from(before) - i128::from(database.disk_bytes()));
+        }
+        if report.erasure_pending && report.cramped.is_empty() && report.compacted.len() == writer.databases.len() {
+            self.state.update_store_state(self.host, |stored| stored.erasure_pending = false)?;
+            report.erasure_pending = false;
+        }
+        Ok(())
+    }
+
     /// Merges the search indexes of each database and compacts it, in place or by way of another disk.
     pub(crate) fn optimize(&self, via: Option<&Path>, report: &mut StoreReport) -> Result<()> {
         report.compacted.clear();

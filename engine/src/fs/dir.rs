@@ -44,6 +44,17 @@ pub(crate) struct Meta {
     pub(crate) mode: u32,
     pub(crate) uid: u32,
     pub(crate) has_other_names: bool,
+    /// The device and the inode.
+    pub(crate) id: (u64, u64),
+    /// What the file system has set aside for it.
+    allocated: u64,
+}
+
+impl Meta {
+    /// What its disk gets back when this name goes: nothing while it has another, and nothing for its holes.
+    pub(crate) fn gain(&self) -> u64 {
+        if self.has_other_names { 0 } else { super::in_blocks(self.bytes).min(self.allocated) }
+    }
 }
 
 impl From<sys::Stat> for Meta {
@@ -58,6 +69,8 @@ impl From<sys::Stat> for Meta {
             mode: stat.st_mode as u32 & 0o777,
             uid: stat.st_uid,
             has_other_names: stat.st_nlink > 1,
+            id: (stat.st_dev as u64, stat.st_ino as u64),
+            allocated: stat.st_blocks as u64 * 512,
         }
     }
 }

@@ -14,6 +14,11 @@ pub(crate) use file::{FileInfo, check_writable, open_to_overwrite, open_to_read,
 pub(crate) use raw_path::RawPath;
 pub(crate) use rustix::fs::FileType;
 
+/// The room that a file of this size takes on most file systems.
+pub(crate) fn in_blocks(bytes: u64) -> u64 {
+    bytes.next_multiple_of(4096)
+}
+
 /// The size of a file system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Disk {

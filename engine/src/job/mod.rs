@@ -15,7 +15,7 @@ use crate::host::homes::Homes;
 use crate::host::{Host, in_threads};
 use crate::layout::Layout;
 use crate::plan::warnings::threat_of;
-use crate::plan::{LocatedStore, Planner, RunScope, StorePlan};
+use crate::plan::{LocatedStore, Planner, RunScope, StorePlan, space};
 use crate::policy::{Hold, Places, Policy, StoreSpec};
 use crate::report::{Report, StoreReport};
 use crate::review::Scenario;
@@ -33,12 +33,14 @@ mod run;
 mod saved;
 
 mod status;
+mod usage;
 
 pub use history::{Log, StoreTrash};
 pub use locate::usual_folders;
 pub use run::{Approval, Run, Task};
 pub use saved::SavedPlan;
-pub use status::{LastRun, Part, StoreStatus};
+pub use status::{LargeSession, LastRun, Part, StoreStatus};
+pub use usage::{Left, Usage};
 
 /// A policy, and the stores that it finds.
 pub struct Job {
@@ -252,6 +254,7 @@ impl Job {
 
     /// The report on these stores, one for each target, and on those that could not be looked into.
     fn report(&self, mut stores: Vec<StoreReport>, host: &Host) -> Report {
+        space::share_room(&mut stores);
         stores.extend(self.unreachable_stores());
         let idle = self.idle_lines(&stores, host);
         if let Some(first) = stores.iter_mut().find(|store| store.error.is_none()) {

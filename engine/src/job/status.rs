@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::usage::{Left, Scale, Usage, Weighed};
 use super::{Job, Location};
 use crate::decide::{Verdict, decide, has_protection};
 use crate::error::Result;
@@ -15,14 +16,14 @@ use crate::fs::dir::Dir;
 use crate::host::Host;
 use crate::plan::{Judgement, LocatedStore, Planner, warnings};
 use crate::policy::Protection;
-use crate::report::{HoldReport, StoreReport, Totals};
+use crate::report::{HoldReport, LARGEST, StoreReport, Totals};
 use crate::session::{Fact, FactName, FactSet, Session, Text};
 use crate::sqlite::{Database, LabelledSize};
 use crate::state::State;
 use crate::state::receipt::Receipt;
 use crate::store::files::Extent;
 use crate::store::files::listing::Gap;
-use crate::store::survey::primary;
+use crate::store::survey::{Survey, primary};
 use crate::warning::{Warning, WarningCode};
 
 /// A table with more rows than this is estimated from this many.
@@ -43,8 +44,14 @@ pub struct StoreStatus {
     pub sessions: u64,
     /// The last activity of its oldest session.
     pub oldest: Option<Timestamp>,
-    /// The size of its data directory.
+    /// The size of all its files, each counted once, wherever they are.
     pub bytes: u64,
+    /// What those bytes are for.
+    pub usage: Usage,
+    /// Its largest sessions.
+    pub largest: Vec<LargeSession>,
+    /// What is left to the agent.
+    pub left: Vec<Left>,
     /// The free pages in its databases, which `optimize` returns.
     pub free_bytes: u64,
     /// The redundant rows in its databases: the most that `trim` can drop.
@@ -79,6 +86,17 @@ pub struct Part {
     /// How many sessions, rows or bundles it has; 0 for a folder.
     pub count: u64,
     /// Its size.
+    pub bytes: u64,
+}
+
+/// One of a store's largest sessions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct LargeSession {
+    /// The agent's own id for it.
+    pub id: Text,
+    /// Its title.
+    pub title: Option<Text>,
+    /// The size of its rows and files.
     pub bytes: u64,
 }
 
@@ -146,10 +164,13 @@ impl Job {
     /// The state of each store. Nothing is changed.
     pub fn status(&self, host: &Host) -> Vec<StoreStatus> {
         let found = self.read_each(|located| {
-            located
-                .store
-                .reading(host, || self.status_of(located, host))
-                .unwrap_or_else(|error| StoreStatus::blank(located.failure(&error)))
+            located.store.reading(host, || self.status_of(located, host)).unwrap_or_else(|error| {
+                let mut status = StoreStatus::blank(located.failure(&error));
+                if let Ok(scale) = Scale::new(located, &self.found.stores, host) {
+                    status.add_usage(scale.weigh());
+                }
+                status
+            })
         });
         found.into_iter().chain(self.unreachable_stores().map(StoreStatus::blank)).collect()
     }
@@ -157,10 +178,6 @@ impl Job {
     fn status_of(&self, located: &LocatedStore, host: &Host) -> Result<StoreStatus> {
         let state = State::of(&located.store)?;
         let mut status = StoreStatus::blank(located.blank_report());
-        // Before a database is opened, which adds a `-shm` file for as long as it is.
-        status.folders = folders(&state.data)?;
-        status.bytes = total_bytes(&status.folders);
-
         let databases = located.store.snapshot(host.now)?;
         let planner = Planner { facts: FactSet::of(&[FactName::Source]), ..self.planner(located, host)? };
         let mut judgement = planner.survey(located, &databases, &state)?;
@@ -168,6 +185,10 @@ impl Job {
         judgement.verdicts =
             decide(&planner.policy, &judgement.effective_holds.holds, &judgement.survey.inventory, host.now);
         status.add_sessions(&judgement, host.now);
+        status.add_largest(&judgement.survey)?;
+        let mut scale = Scale::new(located, &self.found.stores, host)?;
+        scale.add_sessions(&judgement.survey);
+        status.add_usage(scale.weigh());
 
         let (bundles, unreadable) = self.trash_of(located, host)?;
         status.trash = Part {
@@ -232,6 +253,36 @@ impl StoreStatus {
             }
         }
         self.held_back = held_back.largest_first();
+    }
+
+    /// Call this once the free pages and the redundant rows are known, which lie in the files of the sessions.
+    fn add_usage(&mut self, weighed: Weighed) {
+        self.left = weighed.left();
+        let Weighed { mut usage, folders, unread, .. } = weighed;
+        usage.free_pages = self.free_bytes.min(usage.sessions);
+        usage.redundant = self.redundant_bytes.min(usage.sessions - usage.free_pages);
+        usage.sessions -= usage.free_pages + usage.redundant;
+        self.usage = usage;
+        let mut parts = Parts::default();
+        folders.iter().for_each(|(name, bytes)| parts.add(name, 0, *bytes));
+        self.folders = parts.largest_first();
+        self.bytes = total_bytes(&self.folders);
+        let unread = unread.iter().map(|error| format!("{error}; the sizes leave out what is there"));
+        self.warnings.extend(unread.map(|message| Warning::new(WarningCode::FileUnreadable, message)));
+    }
+
+    fn add_largest(&mut self, survey: &Survey) -> Result<()> {
+        let sessions = &survey.inventory.sessions;
+        let mut largest: Vec<_> = survey.inventory.indices().collect();
+        largest.sort_by_key(|at| Reverse(bytes_of(&sessions[*at])));
+        largest.truncate(LARGEST);
+        let mut titles = BTreeMap::from_iter(survey.read_titles(&largest)?);
+        for at in largest {
+            let session = &sessions[at];
+            let title = session.title.known().cloned().or(titles.remove(&at));
+            self.largest.push(LargeSession { id: session.id.clone(), title, bytes: bytes_of(session) });
+        }
+        Ok(())
     }
 
     /// Finds the newest receipt that is about this store.

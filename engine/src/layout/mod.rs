@@ -5,11 +5,14 @@ use serde::Serialize;
 
 use crate::session::{FactName, LinkKind};
 
+mod debris;
 mod parse;
 mod pattern;
 mod place;
 pub(crate) mod sql;
 
+pub(crate) use debris::UID_KEY;
+pub use debris::{Area, Debris, Leftover};
 pub use pattern::Pattern;
 pub(crate) use pattern::Segment;
 pub use place::{Candidate, Place, UsualHome};
@@ -30,6 +33,10 @@ pub struct Layout {
     pub databases: Vec<Database>,
     /// `transcripts` and `files` lines.
     pub files: Vec<Files>,
+    /// `debris` lines.
+    pub debris: Vec<Debris>,
+    /// `leaves` lines.
+    pub leftovers: Vec<Leftover>,
     /// `spare "PATTERN"…`: never touched, whatever else matches.
     pub spared: Vec<Pattern>,
     /// `lock "PATTERN" guard="PATH"`

@@ -6,10 +6,12 @@ use crate::job::Job;
 use crate::policy::{Policy, Protection, StoreSpec, compile};
 use crate::syntax::{Source, quote};
 
+mod free;
 mod prune;
 
 mod rm;
 
+pub use free::{Free, FreeRequest};
 pub use prune::{Projects, Prune, PruneAction, PruneReport, PruneRequest};
 pub use rm::{Remove, RemoveRequest};
 

@@ -15,6 +15,9 @@ use crate::state::State;
 use crate::store::files::claims::{Departure, FilePlan, FilePlanner, PendingClaims};
 use crate::store::survey::primary;
 
+mod bundle_sizes;
+pub(crate) mod debris;
+pub(crate) mod gain;
 mod judgement;
 mod located_store;
 mod overlap;
@@ -78,6 +81,7 @@ impl Planner<'_> {
         let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
         let mut files = self.plan_files(&mut judgement, &databases, stored.pending, &purges, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
+        let debris = self.plan_debris(located, &judgement, &databases, &state, &mut files)?;
 
         let erases_now = purges.chosen.values().any(|choice| choice.is_erased)
             || judgement.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
@@ -85,14 +89,9 @@ impl Planner<'_> {
         let compact =
             if self.scope.compacts() && judgement.survey.is_complete { located.spec.compact } else { Compact::Never };
         let mut report = located.blank_report();
-        let purged = purges.chosen.keys().map(|at| purges.trash.bundles[*at].bytes);
-        let unlinked = files.planned.iter().map(|planned| planned.file.extent.bytes).chain(purged).sum();
-        let pages_after =
-            space::forecast(&databases, &judgement.tally, compact, erases, unlinked, self.host, &mut report)?;
         let leaving = judgement.leaving().map(|at| &judgement.survey.inventory.sessions[at]);
         let shared: Vec<_> = leaving.filter(shares::may_be_shared).collect();
         let shares = shares::of(&shared, &stored.revoked, &located.store, primary(&databases), self.host);
-        drop(databases);
 
         report.warnings.extend(warnings::all(self, located, &judgement, &state, &purges.trash, erases_now)?);
         report.warnings.extend(shares::warnings(&shares));
@@ -102,7 +101,7 @@ impl Planner<'_> {
         report.erasure_pending = stored.erasure_pending;
         let Judgement { mut survey, facts, effective_holds, verdicts, tally, .. } = judgement;
         tally.fill_in_bytes(&mut survey, &verdicts, &files);
-        let plan = StorePlan {
+        let mut plan = StorePlan {
             survey,
             facts,
             holds: self.scope.is_policy().then_some(effective_holds),
@@ -114,12 +113,20 @@ impl Planner<'_> {
             purges: purges.into_planned(),
             erases,
             compact,
-            compacts: !report.compacted.is_empty(),
-            pages_after,
+            debris,
+            large_wals: Vec::new(),
+            compacts: false,
+            pages_after: Vec::new(),
             fingerprints,
             families: Default::default(),
         };
+        let unlinked = plan.gain_of_unlinking();
+        let bundled = if located.has_trash_on_its_disk() { plan.estimate_bundles(&databases)? } else { 0 };
+        let change = i128::from(unlinked) - i128::from(bundled);
+        space::forecast(&mut plan, &databases, self.scope.sweeps(), change, self.host, &mut report)?;
+        drop(databases);
         let (plan, mut report) = self.complete_report(plan, verdicts.sessions, &overlap, report);
+        report.foresee_gain(unlinked, bundled);
         if !facts.contains(FactName::Title) {
             tally::name_the_largest(&mut report, &plan.survey)?;
         }
@@ -182,6 +189,7 @@ impl Planner<'_> {
         }
         (report.tables, report.detached) = plan.tally.reports();
         report.files = tally::file_reports(plan.files.planned.iter(), &plan.survey);
+        report.add_files(plan.debris.iter().map(debris::PlannedDebris::report));
         report.purges = plan.purges.iter().map(Purge::entry).collect();
         report.add_up(&plan.survey.inventory);
         report.over_limit = over_limit(&self.policy, plan.fates.iter().copied());

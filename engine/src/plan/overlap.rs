@@ -55,6 +55,10 @@ impl<'a> Overlap<'a> {
         self.is_whole || self.sessions.get(id).is_some_and(|saved| saved.trimmed)
     }
 
+    pub(super) fn removes_file(&self, path: &Path) -> bool {
+        self.is_whole || self.files.contains(&*path.to_string_lossy())
+    }
+
     pub(super) fn purges(&self, bundle: &Bundle) -> bool {
         self.is_whole || self.purges.contains(&*bundle.entry().bundle)
     }
@@ -90,10 +94,10 @@ impl<'a> Overlap<'a> {
         let is_new = |planned: &mut PlannedFile| {
             !self.is_whole
                 && !matches!(planned.why, RemovalReason::Owned(_))
-                && !self.files.contains(&*planned.file.place.absolute(data).to_string_lossy())
+                && !self.removes_file(&planned.file.place.absolute(data))
         };
         for planned in files.planned.raw.extract_if(.., is_new) {
-            if let RemovalReason::Shared { claims, bundled_by } = planned.why {
+            if let RemovalReason::Shared { claims, bundled_by, .. } = planned.why {
                 files.left_behind.extend(bundled_by.into_iter().flat_map(|session| {
                     claims.iter().map(move |claim| LeftBehind { session, claim: claim.clone(), only_keeps: false })
                 }));

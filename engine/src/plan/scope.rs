@@ -36,6 +36,11 @@ impl RunScope {
         *self == Self::Policy
     }
 
+    /// Whether debris and large WALs go even though no session does.
+    pub(crate) fn sweeps(&self) -> bool {
+        *self == Self::Policy
+    }
+
     /// Whether rows and files that belong to nobody may go with the sessions.
     pub(crate) fn removes_orphans(&self) -> bool {
         matches!(self, Self::Policy | Self::Prune)

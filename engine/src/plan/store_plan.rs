@@ -1,10 +1,12 @@
 //! All that a run needs to carry out the plan of one store.
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use index_vec::{IndexVec, index_vec};
 
+use super::debris::PlannedDebris;
 use super::purge::Purge;
 use super::tally::Tally;
 use crate::policy::{Action, Compact, Fate};
@@ -29,6 +31,9 @@ pub(crate) struct StorePlan<'a> {
     pub(crate) tally: Tally,
     pub(crate) trims: Vec<(SessionIdx, Size)>,
     pub(crate) files: FilePlan,
+    pub(crate) debris: Vec<PlannedDebris<'a>>,
+    /// The databases whose WALs are emptied before all else.
+    pub(crate) large_wals: Vec<PathBuf>,
     pub(crate) purges: Vec<Purge>,
     /// Whether free pages, the WAL and the search indexes must be rid of what goes.
     pub(crate) erases: bool,

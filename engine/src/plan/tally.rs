@@ -122,7 +122,7 @@ impl Tally {
     pub(super) fn fill_in_bytes(&self, survey: &mut Survey, verdicts: &Verdicts, files: &FilePlan) {
         let mut bytes: IndexVec<SessionIdx, _> = self.sessions.iter().map(|size| size.bytes).collect();
         for planned in &files.planned {
-            if let RemovalReason::Owned(session) = planned.why {
+            if let Some(session) = planned.why.owner() {
                 bytes[session] += planned.file.extent.bytes;
             }
         }

@@ -23,7 +23,7 @@ pub struct Kind {
     pub native: bool,
 }
 
-/// `store "NAME" kind="…" path="…" trim="…" trash="…" compact="…" { rows …; detach …; ignore … }`
+/// `store "NAME" kind="…" path="…" trim="…" sweep="…" trash="…" compact="…" { rows …; detach …; ignore … }`
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct StoreSpec {
     /// Its name.
@@ -34,6 +34,8 @@ pub struct StoreSpec {
     pub path: Option<String>,
     /// How long a session is idle before it is trimmed.
     pub trim: Option<SignedDuration>,
+    /// How old debris is before it goes.
+    pub sweep: Option<SignedDuration>,
     /// Where bundles go, as written.
     pub trash: Option<String>,
     /// When its databases are compacted.
@@ -105,6 +107,7 @@ impl StoreSpec {
             kind,
             path: path.and_then(Entry::string),
             trim: line.property("trim").and_then(Entry::duration),
+            sweep: line.property("sweep").and_then(Entry::duration),
             trash: line.text("trash"),
             compact: line
                 .property("compact")

@@ -29,7 +29,7 @@ mod triggers;
 mod watchdog;
 mod writer;
 
-pub(crate) use connection::hex_digest;
+pub(crate) use connection::{file_bytes, hex_digest};
 pub(crate) use database::{Access, Database, query_file};
 pub(crate) use fingerprint::FileFingerprint;
 

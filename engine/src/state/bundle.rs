@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
-use zstd::zstd_safe::{CCtx, CParameter, DCtx, ResetDirective};
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
+use super::compression::{Compressor, WideWindow};
 use super::{Versioned, parse_versioned};
 use crate::error::{Error, IfValid, IoContext, Result};
 use crate::fs::FileType;
@@ -22,14 +23,14 @@ use crate::store::files::claims::Claim;
 const MANIFEST: &str = "manifest.json";
 pub(crate) const FILES_FOLDER: &str = "files";
 
-/// Level 3 is zstd's default. Its window is wide enough to notice that an event log repeats the transcript.
-const LEVEL: i32 = 3;
-
 /// Free space is checked again after this many bytes.
 const CHECK_EVERY: u64 = 1 << 20;
 
 /// The most of a file that is in memory on its way into or out of a bundle.
 const BUFFER: u64 = 256 << 10;
+
+/// A decompressor of this size or more is not kept for the next bundle.
+const MAX_KEPT_CONTEXT: usize = 4 << 20;
 
 /// The first entry of a bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +55,11 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
+    /// The size of its family before compression, as far as that is known.
+    fn bytes(&self) -> u64 {
+        self.sessions.iter().filter_map(|session| session.bytes.known()).sum()
+    }
+
     /// When its grace ends. A run by the real clock gives it the whole of that, however it was dated.
     pub(crate) fn end_of_grace(&self, host: &Host) -> Option<Timestamp> {
         self.purge?.checked_add(if host.now == host.clock { self.backdated } else { SignedDuration::ZERO }).if_valid()
@@ -78,20 +84,12 @@ impl BundledItem {
     }
 }
 
-/// Reused from bundle to bundle: setting one up costs more than compressing a small family.
-pub(crate) struct Compressor(CCtx<'static>);
-
-impl Default for Compressor {
-    fn default() -> Self {
-        Self(CCtx::create())
-    }
-}
-
 /// A bundle that is being written.
 pub(crate) struct BundleWriter<'a> {
     archive: tar::Builder<zstd::Encoder<'a, Rationed<'a>>>,
     path: PathBuf,
     trashed: Timestamp,
+    _window: Option<WideWindow>,
 }
 
 /// A file that refuses to grow into a disk's last free bytes, or once the run is cancelled.
@@ -131,19 +129,15 @@ impl<'a> BundleWriter<'a> {
         name: &str,
         manifest: &Manifest,
         reserve: u64,
-        Compressor(context): &'a mut Compressor,
+        compressor: &'a mut Compressor,
         host: &'a Host,
     ) -> Result<Self> {
         let path = folder.path().join(name);
         host.before(Step::WriteBundle, &path)?;
         let file = Rationed { file: folder.create(name, 0o600)?, folder: folder.path(), host, reserve, allowance: 0 };
-        let reset = context.reset(ResetDirective::SessionOnly);
-        reset.map_err(|code| io::Error::other(zstd::zstd_safe::get_error_name(code))).io_context("write", &path)?;
-        let mut encoder = zstd::Encoder::with_context(file, context);
-        let level = CParameter::CompressionLevel(LEVEL);
-        encoder.set_parameter(level).and_then(|()| encoder.include_checksum(true)).io_context("write", &path)?;
+        let (encoder, _window) = compressor.begin(file, manifest.bytes()).io_context("write", &path)?;
         let json = serde_json::to_vec(&Versioned::new(manifest)).io_context("write", &path)?;
-        let mut writer = Self { archive: tar::Builder::new(encoder), path, trashed: manifest.trashed };
+        let mut writer = Self { archive: tar::Builder::new(encoder), path, trashed: manifest.trashed, _window };
         writer.add(MANIFEST, json.len() as u64, &mut &json[..])?;
         Ok(writer)
     }
@@ -233,7 +227,10 @@ fn decompressing<T>(folder: &Dir, name: &str, read: impl FnOnce(Decoder) -> Resu
     let mut context = DECOMPRESSOR.take().unwrap_or_else(DCtx::create);
     let buffer = meta.bytes.clamp(1, 32 << 10) as usize;
     let outcome = read(zstd::Decoder::with_context(BufReader::with_capacity(buffer, file), &mut context));
-    if let Ok(_code) = context.reset(ResetDirective::SessionOnly) {
+    // One that has had a wide window would keep its memory.
+    if context.sizeof() < MAX_KEPT_CONTEXT
+        && let Ok(_code) = context.reset(ResetDirective::SessionOnly)
+    {
         DECOMPRESSOR.set(Some(context));
     }
     outcome
@@ -251,6 +248,7 @@ pub(crate) fn read_manifest(folder: &Dir, name: &str) -> Result<Manifest> {
 
 /// Fails unless a bundle's checksum is right.
 pub(crate) fn verify(folder: &Dir, name: &str) -> Result<()> {
+    let _window = WideWindow::for_frame(&folder.open_file(name)?.0);
     decompressing(folder, name, |mut bytes| {
         io::copy(&mut bytes, &mut io::sink()).map(drop).io_context("read the bundle", folder.path().join(name))
     })

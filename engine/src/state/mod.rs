@@ -22,6 +22,7 @@ use crate::store::{STATE_FOLDER, Store};
 #[allow(dead_code, reason = "its users follow")]
 pub(crate) mod backups;
 pub(crate) mod bundle;
+pub(crate) mod compression;
 mod hold_records;
 pub(crate) mod holds;
 mod identity;
@@ -32,7 +33,7 @@ pub(crate) mod trash;
 
 const STATE_FILE: &str = "state.json";
 /// The folder of journals and receipts.
-const RUNS: &str = "runs";
+pub(crate) const RUNS: &str = "runs";
 
 /// The format number of every file in `.retain/`, and of bundles.
 pub(crate) const FORMAT: u32 = 1;

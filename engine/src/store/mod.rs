@@ -17,6 +17,7 @@ use crate::sqlite::space::via;
 use crate::sqlite::{self, Access, Database, FileFingerprint};
 
 pub(crate) mod damaged;
+pub(crate) mod debris;
 
 pub(crate) mod adapter;
 pub(crate) mod files;
@@ -89,6 +90,12 @@ impl Store {
     pub(crate) fn open_to_write(&self, now: Timestamp) -> Result<Vec<Database>> {
         sqlite::expect_intact_locks(&self.database_paths()?)?;
         self.open_databases(Access::Write, now)
+    }
+
+    /// Moves the WAL of one of its databases into that. The others are not opened, which could take room.
+    pub(crate) fn empty_wal(&self, path: &Path, now: Timestamp) -> Result<()> {
+        sqlite::expect_intact_locks(&[path.to_owned()])?;
+        self.open(path, Access::Write, &self.layout.databases.iter().collect::<Vec<_>>(), now)?.empty_log()
     }
 
     /// Runs `read`, which opens the store's databases and only reads them. It is begun again if it has given way to a

@@ -121,7 +121,8 @@ struct Offer {
 impl Question {
     fn new(disk: LowDisk, Offer { cleanup, totals, alternative, accept }: Offer) -> Self {
         let sessions = totals.trashed + totals.deleted;
-        let reclaimable_bytes = totals.bytes_returned + totals.bytes_waiting;
+        let reclaimable_bytes =
+            (totals.bytes_returned + totals.bytes_bundled + totals.bytes_waiting).saturating_sub(totals.bytes_taken);
         let saves_disk = disk.is_saved_by(reclaimable_bytes);
         let gain = if sessions == 0 && totals.bytes_freed == 0 {
             "would remove nothing today".to_owned()
@@ -142,6 +143,7 @@ impl Question {
         };
         let mut sentences = vec![disk.describe(), format!("{cleanup} {gain}.{outlook}")];
         sentences.extend(alternative);
+        sentences.extend((!disk.is_saved_by(totals.bytes_returned)).then(|| disk.free_advice()));
         sentences.push("Turn on automatic cleanup?".to_owned());
         Self { text: sentences.join(" "), accept, disk, sessions, reclaimable_bytes, saves_disk }
     }

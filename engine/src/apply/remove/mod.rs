@@ -94,8 +94,15 @@ impl<'a> Removal<'a> {
     /// Removes the plan's families that are still there, deleting their rows in place, and then the orphans.
     pub(super) fn run(&self, progress: &mut Progress) -> Result<()> {
         let families = self.plan.families();
-        let is_there = |place: &FamilyIdx| !progress.removed.contains(&families[*place].leaving[0]);
-        self.run_families(&families.indices().filter(is_there).collect::<Vec<_>>(), progress)?;
+        loop {
+            let removed = progress.removed.len();
+            let is_there = |place: &FamilyIdx| !progress.removed.contains(&families[*place].leaving[0]);
+            match self.run_families(&families.indices().filter(is_there).collect::<Vec<_>>(), progress) {
+                // The smaller families may have made room for the larger.
+                Err(Error::NoRoom(_)) if progress.removed.len() > removed => {}
+                finished => break finished?,
+            }
+        }
         if self.plan.tally.orphans > 0 && !progress.removed.is_empty() {
             let mut orphans = Batch::default();
             orphans.takes_orphans = true;

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Job;
-use crate::apply::{StoreRun, shares};
+use crate::apply::{Progress, StoreRun, shares};
 use crate::error::{Error, Refusal, Result};
 use crate::host::Host;
+use crate::plan::StorePlan;
 use crate::plan::purge::Selection;
-use crate::plan::{LocatedStore, StorePlan};
 use crate::report::{Report, StoreReport};
 use crate::session::{Inventory, Text};
+use crate::sqlite::file_bytes;
 use crate::state::State;
 use crate::state::lock::Locks;
 use crate::state::receipt::Provenance;
@@ -19,6 +20,9 @@ use crate::state::trash::Bundle;
 
 mod begin;
 mod prepare;
+
+/// With less than this free, the order of the stores can decide whether a run finishes.
+const TIGHT: u64 = 1 << 30;
 
 /// What a run is for.
 #[derive(Clone, Debug)]
@@ -109,29 +113,71 @@ impl Run<'_> {
 
         let id = run_id(self.host);
         let mut stores = std::mem::take(&mut self.report.stores);
-        for (place, (step, store)) in std::mem::take(&mut self.steps).into_iter().zip(&mut stores).enumerate() {
-            if !matches!(step, StoreTask::Nothing) || store.error.is_some() {
-                *store = self.execute_in(place, &id, step, std::mem::take(store));
-            }
-        }
+        let steps = std::mem::take(&mut self.steps);
+        self.execute_all(&id, steps, &mut stores);
         let done = self.applied(&id, stores);
         Ok(Report { notes: self.report.notes, ..done })
     }
 
-    /// Takes the step of the store at `place`, and turns its plan into its receipt.
-    fn execute_in(&self, place: usize, id: &str, step: StoreTask, mut store: StoreReport) -> StoreReport {
-        let located = &self.job.found.stores[place];
-        let store_run = match self.open_site(located, place, id) {
-            Ok(store_run) => store_run,
-            Err(error) => {
-                return StoreReport { error: store.error.or(Some(error.to_string())), ..located.blank_report() };
-            }
+    /// Takes each store's step, in the order that needs the least room: first all that frees space without writing,
+    /// and last the compactions that had no room in their turn.
+    fn execute_all(&self, id: &str, steps: Vec<StoreTask>, stores: &mut [StoreReport]) {
+        let head_start = |(place, step): (usize, &StoreTask)| match step {
+            StoreTask::Apply(plan) => self.open_site(place, id).map(|run| run.free_without_writing(plan)).ok(),
+            _ => None,
         };
-        match step.take(&store_run, &mut store) {
+        let head_starts: Vec<_> = steps.iter().enumerate().map(head_start).collect();
+        let mut steps: Vec<_> = steps.into_iter().zip(head_starts).enumerate().collect();
+        steps.retain(|(place, (step, _))| !matches!(step, StoreTask::Nothing) || stores[*place].error.is_some());
+        steps.sort_by_cached_key(|(place, _)| self.room_needed(*place));
+
+        let mut cramped = Vec::new();
+        for (place, (step, progress)) in steps {
+            let store = &mut stores[place];
+            match self.open_site(place, id) {
+                Ok(store_run) => {
+                    let taken = step.take(&store_run, progress.unwrap_or_default(), store);
+                    self.note_failure(taken, store);
+                    if store.cramped.is_empty() {
+                        *store = self.close(store_run, id, std::mem::take(store));
+                    } else {
+                        cramped.push((place, store_run));
+                    }
+                }
+                Err(error) => {
+                    let error = store.error.take().or(Some(error.to_string()));
+                    *store = StoreReport { error, ..self.job.found.stores[place].blank_report() };
+                }
+            }
+        }
+        cramped.sort_by_key(|(place, _)| stores[*place].cramped.iter().map(|cramped| cramped.lacking).min());
+        for (place, store_run) in cramped {
+            let store = &mut stores[place];
+            self.note_failure(store_run.compact_cramped(store), store);
+            store.cramped.clear();
+            *store = self.close(store_run, id, std::mem::take(store));
+        }
+    }
+
+    /// On a tight disk, a measure of what a store writes before it frees anything: rows free nothing until their
+    /// database is compacted. Elsewhere it is 0, so that the stores keep their order.
+    fn room_needed(&self, place: usize) -> u64 {
+        let store = &self.job.found.stores[place].store;
+        let is_tight =
+            self.job.found.stores.len() > 1 && self.host.disk(&store.data).is_ok_and(|disk| disk.free < TIGHT);
+        store.database.as_deref().filter(|_| is_tight).map_or(0, file_bytes)
+    }
+
+    fn note_failure(&self, outcome: Result<()>, store: &mut StoreReport) {
+        match outcome {
             Ok(()) => {}
             Err(Error::Interrupted) if self.host.monitor.cancelled() => {}
             Err(error) => store.error = Some(error.to_string()),
         }
+    }
+
+    /// Writes a store's receipt.
+    fn close(&self, store_run: StoreRun, id: &str, store: StoreReport) -> StoreReport {
         let mut receipt = self.applied(id, vec![store]);
         let closed = store_run.close(&mut receipt);
         let mut store = receipt.stores.remove(0);
@@ -142,7 +188,8 @@ impl Run<'_> {
     }
 
     /// Opens the run's record in one store.
-    fn open_site<'s>(&'s self, located: &'s LocatedStore, place: usize, id: &'s str) -> Result<StoreRun<'s>> {
+    fn open_site<'s>(&'s self, place: usize, id: &'s str) -> Result<StoreRun<'s>> {
+        let located = &self.job.found.stores[place];
         let journal = State::of(&located.store)?.begin_journal(id, place, &self.provenance, self.host);
         StoreRun::new(located, id, journal, self.host)
     }
@@ -177,10 +224,10 @@ impl Run<'_> {
 }
 
 impl StoreTask<'_> {
-    fn take(self, store_run: &StoreRun, store: &mut StoreReport) -> Result<()> {
+    fn take(self, store_run: &StoreRun, progress: Progress, store: &mut StoreReport) -> Result<()> {
         match self {
             Self::Nothing => Ok(()),
-            Self::Apply(plan) => store_run.apply(&plan, store),
+            Self::Apply(plan) => store_run.apply(&plan, progress, store),
             Self::Restore(bundles) => store_run.restore(bundles, store),
             Self::Unarchive(ids) => store_run.unarchive(&ids, store),
             Self::Optimize(via) => {

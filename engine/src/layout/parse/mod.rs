@@ -1,6 +1,7 @@
 //! Reading `layout` blocks, and the lines of a layout that a policy may add under `store`.
 
 mod database;
+mod debris;
 mod place;
 mod tables;
 
@@ -47,12 +48,14 @@ impl Layout {
         let mut layout = Self { name: name.to_owned(), text: line.written().to_owned(), ..Self::default() };
         let mut uses = Uses::default();
         let flawless = line.reader.flawless(|| {
-            let names = ["home", "database", "transcripts", "files", "spare", "lock", "survives"];
+            let names = ["home", "database", "transcripts", "files", "debris", "leaves", "spare", "lock", "survives"];
             line.lines(&names, |line| match line.name {
                 "home" => layout.homes.extend(place::home(line)),
                 "database" => layout.databases.push(database::read(line, &mut uses)),
                 "transcripts" => layout.files.extend(transcripts(line)),
                 "files" => layout.files.extend(files(line, &mut uses)),
+                "debris" => layout.debris.extend(debris::debris(line, &mut uses)),
+                "leaves" => layout.leftovers.extend(debris::leftover(line)),
                 "spare" => {
                     layout
                         .spared

@@ -92,6 +92,13 @@ pub(crate) struct Db {
     _mapping: Option<ReadOnlyMapping>,
 }
 
+/// The size of a database on disk, with its WAL.
+#[expect(clippy::disallowed_methods, reason = "the size is only reported, and decides nothing")]
+pub(crate) fn file_bytes(database: &Path) -> u64 {
+    let Ok(real) = database.canonicalize() else { return 0 };
+    ["", "-wal"].iter().filter_map(|suffix| fs::metadata(beside(&real, suffix)).ok()).map(|file| file.len()).sum()
+}
+
 impl Db {
     fn new(
         mut connection: Connection,
@@ -245,13 +252,8 @@ impl Db {
     }
 
     /// Its size on disk, with its WAL.
-    #[expect(clippy::disallowed_methods, reason = "the size is only reported, and decides nothing")]
     pub(crate) fn disk_bytes(&self) -> u64 {
-        ["", "-wal"]
-            .iter()
-            .filter_map(|suffix| fs::metadata(beside(&self.path, suffix)).ok())
-            .map(|file| file.len())
-            .sum()
+        file_bytes(&self.path)
     }
 
     /// A way to ask whether another process has the database open.

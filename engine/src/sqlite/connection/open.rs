@@ -109,8 +109,10 @@ fn has_stunted_wal(database: &Path) -> Result<bool> {
 /// Whether SQLite failed because it cannot create a `-wal` or `-shm` in the database's folder.
 fn cannot_create_wal(error: &Error, database: &Path) -> bool {
     let may_write = |folder| matches!(check_writable(folder), Ok(()));
-    (error.is_database(DatabaseFailure::CannotOpen) || error.is_database(DatabaseFailure::ReadOnly))
-        && !database.parent().is_some_and(may_write)
+    let is_denied = (error.is_database(DatabaseFailure::CannotOpen) || error.is_database(DatabaseFailure::ReadOnly))
+        && !database.parent().is_some_and(may_write);
+    // On a full disk a plan must still be made, since it is what makes room.
+    (is_denied || matches!(error, Error::NoRoom(_)))
         // Without its journal, a database that a crash has left half written would be taken as it is.
         && matches!(bytes_beside(database, "-journal"), Ok(None | Some(0)))
 }

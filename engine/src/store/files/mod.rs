@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{IfExists, Result};
-use crate::fs::dir::{Dir, split};
+use crate::fs::dir::{Dir, Meta, split};
 use crate::fs::{FileType, RawPath};
 
 pub(crate) mod aside;
@@ -57,6 +57,19 @@ impl Place {
 pub(crate) struct Extent {
     pub(crate) bytes: u64,
     pub(crate) newest: Option<Timestamp>,
+    /// What the disk gets back when it goes. Recovery has no need of that.
+    #[serde(skip)]
+    pub(crate) gain: u64,
+}
+
+impl From<Meta> for Extent {
+    /// Of the one entry, without what is below it.
+    fn from(meta: Meta) -> Self {
+        match meta.kind {
+            FileType::Directory => Self::default(),
+            _ => Self { bytes: meta.bytes, newest: Some(meta.modified), gain: meta.gain() },
+        }
+    }
 }
 
 impl Extent {
@@ -65,10 +78,8 @@ impl Extent {
         let mut extent = None;
         folder.walk(name, &mut |entry| {
             let extent: &mut Self = extent.get_or_insert_default();
-            if entry.meta.kind != FileType::Directory {
-                extent.bytes += entry.meta.bytes;
-                extent.newest = extent.newest.max(Some(entry.meta.modified));
-            }
+            let Self { bytes, newest, gain } = entry.meta.into();
+            *extent = Self { bytes: extent.bytes + bytes, newest: extent.newest.max(newest), gain: extent.gain + gain };
             if entry.meta.kind == FileType::Symlink {
                 on_link(entry.parent.link_target(entry.name)?);
             }
@@ -133,7 +144,8 @@ impl<'a> Remover<'a> {
         let Some(folder) = self.folder(&item.place)? else { return Ok(false) };
         let name = item.place.name();
         Ok(folder.meta(name).if_exists()?.is_some_and(|meta| meta.kind == FileType::Directory)
-            && Extent::of(folder, name, drop)? != Some(item.extent)
+            && Extent::of(folder, name, drop)?.map(|now| (now.bytes, now.newest))
+                != Some((item.extent.bytes, item.extent.newest))
             && self.inspect(item)? == FileState::Unchanged)
     }
 

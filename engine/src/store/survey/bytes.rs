@@ -2,13 +2,17 @@
 
 use index_vec::{IndexVec, index_vec};
 
-use super::Survey;
+use super::{Survey, primary};
 use crate::error::Result;
 use crate::session::{Fact, SessionIdx};
 use crate::sqlite::{Database, LabelledSize};
 use crate::store::files::Extent;
+use crate::store::files::claims::last_holders;
 use crate::store::files::listing::{ItemIdx, inside_any};
 use crate::warning::{Warning, WarningCode};
+
+/// Finding who names each file reads every message, which a quick look at a larger database cannot afford.
+const MOST_SEARCHED_IN_A_SAMPLE: u64 = 1 << 30;
 
 impl Survey<'_> {
     /// Measures those of the chosen items that have not been. One that cannot be read stays unmeasured.
@@ -44,12 +48,17 @@ impl Survey<'_> {
         for database in databases {
             tables.extend(database.owned_sizes(sample, &mut charge)?);
         }
-        let owned: Vec<_> = self
+        let mut owned: Vec<_> = self
             .listing
             .items
             .indices()
             .filter_map(|at| Some((at, self.claimants(&self.listing.items[at]).next()?)))
             .collect();
+        let is_affordable =
+            |database: &&Database| sample.is_none() || database.disk_bytes() <= MOST_SEARCHED_IN_A_SAMPLE;
+        if let Some(primary) = primary(databases).filter(|_| self.is_complete).filter(is_affordable) {
+            owned.extend(last_holders(self, primary)?);
+        }
         self.weigh(owned.iter().map(|(item, _)| *item))?;
         let is_inside = inside_any(owned.iter().map(|(at, _)| &self.listing.items[*at]));
         for &(item, session) in owned.iter().filter(|(at, _)| !is_inside(&self.listing.items[*at])) {

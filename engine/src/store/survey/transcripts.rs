@@ -118,7 +118,7 @@ impl Survey<'_> {
                 .adapter
                 .describe(transcript, facts, &mut session)
                 .or_else(|cause| Err(cause).io_context("read", folder.path().join(name)))?;
-            Some(Extent { bytes: meta.bytes, newest: Some(meta.modified) })
+            Some(Extent::from(meta))
         } else {
             Extent::of(folder, name, |target| {
                 session.links.extend(self.needs_of_link(&target));

@@ -44,6 +44,8 @@ pub(super) struct Claimants {
     pub(super) mentioned: bool,
     /// Something else needs it: a line that only keeps, a sibling database or the trash.
     kept: bool,
+    /// The session last used of those that hold it, once that has been asked.
+    pub(super) last_holder: Option<SessionIdx>,
 }
 
 impl Claimants {
@@ -73,16 +75,17 @@ pub(super) struct ClaimIndex<'a>(HashMap<&'a str, HashMap<Box<str>, Claimants>>)
 
 impl<'a> ClaimIndex<'a> {
     /// Collects the claims of the store, its siblings and the trash. What cannot be read is taken to need everything that it could.
-    pub(super) fn take(
+    pub(super) fn take<'v>(
         planner: &FilePlanner,
+        values: impl Iterator<Item = &'v (&'a str, Box<str>)>,
         survey: &Survey<'a>,
         primary: Option<&Database>,
         warnings: &mut Vec<Warning>,
-    ) -> Result<Self> {
-        let mut index = Self::default();
-        for (key, value) in survey.listing.items.iter().flat_map(|item| &item.values) {
-            index.0.entry(key).or_default().entry(value.clone()).or_default();
-        }
+    ) -> Result<Self>
+    where
+        'a: 'v,
+    {
+        let mut index = Self::of_values(values);
         index.add_sessions(survey, primary, planner.departures)?;
         if let Some(folder) = survey.store.adapter.shared_folder()
             && let Err(error) = index.add_transcripts(survey, folder, planner.departures)
@@ -102,6 +105,26 @@ impl<'a> ClaimIndex<'a> {
             }
         }
         Ok(index)
+    }
+
+    /// An index of these values, with no claimant yet.
+    pub(super) fn of_values<'v>(values: impl Iterator<Item = &'v (&'a str, Box<str>)>) -> Self
+    where
+        'a: 'v,
+    {
+        let mut index = Self::default();
+        for (key, value) in values {
+            index.0.entry(key).or_default().entry(value.clone()).or_default();
+        }
+        index
+    }
+
+    pub(super) fn find_last_holders(&mut self, survey: &Survey, primary: &Database) -> Result<()> {
+        let last_use = |at: &SessionIdx| survey.inventory.sessions[*at].updated.known().copied();
+        self.each_claim(primary, |claimants, session, kind| {
+            let holder = survey.position(session).filter(|_| kind != ClaimKind::Keeps);
+            claimants.last_holder = claimants.last_holder.into_iter().chain(holder).max_by_key(last_use);
+        })
     }
 
     /// The claimants of a value that one of the survey's items bears.

@@ -21,6 +21,9 @@ use crate::warning::{Warning, WarningCode, counted};
 
 mod claimants;
 mod gaps;
+mod unneeded;
+
+pub(crate) use unneeded::{last_holders, unneeded};
 
 /// A key and one of its values.
 pub(crate) type Claim = (String, String);
@@ -76,12 +79,22 @@ pub(crate) enum RemovalReason {
     /// It is this session's alone, and goes with it.
     Owned(SessionIdx),
     /// Only sessions that have gone by the end of the run claim it. One of them may take it into its bundle.
-    Shared { claims: Vec<Claim>, bundled_by: Option<SessionIdx> },
+    /// It counts towards the size of `owner`.
+    Shared { claims: Vec<Claim>, bundled_by: Option<SessionIdx>, owner: Option<SessionIdx> },
     /// Nobody claims it, and it is older than this.
     Unclaimed(String),
 }
 
 impl RemovalReason {
+    /// The leaving session towards whose size the item counts.
+    pub(crate) fn owner(&self) -> Option<SessionIdx> {
+        match self {
+            Self::Owned(session) => Some(*session),
+            Self::Shared { owner, .. } => *owner,
+            Self::Unclaimed(_) => None,
+        }
+    }
+
     /// The claims that stay pending for as long as the item has not gone.
     pub(crate) fn claims(&self) -> &[Claim] {
         match self {
@@ -145,7 +158,8 @@ impl FilePlanner<'_> {
         if has_survivor && none_leaves && self.pending.claims.is_empty() && !self.takes_unclaimed {
             return Ok(plan);
         }
-        let index = ClaimIndex::take(self, survey, primary, &mut plan.warnings)?;
+        let values = survey.listing.items.iter().flat_map(|item| &item.values);
+        let index = ClaimIndex::take(self, values, survey, primary, &mut plan.warnings)?;
 
         let mut candidates = Vec::new();
         let mut only_mentioned = Vec::new();
@@ -213,7 +227,9 @@ impl FilePlanner<'_> {
         };
         let claims = self.claims_on(claimed);
         if !claims.is_empty() {
-            return Some(RemovalReason::Shared { claims, bundled_by });
+            let holder = leaving().find(|leaver| !leaver.only_keeps && !item.line.needs_survivor);
+            let owner = bundled_by.or(holder.map(|leaver| leaver.session));
+            return Some(RemovalReason::Shared { claims, bundled_by, owner });
         }
         let age = item.line.unclaimed?;
         let is_orphan = item.is_file() && leaving().next().is_none();

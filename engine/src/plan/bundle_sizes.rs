@@ -1,0 +1,110 @@
+//! How much of the disk a plan's bundles will take, from compressing a sample of its families.
+
+use std::collections::BTreeMap;
+
+use index_vec::{IndexVec, index_vec};
+
+use super::StorePlan;
+use crate::error::{Error, IoContext, Result};
+use crate::fs::{FileType, in_blocks};
+use crate::policy::Action;
+use crate::session::SessionIdx;
+use crate::sqlite::{Database, Exporter, OwnerNumber};
+use crate::state::compression::{Compressor, Trial};
+
+/// How many families are tried at most. Each is picked with a chance that follows its size.
+const PICKS: u64 = 16;
+/// How much is read for each pick: a small part of all that is trashed, within these bounds.
+const ALLOWANCE: (u64, u64) = (256 << 10, 4 << 20);
+/// How much is read of a family that is most of the plan. Only a long stretch shows that it repeats itself.
+const DOMINANT_ALLOWANCE: u64 = 64 << 20;
+/// About what a manifest and the archive's headers come to.
+const OVERHEAD: u64 = 600;
+
+/// A family that is tried.
+struct Pick {
+    bytes: u64,
+    /// How many of the picks fell on it.
+    hits: u64,
+    owner: OwnerNumber,
+}
+
+impl StorePlan<'_> {
+    /// The likely size of all its bundles on the disk.
+    pub(super) fn estimate_bundles(&self, databases: &[Database]) -> Result<u64> {
+        let trashed = || self.fates.indices().filter(|at| self.fates[*at].action() == Action::Trash);
+        if trashed().next().is_none() {
+            return Ok(0);
+        }
+        let mut sizes: IndexVec<SessionIdx, _> = index_vec![0; self.fates.len()];
+        for at in trashed() {
+            sizes[self.roots[at]] += self.survey.inventory.sessions[at].bytes.known().map_or(1, |bytes| *bytes.max(&1));
+        }
+        let total: u64 = sizes.iter().sum();
+        let picks = pick(&sizes, total);
+
+        let members = || trashed().filter_map(|at| Some((picks.get(&self.roots[at])?.owner, at)));
+        let footprints = databases.iter().map(|database| {
+            let ids = members().flat_map(|(owner, at)| self.survey.ids_in(database, at).map(move |id| (owner, id)));
+            database.footprint(ids, false)
+        });
+        let footprints = footprints.collect::<Result<Vec<_>>>()?;
+        let exporters = footprints.iter().map(Exporter::new).collect::<Result<Vec<_>>>()?;
+
+        let mut compressor = Compressor::default();
+        let mut tried = BTreeMap::new();
+        let (mut rates, mut hits) = (0.0, 0);
+        for (root, pick) in &picks {
+            let share = (total / 256).clamp(ALLOWANCE.0, ALLOWANCE.1) * pick.hits;
+            let allowance = if pick.hits * 2 > PICKS { DOMINANT_ALLOWANCE } else { share };
+            let trial = Trial::new(&mut compressor, pick.bytes, allowance).io_context("compress", "a sample")?;
+            // What cannot be read counts at its full size. The run says why it cannot.
+            let size = self.try_family(*root, pick.owner, &exporters, trial).unwrap_or(pick.bytes);
+            tried.insert(*root, size);
+            rates += size as f64 / pick.bytes as f64 * pick.hits as f64;
+            hits += pick.hits;
+        }
+        let rate = rates / hits.max(1) as f64;
+        let families = sizes.iter_enumerated().filter(|(_, bytes)| **bytes > 0);
+        let size_of = |(root, bytes): (_, &u64)| tried.get(&root).copied().unwrap_or((*bytes as f64 * rate) as u64);
+        Ok(families.map(|family| in_blocks(size_of(family) + OVERHEAD)).sum())
+    }
+
+    fn try_family(&self, root: SessionIdx, owner: OwnerNumber, rows: &[Exporter], mut trial: Trial) -> Result<u64> {
+        for exporter in rows {
+            let copied = exporter.copy(&(owner..owner + 1), &mut blake3::Hasher::new(), &mut |name, _, content| {
+                trial.add(content).io_context("read", name)?;
+                if trial.is_full() { Err(Error::Interrupted) } else { Ok(()) }
+            });
+            copied.or_else(|error| if trial.is_full() { Ok(()) } else { Err(error) })?;
+        }
+        let data = self.survey.store.open_data()?;
+        let is_member = |at: SessionIdx| self.roots[at] == root && self.fates[at].action() == Action::Trash;
+        for planned in self.files.planned.iter().filter(|planned| planned.why.owner().is_some_and(is_member)) {
+            let place = &planned.file.place;
+            place.open_folder(&data)?.walk(place.name(), &mut |entry| match entry.meta.kind {
+                FileType::RegularFile if !trial.is_full() => {
+                    trial.add(&mut entry.parent.open_file(entry.name)?.0).io_context("read", entry.name)
+                }
+                _ => Ok(()),
+            })?;
+        }
+        trial.finish().io_context("compress", "a sample")
+    }
+}
+
+/// The families, by their roots, that lie at even steps through the `total` of their `sizes`.
+fn pick(sizes: &IndexVec<SessionIdx, u64>, total: u64) -> BTreeMap<SessionIdx, Pick> {
+    let steps_within =
+        |bytes: u64| ((2 * u128::from(bytes * PICKS) + u128::from(total)) / (2 * u128::from(total))) as u64;
+    let mut picks = BTreeMap::new();
+    let mut passed = 0;
+    for (root, &bytes) in sizes.iter_enumerated().filter(|(_, bytes)| **bytes > 0) {
+        let hits = steps_within(passed + bytes) - steps_within(passed);
+        passed += bytes;
+        if hits > 0 {
+            picks.insert(root, Pick { bytes, hits, owner: picks.len() as OwnerNumber });
+        }
+    }
+    picks
+}

@@ -1,0 +1,56 @@
+//! What a plan gives back to the store's disk, less what it writes there.
+
+use std::path::Path;
+
+use super::{LocatedStore, StorePlan};
+use crate::fs::dir::identity;
+use crate::fs::in_blocks;
+use crate::report::StoreReport;
+use crate::store::files::claims::PlannedFile;
+
+/// Whether two paths are on one disk. One that is not there yet is where the nearest folder above it is.
+pub(crate) fn share_a_disk(one: &Path, other: &Path) -> bool {
+    let device = |path: &Path| path.ancestors().find_map(identity).map(|(device, _)| device);
+    device(one) == device(other)
+}
+
+impl LocatedStore {
+    /// Whether its new bundles take room on its own disk.
+    pub(crate) fn has_trash_on_its_disk(&self) -> bool {
+        self.trash.as_deref().is_none_or(|trash| share_a_disk(trash, &self.store.data))
+    }
+}
+
+impl StorePlan<'_> {
+    /// What the store's disk gains when these of its files, and its debris at these places, go.
+    pub(crate) fn gain_of<'p>(
+        &self,
+        files: impl Iterator<Item = &'p PlannedFile>,
+        debris: impl Iterator<Item = usize>,
+    ) -> u64 {
+        let data = &self.survey.store.data;
+        let device = identity(data).map(|(device, _)| device);
+        let files = files.map(|planned| &planned.file);
+        let files = files.filter(|file| file.place.root.as_ref().is_none_or(|root| share_a_disk(&root.0, data)));
+        let debris = debris.map(|at| self.debris[at].file.meta).filter(|meta| Some(meta.id.0) == device);
+        files.map(|file| file.extent.gain).chain(debris.map(|meta| meta.gain())).sum()
+    }
+
+    /// What the store's disk gains when all its files, debris and old bundles go.
+    pub(super) fn gain_of_unlinking(&self) -> u64 {
+        let data = &self.survey.store.data;
+        let purged = self.purges.iter().map(|purge| purge.entry());
+        let purged = purged.filter(|entry| share_a_disk(entry.bundle.as_ref(), data));
+        self.gain_of(self.files.planned.iter(), 0..self.debris.len())
+            + purged.map(|entry| in_blocks(entry.bytes)).sum::<u64>()
+    }
+}
+
+impl StoreReport {
+    /// Sets the net gain of a plan that unlinks so much, and writes so much in bundles on the same disk.
+    pub(super) fn foresee_gain(&mut self, unlinked: u64, bundled: u64) {
+        let compacted: u64 = self.compacted.iter().map(|size| size.before.saturating_sub(size.after)).sum();
+        self.totals.set_gain(i128::from(unlinked + compacted) - i128::from(bundled));
+        self.totals.bytes_bundled = bundled;
+    }
+}
