@@ -9,13 +9,16 @@ inputs:
     description: Whether a warning fails the job. One that a hold has ended never does.
     default: "false"
   fixture:
-    description: A file that `retain capture` wrote. With it, each changed policy is compared with its version in `base`.
+    description: Files that `retain capture` wrote, one on each line. With them, each changed policy is compared with its version in `base`.
     default: ""
   base:
     description: The revision to compare with, which the checkout must have.
     default: ${{ github.event.pull_request.base.sha }}
   fail-if-removes-more:
     description: Whether the job fails when a session loses more, a hold is weaker, or the fixture cannot show the change.
+    default: "false"
+  fail-if-keeps-more:
+    description: Whether the job fails when a session loses less, a hold is stronger, or a mandatory rule is dropped.
     default: "false"
 
 outputs:
@@ -42,22 +45,16 @@ runs:
         POLICIES: ${{ inputs.path }}
         FIXTURE: ${{ inputs.fixture }}
         BASE: ${{ inputs.base }}
-        STRICT: ${{ inputs.fail-if-removes-more == 'true' && '--fail-if-removes-more' || '' }}
+        STRICT: >-
+          ${{ inputs.fail-if-removes-more == 'true' && '--fail-if-removes-more' || '' }}
+          ${{ inputs.fail-if-keeps-more == 'true' && '--fail-if-keeps-more' || '' }}
       run: |
         report=$(mktemp "$RUNNER_TEMP/retain-XXXXXX")
         echo "report=$report" >> "$GITHUB_OUTPUT"
-        # A policy that was renamed is compared with its old self, also if most of it was rewritten.
-        git diff -z --name-status --find-renames=10% --end-of-options "$BASE" -- "$POLICIES" ':!*.test.kdl' > "$report.changed"
+        read -ra flags <<< "$STRICT"
+        while IFS= read -r fixture; do [[ -z $fixture ]] || flags+=(--fixture="$fixture"); done <<< "$FIXTURE"
         status=0
-        while IFS= read -r -d '' change && IFS= read -r -d '' file; do
-          old=$BASE:$file new=$file
-          [[ $change == R* ]] && IFS= read -r -d '' new
-          [[ $change == A || $old != *.kdl ]] && old=/dev/null
-          [[ $change == D || $new != *.kdl ]] && new=/dev/null
-          [[ $old == /dev/null && $new == /dev/null ]] && continue
-          retain diff --fixture="$FIXTURE" --format=markdown ${STRICT:+"$STRICT"} -- "$old" "$new" >> "$report" || status=1
-          echo >> "$report"
-        done < "$report.changed"
+        retain diff --only-changed --format=markdown "${flags[@]}" -- "$BASE:$POLICIES" "$POLICIES" > "$report" || status=1
         tee -a "$GITHUB_STEP_SUMMARY" < "$report"
         exit "$status"
 

@@ -30,7 +30,7 @@ impl PathArgs {
     }
 }
 
-fn search(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn search(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let entries: Vec<_> = WalkDir::new(folder).into_iter().filter_entry(is_shown).collect::<Result<_, _>>()?;
     let paths = entries.into_iter().map(DirEntry::into_path);

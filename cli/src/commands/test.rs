@@ -10,6 +10,7 @@ use retain_engine::review::{TestFile, TestRun};
 use crate::args::paths::{PathArgs, PolicyWithTests};
 use crate::console::exit::Exit;
 use crate::console::output::{print, print_json};
+use crate::files::imports::Imported;
 use crate::files::read::{load_policy, read_fixture, read_source, unreadable};
 use crate::files::write::{create_folder_of, write_text};
 use crate::render::patch;
@@ -46,9 +47,14 @@ enum Format {
 
 pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
     let policies: BTreeSet<_> = args.paths.files()?.iter().map(|file| PolicyWithTests::of(file)).collect();
-    let (untested, tested): (Vec<_>, Vec<_>) = policies.into_iter().partition(PolicyWithTests::is_untested);
+    let imported = Imported::by(policies.iter().map(|files| &files.policy));
+    let (mut untested, tested): (Vec<_>, Vec<_>) = policies.into_iter().partition(PolicyWithTests::is_untested);
     ensure!(!tested.is_empty(), "there is no test; those of `NAME.kdl` go beside it, in `NAME.test.kdl`");
-    let suites = tested.iter().map(|files| run_suite(files, args.update, &host.cwd)).collect::<Result<_>>()?;
+    untested.retain(|files| !imported.has(&files.policy));
+    let mut suites: Vec<Suite> =
+        tested.iter().map(|files| run_suite(files, args.update, &host.cwd)).collect::<Result<_>>()?;
+    let reached: Vec<_> = suites.iter().flat_map(|suite| suite.run.reached_imports.clone()).collect();
+    suites.iter_mut().for_each(|suite| suite.run.credit_imports(&reached));
     let untested = untested.iter().map(|files| files.policy.to_string_lossy().into_owned()).collect();
     let all = Suites::new(suites, untested, args.deny_unreached);
     match args.format {

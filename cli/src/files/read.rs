@@ -6,16 +6,22 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
 use retain_engine::job::SavedPlan;
-use retain_engine::policy::{Policy, compile};
+use retain_engine::policy::{Policy, compile, resolve_imports};
 use retain_engine::review::Fixture;
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Job, kinds};
 
+use super::imports::Disk;
 use crate::render::words::shell_path;
 
 /// The text of a policy or a test file.
 pub(crate) fn read_source(path: &Path) -> Result<Source> {
     source_from(open(path)?, path)
+}
+
+/// The text of a policy, with that of the files that it imports.
+pub(crate) fn read_policy(path: &Path) -> Result<Source> {
+    Ok(resolve_imports(&read_source(path)?, &Disk)?)
 }
 
 /// The input of `apply`.
@@ -29,7 +35,7 @@ pub(crate) fn read_policy_or_plan(path: &Path) -> Result<PolicyOrPlan> {
     let mut input = BufReader::new(open(path)?);
     // No policy begins with a brace.
     if !without_preamble(input.fill_buf().with_context(|| unreadable(path))?).starts_with(b"{") {
-        return source_from(input, path).map(PolicyOrPlan::Policy);
+        return Ok(PolicyOrPlan::Policy(resolve_imports(&source_from(input, path)?, &Disk)?));
     }
     let mut json = Vec::new();
     input.read_to_end(&mut json).with_context(|| unreadable(path))?;
@@ -65,7 +71,7 @@ pub(crate) fn can_be_read_again(path: &Path) -> bool {
 }
 
 /// The text in `input`, which was opened at `path`.
-fn source_from(input: impl Read, path: &Path) -> Result<Source> {
+pub(super) fn source_from(input: impl Read, path: &Path) -> Result<Source> {
     /// Above the language's own limit, which then gives the better message.
     const MAX_BYTES: u64 = 16 << 20;
     let mut bytes = Vec::new();
@@ -82,11 +88,11 @@ fn source_from(input: impl Read, path: &Path) -> Result<Source> {
 }
 
 pub(crate) fn load_policy(path: &Path) -> Result<Policy> {
-    Ok(compile(&read_source(path)?, kinds())?)
+    Ok(compile(&read_policy(path)?, kinds())?)
 }
 
 pub(crate) fn load_job(path: &Path, host: &Host) -> Result<Job> {
-    compile_job(&read_source(path)?, path, host)
+    compile_job(&read_policy(path)?, path, host)
 }
 
 /// The job of a policy whose relative paths start at the file `origin`.

@@ -32,7 +32,11 @@ pub(crate) fn verdict(diff: &Diff) -> String {
 
 /// The facts whose values the fixture would need to show the change, if there are any.
 pub(crate) fn hiding_facts(diff: &Diff) -> Option<String> {
-    let facts: Vec<_> = diff.hidden_by.iter().map(|fact| format!("`{fact}`")).collect();
+    fact_list(&diff.hidden_by)
+}
+
+pub(crate) fn fact_list(facts: &[String]) -> Option<String> {
+    let facts: Vec<_> = facts.iter().map(|fact| format!("`{fact}`")).collect();
     (!facts.is_empty()).then(|| words::listed(&facts))
 }
 

@@ -1,5 +1,7 @@
 //! What `lint` found, in each of its formats.
 
+use std::collections::HashSet;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use retain_engine::report::REPORT_FORMAT;
 use retain_engine::syntax::{Code, Diagnostic, Diagnostics, Fix, Severity};
@@ -28,12 +30,15 @@ pub(crate) struct Findings<'a> {
 }
 
 impl<'a> Findings<'a> {
-    pub(crate) fn new(files: &'a [Diagnostics]) -> Self {
-        let findings: Vec<_> = files.iter().flat_map(Diagnostics::iter).collect();
+    /// A finding in a file that several policies import is listed once.
+    pub(crate) fn new(files: usize, checked: &'a [Diagnostics]) -> Self {
+        let mut seen = HashSet::new();
+        let is_new = |found: &&Diagnostic| seen.insert((found.location(), found.finding.message.clone()));
+        let findings: Vec<_> = checked.iter().flat_map(Diagnostics::iter).filter(is_new).collect();
         let count = |severity| findings.iter().filter(|found| found.severity == severity).count() as u64;
         let errors = count(Severity::Error);
         let warnings = count(Severity::Warning);
-        Self { format: REPORT_FORMAT, files: files.len() as u64, errors, warnings, findings }
+        Self { format: REPORT_FORMAT, files: files as u64, errors, warnings, findings }
     }
 
     /// Whether a warning calls for a change to a policy. A hold that has ended does not: the mere date makes it so,

@@ -63,7 +63,7 @@ fn code(text: &str) -> String {
 }
 
 /// A message. What it quotes in backticks becomes code, and so does any other word that could be read as markup.
-fn prose(text: &str) -> String {
+pub(super) fn prose(text: &str) -> String {
     let mut markdown = String::new();
     for (index, part) in shortened(text, MOST_PROSE_CHARS).split('`').enumerate() {
         let is_quoted = index % 2 == 1;

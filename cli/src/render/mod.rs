@@ -16,6 +16,7 @@ pub(crate) mod markdown;
 pub(crate) mod next_step;
 pub(crate) mod patch;
 pub(crate) mod report;
+pub(crate) mod review;
 pub(crate) mod screen;
 pub(crate) mod sentences;
 pub(crate) mod status;

@@ -15,7 +15,7 @@ use crate::warning::{Warning, WarningCode, counted};
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
         name: "opencode",
-        facts: FactSet::ALL.without(FactName::Branch).without(FactName::Tags).without(FactName::Open),
+        facts: FactSet::LOCAL.without(FactName::Branch).without(FactName::Tags).without(FactName::Open),
         archives: true,
         trims: true,
         native: false,

@@ -26,7 +26,7 @@ use crate::warning::{Warning, WarningCode};
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
         name: "zuno",
-        facts: FactSet::ALL.without(FactName::Branch).without(FactName::Pinned).without(FactName::Open),
+        facts: FactSet::LOCAL.without(FactName::Branch).without(FactName::Pinned).without(FactName::Open),
         archives: true,
         trims: false,
         native: false,

@@ -36,6 +36,9 @@ impl Decision<'_> {
             if fate.strength() >= step.fate.strength() || (fate.action().removes() && self.decider(head).head != head) {
                 continue;
             }
+            if self.imposed.get(head).is_some_and(|fate| fate.strength() >= step.fate.strength()) {
+                continue;
+            }
             let (size, unsized_member) = self.size(unit);
             total += size;
             let time = self.units[unit]
@@ -69,6 +72,9 @@ impl Decision<'_> {
         let (mut size, mut unsized_member) = (0, None);
         for &member in self.families.members(head) {
             let decider = self.decider(member);
+            if member != head && self.imposed.get(member).is_some_and(|fate| fate.action().removes()) {
+                continue;
+            }
             if decider.head == head || !self.outcome(decider).fate().action().removes() {
                 match self.inventory.sessions[member].bytes.known() {
                     Some(bytes) => size += u128::from(*bytes),

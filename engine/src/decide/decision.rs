@@ -7,10 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
 use super::family::Families;
+use super::layers::Layer;
 use super::needs::Spared;
 use super::standing::{Obstacle, RECENT, Standing};
 use super::unit::{Unit, units};
-use super::{Due, Verdicts, keep};
+use super::{Due, keep};
 use crate::policy::{Action, Clock, Fate, Hold, Policy, Protection, Rule, Step, Trigger};
 use crate::session::{Fact, Inventory};
 
@@ -22,6 +23,10 @@ const BUDGET_ROUNDS: usize = 4;
 
 pub(super) struct Decision<'a> {
     pub(super) rules: &'a [Rule],
+    /// Those of `rules` that decide here.
+    pub(super) layer: Layer,
+    /// The fate that mandatory rules give each session, which sizes count on. Empty if there are none.
+    pub(super) imposed: Vec<Fate>,
     pub(super) holds: &'a [Hold],
     pub(super) inventory: &'a Inventory,
     pub(super) now: Timestamp,
@@ -35,8 +40,8 @@ pub(super) struct Decision<'a> {
     standings: Vec<Standing>,
     /// By its head, the standing of each unit that a parent opens and closes.
     subagent_standings: HashMap<usize, Standing>,
-    hold_matches: Vec<u64>,
-    rule_matches: Vec<u64>,
+    pub(super) hold_matches: Vec<u64>,
+    pub(super) rule_matches: Vec<u64>,
 }
 
 /// What becomes of a unit.
@@ -60,7 +65,14 @@ impl Ruling<'_> {
 pub(super) type Dates = [Option<Timestamp>; 3];
 
 impl<'a> Decision<'a> {
-    pub(super) fn new(policy: &'a Policy, holds: &'a [Hold], inventory: &'a Inventory, now: Timestamp) -> Self {
+    pub(super) fn new(
+        policy: &'a Policy,
+        layer: Layer,
+        imposed: Vec<Fate>,
+        holds: &'a [Hold],
+        inventory: &'a Inventory,
+        now: Timestamp,
+    ) -> Self {
         let rules = policy.rules.as_slice();
         let families = Families::new(inventory);
         let matches: Vec<_> = holds.iter().map(|_| AtomicU64::new(0)).collect();
@@ -68,7 +80,7 @@ impl<'a> Decision<'a> {
         let standings: Vec<_> = families.roots.par_iter().map(standing).collect();
         let hold_matches = matches.into_iter().map(AtomicU64::into_inner).collect();
 
-        let (mut units, unit_of) = units(rules, &families, inventory, now);
+        let (mut units, unit_of) = units(rules, layer, &families, inventory, now);
         let mut governed = vec![Vec::new(); rules.len()];
         for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.doubt.is_none()) {
             if let Some(rule) = unit.rule {
@@ -90,6 +102,8 @@ impl<'a> Decision<'a> {
         let (deciders, spared) = Default::default();
         let mut decision = Self {
             rules,
+            layer,
+            imposed,
             holds,
             inventory,
             now,
@@ -114,13 +128,6 @@ impl<'a> Decision<'a> {
             }
         }
         decision
-    }
-
-    pub(super) fn verdicts(self) -> Verdicts {
-        let inherited = self.inherited_dates();
-        let verdict = |session| self.verdict(session, self.dates(self.unit_of[session], &inherited));
-        let sessions = (0..self.inventory.sessions.len()).into_par_iter().map(verdict).collect();
-        Verdicts { sessions, hold_matches: self.hold_matches, rule_matches: self.rule_matches }
     }
 
     /// The rule that is known to govern `unit`.

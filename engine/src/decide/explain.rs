@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::decision::Decision;
+use super::decision::{Dates, Decision};
 use super::standing::Obstacle;
-use super::{Cause, Due};
+use super::{Cause, Due, Verdict};
 use crate::policy::{Action, Clock, Condition, Doubt, Protection};
 use crate::session::{Subject, Text};
 
@@ -31,7 +31,7 @@ pub struct Explanation {
     pub judged_as: Text,
     /// The last activity of that session or of any below it.
     pub updated: Option<Timestamp>,
-    /// Each rule that was tried on that session, up to the one that governs.
+    /// Each rule that was tried on that session, up to the one that governs, and then each mandatory rule.
     pub rules: Vec<Trial>,
     /// The actions of the rule that governs, in words.
     pub steps: Vec<String>,
@@ -84,14 +84,13 @@ pub struct ProtectionFound {
 }
 
 impl Decision<'_> {
-    pub(super) fn explain(&self, session: usize) -> Explanation {
+    pub(super) fn explain(&self, session: usize, verdict: Verdict, dates: Dates) -> Explanation {
         let id = |session: usize| self.inventory.sessions[session].id.clone();
         let unit = self.decider(session);
-        let dates = self.dates(self.unit_of[session], &self.inherited_dates());
-        let verdict = self.verdict(session, dates);
         let rule = self.rule(unit);
-        let tried = &self.rules[..unit.rule.map_or(self.rules.len(), |rule| rule + 1)];
-        let conditions = tried.iter().map(|rule| &rule.condition);
+        let tried =
+            self.layer.of(&self.rules[..unit.rule.map_or(self.rules.len(), |rule| rule + 1)]).map(|(_, rule)| rule);
+        let conditions = tried.clone().map(|rule| &rule.condition);
         let head = unit.newest.subject(unit.head, self.inventory, self.now);
         let protection = |obstacle| match obstacle {
             Obstacle::Protected(protection, member) => Some(ProtectionFound {
@@ -112,7 +111,7 @@ impl Decision<'_> {
             overdue: verdict.overdue,
             judged_as: id(unit.head),
             updated: unit.newest.by(Clock::Updated, self.inventory).ok(),
-            rules: tried.iter().map(|rule| trial(&rule.name, &rule.condition, head, rule.matches(head))).collect(),
+            rules: tried.map(|rule| trial(&rule.name, &rule.condition, head, rule.matches(head))).collect(),
             steps: rule.iter().flat_map(|rule| &rule.steps).map(ToString::to_string).collect(),
             holds: (0..self.holds.len()).map(|hold| self.hold_trial(hold, session)).collect(),
             protections: self.standing(session).all().filter_map(protection).collect(),

@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use super::standing::Obstacle;
 use super::unit::Unit;
 use crate::policy::{Per, Period, Rule};
-use crate::session::{Fact, FactName, Inventory};
+use crate::session::{Fact, Inventory};
 
 /// Marks those of `governed`, which are indexes into `units`, that `rule` exempts.
 pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], inventory: &Inventory) {
@@ -30,15 +30,17 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
         let mut groups = HashMap::default();
         for &(time, unit) in &ranked {
             let unit = &mut units[unit];
-            let project = match (keep.per, &inventory.sessions[unit.head].project) {
-                (Per::Store, _) | (_, Fact::NotApplicable) => None,
-                (_, Fact::Known(project)) => Some(project.trim_end_matches('/')),
-                (_, Fact::Unknown) => {
-                    unit.exempt.get_or_insert(Obstacle::Unread(FactName::Project, unit.head));
-                    continue;
-                }
+            let session = &inventory.sessions[unit.head];
+            let group = match keep.per {
+                Per::Project => session.project.as_ref().map(|project| project.trim_end_matches('/')),
+                Per::User => session.user.as_ref().map(|user| &**user),
+                Per::Store => Fact::NotApplicable,
             };
-            let (kept, last_bucket) = groups.entry(project).or_insert((0, None));
+            if let (Fact::Unknown, Some(fact)) = (group, keep.per.fact()) {
+                unit.exempt.get_or_insert(Obstacle::Unread(fact, unit.head));
+                continue;
+            }
+            let (kept, last_bucket) = groups.entry(group).or_insert((0, None));
             if *kept == keep.count {
                 continue;
             }

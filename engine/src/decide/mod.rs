@@ -8,6 +8,7 @@ mod decision;
 mod explain;
 mod family;
 mod keep;
+mod layers;
 mod needs;
 mod standing;
 mod unit;
@@ -22,16 +23,16 @@ pub use verdict::{Cause, Due, Verdict, Verdicts};
 
 use crate::policy::{Fate, Hold, Policy};
 use crate::session::Inventory;
-use decision::Decision;
+use layers::Layers;
 
 /// The verdict on each session of a store. `holds` are all that bind it: those of `policy` count only if among them.
 pub fn decide(policy: &Policy, holds: &[Hold], inventory: &Inventory, now: Timestamp) -> Verdicts {
-    Decision::new(policy, holds, inventory, now).verdicts()
+    Layers::new(policy, holds, inventory, now).verdicts()
 }
 
 /// Why the session at index `session` of the inventory has the verdict that [`decide`] gives it.
 pub fn explain(policy: &Policy, holds: &[Hold], inventory: &Inventory, now: Timestamp, session: usize) -> Explanation {
-    Decision::new(policy, holds, inventory, now).explain(session)
+    Layers::new(policy, holds, inventory, now).explain(session)
 }
 
 /// Why a run that gives a store's sessions these `fates` needs approval, if it does.

@@ -48,7 +48,7 @@ impl Decision<'_> {
         spared
     }
 
-    fn fate(&self, session: usize) -> Fate {
+    pub(super) fn fate(&self, session: usize) -> Fate {
         let fate = self.outcome(self.decider(session)).fate();
         self.spared.soften(self.families.family_of(session), fate).map_or(fate, |(softer, _)| softer)
     }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 
 use super::family::Families;
+use super::layers::Layer;
 use super::standing::Obstacle;
 use crate::policy::{Clock, Doubt, Rule};
 use crate::session::{FactName, Inventory, Session, Subject};
@@ -69,6 +70,7 @@ impl Newest {
 /// The units, each after the one that it lies within, and for each session the innermost unit that it is in.
 pub(super) fn units(
     rules: &[Rule],
+    layer: Layer,
     families: &Families,
     inventory: &Inventory,
     now: Timestamp,
@@ -81,7 +83,7 @@ pub(super) fn units(
         if !(is_root || may_go_early && families.is_detachable(head)) {
             return None;
         }
-        let (rule, doubt) = first_rule(rules, newest[head].subject(head, inventory, now));
+        let (rule, doubt) = first_rule(rules, layer, newest[head].subject(head, inventory, now));
         (is_root || doubt.is_none() && for_subagents[rule?]).then_some((rule, doubt))
     };
     let picks: Vec<_> = families.order().par_iter().map(pick).collect();
@@ -116,8 +118,8 @@ fn newest_below(families: &Families, sessions: &[Session]) -> Vec<Newest> {
     newest
 }
 
-fn first_rule(rules: &[Rule], subject: Subject<'_>) -> (Option<usize>, Option<Box<Doubt>>) {
-    let answers = rules.iter().map(|rule| rule.matches(subject));
-    let first = answers.enumerate().find(|(_, answer)| *answer != Ok(false));
+fn first_rule(rules: &[Rule], layer: Layer, subject: Subject<'_>) -> (Option<usize>, Option<Box<Doubt>>) {
+    let mut answers = layer.of(rules).map(|(index, rule)| (index, rule.matches(subject)));
+    let first = answers.find(|(_, answer)| *answer != Ok(false));
     first.map_or((None, None), |(rule, answer)| (Some(rule), answer.err().map(Box::new)))
 }

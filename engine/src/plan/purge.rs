@@ -11,7 +11,7 @@ use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, r
 use super::{Judgement, Planner, RunScope};
 use crate::decide::{Cause, Verdict};
 use crate::error::{Refusal, Result};
-use crate::policy::{Fate, Policy};
+use crate::policy::{Action, Fate, Policy};
 use crate::report::TrashEntry;
 use crate::session::{SessionIdx, Text};
 use crate::state::bundle::Manifest;
@@ -79,6 +79,8 @@ impl Selection {
 pub(super) struct BundleVerdict {
     held_by: Option<Text>,
     pub(super) is_erased: bool,
+    /// Whether a mandatory rule deletes it, whatever grace another rule gave it.
+    is_past_mandate: bool,
     relatives: Vec<SessionIdx>,
 }
 
@@ -93,7 +95,7 @@ impl Planner<'_> {
     ) -> Result<Purges> {
         let mut purges = Purges { trash, chosen: BTreeMap::new() };
         let Purges { trash, chosen } = &mut purges;
-        if !self.policy.erases() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest)) {
+        if !self.policy.reaches_trash() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest)) {
             return Ok(purges);
         }
         let bundle_verdicts = bundle_verdicts(trash, channel, &self.policy, judgement, self.host.now);
@@ -104,7 +106,9 @@ impl Planner<'_> {
                     let why = format!("the hold `{hold}` covers `{}`; nothing was purged", manifest.sessions[0].id);
                     return Err(Refusal::Unsafe(why).into());
                 }
-                None if (found.is_erased || self.is_due(manifest)) && overlap.purges(&trash.bundles[at]) => {
+                None if (found.is_erased || found.is_past_mandate || self.is_due(manifest))
+                    && overlap.purges(&trash.bundles[at]) =>
+                {
                     chosen.insert(at, found.clone());
                 }
                 _ => {}
@@ -160,8 +164,7 @@ fn bundle_verdicts(
     let members = survey.inventory.indices().filter(|at| families.contains(&in_store[*at].family));
     let trashed_families = TrashedFamilies::new(trash, channel, &survey.inventory, members);
 
-    let mut bundle_verdicts =
-        index_vec![BundleVerdict { held_by: None, is_erased: true, relatives: Vec::new() }; trash.bundles.len()];
+    let mut bundle_verdicts = index_vec![BundleVerdict { held_by: None, is_erased: true, is_past_mandate: true, relatives: Vec::new() }; trash.bundles.len()];
     let judgements = trashed_families.judge(policy, &effective_holds.holds, now);
     let mut relatives = BTreeMap::<_, Vec<_>>::new();
     for MemberVerdict { location, verdict, .. } in &judgements {
@@ -177,6 +180,9 @@ fn bundle_verdicts(
         // A size counts what is in the store, so it erases a bundle only together with a root that is there.
         let has_expired = erases(&verdict) && verdict.cause == Cause::Expired;
         let follows_root = matches!(root, SessionLocation::Store(root) if erases(&in_store[root]));
+        bundle_verdicts[at].is_past_mandate &= verdict.cause == Cause::Expired
+            && verdict.fate.action() == Action::Delete
+            && verdict.rule.as_ref().is_some_and(|rule| policy.is_mandatory(rule));
         bundle_verdicts[at].is_erased &= has_expired || follows_root;
         bundle_verdicts[at].held_by = bundle_verdicts[at].held_by.take().or(verdict.held_by);
     }

@@ -8,7 +8,7 @@ use super::{Hold, Kind, Limit, Notify, Policy, Rule, StoreSpec, lints};
 use crate::layout::Layout;
 use crate::syntax::{Code, Diagnostics, Entry, Finding, Line, Reader, Source, Span};
 
-const TOP_LEVEL: [&str; 6] = ["store", "rule", "hold", "limit", "layout", "notify"];
+const TOP_LEVEL: [&str; 7] = ["store", "rule", "hold", "limit", "layout", "notify", "import"];
 /// Each rule is checked against all before it.
 const MAX_RULES: usize = 5000;
 
@@ -61,8 +61,16 @@ fn read(reader: &Reader<'_>, kinds: &[Kind]) -> Policy {
         }
         "limit" => policy.limit = Limit::read(line.once()),
         "notify" => policy.notify.extend(Notify::read(line)),
+        "import" => {
+            line.report(Code::ImportFailed, "this policy is in no file, so it cannot import", "copy the lines here");
+            line.abandon();
+        }
         _ => line.abandon(),
     });
+    let lines =
+        policy.rules.iter().map(|it| (&it.name, it.span)).chain(policy.holds.iter().map(|it| (&it.name, it.span)));
+    policy.imported =
+        lines.filter(|(_, span)| reader.source().is_imported(*span)).map(|(name, _)| name.clone()).collect();
     stores_are_known &= all_known;
     if stores_are_known && policy.stores.is_empty() {
         let example = kinds.first().map_or("NAME", |kind| kind.name);

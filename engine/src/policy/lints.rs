@@ -45,11 +45,17 @@ pub(super) fn check(reader: &Reader<'_>, rules: &[Rule], holds: &[Hold], targets
         for (index, step) in rule.steps.iter().enumerate() {
             lint.step(rule, index, step);
         }
-        if rule.steps.is_empty() && rule.keeps.is_empty() && !rule.forever {
+        if rule.mandatory && (rule.steps.is_empty() || rule.forever) {
+            let help =
+                "a mandatory rule adds actions, and its `keep` stops no other rule; to keep sessions, use a `hold`";
+            lint.report(Code::NoAction, rule.span, format!("mandatory rule `{}` does nothing", rule.name), help);
+        } else if rule.steps.is_empty() && rule.keeps.is_empty() && !rule.forever {
             let help = r#"add an action such as `trash after="90d"`, or say `keep "forever"`"#;
             lint.report(Code::NoAction, rule.span, format!("rule `{}` does nothing", rule.name), help);
         }
-        lint.precedence(rule, &rules[..index]);
+        if !rule.mandatory {
+            lint.precedence(rule, &rules[..index]);
+        }
     }
 }
 
@@ -87,17 +93,18 @@ impl Lint<'_> {
 
     /// Checks that the `earlier` rules leave something for `rule`.
     fn precedence(&self, rule: &Rule, earlier: &[Rule]) {
+        let earlier = || earlier.iter().filter(|earlier| !earlier.mandatory);
         let help = |first: &Rule| {
             format!("the first rule that matches governs a session, so move this one above `{}`", first.name)
         };
-        if let Some(first) = earlier.iter().find(|earlier| implies(&rule.condition, &earlier.condition)) {
+        if let Some(first) = earlier().find(|earlier| implies(&rule.condition, &earlier.condition)) {
             let message = format!("rule `{}` is never reached: `{}` matches all that it does", rule.name, first.name);
             return self.report(Code::UnreachableRule, rule.span, message, &help(first));
         }
         let taker_in = |target: &Mentioned<'_>| {
             let is_met =
                 |wide: &Clause| target.settles(&wide.test) == Some(true) || follows(&wide.test, &rule.condition);
-            earlier.iter().find(|earlier| earlier.condition.clauses.iter().all(is_met))
+            earlier().find(|earlier| earlier.condition.clauses.iter().all(is_met))
         };
         let takers: Option<Vec<_>> = self.reach(&rule.condition).into_iter().map(taker_in).collect();
         if let Some([first, ..]) = takers.as_deref() {
@@ -123,6 +130,8 @@ impl Lint<'_> {
             _ if condition.clauses[..index].iter().any(|earlier| contradicts(&earlier.test, test)) => Some(
                 finding("it contradicts an earlier line").help("lines must all hold; put alternatives on one line"),
             ),
+            // A file that many policies import may speak of a store that this one lacks.
+            _ if self.reader.source().is_imported(*span) => None,
             _ if !self.targets.is_empty() && !self.targets.iter().any(up_to_here) => {
                 let by_kind = test.facts() == FactSet::of(&[FactName::Kind]);
                 let names =

@@ -5,6 +5,7 @@ mod compile;
 mod condition;
 mod glob;
 mod hold;
+mod import;
 mod limit;
 mod lints;
 mod rule;
@@ -22,6 +23,7 @@ pub(crate) use condition::Doubt;
 pub(crate) use glob::Places;
 pub use glob::escape_glob;
 pub use hold::{Hold, written_end};
+pub use import::{Files, resolve_imports};
 pub use limit::Limit;
 pub use rule::{Clock, Keep, Per, Period, Protection, Rule, Step, Trigger};
 pub use store::{Compact, Kind, Notify, StoreSpec};
@@ -34,7 +36,7 @@ pub use crate::syntax::format;
 /// A compiled policy.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Policy {
-    /// The text that it was compiled from.
+    /// The text that it was compiled from, with that of the files that it imports.
     #[serde(skip)]
     pub text: Text,
     /// Its `store` lines.
@@ -48,7 +50,10 @@ pub struct Policy {
     pub layout_spans: Vec<Span>,
     /// Its holds, ended ones included.
     pub holds: Vec<Hold>,
-    /// Its rules. The first that matches governs a session.
+    /// The names of the rules and holds that it imports.
+    #[serde(skip)]
+    pub imported: Vec<Text>,
+    /// Its rules. The first that matches and is not mandatory governs a session.
     pub rules: Vec<Rule>,
     /// How much one run may remove from a store.
     pub limit: Limit,
@@ -80,6 +85,17 @@ impl Policy {
     /// Whether an action has `erase=#true`.
     pub fn erases(&self) -> bool {
         self.steps().any(|step| step.fate == Fate::Delete { erase: true })
+    }
+
+    /// Whether a rule reaches into the trash: one that erases, or a mandatory one that deletes.
+    pub(crate) fn reaches_trash(&self) -> bool {
+        let mut mandatory = self.rules.iter().filter(|rule| rule.mandatory).flat_map(|rule| &rule.steps);
+        self.erases() || mandatory.any(|step| step.fate.action() == Action::Delete)
+    }
+
+    /// Whether it has a mandatory rule of this name.
+    pub(crate) fn is_mandatory(&self, name: &str) -> bool {
+        self.rules.iter().any(|rule| rule.mandatory && *rule.name == *name)
     }
 
     /// The BLAKE3 hash of its text, in hexadecimal.

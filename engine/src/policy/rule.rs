@@ -20,6 +20,10 @@ const DEFAULT_MIN_AGE: SignedDuration = SignedDuration::from_hours(24);
 pub struct Rule {
     /// Its name.
     pub name: Text,
+    /// Whether it applies on top of the rule that governs, wherever it stands.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(default)]
+    pub mandatory: bool,
     /// The sessions that it matches. With no condition it matches all.
     pub condition: Condition,
     /// `keep "forever"`: every family is exempt from its actions.
@@ -111,6 +115,8 @@ pub enum Per {
     /// Each project apart.
     #[default]
     Project,
+    /// Each user apart.
+    User,
     /// The whole store.
     Store,
 }
@@ -150,6 +156,17 @@ impl Protection {
     }
 }
 
+impl Per {
+    /// The fact that families are grouped by.
+    pub(crate) fn fact(self) -> Option<FactName> {
+        match self {
+            Self::Project => Some(FactName::Project),
+            Self::User => Some(FactName::User),
+            Self::Store => None,
+        }
+    }
+}
+
 impl Period {
     const ALL: [Self; 4] = [Self::Last, Self::Daily, Self::Weekly, Self::Monthly];
 
@@ -165,7 +182,7 @@ impl Period {
 
 impl fmt::Display for Keep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let per = if self.per == Per::Project { "project" } else { "store" };
+        let per = self.per.fact().map_or("store", FactName::name);
         write!(f, "keep {}={} per {per}", self.period.name(), self.count)
     }
 }
@@ -189,7 +206,7 @@ impl Rule {
             let time = if step.by == Clock::Created { FactName::Created } else { FactName::Updated };
             [Some(time), matches!(step.trigger, Trigger::Over { .. }).then_some(FactName::Bytes)]
         });
-        let of_keeps = self.keeps.iter().map(|keep| (keep.per == Per::Project).then_some(FactName::Project));
+        let of_keeps = self.keeps.iter().map(|keep| keep.per.fact());
         let of_condition = if self.only_keeps() { self.condition.facts_anywhere() } else { self.condition.facts() };
         of_steps.chain(of_keeps).flatten().fold(of_condition, FactSet::with)
     }
@@ -210,7 +227,8 @@ impl Rule {
 
     /// Reads a `rule` line whose name has been taken.
     pub(super) fn read(line: &mut Line<'_>, name: &str) -> Self {
-        let mut rule = Self { name: name.into(), span: line.head(), ..Self::default() };
+        let mut rule =
+            Self { name: name.into(), mandatory: line.flag("mandatory"), span: line.head(), ..Self::default() };
         body(line, &["keep", "include", "archive", "trash", "delete"], |line| match line.name {
             "keep" => rule.read_keep(line),
             "include" => rule.read_include(line),
@@ -230,7 +248,7 @@ impl Rule {
             return;
         }
         let counts = Period::ALL.map(|period| line.property(period.name()).map(|count| (period, count)));
-        let scopes = [("project", Per::Project), ("store", Per::Store)];
+        let scopes = [("project", Per::Project), ("user", Per::User), ("store", Per::Store)];
         let per = line.property("per").and_then(|per| per.one_of("a scope", &scopes)).unwrap_or_default();
         if counts.iter().all(Option::is_none) {
             line.lacks("`\"forever\"` or a count", "keep last=10");

@@ -19,16 +19,19 @@ const ALWAYS_READ: FactSet = FactSet::of(&[FactName::Updated, FactName::Pinned, 
 pub(super) fn hiding_facts(old: &Scenario, new: &Scenario, fixture: &Fixture, now: Timestamp) -> Vec<String> {
     let replaced: Vec<_> = fixture.pseudonymised.iter().filter_map(|name| FactName::parse(name)).collect();
     let mut names = BTreeSet::new();
+    let mandatory = || new.policy.rules.iter().filter(|rule| rule.mandatory).map(|rule| &*rule.name);
     for (place, new_store) in &new.stores {
         let old_store = old.stores.iter().find(|(other, _)| other == place).map(|(_, store)| store);
         for session in &new_store.sessions {
             let masked = Masked::new(session, &replaced, now);
-            let before = old_store.map_or_else(Candidates::none, |store| masked.candidates(old, store));
-            let after = masked.candidates(new, new_store);
-            let open = ALWAYS_READ.union(before.open_facts).union(after.open_facts);
-            let hiding: Vec<_> = masked.unknown.iter().filter(|fact| open.contains(**fact)).collect();
-            if hiding.iter().any(|fact| !names.contains(fact.name())) && masked.may_lose_more(&before, &after) {
-                names.extend(hiding.iter().map(|fact| fact.name()));
+            for layer in [None].into_iter().chain(mandatory().map(Some)) {
+                let before = old_store.map_or_else(Candidates::none, |store| masked.candidates(old, layer, store));
+                let after = masked.candidates(new, layer, new_store);
+                let open = ALWAYS_READ.union(before.open_facts).union(after.open_facts);
+                let hiding: Vec<_> = masked.unknown.iter().filter(|fact| open.contains(**fact)).collect();
+                if hiding.iter().any(|fact| !names.contains(fact.name())) && masked.may_lose_more(&before, &after) {
+                    names.extend(hiding.iter().map(|fact| fact.name()));
+                }
             }
         }
     }
@@ -85,12 +88,18 @@ impl Masked {
         condition.holds(Subject::new(store, &self.session, self.now)).ok()
     }
 
-    fn candidates<'a>(&self, Scenario { policy, .. }: &'a Scenario, store: &Inventory) -> Candidates<'a> {
+    /// Among the ordinary rules, or else the one `mandatory` rule of that name.
+    fn candidates<'a>(
+        &self,
+        Scenario { policy, .. }: &'a Scenario,
+        mandatory: Option<&str>,
+        store: &Inventory,
+    ) -> Candidates<'a> {
         let holds = policy.holds.iter().filter(|hold| hold.is_live(self.now));
         let open_holds = holds.filter(|hold| self.satisfies(&hold.condition, store).is_none());
         let mut open_facts = open_holds.fold(FactSet::default(), |facts, hold| facts.union(hold.facts()));
         let mut rules = Vec::new();
-        for rule in &policy.rules {
+        for rule in policy.rules.iter().filter(|rule| rule.mandatory.then_some(&*rule.name) == mandatory) {
             let matches = self.satisfies(&rule.condition, store);
             if matches == Some(false) {
                 continue;

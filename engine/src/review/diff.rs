@@ -24,12 +24,16 @@ pub struct Diff {
     pub now: Timestamp,
     /// Whether any session loses more under the new policy, or any hold is weaker.
     pub removes_more: bool,
+    /// Whether any session loses less, a hold is new or stronger, or a mandatory rule no longer applies.
+    pub keeps_more: bool,
     /// How many sessions are in the stores of either policy.
     pub tried: u64,
     /// The stores in which the change could not be tried, for want of sessions: the new ones, or all if none has any.
     pub untried: Vec<Text>,
     /// The facts that could show that the new policy removes more, had the fixture their real values.
     pub hidden_by: Vec<String>,
+    /// The facts that could show that it keeps more.
+    pub keeping_hidden_by: Vec<String>,
     /// The live holds that the new policy weakens.
     pub holds: Vec<HoldChange>,
     /// The sums for each direction that has a session.
@@ -143,24 +147,25 @@ impl Diff {
         }
         let tried = pairs.values().filter_map(|[old, new]| new.or(*old)).map(|(_, all)| all.len() as u64).sum();
         let mut sessions: Vec<_> = pairs.into_values().flat_map(changes).collect();
-        sessions.sort_by_key(|change| (change.direction, Reverse(change.bytes)));
-        let total = |changes: &[Change]| DirectionTotal {
-            direction: changes[0].direction,
-            sessions: changes.len() as u64,
-            bytes: changes.iter().filter_map(|change| change.bytes).fold(0, u64::saturating_add),
-        };
-        let totals: Vec<_> = sessions.chunk_by(|a, b| a.direction == b.direction).map(total).collect();
+        let totals = sort_and_sum(&mut sessions);
         let live = old.policy.holds.iter().filter(|hold| hold.is_live(now));
         let holds: Vec<_> = live.flat_map(|hold| weakenings(hold, old, &new.policy, now)).collect();
         let mut notes = other_changes(&old.policy, &new.policy);
+        let is_stronger = |hold: &&Hold| hold.is_live(now) && !weakenings(hold, new, &old.policy, now).is_empty();
+        let stronger: Vec<_> = new.policy.holds.iter().filter(is_stronger).collect();
+        notes.extend(stronger.iter().map(|hold| format!("the hold `{}` is new, longer or wider", hold.name)));
+        let drops_mandate = old.policy.rules.iter().any(|rule| rule.mandatory && !new.policy.is_mandatory(&rule.name));
+        let removes_less = totals.iter().any(|total| total.direction == Direction::RemovesLess);
         let untried = untried(&old.policy, new, tried);
-        notes.extend(untried.iter().map(|name| format!("the store `{name}` has no session here to try the change on")));
+        notes.extend(untried.iter().map(untried_note));
         let only_old = old.notes.iter().filter(|note| !new.notes.contains(note));
         notes.extend(new.notes.iter().cloned().chain(only_old.map(|note| format!("before the change, {note}"))));
         Self {
             format: REPORT_FORMAT,
             now,
             removes_more: !holds.is_empty() || totals.iter().any(|total| total.direction == Direction::RemovesMore),
+            keeps_more: removes_less || drops_mandate || !stronger.is_empty(),
+            keeping_hidden_by: Vec::new(),
             tried,
             untried,
             hidden_by: Vec::new(),
@@ -174,7 +179,38 @@ impl Diff {
 
     /// The same for two scenarios of `fixture`, which also finds what that may hide.
     pub fn on_fixture(old: &Scenario, new: &Scenario, fixture: &Fixture, now: Timestamp) -> Self {
-        Self { hidden_by: hiding_facts(old, new, fixture, now), ..Self::new(old, new, now) }
+        let [hidden_by, keeping_hidden_by] = [(old, new), (new, old)].map(|(a, b)| hiding_facts(a, b, fixture, now));
+        Self { hidden_by, keeping_hidden_by, ..Self::new(old, new, now) }
+    }
+
+    /// Adds the comparison of the same two policies on other sessions.
+    pub fn and(mut self, other: Self) -> Self {
+        // A store is tried if either has sessions of it.
+        let is_in_both = |name: &Text| self.untried.contains(name) && other.untried.contains(name);
+        let (untried, tried): (Vec<_>, Vec<_>) =
+            self.untried.iter().chain(&other.untried).cloned().partition(is_in_both);
+        self.untried.retain(|name| untried.contains(name));
+        add_new(&mut self.notes, other.notes);
+        self.notes.retain(|note| tried.iter().all(|name| *note != untried_note(name)));
+        add_new(&mut self.hidden_by, other.hidden_by);
+        add_new(&mut self.keeping_hidden_by, other.keeping_hidden_by);
+        for hold in other.holds {
+            match self.holds.iter_mut().find(|own| (&own.name, own.change) == (&hold.name, hold.change)) {
+                Some(own) => own.sessions += hold.sessions,
+                None => self.holds.push(hold),
+            }
+        }
+        self.sessions.extend(other.sessions);
+        self.preview.stores.extend(other.preview.stores);
+        Self {
+            now: self.now.max(other.now),
+            removes_more: self.removes_more || other.removes_more,
+            keeps_more: self.keeps_more || other.keeps_more,
+            tried: self.tried + other.tried,
+            totals: sort_and_sum(&mut self.sessions),
+            preview: Report::new(self.preview.now, self.preview.stores),
+            ..self
+        }
     }
 
     /// The sessions that change in one direction, largest first.
@@ -196,6 +232,26 @@ impl Direction {
             _ => None,
         }
     }
+}
+
+fn add_new(all: &mut Vec<String>, mut more: Vec<String>) {
+    more.retain(|text| !all.contains(text));
+    all.extend(more);
+}
+
+fn untried_note(store: &Text) -> String {
+    format!("the store `{store}` has no session here to try the change on")
+}
+
+/// Sorts `sessions` by direction and then by size, and gives the sums for each direction.
+fn sort_and_sum(sessions: &mut [Change]) -> Vec<DirectionTotal> {
+    sessions.sort_by_key(|change| (change.direction, Reverse(change.bytes)));
+    let total = |changes: &[Change]| DirectionTotal {
+        direction: changes[0].direction,
+        sessions: changes.len() as u64,
+        bytes: changes.iter().filter_map(|change| change.bytes).fold(0, u64::saturating_add),
+    };
+    sessions.chunk_by(|a, b| a.direction == b.direction).map(total).collect()
 }
 
 /// The changes in one store, which either policy may lack.

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::fixture::{Fixture, HOME};
-use crate::session::FactName::{Branch, Id, Model, Project, ProjectId, Repo, Source, Tags, Title};
+use crate::session::FactName::{Branch, Id, Model, Project, ProjectId, Repo, Source, Tags, Title, User};
 use crate::session::{FactName, FactSet, Session, Text, Value};
 
 /// The facts that can hold what a person wrote or named.
-pub const PERSONAL: [FactName; 9] = [Id, Title, Project, ProjectId, Repo, Branch, Tags, Source, Model];
+pub const PERSONAL: [FactName; 10] = [Id, Title, Project, ProjectId, Repo, Branch, Tags, Source, Model, User];
 
 /// Folders that every machine has.
 const COMMON_ROOTS: [&str; 7] = ["tmp", "home", "Users", "srv", "var", "opt", "mnt"];

@@ -1,6 +1,6 @@
 //! The changes to a policy that no session's fate shows: where it acts, how much at once, and whom it tells.
 
-use crate::policy::{Notify, Policy, StoreSpec};
+use crate::policy::{Notify, Policy, Rule, StoreSpec};
 use crate::syntax::short_duration;
 
 /// Each in words.
@@ -21,11 +21,25 @@ pub(super) fn other_changes(old: &Policy, new: &Policy) -> Vec<String> {
     if old.limit != new.limit && !old.stores.is_empty() && !new.stores.is_empty() {
         notes.push("the `limit` on one run has changed".to_owned());
     }
+    for rule in old.rules.iter().filter(|rule| rule.mandatory && !new.is_mandatory(&rule.name)) {
+        notes.push(format!("the mandatory rule `{}` no longer applies", rule.name));
+    }
+    for rule in new.rules.iter().filter(|rule| rule.mandatory) {
+        let was = old.rules.iter().find(|was| was.mandatory && was.name == rule.name).map(actions);
+        if was.as_ref() != Some(&actions(rule)) {
+            let was = was.map(|was| format!(", and was `{was}`")).unwrap_or_default();
+            notes.push(format!("the mandatory rule `{}` is now `{}`{was}", rule.name, actions(rule)));
+        }
+    }
     for (from, to, what) in [(new, old, "now"), (old, new, "no longer")] {
         let only_there = from.notify.iter().filter(|target| !to.notify.contains(target));
         notes.extend(only_there.map(|target| format!("receipts {what} go to {}", recipient(target))));
     }
     notes
+}
+
+fn actions(rule: &Rule) -> String {
+    rule.steps.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
 }
 
 fn store_changes(old: &StoreSpec, new: &StoreSpec) -> impl Iterator<Item = String> {

@@ -27,6 +27,12 @@ pub struct TestRun {
     pub unreached_rules: Vec<Text>,
     /// The holds that match none.
     pub unreached_holds: Vec<Text>,
+    /// The imported rules and holds that a test reaches.
+    #[serde(skip)]
+    pub reached_imports: Vec<Text>,
+    /// The imported rules and holds that none does.
+    #[serde(skip)]
+    pub unreached_imports: Vec<Text>,
     /// What limits the worth of the tests.
     pub notes: BTreeSet<String>,
 }
@@ -42,6 +48,15 @@ pub struct TestResult {
 
 /// Something that is not as a test says.
 type Failure = (Span, String);
+
+impl TestRun {
+    /// An imported rule or hold needs a test in only one of the policies that import it.
+    pub fn credit_imports(&mut self, reached_elsewhere: &[Text]) {
+        let is_covered = |name: &Text| self.unreached_imports.contains(name) && reached_elsewhere.contains(name);
+        self.unreached_rules.retain(|name| !is_covered(name));
+        self.unreached_holds.retain(|name| !is_covered(name));
+    }
+}
 
 impl TestFile {
     /// Runs every test. `fixtures` has each of [`Self::fixtures`], and `kinds` is what the policy was compiled with.
@@ -76,6 +91,8 @@ impl TestFile {
                 .push(TestResult { name: test.name.clone(), failures: failures.into_iter().map(place).collect() });
             run.notes.extend(scenario.notes);
         }
+        let is_unreached = |name: &Text| run.unreached_rules.contains(name) || run.unreached_holds.contains(name);
+        (run.unreached_imports, run.reached_imports) = policy.imported.iter().cloned().partition(is_unreached);
         TestRun { preview: previews.join("\n"), ..run }
     }
 }

@@ -208,6 +208,8 @@ facts! {
         Repo repo: Text(Text),
         /// What started it, such as `cli` or `cron`.
         Source source: Text(Text),
+        /// Whose conversation it is, on a gateway or a server.
+        User user: Text(Text),
         /// The model that it used.
         Model model: Text(Text),
         /// The git branch that it worked on.
@@ -253,6 +255,9 @@ pub struct FactSet(u32);
 impl FactSet {
     /// Every fact.
     pub const ALL: Self = Self::of(FactName::ALL).union(Self::ELSEWHERE);
+
+    /// Every fact of an agent that serves one person.
+    pub const LOCAL: Self = Self::ALL.without(FactName::User);
 
     /// Asks for all of [`Session::elsewhere`], which can take a pass over a whole transcript.
     pub const ELSEWHERE: Self = Self(1 << 31);

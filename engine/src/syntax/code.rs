@@ -77,6 +77,10 @@ codes! {
     WhenType "when-type" Error,
     /// Two stores, rules, holds or layouts have one name.
     DuplicateName "duplicate-name" Error,
+    /// An `import` names no file, or one that cannot be read.
+    ImportFailed "import-failed" Error,
+    /// A file imports itself, directly or through others.
+    ImportCycle "import-cycle" Error,
     /// The policy names no store.
     NoStore "no-store" Error,
     /// A rule has neither an action nor a `keep`.

@@ -1,5 +1,6 @@
 //! Findings, and their presentation through miette.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
@@ -111,7 +112,7 @@ pub struct Diagnostic {
     quoted: Option<Arc<NamedSource<String>>>,
 }
 
-/// Every finding in one file, in the order of the text.
+/// Every finding in one file and those that it imports, in the order of the text.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Diagnostics(Vec<Diagnostic>);
@@ -126,16 +127,25 @@ impl Diagnostics {
         findings.sort_by_key(|finding| (finding.code.severity(), finding.span));
         findings.truncate(MAX_FINDINGS);
         findings.sort_by_key(|finding| finding.span);
-        let quoted = quotable(source).map(Arc::new);
-        let place = |finding: Finding| Diagnostic {
-            file: source.name().to_owned(),
-            severity: finding.code.severity(),
-            start: source.position(finding.span.start),
-            end: source.position(finding.span.end),
-            quoted: quoted.clone(),
-            finding,
+        let mut quoted = HashMap::new();
+        let place = |finding: Finding| {
+            let (file, span) = source.origin(finding.span);
+            Diagnostic {
+                file: file.name().to_owned(),
+                severity: finding.code.severity(),
+                start: file.position(span.start),
+                end: file.position(span.end),
+                quoted: quoted.entry(file.name()).or_insert_with(|| quotable(file).map(Arc::new)).clone(),
+                finding: finding.moved(|span| source.origin(span).1),
+            }
         };
         Self(findings.into_iter().map(place).collect())
+    }
+
+    /// These findings, and then `more`.
+    pub fn and(mut self, more: Self) -> Self {
+        self.0.extend(more.0);
+        self
     }
 
     /// The findings.
@@ -156,9 +166,10 @@ impl Diagnostics {
 
     /// Drops each warning whose code is in a comment `// allow: CODE, …` at the end of its line, or alone above it.
     pub(crate) fn without_allowed(mut self, source: &Source) -> Self {
-        let lines: Vec<_> = source.text().lines().collect();
-        self.0.retain(|Diagnostic { severity, start, finding, .. }| {
-            let line = |number: usize| lines.get(number.checked_sub(1)?);
+        let files = source.imported().chain([source.own()]);
+        let lines: HashMap<_, Vec<_>> = files.map(|file| (file.name(), file.text().lines().collect())).collect();
+        self.0.retain(|Diagnostic { file, severity, start, finding, .. }| {
+            let line = |number: usize| lines.get(&**file)?.get(number.checked_sub(1)?);
             let above = line(start.line - 1).filter(|line| line.trim_start().starts_with("//"));
             let comments = line(start.line).into_iter().chain(above).filter_map(|line| line.rsplit_once("//"));
             let mut codes = comments

@@ -15,5 +15,6 @@ pub(crate) use diagnostic::nearest;
 pub use diagnostic::{Diagnostic, Diagnostics, Finding, Fix};
 pub use format::format;
 pub(crate) use reader::{Entry, Line, Reader};
+pub(crate) use source::Joiner;
 pub use source::{Position, Source, Span};
 pub use units::{parse_duration, parse_size, parse_time, quote, short_duration};

@@ -10,6 +10,48 @@ use serde::Serialize;
 pub struct Source {
     name: String,
     text: Arc<str>,
+    /// Where the text comes from, if it was joined from several files.
+    joined: Option<Arc<Joined>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Joined {
+    /// The file that imports the others.
+    own: Source,
+    pieces: Vec<Piece>,
+}
+
+/// The text of `file` at `span`, which is at the byte `at` of the joined text.
+#[derive(Debug, PartialEq, Eq)]
+struct Piece {
+    at: usize,
+    file: Source,
+    span: Span,
+}
+
+/// Builds one text from pieces of several files.
+#[derive(Default)]
+pub(crate) struct Joiner {
+    text: String,
+    pieces: Vec<Piece>,
+}
+
+impl Joiner {
+    pub(crate) fn copy(&mut self, file: &Source, span: Span) {
+        self.pieces.push(Piece { at: self.text.len(), file: file.clone(), span });
+        self.text += file.slice(span);
+    }
+
+    /// Adds text that is in no file.
+    pub(crate) fn glue(&mut self, text: &str) {
+        self.text += text;
+    }
+
+    /// The joined text, under the name of `own`.
+    pub(crate) fn finish(self, own: &Source) -> Source {
+        let joined = Joined { own: own.clone(), pieces: self.pieces };
+        Source { name: own.name.clone(), text: self.text.into(), joined: Some(joined.into()) }
+    }
 }
 
 /// A range of bytes in a [`Source`].
@@ -33,7 +75,37 @@ pub struct Position {
 impl Source {
     /// Names a text.
     pub fn new(name: impl Into<String>, text: impl Into<Arc<str>>) -> Self {
-        Self { name: name.into(), text: text.into() }
+        Self { name: name.into(), text: text.into(), joined: None }
+    }
+
+    /// The file itself, without what it imports.
+    pub fn own(&self) -> &Self {
+        self.joined.as_ref().map_or(self, |joined| &joined.own)
+    }
+
+    /// Each file that it imports, directly or not.
+    pub fn imported(&self) -> impl Iterator<Item = &Self> {
+        let pieces = self.joined.iter().flat_map(|joined| &joined.pieces);
+        // A file's last piece is the one that reaches its end.
+        pieces
+            .filter(|piece| piece.span.end == piece.file.text.len())
+            .map(|piece| &piece.file)
+            .filter(|file| file.name != self.name)
+    }
+
+    /// The file in which `span` was written, and the span in that file. An empty span at 0 stands for the whole.
+    pub fn origin(&self, span: Span) -> (&Self, Span) {
+        let pieces = self.joined.as_ref().filter(|_| span != Span::default()).map_or(&[][..], |joined| &joined.pieces);
+        let Some(piece) = pieces[..pieces.partition_point(|piece| piece.at <= span.start)].last() else {
+            return (self.own(), span);
+        };
+        let place = |offset: usize| (piece.span.start + offset - piece.at).min(piece.span.end);
+        (&piece.file, Span::new(place(span.start), place(span.end)))
+    }
+
+    /// Whether `span` was written in an imported file.
+    pub(crate) fn is_imported(&self, span: Span) -> bool {
+        self.origin(span).0.name != self.name
     }
 
     /// What messages call it.

@@ -139,6 +139,8 @@ fn cases(code: Code) -> &'static [&'static str] {
         Code::Unsupported => {
             &["store \"plain\" trim=\"1h\"\nrule \"r\" {\n    archive after=\"9d\"\n    trash after=\"native\"\n}"]
         }
+        Code::ImportFailed => &["store \"agent\"\nimport \"gone.kdl\""],
+        Code::ImportCycle => &[],
         Code::ExpiredHold => &["store \"agent\"\nhold \"audit\" until=\"2026-12-31\""],
         Code::DisabledHold => &["store \"agent\"\n/-hold \"audit\" { match { title \"x\" } }"],
         Code::ShortWindow => &["@delete after=\"12h\""],
@@ -156,7 +158,7 @@ fn policy(case: &str) -> String {
 
 #[test]
 fn each_code_has_its_snapshot() {
-    for &code in Code::ALL.iter().filter(|code| **code != Code::SchemaMismatch) {
+    for &code in Code::ALL.iter().filter(|code| !matches!(code, Code::SchemaMismatch | Code::ImportCycle)) {
         let mut shown = String::new();
         for text in cases(code).iter().map(|case| policy(case)) {
             let found = lint(&text);

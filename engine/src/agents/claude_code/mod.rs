@@ -27,7 +27,7 @@ mod running;
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
         name: "claude-code",
-        facts: FactSet::ALL.without(ProjectId).without(Cost).without(Archived).without(Shared).without(Open),
+        facts: FactSet::LOCAL.without(ProjectId).without(Cost).without(Archived).without(Shared).without(Open),
         archives: false,
         trims: false,
         native: true,

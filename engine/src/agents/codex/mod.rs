@@ -31,7 +31,7 @@ mod strays;
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
         name: "codex",
-        facts: FactSet::ALL.without(Tags).without(Messages).without(Cost).without(Shared),
+        facts: FactSet::LOCAL.without(Tags).without(Messages).without(Cost).without(Shared),
         // Archiving moves files that the databases and other rollouts refer to.
         archives: false,
         trims: false,

@@ -1,0 +1,79 @@
+//! Finds the files that a policy imports, on the disk.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use glob::{MatchOptions, Pattern};
+use retain_engine::policy::{Files, resolve_imports};
+use retain_engine::syntax::Source;
+
+use super::read::{read_source, source_from, unreadable};
+use crate::args::paths::is_test;
+
+/// As a shell matches, so that an editor's hidden copy is never imported.
+pub(super) const MATCHING: MatchOptions =
+    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
+
+/// The files as they are now.
+pub(crate) struct Disk;
+
+impl Files for Disk {
+    fn read(&self, importer: &Source, pattern: &str) -> Result<Vec<Source>, String> {
+        let folder = Path::new(importer.name()).parent().unwrap_or(Path::new(""));
+        let read = || find(folder, pattern)?.iter().map(|path| read_imported(path)).collect::<Result<_>>();
+        read().map_err(|error| format!("{error:#}"))
+    }
+}
+
+pub(super) fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '['])
+}
+
+/// A folder that cannot be listed is an error, since it may have holds.
+fn find(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+    let (folder, pattern) = match pattern.strip_prefix("~/") {
+        Some(rest) => (std::env::var_os("HOME").context("`~` needs the variable HOME")?.into(), rest),
+        None => (folder.to_owned(), pattern),
+    };
+    if !is_glob(pattern) {
+        return Ok(vec![folder.join(pattern)]);
+    }
+    let whole = Path::new(&Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    let found =
+        glob::glob_with(&whole.to_string_lossy(), MATCHING).with_context(|| format!("`{pattern}` is no glob"))?;
+    let found: Vec<_> = found.collect::<Result<_, _>>()?;
+    Ok(found.into_iter().filter(|path| !is_test(path) && !path.is_dir()).collect())
+}
+
+fn read_imported(path: &Path) -> Result<Source> {
+    let name = one_name(path).with_context(|| unreadable(path))?;
+    ensure!(name.is_file(), "`{}` is not a file; a folder's files are imported with `FOLDER/*.kdl`", path.display());
+    source_from(std::fs::File::open(&name).with_context(|| unreadable(path))?, &name)
+}
+
+/// A file's real path, from the working directory if it lies below that.
+pub(crate) fn one_name(path: &Path) -> std::io::Result<PathBuf> {
+    let real = path.canonicalize()?;
+    Ok(real.strip_prefix(std::env::current_dir()?).map_or_else(|_| real.clone(), Path::to_owned))
+}
+
+/// The [names](one_name) of the files that `policy` imports. A policy that cannot be read imports none.
+pub(crate) fn imported_by(policy: &Path) -> BTreeSet<PathBuf> {
+    let source = policy.is_file().then(|| read_source(policy).ok()).flatten();
+    let joined = source.and_then(|source| resolve_imports(&source, &Disk).ok());
+    joined.iter().flat_map(Source::imported).map(|file| file.name().into()).collect()
+}
+
+/// The files that some others import.
+pub(crate) struct Imported(BTreeSet<PathBuf>);
+
+impl Imported {
+    pub(crate) fn by<'a>(policies: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        Self(policies.into_iter().flat_map(|policy| imported_by(policy)).collect())
+    }
+
+    pub(crate) fn has(&self, file: &Path) -> bool {
+        one_name(file).is_ok_and(|name| self.0.contains(&name))
+    }
+}
