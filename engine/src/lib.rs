@@ -7,6 +7,8 @@
 //!
 //! The modules that read a store may not drop an error in silence: `clippy.toml` lists the methods that would.
 
+#[warn(clippy::disallowed_methods)]
+pub mod conversation;
 pub mod decide;
 #[warn(clippy::disallowed_methods)]
 pub mod host;

@@ -25,6 +25,7 @@ use crate::store::adapter::Sweep;
 use crate::syntax::Source;
 use crate::warning::Warning;
 
+mod catalog;
 mod history;
 mod idle_lines;
 mod locate;
@@ -35,6 +36,7 @@ mod saved;
 mod status;
 mod usage;
 
+pub use catalog::{Ids, Listed, Outlook, Query, SessionList, Sort, Unread, Whereabouts};
 pub use history::{Log, StoreTrash};
 pub use locate::usual_folders;
 pub use run::{Approval, Run, Task};

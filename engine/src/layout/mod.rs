@@ -6,6 +6,8 @@ use serde::Serialize;
 use crate::session::{FactName, LinkKind};
 
 mod debris;
+mod json_path;
+mod messages;
 mod parse;
 mod pattern;
 mod place;
@@ -13,6 +15,8 @@ pub(crate) mod sql;
 
 pub(crate) use debris::UID_KEY;
 pub use debris::{Area, Debris, Leftover};
+pub use json_path::JsonPath;
+pub use messages::{Content, FileMessages, RecordShape, RowMessages};
 pub use pattern::Pattern;
 pub(crate) use pattern::Segment;
 pub use place::{Candidate, Place, UsualHome};
@@ -43,6 +47,8 @@ pub struct Layout {
     pub lock: Option<SessionLock>,
     /// `survives "TEXT"`: what an erasure leaves by design.
     pub survives: Vec<String>,
+    /// `messages` blocks for files. The first whose name matches a file reads it.
+    pub messages: Vec<FileMessages>,
 }
 
 impl Layout {
@@ -91,6 +97,8 @@ pub struct Database {
     pub orphans: Vec<Orphans>,
     /// `search "INDEX"… of="TABLE" unless="SQL query"`
     pub search: Vec<Search>,
+    /// `messages` blocks for tables.
+    pub messages: Vec<RowMessages>,
 }
 
 /// A line with the language's one conditional: `needs="TABLE"` or `needs="TABLE.COLUMN"`, several apart by spaces.

@@ -80,7 +80,11 @@ pub(crate) struct BundledItem {
 impl BundledItem {
     /// The folder of the archive that stands for the root of the item at `index`.
     pub(crate) fn prefix(&self, index: usize) -> PathBuf {
-        if self.place.root.is_some() { format!("outside/{index}").into() } else { FILES_FOLDER.into() }
+        Self::prefix_of(&self.place, index)
+    }
+
+    pub(crate) fn prefix_of(place: &Place, index: usize) -> PathBuf {
+        if place.root.is_some() { format!("outside/{index}").into() } else { FILES_FOLDER.into() }
     }
 }
 

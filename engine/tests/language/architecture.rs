@@ -7,9 +7,28 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 20] = [
-    "syntax", "warning", "error", "fs", "host", "session", "layout", "policy", "decide", "report", "rows", "sqlite",
-    "store", "agents", "state", "plan", "apply", "review", "job", "one_off",
+const LAYERS: [&str; 21] = [
+    "syntax",
+    "warning",
+    "error",
+    "fs",
+    "host",
+    "session",
+    "layout",
+    "policy",
+    "decide",
+    "report",
+    "rows",
+    "sqlite",
+    "store",
+    "agents",
+    "state",
+    "conversation",
+    "plan",
+    "apply",
+    "review",
+    "job",
+    "one_off",
 ];
 
 /// Its documentation says whose scripts its shape is for.

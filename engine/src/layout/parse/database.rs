@@ -5,7 +5,7 @@ use super::{Uses, pattern, text};
 use crate::layout::sql::{self, Token};
 use crate::layout::{
     self, Archive, Database, FactSource, Guard, GuardEffect, Key, LinkSource, Mention, Orphans, Requirement, Root,
-    Search, TimeUnit, Trim,
+    RowMessages, Search, TimeUnit, Trim,
 };
 use crate::session::{FactName, FactType, LinkKind};
 use crate::syntax::{Code, Entry, Line};
@@ -35,7 +35,7 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
         id: line.text("id").unwrap_or_else(|| "id".to_owned()),
         ..Database::default()
     };
-    line.lines(&[&SESSION_LINES[..], &TABLE_LINES, &["keep", "search"]].concat(), |line| {
+    line.lines(&[&SESSION_LINES[..], &TABLE_LINES, &["keep", "search", "messages"]].concat(), |line| {
         let asks_sessions =
             SESSION_LINES.contains(&line.name) || (line.name == "keep" && line.property("table").is_none());
         if asks_sessions && sessions.is_none() {
@@ -53,6 +53,7 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
             "archive" => database.archive = archive(line.once(), &database.id),
             "trim" => database.trim = trim(line.once()),
             "orphans" => database.orphans.extend(orphans(line)),
+            "messages" => database.messages.extend(RowMessages::read(line)),
             "search" => database.search.extend(search(line)),
             _ => database.tables.read_line(line, uses),
         }

@@ -5,7 +5,7 @@ mod debris;
 mod place;
 mod tables;
 
-use super::{FileRole, Files, ID_KEY, Layout, Pattern, SessionLock, UsualHome};
+use super::{FileMessages, FileRole, Files, ID_KEY, Layout, Pattern, SessionLock, UsualHome};
 use crate::session::{FactName, FactSet, LinkKind};
 use crate::syntax::{Code, Diagnostics, Entry, Finding, Line, Reader, Source, Span};
 
@@ -48,7 +48,18 @@ impl Layout {
         let mut layout = Self { name: name.to_owned(), text: line.written().to_owned(), ..Self::default() };
         let mut uses = Uses::default();
         let flawless = line.reader.flawless(|| {
-            let names = ["home", "database", "transcripts", "files", "debris", "leaves", "spare", "lock", "survives"];
+            let names = [
+                "home",
+                "database",
+                "transcripts",
+                "files",
+                "debris",
+                "leaves",
+                "spare",
+                "lock",
+                "messages",
+                "survives",
+            ];
             line.lines(&names, |line| match line.name {
                 "home" => layout.homes.extend(place::home(line)),
                 "database" => layout.databases.push(database::read(line, &mut uses)),
@@ -61,6 +72,7 @@ impl Layout {
                         .spared
                         .extend(line.arguments("a pattern", r#"spare "memory""#).into_iter().filter_map(pattern));
                 }
+                "messages" => layout.messages.extend(FileMessages::read(line)),
                 "lock" => layout.lock = lock(line.once()),
                 _ => layout.survives.extend(text(line, "a sentence", r#"survives "the usage log""#)),
             });

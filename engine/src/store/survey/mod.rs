@@ -21,6 +21,7 @@ mod bytes;
 mod names;
 mod remotes;
 mod signals;
+mod skim;
 mod transcripts;
 mod unreachable;
 
@@ -60,10 +61,7 @@ impl<'a> Survey<'a> {
         more_roots: &BTreeSet<NamedRoot>,
         host: &Host,
     ) -> Result<Self> {
-        let (inventory, rows, names, extents, warnings) = Default::default();
-        let (roots, listing, signals, is_complete) = Default::default();
-        let mut survey =
-            Self { store, inventory, rows, names, roots, listing, extents, is_complete, signals, warnings };
+        let mut survey = Self::empty(store);
         let data = store.open_data()?;
         let mut roots = more_roots.clone();
         let mut found = Vec::new();
@@ -85,20 +83,7 @@ impl<'a> Survey<'a> {
         survey.listing.mark_shared(store.adapter);
         survey.roots = roots;
         survey.extents = index_vec![None; survey.listing.items.len()];
-        survey.add_transcript_sessions(&mut found);
-        // A session with a row comes before its duplicate from a transcript.
-        found.par_sort_unstable_by(|(a, a_row), (b, b_row)| (&a.id, a_row.is_none()).cmp(&(&b.id, b_row.is_none())));
-        found.dedup_by(|(later, row), (first, _)| {
-            if later.id == first.id && row.is_some() {
-                first.blocked = Some("several rows have its id".into());
-            }
-            later.id == first.id
-        });
-        survey.rows = found.iter().map(|(_, row)| *row).collect();
-        survey.inventory.sessions = found.into_iter().map(|(session, _)| session).collect();
-        survey.inventory.sessions.shrink_to_fit();
-
-        survey.index_names();
+        survey.set_sessions(found);
         survey.signals = store.signals(&data, host);
         doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
         doubt = doubt.or(survey.heed_damaged(store.damaged_databases(host.now)?));
@@ -118,6 +103,30 @@ impl<'a> Survey<'a> {
             survey.look_up_remotes(facts.includes(FactSet::ELSEWHERE), host);
         }
         Ok(survey)
+    }
+
+    fn empty(store: &'a Store) -> Self {
+        let (inventory, rows, names, extents, warnings) = Default::default();
+        let (roots, listing, signals, is_complete) = Default::default();
+        Self { store, inventory, rows, names, roots, listing, extents, is_complete, signals, warnings }
+    }
+
+    /// Takes the sessions of rows, and adds those of the listing's transcripts.
+    fn set_sessions(&mut self, mut found: Vec<(Session, Option<RowState>)>) {
+        self.add_transcript_sessions(&mut found);
+        // A session with a row comes before its duplicate from a transcript.
+        found.par_sort_unstable_by(|(a, a_row), (b, b_row)| (&a.id, a_row.is_none()).cmp(&(&b.id, b_row.is_none())));
+        found.dedup_by(|(later, row), (first, _)| {
+            if later.id == first.id && row.is_some() {
+                first.blocked = Some("several rows have its id".into());
+            }
+            later.id == first.id
+        });
+        self.rows = found.iter().map(|(_, row)| *row).collect();
+        self.inventory.sessions = found.into_iter().map(|(session, _)| session).collect();
+        self.inventory.sessions.shrink_to_fit();
+
+        self.index_names();
     }
 
     /// Returns why no session can be removed, if the schema is unfamiliar.

@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use index_vec::IndexVec;
+use memchr::memmem::Finder;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +80,8 @@ struct Partial<'a> {
 struct Walk<'a, 'r> {
     layout: &'a Layout,
     root: Option<&'r NamedRoot>,
+    /// What a name that bears an id must contain.
+    part: Option<&'r Finder<'r>>,
     /// Where places start, when that is not the data directory.
     outside: Option<RawPath>,
 }
@@ -103,10 +106,16 @@ pub(crate) fn inside_any<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> impl 
 
 impl<'a> Listing<'a> {
     pub(crate) fn take(layout: &'a Layout, data: &Dir, roots: &BTreeSet<NamedRoot>) -> Self {
+        Self::take_bearing(layout, data, roots, "")
+    }
+
+    /// Leaves out, before any pattern is tried, each name that should bear an id and does not contain `part`.
+    pub(crate) fn take_bearing(layout: &'a Layout, data: &Dir, roots: &BTreeSet<NamedRoot>, part: &str) -> Self {
+        let part = (!part.is_empty()).then(|| Finder::new(part));
         let starts: Vec<_> = [None].into_iter().chain(roots.iter().map(Some)).collect();
         let list = |root: &Option<&NamedRoot>| {
             let outside = root.map(|root| root.path.clone()).filter(|path| path.0.is_absolute());
-            let walk = Walk { layout, root: *root, outside };
+            let walk = Walk { layout, root: *root, part: part.as_ref(), outside };
             let lines = layout.files.iter().filter(|line| line.root.as_ref() == root.map(|root| &root.name));
             let partials: Vec<_> = lines.map(|line| Partial { line, values: Vec::new() }).collect();
             walk.start(data, &partials).unwrap_or_else(|error| walk.gap(error, &partials))
@@ -228,11 +237,16 @@ impl<'a> Walk<'a, '_> {
         let mut here = Listing::default();
         let mut below = Vec::new();
         for (name, mut kind) in dir.entries()? {
-            let matched = partials.iter().filter_map(|partial| partial.advance(depth, &name));
+            let lacks_part = self.part.is_some_and(|part| part.find(name.as_encoded_bytes()).is_none());
+            let possible = partials.iter().filter(|partial| !(lacks_part && partial.wants_id(depth)));
+            let matched = possible.filter_map(|partial| partial.advance(depth, &name));
             let (whole, deeper): (Vec<_>, Vec<_>) =
                 matched.partition(|partial| partial.line.pattern.segments().len() == depth + 1);
+            if whole.is_empty() && deeper.is_empty() {
+                continue;
+            }
             let path = path.join(&name);
-            if (whole.is_empty() && deeper.is_empty()) || self.is_spared(&path) {
+            if self.is_spared(&path) {
                 continue;
             }
             if kind == FileType::Unknown {
@@ -286,6 +300,10 @@ impl<'a> Walk<'a, '_> {
 impl<'a> Partial<'a> {
     fn is_transcript(&self) -> bool {
         self.line.role == FileRole::Transcript
+    }
+
+    fn wants_id(&self, depth: usize) -> bool {
+        self.line.pattern.segments()[depth].key() == Some(ID_KEY)
     }
 
     /// Whether its pattern spells out the name at this depth.

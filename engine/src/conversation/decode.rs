@@ -1,0 +1,168 @@
+//! Reads rows and files as messages, as their layout says. What cannot be read that way is passed on raw.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::records::{File, MAX_RECORD, Record, Row, bytes_of, entry_name};
+use super::{Message, message};
+use crate::error::{IoContext, Result};
+use crate::layout::{Database, JsonPath, Layout, RecordShape, RowMessages};
+use crate::rows::{Cell, Special};
+
+/// The size of the pieces of a message that is streamed.
+const PIECE: u64 = 1 << 20;
+
+pub(super) struct Decoder<'a> {
+    layout: &'a Layout,
+    /// Of the layout's databases of sessions, the one that the session's own row is from.
+    database: Option<&'a Database>,
+    /// The rows that `join=` may ask for, by their ids. A parent table comes before its children.
+    parents: HashMap<String, Value>,
+    emit: &'a mut dyn FnMut(Message) -> Result<()>,
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn new(layout: &'a Layout, emit: &'a mut dyn FnMut(Message) -> Result<()>) -> Self {
+        Self { layout, database: None, parents: HashMap::new(), emit }
+    }
+
+    pub(super) fn read(&mut self, record: Record) -> Result<()> {
+        match record {
+            Record::Row(row) => self.row(&row),
+            Record::File(file) => self.file(file),
+        }
+    }
+
+    fn row_blocks(&self) -> impl Iterator<Item = &'a RowMessages> + use<'a> {
+        let sides = self.layout.databases.iter().filter(|database| database.sessions.is_none());
+        self.database.into_iter().chain(sides).flat_map(|database| &database.messages)
+    }
+
+    /// Whether the layout says nothing of messages, so that every record stands for one.
+    fn is_blind(&self) -> bool {
+        self.layout.messages.is_empty() && self.row_blocks().next().is_none()
+    }
+
+    fn row(&mut self, row: &Row) -> Result<()> {
+        let is_own = |database: &&Database| database.sessions.as_ref().is_some_and(|table| row.is_of(table));
+        self.database = self.database.or_else(|| self.layout.databases.iter().find(is_own));
+        if self.row_blocks().flat_map(|block| &block.join).any(|(parent, _)| row.is_of(parent)) {
+            let parent = object(row)?;
+            self.parents.insert(parent["id"].to_string(), parent);
+        }
+        match self.row_blocks().find(|block| row.is_of(&block.table)) {
+            Some(RowMessages { join, shape, .. }) => {
+                let mut record = object(row)?;
+                if let Some((table, column)) = join {
+                    record[table] = self.parents.get(&record[column].to_string()).cloned().unwrap_or_default();
+                }
+                self.record(shape, &record)?;
+            }
+            None if self.is_blind() => (self.emit)(Message::raw(format!("{} {}", row.header.table, object(row)?)))?,
+            None => return Ok(()),
+        }
+        let mut too_large = row.cells.iter().filter_map(entry_name).filter(|name| row.large_size(name) > MAX_RECORD);
+        too_large.try_for_each(|name| row.read_large(name, &mut |value| self.stream(value, None, name.as_ref())))
+    }
+
+    fn file(&mut self, file: File) -> Result<()> {
+        let block = self.layout.messages.iter().find(|block| block.name.matches(file.name()));
+        let path = file.path;
+        if block.is_none() && !self.is_blind() {
+            return Ok(());
+        }
+        let mut text = BufReader::with_capacity(1 << 16, file.text().io_context("read", path)?);
+        let Some(block) = block else { return self.stream(&mut text, None, path) };
+        let end = block.each.is_none().then_some(b'\n');
+        let mut bytes = Vec::new();
+        while read_up_to(&mut text, end, MAX_RECORD, &mut bytes).io_context("read", path)? {
+            if bytes.len() as u64 == MAX_RECORD && bytes.last().copied() != end {
+                self.stream_buffered(&mut (&bytes[..]).chain(&mut text), end, path)?;
+            } else {
+                self.json(&block.shape, block.each.as_ref(), &bytes)?;
+            }
+            bytes.clear();
+        }
+        Ok(())
+    }
+
+    /// One line, or a document with a record at `each`.
+    fn json(&mut self, shape: &RecordShape, each: Option<&JsonPath>, bytes: &[u8]) -> Result<()> {
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
+        match (serde_json::from_slice::<Value>(bytes), each) {
+            _ if bytes.is_empty() => return Ok(()),
+            (Ok(record), None) if let Some(messages) = message::in_record(shape, &record) => {
+                return messages.into_iter().try_for_each(&mut *self.emit);
+            }
+            (Ok(document), Some(each)) => {
+                let mut records = Vec::new();
+                each.select(&document, &mut |_, record| records.push(record.clone()));
+                if !records.is_empty() {
+                    return records.iter().try_for_each(|record| self.record(shape, record));
+                }
+            }
+            _ => {}
+        }
+        (self.emit)(Message::raw(String::from_utf8_lossy(bytes).into_owned()))
+    }
+
+    fn record(&mut self, shape: &RecordShape, record: &Value) -> Result<()> {
+        let messages = message::in_record(shape, record).unwrap_or_else(|| vec![Message::raw(record.to_string())]);
+        messages.into_iter().try_for_each(&mut *self.emit)
+    }
+
+    fn stream(&mut self, text: &mut dyn Read, end: Option<u8>, path: &Path) -> Result<()> {
+        self.stream_buffered(&mut BufReader::new(text), end, path)
+    }
+
+    /// Passes on everything up to `end` as one raw message, in pieces that part no character.
+    fn stream_buffered(&mut self, text: &mut dyn BufRead, end: Option<u8>, path: &Path) -> Result<()> {
+        let (mut piece, mut continues) = (Vec::new(), false);
+        loop {
+            let is_last = !read_up_to(text, end, PIECE, &mut piece).io_context("read", path)?
+                || piece.pop_if(|last| Some(*last) == end).is_some();
+            let unfinished = piece.utf8_chunks().last().filter(|_| !is_last).map_or(0, |chunk| chunk.invalid().len());
+            let rest = piece.split_off(piece.len() - unfinished);
+            if !piece.is_empty() {
+                (self.emit)(Message { continues, ..Message::raw(String::from_utf8_lossy(&piece).into_owned()) })?;
+                continues = true;
+            }
+            if is_last {
+                return Ok(());
+            }
+            piece = rest;
+        }
+    }
+}
+
+/// Adds at most `limit` bytes to `bytes`, stopping after `end`. Says whether there were any.
+fn read_up_to(text: &mut dyn BufRead, end: Option<u8>, limit: u64, bytes: &mut Vec<u8>) -> io::Result<bool> {
+    let mut text = text.take(limit);
+    Ok(if let Some(end) = end { text.read_until(end, bytes)? } else { text.read_to_end(bytes)? } > 0)
+}
+
+/// A row as a record. A value that is too large for one is null.
+fn object(row: &Row) -> Result<Value> {
+    let mut object = Map::new();
+    for (column, cell) in row.columns() {
+        let is_blob = matches!(cell, Cell::Special(Special::Blob(_) | Special::BlobEntry(_)));
+        let value = match entry_name(cell) {
+            Some(name) if row.large_size(name) > MAX_RECORD => Value::Null,
+            Some(name) => {
+                let mut bytes = Vec::new();
+                row.read_large(name, &mut |value| value.read_to_end(&mut bytes).map(drop).io_context("read", name))?;
+                of_bytes(&bytes, is_blob)
+            }
+            None => bytes_of(cell).map_or_else(|| json!(cell), |bytes| of_bytes(bytes, is_blob)),
+        };
+        object.insert(column.clone(), value);
+    }
+    Ok(object.into())
+}
+
+fn of_bytes(bytes: &[u8], _is_blob: bool) -> Value {
+    String::from_utf8_lossy(bytes).into()
+}

@@ -1,0 +1,131 @@
+//! `messages` blocks: how the records of a file, or the rows of a table, read as a conversation.
+
+use super::{JsonPath, Pattern};
+use crate::syntax::{Code, Entry, Line};
+
+/// `messages "PATTERN" each="PATH" { … }`
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileMessages {
+    /// The files, by their names. One that ends in `.zst` is read as what it holds.
+    pub name: Pattern,
+    /// Where the records are in a file that is one JSON document. Without it, each line is a record.
+    pub each: Option<JsonPath>,
+    /// What a record says.
+    pub shape: RecordShape,
+}
+
+/// `messages "TABLE" join="TABLE" on="COLUMN" { … }`, in a `database`
+#[derive(Clone, Debug, PartialEq)]
+pub struct RowMessages {
+    /// The table, each row of which is a record with a key for each column.
+    pub table: String,
+    /// A parent table, and the column that holds its `id`. A record has that row under the table's name.
+    pub join: Option<(String, String)>,
+    /// What a record says.
+    pub shape: RecordShape,
+}
+
+/// The lines of a `messages` block.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RecordShape {
+    /// `role "PATH"…`: the first that leads to text counts.
+    pub role: Vec<JsonPath>,
+    /// `user=`, `assistant=` and `system=` on `role`: each word of the agent's, with the usual one.
+    pub role_names: Vec<(String, &'static str)>,
+    /// `time "PATH"…`: ISO 8601 text, or Unix seconds or milliseconds.
+    pub time: Vec<JsonPath>,
+    /// What can be in a record, in the order of the lines.
+    pub contents: Vec<(JsonPath, Content)>,
+}
+
+/// What a path leads to.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    /// `text "PATH"…`: what was said.
+    Text,
+    /// `thinking "PATH"…`: the model's reasoning.
+    Thinking,
+    /// `call "PATH"… name="PATH" input="PATH"`: a call of a tool.
+    Call {
+        /// From the call to the tool's name; `name` by default.
+        name: JsonPath,
+        /// From the call to its arguments; `input` by default.
+        input: JsonPath,
+    },
+    /// `output "PATH"…`: what a tool gave back.
+    Output,
+    /// `skip "PATH"…`: bookkeeping, which is known to be no part of the conversation.
+    Skip,
+}
+
+impl FileMessages {
+    pub(super) fn read(line: &mut Line<'_>) -> Option<Self> {
+        let entry = line.argument("a file's name", r#"messages "*.jsonl" { text "content"; }"#);
+        let name = entry.and_then(|entry| match entry.text()?.parse::<Pattern>() {
+            Ok(name) if name.segments().len() == 1 && name.keys().all(|key| key == super::ID_KEY) => Some(name),
+            _ => entry.refuse(Code::InvalidPattern, "this is not the name of a file", |finding| {
+                finding.help("leave the folders out, as in `{id}.jsonl` or `*.json`")
+            }),
+        });
+        let each = line.property("each").and_then(path);
+        let shape = RecordShape::read(line);
+        Some(Self { name: name?, each, shape })
+    }
+}
+
+impl RowMessages {
+    pub(super) fn read(line: &mut Line<'_>) -> Option<Self> {
+        let usage = r#"messages "part" join="message" on="message_id" { text "body"; }"#;
+        let table = line.argument("a table", usage).and_then(Entry::string);
+        let (parent, column) = (line.text("join"), line.text("on"));
+        if parent.is_some() != column.is_some() {
+            line.lacks("`join=` and `on=` together", usage);
+        }
+        let shape = RecordShape::read(line);
+        Some(Self { table: table?, join: parent.zip(column), shape })
+    }
+}
+
+impl RecordShape {
+    fn read(line: &mut Line<'_>) -> Self {
+        let mut shape = Self::default();
+        line.lines(&["role", "time", "text", "thinking", "call", "output", "skip"], |line| {
+            let usage = format!(r#"{} "message.content""#, line.name);
+            let paths: Vec<_> = line.arguments("a path", &usage).into_iter().filter_map(path).collect();
+            let content = match line.name {
+                "role" => return shape.read_role(line, paths),
+                "time" => return shape.time.extend(paths),
+                "text" => Content::Text,
+                "thinking" => Content::Thinking,
+                "call" => Content::Call { name: path_or_key(line, "name"), input: path_or_key(line, "input") },
+                "output" => Content::Output,
+                _ => Content::Skip,
+            };
+            shape.contents.extend(paths.into_iter().map(|path| (path, content.clone())));
+        });
+        if line.is_leaf() {
+            line.lacks("a block", r#"{ role "role"; text "content"; }"#);
+        }
+        shape
+    }
+
+    fn read_role(&mut self, line: &mut Line<'_>, paths: Vec<JsonPath>) {
+        self.role.extend(paths);
+        for usual in ["user", "assistant", "system"] {
+            let words = line.text(usual).unwrap_or_default();
+            self.role_names.extend(words.split_whitespace().map(|word| (word.to_owned(), usual)));
+        }
+    }
+}
+
+fn path(entry: Entry<'_>) -> Option<JsonPath> {
+    match entry.text()?.parse() {
+        Ok(path) => Some(path),
+        Err(help) => entry.refuse(Code::InvalidValue, "this is not a path into JSON", |finding| finding.help(help)),
+    }
+}
+
+/// A property that is a path, and by default the key of its own name.
+fn path_or_key(line: &mut Line<'_>, name: &'static str) -> JsonPath {
+    line.property(name).and_then(path).unwrap_or_else(|| name.parse().expect("a word is a path"))
+}
