@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use retain_engine::job::Location;
-use retain_engine::syntax::quote;
-use retain_engine::usual_kinds;
+use retain_engine::layout::Layout;
+use retain_engine::syntax::{Source, quote};
+use retain_engine::{built_in_layout, usual_kinds};
 
 use super::low_disk::can_trim;
 
@@ -17,6 +18,10 @@ const HEAD: &str = "\
 // `retain plan FILE` previews it, and `retain apply FILE` asks and does it.
 
 ";
+
+const SWEEP: &str = " sweep=\"14d\"";
+
+const SWEEP_NOTE: &str = "// `sweep` removes old logs and other files that no session needs.\n";
 
 const TRIM: &str = "\
 // Add trim=\"1d\" to the next line to drop the duplicate data of idle sessions, which is often most of this store.
@@ -60,15 +65,22 @@ pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
         if has_path(kind) {
             let name = if is_first { kind.to_string() } else { format!("{kind}-{}", names.len()) };
             let path = path.to_string_lossy();
-            lines += &format!("store {} kind={} path={}\n", quote(&name), quote(kind), quote(&path));
+            lines += &format!("store {} kind={} path={}{}\n", quote(&name), quote(kind), quote(&path), sweep(kind));
             names.insert(name);
         } else if is_first {
-            lines += &format!("store {}\n", quote(kind));
+            lines += &format!("store {}{}\n", quote(kind), sweep(kind));
         }
     }
     if found.is_empty() {
-        lines = usual_kinds().map(|kind| format!("store {}\n", quote(kind))).collect();
+        lines = usual_kinds().map(|kind| format!("store {}{}\n", quote(kind), sweep(kind))).collect();
     }
     let has_opencode = found.is_empty() || found.iter().any(|store| &*store.kind == "opencode");
-    format!("{HEAD}{lines}{}{RULES}", if has_opencode { OPENCODE_RULE } else { "" })
+    let note = if lines.contains(SWEEP) { SWEEP_NOTE } else { "" };
+    format!("{HEAD}{note}{lines}{}{RULES}", if has_opencode { OPENCODE_RULE } else { "" })
+}
+
+/// The `sweep=` of a kind's `store` line, if its layout has debris.
+fn sweep(kind: &str) -> &'static str {
+    let layout = built_in_layout(kind).and_then(|text| Layout::parse(&Source::new(kind, text)).ok());
+    if layout.is_some_and(|layout| !layout.debris.is_empty()) { SWEEP } else { "" }
 }

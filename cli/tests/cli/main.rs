@@ -15,6 +15,7 @@ mod docs;
 mod escape;
 mod explain;
 mod fmt;
+mod free;
 mod imports;
 mod init;
 mod lint;

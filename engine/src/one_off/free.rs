@@ -60,7 +60,7 @@ impl Free {
             (spec.trim, spec.sweep, spec.compact) = (Some(DAY), Some(DAY), Compact::Always);
         }
         let policy = stores.policy().clone();
-        let mut search = Search { job: stores.with_rules(policy, RunScope::Prune, host), request, host };
+        let mut search = Search { job: stores.with_rules(policy, RunScope::Free, host), request, host };
         let cut = search.shallowest()?;
         let policy_text = search.text(cut);
         search.job.policy = search.policy(cut)?;

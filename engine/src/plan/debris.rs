@@ -159,7 +159,7 @@ impl Planner<'_> {
     fn take_each_once(&self, chosen: &mut Vec<PlannedDebris>, files: &mut FilePlan, data: &Path) {
         let mut paths = BTreeSet::new();
         chosen.retain(|debris| paths.insert(debris.file.absolute()));
-        if *self.scope == RunScope::Prune && self.scope.sweeps() {
+        if *self.scope == RunScope::Free {
             files.planned.retain(|planned| !paths.contains(&planned.file.place.absolute(data)));
         }
         let leaving = files.planned.iter().map(|planned| planned.file.place.absolute(data)).collect();

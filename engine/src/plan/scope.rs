@@ -7,6 +7,7 @@ use super::purge::Selection;
 /// | scope | sessions | redundant rows | orphans and unclaimed files | files of earlier runs, compaction | bundles | holds |
 /// |---|---|---|---|---|---|---|
 /// | `Policy` | by its rules | yes | yes | yes | due or erased | recorded |
+/// | `Free` | to the trash | yes | yes | yes | | |
 /// | `Prune` | by its flags | | yes | yes | | |
 /// | `Remove` | those named | | | yes | erased | |
 /// | `Purge` | | | | files of earlier runs only | those chosen | |
@@ -15,6 +16,8 @@ use super::purge::Selection;
 pub(crate) enum RunScope {
     /// `plan` and `apply`.
     Policy,
+    /// `free`.
+    Free,
     /// `prune`, where it trashes or deletes.
     Prune,
     /// `rm`.
@@ -33,17 +36,17 @@ impl RunScope {
 
     /// Whether sessions that stay may lose their redundant rows.
     pub(crate) fn trims(&self) -> bool {
-        *self == Self::Policy
+        matches!(self, Self::Policy | Self::Free)
     }
 
     /// Whether debris and large WALs go even though no session does.
     pub(crate) fn sweeps(&self) -> bool {
-        *self == Self::Policy
+        matches!(self, Self::Policy | Self::Free)
     }
 
     /// Whether rows and files that belong to nobody may go with the sessions.
     pub(crate) fn removes_orphans(&self) -> bool {
-        matches!(self, Self::Policy | Self::Prune)
+        matches!(self, Self::Policy | Self::Free | Self::Prune)
     }
 
     /// Whether any row, file or bundle may go.
@@ -53,6 +56,6 @@ impl RunScope {
 
     /// Whether a database may be compacted.
     pub(crate) fn compacts(&self) -> bool {
-        matches!(self, Self::Policy | Self::Prune | Self::Remove)
+        matches!(self, Self::Policy | Self::Free | Self::Prune | Self::Remove)
     }
 }

@@ -83,7 +83,7 @@ impl Store {
     /// So a copy of a store, or a scratch home, never reaches the files of the original.
     fn base(&self, area: &Area, uid: u32, host: &Host) -> Option<PathBuf> {
         let Area::Temp(variable) = area else { return Some(self.data.clone()) };
-        let is_at_home = || matches!(platform::home_of(uid), Ok(Some(home)) if self.data.starts_with(&home));
+        let is_at_home = || matches!(platform::home_of(uid), Ok(Some(home)) if home.parent().is_some() && self.data.starts_with(&home));
         let named = variable.as_deref().and_then(|variable| host.path_var(variable));
         named.or_else(|| host.path_var("TMPDIR")).or_else(|| is_at_home().then(|| host.root.join("tmp")))
     }

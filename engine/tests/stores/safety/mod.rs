@@ -3,6 +3,7 @@
 mod appends;
 mod crashes;
 mod damage;
+mod debris;
 mod erasure;
 mod formats;
 mod holds;

@@ -1,0 +1,86 @@
+//! Bytes that belong to no session: what goes by age, and what keeps it.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+
+use retain_engine::job::{Approval, Task};
+use retain_synth::Spec;
+
+use crate::support::{Check, DELETE, KEEP, Kind, World, only, skip};
+
+fn sweeping(world: &World, kind: &str) -> World {
+    world.with_stores(&format!(r#"store "{kind}" sweep="14d""#))
+}
+
+#[test]
+fn old_debris_goes_only_with_sweep_and_a_hold_keeps_its_own() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    let [held, other] = ["held", "other"].map(|name| sample.add(Spec::new(name).days(30)));
+    let log = |id: &str, days| world.put(sample.data.join(format!("debug/{id}.txt")), "log", days).unwrap();
+    let logs = [log(&held, 30), log(&other, 30), log("gone", 30), log("young", 2)];
+    let there = || logs.each_ref().map(|log| log.exists());
+    let hold = format!(r#"hold "h" reason="Audit" {{ match {{ id "{held}" }} }}; {KEEP}"#);
+
+    world.apply(&hold);
+    assert_eq!(there(), [true; 4]);
+    let world = sweeping(&world, "claude-code");
+    let planned = world.plan(&hold);
+    assert_eq!(world.apply(&hold).files, planned.files);
+    assert_eq!(there(), [true, false, false, true]);
+}
+
+#[test]
+fn a_hold_on_the_whole_store_keeps_its_logs() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    let log = world.put(sample.data.join("log/old.log"), "log", 100).unwrap();
+    sweeping(&world, "opencode")
+        .apply(&format!(r#"hold "all" reason="Audit" {{ match {{ kind "opencode" }} }}; {KEEP}"#));
+    assert!(log.exists());
+}
+
+#[test]
+fn named_output_and_debris_that_has_changed_stay() {
+    let (world, mut sample) = Kind::OpenCode.empty();
+    let put = |name: &str| world.put(sample.data.join(name), "text", 100).unwrap();
+    let files = ["tool-output/tool_named", "tool-output/tool_unnamed", "log/reopened.log"].map(put);
+    sample.add(Spec::new("reader").text(format!("The rest is in {}", files[0].display())));
+    let world = sweeping(&world, "opencode");
+
+    let job = world.job(KEEP);
+    let run = job.begin(&Task::Apply, "test", &world.host).unwrap();
+    fs::write(&files[2], "more text").unwrap();
+    assert!(only(run.execute(Approval::default()).unwrap()).warning("deferred").is_some());
+    assert_eq!(files.map(|file| file.exists()), [true, false, true]);
+}
+
+#[test]
+fn each_cron_job_keeps_its_newest_output_and_checkpoints_are_named() {
+    let (world, sample, _) = Kind::Hermes.filled();
+    let outputs = [("a/1.md", 90), ("a/2.md", 80), ("b/1.md", 90)]
+        .map(|(name, days)| world.put(sample.data.join("cron/output").join(name), "text", days).unwrap());
+    world.put(sample.data.join("checkpoints/store/pack"), vec![0; 6 << 20], 90).unwrap();
+
+    let report = sweeping(&world, "hermes").apply(KEEP);
+    assert_eq!(outputs.map(|file| file.exists()), [false, true, true]);
+    assert!(report.warning("large-leftover").unwrap().contains("hermes checkpoints prune"));
+}
+
+#[test]
+fn in_the_temporary_folder_only_the_owners_files_of_known_sessions_go() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    let [old, kept] = [("old", 200), ("kept", 30)].map(|(name, days)| sample.add(Spec::new(name).days(days)));
+    let temp = world.outside("tmp");
+    let project = temp.join(format!("claude-{}/-shop", temp.metadata().unwrap().uid()));
+    let put = |id: &str, name: &str, days| world.put(project.join(id).join("tasks").join(name), "text", days).unwrap();
+    let files = [put(&old, "a.output", 2), put(&kept, "a.output", 30), put("unknown", "a.output", 30)];
+    let foreign = put(&kept, "foreign.output", 30);
+    let is_foreign = std::os::unix::fs::chown(&foreign, Some(4321), None).is_ok();
+    let linked = world.put(world.outside("elsewhere").join("tasks/a.output"), "text", 30).unwrap();
+    fs::create_dir(project.with_file_name("-other")).unwrap();
+    symlink(world.outside("elsewhere"), project.with_file_name("-other").join(&kept)).unwrap();
+
+    sweeping(&world, "claude-code").with_var("TMPDIR", &temp).apply(DELETE);
+    assert_eq!(files.map(|file| file.exists()), [false, false, true]);
+    assert!(linked.exists());
+    if is_foreign { assert!(foreign.exists()) } else { skip("only root can make another user's file") }
+}
