@@ -107,7 +107,7 @@ impl Condition {
         doubt.map_or(Ok(true), Err)
     }
 
-    /// Whether it holds of a session in its own directory, or in any of these `places`.
+    /// Whether it holds of a session in its own directory, or in any of these `places`. An empty one is unknown.
     pub(super) fn holds_anywhere<'p>(
         &self,
         subject: Subject<'_>,
@@ -118,8 +118,11 @@ impl Condition {
             if answer == Ok(true) || !self.asks_where() {
                 break;
             }
-            let there =
-                Session { project: Fact::Known(project.clone()), repo: repo.clone(), ..subject.session.clone() };
+            let there = Session {
+                project: Fact::or_unknown((!project.is_empty()).then(|| project.clone())),
+                repo: repo.clone(),
+                ..subject.session.clone()
+            };
             match self.holds(Subject { session: &there, ..subject }) {
                 Ok(false) => {}
                 other => answer = other,

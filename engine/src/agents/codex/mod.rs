@@ -197,12 +197,8 @@ fn add_turn(line: &[u8], session: &mut Session) {
     if let Some(TurnContext { payload }) = jsonl::record(line) {
         return session.add_workplaces([payload.cwd]);
     }
-    for cwd in jsonl::salvage(line, r#""cwd""#) {
-        match cwd {
-            Some(cwd) => session.add_workplaces([cwd]),
-            None => session.project = Fact::Unknown,
-        }
-    }
+    // A directory that is cut short is noted as an empty one, which conditions take for unknown.
+    session.add_workplaces(jsonl::salvage(line, r#""cwd""#).map(Option::unwrap_or_default));
 }
 
 /// `None` for an empty rollout.

@@ -41,3 +41,12 @@ fn a_torn_first_prompt_makes_the_title_unknown() {
     assert!(!goes(Kind::Wave, hold, |text| format!("{torn}\n{text}")));
     assert!(goes(Kind::Wave, hold, |text| text + torn));
 }
+
+#[test]
+fn a_turn_that_breaks_off_in_its_directory_may_have_been_anywhere() {
+    let hold = r#"hold "h" reason="Audit" { match { project "/srv/billing" } }"#;
+    let turn = r#"{"type":"turn_context","payload":{"cwd":"/srv/"#;
+
+    assert!(!goes(Kind::Codex, hold, |text| text + turn + "bil"));
+    assert!(goes(Kind::Codex, hold, |text| text + turn + r#"other","mod"#));
+}
