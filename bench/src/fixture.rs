@@ -33,6 +33,10 @@ pub(crate) enum Fixture {
     OpenCode(usize),
     /// Wave transcripts in 200 folders.
     Transcripts(usize),
+    /// Wave transcripts of about 200 KB, a few of which have [`KNOWN_WORD`].
+    Prose(usize),
+    /// Short Wave transcripts in 200 folders, of which one is [`KNOWN_SESSION`].
+    Named(usize),
     /// Zuno sessions without messages.
     Bare(usize),
     /// One expired family, each member the parent of the next.
@@ -73,7 +77,12 @@ impl Fixture {
             Self::Zuno(_) | Self::Bare(_) | Self::Deep(_) | Self::Wide(_) | Self::Heavy(_) | Self::HugeRow => {
                 Some(ZUNO_DB)
             }
-            Self::Transcripts(_) | Self::HugeTranscript | Self::Demo | Self::Everything(_) => None,
+            Self::Transcripts(_)
+            | Self::Prose(_)
+            | Self::Named(_)
+            | Self::HugeTranscript
+            | Self::Demo
+            | Self::Everything(_) => None,
         }
     }
 
@@ -104,6 +113,17 @@ impl Fixture {
                 let specs =
                     series(count, Wave::SHAPE).enumerate().map(|(n, spec)| spec.project(format!("p{}", n % 200)));
                 add(Wave::create(home, NOW)?, specs)
+            }
+            Self::Prose(count) => {
+                let hits = (0..5).map(|n| Spec::new(format!("hit-{n}")).days(100).text(KNOWN_WORD));
+                add(Wave::create(home, NOW)?, series(count, Shape { messages: 100, passage: 2_000 }).chain(hits))
+            }
+            Self::Named(count) => {
+                Self::Transcripts(count).generate(lab)?;
+                let record = r#"{"role":"user","blocks":[{"type":"text","content":"Hello"}]}"#;
+                let folder = home.join(".wave/projects/known");
+                std::fs::create_dir(&folder)?;
+                Ok(std::fs::write(folder.join(format!("{KNOWN_SESSION}.jsonl")), record)?)
             }
             Self::Bare(count) => add(zuno()?, series(count, BRIEF).map(|spec| spec.messages(0))),
             Self::Deep(count) => family(count, |n| n - 1),
@@ -153,6 +173,9 @@ impl Fixture {
 
 /// An expired Hermes session in [`Fixture::Demo`] and [`Fixture::Everything`], for commands that take an id.
 pub(crate) const KNOWN_SESSION: &str = "known-session";
+
+/// A word that generated prose does not have.
+pub(crate) const KNOWN_WORD: &str = "quetzalcoatlus";
 
 fn add(mut store: impl Store, specs: impl IntoIterator<Item = Spec>) -> Result<()> {
     specs.into_iter().try_for_each(|spec| store.add(spec).map(drop))?;

@@ -1,5 +1,7 @@
 //! The command line: flags that commands share, their order, and tips for mistakes.
 
+pub(crate) mod filters;
+pub(crate) mod ids;
 pub(crate) mod order;
 pub(crate) mod paths;
 pub(crate) mod protections;

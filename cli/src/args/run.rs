@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use retain_engine::job::{Approval, Task};
+use retain_engine::{Host, Job, Selection};
 
+use super::ids::whole_ids;
 use super::shared::{FormatArg, StoreArgs};
 use crate::console::exit::Exit;
 use crate::run::context::Context;
@@ -32,8 +34,21 @@ impl RunArgs {
     /// Plans `task`, asks, does it, and prints what was done. `command` is what the receipt calls it.
     pub(crate) fn perform(&self, task: &Task, command: &str, context: &Context) -> Result<Exit> {
         let job = self.stores.job(&context.host)?;
+        let task = &self.with_whole_ids(task, &job, &context.host)?;
         let run = job.begin(task, command, &context.host)?;
         let report = Gate::at_terminal(self.consent.yes, Approval::default(), context).execute(run)?;
         print_outcome(&report, self.output.format, &self.stores)
+    }
+
+    fn with_whole_ids(&self, task: &Task, job: &Job, host: &Host) -> Result<Task> {
+        let mut task = task.clone();
+        let destroys_unasked = self.consent.yes && matches!(task, Task::Purge(_));
+        if let Task::Restore(Selection::Ids(ids))
+        | Task::Unarchive(Selection::Ids(ids))
+        | Task::Purge(Some(Selection::Ids(ids))) = &mut task
+        {
+            *ids = whole_ids(job, &Vec::from_iter(ids.iter().cloned()), destroys_unasked, host)?.into_iter().collect();
+        }
+        Ok(task)
     }
 }

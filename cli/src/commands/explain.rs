@@ -1,12 +1,11 @@
 //! `retain explain`
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use retain_engine::decide::{Explanation, explain};
-use retain_engine::job::Judged;
+use retain_engine::job::{Ids, Judged};
 use retain_engine::policy::Policy;
 use retain_engine::report::REPORT_FORMAT;
 use retain_engine::review::Scenario;
@@ -93,7 +92,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     };
     context.terminal.clear();
     let id = search.whole_id(&args, &context.host)?;
-    let sessions = search.stores.iter().filter_map(|store| search.explain(id, store)).collect();
+    let sessions = search.stores.iter().filter_map(|store| search.explain(&id, store)).collect();
     let explained = Explained { format: REPORT_FORMAT, now: search.now, sessions };
     args.output.show(&explained, |screen| {
         for Found { path, title, explanation, warnings } in &explained.sessions {
@@ -147,35 +146,30 @@ impl Search {
     }
 
     /// The id that was given, or else the only one that begins so.
-    fn whole_id(&self, Args { id: start, policy, .. }: &Args, host: &Host) -> Result<&str> {
-        let ids = self.ids_from(start);
-        if let Some(exact) = ids.iter().find(|id| *id == start) {
-            return Ok(exact);
+    fn whole_id(&self, Args { id: start, policy, .. }: &Args, host: &Host) -> Result<Text> {
+        let sessions = self.stores.iter().flat_map(|store| &store.inventory().sessions);
+        let ids: Ids = sessions.map(|session| session.id.clone()).filter(|id| id.starts_with(start)).collect();
+        let found = ids.resolve(start);
+        if let Ok(Some(exact)) = found
+            && **exact == **start
+        {
+            return Ok(exact.clone());
         }
-        let is_meant = |id: &str| id == start || (ids.is_empty() && id.starts_with(start));
+        let is_meant = |id: &str| id == start || (matches!(found, Ok(None)) && id.starts_with(start));
         if let Some(id) = self.find_in_trash(is_meant, host) {
             let restore = format!("retain restore {} --policy {}", shell_word(&id), shell_path(policy));
             bail!("`{id}` is in the trash; to bring it back:\n{restore}");
         }
-        match (&*ids, self.unread.first()) {
-            ([only], _) => Ok(only),
-            ([first, second, ..], _) => {
-                bail!("several ids begin with `{start}`, such as `{first}` and `{second}`; give more of it")
-            }
-            ([], Some(error)) => {
+        match (found?, self.unread.first()) {
+            (Some(only), _) => Ok(only.clone()),
+            (None, Some(error)) => {
                 bail!("there is no session `{start}` in the stores that could be read, and one could not: {error}")
             }
-            ([], None) => bail!(
-                "there is no session `{start}` in this policy's stores; `retain plan {} --format json` lists their ids",
+            (None, None) => bail!(
+                "there is no session `{start}` in this policy's stores; `retain ls --policy {}` lists their ids",
                 shell_path(policy)
             ),
         }
-    }
-
-    /// The ids that begin with `start`, sorted.
-    fn ids_from(&self, start: &str) -> Vec<&str> {
-        let ids = self.stores.iter().flat_map(|store| &store.inventory().sessions).map(|session| &*session.id);
-        Vec::from_iter(ids.filter(|id| id.starts_with(start)).collect::<BTreeSet<_>>())
     }
 
     fn find_in_trash(&self, is_meant: impl Fn(&str) -> bool, host: &Host) -> Option<Text> {

@@ -16,11 +16,13 @@ mod completions;
 mod demo;
 mod diff;
 mod explain;
+mod export;
 mod fmt;
 mod free;
 mod init;
 mod lint;
 mod log;
+mod ls;
 mod man;
 mod optimize;
 mod plan;
@@ -28,7 +30,9 @@ mod prune;
 mod restore;
 mod rm;
 mod schema;
+mod search;
 mod serve;
+mod show;
 mod status;
 mod test;
 mod trash;
@@ -55,6 +59,10 @@ pub(crate) struct Cli {
 enum Command {
     Demo(demo::Args),
     Status(status::Args),
+    Ls(ls::Args),
+    Show(show::Args),
+    Search(search::Args),
+    Export(export::Args),
     Init(init::Args),
     Plan(plan::Args),
     Apply(apply::Args),
@@ -98,6 +106,10 @@ impl Cli {
         let exit = match self.command {
             Command::Demo(args) => demo::run(args, &context),
             Command::Status(args) => status::run(args, &context),
+            Command::Ls(args) => ls::run(args, &context),
+            Command::Show(args) => show::run(args, &context),
+            Command::Search(args) => search::run(args, &context),
+            Command::Export(args) => export::run(args, &context),
             Command::Init(args) => init::run(args, &context),
             Command::Plan(args) => plan::run(args, &context),
             Command::Apply(args) => apply::run(args, &context),

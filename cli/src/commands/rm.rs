@@ -6,6 +6,7 @@ use retain_engine::job::Task;
 use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_engine::report::Report;
 
+use crate::args::ids::whole_ids;
 use crate::args::protections::ProtectionArgs;
 use crate::args::run::RunArgs;
 use crate::console::exit::{Exit, Usage};
@@ -16,7 +17,7 @@ use crate::run::outcome::print_outcome;
 /// Delete sessions, each with its subagents and continuations. If one cannot be deleted, none is.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// The sessions' ids.
+    /// The sessions' ids. Without `--yes`, or with `--trash`, a beginning that no other id has will do.
     #[arg(value_name = "ID", required = true)]
     ids: Vec<String>,
     /// Move them to the trash for 30 days instead.
@@ -40,10 +41,11 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let host = &context.host;
     let RunArgs { stores, consent, output } = &args.common;
-    let ids = args.ids.into_iter().collect();
+    let job = stores.job(host)?;
+    let ids = whole_ids(&job, &args.ids, consent.yes && !args.trash, host)?.into_iter().collect();
     let include = args.protections.lifted();
     let request = RemoveRequest { ids, to_trash: args.trash, erase: args.erase, include };
-    let remove = Remove::new(stores.job(host)?, request, host)?;
+    let remove = Remove::new(job, request, host)?;
     let can_have_learnt = remove.job.locations().iter().any(|store| &*store.kind == "zuno");
     if can_have_learnt && !args.keep_derived_experiences && !args.cleanup_derived_experiences {
         let usage = "say what happens to the Experiences that Zuno derived from these sessions: pass \

@@ -1,11 +1,14 @@
 //! `retain trash`
 
+use std::collections::HashMap;
+
 use anyhow::Result;
-use retain_engine::Host;
-use retain_engine::job::{StoreTrash, Task};
+use retain_engine::job::{Query, StoreTrash, Task, Whereabouts};
 use retain_engine::report::{REPORT_FORMAT, TrashEntry};
+use retain_engine::{Host, Job};
 use serde_json::json;
 
+use crate::args::filters::FilterArgs;
 use crate::args::run::RunArgs;
 use crate::args::selection::SelectionArgs;
 use crate::args::shared::{Format, FormatArg, StoreArgs};
@@ -30,6 +33,8 @@ enum Command {
     /// List the trashed sessions, and when each is deleted for good.
     List {
         #[command(flatten)]
+        filters: FilterArgs,
+        #[command(flatten)]
         stores: StoreArgs,
         #[command(flatten)]
         output: FormatArg,
@@ -47,15 +52,40 @@ enum Command {
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     match args.command {
-        Command::List { stores, output } => list(&stores, output, &context.host),
+        Command::List { filters, stores, output } => list(&filters, &stores, output, &context.host),
         Command::Purge { which, common } => purge(which, &common, context),
     }
 }
 
-fn list(stores: &StoreArgs, output: FormatArg, host: &Host) -> Result<Exit> {
-    let trash = stores.job(host)?.trash(host);
-    output.show(&json!({ "format": REPORT_FORMAT, "stores": trash }), |screen| write(screen, &trash, stores))?;
+fn list(filters: &FilterArgs, stores: &StoreArgs, output: FormatArg, host: &Host) -> Result<Exit> {
+    let job = stores.job(host)?;
+    let mut trash = job.trash(host);
+    let is_empty = trash.iter().all(|store| store.bundles.is_empty());
+    if !filters.is_empty() {
+        narrow(&mut trash, &job, filters.query(host), host);
+    }
+    output.show(&json!({ "format": REPORT_FORMAT, "stores": trash }), |screen| {
+        if !is_empty && trash.iter().all(|store| store.bundles.is_empty()) {
+            return screen.paragraph(0, PLAIN, "Nothing in the trash passes these filters.");
+        }
+        write(screen, &trash, stores);
+    })?;
     Ok(report_store_errors(trash.iter().flat_map(|store| store.errors.iter().map(|error| (&*store.path, &**error)))))
+}
+
+/// Leaves the bundles with a session that `query` finds, in its order. Its limit counts bundles.
+fn narrow(trash: &mut [StoreTrash], job: &Job, query: Query, host: &Host) {
+    let limit = query.limit.unwrap_or(usize::MAX);
+    let query = Query { whereabouts: query.whereabouts.or(Some(Whereabouts::Trash)), limit: None, ..query };
+    let mut ranks = HashMap::new();
+    for bundle in job.sessions(&query, host).sessions.into_iter().filter_map(|session| session.bundle) {
+        let next = ranks.len();
+        ranks.entry(bundle).or_insert(next);
+    }
+    for store in trash {
+        store.bundles.retain(|entry| ranks.get(&entry.bundle).is_some_and(|rank| *rank < limit));
+        store.bundles.sort_by_key(|entry| ranks[&entry.bundle]);
+    }
 }
 
 fn purge(which: SelectionArgs, common: &RunArgs, context: &Context) -> Result<Exit> {

@@ -7,6 +7,7 @@ pub(crate) use self::escape::plain;
 use self::screen::Screen;
 
 pub(crate) mod auto_status;
+pub(crate) mod conversation;
 pub(crate) mod diff;
 pub(crate) mod escape;
 pub(crate) mod explanation;
@@ -19,6 +20,7 @@ pub(crate) mod report;
 pub(crate) mod review;
 pub(crate) mod screen;
 pub(crate) mod sentences;
+pub(crate) mod sessions;
 pub(crate) mod status;
 pub(crate) mod style;
 pub(crate) mod table;

@@ -31,6 +31,7 @@ mod restore;
 mod rm;
 mod schema;
 mod serve;
+mod sessions;
 mod status;
 mod terminal;
 mod test;

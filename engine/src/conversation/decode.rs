@@ -8,12 +8,14 @@ use serde_json::{Map, Value, json};
 
 use super::records::{File, MAX_RECORD, Record, Row, bytes_of, entry_name};
 use super::{Message, message};
-use crate::error::{IoContext, Result};
+use crate::error::{IfValid, IoContext, Result};
 use crate::layout::{Database, JsonPath, Layout, RecordShape, RowMessages};
 use crate::rows::{Cell, Special};
 
 /// The size of the pieces of a message that is streamed.
 const PIECE: u64 = 1 << 20;
+/// Far deeper than any message, and shallow enough for the stack.
+const MAX_DEPTH: usize = 64;
 
 pub(super) struct Decoder<'a> {
     layout: &'a Layout,
@@ -163,6 +165,37 @@ fn object(row: &Row) -> Result<Value> {
     Ok(object.into())
 }
 
-fn of_bytes(bytes: &[u8], _is_blob: bool) -> Value {
-    String::from_utf8_lossy(bytes).into()
+fn of_bytes(bytes: &[u8], is_blob: bool) -> Value {
+    let packed = (is_blob && str::from_utf8(bytes).if_valid().is_none()).then(|| unpack(bytes, MAX_DEPTH)).flatten();
+    packed.unwrap_or_else(|| String::from_utf8_lossy(bytes).into())
+}
+
+/// `None` unless the bytes are one whole value of MessagePack.
+fn unpack(mut bytes: &[u8], depth: usize) -> Option<Value> {
+    match rmpv::decode::read_value_with_max_depth(&mut bytes, depth) {
+        Ok(value) if bytes.is_empty() => Some(unpacked(value, depth)),
+        _ => None,
+    }
+}
+
+/// An extension is read as the MessagePack that it holds, which is how Python's serialisers write objects.
+fn unpacked(value: rmpv::Value, depth: usize) -> Value {
+    use rmpv::Value as Packed;
+    let inner = |value| unpacked(value, depth.saturating_sub(1));
+    let lossy = |bytes: &[u8]| Value::from(String::from_utf8_lossy(bytes));
+    match value {
+        Packed::Nil => Value::Null,
+        Packed::Boolean(flag) => flag.into(),
+        Packed::Integer(number) => number.as_i64().map_or_else(|| number.as_u64().into(), Value::from),
+        Packed::F32(number) => number.into(),
+        Packed::F64(number) => number.into(),
+        Packed::String(text) => lossy(text.as_bytes()),
+        Packed::Binary(bytes) => lossy(&bytes),
+        Packed::Array(values) => values.into_iter().map(inner).collect(),
+        Packed::Map(pairs) => {
+            let name = |key: Packed| key.as_str().map_or_else(|| key.to_string(), str::to_owned);
+            pairs.into_iter().map(|(key, value)| (name(key), inner(value))).collect()
+        }
+        Packed::Ext(_, bytes) => unpack(&bytes, depth.saturating_sub(1)).unwrap_or_else(|| lossy(&bytes)),
+    }
 }

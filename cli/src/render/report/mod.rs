@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use retain_engine::job::Ids;
 use retain_engine::policy::written_end;
 use retain_engine::report::{HoldReport, Report, StoreReport, TrashEntry};
 
@@ -76,20 +77,24 @@ fn holds(screen: &mut Screen, holds: &[HoldReport]) {
     section(screen, "Holds", &table, holds.len());
 }
 
-/// Each with its id where there is one store, and otherwise with its store.
+/// Each with its short id, and with its store where there are several.
 fn largest(screen: &mut Screen, report: &Report, is_one_store: bool) {
-    let mut table = Table::new([Whole, Number, Number, if is_one_store { Id } else { Text }, Text]);
+    let ids: Ids = report.stores.iter().flat_map(|store| &store.sessions).map(|session| session.id.clone()).collect();
+    let mut table = Table::new([Whole, Number, Number, Text, Id, Text]);
     for (store, session) in sentences::largest(report).into_iter().take(MOST_SESSIONS) {
-        let title = session.title.as_deref().unwrap_or(if is_one_store { "" } else { &session.id });
         table.row([
             Cell::styled(of_action(session.action), session.action.to_string()),
             session.bytes.map(size).unwrap_or_default().into(),
             session.updated.map(|updated| age(updated, report.now)).unwrap_or_default().into(),
-            Cell::styled(FAINT, if is_one_store { &session.id } else { store }),
-            title.into(),
+            Cell::styled(FAINT, if is_one_store { "" } else { store }),
+            Cell::styled(FAINT, ids.short(&session.id)),
+            session.title.as_deref().unwrap_or_default().into(),
         ]);
     }
     section(screen, "Largest sessions to be removed", &table, 0);
+    if !table.is_empty() {
+        screen.paragraph(2, FAINT, "`retain show ID` shows one, and `retain keep ID` keeps it.");
+    }
 }
 
 fn bundles(screen: &mut Screen, report: &Report) {

@@ -1,0 +1,173 @@
+//! `retain ls`, `show`, `search` and `export`, and short ids
+
+use std::fs;
+
+use retain_synth::Spec;
+use serde_json::{Value, json};
+
+use crate::world::World;
+
+const OWN_LAYOUT: &str = r#"
+layout "chats" {
+    transcripts "{id}.jsonl"
+    files "{id}.json"
+    messages "*.jsonl" {
+        role "who" assistant="bot"
+        time "at"
+        text "parts[kind=said].body"
+        output "parts[kind=ran].body"
+        skip "[note=start]"
+    }
+    messages "*.json" each="turns[]" { role "role"; text "content"; }
+}
+store "chats" path="chats"
+rule "old" { trash after="1d"; }
+"#;
+
+fn ids(list: &Value) -> Vec<&str> {
+    list["sessions"].as_array().unwrap().iter().map(|session| session["id"].as_str().unwrap()).collect()
+}
+
+fn said(world: &World, line: &str) -> Vec<String> {
+    let shown = world.json(line);
+    let line = |it: &Value| format!("{}: {}", it["role"].as_str().unwrap(), it["text"].as_str().unwrap());
+    shown["messages"].as_array().unwrap().iter().map(line).collect()
+}
+
+fn with_chat(lines: &str) -> World {
+    let world = World::new();
+    world.write("own.kdl", OWN_LAYOUT);
+    world.write("chats/first.jsonl", lines);
+    world
+}
+
+#[test]
+fn every_kind_reads_the_same_from_the_trash() {
+    let world = World::new();
+    let family = |root| [Spec::new("root").days(100), Spec::new("helper").days(100).text("kiwi").parent(root)];
+    world.zuno(family("ses_root"));
+    world.hermes(family("root"));
+    world.opencode([Spec::new("alone").days(100)]);
+    world.codex([Spec::new("thread").days(100)]);
+    world.wave([Spec::new("w").days(100)]);
+    world.claude_code([Spec::new("c").days(100)]);
+    let tree = world.tree();
+    let listed = world.json("ls");
+    let read = || Vec::from_iter(ids(&listed).iter().map(|id| said(&world, &format!("show {id}"))));
+    let before = read();
+    assert_eq!(before.len(), 8);
+    for messages in &before {
+        assert!(messages[0].starts_with("user: ") && messages[1].starts_with("assistant: "), "{messages:?}");
+    }
+    assert_eq!(ids(&world.json("search KIWI")), ["helper", "ses_helper"]);
+    assert_eq!(world.tree(), tree);
+
+    let stores = ["zuno", "hermes", "opencode", "codex", "wave", "claude-code"].map(|it| format!("store \"{it}\"\n"));
+    world.write("policy.kdl", stores.concat() + r#"rule "r" { trash after="90d"; }"#);
+    assert_eq!(world.json("ls --policy policy.kdl")["sessions"][0]["fate"]["action"], "trash");
+    world.json("apply policy.kdl --yes --over-limit");
+    assert_eq!(ids(&world.json("ls --where trash")), ids(&listed));
+    assert_eq!(read(), before);
+    assert_eq!(ids(&world.json("search KIWI")), ["helper", "ses_helper"]);
+    assert_eq!(world.json("trash list -n 1 --store zuno")["stores"][0]["bundles"].as_array().unwrap().len(), 1);
+    world.run("trash list --older-than 200").exits(0).prints("passes these filters");
+}
+
+#[test]
+fn what_the_layout_does_not_know_is_shown_raw() {
+    let parts = json!([{"kind": "ran", "body": "ok"}, {"kind": "image"}, {"kind": "said", "body": "a\u{1b}[2Jb"}]);
+    let world = with_chat(&format!(
+        "{{\"note\":\"start\"}}\n{}\n{{\"new\":1}}\n{{\"who\":\"us",
+        json!({"who": "bot", "parts": parts})
+    ));
+    world.write("chats/first.json", r#"{"turns": [{"role": "user", "content": "hello"}]}"#);
+    let expected = [
+        "user: hello",
+        "tool: ok",
+        r#"raw: {"kind":"image"}"#,
+        "assistant: a\u{1b}[2Jb",
+        r#"raw: {"new":1}"#,
+        r#"raw: {"who":"us"#,
+    ];
+    assert_eq!(said(&world, "show fir --policy own.kdl"), expected);
+    for format in ["table", "markdown"] {
+        world.run(&format!("show first --policy own.kdl --format {format}")).exits(0).prints("a [2Jb");
+    }
+}
+
+#[test]
+fn long_output_is_folded_and_a_huge_line_is_whole() {
+    let output = json!({"parts": [{"kind": "ran", "body": "line\n".repeat(20) + "the end"}]});
+    let world = with_chat(&output.to_string());
+    let folded = world.run("show first --policy own.kdl").exits(0).prints("67 B more");
+    assert!(!folded.stdout.contains("the end"));
+    world.run("show first --policy own.kdl --tools").exits(0).prints("the end");
+
+    let huge = format!(r#"{{"body":"{} needle"}}"#, "é".repeat(17 << 20));
+    world.write("chats/huge.jsonl", format!("{huge}\n{output}\n"));
+    let messages = said(&world, "show huge --policy own.kdl");
+    assert!(messages.len() == 2 && messages[0] == format!("raw: {huge}") && messages[1].ends_with("the end"));
+    assert_eq!(world.run("search NEEDLE --ids --policy own.kdl").exits(0).stdout, "huge\n");
+}
+
+#[test]
+fn rows_of_messagepack_are_read_and_searched() {
+    let world = World::new();
+    let database = rusqlite::Connection::open(world.root.join("graph.db")).unwrap();
+    let packed = hex::encode(b"\x91\xc7\x0b\x05\x81\xa4said\xa4kiwi");
+    let sql = format!(
+        "CREATE TABLE threads (id TEXT PRIMARY KEY, at); CREATE TABLE writes (session_id TEXT, value BLOB);
+        INSERT INTO threads VALUES ('t', 1700000000); INSERT INTO writes VALUES ('t', x'{packed}')"
+    );
+    database.execute_batch(&sql).unwrap();
+    let policy = |messages: &str| {
+        let lines = format!(r#"fact "updated" "at" unit="s"; rows "writes"; {messages}"#);
+        let layout = format!(r#"layout "g" {{ database "graph.db" sessions="threads" {{ {lines} }} }}"#);
+        world.write("own.kdl", layout + "\nstore \"g\" path=\"graph.db\"\nrule \"r\" { trash after=\"1d\"; }");
+    };
+    policy(r#"messages "writes" { text "value[].said"; }"#);
+    assert_eq!(said(&world, "show t --policy own.kdl"), ["unknown: kiwi"]);
+    assert_eq!(ids(&world.json("search kiwi --policy own.kdl")), ["t"]);
+    policy("");
+    assert_eq!(said(&world, "show t --policy own.kdl")[0], r#"raw: threads {"at":1700000000,"id":"t"}"#);
+}
+
+#[test]
+fn a_search_names_what_it_could_not_read() {
+    let world = World::new();
+    world.zuno([Spec::new("a").title("Kiwi harvest")]);
+    world.run("search mango").exits(0);
+    world.run("search ( --regex").exits(2).complains("unclosed group");
+    fs::create_dir_all(world.home.join(".local/share/zuno/.retain/trash")).unwrap();
+    fs::write(world.home.join(".local/share/zuno/.retain/trash/x.tar.zst"), "torn").unwrap();
+    world.run("search ^k.wi --regex").exits(1).prints("ses_a").complains("x.tar.zst");
+}
+
+#[test]
+fn no_id_chooses_a_path_in_an_export() {
+    let world = World::new();
+    world.hermes([
+        Spec::new("../../out").title("<b>/etc/x</b>"),
+        Spec::new("sub").parent("../../out"),
+        Spec::new("other"),
+    ]);
+    let index = world.json("export ../ --out copy");
+    assert_eq!(ids(&index), ["../../out", "sub"]);
+    assert!(world.read("copy/0001/conversation.md").starts_with(r"# \<b\>/etc/x"));
+    assert!(world.read("copy/0001/records/rows.jsonl").contains(r#""table":"messages""#));
+    assert_eq!(world.read("copy/SHA256SUMS").lines().count(), 7);
+    world.run("export --out copy").exits(1).complains("not empty");
+    world.run("export nobody --out second").exits(1).complains("no session `nobody`");
+}
+
+#[test]
+fn a_short_id_never_destroys_unasked() {
+    let world = World::new();
+    world.hermes(["s10", "t1", "t2"].map(|name| Spec::new(name).days(100)));
+    world.run("show t").exits(1).complains("t1 t2");
+    world.run("rm s1 --yes").exits(1).complains("only `s10`");
+    world.run("rm s1 --trash --yes").exits(0);
+    world.run("trash purge s1 --yes").exits(1).complains("whole id");
+    world.run("restore s --yes").exits(0);
+    assert_eq!(ids(&world.json("ls --where store")).len(), 3);
+}
