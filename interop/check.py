@@ -1,4 +1,4 @@
-"""Takes each real agent's store through a trim, a delete, a trash and a restore. Start it with `interop/run`."""
+"""Takes each real agent's store through a trim, a delete, a trash, a backup and restores. Start it with `interop/run`."""
 
 import shutil
 import socket
@@ -63,6 +63,29 @@ class Check:
 
         self.apply(rule.format('trash after="90d"'))
         yield from self.after_trash("old")
+        yield from self.from_backups()
+
+    def from_backups(self) -> Iterator[str]:
+        """The agent deletes a session that `keep` has backed up. It comes back here, and then under another home."""
+        self.home.run(self.retain, "keep", self.ids["old"])
+        self.agent.delete(self.ids["old"])
+        self.verify("old")
+        self.home.run(self.retain, "restore", self.ids["old"], "--yes")
+        self.verify()
+        self.resume("old")
+        yield "restore from a backup"
+
+        self.home.run(self.retain, "keep", self.ids["old"])
+        # The old home is moved, so that no path into it can still work.
+        old_home = self.home.path.rename(self.home.path.with_name("disk"))
+        self.home = Home(old_home.with_name("other-home"))
+        self.agent = type(self.agent)(self.agent.program, self.home, self.agent.model)
+        self.ids = {"old": self.ids["old"]}
+        self.start("fresh", 0)
+        self.home.run(self.retain, "restore", self.ids["old"], "--from", old_home, "--yes")
+        self.verify()
+        self.resume("old")
+        yield "restore under another home"
 
     def after_trash(self, *trashed: str) -> Iterator[str]:
         self.verify(*trashed)
@@ -117,7 +140,7 @@ class Check:
 def passes(retain: Path, kind: str, program: Path) -> bool:
     scratch = Path(tempfile.mkdtemp(prefix=f"retain-interop-{kind}-")).resolve()
     try:
-        for step in Check(retain, AGENTS[kind](program, Home(scratch), Model())).steps():
+        for step in Check(retain, AGENTS[kind](program, Home(scratch / "home"), Model())).steps():
             print(f"ok    {kind}: {step}", flush=True)
     except (Failure, OSError, subprocess.TimeoutExpired) as failure:
         print(f"FAIL  {kind}: {failure}\n      its home is kept at {scratch}", flush=True)

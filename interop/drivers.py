@@ -80,6 +80,10 @@ class Agent(ABC):
     def listed(self) -> set[str]:
         """The ids that the agent shows its user."""
 
+    def delete(self, session: str) -> None:
+        """Has the agent itself delete a session."""
+        raise Failure(f"{self.kind} has no command that deletes a session")
+
     @abstractmethod
     def backdate(self, session: str, days: int) -> None:
         """Moves a session into the past, since retain refuses a clock in the future."""
@@ -105,6 +109,9 @@ class OpenCode(Agent):
     def listed(self) -> set[str]:
         sessions = self.home.run(self.program, "session", "list", "--pure", "--format", "json").stdout
         return {session["id"] for session in json.loads(sessions)}
+
+    def delete(self, session: str) -> None:
+        self.home.run(self.program, "session", "delete", "--pure", session)
 
     def backdate(self, session: str, days: int) -> None:
         times, amount = "time_created time_updated", days * DAY * 1000
@@ -146,6 +153,9 @@ class Codex(Agent):
 
     def listed(self) -> set[str]:
         return {thread["id"] for thread in self.ask_server("thread/list", {"sourceKinds": ["exec"]})["data"]}
+
+    def delete(self, session: str) -> None:
+        self.ask_server("thread/delete", {"threadId": session})
 
     def ask_server(self, method: str, params: Json) -> Json:
         """Makes one request of the server behind Codex's session picker."""
@@ -199,6 +209,9 @@ class Hermes(Agent):
 
     def listed(self) -> set[str]:
         return set(re.findall(r"\d{8}_\d{6}_\w+", self.home.run(self.program, "sessions", "list").stdout))
+
+    def delete(self, session: str) -> None:
+        self.home.run(self.program, "sessions", "delete", session, "--yes")
 
     def search(self, words: str) -> set[str]:
         """The sessions that Hermes's search finds. It has no command for this, so its library is called."""
