@@ -67,6 +67,15 @@ pub struct StoreReport {
     /// Sessions that lose the archive marker, in an unarchive.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unarchived: Vec<Text>,
+    /// Backups of sessions that the agent has deleted, which move to the trash. Those that go for good are `purges`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trashed_backups: Vec<TrashEntry>,
+    /// The families that `keep` puts on hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<KeptFamily>,
+    /// The families whose hold `keep --remove` ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub released: Vec<KeptFamily>,
     /// Databases that are compacted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub compacted: Vec<Compacted>,
@@ -137,6 +146,9 @@ pub struct SessionReport {
     /// Whether it stays and loses its redundant rows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trimmed: bool,
+    /// Whether it stays and is copied to the backups.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backed_up: bool,
 }
 
 indexed_by_session!(SessionReport);
@@ -244,6 +256,15 @@ pub struct HoldReport {
     pub sessions: u64,
 }
 
+/// A family under a hold of `keep`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct KeptFamily {
+    /// The hold's name.
+    pub hold: Text,
+    /// Its sessions, the root first.
+    pub sessions: Vec<Text>,
+}
+
 /// A hold on record that a policy ends sooner.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HoldEnd {
@@ -268,6 +289,9 @@ pub struct Totals {
     pub deleted: u64,
     /// Sessions trimmed.
     pub trimmed: u64,
+    /// Sessions copied to the backups.
+    #[serde(default)]
+    pub backed_up: u64,
     /// Sessions that stay although they are past their window.
     pub overdue: u64,
     /// Trash bundles purged.
@@ -326,8 +350,8 @@ impl Report {
 
     /// Every title in it.
     pub(crate) fn titles(&mut self) -> impl Iterator<Item = &mut Option<Text>> {
-        self.stores.iter_mut().flat_map(|StoreReport { sessions, purges, restored, .. }| {
-            let bundles = purges.iter_mut().chain(restored).map(|bundle| &mut bundle.title);
+        self.stores.iter_mut().flat_map(|StoreReport { sessions, purges, restored, trashed_backups, .. }| {
+            let bundles = purges.iter_mut().chain(restored).chain(trashed_backups).map(|bundle| &mut bundle.title);
             sessions.iter_mut().map(|session| &mut session.title).chain(bundles)
         })
     }
@@ -354,7 +378,9 @@ impl StoreReport {
     pub fn has_work(&self) -> bool {
         let totals = self.totals;
         let changes = totals.archived + totals.trashed + totals.deleted + totals.purged + totals.rows + totals.files;
-        changes > 0 || !(self.restored.is_empty() && self.unarchived.is_empty() && self.compacted.is_empty())
+        changes > 0
+            || !self.trashed_backups.is_empty()
+            || !(self.restored.is_empty() && self.unarchived.is_empty() && self.compacted.is_empty())
     }
 
     /// Adds to the files that go, which stay sorted by path.
@@ -374,6 +400,7 @@ impl StoreReport {
                 Action::Delete => totals.deleted += 1,
             }
             totals.trimmed += u64::from(entry.trimmed);
+            totals.backed_up += u64::from(entry.backed_up);
             totals.overdue += u64::from(entry.overdue);
             if entry.action == Action::Trash {
                 totals.bytes_needed += entry.bytes.unwrap_or(0);
@@ -417,6 +444,7 @@ impl SessionReport {
             then: verdict.then,
             overdue: verdict.overdue,
             trimmed: false,
+            backed_up: false,
         }
     }
 
@@ -463,6 +491,7 @@ impl Add for Totals {
             trashed: self.trashed + other.trashed,
             deleted: self.deleted + other.deleted,
             trimmed: self.trimmed + other.trimmed,
+            backed_up: self.backed_up + other.backed_up,
             overdue: self.overdue + other.overdue,
             purged: self.purged + other.purged,
             rows: self.rows + other.rows,

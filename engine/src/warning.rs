@@ -44,6 +44,7 @@ macro_rules! warning_codes {
 }
 
 warning_codes! {
+    BackupSkipped "backup-skipped",
     BundleKept "bundle-kept",
     BundleRecovered "bundle-recovered",
     CannotRemove "cannot-remove",
@@ -53,6 +54,7 @@ warning_codes! {
     ErasurePending "erasure-pending",
     FileUnreadable "file-unreadable",
     HeldByFreeText "held-by-free-text",
+    HeldVanished "held-vanished",
     HoldChanged "hold-changed",
     HoldDropped "hold-dropped",
     HoldMatchesNothing "hold-matches-nothing",

@@ -56,7 +56,7 @@ impl AutoPolicy {
                 return saved(file);
             }
         }
-        let text = starter_policy(&stores.job(host)?.locations(), &stores.store);
+        let text = starter_policy(&stores.job(host)?, &stores.store, host);
         let job = compile_job(&Source::new(file.to_string_lossy(), text), &file, host)?;
         Ok(Self { job, file, is_new: true })
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use retain_engine::job::Location;
 use retain_engine::layout::Layout;
 use retain_engine::syntax::{Source, quote};
-use retain_engine::{built_in_layout, usual_kinds};
+use retain_engine::{Host, Job, built_in_layout, usual_kinds};
 
 use super::low_disk::can_trim;
 
@@ -27,6 +27,9 @@ const TRIM: &str = "\
 // Add trim=\"1d\" to the next line to drop the duplicate data of idle sessions, which is often most of this store.
 // They can still be resumed.
 ";
+
+const BACKUP: &str =
+    "// This agent deletes old sessions by itself, so retain keeps copies for as long as the rules say.\n";
 
 const OPENCODE_RULE: &str = r#"
 // Like the rule below, but each OpenCode project keeps its last session, which OpenCode Desktop needs at launch.
@@ -51,9 +54,10 @@ pub(crate) fn policy_here() -> Option<&'static Path> {
     Some(Path::new(USUAL_NAME)).filter(|file| file.is_file())
 }
 
-/// A 90-day trash for the stores `found`, or for every kind if there are none.
+/// A 90-day trash for the stores of `job`, or for every kind if there are none.
 /// `choices` are the `--store` flags that found them; a store that one gives a path keeps that path.
-pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
+pub(crate) fn starter_policy(job: &Job, choices: &[String], host: &Host) -> String {
+    let (found, sweeping) = (&job.locations(), job.kinds_with_own_cleanup(host));
     let has_path = |kind: &str| choices.iter().any(|choice| choice.split_once('=').is_some_and(|(own, _)| own == kind));
     let mut lines = String::new();
     let mut names = BTreeSet::new();
@@ -62,13 +66,18 @@ pub(crate) fn starter_policy(found: &[Location], choices: &[String]) -> String {
         if is_first && can_trim(kind) {
             lines += TRIM;
         }
+        let backup = if sweeping.contains(kind) { " backup=#true" } else { "" };
+        if is_first && !backup.is_empty() {
+            lines += BACKUP;
+        }
         if has_path(kind) {
             let name = if is_first { kind.to_string() } else { format!("{kind}-{}", names.len()) };
             let path = path.to_string_lossy();
-            lines += &format!("store {} kind={} path={}{}\n", quote(&name), quote(kind), quote(&path), sweep(kind));
+            lines +=
+                &format!("store {} kind={} path={}{}{backup}\n", quote(&name), quote(kind), quote(&path), sweep(kind));
             names.insert(name);
         } else if is_first {
-            lines += &format!("store {}{}\n", quote(kind), sweep(kind));
+            lines += &format!("store {}{}{backup}\n", quote(kind), sweep(kind));
         }
     }
     if found.is_empty() {

@@ -20,6 +20,7 @@ mod export;
 mod fmt;
 mod free;
 mod init;
+mod keep;
 mod lint;
 mod log;
 mod ls;
@@ -73,6 +74,7 @@ enum Command {
     Diff(diff::Args),
     Capture(capture::Args),
     Schema(schema::Args),
+    Keep(keep::Args),
     Restore(restore::Args),
     Unarchive(unarchive::Args),
     Trash(trash::Args),
@@ -120,6 +122,7 @@ impl Cli {
             Command::Diff(args) => diff::run(args, &context),
             Command::Capture(args) => capture::run(args, &context),
             Command::Schema(args) => schema::run(args, &context),
+            Command::Keep(args) => keep::run(args, &context),
             Command::Restore(args) => restore::run(args, &context),
             Command::Unarchive(args) => unarchive::run(args, &context),
             Command::Trash(args) => trash::run(args, &context),

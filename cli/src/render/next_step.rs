@@ -27,7 +27,7 @@ pub(crate) fn preview(report: &Report, file: &Path) -> String {
             let remedy = "A hold that is missing from this policy is still in force, so `apply` will refuse to run. \
                           Restore the hold to the file. To end it, leave it there with an `until` date in the past.";
             screen.paragraph(0, PLAIN, &format!("{UNCHANGED} {remedy}"));
-        } else if report.has_work() {
+        } else if report.has_work() || report.totals.backed_up > 0 {
             suggest_apply(screen, report, file);
         }
     })

@@ -153,6 +153,12 @@ impl AgentAdapter for Wave {
 
     /// A process keeps the snapshots of all its sessions in the folder of its first. Without its snapshot, a rewind
     /// deletes the user's file.
+    /// A longer name ends in a hash.
+    fn project_folder(&self, project: &str) -> Option<String> {
+        let words: Vec<_> = project.strip_prefix('/')?.split_whitespace().collect();
+        Some(words.join("_").replace(['/', '\\'], "-")).filter(|name| name.encode_utf16().count() <= 200)
+    }
+
     fn shared_folder(&self) -> Option<&'static str> {
         Some(SNAPSHOTS)
     }

@@ -12,9 +12,9 @@ use crate::host::Host;
 use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
 use crate::plan::{LocatedStore, StorePlan};
-use crate::policy::Action;
+use crate::policy::{Action, Backup, Hold};
 use crate::report::{Compacted, Report, StoreReport, TrashEntry};
-use crate::session::SessionIdx;
+use crate::session::{SessionIdx, Text};
 use crate::sqlite::Writer;
 use crate::state::State;
 use crate::state::journal::{FamilyIntent, Journal, JournalLine};
@@ -22,7 +22,10 @@ use crate::store::files::claims::FileIdx;
 use crate::warning::{Warning, WarningCode, counted};
 
 pub(crate) mod archive;
+mod back_up;
 mod debris;
+mod describe;
+mod drop_backups;
 mod full_disk;
 mod gain;
 mod purge;
@@ -55,6 +58,8 @@ pub(crate) struct Progress {
     removed: HashSet<SessionIdx>,
     archived: HashSet<SessionIdx>,
     trimmed: HashSet<SessionIdx>,
+    backed_up: HashSet<SessionIdx>,
+    trashed_backups: Vec<TrashEntry>,
     /// Why each session that was left was.
     deferred: HashMap<SessionIdx, String>,
     files: BTreeSet<FileIdx>,
@@ -116,6 +121,8 @@ impl<'a> StoreRun<'a> {
     pub(crate) fn apply(&self, plan: &StorePlan, mut progress: Progress, report: &mut StoreReport) -> Result<()> {
         let before = report.has_work().then(|| gain::Sizes::of(self));
         let finished = self.take_steps(plan, report, &mut progress);
+        // Last, when removals have made room, and even if one has failed.
+        let finished = finished.and(self.back_up(plan, report, &mut progress));
         let fault = progress.fault.take();
         let head_start = gain::Unwritten::of(plan, &mut progress);
         self.report_outcome(plan, progress, report);
@@ -144,7 +151,35 @@ impl<'a> StoreRun<'a> {
             sweep::run(self, plan, &[], progress)?;
         }
         debris::of_deleted(self, plan, progress);
+        drop_backups::trash_stand_ins(self, plan, progress)?;
         self.forget_stale_notes(plan, progress)
+    }
+
+    /// Makes the plan's backups, and notes the held sessions that still have none.
+    fn back_up(&self, plan: &StorePlan, report: &mut StoreReport, progress: &mut Progress) -> Result<()> {
+        report.warnings.extend(back_up::run(self, plan, progress)?);
+        let Some(mut exposed) = plan.backups.exposed.clone() else { return Ok(()) };
+        for at in &progress.backed_up {
+            exposed.remove(plan.survey.id(*at));
+        }
+        let noted = self.state.update_store_state(self.host, |stored| {
+            stored.exposed = exposed;
+            stored.declines_backups = self.located.spec.backup == Backup::Never;
+        });
+        noted.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+    }
+
+    /// Records the holds of `keep`, and then makes the backups of its `plan`.
+    pub(crate) fn keep(&self, holds: &[Hold], plan: &StorePlan, report: &mut StoreReport) -> Result<()> {
+        let kept = std::mem::take(&mut report.kept);
+        self.state.add_keeps(holds, &plan.survey.inventory.store, self.host)?;
+        report.kept = kept;
+        self.apply(plan, Progress::default(), report)
+    }
+
+    /// Ends the holds of `keep` that have these names.
+    pub(crate) fn release(&self, names: &[Text], report: &mut StoreReport) -> Result<()> {
+        self.state.remove_keeps(names, self.host).inspect_err(|_| report.released.clear())
     }
 
     /// Saves the pending file claims before any delete, so that a run after a crash can still remove those files.
@@ -197,6 +232,7 @@ impl<'a> StoreRun<'a> {
         let unreached = if self.host.monitor.cancelled() { retry::STOPPED } else { "the run ended in an error" };
         for (at, entry) in plan.survey.inventory.indices().zip(&mut report.sessions) {
             entry.trimmed = entry.trimmed && progress.trimmed.contains(&at);
+            entry.backed_up = progress.backed_up.contains(&at);
             if entry.action != Action::Keep && !progress.removed.contains(&at) && !progress.archived.contains(&at) {
                 let why = progress.deferred.get(&at).map_or(unreached, String::as_str);
                 entry.defer(why);
@@ -216,6 +252,7 @@ impl<'a> StoreRun<'a> {
             let message = format!("{} left in the trash for a later run", counted(spared, "bundle"));
             report.warnings.push(Warning::new(WarningCode::Deferred, message));
         }
+        report.trashed_backups = progress.trashed_backups;
         report.purges = progress.purged;
         report.purges.sort_by(|a, b| Path::new(&a.bundle).file_name().cmp(&Path::new(&b.bundle).file_name()));
         report.add_up(&plan.survey.inventory);

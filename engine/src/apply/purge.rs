@@ -22,14 +22,8 @@ pub(super) fn run(
     open: &[Database],
     progress: &mut Progress,
 ) -> Result<()> {
-    let leaves = |session: &SessionIdx| plan.fates[*session].action().removes();
-    let staying: BTreeSet<_> =
-        purges.iter().flat_map(|purge| &purge.relatives).copied().filter(|at| !leaves(at)).collect();
-    let changed = changed(store_run, plan, &Vec::from_iter(staying), open)?;
-    let is_as_planned =
-        |at: &SessionIdx| if leaves(at) { progress.removed.contains(at) } else { !changed.contains(at) };
-    let purges = purges.iter().filter(|purge| purge.relatives.iter().all(is_as_planned));
-    let bundles: Vec<_> = purges.map(|purge| &purge.bundle).collect();
+    let goes = purges.iter().zip(as_planned(store_run, plan, purges, open, progress)?);
+    let bundles: Vec<_> = goes.filter(|(_, goes)| *goes).map(|(purge, _)| &purge.bundle).collect();
     if bundles.is_empty() || store_run.host.monitor.cancelled() {
         return Ok(());
     }
@@ -38,6 +32,23 @@ pub(super) fn run(
     let gone = bundles.into_iter().filter(|bundle| removed.is_ok() || bundle.is_gone());
     progress.purged.extend(gone.map(Bundle::entry));
     store_run.journal(&JournalLine::Settled { stayed: Vec::new() }).and(removed)
+}
+
+/// For each of `purges`, whether its relatives in the store have left as planned, or are unchanged.
+pub(super) fn as_planned(
+    store_run: &StoreRun,
+    plan: &StorePlan,
+    purges: &[&Purge],
+    open: &[Database],
+    progress: &Progress,
+) -> Result<Vec<bool>> {
+    let leaves = |session: &SessionIdx| plan.fates[*session].action().removes();
+    let staying: BTreeSet<_> =
+        purges.iter().flat_map(|purge| &purge.relatives).copied().filter(|at| !leaves(at)).collect();
+    let changed = changed(store_run, plan, &Vec::from_iter(staying), open)?;
+    let is_as_planned =
+        |at: &SessionIdx| if leaves(at) { progress.removed.contains(at) } else { !changed.contains(at) };
+    Ok(purges.iter().map(|purge| purge.relatives.iter().all(is_as_planned)).collect())
 }
 
 /// Those of `sessions` whose rows, transcripts or signs of use are not as they were planned.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 
+use super::drop_backups;
 use crate::error::{Error, IfExists, Result};
 use crate::fs::dir::Dir;
 use crate::fs::lease;
@@ -84,6 +85,10 @@ pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, FamilyStatus)>
     files::tidy(data, families.iter().filter(|family| family.result.has_left).flat_map(|family| &family.intent.files));
     // The journal is about to say that these bundles have their names.
     trash.iter().try_for_each(Dir::sync)?;
+    // Where it is in doubt whether a family went, its bundle stays and so do its backups.
+    let is_in_doubt = |family: &&Settling| family.status == FamilyStatus::Replaced && family.intent.bundle.is_some();
+    let departed = families.iter().filter(|it| it.result.has_left && it.result.error.is_none() && !is_in_doubt(it));
+    drop_backups::of_departed(state, &departed.map(|family| family.intent).collect::<Vec<_>>(), host)?;
     families.sort_by_key(|family| family.place);
     Ok(Settled { families: families.into_iter().map(|family| family.result).collect() })
 }

@@ -20,11 +20,7 @@ impl Homes {
     pub(crate) fn of(data: &Path, host: &Host) -> Result<Self> {
         let uid = data.metadata().io_context("inspect", data)?.owner_id();
         let runners = host.path_var("HOME");
-        // Agents keep their data in a hidden folder of the home.
-        let is_hidden = |folder: &&Path| folder.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
-        let real = probe::real(data)?;
-        let mut folders = data.ancestors().chain(real.iter().flat_map(|real| real.ancestors()));
-        let enclosing = folders.find(is_hidden).and_then(Path::parent).map(Path::to_owned);
+        let enclosing = enclosing_home(data);
         let owner = if uid == platform::own_uid() {
             runners
         } else if let Some(home) = runners.filter(|home| data.starts_with(home))
@@ -39,4 +35,10 @@ impl Homes {
         let text = |home: PathBuf| home.to_string_lossy().into_owned();
         Ok(Self { owner: owner.map(text), enclosing: enclosing.map(text) })
     }
+}
+
+/// The home that the data directory `data` seems to lie in: agents keep their data in a hidden folder of the home.
+pub(crate) fn enclosing_home(data: &Path) -> Option<PathBuf> {
+    let is_hidden = |folder: &&Path| folder.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
+    data.ancestors().find(is_hidden).and_then(Path::parent).map(Path::to_owned)
 }

@@ -207,10 +207,15 @@ impl StoreLine<'_> {
         if stores.is_empty() {
             return Ok(false);
         }
+        let backups =
+            self.spec.backup_folder.as_ref().map(|folder| resolve(folder, self.base, self.host)).transpose()?;
         let trash = self.spec.trash.as_ref().map(|folder| resolve(folder, self.base, self.host)).transpose()?;
         let route = if stores.len() == 1 { route } else { Route::Discovered };
         for store in stores {
-            found.add(LocatedStore { store, spec: self.spec.clone(), trash: trash.clone() }, route)?;
+            found.add(
+                LocatedStore { store, spec: self.spec.clone(), trash: trash.clone(), backups: backups.clone() },
+                route,
+            )?;
         }
         Ok(true)
     }

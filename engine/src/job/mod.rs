@@ -14,12 +14,12 @@ use crate::fs::platform;
 use crate::host::homes::Homes;
 use crate::host::{Host, in_threads};
 use crate::layout::Layout;
-use crate::plan::warnings::threat_of;
+use crate::plan::warnings::{FAR_OFF, threat_of};
 use crate::plan::{LocatedStore, Planner, RunScope, StorePlan, space};
-use crate::policy::{Hold, Places, Policy, StoreSpec};
+use crate::policy::{Backup, Hold, Places, Policy, StoreSpec};
 use crate::report::{Report, StoreReport};
 use crate::review::Scenario;
-use crate::session::{FactSet, Inventory, Text};
+use crate::session::{FactSet, Inventory, Session, Text};
 use crate::state::State;
 use crate::store::adapter::Sweep;
 use crate::syntax::Source;
@@ -36,10 +36,11 @@ mod saved;
 mod status;
 mod usage;
 
+pub use crate::apply::restore::PathMap;
 pub use catalog::{Ids, Listed, Outlook, Query, SessionList, Sort, Unread, Whereabouts};
 pub use history::{Log, StoreTrash};
 pub use locate::usual_folders;
-pub use run::{Approval, Run, Task};
+pub use run::{Approval, KeepRequest, RestoreSource, Run, Task};
 pub use saved::SavedPlan;
 pub use status::{LargeSession, LastRun, Part, StoreStatus};
 pub use usage::{Left, Usage};
@@ -79,6 +80,8 @@ pub struct Judged {
     pub holds: Vec<Hold>,
     /// What the policy makes of them.
     pub verdicts: Verdicts,
+    /// The sessions that the agent has deleted, and that a backup stands in for.
+    pub vanished: Vec<Session>,
     sweeps: Vec<Sweep>,
 }
 
@@ -158,6 +161,14 @@ impl Job {
         self.found.stores.iter().any(|LocatedStore { store, .. }| store.adapter.own_cleanup(store, host).decided)
     }
 
+    /// The kinds among its stores whose agents delete old sessions by themselves. No database is opened.
+    pub fn kinds_with_own_cleanup(&self, host: &Host) -> Vec<Text> {
+        let sweeps = |LocatedStore { store, .. }: &&LocatedStore| {
+            store.adapter.own_cleanup(store, host).sweeps.iter().any(|sweep| sweep.after < FAR_OFF)
+        };
+        self.found.stores.iter().filter(sweeps).map(|located| located.spec.kind.clone()).collect()
+    }
+
     /// What each layout of the policy's own asks of a store in vain: the layout's name, and the fault.
     pub fn check_layouts(&self, host: &Host) -> Vec<(Text, String)> {
         let mut all = Vec::new();
@@ -210,7 +221,8 @@ impl Job {
                 inventory: judgement.survey.inventory,
                 holds: judgement.effective_holds.holds,
                 verdicts: judgement.verdicts,
-                sweeps: judgement.own_cleanup.sweeps,
+                vanished: judgement.stand_ins.bundles.into_iter().flat_map(|it| it.manifest.sessions).collect(),
+                sweeps: if located.spec.backup == Backup::All { Vec::new() } else { judgement.own_cleanup.sweeps },
             })
         };
         let judged = self.read_each(|located| judge(located).map_err(|error| located.failure(&error).into()));

@@ -200,7 +200,7 @@ impl Job {
 
         status.warnings.extend(unreadable.into_iter().map(|error| Warning::new(WarningCode::TrashUnreadable, error)));
         status.warnings.extend(warnings::unfinished_run(&state)?);
-        status.warnings.extend(warnings::own_sweep(&judgement, host.now));
+        status.warnings.extend(warnings::own_sweep(&judgement, located.spec.backup, host.now));
         if state.store_state()?.erasure_pending {
             let message = "erased text is still in free pages; stop the agent, then run `retain optimize`";
             status.warnings.push(Warning::new(WarningCode::ErasurePending, message));

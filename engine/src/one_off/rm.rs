@@ -75,14 +75,14 @@ impl Remove {
     fn check_trash(&self, planned: &Report) -> Result<()> {
         let mut left: BTreeSet<_> = self.ids.iter().map(String::as_str).collect();
         for store in &planned.stores {
-            let purged = store.purges.iter().flat_map(|bundle| &bundle.sessions);
+            let purged = store.purges.iter().chain(&store.trashed_backups).flat_map(|bundle| &bundle.sessions);
             for id in store.sessions.iter().map(|session| &session.id).chain(purged) {
                 left.remove(&**id);
             }
         }
         let Some(id) = left.first().filter(|_| !planned.failed()) else { return Ok(()) };
         let why = format!(
-            "`{id}` cannot be erased from the trash: it is held, as `retain trash list` then shows, or needs \
+            "`{id}` cannot be erased from the trash or the backups: it is held, as `retain trash list` then shows, or needs \
              `--include-recent` or another `--include-*` flag, or goes only with the rest of its conversation. Nothing \
              was changed"
         );
@@ -97,9 +97,10 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
     let mut failure = None;
     for judged in stores.judge(FactSet::default(), host) {
         match judged {
-            Ok(Judged { inventory, .. }) => {
-                has_any.push(ids.iter().any(|id| inventory.position(id).is_some()));
-                missing.retain(|id| inventory.position(id).is_none());
+            Ok(Judged { inventory, vanished, .. }) => {
+                let has = |id: &String| inventory.position(id).is_some() || vanished.iter().any(|it| *it.id == **id);
+                has_any.push(ids.iter().any(has));
+                missing.retain(|id| !has(id));
             }
             Err(report) => {
                 has_any.push(false);

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::tally::Tally;
 use super::trashed_families::{SessionLocation, TrashedFamilies, relatives_in_store};
-use super::{LocatedStore, Planner};
+use super::{LocatedStore, Planner, stand_ins};
 use crate::decide::{Verdicts, decide};
 use crate::error::Result;
 use crate::policy::Action;
@@ -14,6 +14,7 @@ use crate::session::FactName::{
 };
 use crate::session::{Fact, FactSet, Inventory, SessionIdx, Text};
 use crate::sqlite::Database;
+use crate::state::backups::Backups;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::Trash;
 use crate::state::{State, StateFile};
@@ -34,6 +35,9 @@ pub(crate) struct Judgement<'a> {
     pub(crate) effective_holds: EffectiveHolds,
     pub(crate) verdicts: Verdicts,
     pub(crate) own_cleanup: OwnCleanup,
+    pub(crate) backups: Backups,
+    /// The backups of the sessions that have vanished from the store.
+    pub(crate) stand_ins: Trash,
     pub(super) tally: Tally,
     /// The store's trash, if deciding had to read it.
     pub(super) trash: Option<Trash>,
@@ -77,8 +81,8 @@ impl Planner<'_> {
         inventory.can_archive = primary(databases).is_some_and(|database| database.layout.archive.is_some());
         inventory.native_window = own_cleanup.window;
         inventory.restored = stored.restored;
-        let (verdicts, tally, trash) = Default::default();
-        Ok(Judgement { survey, facts, effective_holds, verdicts, own_cleanup, tally, trash })
+        let (verdicts, backups, stand_ins, tally, trash) = Default::default();
+        Ok(Judgement { survey, facts, effective_holds, verdicts, own_cleanup, backups, stand_ins, tally, trash })
     }
 
     /// Decides until no session that would leave turns out to be blocked by its rows, or by the saved plan.
@@ -95,13 +99,18 @@ impl Planner<'_> {
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
         }
+        judgement.backups = state.backups()?;
+        judgement.stand_ins = stand_ins::find(&judgement.backups, &judgement.survey);
+        if let Some(trash) = trash.as_ref().filter(|_| has_holds && !judgement.stand_ins.bundles.is_empty()) {
+            judgement.hold_relatives_of_stand_ins(trash, &state.channel, self.host.now);
+        }
+        if !judgement.backups.unreachable.is_empty() {
+            judgement.block_all("its backup must go with it, and a folder of backups cannot be read");
+        }
         if trash.as_ref().is_some_and(|trash| !trash.unreadable.is_empty()) {
             let why =
                 if has_holds { "a hold may cover it through the trash" } else { "a session in the trash may need it" };
-            let why = Text::from(format!("{why}, of which a part cannot be read"));
-            for session in &mut judgement.survey.inventory.sessions {
-                session.blocked.get_or_insert_with(|| why.clone());
-            }
+            judgement.block_all(&format!("{why}, of which a part cannot be read"));
         }
         loop {
             judgement.verdicts =
@@ -109,6 +118,7 @@ impl Planner<'_> {
             let inventory = &mut judgement.survey.inventory;
             let verdicts = &judgement.verdicts;
             if overlap.block_the_rest(inventory, verdicts)
+                || block_bases_of_trashed(inventory, verdicts, &judgement.stand_ins)
                 || trash.as_ref().is_some_and(|trash| block_bases_of_trashed(inventory, verdicts, trash))
             {
                 continue;
@@ -134,6 +144,13 @@ fn block_bases_of_trashed(inventory: &mut Inventory, verdicts: &Verdicts, trash:
 }
 
 impl Judgement<'_> {
+    fn block_all(&mut self, why: &str) {
+        let why = Text::from(why);
+        for session in &mut self.survey.inventory.sessions {
+            session.blocked.get_or_insert_with(|| why.clone());
+        }
+    }
+
     /// A hold on a session in the trash binds the rest of its family too.
     fn hold_relatives_of_trashed(&mut self, trash: &Trash, channel: &str, now: Timestamp) {
         let inventory = &self.survey.inventory;

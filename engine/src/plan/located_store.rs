@@ -13,6 +13,8 @@ pub(crate) struct LocatedStore {
     pub(crate) spec: StoreSpec,
     /// The line's `trash=`, resolved.
     pub(crate) trash: Option<PathBuf>,
+    /// The folder in its `backup=`, resolved.
+    pub(crate) backups: Option<PathBuf>,
 }
 
 impl LocatedStore {

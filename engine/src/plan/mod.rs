@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use self::backups::BackupPlan;
 use self::overlap::Overlap;
 use self::purge::{Purge, Purges};
 use crate::decide::{Verdict, over_limit};
@@ -15,6 +16,7 @@ use crate::state::State;
 use crate::store::files::claims::{Departure, FilePlan, FilePlanner, PendingClaims};
 use crate::store::survey::primary;
 
+pub(crate) mod backups;
 mod bundle_sizes;
 pub(crate) mod debris;
 pub(crate) mod gain;
@@ -25,6 +27,7 @@ pub(crate) mod purge;
 mod scope;
 pub(crate) mod shares;
 pub(crate) mod space;
+mod stand_ins;
 mod store_plan;
 pub(crate) mod tally;
 pub(crate) mod trashed_families;
@@ -78,6 +81,8 @@ impl Planner<'_> {
             None if may_purge || changes_rows || !stored.pending.claims.is_empty() => state.trash()?,
             read => read.unwrap_or_default(),
         };
+        let mut stand_ins = self.judge_stand_ins(&judgement, &state.channel, &overlap);
+        let copies = self.choose_copies(self.backup_mode(located, &stored), &judgement);
         let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
         let mut files = self.plan_files(&mut judgement, &databases, stored.pending, &purges, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
@@ -96,10 +101,13 @@ impl Planner<'_> {
         report.warnings.extend(warnings::all(self, located, &judgement, &state, &purges.trash, erases_now)?);
         report.warnings.extend(shares::warnings(&shares));
         report.warnings.append(&mut files.warnings);
+        report.warnings.append(&mut stand_ins.warnings);
+        let exposed = (self.scope.is_policy() && stand_ins::sees_all(&judgement.survey)).then(|| judgement.exposed());
+        report.warnings.extend(exposed.as_ref().and_then(|_| judgement.lost(&stored.exposed, now)));
         report.holds = judgement.hold_reports(now);
         report.shortened_holds.clone_from(&judgement.effective_holds.shortened);
         report.erasure_pending = stored.erasure_pending;
-        let Judgement { mut survey, facts, effective_holds, verdicts, tally, .. } = judgement;
+        let Judgement { mut survey, facts, effective_holds, verdicts, backups, tally, .. } = judgement;
         tally.fill_in_bytes(&mut survey, &verdicts, &files);
         let mut plan = StorePlan {
             survey,
@@ -110,7 +118,8 @@ impl Planner<'_> {
             tally,
             trims,
             files,
-            purges: purges.into_planned(),
+            purges: purges.into_planned().into_iter().chain(stand_ins.deleted).collect(),
+            backups: BackupPlan { existing: backups, copies, to_trash: stand_ins.trashed, exposed },
             erases,
             compact,
             debris,
@@ -127,6 +136,8 @@ impl Planner<'_> {
         drop(databases);
         let (plan, mut report) = self.complete_report(plan, verdicts.sessions, &overlap, report);
         report.foresee_gain(unlinked, bundled);
+        let fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).collect();
+        report.over_limit = over_limit(&self.policy, fates.into_iter());
         if !facts.contains(FactName::Title) {
             tally::name_the_largest(&mut report, &plan.survey)?;
         }
@@ -181,6 +192,10 @@ impl Planner<'_> {
         for (at, _) in &plan.trims {
             report.sessions[*at].trimmed = true;
         }
+        for copy in &plan.backups.copies {
+            report.sessions[copy.session].backed_up = true;
+        }
+        report.trashed_backups = plan.backups.to_trash.iter().map(|trashing| trashing.backup.entry()).collect();
         for (entry, fate) in report.sessions.iter_mut().zip(&mut plan.fates) {
             if entry.action == Action::Archive && !overlap.agrees(&entry.id, Fate::Archive) {
                 entry.defer(overlap::REASON);
@@ -192,7 +207,6 @@ impl Planner<'_> {
         report.add_files(plan.debris.iter().map(debris::PlannedDebris::report));
         report.purges = plan.purges.iter().map(Purge::entry).collect();
         report.add_up(&plan.survey.inventory);
-        report.over_limit = over_limit(&self.policy, plan.fates.iter().copied());
         (plan, report)
     }
 }

@@ -33,7 +33,10 @@ impl<'a> Overlap<'a> {
             is_whole,
             sessions: saved().flat_map(|store| &store.sessions).map(|session| (&*session.id, session)).collect(),
             files: saved().flat_map(|store| &store.files).map(|file| &*file.path).collect(),
-            purges: saved().flat_map(|store| &store.purges).map(|bundle| &*bundle.bundle).collect(),
+            purges: saved()
+                .flat_map(|store| store.purges.iter().chain(&store.trashed_backups))
+                .map(|bundle| &*bundle.bundle)
+                .collect(),
             shortened_holds: saved().flat_map(|store| &store.shortened_holds).collect(),
         }
     }

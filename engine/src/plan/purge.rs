@@ -135,7 +135,7 @@ impl Planner<'_> {
 
     fn is_due(&self, manifest: &Manifest) -> bool {
         match self.scope {
-            RunScope::Free | RunScope::Prune | RunScope::Remove | RunScope::Marker => false,
+            RunScope::Free | RunScope::Prune | RunScope::Remove | RunScope::Keep | RunScope::Marker => false,
             RunScope::Policy | RunScope::Purge(None) => {
                 manifest.end_of_grace(self.host).is_some_and(|end| end < self.host.now)
             }

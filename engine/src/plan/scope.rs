@@ -11,6 +11,7 @@ use super::purge::Selection;
 /// | `Prune` | by its flags | | yes | yes | | |
 /// | `Remove` | those named | | | yes | erased | |
 /// | `Purge` | | | | files of earlier runs only | those chosen | |
+/// | `Keep` | only copied to the backups | | | | | |
 /// | `Marker` | only the archive marker | | | | | |
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum RunScope {
@@ -24,6 +25,8 @@ pub(crate) enum RunScope {
     Remove,
     /// `trash purge`; with `None`, of the bundles whose grace has ended.
     Purge(Option<Selection>),
+    /// `keep`.
+    Keep,
     /// `prune --archive`, `unarchive`, and whatever only looks.
     Marker,
 }
@@ -51,7 +54,7 @@ impl RunScope {
 
     /// Whether any row, file or bundle may go.
     pub(crate) fn removes(&self) -> bool {
-        *self != Self::Marker
+        !matches!(self, Self::Keep | Self::Marker)
     }
 
     /// Whether a database may be compacted.

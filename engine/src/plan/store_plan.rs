@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use index_vec::{IndexVec, index_vec};
 
+use super::backups::BackupPlan;
 use super::debris::PlannedDebris;
 use super::purge::Purge;
 use super::tally::Tally;
@@ -26,7 +27,7 @@ pub(crate) struct StorePlan<'a> {
     pub(crate) holds: Option<EffectiveHolds>,
     pub(crate) fates: IndexVec<SessionIdx, Fate>,
     /// The root of each session's family.
-    pub(super) roots: IndexVec<SessionIdx, SessionIdx>,
+    pub(crate) roots: IndexVec<SessionIdx, SessionIdx>,
     /// The rows that go.
     pub(crate) tally: Tally,
     pub(crate) trims: Vec<(SessionIdx, Size)>,
@@ -35,6 +36,7 @@ pub(crate) struct StorePlan<'a> {
     /// The databases whose WALs are emptied before all else.
     pub(crate) large_wals: Vec<PathBuf>,
     pub(crate) purges: Vec<Purge>,
+    pub(crate) backups: BackupPlan,
     /// Whether free pages, the WAL and the search indexes must be rid of what goes.
     pub(crate) erases: bool,
     pub(crate) compact: Compact,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::decide::{Verdict, decide};
 use crate::policy::{Hold, Policy};
-use crate::session::{Inventory, Session, SessionIdx};
+use crate::session::{Inventory, Session, SessionIdx, Text};
 use crate::state::trash::{BundleIdx, Trash};
 
 /// Where a session of a [`TrashedFamilies`] is: its place in the trash, or in the store's inventory.
@@ -77,6 +77,21 @@ impl TrashedFamilies {
             Some((location, holds.iter().position(|hold| hold.name == name)?))
         };
         self.judge(&Policy::for_stores(Vec::new()), holds, now).into_iter().filter_map(place).collect()
+    }
+
+    /// The ids in each family that has a `chosen` one, the root first.
+    pub(crate) fn families_with(&self, chosen: impl Fn(&str) -> bool) -> Vec<Vec<Text>> {
+        let judged = self.judge(&Policy::for_stores(Vec::new()), &[], Timestamp::MIN);
+        let members =
+            || self.inventory.sessions.iter().zip(&judged).map(|(it, judged)| (&it.id, judged.verdict.family));
+        let roots: BTreeSet<_> = members().filter(|(id, _)| chosen(id)).map(|(_, root)| root).collect();
+        let family = |root: usize| {
+            let first = &self.inventory.sessions[root].id;
+            let rest: BTreeSet<_> = members().filter(|it| it.1 == root && it.0 != first).map(|(id, _)| id).collect();
+            [first].into_iter().chain(rest).cloned().collect()
+        };
+        let families: BTreeSet<_> = roots.into_iter().map(family).collect();
+        families.into_iter().collect()
     }
 
     /// The `chosen` bundles, and those that hold more of the same families.

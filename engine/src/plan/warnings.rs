@@ -6,7 +6,7 @@ use super::{Judgement, LocatedStore, Planner};
 use crate::decide::{Cause, Verdict};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::policy::{Doubt, Hold, written_end};
+use crate::policy::{Backup, Doubt, Hold, written_end};
 use crate::report::HoldEnd;
 use crate::session::{FactName, Session, Subject};
 use crate::state::State;
@@ -17,7 +17,7 @@ use crate::syntax::short_duration;
 use crate::warning::{Warning, WarningCode, counted};
 
 /// A cleanup that is further off than this is as good as switched off; some agents have no other switch.
-const FAR_OFF: SignedDuration = SignedDuration::from_hours(5 * 365 * 24);
+pub(crate) const FAR_OFF: SignedDuration = SignedDuration::from_hours(5 * 365 * 24);
 
 pub(super) fn all(
     planner: &Planner,
@@ -29,7 +29,9 @@ pub(super) fn all(
 ) -> Result<Vec<Warning>> {
     let mut warnings = judgement.survey.warnings.clone();
     warnings.extend(unfinished_run(state)?);
-    warnings.extend(trash.unreadable.iter().map(unreadable_bundle));
+    let unreadable =
+        trash.unreadable.iter().chain(&judgement.stand_ins.unreadable).chain(&judgement.backups.unreachable);
+    warnings.extend(unreadable.map(unreadable_bundle));
     if planner.scope.is_policy() {
         warnings.extend(holds_on_record(&judgement.effective_holds));
     }
@@ -48,12 +50,12 @@ pub(super) fn all(
         warnings.extend(judgement.survey.signals.notices.iter().cloned());
     }
     if planner.scope.is_policy() {
-        warnings.extend(own_sweep(judgement, planner.host.now));
+        warnings.extend(own_sweep(judgement, located.spec.backup, planner.host.now));
     }
     Ok(warnings)
 }
 
-fn unreadable_bundle(error: &Error) -> Warning {
+pub(super) fn unreadable_bundle(error: &Error) -> Warning {
     Warning::new(
         WarningCode::TrashUnreadable,
         format!("{error}; it stays, and so does whatever it may need or hold, until it can be read or you remove it"),
@@ -138,9 +140,12 @@ pub(crate) fn unfinished_run(state: &State) -> Result<Option<Warning>> {
     Ok(state.has_journals()?.then(|| Warning::new(WarningCode::UnfinishedRun, message)))
 }
 
-/// The agent's own cleanup, where it gets to a session before the policy does.
-pub(crate) fn own_sweep(Judgement { survey, verdicts, own_cleanup, .. }: &Judgement, now: Timestamp) -> Vec<Warning> {
-    let sessions = || survey.inventory.sessions.iter().zip(&verdicts.sessions);
+/// The agent's own cleanup, where it gets to a session before the policy does, and no backup would stand in.
+pub(crate) fn own_sweep(judgement: &Judgement, backup: Backup, now: Timestamp) -> Vec<Warning> {
+    let Judgement { survey, verdicts, own_cleanup, backups, .. } = judgement;
+    // Backups of all sessions stay up to date. One that is skipped has a warning of its own.
+    let is_exposed = |(session, _): &(&Session, _)| backup != Backup::All && backups.of(&session.id).is_empty();
+    let sessions = || survey.inventory.sessions.iter().zip(&verdicts.sessions).filter(is_exposed);
     own_cleanup.sweeps.iter().filter_map(|sweep| threat_of(sweep, &survey.inventory.kind, sessions(), now)).collect()
 }
 
@@ -163,7 +168,7 @@ pub(crate) fn threat_of<'a>(
         if sweep.is_certain { ("deletes", "will") } else { ("is on by default in some builds, and deletes", "may") };
     let message = format!(
         "{kind}'s own cleanup {deletes} sessions after {}: it {will} delete {} that retain would keep{}, the first {}. \
-         To stop it, {}",
+         To stop it, {}; or add `backup=#true` to the policy's `store` line",
         short_duration(sweep.after),
         counted(threatened.len(), "session"),
         if held > 0 { format!(" ({held} on hold)") } else { String::new() },

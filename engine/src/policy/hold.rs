@@ -127,7 +127,7 @@ impl Hold {
 }
 
 /// A date without a time lasts through the whole of that day.
-fn parse_end(text: &str) -> Result<Timestamp, String> {
+pub fn parse_end(text: &str) -> Result<Timestamp, String> {
     let rest_of_day = SignedDuration::from_hours(if text.trim().len() == "YYYY-MM-DD".len() { 24 } else { 0 });
     Ok(parse_time(text)?.checked_add(rest_of_day).unwrap_or(Timestamp::MAX))
 }

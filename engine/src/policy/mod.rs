@@ -22,11 +22,11 @@ pub use condition::Condition;
 pub(crate) use condition::Doubt;
 pub(crate) use glob::Places;
 pub use glob::escape_glob;
-pub use hold::{Hold, written_end};
+pub use hold::{Hold, parse_end, written_end};
 pub use import::{Files, resolve_imports};
 pub use limit::Limit;
 pub use rule::{Clock, Keep, Per, Period, Protection, Rule, Step, Trigger};
-pub use store::{Compact, Kind, Notify, StoreSpec};
+pub use store::{Backup, Compact, Kind, Notify, StoreSpec};
 
 use crate::layout::Layout;
 use crate::session::{FactSet, Text};

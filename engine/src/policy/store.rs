@@ -23,7 +23,7 @@ pub struct Kind {
     pub native: bool,
 }
 
-/// `store "NAME" kind="…" path="…" trim="…" sweep="…" trash="…" compact="…" { rows …; detach …; ignore … }`
+/// `store "NAME" kind="…" path="…" trim="…" sweep="…" trash="…" backup=… compact="…" { rows …; detach …; ignore … }`
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct StoreSpec {
     /// Its name.
@@ -38,10 +38,39 @@ pub struct StoreSpec {
     pub sweep: Option<SignedDuration>,
     /// Where bundles go, as written.
     pub trash: Option<String>,
+    /// Which of its sessions are backed up.
+    pub backup: Backup,
+    /// Where backups go, as written.
+    pub backup_folder: Option<String>,
     /// When its databases are compacted.
     pub compact: Compact,
     /// Lines that add to the kind's layout.
     pub tables: Tables,
+}
+
+/// Which sessions `apply` backs up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backup {
+    /// Those under a hold, or under `retain keep`.
+    #[default]
+    Held,
+    /// All: `backup=#true`, or a folder.
+    All,
+    /// None: `backup=#false`.
+    Never,
+}
+
+impl Backup {
+    /// Reads the value of `backup=`, and gives the folder if it is one. `"true"` is a slip, and no folder.
+    fn read(entry: Entry<'_>) -> (Self, Option<String>) {
+        let word = entry.written().trim_matches(['"', '#']).to_lowercase();
+        if ["true", "false", "yes", "no", "on", "off", "1", "0", ""].contains(&&*word) {
+            (if entry.flag() == Some(false) { Self::Never } else { Self::All }, None)
+        } else {
+            (Self::All, entry.string())
+        }
+    }
 }
 
 /// When `apply` compacts an idle database.
@@ -101,6 +130,7 @@ impl StoreSpec {
         if !built_in && layout.is_some() && path.is_none() {
             line.lacks("`path=` for a kind of your own", format!(r#"store {} path="data""#, quote(&name)));
         }
+        let (backup, backup_folder) = line.property("backup").map(Backup::read).unwrap_or_default();
         let modes = [("auto", Compact::Auto), ("always", Compact::Always), ("never", Compact::Never)];
         Self {
             name,
@@ -109,6 +139,8 @@ impl StoreSpec {
             trim: line.property("trim").and_then(Entry::duration),
             sweep: line.property("sweep").and_then(Entry::duration),
             trash: line.text("trash"),
+            backup,
+            backup_folder,
             compact: line
                 .property("compact")
                 .and_then(|mode| mode.one_of("a way to compact", &modes))

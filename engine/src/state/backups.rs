@@ -65,6 +65,11 @@ impl Backups {
         if self.is_empty() { &[] } else { self.files.get(&self.key(id)).map_or(&[], Vec::as_slice) }
     }
 
+    /// The backup with this name.
+    pub(crate) fn named(&self, name: &str) -> Option<&BackupFile> {
+        self.files.get(name.split('-').next()?)?.iter().find(|file| file.name == name)
+    }
+
     /// The backups that stand in for sessions: those of all but the ones `in_store`, each session's oldest first.
     pub(crate) fn stand_ins<'a>(&self, in_store: impl IntoIterator<Item = &'a str>) -> Trash {
         let mut stand_ins = Trash::default();

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
@@ -13,10 +14,12 @@ use zstd::zstd_safe::{DCtx, ResetDirective};
 use super::compression::{Compressor, WideWindow};
 use super::{Versioned, parse_versioned};
 use crate::error::{Error, IfValid, IoContext, Result};
-use crate::fs::FileType;
 use crate::fs::dir::{Dir, Visit};
+use crate::fs::{FileType, RawPath};
 use crate::host::{Host, Step};
+use crate::rows::Sink;
 use crate::session::{Session, Text};
+use crate::sqlite::{Exporter, OwnerNumber};
 use crate::store::files::Place;
 use crate::store::files::claims::Claim;
 
@@ -39,6 +42,12 @@ pub(crate) struct Manifest {
     pub(crate) kind: Text,
     /// Which of the stores in the data directory it came from.
     pub(crate) channel: String,
+    /// Where its store was. The first release did not record that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<Origin>,
+    /// Set if it was written as a backup, even once it has moved to the trash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) backup: Option<BackupMark>,
     pub(crate) trashed: Timestamp,
     /// When its grace ends; never, if null.
     pub(crate) purge: Option<Timestamp>,
@@ -52,6 +61,21 @@ pub(crate) struct Manifest {
     pub(crate) claims: Vec<Claim>,
     /// What else it needs of them.
     pub(crate) keeps: Vec<Claim>,
+}
+
+/// Where a bundle was written, so that a restore elsewhere can repoint its paths.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub(crate) data: RawPath,
+    /// The home of the store's owner.
+    pub(crate) home: Option<String>,
+}
+
+/// What only a backup's manifest says.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BackupMark {
+    /// The tables that a trim empties. A later copy without their rows has lost nothing.
+    pub(crate) redundant: Vec<String>,
 }
 
 impl Manifest {
@@ -146,13 +170,36 @@ impl<'a> BundleWriter<'a> {
         Ok(writer)
     }
 
-    pub(crate) fn add(&mut self, name: &str, size: u64, bytes: &mut dyn Read) -> Result<()> {
+    fn add(&mut self, name: &str, size: u64, bytes: &mut dyn Read) -> Result<()> {
         let mut header = header(EntryType::Regular, 0o600, self.trashed, size);
         self.archive.append_data(&mut header, name, bytes).io_context("write", &self.path)
     }
 
+    /// Adds the rows of `owners` and then the manifest's `items`, and gives the digest of the rows.
+    pub(crate) fn add_family(
+        &mut self,
+        exporters: &[Exporter],
+        owners: &Range<OwnerNumber>,
+        data: &Dir,
+        items: &[BundledItem],
+    ) -> Result<blake3::Hash> {
+        let digest = copy_rows(exporters, owners, &mut |name, size, bytes| self.add(name, size, bytes))?;
+        items.iter().enumerate().try_for_each(|(index, item)| self.add_item(data, index, item))?;
+        Ok(digest)
+    }
+
+    /// Adds an entry of another bundle as it is.
+    pub(crate) fn add_entry(&mut self, path: &Path, entry: &mut BundleEntry) -> Result<()> {
+        let mut header = entry.header().clone();
+        let added = match entry.link_name().io_context("read", path)?.map(|target| target.into_owned()) {
+            Some(target) => self.archive.append_link(&mut header, path, target),
+            None => self.archive.append_data(&mut header, path, entry),
+        };
+        added.io_context("write", &self.path)
+    }
+
     /// Adds the item at `index` of the manifest, and all below it.
-    pub(crate) fn add_item(&mut self, data: &Dir, index: usize, item: &BundledItem) -> Result<()> {
+    fn add_item(&mut self, data: &Dir, index: usize, item: &BundledItem) -> Result<()> {
         let folder = item.place.open_folder(data)?;
         let start = item.prefix(index).join(item.place.path.0.parent().unwrap_or(Path::new("")));
         folder.walk(item.place.name(), &mut |Visit { parent, name, meta }| {
@@ -192,6 +239,13 @@ impl<'a> BundleWriter<'a> {
     pub(crate) fn finish(self) -> Result<()> {
         self.archive.into_inner().and_then(zstd::Encoder::finish).map(drop).io_context("write", &self.path)
     }
+}
+
+/// Hands the rows of `owners` in every database to `sink`, and gives their digest.
+pub(crate) fn copy_rows(exporters: &[Exporter], owners: &Range<OwnerNumber>, sink: Sink) -> Result<blake3::Hash> {
+    let mut digest = blake3::Hasher::new();
+    exporters.iter().try_for_each(|exporter| exporter.copy(owners, &mut digest, sink))?;
+    Ok(digest.finalize())
 }
 
 fn header(kind: EntryType, mode: u32, modified: Timestamp, size: u64) -> Header {

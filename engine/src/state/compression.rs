@@ -1,5 +1,6 @@
 //! How bundles are compressed, and how small that is likely to make them.
 
+use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -17,11 +18,23 @@ const MAX_WINDOW_LOG: u32 = 26;
 /// Held while a wide window is filled, so that memory does not grow with the number of cores.
 pub(super) struct WideWindow(#[expect(dead_code, reason = "it is only held")] MutexGuard<'static, ()>);
 
+thread_local! {
+    /// Whether this thread has the turn. It then needs no second one to read the bundle that it copies.
+    static HAS_TURN: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Drop for WideWindow {
+    fn drop(&mut self) {
+        HAS_TURN.set(false);
+    }
+}
+
 impl WideWindow {
     /// Waits for its turn, if a family of so many bytes is matched at long range.
     fn for_family(bytes: u64) -> Option<Self> {
         static TURN: Mutex<()> = Mutex::new(());
-        (bytes >= LONG_RANGE_FROM).then(|| Self(TURN.lock().unwrap_or_else(PoisonError::into_inner)))
+        (bytes >= LONG_RANGE_FROM && !HAS_TURN.replace(true))
+            .then(|| Self(TURN.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
     /// Waits for its turn, if the frame in `file` has a wide window. The sixth byte of a streamed frame gives that.

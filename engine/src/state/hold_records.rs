@@ -31,6 +31,9 @@ pub(super) struct HoldRecord {
     /// Each way in which a store was seen when the hold was recorded for it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) views: BTreeSet<View>,
+    /// Whether `keep` placed it, so that no policy has to have it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) keep: bool,
     /// Whether only a neighbour has it. It then stays there alone, so that whoever placed it can end it.
     #[serde(skip)]
     pub(super) is_neighbours: bool,

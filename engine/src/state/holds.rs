@@ -42,6 +42,15 @@ impl HoldRecord {
     }
 }
 
+/// Takes out of `records` those of `keep` that have one of these names.
+fn take_keeps(records: &mut Vec<HoldRecord>, names: &[Text]) -> Result<Vec<HoldRecord>> {
+    let mut taken = Vec::new();
+    for record in std::mem::take(records) {
+        if record.keep && names.contains(&record.compile()?.name) { &mut taken } else { &mut *records }.push(record);
+    }
+    Ok(taken)
+}
+
 impl EffectiveHolds {
     /// A policy's holds alone, with `~` standing for `home`.
     fn of_policy(written: &[Hold], home: Option<&str>) -> Self {
@@ -52,6 +61,7 @@ impl EffectiveHolds {
             until: hold.until,
             home: home.map(str::to_owned),
             views: Default::default(),
+            keep: false,
             is_neighbours: false,
         };
         Self {
@@ -110,6 +120,7 @@ impl EffectiveHolds {
             }
             match written {
                 Some(_) => self.changed.push(hold.name.clone()),
+                None if record.keep => {}
                 None => self.dropped.push(hold.clone()),
             }
             namesakes.push(self.holds.len());
@@ -190,6 +201,32 @@ impl State {
             ids: self.identity.ids.clone(),
             links: self.identity.links.clone(),
         }
+    }
+
+    /// The holds on record that `keep` has placed.
+    pub(crate) fn keeps(&self) -> Result<Vec<Hold>> {
+        self.hold_records()?.iter().filter(|record| record.keep).map(HoldRecord::compile).collect()
+    }
+
+    /// Records holds for `keep`. Each replaces its namesake, whose end it never brings forward: only a removal asks.
+    pub(crate) fn add_keeps(&self, holds: &[Hold], store: &Text, host: &Host) -> Result<()> {
+        let mut records = self.hold_records()?;
+        for (hold, mut record) in holds.iter().zip(EffectiveHolds::of_policy(holds, None).records) {
+            for earlier in take_keeps(&mut records, std::slice::from_ref(&hold.name))? {
+                record.until = record.until.zip(earlier.until).map(|(new, old)| new.max(old));
+                record.views.extend(earlier.views);
+            }
+            record.views.insert(self.view(hold, store, self.identity.facts));
+            records.push(HoldRecord { keep: true, ..record });
+        }
+        self.replace_hold_records(&records, host)
+    }
+
+    /// Takes the holds of `keep` with these names off the record.
+    pub(crate) fn remove_keeps(&self, names: &[Text], host: &Host) -> Result<()> {
+        let mut records = self.hold_records()?;
+        take_keeps(&mut records, names)?;
+        self.replace_hold_records(&records, host)
     }
 
     /// Records what commands without the policy must know of it: its live holds, and the name and layout that it

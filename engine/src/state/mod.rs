@@ -19,10 +19,10 @@ use crate::session::Text;
 use crate::store::files::claims::PendingClaims;
 use crate::store::{STATE_FOLDER, Store};
 
-#[allow(dead_code, reason = "its users follow")]
 pub(crate) mod backups;
 pub(crate) mod bundle;
 pub(crate) mod compression;
+pub(crate) mod coverage;
 mod hold_records;
 pub(crate) mod holds;
 mod identity;
@@ -91,6 +91,12 @@ pub(crate) struct StoreState {
     pub(crate) via: Option<RawPath>,
     /// The digest of each request that has revoked a share.
     pub(crate) revoked: BTreeSet<String>,
+    /// Whether its policy says `backup=#false`, which `keep` heeds too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) declines_backups: bool,
+    /// The hold on each held session without a backup, so that the next run notices if one has vanished.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) exposed: BTreeMap<Text, Text>,
 }
 
 /// A stored document with its format number.

@@ -205,6 +205,11 @@ impl State {
         Ok((is_clear && Self::has_run_in(folder)?).then_some(folder))
     }
 
+    /// The paths of those folders of one shelf that can be reached.
+    pub(crate) fn paths_of(&self, shelf: Shelf) -> Result<Vec<PathBuf>> {
+        Ok(self.folders(shelf)?.iter().flatten().map(|folder| folder.path().to_owned()).collect())
+    }
+
     /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
     fn is_of_original(&self, shelf: Shelf, folder: &TrashFolder) -> bool {
         let lists_it = match Self::state_file_in(&folder.of.0).if_exists() {

@@ -50,6 +50,11 @@ pub(crate) trait AgentAdapter: Sync {
         Ok(())
     }
 
+    /// The name of the folder for a project's transcripts, where the agent makes it from the project's path.
+    fn project_folder(&self, _project: &str) -> Option<String> {
+        None
+    }
+
     /// Whether a transcript can hold the earlier history of another session.
     fn transcripts_need_each_other(&self) -> bool {
         false

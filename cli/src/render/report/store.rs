@@ -37,6 +37,7 @@ pub(super) fn write(screen: &mut Screen, stores: &[&StoreReport], report: &Repor
         section.acted_on(action);
     }
     section.tidied();
+    section.backed_up();
     section.brought_back();
     section.detached();
     section.kept();
@@ -113,6 +114,21 @@ impl<'a> Section<'a> {
         }
         self.row(gone, ["sweep", "swept"], loose.len() as u64, loose_bytes, &["files that no remaining session needs"]);
         self.row(gone, ["purge", "purged"], purged, purged_bytes, &["conversations, deleted from the trash for good"]);
+    }
+
+    fn backed_up(&mut self) {
+        let copied = ["copied, to outlast the agent's own cleanup"];
+        self.row(GOOD, ["backup", "backup"], self.totals.backed_up, 0, &copied);
+        let trashed: Vec<_> = self.each(|store| &store.trashed_backups).map(|backup| backup.bytes).collect();
+        let what = ["backups of sessions that the agent has deleted"];
+        self.row(of_action(Action::Trash), ["trash", "trashed"], trashed.len() as u64, trashed.iter().sum(), &what);
+        for (verb, list) in [
+            (["hold", "held"], self.each(|store| &store.kept).collect::<Vec<_>>()),
+            (["release", "released"], self.each(|store| &store.released).collect()),
+        ] {
+            let roots: Vec<_> = list.iter().map(|family| &*family.sessions[0]).collect();
+            self.row(GOOD, verb, list.iter().map(|family| family.sessions.len() as u64).sum(), 0, &roots);
+        }
     }
 
     fn brought_back(&mut self) {

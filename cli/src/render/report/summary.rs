@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use retain_engine::policy::Action;
-use retain_engine::report::{Report, Totals};
+use retain_engine::report::{Report, StoreReport, Totals};
 
 use crate::render::screen::Screen;
 use crate::render::sentences::{overdue, sessions, space, unreturned, unused_pages};
@@ -24,6 +24,7 @@ pub(crate) fn changes_in(totals: Totals, is_past: bool) -> Vec<String> {
         (totals.trashed, "trash", "trashed"),
         (totals.archived, "archive", "archived"),
         (totals.trimmed, "trim", "trimmed"),
+        (totals.backed_up, "back up", "backed up"),
         (totals.purged, "purge", "purged"),
     ];
     phrases(counts, is_past).collect()
@@ -37,6 +38,13 @@ pub(crate) fn changes(report: &Report) -> String {
     let brought_back = [(restored, "restore", "restored"), (unarchived, "unarchive", "unarchived")];
     let mut changes = changes_in(report.totals, report.applied);
     changes.extend(phrases(brought_back, report.applied));
+    let count = |length: fn(&StoreReport) -> usize| stores().map(length).sum::<usize>() as u64;
+    let by_hand = [
+        (count(|store| store.trashed_backups.len()), "trash from the backups", "trashed from the backups"),
+        (count(|store| store.kept.len()), "put on hold", "put on hold"),
+        (count(|store| store.released.len()), "release", "released"),
+    ];
+    changes.extend(phrases(by_hand, report.applied));
     // Housekeeping is worth a word only where nothing else happens.
     if changes.is_empty() {
         let swept = report.totals.rows + report.totals.files;

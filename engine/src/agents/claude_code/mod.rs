@@ -308,6 +308,12 @@ impl AgentAdapter for ClaudeCode {
         Ok(Signals { active: running::sessions(&store.data, host)?, ..Signals::default() })
     }
 
+    /// A longer name ends in a hash that is not known.
+    fn project_folder(&self, project: &str) -> Option<String> {
+        let plain = |unit| char::from_u32(u32::from(unit)).filter(char::is_ascii_alphanumeric).unwrap_or('-');
+        Some(project.encode_utf16().map(plain).collect::<String>()).filter(|name| name.len() <= 200)
+    }
+
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
         cleanup::read(&store.data, host)
     }

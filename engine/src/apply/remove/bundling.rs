@@ -8,23 +8,22 @@ use rayon::prelude::*;
 
 use super::Removal;
 use super::batch::{Batch, Marked, Member};
+use crate::apply::describe::Describer;
 use crate::apply::recheck::CHANGED;
 use crate::apply::retry::BatchError;
 use crate::apply::{Progress, StoreRun};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
-use crate::layout::FileRole;
 use crate::plan::{FamilyIdx, StorePlan};
 use crate::policy::Fate;
 use crate::rows::Sink;
-use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
+use crate::session::{Session, SessionIdx};
 use crate::sqlite::{Exporter, OwnerNumber};
-use crate::state::bundle::{BundleWriter, BundledItem, Manifest};
+use crate::state::bundle::{BundleWriter, BundledItem, Manifest, copy_rows};
 use crate::state::compression::Compressor;
 use crate::state::trash::{EXTENSION, PENDING, Shelf};
 use crate::store::files::claims::{LeftBehind, PlannedFile, RemovalReason};
-use crate::store::files::listing::ItemIdx;
-use crate::store::survey::{Survey, absorb_all, blank};
+use crate::store::survey::primary;
 
 pub(super) struct Bundler<'a> {
     store_run: &'a StoreRun<'a>,
@@ -32,8 +31,7 @@ pub(super) struct Bundler<'a> {
     folder: Dir,
     reserve: u64,
     left_behind: HashMap<SessionIdx, Vec<&'a LeftBehind>>,
-    /// The places in the listing of each trashed session's transcripts.
-    transcripts: HashMap<SessionIdx, Vec<ItemIdx>>,
+    describer: Describer<'a>,
 }
 
 /// One bundle to write.
@@ -53,27 +51,13 @@ fn trashed<'a>(batch: &Batch<'a>) -> impl Iterator<Item = Member<'a>> {
     })
 }
 
-fn copy_rows(exporters: &[Exporter], owners: &Range<OwnerNumber>, sink: Sink) -> Result<blake3::Hash> {
-    let mut digest = blake3::Hasher::new();
-    exporters.iter().try_for_each(|exporter| exporter.copy(owners, &mut digest, sink))?;
-    Ok(digest.finalize())
-}
-
 impl<'a> Bundler<'a> {
     pub(super) fn new(store_run: &'a StoreRun, plan: &'a StorePlan) -> Result<Self> {
         let folder =
             store_run.state.make_bundle_folder(Shelf::Trash, store_run.located.trash.as_deref(), store_run.host)?;
         let mut left_behind = HashMap::<_, Vec<_>>::default();
-        let mut transcripts = HashMap::<_, Vec<_>>::default();
         for need in &plan.files.left_behind {
             left_behind.entry(need.session).or_default().push(need);
-        }
-        for (at, item) in
-            plan.survey.listing.items.iter_enumerated().filter(|(_, item)| item.line.role == FileRole::Transcript)
-        {
-            for session in plan.survey.claimants(item) {
-                transcripts.entry(session).or_default().push(at);
-            }
         }
         Ok(Self {
             store_run,
@@ -81,7 +65,7 @@ impl<'a> Bundler<'a> {
             reserve: store_run.host.disk(folder.path())?.reserve(),
             folder,
             left_behind,
-            transcripts,
+            describer: Describer::new(store_run, plan)?,
         })
     }
 
@@ -119,7 +103,8 @@ impl<'a> Bundler<'a> {
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
-        let rows = self.whole_rows(&jobs, marked)?;
+        let sessions = jobs.iter().flat_map(|job| job.sessions).copied();
+        let rows = self.describer.rows(primary(&removal.writer.databases), sessions)?;
         let written: Vec<_> = if marked.footprint.is_empty() {
             jobs.par_iter()
                 .map_init(Compressor::default, |compressor, job| self.write_one(job, &rows, &[], compressor))
@@ -179,43 +164,6 @@ impl<'a> Bundler<'a> {
         BatchError::unless_empty(dropped)
     }
 
-    /// Every fact in the sessions' rows. A hold that is placed later may ask about any.
-    fn whole_rows(&self, jobs: &[BundleJob], marked: &Marked) -> Result<HashMap<SessionIdx, Session>> {
-        let survey = &self.plan.survey;
-        let mut rows = HashMap::default();
-        for footprint in marked.footprint.iter().filter(|footprint| footprint.database.is_primary()) {
-            let ids = jobs.iter().flat_map(|job| job.sessions).map(|at| &*survey.inventory.sessions[*at].id);
-            if let Some(query) = footprint.database.session_query(FactSet::ALL)? {
-                query.around(ids, |row| rows.extend(survey.position(&row.session.id).map(|at| (at, row.session))))?;
-            }
-        }
-        Ok(rows)
-    }
-
-    /// A session as planned, with the facts that the plan had no need of.
-    fn whole_session(&self, at: SessionIdx, rows: &HashMap<SessionIdx, Session>) -> Result<Session> {
-        let survey: &Survey = &self.plan.survey;
-        let facts = self.plan.facts;
-        let mut whole = rows.get(&at).cloned().unwrap_or_else(blank);
-        let mut descriptions = Vec::new();
-        for item in self.transcripts.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
-            descriptions
-                .push(survey.describe(&item.place.open_folder(&self.store_run.state.data)?, item, FactSet::ALL)?.0);
-        }
-        absorb_all(&mut whole, descriptions);
-        if whole.repo == Fact::NotApplicable {
-            whole.repo = Fact::Unknown;
-        }
-        let mut session = survey.inventory.sessions[at].clone();
-        for &fact in FactName::STORED.iter().filter(|fact| !facts.contains(**fact) && **fact != FactName::Bytes) {
-            session.set(fact, whole.stored(fact));
-        }
-        if !facts.includes(FactSet::ELSEWHERE) {
-            session.add_workplaces(whole.projects());
-        }
-        Ok(session)
-    }
-
     fn write_one(
         &self,
         job: &BundleJob,
@@ -223,7 +171,7 @@ impl<'a> Bundler<'a> {
         exporters: &[Exporter],
         compressor: &mut Compressor,
     ) -> Result<blake3::Hash> {
-        let StoreRun { host, state, located, .. } = self.store_run;
+        let StoreRun { host, state, .. } = self.store_run;
         let purge = |at: &SessionIdx| match self.plan.fates[*at] {
             Fate::Trash { grace } => host.now.checked_add(grace?).ok(),
             _ => Some(host.now),
@@ -232,17 +180,13 @@ impl<'a> Bundler<'a> {
             let needs = job.sessions.iter().filter_map(|at| self.left_behind.get(at)).flatten();
             needs.filter(|need| need.only_keeps == only_keeps).map(|need| need.claim.clone()).collect()
         };
+        let sessions = job.sessions.iter().map(|at| self.describer.session(*at, rows)).collect::<Result<_>>()?;
         let manifest = Manifest {
-            run: self.store_run.run.to_owned(),
-            kind: located.spec.kind.clone(),
-            channel: state.channel.clone(),
-            trashed: host.now,
-            backdated: host.clock.duration_since(host.now),
             purge: job.sessions.iter().map(purge).collect::<Option<Vec<_>>>().and_then(|dates| dates.into_iter().max()),
-            sessions: job.sessions.iter().map(|at| self.whole_session(*at, rows)).collect::<Result<_>>()?,
             items: job.items.clone(),
             claims: needs(false),
             keeps: needs(true),
+            ..self.describer.manifest(sessions)
         };
         let mut bundle = BundleWriter::create(
             &self.folder,
@@ -252,8 +196,7 @@ impl<'a> Bundler<'a> {
             compressor,
             host,
         )?;
-        let digest = copy_rows(exporters, &job.owners, &mut |name, size, bytes| bundle.add(name, size, bytes))?;
-        job.items.iter().enumerate().try_for_each(|(index, item)| bundle.add_item(&state.data, index, item))?;
+        let digest = bundle.add_family(exporters, &job.owners, &state.data, &job.items)?;
         bundle.finish()?;
         Ok(digest)
     }

@@ -8,15 +8,17 @@ use std::time::{Duration, SystemTime};
 
 use tar::{EntryType, Header};
 
+use super::repoint::Repointing;
 use crate::apply::StoreRun;
 use crate::error::{Error, IfExists, IoContext, Result};
 use crate::fs::dir::{Dir, split};
-use crate::fs::{FileType, platform, set_mode};
+use crate::fs::{FileType, RawPath, platform, set_mode};
 use crate::host::Step;
 use crate::rows::{EDITS_FOLDER, ROWS_FOLDER, VALUES_FOLDER};
 use crate::state::bundle::{self, BundleEntry, BundledItem};
 use crate::state::damaged;
 use crate::state::trash::Bundle;
+use crate::store::files::Place;
 
 /// What a file is called until it is whole.
 const DRAFT: &str = ".retain-restoring";
@@ -28,6 +30,7 @@ const WORTH_ONE_FLUSH: usize = 32;
 pub(super) struct Destinations<'a> {
     data: &'a Dir,
     items: &'a [BundledItem],
+    repointing: &'a Repointing,
     current: usize,
 }
 
@@ -40,8 +43,8 @@ struct Destination<'a> {
 }
 
 impl<'a> Destinations<'a> {
-    pub(super) fn new(store_run: &'a StoreRun, bundle: &'a Bundle) -> Self {
-        Self { data: &store_run.state.data, items: &bundle.manifest.items, current: 0 }
+    pub(super) fn new(store_run: &'a StoreRun, bundle: &'a Bundle, repointing: &'a Repointing) -> Self {
+        Self { data: &store_run.state.data, items: &bundle.manifest.items, repointing, current: 0 }
     }
 
     fn find(&mut self, entry: &Path) -> Result<Destination<'a>> {
@@ -50,7 +53,9 @@ impl<'a> Destinations<'a> {
                 && path.starts_with(&item.place.path.0)
             {
                 self.current = index;
-                return Ok(Destination { item, root: item.place.open_root(self.data).ok(), path: path.to_owned() });
+                let root = item.place.root.as_ref().map(|root| self.repointing.root(root));
+                let place = Place { root, path: RawPath(self.repointing.inside(path)) };
+                return Ok(Destination { item, root: place.open_root(self.data).ok(), path: place.path.0 });
             }
         }
         Err(damaged("the bundle", format!("its manifest does not list `{}`", entry.display())))
@@ -99,11 +104,11 @@ impl<'a> Unpacker<'a> {
         Self { store_run, syncs_at_once: bundles >= WORTH_ONE_FLUSH && platform::CAN_SYNC_FILE_SYSTEM }
     }
 
-    pub(super) fn unpack(&self, bundle: &Bundle) -> Result<()> {
+    pub(super) fn unpack(&self, bundle: &Bundle, repointing: &Repointing) -> Result<()> {
         if bundle.manifest.items.is_empty() {
             return Ok(());
         }
-        let mut destinations = Destinations::new(self.store_run, bundle);
+        let mut destinations = Destinations::new(self.store_run, bundle, repointing);
         bundle::read_entries(&bundle.folder, &bundle.name, |name, entry| {
             let is_file = ![ROWS_FOLDER, VALUES_FOLDER, EDITS_FOLDER].iter().any(|folder| name.starts_with(folder));
             if is_file { self.put(destinations.find(name)?, entry) } else { Ok(()) }

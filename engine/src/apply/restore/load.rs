@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 use super::files::Destinations;
+use super::repoint::{Repointing, path_cells};
 use crate::apply::StoreRun;
 use crate::error::{IoContext, Result};
 use crate::rows::{Cell, EDITS_FOLDER, Edit, ROWS_FOLDER, RowsHeader, Special, VALUES_FOLDER};
@@ -24,9 +25,14 @@ pub(super) struct Loaded {
 }
 
 /// Reads a whole bundle into `stages`, of which there is one for each database. The store is not changed.
-pub(super) fn load(store_run: &StoreRun, bundle: &Bundle, stages: &mut [Importer]) -> Result<Loaded> {
-    let mut loader = Loader { stages, large_values: HashMap::new(), loaded: Loaded::default() };
-    let mut destinations = Destinations::new(store_run, bundle);
+pub(super) fn load(
+    store_run: &StoreRun,
+    bundle: &Bundle,
+    repointing: &Repointing,
+    stages: &mut [Importer],
+) -> Result<Loaded> {
+    let mut loader = Loader { stages, repointing, large_values: HashMap::new(), loaded: Loaded::default() };
+    let mut destinations = Destinations::new(store_run, bundle, repointing);
     bundle::read_entries(&bundle.folder, &bundle.name, |path, entry| {
         loader.loaded.bytes += entry.size();
         let name = path.to_string_lossy();
@@ -51,6 +57,7 @@ pub(super) fn load(store_run: &StoreRun, bundle: &Bundle, stages: &mut [Importer
 
 struct Loader<'s, 'a> {
     stages: &'s mut [Importer<'a>],
+    repointing: &'s Repointing,
     /// Values with entries of their own, by the entry's name, until the row that they are in is read.
     large_values: HashMap<String, Vec<u8>>,
     loaded: Loaded,
@@ -64,6 +71,7 @@ impl Loader<'_, '_> {
             self.loaded.unplaced.insert(header.database);
             return Ok(());
         };
+        let paths = path_cells(&header.columns);
         for line in lines {
             let mut cells: Vec<Cell> = parse(line).io_context("read", path)?;
             for cell in &mut cells {
@@ -75,6 +83,9 @@ impl Loader<'_, '_> {
                 if let Some(large) = large {
                     *cell = Cell::Special(large);
                 }
+            }
+            for at in &paths {
+                cells.get_mut(*at).into_iter().for_each(|cell| self.repointing.cell(cell));
             }
             stage.add(&header, &cells)?;
         }

@@ -1,20 +1,26 @@
 //! Brings families back from the trash. Nothing is overwritten, and a bundle goes only once all of it is back.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use self::files::Unpacker;
 use self::load::{Loaded, load};
+use self::repoint::Move;
 use super::StoreRun;
 use super::retry::{BatchError, RetryLoop};
 use crate::error::{Error, Result};
 use crate::report::StoreReport;
 use crate::sqlite::{Database, Importer, TxBudget, Writer};
+use crate::state::backups::BackupFile;
 use crate::state::journal::JournalLine;
-use crate::state::trash::Bundle;
+use crate::state::trash::{Bundle, Shelf};
 use crate::warning::{Warning, WarningCode, counted};
 
 mod files;
 mod load;
+mod repoint;
+
+pub use repoint::PathMap;
 
 /// Text compresses to about a quarter.
 const EXPANSION: u64 = 4;
@@ -27,6 +33,7 @@ struct Restore<'a> {
     writer: Writer<'a>,
     /// Whether the rows of the bundles may be back already.
     is_resuming: bool,
+    maps: &'a [PathMap],
 }
 
 /// A bundle that cannot come back, and why.
@@ -45,17 +52,20 @@ enum RowsAre {
 
 impl StoreRun<'_> {
     /// Restores `bundles`, and lists in `report` those that came back.
-    pub(crate) fn restore(&self, bundles: Vec<Bundle>, report: &mut StoreReport) -> Result<()> {
+    pub(crate) fn restore(&self, bundles: Vec<Bundle>, maps: &[PathMap], report: &mut StoreReport) -> Result<()> {
         report.restored.clear();
-        Restore { store_run: self, writer: self.writer()?, is_resuming: false }.run(bundles, report)
+        Restore { store_run: self, writer: self.writer()?, is_resuming: false, maps }.run(bundles, report)
     }
 }
 
-/// Finishes restoring the bundles of these names, as far as they are still in the trash.
+/// Finishes restoring the bundles of these names, as far as they are still in the trash or the backups.
 pub(super) fn resume(store_run: &StoreRun, names: &[String], report: &mut StoreReport) -> Result<()> {
     let names: BTreeSet<_> = names.iter().collect();
-    let bundles = store_run.state.trash()?.bundles.into_iter().filter(|bundle| names.contains(&bundle.name)).collect();
-    Restore { store_run, writer: store_run.writer()?, is_resuming: true }.run(bundles, report)
+    let backups = store_run.state.backups()?;
+    let backups = names.iter().filter_map(|name| backups.named(name)).flat_map(BackupFile::read);
+    let trashed = store_run.state.trash()?.bundles.into_iter().filter(|bundle| names.contains(&bundle.name));
+    let bundles = trashed.chain(backups).collect();
+    Restore { store_run, writer: store_run.writer()?, is_resuming: true, maps: &[] }.run(bundles, report)
 }
 
 impl Restore<'_> {
@@ -75,9 +85,15 @@ impl Restore<'_> {
         if !state.store_state()?.loose.is_empty() && state.trash()?.bundles.is_empty() {
             state.update_store_state(host, |stored| stored.loose.clear())?;
         }
+        let trash = state.paths_of(Shelf::Trash)?;
         for Conflict { bundle, why } in &conflicts {
             let id = &bundle.manifest.sessions[0].id;
-            report.warnings.push(Warning::new(WarningCode::NotRestored, format!("`{id}` stays in the trash: {why}")));
+            let outcome = if trash.iter().any(|it| it == bundle.folder.path()) {
+                "stays in the trash"
+            } else {
+                "is not restored"
+            };
+            report.warnings.push(Warning::new(WarningCode::NotRestored, format!("`{id}` {outcome}: {why}")));
         }
         if conflicts.is_empty() || self.is_resuming {
             return Ok(());
@@ -108,12 +124,17 @@ impl Restore<'_> {
         report: &mut StoreReport,
     ) -> Result<(), BatchError<usize>> {
         let bundles: Vec<_> = places.iter().map(|place| &all[*place]).collect();
+        let state = &self.store_run.state;
+        let (trash, backups) = (state.paths_of(Shelf::Trash)?, state.paths_of(Shelf::Backups)?);
+        let is_in = |folders: &[PathBuf], bundle: &Bundle| folders.iter().any(|it| it == bundle.folder.path());
+        let is_foreign = !is_in(&trash, bundles[0]) && !is_in(&backups, bundles[0]);
+        let moved = Move::new(self.store_run, &bundles[0].manifest, self.maps, is_foreign)?;
         let mut stages: Vec<_> = self.writer.databases.iter().map(Database::importer).collect();
         let mut loaded = Vec::new();
         self.writer.snapshot(|| {
             let mut dropped = Vec::new();
             for &place in places {
-                match load(self.store_run, &all[place], &mut stages) {
+                match load(self.store_run, &all[place], &moved.of(&all[place].manifest), &mut stages) {
                     Ok(found) => loaded.push(found),
                     Err(error) => dropped.push((place, error.to_string())),
                 }
@@ -131,14 +152,14 @@ impl Restore<'_> {
             other => other?,
         };
         let unpacker = Unpacker::new(self.store_run, bundles.len());
-        bundles.iter().try_for_each(|bundle| unpacker.unpack(bundle))?;
+        bundles.iter().try_for_each(|bundle| unpacker.unpack(bundle, &moved.of(&bundle.manifest)))?;
         unpacker.sync()?;
         let mut spent = Vec::new();
         for (bundle, loaded) in bundles.into_iter().zip(loaded) {
             if let Some(why) = reason_to_keep(rows, loaded) {
                 let message = format!("`{}` is back, and its bundle is kept: {why}", bundle.manifest.sessions[0].id);
                 report.warnings.push(Warning::new(WarningCode::BundleKept, message));
-            } else {
+            } else if is_in(&trash, bundle) {
                 spent.push(bundle);
             }
             report.restored.push(bundle.entry());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{Run, StoreTask, Task};
+use super::{KeepRequest, RestoreSource, Run, StoreTask, Task};
 use crate::error::{Error, Refusal, Result};
 use crate::fs::platform;
 use crate::host::Host;
@@ -140,8 +140,26 @@ fn refusing<T>(outcome: Result<T>) -> Result<Result<T>> {
 
 /// Fails where the task names a session or a run that no store has.
 fn expect_found(task: &Task, report: &Report) -> Result<()> {
+    let named;
     let (selection, state, hint) = match task {
-        Task::Restore(selection) | Task::Purge(Some(selection)) => {
+        Task::RestoreFrom(selection, RestoreSource { from: Some(from), .. }) => {
+            if *selection == Selection::All && !report.failed() && !report.has_work() {
+                return Err(Error::Usage(format!(
+                    "`{}` has no bundle of a store that is here; start the agent once, or give `--store KIND=PATH`",
+                    from.display()
+                )));
+            }
+            (selection, "in that folder", "without an id, all that is there is restored")
+        }
+        Task::Keep(KeepRequest { ids, .. }) => {
+            named = Selection::Ids(ids.clone());
+            (&named, "a session of any store", "`retain ls` lists them")
+        }
+        Task::Release(ids) => {
+            named = Selection::Ids(ids.clone());
+            (&named, "kept by `retain keep`", "`retain ls --held` shows what is, and a policy ends its own holds")
+        }
+        Task::Restore(selection) | Task::RestoreFrom(selection, _) | Task::Purge(Some(selection)) => {
             (selection, "in the trash", "`retain trash list` shows what is")
         }
         Task::Unarchive(selection) => (selection, "archived", "`retain log` shows what each run did"),
@@ -153,12 +171,14 @@ fn expect_found(task: &Task, report: &Report) -> Result<()> {
     let mut found = BTreeSet::new();
     for store in &report.stores {
         let bundled = store.restored.iter().chain(&store.purges).flat_map(|bundle| &bundle.sessions);
-        found.extend(bundled.chain(&store.unarchived).map(|id| &**id));
+        let kept = store.kept.iter().chain(&store.released).flat_map(|family| &family.sessions);
+        found.extend(bundled.chain(kept).chain(&store.unarchived).map(|id| &**id));
     }
     match selection {
         Selection::Ids(ids) if let Some(id) = ids.iter().find(|id| !found.contains(id.as_str())) => {
-            let advice = "Give a session's whole id, or a run's after `--run`";
-            Err(Error::Usage(format!("`{id}` is not {state}; {hint}. {advice}")))
+            let takes_runs = !matches!(task, Task::Keep(_) | Task::Release(_));
+            let advice = if takes_runs { ". Give a session's whole id, or a run's after `--run`" } else { "" };
+            Err(Error::Usage(format!("`{id}` is not {state}; {hint}{advice}")))
         }
         Selection::Run(run) if found.is_empty() && !matches!(task, Task::Purge(_)) => {
             Err(Error::Usage(format!("nothing of the run `{run}` is {state}; {hint}. Give a run's whole id")))

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Job;
+use crate::apply::restore::PathMap;
 use crate::apply::{Progress, StoreRun, shares};
 use crate::error::{Error, Refusal, Result};
 use crate::host::Host;
 use crate::plan::StorePlan;
 use crate::plan::purge::Selection;
+use crate::policy::Hold;
 use crate::report::{Report, StoreReport};
 use crate::session::{Inventory, Text};
 use crate::sqlite::file_bytes;
@@ -19,7 +21,12 @@ use crate::state::receipt::Provenance;
 use crate::state::trash::Bundle;
 
 mod begin;
+mod choose_bundles;
+mod keep;
 mod prepare;
+
+pub use choose_bundles::RestoreSource;
+pub use keep::KeepRequest;
 
 /// With less than this free, the order of the stores can decide whether a run finishes.
 const TIGHT: u64 = 1 << 30;
@@ -31,8 +38,14 @@ pub enum Task {
     Apply,
     /// Carrying out the policy as far as this saved plan agrees.
     ApplySaved(Report),
-    /// Bringing bundles back from the trash.
+    /// Bringing bundles back from the trash, or from the backups.
     Restore(Selection),
+    /// The same from another folder, or with paths that have moved.
+    RestoreFrom(Selection, RestoreSource),
+    /// Putting families on hold, and backing them up.
+    Keep(KeepRequest),
+    /// Ending the holds that `Keep` has put on the families of these sessions.
+    Release(BTreeSet<String>),
     /// Clearing the archive marker.
     Unarchive(Selection),
     /// Removing bundles for good; with `None`, those whose grace has ended.
@@ -70,7 +83,9 @@ pub struct Run<'a> {
 enum StoreTask<'a> {
     Nothing,
     Apply(Box<StorePlan<'a>>),
-    Restore(Vec<Bundle>),
+    Restore(Vec<Bundle>, Vec<PathMap>),
+    Keep(Vec<Hold>, Box<StorePlan<'a>>),
+    Release(Vec<Text>),
     Unarchive(Vec<Text>),
     Optimize(Option<PathBuf>),
 }
@@ -228,7 +243,9 @@ impl StoreTask<'_> {
         match self {
             Self::Nothing => Ok(()),
             Self::Apply(plan) => store_run.apply(&plan, progress, store),
-            Self::Restore(bundles) => store_run.restore(bundles, store),
+            Self::Restore(bundles, maps) => store_run.restore(bundles, &maps, store),
+            Self::Keep(holds, plan) => store_run.keep(&holds, &plan, store),
+            Self::Release(names) => store_run.release(&names, store),
             Self::Unarchive(ids) => store_run.unarchive(&ids, store),
             Self::Optimize(via) => {
                 let done = store_run.optimize(via.as_deref(), store);

@@ -4,23 +4,20 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{StoreTask, Task};
+use super::{RestoreSource, StoreTask, Task};
 use crate::apply::{reclaim, recover};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::purge::Selection;
-use crate::plan::trashed_families::TrashedFamilies;
 use crate::plan::{Judgement, LocatedStore, Planner, RunScope};
 use crate::policy::{Action, Policy};
 use crate::report::StoreReport;
 use crate::session::{Fact, FactSet, Inventory, SessionIdx};
 use crate::state::State;
-use crate::state::trash::{Bundle, BundleIdx};
-use crate::warning::{Warning, WarningCode};
 
 /// What is to be done in a store, and the report that previews it.
-type Prepared<'a> = (StoreTask<'a>, StoreReport);
+pub(super) type Prepared<'a> = (StoreTask<'a>, StoreReport);
 
 impl Job {
     /// Recovers the store, and plans `task` for it.
@@ -60,14 +57,17 @@ impl Job {
                 let (step, report) = plan_apply(&self.without_rules(&scope, host), located)?;
                 Ok((step, StoreReport { sessions: Vec::new(), ..report }))
             }
-            Task::Restore(selection) => plan_restore(selection, located, state),
+            Task::Restore(selection) => self.plan_restore(selection, &RestoreSource::default(), located, state, host),
+            Task::RestoreFrom(selection, source) => self.plan_restore(selection, source, located, state, host),
+            Task::Keep(request) => self.plan_keep(request, located, state, host),
+            Task::Release(ids) => self.plan_release(ids, located, state, host),
             Task::Unarchive(selection) => self.plan_unarchive(selection, located, state, host),
             Task::Optimize { via } => plan_optimize(via.as_deref(), located, host),
         }
     }
 
     /// A planner that goes by the policy's holds, and by none of its rules.
-    fn without_rules<'a>(&self, scope: &'a RunScope, host: &'a Host) -> Planner<'a> {
+    pub(super) fn without_rules<'a>(&self, scope: &'a RunScope, host: &'a Host) -> Planner<'a> {
         let mut policy = Policy::for_stores(Vec::new());
         policy.holds.clone_from(&self.policy.holds);
         Planner { policy: Cow::Owned(policy), scope, facts: FactSet::default(), saved: None, host }
@@ -101,31 +101,6 @@ impl Job {
 fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore) -> Result<Prepared<'a>> {
     let (plan, report) = planner.plan(located)?;
     Ok((StoreTask::Apply(Box::new(plan)), report))
-}
-
-fn plan_restore(selection: &Selection, located: &LocatedStore, state: &State) -> Result<Prepared<'static>> {
-    let mut trash = state.trash()?;
-    trash.bundles.retain(|bundle| bundle.manifest.channel == state.channel);
-    let is_selected = |at: BundleIdx| selection.includes(&trash.bundles[at].manifest);
-    let wanted = if let Selection::Ids(_) = selection {
-        let families =
-            TrashedFamilies::new(&trash, &state.channel, &Inventory::default(), []).with_relatives(is_selected);
-        trash.with_bases(|at| families.contains(&at))
-    } else {
-        trash.with_bases(is_selected)
-    };
-    let bundles: Vec<_> = wanted.into_iter().map(|at| trash.bundles[at].clone()).collect();
-
-    let mut report = located.blank_report();
-    report.restored = bundles.iter().map(Bundle::entry).collect();
-    report
-        .warnings
-        .extend(trash.unreadable.iter().map(|error| Warning::new(WarningCode::TrashUnreadable, error.to_string())));
-    if !matches!(selection, Selection::Ids(_)) {
-        report.error = trash.unreadable.first().map(ToString::to_string);
-    }
-    let step = if bundles.is_empty() { StoreTask::Nothing } else { StoreTask::Restore(bundles) };
-    Ok((step, report))
 }
 
 fn plan_optimize(via: Option<&Path>, located: &LocatedStore, host: &Host) -> Result<Prepared<'static>> {

@@ -104,7 +104,7 @@ stored_part! {
         family: Option<Text>,
         updated: Option<Timestamp>,
         bytes: Option<u64>,
-    } without { title, next, then, overdue, trimmed }
+    } without { title, next, then, overdue, trimmed, backed_up }
 }
 
 stored_part! {

@@ -7,6 +7,7 @@ use retain_engine::host::Step;
 use retain_engine::policy::Action;
 use retain_synth::Spec;
 
+use super::backups::{agent_deletes_the_old, backing_up, backups};
 use crate::support::process::Order;
 use crate::support::{DELETE, KEEP, Kind, Sample, TRASH, Tree, Watcher, World, for_each_kind, only};
 
@@ -223,3 +224,52 @@ fn an_id_reused_during_a_restore(kind: Kind) {
     an_id_is_reused_before_recovery(kind, true);
 }
 for_each_kind!(an_id_reused_during_a_restore: zuno Zuno, hermes Hermes, wave Wave, opencode OpenCode, claude_code ClaudeCode);
+
+fn an_interrupted_backup(kind: Kind) {
+    let (world, sample, ids) = backing_up(kind);
+    world.apply(KEEP);
+    let start = world.image();
+    let transcript = sample.transcript(&ids[0]).unwrap();
+    let time = transcript.metadata().unwrap().modified().unwrap();
+    std::fs::write(&transcript, std::fs::read(&transcript).unwrap().repeat(2)).unwrap();
+    std::fs::File::open(&transcript).unwrap().set_modified(time).unwrap();
+    let count = backups(&world).len();
+    for is_first in [false, true] {
+        if is_first {
+            world.go_back_to(&start);
+            backups(&world).iter().for_each(|backup| std::fs::remove_file(backup).unwrap());
+        }
+        let before = world.tree();
+        at_every_step(&world, &Order::Apply(KEEP.into()), ALL, || {
+            assert!(is_first || backups(&world).len() >= count);
+            recover(&world);
+            world.assert_is(&before);
+            agent_deletes_the_old(&world);
+            world.restore_all();
+            assert!(ids.iter().all(|id| sample.has(id)));
+        });
+    }
+}
+for_each_kind!(an_interrupted_backup: codex Codex, wave Wave);
+
+fn an_interrupted_delete_leaves_no_backup(kind: Kind) {
+    let (world, ..) = backing_up(kind);
+    world.apply(KEEP);
+    at_every_step(&world, &Order::Apply(DELETE.into()), FAILURES, || {
+        recover(&world);
+        assert_eq!(backups(&world).len() as u64, world.plan(KEEP).totals.kept);
+    });
+}
+for_each_kind!(an_interrupted_delete_leaves_no_backup: hermes Hermes, wave Wave);
+
+#[test]
+fn an_interrupted_move_of_backups_to_the_trash() {
+    let (world, sample, ids) = backing_up(Kind::Wave);
+    world.apply(KEEP);
+    agent_deletes_the_old(&world);
+    at_every_step(&world, &Order::Apply(TRASH.into()), ALL, || {
+        recover(&world);
+        world.restore_all();
+        assert!(ids.iter().all(|id| sample.has(id)));
+    });
+}

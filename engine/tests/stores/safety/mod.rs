@@ -1,6 +1,7 @@
 //! The promises of `docs/safety.md`.
 
 mod appends;
+mod backups;
 mod crashes;
 mod damage;
 mod debris;

@@ -21,6 +21,9 @@ use crate::warning::{Warning, WarningCode, counted};
 
 mod claimants;
 mod gaps;
+mod needed;
+
+pub(crate) use needed::needed_by;
 mod unneeded;
 
 pub(crate) use unneeded::{last_holders, unneeded};

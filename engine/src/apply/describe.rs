@@ -1,0 +1,96 @@
+//! What a bundle's manifest says about its sessions: every fact, since a hold that is placed later may ask about any.
+
+use foldhash::HashMap;
+
+use super::StoreRun;
+use crate::error::Result;
+use crate::fs::RawPath;
+use crate::host::homes::Homes;
+use crate::layout::FileRole;
+use crate::plan::StorePlan;
+use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
+use crate::sqlite::Database;
+use crate::state::bundle::{Manifest, Origin};
+use crate::store::files::listing::ItemIdx;
+use crate::store::survey::{Survey, absorb_all, blank};
+
+pub(super) struct Describer<'a> {
+    store_run: &'a StoreRun<'a>,
+    plan: &'a StorePlan<'a>,
+    /// The places in the listing of each session's transcripts.
+    transcripts: HashMap<SessionIdx, Vec<ItemIdx>>,
+    origin: Origin,
+}
+
+impl<'a> Describer<'a> {
+    pub(super) fn new(store_run: &'a StoreRun, plan: &'a StorePlan) -> Result<Self> {
+        let mut transcripts = HashMap::<_, Vec<_>>::default();
+        let items = plan.survey.listing.items.iter_enumerated();
+        for (at, item) in items.filter(|(_, item)| item.line.role == FileRole::Transcript) {
+            for session in plan.survey.claimants(item) {
+                transcripts.entry(session).or_default().push(at);
+            }
+        }
+        let data = &store_run.located.store.data;
+        let origin = Origin { data: RawPath(data.clone()), home: Homes::of(data, store_run.host)?.owner };
+        Ok(Self { store_run, plan, transcripts, origin })
+    }
+
+    /// The manifest of a bundle that this run writes of `sessions`, with no file and no end.
+    pub(super) fn manifest(&self, sessions: Vec<Session>) -> Manifest {
+        let StoreRun { host, state, located, run, .. } = self.store_run;
+        Manifest {
+            run: (*run).to_owned(),
+            kind: located.spec.kind.clone(),
+            channel: state.channel.clone(),
+            origin: Some(self.origin.clone()),
+            backup: None,
+            trashed: host.now,
+            backdated: host.clock.duration_since(host.now),
+            purge: None,
+            sessions,
+            items: Vec::new(),
+            claims: Vec::new(),
+            keeps: Vec::new(),
+        }
+    }
+
+    /// Every fact in the rows of `sessions`.
+    pub(super) fn rows(
+        &self,
+        primary: Option<&Database>,
+        sessions: impl Iterator<Item = SessionIdx>,
+    ) -> Result<HashMap<SessionIdx, Session>> {
+        let survey = &self.plan.survey;
+        let mut rows = HashMap::default();
+        if let Some(query) = primary.map(|database| database.session_query(FactSet::ALL)).transpose()?.flatten() {
+            let ids = sessions.map(|at| survey.id(at));
+            query.around(ids, |row| rows.extend(survey.position(&row.session.id).map(|at| (at, row.session))))?;
+        }
+        Ok(rows)
+    }
+
+    /// A session as planned, with the facts that the plan had no need of.
+    pub(super) fn session(&self, at: SessionIdx, rows: &HashMap<SessionIdx, Session>) -> Result<Session> {
+        let survey: &Survey = &self.plan.survey;
+        let facts = self.plan.facts;
+        let mut whole = rows.get(&at).cloned().unwrap_or_else(blank);
+        let mut descriptions = Vec::new();
+        for item in self.transcripts.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
+            descriptions
+                .push(survey.describe(&item.place.open_folder(&self.store_run.state.data)?, item, FactSet::ALL)?.0);
+        }
+        absorb_all(&mut whole, descriptions);
+        if whole.repo == Fact::NotApplicable {
+            whole.repo = Fact::Unknown;
+        }
+        let mut session = survey.inventory.sessions[at].clone();
+        for &fact in FactName::STORED.iter().filter(|fact| !facts.contains(**fact) && **fact != FactName::Bytes) {
+            session.set(fact, whole.stored(fact));
+        }
+        if !facts.includes(FactSet::ELSEWHERE) {
+            session.add_workplaces(whole.projects());
+        }
+        Ok(session)
+    }
+}

@@ -1,0 +1,116 @@
+//! The ends of a backup: it goes with its session, or it moves to the trash.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Progress, StoreRun, purge};
+use crate::error::{Error, IfExists, Result};
+use crate::fs::dir::{DRAFT, Dir};
+use crate::host::{Host, Step};
+use crate::plan::StorePlan;
+use crate::policy::Action;
+use crate::state::State;
+use crate::state::backups::BackupFile;
+use crate::state::bundle::{self, BundleWriter, Manifest};
+use crate::state::compression::Compressor;
+use crate::state::coverage::covered_by;
+use crate::state::journal::FamilyIntent;
+use crate::state::trash::{Bundle, EXTENSION, Shelf};
+
+/// Removes the backups of families that have left the store. This is a part of settling them, so recovery does it too.
+/// A backup with something that the family's bundle lacks follows that into the trash.
+pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host) -> Result<()> {
+    if families.is_empty() {
+        return Ok(());
+    }
+    let mut backups = state.backups()?;
+    if let Some(error) = backups.unreachable.pop() {
+        return Err(error);
+    }
+    let mut spent: Vec<&BackupFile> = Vec::new();
+    let mut trash = None;
+    for family in families {
+        let files = |only_trashed: bool| {
+            let sessions = family.sessions.iter().filter(move |it| !only_trashed || it.report.action == Action::Trash);
+            sessions.flat_map(|session| backups.of(&session.report.id))
+        };
+        // A backup that cannot be read can never be restored.
+        let trashed: Vec<_> = files(true).flat_map(BackupFile::read).collect();
+        if let Some(name) = family.bundle.as_ref().filter(|_| !trashed.is_empty()) {
+            let folders: &Vec<_> = match &mut trash {
+                Some(folders) => folders,
+                none => none.insert(state.trash_folders()?.into_iter().flatten().map(Arc::new).collect()),
+            };
+            trash_the_uncovered(&find(folders, name)?, &trashed, host)?;
+        }
+        spent.extend(files(false));
+    }
+    for BackupFile { folder, name } in &spent {
+        host.before(Step::Unlink, folder.path())?;
+        folder.remove(name)?;
+    }
+    spent.sort_by_key(|file| file.folder.path());
+    spent.chunk_by(|a, b| a.folder.path() == b.folder.path()).try_for_each(|alike| alike[0].folder.sync())
+}
+
+fn find(trash: &[Arc<Dir>], name: &str) -> Result<Bundle> {
+    let mut found = trash.iter().filter_map(|folder| Bundle::read(folder, name.to_owned()).if_exists().transpose());
+    found.next().unwrap_or_else(|| Err(Error::Unreadable(format!("the bundle `{name}` is in no trash folder"))))
+}
+
+fn trash_the_uncovered(bundle: &Bundle, backups: &[Bundle], host: &Host) -> Result<()> {
+    let covered = covered_by(bundle, backups)?;
+    let Manifest { run, purge, .. } = &bundle.manifest;
+    let uncovered = backups.iter().filter(|backup| covered.iter().all(|it| it.name != backup.name));
+    let mut sound = uncovered.filter(|backup| backup.verify().is_ok());
+    sound.try_for_each(|backup| copy_to_trash(backup, &bundle.folder, run, *purge, host))
+}
+
+/// Moves to the trash the backups of the vanished sessions that are due for it.
+pub(super) fn trash_stand_ins(store_run: &StoreRun, plan: &StorePlan, progress: &mut Progress) -> Result<()> {
+    let StoreRun { state, located, host, run, .. } = store_run;
+    let due = &plan.backups.to_trash;
+    if due.is_empty() {
+        return Ok(());
+    }
+    let backups: Vec<_> = due.iter().map(|trashing| &trashing.backup).collect();
+    let is_as_planned = purge::as_planned(store_run, plan, &backups, &[], progress)?;
+    let folder = state.make_bundle_folder(Shelf::Trash, located.trash.as_deref(), host)?;
+    let in_trash = folder.names_ending(EXTENSION)?;
+    for (trashing, _) in due.iter().zip(is_as_planned).filter(|(_, goes)| *goes && !host.monitor.cancelled()) {
+        let backup = &trashing.backup.bundle;
+        // An interrupted run may have got this far.
+        if !in_trash.iter().any(|name| name.ends_with(&backup.name)) {
+            let purge = trashing.grace.and_then(|grace| host.now.checked_add(grace).ok());
+            copy_to_trash(backup, &folder, run, purge, host)?;
+        }
+        Bundle::remove_all(&[backup], host)?;
+        progress.trashed_backups.push(backup.entry());
+    }
+    Ok(())
+}
+
+/// Writes a backup again, as a bundle that `run` has trashed. Doing it twice does no harm.
+fn copy_to_trash(backup: &Bundle, trash: &Dir, run: &str, purge: Option<Timestamp>, host: &Host) -> Result<()> {
+    let name = format!("{run}-{}", backup.name);
+    if trash.meta(&name).if_exists()?.is_some() {
+        return Ok(());
+    }
+    let backdated = host.clock.duration_since(host.now);
+    let manifest = Manifest { run: run.to_owned(), trashed: host.now, purge, backdated, ..backup.manifest.clone() };
+    let draft = format!("{name}{DRAFT}");
+    let write = || {
+        trash.remove(&draft)?;
+        let mut compressor = Compressor::default();
+        let reserve = host.disk(trash.path())?.reserve();
+        let mut copy = BundleWriter::create(trash, &draft, &manifest, reserve, &mut compressor, host)?;
+        bundle::read_entries(&backup.folder, &backup.name, |path, entry| copy.add_entry(path, entry))?;
+        copy.finish()?;
+        trash.sync_files(&[&draft])?;
+        host.before(Step::PublishBundle, trash.path())?;
+        trash.rename(&draft, &name)?;
+        trash.sync()
+    };
+    write().or_else(|error| trash.remove(&draft).and(Err(error)))
+}

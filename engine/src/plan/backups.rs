@@ -1,0 +1,132 @@
+//! Which sessions are copied to the backups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use index_vec::{IndexVec, index_vec};
+use jiff::Timestamp;
+
+use super::{Judgement, LocatedStore, Planner, RunScope};
+use crate::decide::has_protection;
+use crate::layout::FileRole;
+use crate::policy::{Backup, Protection};
+use crate::session::{Fact, SessionIdx, Text};
+use crate::state::StoreState;
+use crate::state::backups::Backups;
+use crate::store::survey::Survey;
+
+/// How many hexadecimal digits of a hash stand for a session's state.
+const STAMP_DIGITS: usize = 16;
+
+/// What a run does about a store's backups.
+#[derive(Default)]
+pub(crate) struct BackupPlan {
+    pub(crate) existing: Backups,
+    /// The sessions to copy, family by family.
+    pub(crate) copies: Vec<Copy>,
+    /// The backups of vanished sessions that move to the trash.
+    pub(crate) to_trash: Vec<super::stand_ins::Trashing>,
+    /// The hold on each held session that has no backup. `None` where the record of those stays as it is.
+    pub(crate) exposed: Option<BTreeMap<Text, Text>>,
+}
+
+/// A session that has changed since its last backup.
+pub(crate) struct Copy {
+    pub(crate) session: SessionIdx,
+    pub(crate) root: SessionIdx,
+    /// Stands for its state as planned.
+    pub(crate) stamp: String,
+}
+
+impl Planner<'_> {
+    /// Which sessions this command backs up.
+    pub(super) fn backup_mode(&self, located: &LocatedStore, stored: &StoreState) -> Backup {
+        match self.scope {
+            RunScope::Policy => located.spec.backup,
+            RunScope::Keep if !stored.declines_backups => Backup::Held,
+            _ => Backup::Never,
+        }
+    }
+
+    /// The sessions that stay, that `mode` wants a backup of, and whose last one is out of date.
+    pub(super) fn choose_copies(&self, mode: Backup, judgement: &Judgement) -> Vec<Copy> {
+        let Judgement { survey, verdicts, backups, .. } = judgement;
+        let mut wanted = wanted(mode, judgement);
+        // Who keeps a session wants it safe now, even in the middle of a conversation.
+        if !wanted.is_empty() && *self.scope != RunScope::Keep {
+            let busy = busy_families(judgement, self.host.now);
+            wanted.retain(|at| !busy.contains(&verdicts.sessions[*at].root()));
+        }
+        if wanted.is_empty() {
+            return Vec::new();
+        }
+        let files = file_digests(survey);
+        let copy = |session: SessionIdx| {
+            let stamp = stamp(survey, session, files[session]);
+            let is_current = backups.of(survey.id(session)).last().is_some_and(|last| last.has_stamp(&stamp));
+            (!is_current).then(|| Copy { session, root: verdicts.sessions[session].root(), stamp })
+        };
+        let mut copies: Vec<_> = wanted.into_iter().filter_map(copy).collect();
+        copies.sort_by_key(|copy| copy.root);
+        copies
+    }
+}
+
+/// The sessions that stay and that `mode` covers, with those that they cannot be resumed without.
+fn wanted(mode: Backup, Judgement { survey, verdicts, .. }: &Judgement) -> Vec<SessionIdx> {
+    let stays = |at: &SessionIdx| !verdicts.sessions[*at].fate.action().removes();
+    let staying = survey.inventory.indices().filter(stays);
+    match mode {
+        Backup::Never => Vec::new(),
+        Backup::All => staying.collect(),
+        Backup::Held => {
+            let mut waiting: Vec<_> = staying.filter(|at| verdicts.sessions[*at].held_by.is_some()).collect();
+            let mut found = BTreeSet::new();
+            while let Some(at) = waiting.pop() {
+                if found.insert(at) {
+                    waiting.extend(survey.inventory.sessions[at].bases().filter_map(|base| survey.position(base)));
+                }
+            }
+            found.into_iter().filter(stays).collect()
+        }
+    }
+}
+
+/// The roots of the families that were used within the hour.
+fn busy_families(Judgement { survey, verdicts, .. }: &Judgement, now: Timestamp) -> BTreeSet<SessionIdx> {
+    let recent =
+        survey.inventory.indexed().filter(|(_, it)| has_protection(it, Protection::Recent, now) == Fact::Known(true));
+    recent.map(|(at, _)| verdicts.sessions[at].root()).collect()
+}
+
+/// For each session, a sum over the names of its files and the extents of those that show activity.
+/// Every survey measures those, and so this costs no reading.
+fn file_digests(survey: &Survey) -> IndexVec<SessionIdx, u64> {
+    let mut digests: IndexVec<SessionIdx, _> = index_vec![0_u64; survey.inventory.sessions.len()];
+    for (item, extent) in survey.listing.items.iter().zip(&survey.extents) {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(item.place.path.0.as_os_str().as_encoded_bytes());
+        if let Some(extent) = extent.filter(|_| item.line.role != FileRole::Side) {
+            hasher.update(&extent.bytes.to_le_bytes());
+            hasher.update(&extent.newest.unwrap_or_default().as_nanosecond().to_le_bytes());
+        }
+        let mut digest = [0; 8];
+        hasher.finalize_xof().fill(&mut digest);
+        for claimant in survey.claimants(item) {
+            digests[claimant] = digests[claimant].wrapping_add(u64::from_le_bytes(digest));
+        }
+    }
+    digests
+}
+
+/// Stands for the state of a session. It is made only of what is read under every policy.
+fn stamp(survey: &Survey, at: SessionIdx, files: u64) -> String {
+    let session = &survey.inventory.sessions[at];
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(&files.to_le_bytes()).update(&[u8::from(session.pinned == Fact::Known(true))]);
+    if survey.rows[at].is_some() {
+        let (times, texts) = ([&session.created, &session.updated], [&session.title, &session.project]);
+        let row = (times.map(Fact::known), texts.map(Fact::known), session.tokens.known(), session.open.known());
+        hasher.update(&serde_json::to_vec(&row).unwrap_or_default());
+    }
+    hasher.finalize().to_hex()[..STAMP_DIGITS].to_owned()
+}

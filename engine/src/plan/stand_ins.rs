@@ -1,0 +1,139 @@
+//! Backups that stand in for sessions which the agent has deleted. Holds and rules apply to them as to the sessions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::overlap::Overlap;
+use super::purge::Purge;
+use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, relatives_in_store};
+use super::{Judgement, Planner, RunScope};
+use crate::decide::Cause;
+use crate::policy::Fate;
+use crate::session::{SessionIdx, Text};
+use crate::state::backups::Backups;
+use crate::state::trash::Trash;
+use crate::store::survey::Survey;
+use crate::warning::{Warning, WarningCode, and_more};
+
+/// A backup that moves to the trash.
+pub(crate) struct Trashing {
+    pub(crate) backup: Purge,
+    pub(crate) grace: Option<SignedDuration>,
+}
+
+/// What becomes of the stand-ins.
+#[derive(Default)]
+pub(super) struct StandInFates {
+    pub(super) deleted: Vec<Purge>,
+    pub(super) trashed: Vec<Trashing>,
+    /// One for each vanished session.
+    pub(super) fates: Vec<Fate>,
+    pub(super) warnings: Vec<Warning>,
+}
+
+/// Whether a session that the survey lacks is provably not in the store.
+pub(super) fn sees_all(survey: &Survey) -> bool {
+    survey.is_complete && survey.listing.diversions.is_empty()
+}
+
+/// The backups of the sessions that are provably not in the store.
+pub(super) fn find(backups: &Backups, survey: &Survey) -> Trash {
+    let ids = survey.inventory.sessions.iter().map(|session| &*session.id);
+    if sees_all(survey) { backups.stand_ins(ids) } else { Trash::default() }
+}
+
+impl Judgement<'_> {
+    /// A hold on any member of a family binds the rest, whether in the store, the trash or the backups.
+    pub(super) fn hold_relatives_of_stand_ins(&mut self, trash: &Trash, channel: &str, now: Timestamp) {
+        let mut all = Trash::default();
+        all.bundles.extend(trash.bundles.iter().chain(&self.stand_ins.bundles).cloned());
+        let inventory = &self.survey.inventory;
+        let families = TrashedFamilies::new(&all, channel, inventory, relatives_in_store(&all, channel, inventory));
+        for (location, hold) in families.held(&self.effective_holds.holds, now) {
+            let session = match location {
+                SessionLocation::Store(at) => &inventory.sessions[at],
+                SessionLocation::Bundle(at) => &all.bundles[at].manifest.sessions[0],
+            };
+            self.effective_holds.holds[hold].relatives.insert(session.id.clone());
+        }
+    }
+
+    /// The hold on each held session that has no backup to stand in for it.
+    pub(super) fn exposed(&self) -> BTreeMap<Text, Text> {
+        let sessions = self.survey.inventory.sessions.iter().zip(&self.verdicts.sessions);
+        let held = sessions.filter_map(|(session, verdict)| Some((session.id.clone(), verdict.held_by.clone()?)));
+        held.filter(|(id, _)| self.backups.of(id).is_empty()).collect()
+    }
+
+    /// Reports those of the sessions that were [exposed](Self::exposed) at the last run that are gone now.
+    pub(super) fn lost(&self, exposed: &BTreeMap<Text, Text>, now: Timestamp) -> Option<Warning> {
+        let binds = |name: &Text| self.effective_holds.holds.iter().any(|hold| hold.name == *name && hold.is_live(now));
+        let is_gone = |id: &str| self.survey.position(id).is_none() && self.backups.of(id).is_empty();
+        let lost: Vec<_> = exposed.iter().filter(|(id, hold)| is_gone(id) && binds(hold)).collect();
+        let (id, hold) = lost.first().filter(|_| sees_all(&self.survey) && self.backups.unreachable.is_empty())?;
+        let message = format!(
+            "`{id}`{}, under the hold `{hold}`, has vanished from the store, and retain has no backup of it",
+            and_more(lost.len())
+        );
+        Some(Warning::new(WarningCode::HeldVanished, message))
+    }
+}
+
+impl Planner<'_> {
+    /// Decides about each stand-in as if its session were in the store.
+    pub(super) fn judge_stand_ins(&self, judgement: &Judgement, channel: &str, overlap: &Overlap) -> StandInFates {
+        let Judgement { survey, stand_ins, effective_holds, .. } = judgement;
+        let mut fates = StandInFates::default();
+        if stand_ins.bundles.is_empty() || !matches!(self.scope, RunScope::Policy | RunScope::Remove) {
+            return fates;
+        }
+        // A session is judged by its last backup, and the earlier ones go with that.
+        let copies = stand_ins.bundles.raw.chunk_by(|a, b| a.manifest.sessions[0].id == b.manifest.sessions[0].id);
+        let copies: Vec<_> = copies.collect();
+        let mut newest = Trash::default();
+        newest.bundles.extend(copies.iter().filter_map(|copies| copies.last()).cloned());
+        let families = TrashedFamilies::new(&newest, channel, &survey.inventory, survey.inventory.indices());
+        let judged = families.judge(&self.policy, &effective_holds.holds, self.host.now);
+        let mut in_store = BTreeMap::<_, Vec<SessionIdx>>::new();
+        for MemberVerdict { location, verdict, .. } in &judged {
+            if let SessionLocation::Store(at) = location {
+                in_store.entry(verdict.family).or_default().push(*at);
+            }
+        }
+        // A backup that cannot be read may be a held relative of any other, or a fork that needs it.
+        let is_in_doubt = !stand_ins.unreadable.is_empty()
+            && (survey.store.has_bases() || effective_holds.holds.iter().any(|hold| hold.is_live(self.host.now)));
+
+        let mut held = BTreeSet::new();
+        for MemberVerdict { location, verdict, .. } in judged {
+            let SessionLocation::Bundle(at) = location else { continue };
+            let copies = copies[at.index()];
+            held.extend(verdict.held_by.map(|hold| (copies[0].manifest.sessions[0].id.clone(), hold)));
+            // A size counts what is in the store, so it takes no backup.
+            let is_due = verdict.fate.action().removes() && verdict.cause != Cause::OverBudget;
+            let mut goes = is_due && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
+            if goes && let Err(error) = copies.iter().try_for_each(|copy| copy.verify()) {
+                fates.warnings.push(super::warnings::unreadable_bundle(&error));
+                goes = false;
+            }
+            fates.fates.push(if goes { verdict.fate } else { Fate::Keep });
+            for bundle in copies.iter().filter(|_| goes).cloned() {
+                let backup = Purge { bundle, relatives: in_store.get(&verdict.family).cloned().unwrap_or_default() };
+                match verdict.fate {
+                    Fate::Trash { grace } => fates.trashed.push(Trashing { backup, grace }),
+                    _ => fates.deleted.push(backup),
+                }
+            }
+        }
+        if let Some((id, hold)) = held.first().filter(|_| self.scope.is_policy()) {
+            let message = format!(
+                "`{id}`{}, under the hold `{hold}`, has vanished from the store; its backup stands in, and `retain \
+                 restore` brings it back",
+                and_more(held.len())
+            );
+            fates.warnings.push(Warning::new(WarningCode::HeldVanished, message));
+        }
+        fates
+    }
+}

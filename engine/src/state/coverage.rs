@@ -1,0 +1,138 @@
+//! Whether one bundle has all that another has. Nothing else lets a copy of a session replace an earlier one.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use foldhash::HashMap;
+use serde::de::IgnoredAny;
+
+use super::bundle::{self, BundleEntry, FILES_FOLDER};
+use super::trash::Bundle;
+use crate::error::{IoContext, Result};
+use crate::rows::{Cell, EDITS_FOLDER, ROWS_FOLDER, RowsHeader, Size, VALUES_FOLDER};
+
+/// Rows are updated in place all the time. Only one that loses this much, and half of itself, has lost content.
+const SLACK: u64 = 256;
+
+/// The start of a file: its length and its hash.
+type Prefix = (u64, blake3::Hash);
+
+/// For each file name, the lengths at which to hash it.
+type Cuts = HashMap<OsString, BTreeSet<u64>>;
+
+/// What is in a bundle, without the content.
+#[derive(Default)]
+struct Outline {
+    /// By their own names, since agents move transcripts between folders. Only what they append to is hashed.
+    files: HashMap<OsString, Vec<Prefix>>,
+    /// By a hash of the table and of the first column, which is as a rule the key. Row numbers do not last.
+    rows: HashMap<blake3::Hash, Size>,
+}
+
+/// Those of `others` that have no session, row, file or part of a transcript that `bundle` lacks.
+/// What cannot be read is not among them.
+pub(crate) fn covered_by<'a>(bundle: &Bundle, others: &'a [Bundle]) -> Result<Vec<&'a Bundle>> {
+    let outlined = others.iter().flat_map(|other| Outline::of(other, &Cuts::default()).map(|it| (other, it)));
+    let outlined: Vec<_> = outlined.collect();
+    if outlined.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut cuts = Cuts::default();
+    for (name, prefixes) in outlined.iter().flat_map(|(_, outline)| &outline.files) {
+        cuts.entry(name.clone()).or_default().extend(prefixes.iter().map(|(length, _)| length));
+    }
+    let whole = Outline::of(bundle, &cuts)?;
+    let has_sessions = |other: &Bundle, has_rows: bool| {
+        other.manifest.sessions.iter().all(|then| {
+            // Without rows, a file's time can stand for the beginning, and the transcript is the better proof.
+            bundle.manifest.sessions.iter().any(|now| now.id == then.id && (!has_rows || now.created == then.created))
+        })
+    };
+    let covered = outlined.iter().filter(|(other, it)| has_sessions(other, !it.rows.is_empty()) && whole.includes(it));
+    Ok(covered.map(|(other, _)| *other).collect())
+}
+
+impl Outline {
+    fn of(Bundle { folder, name, manifest, .. }: &Bundle, cuts: &Cuts) -> Result<Self> {
+        let mut outline = Self::default();
+        let redundant = manifest.backup.as_ref().map_or(&[][..], |backup| &backup.redundant);
+        let is_appended_to = |path: &Path| {
+            let mut items = manifest.items.iter().filter(|item| item.shows_activity);
+            items.any(|item| path.starts_with(Path::new(FILES_FOLDER).join(&item.place.path.0)))
+        };
+        bundle::read_entries(folder, name, |path, entry| {
+            if path.starts_with(ROWS_FOLDER) {
+                outline.add_rows(entry, redundant).io_context("read", path)?;
+            } else if let Some(name) = path.file_name().filter(|_| entry.header().entry_type().is_file())
+                && !(path.starts_with(VALUES_FOLDER) || path.starts_with(EDITS_FOLDER))
+            {
+                let prefixes = outline.files.entry(name.to_owned()).or_default();
+                if is_appended_to(path) {
+                    let size = entry.size();
+                    let lengths = cuts.get(name).into_iter().flat_map(|cuts| cuts.range(..size)).copied().chain([size]);
+                    prefixes.extend(hash_prefixes(entry, lengths).io_context("read", path)?);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(outline)
+    }
+
+    fn add_rows(&mut self, entry: &mut BundleEntry, redundant: &[String]) -> io::Result<()> {
+        let mut lines = BufReader::new(entry).lines();
+        let header: RowsHeader = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
+        if header.shared || redundant.contains(&header.table) {
+            return Ok(());
+        }
+        for line in lines {
+            let line = line?;
+            let FirstColumn(first) = serde_json::from_str(&line)?;
+            let key = blake3::hash(&serde_json::to_vec(&(&header.database, &header.table, first))?);
+            *self.rows.entry(key).or_default() += Size { rows: 1, bytes: line.len() as u64 };
+        }
+        Ok(())
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        let has_file = |(name, theirs): (_, &Vec<Prefix>)| {
+            self.files.get(name).is_some_and(|ours| theirs.iter().all(|prefix| ours.contains(prefix)))
+        };
+        let has_rows = |(key, theirs): (_, &Size)| {
+            self.rows.get(key).is_some_and(|ours| ours.rows >= theirs.rows && ours.bytes * 2 + SLACK >= theirs.bytes)
+        };
+        other.files.iter().all(has_file) && other.rows.iter().all(has_rows)
+    }
+}
+
+/// The value after the row number in a line of rows.
+struct FirstColumn(Option<Cell<'static>>);
+
+impl<'de> serde::Deserialize<'de> for FirstColumn {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(None))
+    }
+}
+
+impl<'de> serde::de::Visitor<'de> for FirstColumn {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("a row")
+    }
+
+    fn visit_seq<A: serde::de::SeqAccess<'de>>(self, mut cells: A) -> Result<Self, A::Error> {
+        cells.next_element::<IgnoredAny>()?;
+        let first = cells.next_element()?;
+        while cells.next_element::<IgnoredAny>()?.is_some() {}
+        Ok(Self(first))
+    }
+}
+
+/// The hash of `file` up to each of these rising lengths.
+fn hash_prefixes(mut file: impl Read, lengths: impl Iterator<Item = u64>) -> io::Result<Vec<Prefix>> {
+    let mut hasher = blake3::Hasher::new();
+    let hash = |length| Ok((length, hasher.update_reader(file.by_ref().take(length - hasher.count()))?.finalize()));
+    lengths.map(hash).collect()
+}

@@ -1,0 +1,157 @@
+//! Backups outlast the agent's own cleanup, and go when the policy says.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use retain_engine::host::Step;
+use retain_engine::job::{KeepRequest, RestoreSource, Task};
+use retain_engine::report::StoreReport;
+use retain_engine::{Selection, WarningCode};
+
+use crate::support::{DELETE, KEEP, Kind, Sample, TRASH, Watcher, World, for_each_kind, only};
+
+const HOLD: &str = r#"hold "all" reason="audit""#;
+
+/// A filled store whose line has `backup=#true`.
+pub(super) fn backing_up(kind: Kind) -> (World, Sample, [String; 3]) {
+    let (world, sample, ids) = kind.filled();
+    (world.with_stores(&format!("store \"{}\" backup=#true", kind.name())), sample, ids)
+}
+
+pub(super) fn backups(world: &World) -> Vec<PathBuf> {
+    let is_backup = |path: &PathBuf| path.parent().is_some_and(|folder| folder.ends_with(".retain/backups"));
+    world.paths().into_iter().filter(is_backup).map(|path| world.path.join(path)).collect()
+}
+
+/// Deletes the old families as an agent would: nothing in `.retain/` knows of it.
+pub(super) fn agent_deletes_the_old(world: &World) {
+    let state = world.path.join(world.paths().into_iter().find(|path| path.ends_with(".retain")).unwrap());
+    let aside = state.with_file_name("aside");
+    fs::rename(&state, &aside).unwrap();
+    assert!(world.apply(DELETE).totals.deleted >= 2);
+    fs::remove_dir_all(&state).and_then(|()| fs::rename(&aside, &state)).unwrap();
+}
+
+fn warns(report: &StoreReport, code: WarningCode) -> bool {
+    report.warnings.iter().any(|warning| warning.code == code)
+}
+
+fn a_backup_brings_back_what_the_agent_deleted(kind: Kind) {
+    let (world, sample, ids) = backing_up(kind);
+    let planned = world.plan(KEEP).totals;
+    assert_eq!((world.apply(KEEP).totals.backed_up, planned.backed_up), (planned.kept, planned.kept));
+    agent_deletes_the_old(&world);
+    world.restore_all();
+    assert!(ids.iter().all(|id| sample.has(id)));
+    sample.assert_sound();
+    assert_eq!(backups(&world).len() as u64, planned.kept);
+}
+for_each_kind!(a_backup_brings_back_what_the_agent_deleted);
+
+fn a_run_with_nothing_new_writes_no_bundle(kind: Kind) {
+    let (world, ..) = backing_up(kind);
+    world.apply(KEEP);
+    let watcher = Arc::new(Watcher::default());
+    let asks_more = r#"rule "all" { match { title "*" }; keep "forever" }"#;
+    assert_eq!(world.watched(Arc::clone(&watcher)).apply(asks_more).totals.backed_up, 0);
+    assert!(!watcher.steps().contains(&Step::WriteBundle));
+}
+for_each_kind!(a_run_with_nothing_new_writes_no_bundle);
+
+fn the_policy_governs_a_stand_in(kind: Kind) {
+    let (world, sample, ids) = backing_up(kind);
+    world.apply(KEEP);
+    agent_deletes_the_old(&world);
+    let start = world.image();
+
+    let held = world.apply(&format!("{HOLD}\n{DELETE}"));
+    assert!(held.purges.is_empty() && warns(&held, WarningCode::HeldVanished));
+
+    world.go_back_to(&start);
+    let kept = world.apply(DELETE).totals.kept;
+    assert_eq!(backups(&world).len() as u64, kept);
+
+    world.go_back_to(&start);
+    assert_eq!(world.apply(TRASH).trashed_backups.len(), world.trash().len());
+    assert_eq!(backups(&world).len() as u64, kept);
+    world.restore_all();
+    assert!(ids.iter().all(|id| sample.has(id)));
+}
+for_each_kind!(the_policy_governs_a_stand_in);
+
+#[test]
+fn a_longer_transcript_replaces_its_backup_and_a_truncated_one_does_not() {
+    let (world, sample, ids) = backing_up(Kind::ClaudeCode);
+    let transcript = sample.transcript(&ids[0]).unwrap();
+    let (short, time) = (fs::read(&transcript).unwrap(), transcript.metadata().unwrap().modified().unwrap());
+    let rewrite = |text: &[u8]| {
+        fs::write(&transcript, text).unwrap();
+        fs::File::open(&transcript).unwrap().set_modified(time).unwrap();
+        assert_eq!(world.apply(KEEP).totals.backed_up, 1);
+        backups(&world).len() as u64
+    };
+    let count = world.apply(KEEP).totals.backed_up;
+    let long = short.repeat(2);
+    assert_eq!((rewrite(&long), rewrite(&short)), (count, count + 1));
+
+    fs::remove_file(&transcript).unwrap();
+    only(world.restore(&ids[0]).unwrap());
+    assert_eq!(fs::read(&transcript).unwrap(), long);
+}
+
+#[test]
+fn a_session_behind_a_symlink_has_not_vanished() {
+    let (world, sample, ids) = backing_up(Kind::ClaudeCode);
+    world.apply(KEEP);
+    let project = sample.transcript(&ids[0]).unwrap().parent().unwrap().to_owned();
+    let moved = world.path.join("moved");
+    fs::rename(&project, &moved).and_then(|()| std::os::unix::fs::symlink(&moved, &project)).unwrap();
+    assert_eq!(world.apply(DELETE).purges, []);
+}
+
+#[test]
+fn a_backup_leaves_a_full_disk_alone() {
+    let (mut world, ..) = backing_up(Kind::Zuno);
+    world.free = Some(2_000);
+    let report = world.apply(KEEP);
+    assert!(warns(&report, WarningCode::BackupSkipped) && report.totals.backed_up == 0 && backups(&world).is_empty());
+}
+
+#[test]
+fn a_held_session_that_vanishes_without_a_backup_is_reported() {
+    let (world, sample, ids) = Kind::Wave.filled();
+    let world = world.with_stores(r#"store "wave" backup=#false"#);
+    let rules = format!("{HOLD}\n{KEEP}");
+    assert_eq!(world.apply(&rules).totals.backed_up, 0);
+    fs::remove_file(sample.transcript(&ids[0]).unwrap()).unwrap();
+    assert!(warns(&world.apply(&rules), WarningCode::HeldVanished));
+}
+
+fn keep_binds_until_it_is_removed(kind: Kind) {
+    let (world, sample, ids) = kind.filled();
+    let kept = world.perform(&Task::Keep(KeepRequest { ids: [ids[0].clone()].into(), ..KeepRequest::default() }));
+    assert_eq!(kept.totals.backed_up as usize, kept.kept[0].sessions.len());
+    world.apply(DELETE);
+    assert_eq!([sample.has(&ids[0]), sample.has(&ids[1])], [true, false]);
+
+    world.perform(&Task::Release([ids[0].clone()].into()));
+    world.apply(DELETE);
+    assert!(!sample.has(&ids[0]) && backups(&world).is_empty());
+}
+for_each_kind!(keep_binds_until_it_is_removed);
+
+#[test]
+fn a_restore_from_another_home_repoints_rollouts_and_leaves_the_bundles() {
+    let (old, _, ids) = Kind::Codex.filled();
+    old.apply(TRASH);
+    let (new, sample) = Kind::Codex.empty();
+    let source = RestoreSource { from: Some(old.path.clone()), maps: Vec::new() };
+    let restored = new.perform(&Task::RestoreFrom(Selection::All, source)).restored;
+    assert_eq!(restored.len(), old.trash().len());
+
+    let database = rusqlite::Connection::open(sample.db()).unwrap();
+    let sql = "SELECT rollout_path FROM threads WHERE id = ?1";
+    let rollout = PathBuf::from(database.query_row(sql, [&ids[0]], |row| row.get::<_, String>(0)).unwrap());
+    assert!(rollout.starts_with(&new.path) && rollout.is_file(), "{}", rollout.display());
+}
