@@ -27,7 +27,19 @@ pub(crate) fn cases() -> Vec<Case> {
     delete_and_compress.timed.insert(0, line(&format!("bench compress {ZUNO_DB} 0.75")));
     let trash_cost = Case::new("limit/trash", Job::Shrink, trash(Fixture::Zuno(3_000), "zuno"));
 
+    let rule = "delete after=\"10y\"";
+    let nothing_new = |name, fixture, store| {
+        let side = Side {
+            setup: vec![line(APPLY)],
+            ..Side::new(fixture, &policy(&format!("{store} backup=#true"), rule), APPLY)
+        };
+        let plan = Side::new(fixture, &policy(store, rule), PLAN);
+        Case { peer: Some(plan), ..Case::new(name, Job::Write, side) }.goal(Goal::Within(1.5))
+    };
+
     vec![
+        nothing_new("limit/backup-files", Fixture::Transcripts(30_000), "wave"),
+        nothing_new("limit/backup-rows", Fixture::Zuno(3_000), "zuno"),
         Case { peer: Some(delete_and_compress), ..trash_cost }.goal(Goal::Within(2.0)),
         quick("limit/quick-apply", APPLY),
         quick("limit/quick-lint", "retain lint policy.kdl"),

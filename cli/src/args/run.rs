@@ -1,7 +1,7 @@
 //! The flags of the commands that change stores.
 
 use anyhow::Result;
-use retain_engine::job::{Approval, Task};
+use retain_engine::job::{Approval, RestoreSource, Task};
 use retain_engine::{Host, Job, Selection};
 
 use super::ids::whole_ids;
@@ -44,6 +44,7 @@ impl RunArgs {
         let mut task = task.clone();
         let destroys_unasked = self.consent.yes && matches!(task, Task::Purge(_));
         if let Task::Restore(Selection::Ids(ids))
+        | Task::RestoreFrom(Selection::Ids(ids), RestoreSource { from: None, .. })
         | Task::Unarchive(Selection::Ids(ids))
         | Task::Purge(Some(Selection::Ids(ids))) = &mut task
         {
