@@ -1,16 +1,16 @@
-# These run the `retain` on PATH.
+# pre-commit installs retain for these by itself, from pyproject.toml.
 - id: retain-lint
   name: retain lint
   description: Check retention policies for mistakes.
   entry: retain lint
-  language: system
+  language: python
   files: (^|/)(policies/.*|policy|retain)\.kdl$
 
 - id: retain-fmt
   name: retain fmt
   description: Format retention policies and their tests.
   entry: retain fmt
-  language: system
+  language: python
   files: (^|/)(policies/.*|policy|retain)\.kdl$
 
 - id: retain-test
@@ -18,6 +18,6 @@
   description: Run the tests of retention policies.
   entry: retain test
   args: [policies]
-  language: system
+  language: python
   files: (^|/)policies/
   pass_filenames: false
