@@ -29,12 +29,24 @@ outputs:
 runs:
   using: composite
   steps:
+    # A release has wheels, which install in seconds. Any other revision of this action is built from its source.
     - name: Install retain
       shell: bash
+      env:
+        GH_TOKEN: ${{ github.token }}
+        GH_REPO: ${{ github.action_repository }}
+        REVISION: ${{ github.action_ref }}
       run: |
         command -v retain && exit
+        tag=v$(sed -n 's/^version = "\(.*\)"$/\1/p' "$GITHUB_ACTION_PATH/Cargo.toml")
+        root=$(mktemp -d "$RUNNER_TEMP/retain-XXXXXX")
+        echo "$root/bin" >> "$GITHUB_PATH"
+        if [[ -n $REVISION && ($REVISION == "$tag" || $REVISION == "$(gh api "repos/$GH_REPO/commits/$tag" --jq .sha)") ]] &&
+          gh release download "$tag" --pattern "*$(uname -m).whl" --dir "$root/wheels"; then
+          python3 -m pip install --quiet --no-index --find-links "$root/wheels" --target "$root" retain-cli && exit
+        fi
         rustup toolchain install stable --profile minimal
-        cargo +stable install --locked --path "$GITHUB_ACTION_PATH/cli"
+        cargo +stable install --locked --root "$root" --path "$GITHUB_ACTION_PATH/cli"
 
     # Before the tests, so that a stale snapshot does not hide what the change does.
     - name: Compare
