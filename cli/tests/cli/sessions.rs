@@ -171,3 +171,17 @@ fn a_short_id_never_destroys_unasked() {
     world.run("restore s --yes").exits(0);
     assert_eq!(ids(&world.json("ls --where store")).len(), 3);
 }
+
+#[test]
+fn a_trashed_subagent_is_held_with_its_parent() {
+    let world = World::new();
+    world.hermes([
+        Spec::new("root").days(100),
+        Spec::new("sub").days(100).parent("root"),
+        Spec::new("other").days(100),
+    ]);
+    world.run("rm sub --trash --yes").exits(0);
+    world.write("policy.kdl", r#"store "hermes"; hold "case" reason="Audit" { match { id "root"; }; }"#);
+    assert_eq!(ids(&world.json("ls --held case --policy policy.kdl")), ["root", "sub"]);
+    assert_eq!(ids(&world.json("ls --held another --policy policy.kdl")), [""; 0]);
+}

@@ -19,6 +19,8 @@ const MAX_DEPTH: usize = 64;
 
 pub(super) struct Decoder<'a> {
     layout: &'a Layout,
+    /// The session's id.
+    id: &'a str,
     /// Of the layout's databases of sessions, the one that the session's own row is from.
     database: Option<&'a Database>,
     /// The rows that `join=` may ask for, by their ids. A parent table comes before its children.
@@ -27,8 +29,8 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(layout: &'a Layout, emit: &'a mut dyn FnMut(Message) -> Result<()>) -> Self {
-        Self { layout, database: None, parents: HashMap::new(), emit }
+    pub(super) fn new(layout: &'a Layout, id: &'a str, emit: &'a mut dyn FnMut(Message) -> Result<()>) -> Self {
+        Self { layout, id, database: None, parents: HashMap::new(), emit }
     }
 
     pub(super) fn read(&mut self, record: Record) -> Result<()> {
@@ -71,7 +73,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn file(&mut self, file: File) -> Result<()> {
-        let block = self.layout.messages.iter().find(|block| block.name.matches(file.name()));
+        let block = self.layout.messages.iter().find(|block| block.reads(file.name(), self.id));
         let path = file.path;
         if block.is_none() && !self.is_blind() {
             return Ok(());

@@ -88,7 +88,7 @@ impl Conversation<'_> {
     /// Visits its messages in order. Where the layout does not say how to read them, each record is one.
     pub fn messages(&self, visit: &mut dyn FnMut(Message) -> io::Result<()>) -> Result<()> {
         let mut emit = |message| visit(message).io_context("write", OUTPUT);
-        let mut decoder = decode::Decoder::new(self.records.layout, &mut emit);
+        let mut decoder = decode::Decoder::new(self.records.layout, &self.records.members[self.member], &mut emit);
         self.each_record(&mut |record| decoder.read(record))
     }
 

@@ -6,7 +6,7 @@ use crate::syntax::{Code, Entry, Line};
 /// `messages "PATTERN" each="PATH" { … }`
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileMessages {
-    /// The files, by their names. One that ends in `.zst` is read as what it holds.
+    /// The files, by their names, in which `{id}` is the session's own. One that ends in `.zst` is read as what it holds.
     pub name: Pattern,
     /// Where the records are in a file that is one JSON document. Without it, each line is a record.
     pub each: Option<JsonPath>,
@@ -59,6 +59,13 @@ pub enum Content {
 }
 
 impl FileMessages {
+    /// Whether it is for the file of this `name`, of the session `id`. An id has escapes for bytes that are not UTF-8.
+    pub(crate) fn reads(&self, name: &[u8], id: &str) -> bool {
+        let is_own = |value: &[u8]| value == id.as_bytes() || value.escape_ascii().eq(id.bytes());
+        let segment = &self.name.segments()[0];
+        if segment.key().is_some() { segment.values(name).any(is_own) } else { segment.matches(name) }
+    }
+
     pub(super) fn read(line: &mut Line<'_>) -> Option<Self> {
         let entry = line.argument("a file's name", r#"messages "*.jsonl" { text "content"; }"#);
         let name = entry.and_then(|entry| match entry.text()?.parse::<Pattern>() {

@@ -1,14 +1,16 @@
 //! Lists and searches the sessions that are in bundles.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::shelf::Shelf;
+use super::stored::outlook;
 use super::{Listed, Origin, Outlook, Whereabouts};
 use crate::conversation::records::Records;
 use crate::conversation::source::Source;
+use crate::decide::decide;
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::plan::LocatedStore;
@@ -83,7 +85,7 @@ impl Shelf<'_> {
         // Of a session's backups, the newest that answers the query stands for it.
         let mut seen = HashSet::new();
         listed.retain(|session| session.whereabouts != Whereabouts::Backup || seen.insert(session.id.clone()));
-        self.add_holds(&state, &bundles.found, &mut listed)?;
+        self.judge(&state, &bundles.found, &mut listed)?;
         self.sessions.append(&mut listed);
         Ok(())
     }
@@ -96,7 +98,7 @@ impl Shelf<'_> {
         let error = text.and_then(|text| text.search(&records(&self.located.store.layout, bundle), &mut found).err());
         let error = error.map(|error| format!("in the bundle `{}`: {error}", bundle.name));
 
-        let purge = bundle.manifest.end_of_grace(self.host).filter(|_| place == Whereabouts::Trash);
+        let purge = bundle.manifest.end_of_grace(self.host);
         let action = if purge.is_some() { Action::Delete } else { Action::Keep };
         let fate = self.has_policy().then_some(Outlook { action, date: purge });
         let listed = (sessions.iter().zip(found).enumerate())
@@ -110,21 +112,30 @@ impl Shelf<'_> {
         (listed.collect(), error)
     }
 
-    /// A family can lie in several bundles, so all are judged together.
-    fn add_holds(&self, state: &State, bundles: &[(Whereabouts, Arc<Bundle>)], listed: &mut [Listed]) -> Result<()> {
+    /// Gives the listed sessions their holds and fates. A family can lie in several bundles, so all are judged together.
+    fn judge(&self, state: &State, bundles: &[(Whereabouts, Arc<Bundle>)], listed: &mut [Listed]) -> Result<()> {
         let holds = if listed.is_empty() { Vec::new() } else { self.live_holds(state)? };
-        if holds.is_empty() {
+        if holds.is_empty() && !self.has_policy() {
             return Ok(());
         }
-        let mut sessions: Vec<_> = bundles.iter().flat_map(|(_, bundle)| bundle.manifest.sessions.clone()).collect();
+        let mut sessions: Vec<_> = bundles.iter().rev().flat_map(|(_, it)| it.manifest.sessions.clone()).collect();
         sessions.sort_by(|a, b| a.id.cmp(&b.id));
+        sessions.dedup_by(|older, newest| older.id == newest.id);
         let inventory = Inventory { sessions, ..self.empty_inventory(state)? };
         let names = self.holds_on(&inventory, &holds);
+        let verdicts = decide(&self.job.policy, &holds, &inventory, self.host.now).sessions;
+        let stored: HashMap<_, _> = self.sessions.iter().map(|session| (&session.id, &session.holds)).collect();
         for session in listed {
-            session.holds = inventory.position(&session.id).map(|at| names[at].clone()).unwrap_or_default();
-            if !session.holds.is_empty() {
-                session.fate = session.fate.map(|_| Outlook { action: Action::Keep, date: None });
-            }
+            let Some(at) = inventory.position(&session.id) else { continue };
+            // A subagent can be trashed while its parent stays, and is then held with it.
+            let inherited = inventory.sessions[verdicts[at].family].parents().filter_map(|id| stored.get(id).copied());
+            session.holds =
+                Vec::from_iter(names[at].iter().chain(inherited.flatten()).cloned().collect::<BTreeSet<_>>());
+            session.fate = session.fate.map(|at_purge| match session.whereabouts {
+                _ if !session.holds.is_empty() => Outlook { action: Action::Keep, date: None },
+                Whereabouts::Backup => outlook(&verdicts[at], self.host),
+                _ => at_purge,
+            });
         }
         Ok(())
     }

@@ -158,7 +158,7 @@ impl Shelf<'_> {
     }
 }
 
-fn outlook(verdict: &Verdict, host: &Host) -> Outlook {
+pub(super) fn outlook(verdict: &Verdict, host: &Host) -> Outlook {
     match (verdict.fate.action(), verdict.next) {
         (Action::Keep, Some(due)) => Outlook { action: due.action, date: Some(due.at) },
         (Action::Keep, None) => Outlook { action: Action::Keep, date: None },
