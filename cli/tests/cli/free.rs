@@ -34,9 +34,15 @@ fn noise(seed: &str, bytes: usize) -> String {
 struct SmallDisk(PathBuf);
 
 impl SmallDisk {
+    /// `None`, with a note that the test is skipped, where nothing can be mounted.
     fn mount(at: &Path) -> Option<Self> {
         let mounted = Command::new("mount").args(["-t", "tmpfs", "-o", "size=256m", "tmpfs"]).arg(at).output();
-        mounted.is_ok_and(|output| output.status.success()).then(|| Self(at.to_owned()))
+        if mounted.is_ok_and(|output| output.status.success()) {
+            return Some(Self(at.to_owned()));
+        }
+        assert!(std::env::var_os("RETAIN_TEST_ALL").is_none(), "this test may not be skipped");
+        eprintln!("skipped: a small file system cannot be mounted here");
+        None
     }
 
     fn free(&self) -> u64 {
@@ -58,10 +64,7 @@ impl Drop for SmallDisk {
 #[test]
 fn half_of_a_full_disk_comes_back_and_then_every_session_does() {
     let world = World::new();
-    let Some(disk) = SmallDisk::mount(&world.home) else {
-        assert!(std::env::var_os("RETAIN_TEST_ALL").is_none(), "this test may not be skipped");
-        return eprintln!("skipped: a small file system cannot be mounted here");
-    };
+    let Some(disk) = SmallDisk::mount(&world.home) else { return };
     world.claude_code(sessions(12));
     world.codex(sessions(12));
     world.wave(sessions(12));
@@ -86,6 +89,7 @@ fn half_of_a_full_disk_comes_back_and_then_every_session_does() {
     disk.resize(256 * MIB);
     world.run("restore --all --yes").exits(0);
     assert_eq!(ids(&world), before);
+    // Debris and duplicate rows do not come back.
     let is_kept = |difference: &String| !difference.contains("debug") && !difference.contains("opencode.db");
     let differences = retain_synth::inspect::differences(&tree, &world.tree());
     assert_eq!(differences.into_iter().filter(is_kept).collect::<Vec<_>>(), [""; 0]);
@@ -171,4 +175,27 @@ fn status_counts_each_byte_once_even_behind_a_symlink() {
         assert_eq!(store["usage"].as_object().unwrap().values().filter_map(Value::as_u64).sum::<u64>(), bytes);
         assert!(store["kind"] != "claude-code" || (9 * MIB..18 * MIB).contains(&bytes), "{bytes}");
     }
+}
+
+#[test]
+fn with_no_free_block_and_no_debris_a_database_gives_its_free_pages_back() {
+    let world = World::new();
+    let Some(disk) = SmallDisk::mount(&world.home) else { return };
+    world.zuno(sessions(20));
+    world.write("policy.kdl", "store \"zuno\" compact=\"never\"\nrule \"old\" { delete after=\"5d\" }\n");
+    world.run("apply policy.kdl --yes --over-limit").exits(0);
+    fs::remove_dir_all(world.home.join(".local/share/zuno/.retain")).unwrap();
+    let before = world.tree();
+    disk.resize(256 * MIB - disk.free());
+
+    let report = world.json("free 500KiB --yes");
+
+    assert_eq!(report["totals"]["trashed"], 0);
+    assert!(disk.free() > 500 << 10 && returned(&report).abs_diff(disk.free()) < disk.free() / 20, "{report}");
+    assert_eq!(retain_synth::inspect::differences(&before, &world.tree()), [""; 0]);
+}
+
+#[test]
+fn without_a_store_it_says_so() {
+    World::new().run("free 1GiB").complains("no store was found");
 }

@@ -1,6 +1,6 @@
 //! Makes room for a run's own records on a disk that has none.
 //!
-//! Debris and large WALs go first, in every store of a run before any of them writes.
+//! Debris, large WALs and free pages go first, in every store of a run before any of them writes.
 //!
 //! Purging a bundle, and deleting a family that has no rows, each commit with one unlink and write nothing. So a few of
 //! those that the plan has anyway go first, and the journal learns of them afterwards. A kill in that moment costs their
@@ -27,7 +27,9 @@ impl StoreRun<'_> {
         let mut progress = Progress::default();
         debris::by_age(self, plan, &mut progress);
         if let Err(error) = self.empty_wals(plan, &mut progress) {
-            progress.warnings.push(Warning::new(WarningCode::Deferred, format!("a large WAL stays for now: {error}")));
+            progress
+                .warnings
+                .push(Warning::new(WarningCode::Deferred, format!("a database cannot give space back yet: {error}")));
         }
         progress
     }
@@ -35,9 +37,9 @@ impl StoreRun<'_> {
     fn empty_wals(&self, plan: &StorePlan, progress: &mut Progress) -> Result<()> {
         for path in plan.large_wals.iter().take_while(|_| !self.host.monitor.cancelled()) {
             let before = file_bytes(path);
-            self.located.store.empty_wal(path, self.host.now)?;
+            self.located.store.empty_wal(path, self.host)?;
             let (after, path) = (file_bytes(path), path.to_string_lossy().into_owned());
-            progress.emptied_wals.push(Compacted { path, before, after });
+            progress.emptied_wals.extend((after < before).then_some(Compacted { path, before, after }));
         }
         Ok(())
     }

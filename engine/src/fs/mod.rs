@@ -29,6 +29,11 @@ pub struct Disk {
 }
 
 impl Disk {
+    /// Whether even a `-shm` and a small journal may not fit.
+    pub(crate) fn is_full(self) -> bool {
+        self.total > 0 && self.free < 256 << 10
+    }
+
     /// The bytes that retain leaves free on it.
     pub(crate) fn reserve(self) -> u64 {
         (self.free / 4).min(64 << 20)

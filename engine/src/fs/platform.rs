@@ -59,6 +59,20 @@ pub(crate) fn sync_file_system(_folder: impl AsFd) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
+pub(crate) const CAN_PUNCH_HOLES: bool = cfg!(target_os = "linux");
+
+/// Gives a part of a file back to its disk. The file keeps its length, and reads as zeros there.
+#[cfg(target_os = "linux")]
+pub(crate) fn punch_hole(file: &File, start: u64, length: u64) -> io::Result<()> {
+    use rustix::fs::{FallocateFlags, fallocate};
+    Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, length)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn punch_hole(_file: &File, _start: u64, _length: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// Makes room for `count` more descriptors, as far as the hard limit allows.
 fn allow_descriptors(count: u64) -> io::Result<()> {
     let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::compile_flags;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::RunScope;
@@ -56,6 +56,9 @@ struct Search<'a> {
 impl Free {
     /// Plans as often as it takes to choose. Nothing is changed.
     pub fn new(mut stores: Job, request: FreeRequest, host: &Host) -> Result<Self> {
+        if stores.found.stores.is_empty() {
+            return Err(Error::Usage("no store was found; `retain status` says where retain looks".to_owned()));
+        }
         for spec in stores.found.stores.iter_mut().map(|located| &mut located.spec) {
             (spec.trim, spec.sweep, spec.compact) = (Some(DAY), Some(DAY), Compact::Always);
         }

@@ -3,6 +3,7 @@
 use super::StorePlan;
 use super::gain::share_a_disk;
 use crate::error::Result;
+use crate::fs::platform;
 use crate::host::Host;
 use crate::policy::Compact;
 use crate::report::{Compacted, Cramped, StoreReport};
@@ -23,8 +24,11 @@ const NO_ROOM: &str = "the disk has too little free space for compacting; `retai
 const LARGE_WAL: u64 = 4 << 20;
 
 /// How much room is lacking to compact a database, once the free space has seen this `change` and the WAL is empty.
+/// On a full disk, the pages that are free already go first too.
 fn room_lacking(database: &Database, pages: Pages, change: i128, host: &Host) -> Result<u64> {
-    let room = host.disk(database.path())?.room() + database.disk_bytes().saturating_sub(pages.total);
+    let disk = host.disk(database.path())?;
+    let holes = if disk.is_full() && platform::CAN_PUNCH_HOLES { database.pages()?.free } else { 0 };
+    let room = disk.room() + holes + database.disk_bytes().saturating_sub(pages.total);
     Ok(u64::try_from(i128::from(database.room_to_compact(pages)?) - i128::from(room) - change).unwrap_or(0))
 }
 
@@ -93,7 +97,6 @@ pub(super) fn forecast(
         let is_due = reason_to_wait(pages, compact, erases, false).is_none();
         let is_in_use = (is_due || has_large_wal) && database.is_open_elsewhere()?;
         let empties_wal = has_large_wal && !is_in_use;
-        plan.large_wals.extend(empties_wal.then(|| database.path().to_owned()));
         let mut why = reason_to_wait(pages, compact, erases, is_in_use);
         plan.compacts |= why.is_none();
         if why.is_none()
@@ -102,6 +105,8 @@ pub(super) fn forecast(
             report.cramped.push(Cramped { compacted: to(pages.used()), free: pages.free, lacking });
             why = Some(NO_ROOM);
         }
+        let is_hollowed = why.is_none() && host.disk(database.path())?.is_full();
+        plan.large_wals.extend((empties_wal || is_hollowed).then(|| database.path().to_owned()));
         match why {
             Some(why) => {
                 report.wait(pages.free, why, erases);

@@ -93,8 +93,13 @@ impl Store {
     }
 
     /// Moves the WAL of one of its databases into that. The others are not opened, which could take room.
-    pub(crate) fn empty_wal(&self, path: &Path, now: Timestamp) -> Result<()> {
+    /// On a full disk, it also gives back the pages that are free.
+    pub(crate) fn empty_wal(&self, path: &Path, host: &Host) -> Result<()> {
+        let now = host.now;
         sqlite::expect_intact_locks(&[path.to_owned()])?;
+        if host.disk(path)?.is_full() {
+            return self.check_owner(path).and_then(|()| sqlite::space::hollow(path, now));
+        }
         self.open(path, Access::Write, &self.layout.databases.iter().collect::<Vec<_>>(), now)?.empty_log()
     }
 

@@ -70,6 +70,15 @@ impl Db {
         Ok(db)
     }
 
+    /// Opens a database that no other process may use until it is closed. That needs no `-shm`, and so no free block.
+    pub(crate) fn alone(real: &Path, now: Timestamp) -> Result<Self> {
+        check_writable(real).io_context("write", real)?;
+        let _no_read_only_mapping = ReadOnlyMapping::wait_for_none();
+        let db = Self::new(connect(real, "mode=rw&vfs=unix-excl", real)?, real.to_owned(), now, None)?;
+        db.run("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+        Ok(db)
+    }
+
     /// Whether closing may move the WAL into the database and remove it. SQLite goes by the locks on the main file,
     /// which an agent can lose by accident.
     fn is_last_out(&self) -> Result<bool> {

@@ -1,10 +1,11 @@
-//! Giving free pages back to the disk: how many there will be, and the three ways to do it.
+//! Giving free pages back to the disk: how many there will be, and the ways to do it.
 //!
 //! | way | when |
 //! |---|---|
 //! | [`compact`]: copy the database, and write the copy back | After rows were deleted in place, and in `optimize`. |
 //! | [`survivors`]: copy only the rows that stay, and write that back | In place of deleting, where most rows go. |
 //! | [`via`]: copy it to another disk, and overwrite its file | Where its own disk has no room for a copy. |
+//! | [`hollow()`]: punch holes where they are | Where its disk has no free block, to make room for the others. |
 
 use std::collections::BTreeMap;
 
@@ -20,8 +21,11 @@ use crate::fs::dir::Dir;
 use crate::rows::Size;
 
 mod compact;
+mod hollow;
 mod survivors;
 pub(crate) mod via;
+
+pub(crate) use hollow::hollow;
 
 /// Enough rows of each table to tell how much of a file is indexes and slack.
 const SAMPLE: u64 = 500;
