@@ -112,9 +112,8 @@ fn a_session_behind_a_symlink_has_not_vanished() {
 
 #[test]
 fn a_backup_leaves_a_full_disk_alone() {
-    let (mut world, ..) = backing_up(Kind::Zuno);
-    world.free = Some(2_000);
-    let report = world.apply(KEEP);
+    let (world, ..) = backing_up(Kind::Zuno);
+    let report = world.watched(Watcher::with_free(|_| 2_000)).apply(KEEP);
     assert!(warns(&report, WarningCode::BackupSkipped) && report.totals.backed_up == 0 && backups(&world).is_empty());
 }
 
