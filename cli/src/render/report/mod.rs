@@ -49,7 +49,8 @@ pub(crate) fn write(screen: &mut Screen, report: &Report) {
 /// The stores that have anything to show.
 fn groups(report: &Report) -> Vec<Vec<&StoreReport>> {
     let is_blank = |store: &StoreReport| {
-        store.sessions.is_empty() && store.error.is_none() && store.warnings.is_empty() && !store.has_work()
+        let names_none = store.sessions.is_empty() && store.kept.is_empty() && store.released.is_empty();
+        names_none && store.error.is_none() && store.warnings.is_empty() && !store.has_work()
     };
     let all_blank = !report.applied && report.stores.iter().all(is_blank);
     let mut groups = Vec::<Vec<&StoreReport>>::new();
