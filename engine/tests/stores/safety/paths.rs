@@ -1,8 +1,6 @@
 //! Nothing in a store leads retain out of it.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
 
 use retain_engine::job::Task;
@@ -42,6 +40,9 @@ fn an_id_that_is_not_text_keeps_its_session() {
 #[test]
 #[cfg(target_os = "linux")]
 fn names_that_are_long_or_not_utf8_go_and_come_back() {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
     let (world, sample, [first, ..]) = Kind::Wave.filled();
     let odd = OsStr::from_bytes(b"caf\xe9");
     let transcript = sample.transcript(&first).unwrap();
