@@ -26,6 +26,7 @@ fn a_disk_is_low_under_2_gib_or_under_both_a_tenth_and_20_gib() {
 
 #[test]
 fn the_question_says_whether_cleaning_saves_the_disk() {
+    const FREE: &str = "`retain free 9GiB` makes room now, and deletes no session.";
     let ask = |free, trashed, deleted, bytes| {
         let totals = Totals { trashed, deleted, bytes_freed: bytes, bytes_returned: bytes, ..Totals::default() };
         let disk = LowDisk { path: "/d".into(), total_bytes: 100 * GIB, free_bytes: free };
@@ -41,11 +42,11 @@ fn the_question_says_whether_cleaning_saves_the_disk() {
     );
     assert_eq!(
         ask(GIB, 0, 1, GIB),
-        (false, "1 session and free about 1.0 GiB. That helps, but the disk would still be low.".into())
+        (false, format!("1 session and free about 1.0 GiB. That helps, but the disk would still be low. {FREE}"))
     );
     let hopeless = "That is not enough; `retain status` shows what else uses the space.";
-    assert_eq!(ask(GIB, 0, 2, MIB), (false, format!("2 sessions and free about 1.0 MiB. {hopeless}")));
-    assert_eq!(ask(GIB, 0, 0, 0), (false, format!("nothing today. {hopeless}")));
+    assert_eq!(ask(GIB, 0, 2, MIB), (false, format!("2 sessions and free about 1.0 MiB. {hopeless} {FREE}")));
+    assert_eq!(ask(GIB, 0, 0, 0), (false, format!("nothing today. {hopeless} {FREE}")));
 }
 
 #[test]
