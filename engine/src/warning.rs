@@ -66,6 +66,7 @@ warning_codes! {
     KeepOverruled "keep-overruled",
     LargeLeftover "large-leftover",
     LeftByDesign "left-by-design",
+    LossyTrim "lossy-trim",
     NoArchive "no-archive",
     NoNativeWindow "no-native-window",
     NoSurvivor "no-survivor",

@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use std::iter::repeat;
 
 use jiff::Timestamp;
-use retain_engine::Provenance;
 use retain_engine::decide::Cause;
 use retain_engine::policy::Action;
 use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport, StoreReport, Totals};
 use retain_engine::review::Amount;
+use retain_engine::{Provenance, WarningCode};
 
 use super::plain;
 use super::words::{counted, duration, is_trivial, listed, minute, number, size};
@@ -61,7 +61,10 @@ pub(crate) fn largest(report: &Report) -> Vec<(&str, &SessionReport)> {
 pub(crate) fn consequences(report: &Report) -> Vec<String> {
     let idle = (!report.has_work() && !report.failed()).then(|| "There is nothing to do.".to_owned());
     let trimmed = report.totals.trimmed;
-    let trims = (trimmed > 0).then(|| format!("Drops duplicate data from {}.", counted(trimmed, "session")));
+    let mut warnings = report.stores.iter().flat_map(|store| &store.warnings);
+    let is_lossy = warnings.any(|warning| warning.code == WarningCode::LossyTrim);
+    let dropped = if is_lossy { "history" } else { "duplicate data" };
+    let trims = (trimmed > 0).then(|| format!("Drops {dropped} from {}.", counted(trimmed, "session")));
     idle.into_iter().chain(space(report)).chain(trims).chain(overdue(report)).collect()
 }
 

@@ -110,7 +110,12 @@ mod tests {
                 "{}",
                 kind.name
             );
-            assert_eq!(layout.session_databases().any(|database| database.trim.is_some()), kind.trims, "{}", kind.name);
+            assert_eq!(
+                layout.session_databases().any(|database| !database.trims.is_empty()),
+                kind.trims,
+                "{}",
+                kind.name
+            );
             for fact in FactName::STORED.iter().filter(|fact| layout.facts().contains(**fact)) {
                 assert!(kind.facts.contains(*fact), "{} lacks {}", kind.name, fact.name());
             }

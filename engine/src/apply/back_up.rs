@@ -183,10 +183,10 @@ impl<'a> Copier<'a> {
             shows_activity: item.line.role != FileRole::Side,
             shared: !survey.claimants(item).eq([at]),
         };
-        let trims = survey.store.layout.databases.iter().filter_map(|database| database.trim.as_ref());
+        let trims = survey.store.layout.trims().filter(|trim| trim.pick.is_none() && trim.loses.is_none());
         Ok(Manifest {
             items: self.items.get(&at).into_iter().flatten().map(bundled).collect(),
-            backup: Some(BackupMark { redundant: trims.map(|trim| trim.table.clone()).collect() }),
+            backup: Some(BackupMark { redundant: trims.flat_map(|trim| trim.tables.clone()).collect() }),
             ..self.describer.manifest(vec![session])
         })
     }

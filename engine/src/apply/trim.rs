@@ -11,7 +11,7 @@ use crate::store::survey::primary;
 /// How many sessions are checked again and trimmed together.
 const SESSIONS: usize = 500;
 /// How many of their rows are listed at a time.
-const ROWS: u64 = 50_000;
+const ROWS: usize = 50_000;
 const BYTES: u64 = 256 << 20;
 /// What deleting a row weighs: at least a page, and however large the row, little enough to be tried beside an agent.
 const ROW_WEIGHT: (u64, u64) = (4 << 10, 16 << 20);
@@ -21,41 +21,43 @@ pub(super) fn run(store_run: &StoreRun, plan: &StorePlan, writer: &Writer, progr
     let Some(database) = primary(&writer.databases) else { return Ok(()) };
     let Some(trimmable) = database.trimmable() else { return Ok(()) };
     let retry = RetryLoop { disk_factor: 1, ..RetryLoop::new(writer, "Trimming") };
+    let labels = trimmable.labels();
     for group in plan.trims.chunks(SESSIONS) {
         let mut sessions: Vec<_> = group.iter().map(|(session, _)| *session).collect();
         let signalled = plan.newly_signalled(&sessions, store_run.host);
         sessions.retain(|session| !signalled.contains(session));
-        let select = |sessions: &[_]| trimmable.select(sessions.iter().map(|session| (0, plan.survey.id(*session))));
+        trimmable.select(sessions.iter().map(|session| (session.raw(), plan.survey.id(*session))))?;
         let mut left = Vec::new();
         while left.is_empty() {
-            select(&sessions)?;
             let rows = trimmable.next_rows(ROWS, BYTES)?;
             if rows.is_empty() {
                 progress.trimmed.extend(sessions);
                 break;
             }
-            let weights = rows
-                .into_iter()
-                .map(|(rowid, bytes)| ((rowid, bytes), bytes.clamp(ROW_WEIGHT.0, ROW_WEIGHT.1)))
-                .collect();
+            let weights = rows.into_iter().map(|row| (row, row.bytes.clamp(ROW_WEIGHT.0, ROW_WEIGHT.1))).collect();
             retry.run(weights, &mut left, |batch, tx_budget| {
                 let batch = || batch.iter().copied();
                 if tx_budget != TxBudget::Idle {
-                    batch().for_each(|(rowid, bytes)| trimmable.warm(rowid, bytes));
+                    batch().for_each(|row| trimmable.warm(row));
                 }
-                let done = writer.transaction(tx_budget, |tx| {
+                let (changed, done) = writer.transaction(tx_budget, |tx| {
                     let changed = tx.change(|| plan.recheck(&writer.databases, &sessions, &[]))?.changed;
-                    sessions.retain(|session| !changed.contains(session));
-                    select(&sessions)?;
-                    let mut done = Size::default();
+                    changed.iter().try_for_each(|session| trimmable.release(session.raw()))?;
+                    let mut done = vec![Size::default(); labels.len()];
                     // One row is never interrupted, or a very large one could never go.
-                    tx.for_each(batch(), |(rowid, bytes)| {
-                        done += if trimmable.delete(rowid)? { Size { rows: 1, bytes } } else { Size::default() };
+                    tx.for_each(batch(), |row| {
+                        if trimmable.delete(row)? {
+                            done[row.table] += Size { rows: 1, bytes: row.bytes };
+                        }
                         Ok(())
                     })?;
-                    tx.commit(database).map(|()| done)
+                    tx.commit(database).map(|()| (changed, done))
                 })?;
-                progress.tally.add_rows(trimmable.label(), done);
+                // Only now, since a transaction that is rolled back takes its releases with it.
+                sessions.retain(|session| !changed.contains(session));
+                for (label, size) in labels.iter().zip(done).filter(|(_, size)| size.rows > 0) {
+                    progress.tally.add_rows(label.clone(), size);
+                }
                 Ok(())
             })?;
         }

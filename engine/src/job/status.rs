@@ -223,7 +223,10 @@ impl StoreStatus {
 
     /// `measured` has the tables of each database that sessions own; the others are measured here.
     fn add_tables(&mut self, databases: &[Database], mut measured: Vec<LabelledSize>) -> Result<()> {
-        let trimmed = primary(databases).and_then(Database::trimmable).map(|trimmable| trimmable.label());
+        let trimmed = primary(databases)
+            .and_then(Database::trimmable)
+            .map(|trimmable| trimmable.redundant_tables())
+            .unwrap_or_default();
         for database in databases {
             measured.extend(database.other_sizes(SAMPLE)?);
             self.free_bytes += database.pages()?.free;
@@ -231,7 +234,7 @@ impl StoreStatus {
         let mut tables = Parts::default();
         for LabelledSize { label, size, estimated } in measured.into_iter().filter(|table| table.size.bytes > 0) {
             self.estimated |= estimated;
-            self.redundant_bytes += if trimmed.as_ref() == Some(&label) { size.bytes } else { 0 };
+            self.redundant_bytes += if trimmed.contains(&label) { size.bytes } else { 0 };
             tables.add(&label, size.rows, size.bytes);
         }
         self.tables = tables.largest_first();

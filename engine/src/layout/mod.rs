@@ -6,6 +6,7 @@ use serde::Serialize;
 use crate::session::{FactName, LinkKind};
 
 mod debris;
+pub(crate) mod id;
 mod json_path;
 mod messages;
 mod parse;
@@ -56,6 +57,16 @@ impl Layout {
         self.databases.iter().filter(|database| database.sessions.is_some())
     }
 
+    /// Its `trim` lines.
+    pub(crate) fn trims(&self) -> impl Iterator<Item = &Trim> {
+        self.databases.iter().flat_map(|database| &database.trims)
+    }
+
+    /// Whether it has a trim, and one by which sessions lose nothing.
+    pub(crate) fn trims_without_loss(&self) -> bool {
+        self.trims().next().is_some() && self.trims().all(|trim| trim.loses.is_none())
+    }
+
     pub(crate) fn has_transcripts(&self) -> bool {
         self.files.iter().any(|line| line.role == FileRole::Transcript)
     }
@@ -69,10 +80,14 @@ impl Layout {
 pub struct Database {
     /// The file's name in the data directory. With `sessions=`, each match of a `*` is a store of its own.
     pub file: Pattern,
-    /// The table with one row for each session.
+    /// The table with one row for each session, or with a `query` any number of them.
     pub sessions: Option<String>,
-    /// That table's id column; `id` by default.
+    /// That table's id column, or several with `/` between them; `id` by default.
     pub id: String,
+    /// `needs=`: the block is used only where the database has all of these.
+    pub needs: Vec<String>,
+    /// `query "SQL query"`: one row for each session, which the other lines read in place of the table's.
+    pub query: Option<String>,
     /// `require "SQL query" "MESSAGE"`: unless it yields true, the schema is unfamiliar and every session stays.
     pub requirements: Vec<Requirement>,
     /// `fact "NAME" "SQL" unit="…"`. Of several lines, the newest time, any true flag or the first value counts.
@@ -91,8 +106,8 @@ pub struct Database {
     pub tables: Tables,
     /// `archive "COLUMN" set="SQL" clear="SQL"`
     pub archive: Option<Archive>,
-    /// `trim "TABLE" column="COLUMN" unless="SQL"`
-    pub trim: Option<Trim>,
+    /// `trim "TABLE"… column="COLUMN" pick="SQL query" unless="SQL" loses="TEXT"`
+    pub trims: Vec<Trim>,
     /// `orphans "TABLE" "SQL"`
     pub orphans: Vec<Orphans>,
     /// `search "INDEX"… of="TABLE" unless="SQL query"`
@@ -150,6 +165,8 @@ pub enum TimeUnit {
     Milliseconds,
     /// `unit="iso"`: ISO 8601 text, in UTC where it names no offset.
     Iso,
+    /// `unit="s|iso"`: seconds where the value is a number, and ISO 8601 where it is text.
+    SecondsOrIso,
 }
 
 /// Where a link comes from.
@@ -262,10 +279,14 @@ pub struct Archive {
 /// Rows that an idle session can do without.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trim {
-    /// The table.
-    pub table: String,
-    /// Its column with the session's id; `session_id` by default.
+    /// The tables.
+    pub tables: Vec<String>,
+    /// Their column with the session's id; `session_id` by default.
     pub column: String,
+    /// Only the rows go that equal a row of this query in each of its columns.
+    pub pick: Option<String>,
+    /// What a trimmed session can no longer do, where the rows are more than duplicates.
+    pub loses: Option<String>,
     /// An expression over a row of the sessions table: true where the rows are still needed.
     pub unless: Option<String>,
 }

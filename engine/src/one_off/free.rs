@@ -59,8 +59,9 @@ impl Free {
         if stores.found.stores.is_empty() {
             return Err(Error::Usage("no store was found; `retain status` says where retain looks".to_owned()));
         }
-        for spec in stores.found.stores.iter_mut().map(|located| &mut located.spec) {
-            (spec.trim, spec.sweep, spec.compact) = (Some(DAY), Some(DAY), Compact::Always);
+        for located in &mut stores.found.stores {
+            let (spec, trim) = (&mut located.spec, located.store.layout.trims_without_loss().then_some(DAY));
+            (spec.trim, spec.sweep, spec.compact) = (trim, Some(DAY), Compact::Always);
         }
         let policy = stores.policy().clone();
         let mut search = Search { job: stores.with_rules(policy, RunScope::Free, host), request, host };
@@ -157,7 +158,7 @@ impl Search<'_> {
         for (spec, layout) in specs.values() {
             text += &format!("store {}", quote(&spec.name));
             let kind = (spec.kind != spec.name).then_some(&*spec.kind);
-            let trim = layout.databases.iter().any(|database| database.trim.is_some()).then_some("1d");
+            let trim = layout.trims_without_loss().then_some("1d");
             let sweep = (!layout.debris.is_empty()).then_some("1d");
             let compact = (!layout.databases.is_empty()).then_some("always");
             let places = [("kind", kind), ("path", spec.path.as_deref()), ("trash", spec.trash.as_deref())];

@@ -26,6 +26,10 @@ pub(crate) struct Tally {
     /// For each database, what each node of its graph loses with the leaving sessions.
     pub(crate) nodes: Vec<Vec<Size>>,
     pub(crate) orphans: u64,
+    /// The part of each table's loss that is trimmed from sessions which stay.
+    pub(crate) trimmed: BTreeMap<String, Size>,
+    /// What those sessions give up, unless the trim is lossless.
+    pub(super) trim_warning: Option<Warning>,
 }
 
 impl Tally {
@@ -95,12 +99,19 @@ impl Tally {
             return Ok(Vec::new());
         };
         trimmable.select(sessions.iter().map(|at| (at.raw(), &*survey.inventory.sessions[*at].id)))?;
-        let trims: Vec<_> =
-            trimmable.measure()?.into_iter().map(|(at, size)| (SessionIdx::from_raw(at), size)).collect();
-        for (_, size) in &trims {
-            self.add_rows(trimmable.label(), *size);
-        }
-        Ok(trims)
+        let mut trims = BTreeMap::<_, Size>::new();
+        trimmable.measure(|owner, label, size| {
+            *trims.entry(SessionIdx::from_raw(owner)).or_default() += size;
+            *self.trimmed.entry(label.to_owned()).or_default() += size;
+            self.add_rows(label.to_owned(), size);
+        })?;
+        let losses = trimmable.losses();
+        self.trim_warning = (!trims.is_empty() && !losses.is_empty()).then(|| {
+            let (sessions, losses) = (counted(trims.len(), "session"), losses.join(", and "));
+            let message = format!("this trim is not lossless and cannot be undone: {sessions} will lose {losses}");
+            Warning::new(WarningCode::LossyTrim, message)
+        });
+        Ok(trims.into_iter().collect())
     }
 
     pub(crate) fn reports(&self) -> (Vec<TableReport>, Vec<DetachReport>) {

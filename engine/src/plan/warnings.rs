@@ -43,6 +43,7 @@ pub(super) fn all(
         warnings.extend(no_native_window(judgement));
     }
     warnings.extend(no_archive(judgement));
+    warnings.extend(judgement.tally.trim_warning.clone());
     if erases {
         warnings.extend(survivors_of_erasure(&located.store.layout));
     }

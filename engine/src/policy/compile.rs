@@ -34,10 +34,6 @@ fn read(reader: &Reader<'_>, kinds: &[Kind]) -> Policy {
     // A store may come before the layout that it uses.
     reader.lines_named("layout", |line| {
         let name = names.take(line).and_then(Entry::text).unwrap_or_default();
-        if kinds.iter().any(|kind| kind.name == name) {
-            let help = "choose another name; `rows`, `detach` and `ignore` under `store` add to a built-in layout";
-            line.report(Code::DuplicateName, format!("`{name}` is a built-in kind of store"), help);
-        }
         policy.layouts.push(Layout::read(line, name));
         policy.layout_spans.push(line.head());
     });

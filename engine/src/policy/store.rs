@@ -103,10 +103,14 @@ impl StoreSpec {
             name: "",
             facts: layout.facts(),
             archives: layout.databases.iter().any(|database| database.archive.is_some()),
-            trims: layout.databases.iter().any(|database| database.trim.is_some()),
+            trims: layout.trims().next().is_some(),
             native: false,
         });
-        kinds.iter().copied().find(|kind| *kind.name == *self.kind).or(own)
+        // A policy's version of a built-in layout keeps what the kind's adapter adds.
+        match (own, kinds.iter().find(|kind| *kind.name == *self.kind)) {
+            (Some(own), Some(kind)) => Some(Kind { facts: own.facts.union(kind.facts), native: kind.native, ..own }),
+            (own, built_in) => own.or(built_in.copied()),
+        }
     }
 
     /// Reads a `store` line whose name has been taken. Its kind is one of `kinds` or of `layouts`.
@@ -127,7 +131,7 @@ impl StoreSpec {
                 Finding::new(Code::UnknownName, entry.span(), format!("`{kind}` is not a kind of store{aside}"));
             line.reader.report(finding.suggest(&kind, &names, quote));
         }
-        if !built_in && layout.is_some() && path.is_none() {
+        if !built_in && layout.is_some_and(|layout| layout.homes.is_empty()) && path.is_none() {
             line.lacks("`path=` for a kind of your own", format!(r#"store {} path="data""#, quote(&name)));
         }
         let (backup, backup_folder) = line.property("backup").map(Backup::read).unwrap_or_default();

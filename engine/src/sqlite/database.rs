@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::connection::{Db, bytes, quoted, text};
+use super::connection::{Db, bytes, text};
+use super::footprint::trim_lines::TrimmedTables;
 use super::footprint::{Footprint, Importer, OwnerNumber};
-use super::graph::Graph;
+use super::graph::{Graph, Referent};
 use super::layout_check;
 use super::schema::{Schema, Table, TableKind};
 use super::sessions::SessionQuery;
@@ -19,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::fs::path_from_bytes;
 use crate::fs::probe;
 use crate::host::Host;
-use crate::layout::{self, Archive, Key, Requirement, Tables};
+use crate::layout::{self, Archive, ID_KEY, Key, Requirement, Tables};
 use crate::rows::Size;
 use crate::session::FactSet;
 
@@ -38,13 +39,12 @@ pub(crate) struct Database {
     pub(super) schema: Schema,
     pub(crate) layout: layout::Database,
     pub(super) graph: Graph,
-    /// Why the layout's `trim` line cannot be used here.
-    pub(super) trim_obstacle: Option<String>,
+    pub(super) trimmed: TrimmedTables,
     schema_version: Cell<i64>,
 }
 
 impl Database {
-    /// Opens `path` with the first of `candidates` whose table of sessions it has, or else with the last.
+    /// Opens `path` with the first of `candidates` whose table of sessions and `needs` it has, or else with the last.
     pub(crate) fn open(
         path: &Path,
         access: Access,
@@ -60,15 +60,16 @@ impl Database {
         let schema_version = db.value("PRAGMA main.schema_version")?;
         let schema = Schema::read(&db)?;
         db.run("COMMIT")?;
-        let fits =
-            |layout: &&&layout::Database| layout.sessions.as_ref().is_some_and(|table| schema.table(table).is_some());
+        let fits = |layout: &&&layout::Database| {
+            layout.sessions.as_ref().is_some_and(|table| schema.table(table).is_some()) && schema.meets(&layout.needs)
+        };
         let layout =
             candidates.iter().find(fits).or(candidates.last()).map(|&layout| layout.clone()).unwrap_or_default();
         let graph = Graph::derive(&schema, &layout, added);
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let schema_version = Cell::new(schema_version);
-        let database = Self { db, name, schema, layout, graph, trim_obstacle: None, schema_version };
-        Ok(Self { trim_obstacle: database.find_trim_obstacle()?, ..database })
+        let database = Self { db, name, schema, layout, graph, trimmed: Ok(Vec::new()), schema_version };
+        Ok(Self { trimmed: database.find_trimmed_tables()?, ..database })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -104,10 +105,10 @@ impl Database {
         SessionQuery::new(self, facts)
     }
 
-    /// Visits the id of every session.
+    /// Visits the id of every session, at least once.
     pub(crate) fn each_id(&self, mut visit: impl FnMut(&str)) -> Result<()> {
-        let table = quoted(self.layout.sessions.as_deref().unwrap_or_default());
-        self.each_text(&format!("SELECT {} FROM {table}", quoted(&self.layout.id)), |[id]| visit(id))
+        let no_table = || Error::Unreadable(format!("`{}` has no table of sessions that this kind knows", self.name));
+        self.each_text(&self.all_ids().ok_or_else(no_table)?, |[id]| visit(id))
     }
 
     /// Visits each session's id with each value that a `key` line gives it.
@@ -248,10 +249,10 @@ impl Database {
         self.db.empty_wal().map(drop)
     }
 
-    /// Its table of sessions, if it has one with the layout's id.
+    /// Its table of sessions, if it has one with the layout's id, and all else that the block needs.
     pub(crate) fn sessions(&self) -> Option<&Table> {
         let table = self.schema.table(self.layout.sessions.as_ref()?)?;
-        table.has(&self.layout.id).then_some(table)
+        (table.columns_in(&self.layout.id).is_some() && self.schema.meets(&self.layout.needs)).then_some(table)
     }
 
     /// Whether it is the store's database of sessions, and not one with more rows of theirs.
@@ -280,7 +281,7 @@ impl Database {
 
     /// Why no session can go, if a table bears on that and cannot be tied to the sessions.
     pub(super) fn unreachable_table(&self) -> Option<String> {
-        self.graph.declared.iter().find_map(|line| self.lost_rows(line)).or_else(|| self.lost_guard()).or_else(|| {
+        self.graph.declared.iter().find_map(|line| self.lost_rows(line)).or_else(|| self.lost_guard()).or_else(|| self.partial_id()).or_else(|| {
             let table = self.label(self.graph.unreadable.first()?);
             Some(format!(
                 "the virtual table `{table}` has a session column and cannot be read outside the agent; under `store`, \
@@ -294,7 +295,8 @@ impl Database {
         let name = self.label(name);
         match table.kind {
             TableKind::Ordinary | TableKind::FullText => {
-                let is_lost = !table.has(column) && self.graph.edges().all(|edge| edge.table.name != table.name);
+                let is_lost =
+                    table.columns_in(column).is_none() && self.graph.edges().all(|edge| edge.table.name != table.name);
                 is_lost.then(|| {
                     format!(
                         "`{name}` has no column `{column}`; under `store`, add a `rows` line with its column, or an \
@@ -319,13 +321,26 @@ impl Database {
     fn lost_guard(&self) -> Option<String> {
         self.applicable(&self.layout.guards).find_map(|layout::Guard { table, sql: column, .. }| {
             let table = self.schema.relation(table.as_ref()?)?;
-            (table.kind == TableKind::Unreadable || !table.has(column)).then(|| {
+            (table.kind == TableKind::Unreadable || table.columns_in(column).is_none()).then(|| {
                 format!(
                     "`{}` tells which sessions must stay, and its `{column}` cannot be read",
                     self.label(&table.name)
                 )
             })
         })
+    }
+
+    /// Columns that are more or fewer than those of the id would never match a session.
+    fn partial_id(&self) -> Option<String> {
+        let parts = self.session_rows()?.id_columns.len();
+        let mut by_id = self.graph.edges().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY));
+        let edge = by_id.find(|edge| edge.columns.len() != parts)?;
+        Some(format!(
+            "`{}` is tied to sessions by `{}`, but an id is `{}`; name one column for each part, with `/` between them",
+            edge.table.name,
+            edge.columns.join("/"),
+            self.layout.id
+        ))
     }
 
     /// Takes the write lock.

@@ -4,15 +4,20 @@ use super::connection::quoted;
 use super::database::Database;
 use super::schema::Schema;
 use super::sessions::SessionQuery;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::layout::id::SEPARATOR;
 use crate::session::FactSet;
 use crate::syntax::nearest;
 
 pub(super) fn faults_in(database: &Database) -> Result<Vec<String>> {
     let columns = named_columns(database).into_iter();
     let mut faults: Vec<_> = columns.filter_map(|(table, column)| absence(&database.schema, table, column)).collect();
-    if let Some(query) = SessionQuery::new(database, FactSet::ALL)? {
-        faults.extend(query.problems.into_iter().map(|problem| problem.message));
+    let unmet = database.layout.needs.iter().filter(|need| !database.has(need));
+    faults.extend(unmet.map(|need| format!("there is no `{need}`, which the `database` line needs")));
+    match SessionQuery::new(database, FactSet::ALL) {
+        Ok(query) => faults.extend(query.into_iter().flat_map(|query| query.problems).map(|problem| problem.message)),
+        Err(Error::Unreadable(why)) => faults.push(why),
+        Err(error) => return Err(error),
     }
     if faults.is_empty() {
         faults.extend(database.unreachable_table());
@@ -38,7 +43,7 @@ fn named_columns(database: &Database) -> Vec<(&String, &String)> {
         columns.push((&line.table, &line.column));
         columns.extend(line.also.iter().map(|also| (&line.table, also)));
     }
-    columns.extend(layout.trim.iter().map(|line| (&line.table, &line.column)));
+    columns.extend(layout.trims.iter().flat_map(|line| line.tables.iter().map(|table| (table, &line.column))));
     columns.extend(database.applicable(&layout.guards).filter_map(|line| Some((line.table.as_ref()?, &line.sql))));
     for line in database.applicable(&layout.mentions) {
         columns.extend([(&line.table, &line.text_column), (&line.table, &line.session_column)]);
@@ -72,14 +77,14 @@ fn queries(database: &Database) -> Vec<(String, String)> {
     queries
 }
 
-/// The fault, if the schema lacks this table or this column.
-fn absence(schema: &Schema, name: &str, column: &str) -> Option<String> {
+/// The fault, if the schema lacks this table or one of these columns.
+fn absence(schema: &Schema, name: &str, columns: &str) -> Option<String> {
     let Some(table) = schema.relation(name) else {
         let hint = suggestion(name, schema.tables.iter().map(|table| &table.name));
         return Some(format!("there is no table `{name}`{hint}"));
     };
-    (!table.has(column))
-        .then(|| format!("`{name}` has no column `{column}`{}", suggestion(column, table.columns.iter())))
+    let column = columns.split(SEPARATOR).find(|column| !table.has(column) && !table.has(columns))?;
+    Some(format!("`{name}` has no column `{column}`{}", suggestion(column, table.columns.iter())))
 }
 
 fn suggestion<'a>(name: &str, known: impl DoubleEndedIterator<Item = &'a String>) -> String {

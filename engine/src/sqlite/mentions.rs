@@ -6,6 +6,7 @@ use rusqlite::MAIN_DB;
 use super::Database;
 use super::connection::{self, quoted};
 use super::footprint::LARGE_VALUE;
+use super::ids::id_in;
 use crate::error::Result;
 use crate::layout::Mention;
 
@@ -21,14 +22,15 @@ impl Database {
     pub(crate) fn find_mentions(&self, mention: &Mention, mut visit: impl FnMut(FoundMention)) -> Result<()> {
         let Some(table) = self.schema.relation(&mention.table) else { return Ok(()) };
         let text = quoted(&mention.text_column);
-        let session = quoted(&mention.session_column);
+        let named = &mention.session_column;
+        let session = id_in("c", &table.columns_in(named).unwrap_or_else(|| vec![named.clone()]));
         let (rowid, is_large) = if table.can_stream {
             (table.rowid, format!("octet_length({text}) > {LARGE_VALUE}"))
         } else {
             ("0", "0".into())
         };
         let sql = format!(
-            "SELECT {session}, iif({is_large}, NULL, {text}), iif({is_large}, {rowid}, NULL) FROM {}",
+            "SELECT {session}, iif({is_large}, NULL, {text}), iif({is_large}, {rowid}, NULL) FROM {} c",
             table.sql()
         );
         let finder = Finder::new(&mention.prefix);

@@ -17,6 +17,7 @@ mod fingerprint;
 mod footprint;
 mod graph;
 mod health;
+mod ids;
 mod layout_check;
 mod locks;
 mod mentions;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::connection::{Db, Verb, quoted};
 use crate::error::{Error, Result};
+use crate::layout::id::SEPARATOR;
 use crate::layout::sql::{Token, tokens};
 
 #[derive(Debug, Default)]
@@ -422,8 +423,15 @@ impl ForeignKey {
         if self.parent_columns.is_empty() { &parent.primary_key } else { &self.parent_columns }.clone()
     }
 
-    pub(crate) fn is_on(&self, column: &str) -> bool {
-        matches!(&self.columns[..], [only] if same(only, column))
+    /// Whether its columns are exactly those of a `column=`, in any order.
+    pub(crate) fn is_on(&self, names: &str) -> bool {
+        let parts = || names.split(SEPARATOR);
+        match &self.columns[..] {
+            [only] => same(only, names),
+            several => {
+                several.len() == parts().count() && several.iter().all(|own| parts().any(|name| same(own, name)))
+            }
+        }
     }
 }
 

@@ -9,10 +9,11 @@ use rusqlite::Row;
 use rusqlite::types::ValueRef;
 
 use super::Database;
-use super::connection::{self, quoted};
+use super::connection;
 use super::footprint::load_ids;
-use super::schema::{Table, joined};
-use crate::error::{IfValid, Result};
+use super::ids::SessionRows;
+use super::schema::joined;
+use crate::error::{Error, IfValid, Result};
 use crate::layout::{FactSource, GuardEffect, Line, TimeUnit};
 use crate::session::{Fact, FactName, FactSet, FactType, Link, LinkKind, Session, Text, Value};
 use crate::warning::{Warning, WarningCode};
@@ -39,7 +40,7 @@ enum Column<'a> {
 /// The query for a set of facts.
 pub(crate) struct SessionQuery<'a> {
     database: &'a Database,
-    table: &'a Table,
+    rows: SessionRows<'a>,
     /// Each expression after the id, with its meaning.
     columns: Vec<(Column<'a>, String)>,
     /// What every session starts from: facts that no line gives are not applicable, those not read are unknown.
@@ -52,9 +53,11 @@ impl<'a> SessionQuery<'a> {
     /// `None` where the database has no table of sessions.
     pub(crate) fn new(database: &'a Database, facts: FactSet) -> Result<Option<Self>> {
         let layout = &database.layout;
-        let Some(table) = database.sessions() else { return Ok(None) };
-        let mut query = Self { database, table, columns: Vec::new(), blank: Session::default(), problems: Vec::new() };
-        if table.is_rowid(&layout.id) && !table.key_is_rowid {
+        let Some(rows) = database.session_rows() else { return Ok(None) };
+        let is_row_number =
+            rows.id_columns.iter().any(|column| rows.table.is_rowid(column)) && !rows.table.key_is_rowid;
+        let mut query = Self { database, rows, columns: Vec::new(), blank: Session::default(), problems: Vec::new() };
+        if is_row_number {
             query.blank.blocked = Some("its id is a row number, which does not last".into());
             let message = format!(
                 "`id=\"{}\"` is a row number, which SQLite changes and gives out again; every session stays until `id=` \
@@ -63,9 +66,9 @@ impl<'a> SessionQuery<'a> {
             );
             query.problems.push(Warning::new(WarningCode::UnfamiliarSchema, message));
         }
-        query
-            .problems
-            .extend(database.trim_obstacle.iter().map(|why| Warning::new(WarningCode::UnfamiliarSchema, why.clone())));
+        if let Err(why) = &database.trimmed {
+            query.problems.push(Warning::new(WarningCode::UnfamiliarSchema, why.clone()));
+        }
         for &fact in FactName::STORED.iter().filter(|fact| !matches!(fact, FactName::Bytes)) {
             let lines: Vec<_> = database.applicable(&layout.facts).filter(|line| line.fact == fact).collect();
             if lines.is_empty() || facts.contains(fact) {
@@ -86,15 +89,14 @@ impl<'a> SessionQuery<'a> {
                 query.columns.push((Column::Guard(&guard.effect), guard.sql.clone()));
             }
         }
-        query.columns.extend(layout.trim.iter().filter_map(|trim| Some((Column::Untrimmable, trim.unless.clone()?))));
+        query.columns.extend(layout.trims.iter().filter_map(|trim| Some((Column::Untrimmable, trim.unless.clone()?))));
         query.drop_what_cannot_be_read()?;
         Ok(Some(query))
     }
 
     fn select(&self, expressions: impl Iterator<Item = String>) -> String {
-        let layout = &self.database.layout;
-        let list = joined([quoted(&layout.id)].into_iter().chain(expressions.map(|sql| format!("({sql}\n)"))), ", ");
-        format!("SELECT {list} FROM {}", self.table.sql())
+        let list = joined([self.rows.id()].into_iter().chain(expressions.map(|sql| format!("({sql}\n)"))), ", ");
+        format!("SELECT {list} FROM {}", self.rows.from)
     }
 
     fn sql(&self) -> String {
@@ -106,6 +108,12 @@ impl<'a> SessionQuery<'a> {
         let db = &self.database.db;
         if db.prepare_error(&self.sql())?.is_none() {
             return Ok(());
+        }
+        if let Some(prepare_error) = db.prepare_error(&self.select(std::iter::empty()))? {
+            return Err(Error::Unreadable(format!(
+                "the layout's `query` cannot list the sessions ({prepare_error}); it must yield `{}`",
+                self.database.layout.id
+            )));
         }
         for (column, sql) in std::mem::take(&mut self.columns) {
             let Some(prepare_error) = db.prepare_error(&self.select([sql.clone()].into_iter()))? else {
@@ -132,11 +140,9 @@ impl<'a> SessionQuery<'a> {
     pub(crate) fn around<'s>(&self, ids: impl Iterator<Item = &'s str>, visit: impl FnMut(SessionRow)) -> Result<()> {
         let layout = &self.database.layout;
         load_ids(&self.database.db, "retain_around", ids.map(|id| (0, id)))?;
-        let links = self.database.applicable(&layout.links).map(|link| link.sql.clone());
-        let tests = [quoted(&layout.id)]
-            .into_iter()
-            .chain(links)
-            .map(|id| format!("({id}\n) IN (SELECT value FROM temp.retain_around)"));
+        let links = self.database.applicable(&layout.links);
+        let links = links.map(|link| format!("({}\n) IN (SELECT value FROM temp.retain_around)", link.sql));
+        let tests = [self.rows.is_among("retain_around")].into_iter().chain(links);
         self.run(&format!("{} WHERE {}", self.sql(), joined(tests, " OR ")), visit)
     }
 
@@ -183,7 +189,7 @@ impl<'a> SessionQuery<'a> {
                 Column::Guard(GuardEffect::Keep(why)) if is_true() => session.blocked = Some(shared(why, texts)),
                 Column::Guard(GuardEffect::MemorySource) if is_true() => session.memory_source = true,
                 Column::Guard(_) => {}
-                Column::Untrimmable => trimmable = !is_true(),
+                Column::Untrimmable => trimmable &= !is_true(),
             }
         }
         Ok(Some(SessionRow { session, stamp: hasher.finish(), trimmable }))
@@ -247,6 +253,7 @@ fn time(value: ValueRef, unit: Option<TimeUnit>) -> Option<Timestamp> {
     let micros = |per_unit: f64| Timestamp::from_microsecond((number(value)? * per_unit).round() as i64).if_valid();
     match unit? {
         TimeUnit::Seconds => micros(1e6),
+        TimeUnit::SecondsOrIso => micros(1e6).or_else(|| time(value, Some(TimeUnit::Iso))),
         TimeUnit::Milliseconds => micros(1e3),
         TimeUnit::Iso => {
             let text = value.as_str().if_valid()?;

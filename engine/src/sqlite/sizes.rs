@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use super::graph::{Node, Referent};
+use super::ids::id_in;
 use super::schema::{Table, qualified};
 use super::{Database, connection};
 use crate::error::Result;
@@ -74,7 +75,7 @@ impl Database {
             return None;
         }
         node.claims.iter().rev().find_map(|edge| match &edge.referent {
-            Referent::Key(key) => Some((qualified(alias, &edge.columns), key.as_str())),
+            Referent::Key(key) => Some((id_in(alias, &edge.columns), key.as_str())),
             Referent::Row { table, columns } => {
                 let parent = &self.graph.nodes[self.graph.position(table)?];
                 let inner = format!("p{depth}");

@@ -101,9 +101,10 @@ fn cases(code: Code) -> &'static [&'static str] {
             "@when \"session.title != ()\"",
             "@when \"session.cost.contains(1)\"",
         ],
-        Code::DuplicateName => {
-            &["store \"agent\"\nstore \"agent\"", "store \"agent\"\nlayout \"plain\" { transcripts \"{id}\" }"]
-        }
+        Code::DuplicateName => &[
+            "store \"agent\"\nstore \"agent\"",
+            "store \"agent\"\nlayout \"own\" { transcripts \"{id}\" }\nlayout \"own\" { transcripts \"{id}\" }",
+        ],
         Code::NoStore => &["rule \"r\" { keep \"forever\" }", ""],
         Code::NoAction => &["@match { title \"x\" }"],
         Code::UnreachableRule => &[

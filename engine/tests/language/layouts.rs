@@ -7,7 +7,8 @@ use crate::support::{codes, source, with_snapshots};
 
 const EVERY_LINE: &str = r#"layout "example" {
     files "out/{output}" root="work" activity=#true label="output" longest=#true tidy=#true needs-survivor=#true
-    database "state*.db" sessions="chat" id="uuid" {
+    database "state*.db" sessions="chat" id="uuid" needs="chat.uuid" {
+        query "SELECT * FROM chat"
         require "SELECT 1" "too new"
         fact "updated" "touched" unit="ms"
         fact "project" "cwd" needs="chat.cwd other"
@@ -23,6 +24,7 @@ const EVERY_LINE: &str = r#"layout "example" {
         ignore "audit"
         archive "hidden" set=":now"
         trim "event" unless="syncing"
+        trim "step" "write" column="chat" pick="SELECT chat, number FROM step" loses="undo"
         orphans "upload" "made < :now - 1000"
         search "turn_fts" of="turn"
     }
@@ -80,6 +82,8 @@ fn sql_stays_in_its_place() {
         r#"archive "a" set=@"#,
         r#"archive "a" clear=@"#,
         r#"trim "t" unless=@"#,
+        r#"trim "t" pick=@"#,
+        "query @",
         r#"orphans "t" @"#,
         r#"search "f" of="t" unless=@"#,
     ];
@@ -104,6 +108,9 @@ fn a_layout_that_would_lose_data_or_find_none_is_refused() {
         ("a.db", r#"key "k" "WITH x AS (SELECT 1) DELETE FROM s RETURNING id, id""#, "invalid-sql"),
         ("a.db", r#"orphans "t" "1 -- :now""#, "invalid-layout"),
         ("a.db", r#"archive "id""#, "invalid-layout"),
+        ("a.db", r#"rows "t" column="app//id""#, "invalid-value"),
+        ("a.db", r#"trim "t"; trim "u" "T""#, "repeated"),
+        ("a.db", r#"query "SELECT 1"; query "SELECT 2""#, "repeated"),
         ("agents/*/a.db", "", "invalid-pattern"),
         ("agents/*.db", "", "invalid-pattern"),
     ] {

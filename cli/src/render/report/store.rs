@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anstyle::Style;
+use retain_engine::WarningCode;
 use retain_engine::decide::Cause;
 use retain_engine::policy::Action;
 use retain_engine::report::{Report, SessionReport, StoreReport, Totals};
@@ -101,14 +102,13 @@ impl<'a> Section<'a> {
         let other_bytes = bytes_freed.saturating_sub(leaving_bytes + loose_bytes + purged_bytes);
         let gone = of_action(Action::Delete);
         let changed = of_action(Action::Archive);
+        let loss = if self.each(|store| &store.warnings).any(|warning| warning.code == WarningCode::LossyTrim) {
+            "lose more than duplicate data, and can still be resumed"
+        } else {
+            "lose only duplicate data, and can still be resumed"
+        };
 
-        self.row(
-            changed,
-            ["trim", "trimmed"],
-            trimmed,
-            other_bytes,
-            &["lose only duplicate data, and can still be resumed"],
-        );
+        self.row(changed, ["trim", "trimmed"], trimmed, other_bytes, &[loss]);
         if trimmed + trashed + deleted == 0 {
             self.row(gone, ["sweep", "swept"], rows, other_bytes, &["database rows that no session needs"]);
         }

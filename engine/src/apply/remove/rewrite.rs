@@ -30,11 +30,10 @@ impl<'a> Removal<'a> {
             }
             Err(_) => return Ok(false),
         }
-        if let Some(trimmable) = database.trimmable().filter(|_| !self.plan.trims.is_empty()) {
-            let size = self.plan.trims.iter().map(|(_, size)| *size).sum();
-            progress.tally.add_rows(trimmable.label(), size);
-            progress.trimmed.extend(self.plan.trims.iter().map(|(at, _)| at));
+        for (label, size) in &self.plan.tally.trimmed {
+            progress.tally.add_rows(label.clone(), *size);
         }
+        progress.trimmed.extend(self.plan.trims.iter().map(|(at, _)| at));
         Ok(true)
     }
 

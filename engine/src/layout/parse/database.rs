@@ -1,7 +1,8 @@
 //! `database` blocks.
 
-use super::tables::{TABLE_LINES, names, session_column};
+use super::tables::{TABLE_LINES, columns, names, session_column};
 use super::{Uses, pattern, text};
+use crate::layout::id::SEPARATOR;
 use crate::layout::sql::{self, Token};
 use crate::layout::{
     self, Archive, Database, FactSource, Guard, GuardEffect, Key, LinkSource, Mention, Orphans, Requirement, Root,
@@ -11,8 +12,20 @@ use crate::session::{FactName, FactType, LinkKind};
 use crate::syntax::{Code, Entry, Line};
 
 /// The lines that only a database with `sessions=` can have.
-const SESSION_LINES: [&str; 11] =
-    ["require", "fact", "link", "active", "memory-source", "key", "mention", "root", "archive", "trim", "orphans"];
+const SESSION_LINES: [&str; 12] = [
+    "query",
+    "require",
+    "fact",
+    "link",
+    "active",
+    "memory-source",
+    "key",
+    "mention",
+    "root",
+    "archive",
+    "trim",
+    "orphans",
+];
 const MAX_MENTION_LENGTH: usize = 128;
 
 pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
@@ -32,9 +45,14 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
     let mut database = Database {
         file: file.unwrap_or_default(),
         sessions: sessions.and_then(Entry::string),
-        id: line.text("id").unwrap_or_else(|| "id".to_owned()),
+        id: columns(line, "id").unwrap_or_else(|| "id".to_owned()),
+        needs: needs(line),
         ..Database::default()
     };
+    if sessions.is_none() && !database.needs.is_empty() {
+        let help = "remove it; a table that this database lacks is passed over";
+        line.report(Code::InvalidLayout, "`needs=` chooses among the blocks that have `sessions=`", help);
+    }
     line.lines(&[&SESSION_LINES[..], &TABLE_LINES, &["keep", "search", "messages"]].concat(), |line| {
         let asks_sessions =
             SESSION_LINES.contains(&line.name) || (line.name == "keep" && line.property("table").is_none());
@@ -43,6 +61,7 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
             line.report(Code::InvalidLayout, message, r#"add `sessions="TABLE"` to the `database` line"#);
         }
         match line.name {
+            "query" => database.query = query(line.once(), r#"query "SELECT DISTINCT thread_id FROM step""#),
             "require" => database.requirements.extend(requirement(line)),
             "fact" => database.facts.extend(conditional(line, fact)),
             "link" => database.links.extend(conditional(line, link)),
@@ -51,7 +70,7 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
             "mention" => database.mentions.extend(conditional(line, mention)),
             "root" => database.roots.extend(conditional(line, root)),
             "archive" => database.archive = archive(line.once(), &database.id),
-            "trim" => database.trim = trim(line.once()),
+            "trim" => database.trims.push(trim(line, &database)),
             "orphans" => database.orphans.extend(orphans(line)),
             "messages" => database.messages.extend(RowMessages::read(line)),
             "search" => database.search.extend(search(line)),
@@ -73,8 +92,11 @@ fn marker_fact(Archive { column, clear, .. }: &Archive) -> layout::Line<FactSour
 
 fn conditional<T>(line: &mut Line<'_>, read: fn(&mut Line<'_>) -> Option<T>) -> Option<layout::Line<T>> {
     let says = read(line);
-    let needs = line.text("needs").unwrap_or_default().split_whitespace().map(str::to_owned).collect();
-    Some(layout::Line { needs, says: says? })
+    Some(layout::Line { needs: needs(line), says: says? })
+}
+
+fn needs(line: &mut Line<'_>) -> Vec<String> {
+    line.text("needs").unwrap_or_default().split_whitespace().map(str::to_owned).collect()
 }
 
 /// Checks a piece of SQL: [`sql::expression`] or [`sql::query`].
@@ -114,7 +136,12 @@ fn fact(line: &mut Line<'_>) -> Option<FactSource> {
     let unit = match (line.property("unit"), fact?.fact_type()) {
         (Some(unit), FactType::Time) => unit.one_of(
             "a unit of time",
-            &[("s", TimeUnit::Seconds), ("ms", TimeUnit::Milliseconds), ("iso", TimeUnit::Iso)],
+            &[
+                ("s", TimeUnit::Seconds),
+                ("ms", TimeUnit::Milliseconds),
+                ("iso", TimeUnit::Iso),
+                ("s|iso", TimeUnit::SecondsOrIso),
+            ],
         ),
         (Some(unit), _) => unit.refuse(Code::Unexpected, "only a time has a unit", |finding| finding.help("remove it")),
         (None, FactType::Time) => {
@@ -182,16 +209,29 @@ fn archive(line: &mut Line<'_>, id: &str) -> Option<Archive> {
     let set = property(line, "set", sql::expression).unwrap_or_else(|| "1".to_owned());
     let clear = property(line, "clear", sql::expression).unwrap_or_else(|| "0".to_owned());
     let column = text(line, "a column", r#"archive "archived" set="1" clear="0""#)?;
-    if column.eq_ignore_ascii_case(id) {
+    if id.split(SEPARATOR).chain([id]).any(|part| part.eq_ignore_ascii_case(&column)) {
         line.report(Code::InvalidLayout, "archiving would overwrite the session's id", "name the marker's own column");
     }
     Some(Archive { column, set, clear })
 }
 
-fn trim(line: &mut Line<'_>) -> Option<Trim> {
-    let column = session_column(line);
-    let unless = property(line, "unless", sql::expression);
-    Some(Trim { table: text(line, "a table", r#"trim "event" column="session_id""#)?, column, unless })
+/// `database` has the lines above this one.
+fn trim(line: &mut Line<'_>, database: &Database) -> Trim {
+    let mut tables: Vec<String> = Vec::new();
+    for entry in line.arguments("a table", r#"trim "event" column="session_id""#) {
+        if database.trims.iter().flat_map(|trim| &trim.tables).chain(&tables).any(|table| entry.is(table)) {
+            let help = "name each table once, and join the picks with `UNION`";
+            entry.refuse::<()>(Code::Repeated, "this table is trimmed already", |finding| finding.help(help));
+        }
+        tables.extend(entry.string());
+    }
+    Trim {
+        tables,
+        column: session_column(line),
+        pick: property(line, "pick", sql::query),
+        loses: line.text("loses"),
+        unless: property(line, "unless", sql::expression),
+    }
 }
 
 fn orphans(line: &mut Line<'_>) -> Option<Orphans> {

@@ -1,8 +1,9 @@
 //! `rows`, `detach` and `ignore`.
 
 use super::{Uses, mention, text};
+use crate::layout::id::SEPARATOR;
 use crate::layout::{Detach, ID_KEY, Layout, Rows, Tables};
-use crate::syntax::{Entry, Line};
+use crate::syntax::{Code, Entry, Line};
 
 /// The names of the lines that [`Tables`] holds.
 pub(super) const TABLE_LINES: [&str; 3] = ["rows", "detach", "ignore"];
@@ -51,5 +52,15 @@ pub(super) fn names(line: &mut Line<'_>, usage: &str) -> Vec<String> {
 
 /// `column=`, or its default.
 pub(super) fn session_column(line: &mut Line<'_>) -> String {
-    line.text("column").unwrap_or_else(|| "session_id".to_owned())
+    columns(line, "column").unwrap_or_else(|| "session_id".to_owned())
+}
+
+/// A property that names a column, or several.
+pub(super) fn columns(line: &mut Line<'_>, property: &'static str) -> Option<String> {
+    let entry = line.property(property)?;
+    if entry.text()?.split(SEPARATOR).any(str::is_empty) {
+        let help = format!(r#"several columns are written like `{property}="app/user/session"`"#);
+        return entry.refuse(Code::InvalidValue, "a column's name is missing here", |finding| finding.help(help));
+    }
+    entry.string()
 }

@@ -106,6 +106,7 @@ impl Db {
         now: Timestamp,
         _mapping: Option<ReadOnlyMapping>,
     ) -> Result<Self> {
+        super::ids::add_functions(&connection)?;
         let hooks = Arc::<Mutex<Hooks>>::default();
         let for_progress = Arc::clone(&hooks);
         let for_authorizer = Arc::clone(&hooks);
@@ -234,6 +235,11 @@ impl Db {
             Err(Error::Database { kind, message }) if kind != DatabaseFailure::Busy => Ok(Some(message)),
             Err(error) => Err(error),
         }
+    }
+
+    /// The names of the columns that a query yields. Nothing is run.
+    pub(crate) fn column_names(&self, sql: &str) -> Result<Vec<String>> {
+        self.confined(true, || Ok(self.prepare(sql)?.column_names().map(str::to_owned).collect()))
     }
 
     /// A number that changes whenever another connection commits.

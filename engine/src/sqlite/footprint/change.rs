@@ -5,6 +5,7 @@ use super::{Footprint, OwnerNumber};
 use crate::error::{DatabaseFailure, Error, Result};
 use crate::sqlite::Database;
 use crate::sqlite::connection::{Db, Verb, quoted};
+use crate::sqlite::ids::{SessionRows, id_in};
 use crate::sqlite::schema::{Table, TableKind, joined, listed};
 use crate::sqlite::triggers::Tripwire;
 use crate::syntax::quote;
@@ -146,13 +147,15 @@ impl Database {
         value: &str,
         ids: impl Iterator<Item = &'s str>,
     ) -> Result<()> {
-        let Some(table) = self.sessions() else { return Ok(()) };
+        let Some(SessionRows { table, id_columns, .. }) = self.session_rows() else { return Ok(()) };
         let (db, marks) = (&self.db, "retain_updated".to_owned());
         load_ids(db, "retain_updated_ids", ids.map(|id| (0, id)))?;
         reset_marks(db, &marks, table, &[])?;
-        let (id, chosen) = (quoted(&self.layout.id), "(SELECT value FROM temp.retain_updated_ids)");
+        let is_chosen = table.holds_id_among("c", &id_columns, "retain_updated_ids");
+        let is_exact =
+            format!("+{} COLLATE BINARY IN (SELECT value FROM temp.retain_updated_ids)", id_in("c", &id_columns));
         let count = db.change(&format!(
-            "INSERT INTO temp.{marks} SELECT {}, 0 FROM {} WHERE {id} IN {chosen} AND +{id} COLLATE BINARY IN {chosen}",
+            "INSERT INTO temp.{marks} SELECT {}, 0 FROM {} c WHERE {is_chosen} AND {is_exact}",
             listed(&table.identity()),
             table.sql()
         ))?;

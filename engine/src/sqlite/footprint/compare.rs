@@ -5,6 +5,7 @@ use crate::layout::ID_KEY;
 use crate::sqlite::Database;
 use crate::sqlite::connection::quoted;
 use crate::sqlite::graph::{Edge, Referent};
+use crate::sqlite::ids::id_in;
 use crate::sqlite::schema::{Affinity, Column, ForeignKey, joined, qualified};
 
 impl Edge {
@@ -59,21 +60,23 @@ impl Database {
         let is_numeric = |column: &Column| column.affinity == Affinity::Numeric;
         let reads_text_as_numbers =
             is_numeric(edge.table.column(&edge.columns[0])) && !self.referent(edge, 0).is_some_and(is_numeric);
-        matches!(edge.referent, Referent::Key(_)) && (self.collation(edge, 0).is_some() || reads_text_as_numbers)
+        matches!(edge.referent, Referent::Key(_))
+            && !edge.has_parts()
+            && (self.collation(edge, 0).is_some() || reads_text_as_numbers)
     }
 
     /// For a loose edge, SQL that is true where row `c`, which matches the value `g`, is nobody else's.
     pub(super) fn is_uncontested(&self, edge: &Edge) -> String {
         let column = format!("+c.{} COLLATE BINARY", quoted(&edge.columns[0]));
         let is_exact = format!("{column} = g.value");
-        let Some(sessions) = self.sessions() else { return is_exact };
+        let Some(ids) = self.all_ids() else { return is_exact };
         let is_free = format!("NOT {}", self.has_staying_holder(edge));
         if !matches!(&edge.referent, Referent::Key(key) if key == ID_KEY) {
             return is_free;
         }
         // A row that spells out one session's id is that session's alone.
         let plain = if edge.foreign_key().is_some() { "" } else { "+" };
-        let ids = format!("SELECT {plain}{} FROM {}", quoted(&self.layout.id), sessions.sql());
+        let ids = format!("SELECT {plain}id FROM ({ids})");
         format!("iif({column} IN ({ids}), {is_exact}, {is_free})")
     }
 
@@ -83,17 +86,13 @@ impl Database {
             format!(
                 "({} IN (WITH k(session, value) AS ({pairs}\n) SELECT value FROM k
                   WHERE NOT EXISTS (SELECT 1 FROM temp.{} l WHERE l.value = +k.session))) IS TRUE",
-                self.referring(edge, 0),
+                if edge.has_parts() { id_in("c", &edge.columns) } else { self.referring(edge, 0) },
                 free_values(ID_KEY)
             )
         };
         let tests: Vec<_> = match &edge.referent {
             Referent::Key(key) if key == ID_KEY => {
-                let id = quoted(&self.layout.id);
-                self.sessions()
-                    .map(|table| staying(format!("SELECT {id}, {id} FROM {}", table.sql())))
-                    .into_iter()
-                    .collect()
+                self.all_ids().map(|ids| staying(format!("SELECT id, id FROM ({ids})"))).into_iter().collect()
             }
             Referent::Key(key) => {
                 self.keys().filter(|line| line.name == *key).map(|line| staying(line.query.clone())).collect()

@@ -195,7 +195,11 @@ impl<'a> Importer<'a> {
             let is_known = |column: &str| {
                 (table.key_is_rowid && same(column, &table.primary_key[0]))
                     || table.foreign_keys.iter().any(|key| key.is_on(column))
-                    || self.database.graph.edges().any(|edge| edge.table.name == table.name && edge.columns == [column])
+                    || self.database.graph.edges().any(|edge| {
+                        edge.table.name == table.name
+                            && edge.columns.iter().any(|it| it == column)
+                            && (edge.columns.len() == 1 || edge.has_parts())
+                    })
             };
             for column in columns.iter().filter(|name| !is_known(name)) {
                 if self.may_refer_to(&self.tables[at], table, name, column)? {

@@ -25,6 +25,7 @@ mod rehearse;
 mod remove;
 mod tables;
 pub(super) mod trim;
+pub(super) mod trim_lines;
 
 pub(crate) use export::Exporter;
 pub(super) use export::LARGE_VALUE;
@@ -134,7 +135,8 @@ impl<'a> Footprint<'a> {
         let pair =
             |(at, slot): (usize, &String)| format!("{plain}{} = g.{}", self.database.referring(edge, at), quoted(slot));
         let pairs = slots.iter().take(edge.columns.len()).enumerate().map(pair);
-        let on = joined(pairs, " AND ");
+        let on =
+            if edge.has_parts() { edge.table.holds_id("c", &edge.columns, "g.value") } else { joined(pairs, " AND ") };
         (bound > 0 && marked > 0).then(|| {
             if by_index {
                 format!("temp.{marks} g CROSS JOIN {table} c ON {on}")

@@ -1,125 +1,175 @@
-//! Redundant rows of sessions that stay.
+//! The rows that sessions which stay can do without.
 
 use rusqlite::MAIN_DB;
 
 use super::export::LARGE_VALUE;
+use super::trim_lines::{Pick, TrimmedTable};
 use super::{OwnerNumber, load_ids};
 use crate::error::{Error, Result};
-use crate::layout::sql::tokens;
-use crate::layout::{ID_KEY, Trim};
 use crate::rows::Size;
-use crate::session::FactName;
 use crate::sqlite::Database;
-use crate::sqlite::connection::quoted;
-use crate::sqlite::graph::{Edge, Referent};
-use crate::sqlite::schema::{Table, TableKind, same};
+use crate::sqlite::ids::id_in;
+use crate::sqlite::schema::{Table, joined, listed, qualified};
 
-/// The table that the layout's `trim` line names.
+/// The temporary table of the chosen sessions.
+const CHOSEN: &str = "retain_trimmed";
+
+/// The tables that the layout's `trim` lines name.
 pub(crate) struct Trimmable<'a> {
     database: &'a Database,
-    pub(in crate::sqlite) table: &'a Table,
-    column: String,
+    tables: &'a [TrimmedTable],
+}
+
+/// A row that a trim takes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TrimmedRow {
+    /// The place of its table among [`Trimmable::labels`].
+    pub(crate) table: usize,
+    rowid: i64,
+    pub(crate) bytes: u64,
 }
 
 impl Database {
     /// `None` also where the schema makes trimming unsafe.
     pub(crate) fn trimmable(&self) -> Option<Trimmable<'_>> {
-        let (trim, table) = self.trim_line().filter(|_| self.trim_obstacle.is_none())?;
-        Some(Trimmable { database: self, table, column: quoted(&trim.column) })
-    }
-
-    /// The layout's line, if the schema has what it names and no `ignore` line overrules it.
-    fn trim_line(&self) -> Option<(&Trim, &Table)> {
-        let trim = self.layout.trim.as_ref().filter(|trim| !self.graph.ignores(&trim.table))?;
-        Some((trim, self.schema.table(&trim.table).filter(|table| table.has(&trim.column))?))
-    }
-
-    /// Trimmed rows go for good, one at a time and with no keys followed. This says why that is not safe here.
-    pub(in crate::sqlite) fn find_trim_obstacle(&self) -> Result<Option<String>> {
-        let Some((Trim { column, .. }, table)) = self.trim_line() else { return Ok(None) };
-        let is_table = |name: &str| same(name, &table.name);
-        let is_on_column =
-            |edge: &&Edge| is_table(&edge.table.name) && matches!(&edge.columns[..], [only] if same(only, column));
-        let edges: Vec<_> = self.graph.edges().filter(is_on_column).collect();
-        let holds_ids = |edge: &&Edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY);
-        let mut counts = self.layout.facts.iter().filter(|line| line.says.fact == FactName::Messages);
-        let holds_messages = counts.any(|line| tokens(&line.says.sql).any(|token| token.name().is_some_and(is_table)));
-        let delete = format!("DELETE FROM {}", table.sql());
-
-        let why = if self.sessions().is_some_and(|sessions| is_table(&sessions.name)) {
-            "it is the table of sessions".to_owned()
-        } else if holds_messages || self.graph.nodes.iter().skip(1).all(|node| is_table(&node.table.name)) {
-            "no other table holds the messages, so its rows are not redundant; remove the `trim` line".to_owned()
-        } else if edges.is_empty() || !edges.iter().all(holds_ids) {
-            format!(
-                "its `{column}` is not known to hold session ids; name the column of its `rows` line without `key=`"
-            )
-        } else if edges.iter().any(|edge| self.is_loose(edge)) {
-            format!("the collation or the type of its `{column}` lets one row match several sessions")
-        } else if table.kind != TableKind::Ordinary || !table.has_rowid {
-            "it is not an ordinary table with a rowid".to_owned()
-        } else if let Some(child) =
-            self.schema.tables.iter().find(|it| it.foreign_keys.iter().any(|key| is_table(&key.parent)))
-        {
-            format!("rows of `{}` refer to it", child.name)
-        } else if let Some(prepare_error) = self.db.prepare_error(&delete)? {
-            format!("the database refuses to delete from it ({prepare_error})")
-        } else if let Some((name, _)) =
-            self.triggers(table, &delete)?.iter().find(|(_, writes)| !self.is_upkeep(writes))
-        {
-            format!("its trigger `{name}` does more than keep a search index")
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(format!("`{}` is never trimmed, because {why}", table.name)))
+        match &self.trimmed {
+            Ok(tables) if !tables.is_empty() => Some(Trimmable { database: self, tables }),
+            _ => None,
+        }
     }
 }
 
-impl Trimmable<'_> {
-    /// What reports call its table.
-    pub(crate) fn label(&self) -> String {
-        self.database.label(&self.table.name)
+impl Pick {
+    /// The temporary table of the query's rows.
+    fn table(&self) -> String {
+        format!("temp.retain_picked_{}", self.line)
     }
 
-    /// Chooses the sessions that [`Self::goes`] and [`Self::measure`] are about.
+    fn slots(&self) -> Vec<String> {
+        (0..self.columns.len()).map(|at| format!("k{at}")).collect()
+    }
+}
+
+impl TrimmedTable {
+    /// SQL that is true where row `c` goes if its session is chosen.
+    fn is_picked(&self) -> String {
+        let Some(pick) = &self.pick else { return "1".to_owned() };
+        let row = joined(pick.columns.iter().map(|column| format!("+{}", qualified("c", &[column]))), ", ");
+        format!("EXISTS (SELECT 1 FROM {} p WHERE ({}) = ({row}))", pick.table(), qualified("p", &pick.slots()))
+    }
+
+    /// SQL that is true where row `c` goes.
+    fn goes(&self) -> String {
+        format!("{} AND {}", self.table.holds_id_among("c", &self.id_columns, CHOSEN), self.is_picked())
+    }
+
+    /// SQL that is true where row `c` is of the chosen session `g`.
+    fn is_of_session(&self) -> String {
+        self.table.holds_id("c", &self.id_columns, "g.value")
+    }
+}
+
+impl<'a> Trimmable<'a> {
+    /// What reports call its tables.
+    pub(crate) fn labels(&self) -> Vec<String> {
+        self.tables().map(|table| self.database.label(&table.name)).collect()
+    }
+
+    /// What reports call those of its tables whose rows go with no loss.
+    pub(crate) fn redundant_tables(&self) -> Vec<String> {
+        let lossless = self.tables.iter().filter(|trimmed| trimmed.loses.is_none());
+        lossless.map(|trimmed| self.database.label(&trimmed.table.name)).collect()
+    }
+
+    /// What a trimmed session can no longer do, in the layout's words. A lossless trim has none.
+    pub(crate) fn losses(&self) -> Vec<&'a str> {
+        let mut losses: Vec<_> = self.tables.iter().filter_map(|trimmed| trimmed.loses.as_deref()).collect();
+        losses.dedup();
+        losses
+    }
+
+    pub(in crate::sqlite) fn tables(&self) -> impl Iterator<Item = &'a Table> {
+        self.tables.iter().map(|trimmed| &*trimmed.table)
+    }
+
+    /// Chooses the sessions that all else is about, and picks their rows. A pick can take long, so it is made without
+    /// the write lock, and holds for the sessions whose facts have not changed since they were planned.
     pub(crate) fn select<'s>(&self, sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>) -> Result<()> {
-        load_ids(&self.database.db, "retain_trimmed", sessions).map(drop)
+        let db = &self.database.db;
+        load_ids(db, CHOSEN, sessions)?;
+        let mut picks: Vec<_> = self.tables.iter().filter_map(|trimmed| trimmed.pick.as_ref()).collect();
+        picks.dedup_by_key(|pick| pick.line);
+        for pick in picks {
+            let (name, slots) = (pick.table(), listed(&pick.slots()));
+            db.change(&format!("CREATE TABLE IF NOT EXISTS {name} ({slots}, PRIMARY KEY ({slots})) WITHOUT ROWID"))?;
+            db.change(&format!("DELETE FROM {name}"))?;
+            let query = Pick::given(&pick.query, &format!("SELECT value FROM temp.{CHOSEN}"));
+            db.change(&format!("INSERT OR IGNORE INTO {name} {query}"))?;
+        }
+        self.release_those_that_would_vanish()
     }
 
-    /// SQL that is true for the rows `c` of the chosen sessions.
-    pub(crate) fn goes(&self) -> String {
-        format!("c.{} IN (SELECT value FROM temp.retain_trimmed)", self.column)
+    /// Whatever a pick says, a trim never takes a session's last row in the table of sessions.
+    fn release_those_that_would_vanish(&self) -> Result<()> {
+        let Some(sessions) = self.database.sessions().and_then(|table| self.find(table)) else { return Ok(()) };
+        let (table, is_own, is_picked) = (sessions.table.sql(), sessions.is_of_session(), sessions.is_picked());
+        let staying = format!("SELECT 1 FROM {table} c WHERE {is_own} AND NOT {is_picked}");
+        self.database.db.change(&format!("DELETE FROM temp.{CHOSEN} AS g WHERE NOT EXISTS ({staying})")).map(drop)
     }
 
-    /// What each of the chosen sessions would lose, if anything.
-    pub(crate) fn measure(&self) -> Result<Vec<(OwnerNumber, Size)>> {
-        let table = self.table.sql();
-        let size = self.table.size_sql();
-        let column = &self.column;
-        let sql = format!(
-            "SELECT g.owner, count(*), sum({size}) FROM temp.retain_trimmed g JOIN {table} c ON c.{column} = g.value
-             GROUP BY g.value, g.owner"
-        );
-        self.database.db.all(&sql, |row| Ok((row.get(0)?, Size { rows: row.get(1)?, bytes: row.get(2)? })))
+    /// Takes a session out of the chosen ones.
+    pub(crate) fn release(&self, owner: OwnerNumber) -> Result<()> {
+        self.database.db.change(&format!("DELETE FROM temp.{CHOSEN} WHERE owner = {owner}")).map(drop)
     }
 
-    /// The first `count` rows of the chosen sessions, each with its size, ending with the one that reaches `bytes`.
-    pub(crate) fn next_rows(&self, count: u64, bytes: u64) -> Result<Vec<(i64, u64)>> {
-        let sql = format!(
-            "SELECT c.{}, {} FROM {} c WHERE {} LIMIT ?1",
-            self.table.rowid,
-            self.table.size_sql(),
-            self.table.sql(),
-            self.goes()
-        );
-        let mut statement = self.database.db.connection.prepare_cached(&sql)?;
+    fn find(&self, table: &Table) -> Option<&'a TrimmedTable> {
+        self.tables.iter().find(|trimmed| trimmed.table.name == table.name)
+    }
+
+    /// SQL that is true for the rows `c` of `table` that go, if it is trimmed at all.
+    pub(in crate::sqlite) fn goes_from(&self, table: &Table) -> Option<String> {
+        self.find(table).map(TrimmedTable::goes)
+    }
+
+    /// Tells `visit` what each of the chosen sessions would lose from each table, by its label.
+    pub(crate) fn measure(&self, mut visit: impl FnMut(OwnerNumber, &str, Size)) -> Result<()> {
+        for (trimmed, label) in self.tables.iter().zip(self.labels()) {
+            let (table, size) = (trimmed.table.sql(), trimmed.table.size_sql());
+            let (is_own, is_picked) = (trimmed.is_of_session(), trimmed.is_picked());
+            let sql = format!(
+                "SELECT g.owner, count(*), sum({size}) FROM temp.{CHOSEN} g JOIN {table} c ON {is_own}
+                 WHERE {is_picked} GROUP BY g.value, g.owner"
+            );
+            self.database.db.each(&sql, |row| {
+                visit(row.get(0)?, &label, Size { rows: row.get(1)?, bytes: row.get(2)? });
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The first `count` rows that go, ending with the one that reaches `bytes`.
+    pub(crate) fn next_rows(&self, count: usize, bytes: u64) -> Result<Vec<TrimmedRow>> {
         let (mut rows, mut total) = (Vec::new(), 0);
-        for row in statement.query_map([count], |row| Ok((row.get(0)?, row.get::<_, u64>(1)?)))? {
-            let row = row?;
-            rows.push(row);
-            total += row.1;
-            if total >= bytes {
-                break;
+        for (at, trimmed) in self.tables.iter().enumerate() {
+            let table = &trimmed.table;
+            let sql = format!(
+                "SELECT c.{}, {} FROM {} c WHERE {}",
+                table.rowid,
+                table.size_sql(),
+                table.sql(),
+                trimmed.goes()
+            );
+            let mut statement = self.database.db.connection.prepare_cached(&sql)?;
+            for row in
+                statement.query_map([], |row| Ok(TrimmedRow { table: at, rowid: row.get(0)?, bytes: row.get(1)? }))?
+            {
+                let row = row?;
+                rows.push(row);
+                total += row.bytes;
+                if total >= bytes || rows.len() >= count {
+                    return Ok(rows);
+                }
             }
         }
         Ok(rows)
@@ -127,21 +177,28 @@ impl Trimmable<'_> {
 
     /// Reads through a large row. Its deletion cannot be interrupted, and must not wait for the disk under the lock.
     #[expect(clippy::let_underscore_must_use, reason = "a row that cannot be read ahead is only slower to delete")]
-    pub(crate) fn warm(&self, rowid: i64, bytes: u64) {
-        for column in self.table.columns.iter().filter(|_| bytes > LARGE_VALUE as u64) {
-            if let Ok(blob) = self.database.db.connection.blob_open(MAIN_DB, &*self.table.name, &**column, rowid, true)
-            {
+    pub(crate) fn warm(&self, row: TrimmedRow) {
+        let (connection, table) = (&self.database.db.connection, &self.tables[row.table].table);
+        for column in table.columns.iter().filter(|_| row.bytes > LARGE_VALUE as u64) {
+            if let Ok(blob) = connection.blob_open(MAIN_DB, &*table.name, &**column, row.rowid, true) {
                 let _ = blob.read_at(&mut [0], blob.len().saturating_sub(1));
             }
         }
     }
 
-    /// Deletes one row, if it is still one of the chosen sessions'.
-    pub(crate) fn delete(&self, rowid: i64) -> Result<bool> {
-        let Self { database: Database { db, .. }, table, .. } = self;
-        let row = format!("FROM {} AS c WHERE {} = ?1 AND +{}", table.sql(), table.rowid, self.goes());
-        let is_deleted = db.connection.prepare_cached(&format!("DELETE {row}"))?.execute([rowid])? > 0;
-        if !is_deleted && db.connection.prepare_cached(&format!("SELECT 1 {row}"))?.exists([rowid])? {
+    /// Deletes one row, if it is still one that goes: the agent can have given its rowid to another.
+    pub(crate) fn delete(&self, row: TrimmedRow) -> Result<bool> {
+        let connection = &self.database.db.connection;
+        let trimmed @ TrimmedTable { table, id_columns, .. } = &self.tables[row.table];
+        let from = format!(
+            "FROM {} AS c WHERE {} = ?1 AND +{} IN (SELECT value FROM temp.{CHOSEN}) AND {}",
+            table.sql(),
+            table.rowid,
+            id_in("c", id_columns),
+            trimmed.is_picked()
+        );
+        let is_deleted = connection.prepare_cached(&format!("DELETE {from}"))?.execute([row.rowid])? > 0;
+        if !is_deleted && connection.prepare_cached(&format!("SELECT 1 {from}"))?.exists([row.rowid])? {
             return Err(Error::SideEffect(format!("a trigger keeps rows of `{}` from being trimmed", table.name)));
         }
         Ok(is_deleted)

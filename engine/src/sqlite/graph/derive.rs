@@ -77,13 +77,12 @@ impl Builder<'_> {
         self.lines.rows.iter().filter(|rows| rows.key == ID_KEY)
     }
 
-    /// The edge from a column to the values of `key`, if the schema has that column and it can be read.
+    /// The edge from a `column=` to the values of `key`, if the schema has that and it can be read.
     fn keyed(&self, table: &str, column: &str, key: &str) -> Option<Edge> {
-        let table =
-            self.schema.relation(table).filter(|table| table.kind != TableKind::Unreadable && table.has(column))?;
+        let table = self.schema.relation(table).filter(|table| table.kind != TableKind::Unreadable)?;
         Some(Edge {
             table: Arc::clone(table),
-            columns: vec![column.to_owned()],
+            columns: table.columns_in(column)?,
             referent: Referent::Key(key.to_owned()),
         })
     }
@@ -173,7 +172,7 @@ impl Builder<'_> {
             self.graph.claim(edge, false);
         } else if !self.is_guarded(child, &key.columns[0]) {
             let table = quote(&child.name);
-            let column = quote(&key.columns[0]);
+            let column = quote(&key.columns.join("/"));
             let unlink = format!("`detach {table} {column}` to keep its rows without the reference");
             let remedy = if may_cascade {
                 format!("`rows {table} column={column}` to remove them too, or {unlink}")
@@ -190,7 +189,7 @@ impl Builder<'_> {
         for line in self.lines.detaches.iter().filter(|line| self.schema.table(&line.table).is_some()) {
             let Some(edge) = self.keyed(&line.table, &line.column, ID_KEY) else { continue };
             if !edge.table.foreign_keys.iter().any(|key| key.is_on(&line.column)) {
-                let cleared = [line.column.clone()].into_iter().chain(line.also.clone()).collect();
+                let cleared = edge.columns.iter().cloned().chain(line.also.clone()).collect();
                 self.graph.detaches.push(Detach { edge, cleared, note: line.note.clone() });
             }
         }
@@ -214,17 +213,17 @@ impl Builder<'_> {
                 if !self.looks_like_session_id(column) {
                     continue;
                 }
-                let Some(edge) = self.keyed(&table.name, column, ID_KEY) else {
+                let Some(edge) = self.keyed(&table.name, column, ID_KEY).map(|edge| self.by_last_part(edge)) else {
                     self.graph.unreadable.push(table.name.clone());
                     break;
                 };
                 // Triggers remove these rows in any case, and would not bring back those that the agent wrote itself.
-                if table.is_mirror {
+                if table.is_mirror && matches!(edge.referent, Referent::Key(_)) {
                     self.graph.claim(edge, false);
                     break;
                 }
                 let reason = format!("the unknown table `{}` names it", table.name);
-                let (name, column) = (quote(&table.name), quote(column));
+                let (name, column) = (quote(&table.name), quote(&edge.columns.join("/")));
                 let remedy = if table.kind == TableKind::Virtual {
                     format!("`ignore {name}` to leave them")
                 } else {
@@ -233,6 +232,20 @@ impl Builder<'_> {
                 self.graph.blockers.push(Blocker { edge, reason, remedy: Some(remedy) });
             }
         }
+    }
+
+    /// Where an id has several columns, one that looks like it holds only the last. The edge then goes by that, and by
+    /// the other columns of the id that its table has too.
+    fn by_last_part(&self, edge: Edge) -> Edge {
+        let Some(sessions) = self.database.sessions.as_ref().and_then(|name| self.schema.table(name)) else {
+            return edge;
+        };
+        let mut targets = sessions.columns_in(&self.database.id).unwrap_or_default();
+        let Some(last) = targets.pop().filter(|_| !targets.is_empty()) else { return edge };
+        targets.retain(|column| edge.table.has(column) && !same(column, &edge.columns[0]));
+        let columns = [&targets[..], &edge.columns].concat();
+        targets.push(last);
+        Edge { columns, referent: Referent::Row { table: sessions.name.clone(), columns: targets }, ..edge }
     }
 
     fn looks_like_session_id(&self, column: &str) -> bool {

@@ -69,6 +69,13 @@ pub(crate) struct Blocker {
     pub(crate) remedy: Option<String>,
 }
 
+impl Edge {
+    /// Whether its columns are the parts of one id or value. Those compare by their exact spelling.
+    pub(crate) fn has_parts(&self) -> bool {
+        matches!(self.referent, Referent::Key(_)) && self.columns.len() > 1
+    }
+}
+
 impl Graph {
     /// The place of a table among the nodes.
     pub(crate) fn position(&self, table: &str) -> Option<usize> {

@@ -59,7 +59,7 @@ impl<'a> Survivors<'a> {
         if footprint.detaches().any(|(_, detach)| detach.edge.table.kind != TableKind::Ordinary) {
             return Ok(None);
         }
-        let trim = trimmed.map(|trimmed| format!("DELETE FROM {}", trimmed.table.sql()));
+        let trim = trimmed.into_iter().flat_map(Trimmable::tables).map(|table| format!("DELETE FROM {}", table.sql()));
         for statement in footprint.edits().map(|edit| edit.sql("main")).chain(trim) {
             if !db.triggers_of(&statement)?.is_empty() {
                 return Ok(None);
@@ -158,8 +158,8 @@ impl<'a> Survivors<'a> {
         db.connection.set_limit(SqliteLimit::SQLITE_LIMIT_LENGTH, LARGEST_VALUE)?;
         db.run("PRAGMA ignore_check_constraints = ON; BEGIN")?;
         for table in &schema.tables {
-            let trimmed = self.trimmed.filter(|trimmed| trimmed.table.name == table.name);
-            let untrimmed = trimmed.map(|trimmed| format!("({}) IS NOT TRUE", trimmed.goes()));
+            let trimmed = self.trimmed.and_then(|trimmed| trimmed.goes_from(table));
+            let untrimmed = trimmed.as_ref().map(|goes| format!("({goes}) IS NOT TRUE"));
             let tests: Vec<_> = self.footprint.stays(table).into_iter().chain(untrimmed).collect();
             self.copy_table(table, (!tests.is_empty()).then(|| tests.join(" AND ")))?;
             if trimmed.is_none() {

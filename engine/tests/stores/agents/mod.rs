@@ -2,7 +2,9 @@
 
 mod claude_code;
 mod codex;
+mod google_adk;
 mod hermes;
+mod langgraph;
 mod opencode;
 mod own_layouts;
 mod wave;
