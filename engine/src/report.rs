@@ -217,6 +217,9 @@ pub struct TrashEntry {
     pub trashed: Timestamp,
     /// When its grace ends; never, if null.
     pub purge: Option<Timestamp>,
+    /// Whether it is among the backups, and not in the trash.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backup: bool,
     /// The hold that spares it.
     pub held_by: Option<Text>,
 }

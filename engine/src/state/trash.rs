@@ -101,6 +101,8 @@ impl Bundle {
             bytes: self.bytes,
             trashed: *trashed,
             purge: *purge,
+            // In the trash, every name begins with the run.
+            backup: self.manifest.backup.is_some() && !self.name.starts_with(run),
             held_by: None,
         }
     }

@@ -103,8 +103,18 @@ fn bundles(screen: &mut Screen, report: &Report) {
     // Beside a policy's sessions, the count of its purges is enough.
     let purged = report.stores.iter().filter(|store| store.sessions.is_empty()).flat_map(|store| &store.purges);
     let (restores, deletes) = if report.applied { ("Restored", "Deleted") } else { ("To restore", "To delete") };
-    bundle_section(screen, &format!("{restores} from the trash"), restored);
-    bundle_section(screen, &format!("{deletes} from the trash for good"), purged.collect());
+    let purged: Vec<_> = purged.collect();
+    bundle_section(screen, &format!("{restores} from {}", shelf_of(&restored)), restored);
+    bundle_section(screen, &format!("{deletes} from {} for good", shelf_of(&purged)), purged);
+}
+
+/// Where these bundles are.
+fn shelf_of(bundles: &[&TrashEntry]) -> &'static str {
+    match bundles.iter().filter(|bundle| bundle.backup).count() {
+        0 => "the trash",
+        all if all == bundles.len() => "the backups",
+        _ => "the trash and the backups",
+    }
 }
 
 fn bundle_section(screen: &mut Screen, heading: &str, mut bundles: Vec<&TrashEntry>) {

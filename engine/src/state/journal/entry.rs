@@ -117,5 +117,5 @@ stored_part! {
         bytes: u64,
         trashed: Timestamp,
         purge: Option<Timestamp>,
-    } without { title, held_by }
+    } without { title, backup, held_by }
 }
