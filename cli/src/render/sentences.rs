@@ -99,11 +99,11 @@ fn disk_effect(totals: Totals, is_past: bool, emptied: Option<&str>) -> Option<S
     let kept = format!("{}{}", if is_past { "" } else { "about " }, size(in_trash));
     Some(match emptied {
         _ if is_trivial(returned) && is_trivial(in_trash) => return None,
-        _ if is_trivial(in_trash) => format!("{frees}."),
+        _ if in_trash == 0 || is_trivial(in_trash.max(totals.bytes_needed)) => format!("{frees}."),
         Some(when) if is_trivial(returned) => format!("The trash uses {kept} until it is emptied {when}."),
-        Some(when) => format!("{frees}. The trash uses {kept} until it is emptied {when}."),
+        Some(when) => format!("{frees}, and will free {kept} more once the trash is emptied {when}."),
         None if is_trivial(returned) => format!("The trash uses {kept}, and is never emptied."),
-        None => format!("{frees}. The trash uses {kept}, and is never emptied."),
+        None => format!("{frees}. Another {} stays compressed, since the trash is never emptied.", size(in_trash)),
     })
 }
 
@@ -227,9 +227,9 @@ mod tests {
         for (returned, in_trash, emptied, expected) in [
             (0, 0, None, ""),
             (9, 0, None, "Frees about 9.0 MiB."),
-            (7, 2, soon, "Frees about 7.0 MiB. The trash uses about 2.0 MiB until it is emptied in 30 days."),
+            (7, 2, soon, "Frees about 7.0 MiB, and will free about 2.0 MiB more once the trash is emptied in 30 days."),
             (0, 2, soon, "The trash uses about 2.0 MiB until it is emptied in 30 days."),
-            (7, 2, None, "Frees about 7.0 MiB. The trash uses about 2.0 MiB, and is never emptied."),
+            (7, 2, None, "Frees about 7.0 MiB. Another 2.0 MiB stays compressed, since the trash is never emptied."),
             (0, 9, None, "The trash uses about 9.0 MiB, and is never emptied."),
         ] {
             let totals = Totals { bytes_returned: returned << 20, bytes_bundled: in_trash << 20, ..Totals::default() };

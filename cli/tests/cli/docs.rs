@@ -70,7 +70,7 @@ fn the_commands_of_each_page_run_in_order() {
     // This reader says yes when asked.
     let retain = format!(
         r#"retain() {{
-            case "$*" in *--yes*) ;; apply*|restore*|optimize*) set -- "$@" --yes ;; esac
+            case "$*" in *--yes*) ;; apply*|free*|restore*|optimize*) set -- "$@" --yes ;; esac
             '{}' --now {NOW_TEXT} "$@"
         }}"#,
         env!("CARGO_BIN_EXE_retain")

@@ -71,7 +71,8 @@ fn sizes_say_that_the_trash_uses_space_and_is_compressed() {
     world.wave([Spec::new("old").days(100).messages(4000)]);
     world.policy("wave", r#"trash after="90d""#);
     let trashed = world.run("apply policy.kdl --yes").exits(0).prints("once the trash is emptied in 30 days");
-    assert!(!trashed.stdout.contains("Freed"), "{}", trashed.stdout);
+    // Of 1.6 MiB, the bundle keeps about 0.5.
+    trashed.prints("Freed 1.1 MiB");
     world
         .run("restore --all --yes")
         .exits(0)

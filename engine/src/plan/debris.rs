@@ -18,7 +18,7 @@ use crate::state::State;
 use crate::store::debris::Found;
 use crate::store::files::Extent;
 use crate::store::files::claims::{FilePlan, unneeded};
-use crate::store::survey::{blank, primary};
+use crate::store::survey::{Survey, blank, primary};
 use crate::syntax::short_duration;
 use crate::warning::{Warning, WarningCode};
 
@@ -164,6 +164,17 @@ impl Planner<'_> {
         }
         let leaving = files.planned.iter().map(|planned| planned.file.place.absolute(data)).collect();
         chosen.retain(|debris| !is_within(&debris.file.absolute(), &leaving));
+    }
+}
+
+/// Takes the debris that goes for its age out of the survey's listing, so that no backup counts on it.
+pub(super) fn unlist(debris: &[PlannedDebris], survey: &mut Survey) {
+    let by_age = debris.iter().filter(|debris| matches!(debris.why, DebrisReason::OlderThan(_)));
+    let paths: BTreeSet<_> = by_age.map(|debris| debris.file.absolute()).collect();
+    if !paths.is_empty() {
+        let listed = std::mem::take(&mut survey.listing.items).into_iter().zip(std::mem::take(&mut survey.extents));
+        let staying = listed.filter(|(item, _)| !paths.contains(&item.place.absolute(&survey.store.data)));
+        (survey.listing.items, survey.extents) = staying.unzip();
     }
 }
 

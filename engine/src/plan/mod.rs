@@ -82,11 +82,13 @@ impl Planner<'_> {
             read => read.unwrap_or_default(),
         };
         let mut stand_ins = self.judge_stand_ins(&judgement, &state.channel, &overlap);
-        let copies = self.choose_copies(self.backup_mode(located, &stored), &judgement);
+        let backup_mode = self.backup_mode(located, &stored);
         let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
         let mut files = self.plan_files(&mut judgement, &databases, stored.pending, &purges, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
         let debris = self.plan_debris(located, &judgement, &databases, &state, &mut files)?;
+        debris::unlist(&debris, &mut judgement.survey);
+        let copies = self.choose_copies(backup_mode, &judgement);
 
         let erases_now = purges.chosen.values().any(|choice| choice.is_erased)
             || judgement.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
