@@ -113,7 +113,14 @@ impl<'a> Section<'a> {
             self.row(gone, ["sweep", "swept"], rows, other_bytes, &["database rows that no session needs"]);
         }
         self.row(gone, ["sweep", "swept"], loose.len() as u64, loose_bytes, &["files that no remaining session needs"]);
-        self.row(gone, ["purge", "purged"], purged, purged_bytes, &["conversations, deleted from the trash for good"]);
+        let shelf = super::shelf_of(&self.each(|store| &store.purges).collect::<Vec<_>>());
+        self.row(
+            gone,
+            ["purge", "purged"],
+            purged,
+            purged_bytes,
+            &[format!("conversations, deleted from {shelf} for good")],
+        );
     }
 
     fn backed_up(&mut self) {
@@ -135,7 +142,11 @@ impl<'a> Section<'a> {
         let restored: Vec<_> = self.each(|store| &store.restored).collect();
         let sessions = restored.iter().map(|bundle| bundle.sessions.len() as u64).sum();
         let bytes = restored.iter().map(|bundle| bundle.bytes).sum();
-        let from = format!("{}, from the trash", counted(restored.len() as u64, "compressed conversation"));
+        let from = format!(
+            "{}, from {}",
+            counted(restored.len() as u64, "compressed conversation"),
+            super::shelf_of(&restored)
+        );
         self.row(GOOD, ["restore", "restored"], sessions, bytes, &[from]);
 
         let ids: Vec<_> = self.each(|store| &store.unarchived).map(|id| &**id).collect();
