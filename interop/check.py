@@ -1,18 +1,22 @@
 """Takes each real agent's store through a trim, a delete, a trash, a backup and restores. Start it with `interop/run`."""
 
+import json
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from database_drivers import GoogleAdk, GoogleAdkDatabase, Kilo, LangGraph, Library
 from drivers import Agent, AgentsSdk, Codex, Failure, Hermes, Home, OpenCode
 from model import Model
 
 SDK_POLICY = Path(__file__).parent.parent / "policies/openai-agents.kdl"
 AGENTS: dict[str, type[Agent]] = {agent.kind: agent for agent in (OpenCode, Codex, Hermes, AgentsSdk)}
+AGENTS |= {"kilo": Kilo, "langgraph": LangGraph, "google-adk": GoogleAdk, "google-adk-database": GoogleAdkDatabase}
 
 # Each session's name and age in days.
 AGES = {"ancient": 200, "old": 100, "fresh": 2}
@@ -41,9 +45,17 @@ class Check:
         if isinstance(self.agent, AgentsSdk):
             self.apply(SDK_POLICY.read_text())
             yield from self.after_trash("ancient", "old")
-            return
+            # The built-in layout has the steps below, on sessions that no restore protects.
+            for name, days in (("ancient", 200), ("old", 100)):
+                self.ids[f"restored {name}"] = self.ids[name]
+                self.start(name, days)
 
         store = f'store "{self.agent.kind}"'
+        if self.needs_path():
+            store += f' path="{self.agent.database}"'
+        if isinstance(self.agent, LangGraph):
+            self.trim_every_shape(self.agent, store)
+            yield "trim"
         if isinstance(self.agent, OpenCode):
             expect("there are events to trim", self.agent.events() > 0, True)
             self.agent.backdate(self.ids["fresh"], 1)
@@ -63,7 +75,32 @@ class Check:
 
         self.apply(rule.format('trash after="90d"'))
         yield from self.after_trash("old")
-        yield from self.from_backups()
+        if not self.needs_path():
+            yield from self.from_backups()
+
+    def needs_path(self) -> bool:
+        return isinstance(self.agent, AgentsSdk | Library)
+
+    def trim_every_shape(self, graph: LangGraph, store: str) -> None:
+        """Each thread reads the same after a trim, and goes on to the same state as in a copy that was not trimmed."""
+        graph.call("start-shapes")
+        before, sizes = graph.call("read-shapes"), graph.checkpoints()
+        twin = LangGraph(graph.program, Home(self.home.path.with_name("untrimmed")), graph.model)
+        shutil.copy(self.home.path / graph.database, twin.home.path)
+        self.ids |= {shape: shape for shape in json.loads(before)}
+        time.sleep(2)
+        self.apply(f'{store} trim="1s"')
+        whole = {thread for thread, size in graph.checkpoints().items() if size == sizes[thread]}
+        expect("threads that are left whole", whole, {"delta"})
+        expect("states after the trim", graph.call("read-shapes"), before)
+        policy = self.home.write("open.kdl", store + '\nrule "waiting" { match { open #true }; keep "forever" }')
+        plan = json.loads(self.home.run(self.retain, "plan", policy, "--format", "json").stdout)
+        waiting = {session["id"] for session in plan["stores"][0]["sessions"] if session.get("rule") == "waiting"}
+        expect("open threads", waiting, {"interrupted", "paused", "interrupted-subgraph"})
+        for each in (graph, twin):
+            each.call("continue-shapes")
+        expect("states after another turn", graph.call("read-shapes"), twin.call("read-shapes"))
+        self.verify()
 
     def from_backups(self) -> Iterator[str]:
         """The agent deletes a session that `keep` has backed up. It comes back here, and then under another home."""
@@ -113,7 +150,7 @@ class Check:
         self.home.run(self.retain, "apply", self.home.write("policy.kdl", policy), "--yes")
 
     def restore(self) -> None:
-        own_store = ["--policy", self.home.path / "policy.kdl"] if isinstance(self.agent, AgentsSdk) else []
+        own_store = ["--policy", self.home.path / "policy.kdl"] if self.needs_path() else []
         self.home.run(self.retain, "restore", "--all", "--yes", *map(str, own_store))
 
     def verify(self, *gone: str) -> None:
