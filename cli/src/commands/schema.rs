@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use retain_engine::Receipt;
+use clap::builder::PossibleValuesParser;
 use retain_engine::job::SavedPlan;
 use retain_engine::policy::Policy;
 use retain_engine::report::Report;
 use retain_engine::review::{Diff, Fixture};
+use retain_engine::{Receipt, built_in_layout, kinds};
 use schemars::generate::SchemaSettings;
 
 use super::explain::Explained;
@@ -18,7 +19,7 @@ use crate::files::read::load_policy;
 use crate::render::findings::Findings;
 use crate::run::context::Context;
 
-/// Print the JSON Schema of something that retain writes.
+/// Print the JSON Schema of something that retain writes, or a built-in layout.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// Which one.
@@ -27,6 +28,10 @@ pub(super) struct Args {
     /// Print this policy in its compiled form, which the schema `policy` describes.
     #[arg(long, value_name = "POLICY", conflicts_with = "name")]
     compile: Option<PathBuf>,
+    /// Print the layout of this built-in kind of store. A copy of it in a policy takes its place.
+    #[arg(long, value_name = "KIND", conflicts_with_all = ["name", "compile"])]
+    #[arg(value_parser = PossibleValuesParser::new(kinds().iter().map(|kind| kind.name)), hide_possible_values = true)]
+    layout: Option<String>,
     #[command(flatten)]
     output: FormatArg,
 }
@@ -53,6 +58,10 @@ enum Name {
 }
 
 pub(super) fn run(args: Args, _: &Context) -> Result<Exit> {
+    if let Some(layout) = args.layout.as_deref().and_then(built_in_layout) {
+        print_with(|out| write!(out, "{layout}"))?;
+        return Ok(Exit::Done);
+    }
     match args.compile {
         Some(policy) => print_json(&load_policy(&policy)?)?,
         None => print_with(|out| writeln!(out, "{}", serde_json::to_string_pretty(&schema(args.name))?))?,

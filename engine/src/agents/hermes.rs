@@ -19,7 +19,7 @@ use crate::policy::Kind;
 use crate::session::{Fact, FactName, FactSet, Session, Text};
 use crate::sqlite::{Database, hex_digest, query_file};
 use crate::store::Store;
-use crate::store::adapter::{AgentAdapter, Home, OwnCleanup, Signals, Sweep};
+use crate::store::adapter::{AgentAdapter, OwnCleanup, Signals, Sweep};
 use crate::warning::{Warning, WarningCode};
 
 pub(super) static AGENT: Agent = Agent::new(
@@ -39,10 +39,6 @@ const DEFAULT_RETENTION_DAYS: f64 = 90.0;
 struct Hermes;
 
 impl AgentAdapter for Hermes {
-    fn home(&self, host: &Host) -> Result<Option<Home>> {
-        Ok(Some(host.folder("HERMES_HOME", ".hermes")?.into()))
-    }
-
     fn profiles(&self, data: &Path) -> Result<Vec<PathBuf>> {
         Ok(probe::entries(&data.join("profiles"))?.into_iter().filter(|path| may_be_profile(path)).collect())
     }

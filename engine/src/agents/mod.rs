@@ -9,12 +9,12 @@ use crate::layout::Layout;
 use crate::policy::Kind;
 use crate::session::{FactName, FactSet};
 use crate::store::adapter::{AgentAdapter, Home, LayoutOnly};
+use crate::store::jsonl;
 use crate::syntax::Source;
 
 mod claude_code;
 mod codex;
 mod hermes;
-mod jsonl;
 mod opencode;
 mod outline;
 mod settings;
@@ -55,8 +55,7 @@ impl Agent {
 
     /// The data directories in which the agent itself would look.
     pub(crate) fn homes(&self, host: &Host) -> Result<Vec<Home>> {
-        let homes = Home::all(&outline::homes(self.kind.name, self.layout_text), host)?;
-        Ok(self.adapter.home(host)?.into_iter().chain(homes).collect())
+        Home::all(&outline::homes(self.layout_text), host)
     }
 
     /// The facts that a store of this kind has beside those of `layout`, which may be a policy's version of its own.
@@ -82,10 +81,7 @@ pub fn kinds() -> &'static [Kind] {
 
 /// The built-in kinds that are found without a path.
 pub fn usual_kinds() -> impl Iterator<Item = &'static str> {
-    let has_home = |agent: &&Agent| {
-        WITH_ADAPTERS.iter().any(|it| it.kind == agent.kind) || agent.layout_text.contains("\n    home ")
-    };
-    agents().filter(has_home).map(|agent| agent.kind.name)
+    agents().filter(|agent| agent.layout_text.contains("\n    home ")).map(|agent| agent.kind.name)
 }
 
 /// The text of a built-in kind's layout, for a policy to copy and change.
@@ -103,7 +99,7 @@ mod tests {
             let kind = agent.kind;
             let layout = agent.layout();
             assert_eq!(layout.name, kind.name);
-            assert_eq!(layout.homes, outline::homes(kind.name, agent.layout_text), "{}", kind.name);
+            assert_eq!(layout.homes, outline::homes(agent.layout_text), "{}", kind.name);
             assert_eq!(
                 layout.session_databases().any(|database| database.archive.is_some()),
                 kind.archives,

@@ -9,7 +9,7 @@ use crate::policy::Kind;
 use crate::session::{FactName, FactSet};
 use crate::sqlite::Database;
 use crate::store::Store;
-use crate::store::adapter::{AgentAdapter, CoverageGap, Home, Revocation, Signals};
+use crate::store::adapter::{AgentAdapter, CoverageGap, Revocation, Signals};
 use crate::warning::{Warning, WarningCode, counted};
 
 pub(super) static AGENT: Agent = Agent::new(
@@ -29,10 +29,6 @@ const HOSTED_SERVICE: &str = "https://opncd.ai";
 struct OpenCode;
 
 impl AgentAdapter for OpenCode {
-    fn home(&self, host: &Host) -> Result<Option<Home>> {
-        settings::xdg_home(host, "opencode", "OPENCODE_DB")
-    }
-
     fn is_channel(&self, name: &str) -> bool {
         settings::is_channel(name, "opencode")
     }

@@ -1,10 +1,9 @@
 //! What every command needs to know of a built-in layout, read without parsing it, so that a kind costs nothing for
 //! someone who does not have it. Built-in layouts are formatted, and a test compares each outline with the full parse.
 
-use crate::layout::{Layout, UsualHome};
+use crate::layout::{Place, UsualHome};
 use crate::policy::Kind;
 use crate::session::{FactName, FactSet};
-use crate::syntax::Source;
 
 /// The first word of each line, with the string that follows it.
 fn heads(text: &str) -> impl Iterator<Item = (&str, &str)> {
@@ -23,6 +22,7 @@ pub(super) fn kind(name: &'static str, text: &str) -> Kind {
             }
             ("link", "subagent-of") => &[FactName::Subagent],
             ("transcripts", _) => &[FactName::Created, FactName::Updated],
+            ("pin", _) => &[FactName::Pinned],
             ("archive", _) => &[FactName::Archived],
             _ => &[],
         };
@@ -31,11 +31,22 @@ pub(super) fn kind(name: &'static str, text: &str) -> Kind {
         kind.trims |= head.0 == "trim";
         kind.native |= head.0 == "cleanup";
     }
+    if text.contains(" archived=#true") {
+        kind.facts = kind.facts.with(FactName::Archived);
+    }
     kind
 }
 
 /// Its `home` lines.
-pub(super) fn homes(name: &str, text: &str) -> Vec<UsualHome> {
-    let lines: String = text.split_inclusive('\n').filter(|line| line.starts_with("    home ")).collect();
-    Layout::parse_homes(&Source::new(name, lines))
+pub(super) fn homes(text: &str) -> Vec<UsualHome> {
+    let home = |line: &str| {
+        let (paths, database) =
+            line.split_once(" database=\"$").map_or((line, None), |(paths, name)| (paths, Some(name)));
+        let paths = paths.split('"').skip(1).step_by(2).flat_map(str::parse);
+        UsualHome {
+            folder: Place(paths.collect()),
+            database: database.map(|name| name.trim_end_matches('"').to_owned()),
+        }
+    };
+    text.lines().filter(|line| line.starts_with("    home ")).map(home).collect()
 }

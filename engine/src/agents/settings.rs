@@ -12,7 +12,6 @@ use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::is_same_file;
 use crate::fs::probe;
 use crate::host::Host;
-use crate::store::adapter::Home;
 
 /// The text of a file, or `None` if there is none.
 pub(super) fn read(path: &Path) -> Result<Option<String>> {
@@ -60,13 +59,6 @@ pub(super) fn whole_days(value: &Value) -> Option<f64> {
 /// A window of so many days; `None` for none at all, or for more than a date can hold.
 pub(super) fn window(days: f64) -> Option<SignedDuration> {
     (days > 0.0 && days < 1e6).then(|| SignedDuration::from_secs_f64(days * 86_400.0))
-}
-
-/// The data directory of an agent that follows XDG, and the database that `variable` names in or outside it.
-pub(super) fn xdg_home(host: &Host, agent: &str, variable: &str) -> Result<Option<Home>> {
-    let data = host.folder("XDG_DATA_HOME", ".local/share")?.join(agent);
-    let database = host.var(variable).filter(|name| *name != ":memory:").map(|name| data.join(name));
-    Ok(Some(Home { data, database }))
 }
 
 /// Whether `name` is `AGENT.db`, or `AGENT-CHANNEL.db` of a channel that builds are known to have. A channel can have

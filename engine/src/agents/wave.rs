@@ -13,13 +13,13 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{Agent, jsonl, settings};
-use crate::error::{IfValid, Result};
+use crate::error::IfValid;
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::FactName::{Branch, Bytes, Created, Messages, Project, Repo, Subagent, Title, Tokens, Updated};
 use crate::session::{Fact, FactSet, Session, Text};
 use crate::store::Store;
-use crate::store::adapter::{AgentAdapter, Home, OwnCleanup, Sweep, Transcript};
+use crate::store::adapter::{AgentAdapter, OwnCleanup, Sweep, Transcript};
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
@@ -118,10 +118,6 @@ fn title(blocks: &RawValue) -> Option<Text> {
 }
 
 impl AgentAdapter for Wave {
-    fn home(&self, host: &Host) -> Result<Option<Home>> {
-        Ok(Some(host.home()?.join(".wave").into()))
-    }
-
     fn aliases(&self, id: &str, _transcripts: &[&OsStr]) -> Vec<String> {
         id.strip_prefix(SUBAGENT_PREFIX).map(str::to_owned).into_iter().collect()
     }

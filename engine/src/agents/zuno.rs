@@ -20,7 +20,7 @@ use crate::policy::Kind;
 use crate::session::{FactName, FactSet, Text};
 use crate::sqlite::{Access, Database, hex_digest};
 use crate::store::Store;
-use crate::store::adapter::{AgentAdapter, Home, Revocation, Signals};
+use crate::store::adapter::{AgentAdapter, Revocation, Signals};
 use crate::warning::{Warning, WarningCode};
 
 pub(super) static AGENT: Agent = Agent::new(
@@ -47,10 +47,6 @@ const PROBES_AT_ONCE: usize = 64;
 struct Zuno;
 
 impl AgentAdapter for Zuno {
-    fn home(&self, host: &Host) -> Result<Option<Home>> {
-        settings::xdg_home(host, "zuno", "ZUNO_DB")
-    }
-
     fn is_channel(&self, name: &str) -> bool {
         settings::is_channel(name, "zuno")
     }
@@ -86,7 +82,9 @@ impl AgentAdapter for Zuno {
                            it restarts";
             signals.notices.push(Warning::new(WarningCode::ServerRunning, message));
         }
-        signals.active.extend(replies.into_iter().flatten().map(|id| (id, "reported active by a reachable server")));
+        signals
+            .active
+            .extend(replies.into_iter().flatten().map(|id| (id, "reported active by a reachable server".into())));
         Ok(signals)
     }
 

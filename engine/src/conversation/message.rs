@@ -2,15 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Message, MessageKind};
-use crate::error::IfValid;
-use crate::layout::{Content, RecordShape};
-
-/// 1973 in milliseconds, and the year 5138 in seconds.
-const LEAST_MILLISECONDS: f64 = 1e11;
+use crate::layout::{Content, RecordShape, time_in};
 
 impl Message {
     pub(super) fn raw(text: String) -> Self {
@@ -41,7 +36,7 @@ pub(super) fn in_record(shape: &RecordShape, record: &Value) -> Option<Vec<Messa
     }
     found.sort_by_key(|(place, ..)| *place);
 
-    let time = shape.time.iter().find_map(|path| path.first(record, time));
+    let time = shape.time.iter().find_map(|path| path.first(record, time_in));
     let speaker = speaker(shape, record);
     let message = |(_, kind, text)| {
         let role = match kind {
@@ -78,13 +73,4 @@ fn as_text(value: &Value) -> String {
 fn speaker(shape: &RecordShape, record: &Value) -> Option<String> {
     let word = shape.role.iter().find_map(|path| path.first(record, |role| role.as_str().map(str::to_owned)))?;
     Some(shape.role_names.iter().find(|(own, _)| *own == word).map_or(word, |(_, usual)| (*usual).to_owned()))
-}
-
-fn time(value: &Value) -> Option<Timestamp> {
-    if let Some(text) = value.as_str() {
-        let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().if_valid()?).if_valid();
-        return text.parse().if_valid().or_else(in_utc);
-    }
-    let number = value.as_f64()?;
-    Timestamp::from_millisecond(if number < LEAST_MILLISECONDS { number * 1e3 } else { number } as i64).if_valid()
 }

@@ -1,5 +1,6 @@
 //! Finds the stores that `store` lines mean.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -7,12 +8,14 @@ use super::real_home::Resolver;
 use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::{identity, is_same_file};
-use crate::fs::{FileInfo, platform, probe};
+use crate::fs::{FileInfo, RawPath, platform, probe};
 use crate::host::Host;
-use crate::layout::Layout;
+use crate::layout::{FixedRoot, Layout};
 use crate::plan::LocatedStore;
 use crate::policy::{Policy, StoreSpec};
+use crate::session::Text;
 use crate::store::adapter::{AgentAdapter, Home, LayoutOnly};
+use crate::store::files::listing::NamedRoot;
 use crate::store::{Store, session_databases};
 use crate::warning::and_more;
 
@@ -24,6 +27,8 @@ pub(crate) struct FoundStores {
     routes: Vec<Route>,
     /// Stores that were looked for in vain, and copies that were passed over.
     pub(super) notes: Vec<String>,
+    /// The lines whose agents are not here, with where each was looked for.
+    absent: Vec<(Text, PathBuf)>,
     /// Stores that are there and cannot be looked into.
     pub(crate) failures: Vec<UnreachableStore>,
 }
@@ -60,6 +65,7 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
         .stores
         .iter()
         .try_for_each(|spec| StoreLine { spec, policy, base, host, notes_absence }.locate(&mut found))?;
+    found.note_absent();
     Ok(found)
 }
 
@@ -126,7 +132,7 @@ impl StoreLine<'_> {
             return Ok(());
         }
         path.metadata().io_context("find the store", &path)?;
-        if !self.add_home(home_at(&path), Route::Named, found)? {
+        if !self.add_home(self.home_at(&path)?, Route::Named, found)? {
             return Err(Error::Usage(format!("`{}` holds no store of the kind `{}`", path.display(), self.spec.kind)));
         }
         Ok(())
@@ -149,7 +155,7 @@ impl StoreLine<'_> {
             has_any |= self.add_home(home, Route::Named, found)?;
         }
         if !has_any && self.notes_absence {
-            found.notes.push(format!("{name}: no store at `{}`", looked_at.display()));
+            found.absent.push((name.clone(), looked_at));
         }
         Ok(())
     }
@@ -167,7 +173,7 @@ impl StoreLine<'_> {
                     found.failures.push(UnreachableStore { spec: self.spec.clone(), path, why });
                 }
                 Ok(path) => {
-                    self.add_home(home_at(&path), Route::Discovered, found)?;
+                    self.add_home(self.home_at(&path)?, Route::Discovered, found)?;
                 }
                 Err(error) => found.notes.push(format!("{}: {error}", self.spec.name)),
             }
@@ -220,12 +226,31 @@ impl StoreLine<'_> {
         Ok(true)
     }
 
-    /// The agent's usual home, if the environment gives it one.
-    fn usual_home(&self) -> Result<Option<Home>> {
+    /// The agent's usual homes, if the environment gives it any.
+    fn usual_homes(&self) -> Result<Vec<Home>> {
         match self.homes() {
-            Err(_) if self.host.path_var("HOME").is_none() => Ok(None),
-            homes => Ok(homes?.into_iter().next()),
+            Err(_) if self.host.path_var("HOME").is_none() => Ok(Vec::new()),
+            homes => homes,
         }
+    }
+
+    /// A data directory, or one database in it or as far below it as the layout says.
+    fn home_at(&self, path: &Path) -> Result<Home> {
+        let Some(folder) = path.parent().filter(|_| path.is_file()) else { return Ok(path.to_owned().into()) };
+        let layout = self.layout()?;
+        let data = layout.session_databases().find_map(|database| database.file.start_of(path)).unwrap_or(folder);
+        Ok(Home { data: data.to_owned(), database: Some(path.to_owned()) })
+    }
+
+    /// The environment speaks only of the agent's usual homes. For any other store, each root is its data directory.
+    fn roots(&self, layout: &Layout, data: &Path) -> Result<BTreeSet<NamedRoot>> {
+        let root = |FixedRoot { name, folder }: &FixedRoot| {
+            let is_usual = self.usual_homes()?.iter().any(|home| is_same_file(&home.data, data));
+            let found = if is_usual { folder.find(self.host)? } else { None };
+            let path = found.filter(|path| !is_same_file(path, data)).unwrap_or_default();
+            Ok(NamedRoot { name: name.clone(), path: RawPath(path) })
+        };
+        layout.roots.iter().map(root).collect()
     }
 
     /// The stores in a data directory, each in the one where its files really lie.
@@ -234,10 +259,11 @@ impl StoreLine<'_> {
         if databases.is_empty() {
             return Ok(Vec::new());
         }
-        let (layout, usual) = (self.layout()?, self.usual_home()?);
+        let (layout, usual) = (self.layout()?, self.usual_homes()?.into_iter().next());
         let resolver = Resolver { layout: &layout, adapter: self.adapter(), usual: usual.as_ref() };
         let store = |database| {
             let Home { data, database } = resolver.real_home(Home { data: home.data.clone(), database })?;
+            let roots = self.roots(&layout, &data)?;
             let usual = usual.as_ref().filter(|usual| is_same_file(&usual.data, &data));
             Ok(Store {
                 layout: Arc::clone(&layout),
@@ -247,6 +273,7 @@ impl StoreLine<'_> {
                 data,
                 database,
                 damaged: OnceLock::new(),
+                roots,
             })
         };
         databases.into_iter().map(store).collect()
@@ -280,6 +307,19 @@ impl FoundStores {
         self.stores.len() + self.failures.len()
     }
 
+    /// A policy for every agent is mostly of agents that its user does not have, and those share one note.
+    fn note_absent(&mut self) {
+        const FEW: usize = 2;
+        let absent = std::mem::take(&mut self.absent);
+        let notes: Vec<_> = if absent.len() > FEW && !self.stores.is_empty() {
+            let names: Vec<_> = absent.iter().map(|(name, _)| &**name).collect();
+            vec![format!("no store at the usual place for {}", names.join(", "))]
+        } else {
+            absent.iter().map(|(name, path)| format!("{name}: no store at `{}`", path.display())).collect()
+        };
+        self.notes.splice(..0, notes);
+    }
+
     /// Where two lines find one store, it is that of the line which names just it.
     fn add(&mut self, located: LocatedStore, route: Route) -> Result<()> {
         // Two stores that cannot be reached are not thereby the same.
@@ -303,14 +343,6 @@ impl FoundStores {
             self.routes[at] = route;
         }
         Ok(())
-    }
-}
-
-/// A data directory, or one database in it.
-fn home_at(path: &Path) -> Home {
-    match path.parent().filter(|_| path.is_file()) {
-        Some(data) => Home { data: data.to_owned(), database: Some(path.to_owned()) },
-        None => path.to_owned().into(),
     }
 }
 

@@ -158,13 +158,13 @@ impl Job {
 
     /// Whether the user has told an agent itself to clean up, or not to. No database is opened.
     pub fn is_decided_in_agent(&self, host: &Host) -> bool {
-        self.found.stores.iter().any(|LocatedStore { store, .. }| store.adapter.own_cleanup(store, host).decided)
+        self.found.stores.iter().any(|LocatedStore { store, .. }| store.own_cleanup(host).decided)
     }
 
     /// The kinds among its stores whose agents delete old sessions by themselves. No database is opened.
     pub fn kinds_with_own_cleanup(&self, host: &Host) -> Vec<Text> {
         let sweeps = |LocatedStore { store, .. }: &&LocatedStore| {
-            store.adapter.own_cleanup(store, host).sweeps.iter().any(|sweep| sweep.after < FAR_OFF)
+            store.own_cleanup(host).sweeps.iter().any(|sweep| sweep.after < FAR_OFF)
         };
         self.found.stores.iter().filter(sweeps).map(|located| located.spec.kind.clone()).collect()
     }

@@ -2,7 +2,13 @@
 
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use serde_json::Value;
+
+use crate::error::IfValid;
+
+/// 1973 in milliseconds, and the year 5138 in seconds.
+const LEAST_MILLISECONDS: f64 = 1e11;
 
 /// A way from a record to some of its values. Text that holds JSON is entered like the JSON itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +52,38 @@ impl JsonPath {
         self.select(record, &mut |_, value| found = found.take().or_else(|| read(value)));
         found
     }
+
+    /// False only where JSON with these bytes lacks a word that it needs. Words that a writer may escape prove nothing.
+    pub(crate) fn may_be_in(&self, json: &[u8]) -> bool {
+        let is_plain = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.$".contains(&byte));
+        let may_have = |word: &String| memchr::memmem::find(json, word.as_bytes()).is_some() || !is_plain(word);
+        self.0.iter().all(|step| match step {
+            Step::Key(key) => may_have(key),
+            Step::Each(Some(Test { values, is_negated: false, .. })) => values
+                .iter()
+                .any(|value| may_have(value) || value.starts_with(|c: char| c == '-' || c.is_ascii_digit())),
+            Step::Each(_) | Step::Index(_) => true,
+        })
+    }
+
+    /// Whether each of its leading keys is asked of an object, or of nothing.
+    pub(crate) fn fits(&self, mut value: &Value) -> bool {
+        self.0.iter().map_while(|step| if let Step::Key(key) = step { Some(key) } else { None }).all(|key| {
+            let fits = value.is_object() || value.is_null();
+            value = &value[key];
+            fits
+        })
+    }
+}
+
+/// ISO 8601 text, in UTC where it names no offset, or Unix seconds or milliseconds.
+pub(crate) fn time_in(value: &Value) -> Option<Timestamp> {
+    let of_number = |number: f64| {
+        Timestamp::from_millisecond(if number < LEAST_MILLISECONDS { number * 1e3 } else { number } as i64).if_valid()
+    };
+    let Some(text) = value.as_str() else { return of_number(value.as_f64()?) };
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().if_valid()?).if_valid();
+    text.parse().if_valid().or_else(in_utc).or_else(|| of_number(text.parse::<u64>().if_valid()? as f64))
 }
 
 fn follow(steps: &[Step], value: &Value, place: Option<usize>, stops_at_list: bool, visit: Visit) {

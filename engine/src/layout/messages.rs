@@ -125,7 +125,7 @@ impl RecordShape {
     }
 }
 
-fn path(entry: Entry<'_>) -> Option<JsonPath> {
+pub(super) fn path(entry: Entry<'_>) -> Option<JsonPath> {
     match entry.text()?.parse() {
         Ok(path) => Some(path),
         Err(help) => entry.refuse(Code::InvalidValue, "this is not a path into JSON", |finding| finding.help(help)),

@@ -12,15 +12,19 @@ mod messages;
 mod parse;
 mod pattern;
 mod place;
+mod records;
 pub(crate) mod sql;
 
 pub(crate) use debris::UID_KEY;
 pub use debris::{Area, Debris, Leftover};
 pub use json_path::JsonPath;
+pub(crate) use json_path::time_in;
 pub use messages::{Content, FileMessages, RecordShape, RowMessages};
 pub use pattern::Pattern;
 pub(crate) use pattern::Segment;
-pub use place::{Candidate, Place, UsualHome};
+pub use place::{Candidate, FixedRoot, Place, UsualHome};
+pub(crate) use records::PID_KEY;
+pub use records::{Cleanup, FactsBlock, Gives, IdPath, MarkLine, Marks, NearbyFile, Setting, Take, ValueLine};
 
 /// The key that every session holds: its own id.
 pub const ID_KEY: &str = "id";
@@ -34,6 +38,16 @@ pub struct Layout {
     pub text: String,
     /// `home` lines: each is a data directory in which to look when a store has no `path`.
     pub homes: Vec<UsualHome>,
+    /// `root` lines outside a database.
+    pub roots: Vec<FixedRoot>,
+    /// `split-by "$VARIABLE"…`: each moves a part of the store out of the layout's reach, so every session stays.
+    pub split_by: Vec<String>,
+    /// `facts` blocks.
+    pub facts_blocks: Vec<FactsBlock>,
+    /// `marks` blocks.
+    pub marks: Vec<Marks>,
+    /// The `cleanup` line.
+    pub cleanup: Option<Cleanup>,
     /// `database` blocks. Of those with `sessions=`, the first whose table exists is used.
     pub databases: Vec<Database>,
     /// `transcripts` and `files` lines.
@@ -67,6 +81,16 @@ impl Layout {
         self.trims().next().is_some() && self.trims().all(|trim| trim.loses.is_none())
     }
 
+    /// The lines of all `facts` blocks.
+    pub(crate) fn value_lines(&self) -> impl Iterator<Item = &ValueLine> {
+        self.facts_blocks.iter().flat_map(|block| &block.lines)
+    }
+
+    /// The line that reads a session's id out of a transcript whose name has none.
+    pub(crate) fn id_line(&self) -> Option<&ValueLine> {
+        self.value_lines().find(|line| line.gives == Gives::Id)
+    }
+
     pub(crate) fn has_transcripts(&self) -> bool {
         self.files.iter().any(|line| line.role == FileRole::Transcript)
     }
@@ -78,7 +102,7 @@ impl Layout {
 /// `keep … table=` apply in it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Database {
-    /// The file's name in the data directory. With `sessions=`, each match of a `*` is a store of its own.
+    /// The file's path from the data directory. With `sessions=`, each match of a `*` is a store of its own.
     pub file: Pattern,
     /// The table with one row for each session, or with a `query` any number of them.
     pub sessions: Option<String>,
@@ -314,7 +338,7 @@ pub struct Search {
 /// `files "PATTERN" root="NAME" …`, or `transcripts "PATTERN"` where each match is a session.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Files {
-    /// Files, or folders taken whole. A transcript's pattern has `{id}` and no `root`.
+    /// Files, or folders taken whole. A transcript's pattern has no `root`, and no key but `{id}`.
     pub pattern: Pattern,
     /// What the files are to their session.
     pub role: FileRole,
@@ -326,6 +350,8 @@ pub struct Files {
     pub longest: bool,
     /// `regular=#true`: only regular files match, and no folder or symlink.
     pub regular: bool,
+    /// `archived=#true`: the agent moves a transcript here to archive it.
+    pub archived: bool,
     /// `tidy=#true`: folders that a `*` matched go once they are empty.
     pub tidy: bool,
     /// `needs-survivor=#true`: it stays while the database has no other session, which may be the wrong database.
@@ -350,6 +376,6 @@ pub enum FileRole {
 pub struct SessionLock {
     /// The lock file, with `{id}` in its name and no wildcard.
     pub file: Pattern,
-    /// The lock, in the same folder, under which lock files are made and removed.
-    pub guard: String,
+    /// The lock, in the same folder, under which lock files are made and removed. Without one, they all stay.
+    pub guard: Option<String>,
 }

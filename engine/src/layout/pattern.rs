@@ -32,6 +32,18 @@ impl Pattern {
         is_wild(&self.text)
     }
 
+    /// Whether a `*` or a `?` stands in the name of a folder.
+    pub(crate) fn has_wild_folder(&self) -> bool {
+        self.segments.iter().rev().skip(1).any(|segment| segment.literal().is_none())
+    }
+
+    /// The folder from which `path` matches, if there is one.
+    pub(crate) fn start_of<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let start = path.ancestors().nth(self.segments.len())?;
+        let mut names = path.iter().skip(start.iter().count()).zip(&self.segments);
+        names.all(|(name, segment)| segment.matches(name.as_encoded_bytes())).then_some(start)
+    }
+
     /// Whether it ends in a placeholder or a `*`, and so not in an extension.
     pub(crate) fn has_open_end(&self) -> bool {
         self.text.ends_with(['}', '*'])

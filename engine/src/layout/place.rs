@@ -15,6 +15,15 @@ pub struct UsualHome {
     pub database: Option<String>,
 }
 
+/// `root "NAME" "PATH"…`: a folder that the environment can set apart from the data directory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FixedRoot {
+    /// What `root=` calls it.
+    pub name: String,
+    /// Where it is for a store in a usual home. For any other store it is the data directory.
+    pub folder: Place,
+}
+
 /// Paths in the order in which an agent tries them. The first whose variable is set counts, whether or not it exists.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place(pub Vec<Candidate>);

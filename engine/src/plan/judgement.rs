@@ -72,7 +72,7 @@ impl Planner<'_> {
                 session.updated = session.updated.map(|updated| updated.max(*restored));
             }
         }
-        let own_cleanup = store.adapter.own_cleanup(store, host);
+        let own_cleanup = store.own_cleanup(host);
         let recorded_name = stored.name.or_else(|| channels.into_values().find_map(|channel| channel.name));
         let inventory = &mut survey.inventory;
         inventory.store =

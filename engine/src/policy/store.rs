@@ -104,11 +104,13 @@ impl StoreSpec {
             facts: layout.facts(),
             archives: layout.databases.iter().any(|database| database.archive.is_some()),
             trims: layout.trims().next().is_some(),
-            native: false,
+            native: layout.cleanup.is_some(),
         });
         // A policy's version of a built-in layout keeps what the kind's adapter adds.
         match (own, kinds.iter().find(|kind| *kind.name == *self.kind)) {
-            (Some(own), Some(kind)) => Some(Kind { facts: own.facts.union(kind.facts), native: kind.native, ..own }),
+            (Some(own), Some(kind)) => {
+                Some(Kind { facts: own.facts.union(kind.facts), native: own.native || kind.native, ..own })
+            }
             (own, built_in) => own.or(built_in.copied()),
         }
     }

@@ -153,7 +153,7 @@ macro_rules! facts {
             pub ends_with_parent: bool,
             /// Its last turn, where `updated` also counts file times. `keep` ranks by this.
             pub last_turn: Option<Timestamp>,
-            /// Whether the user chose its title. Of several transcripts, only those count for it then.
+            /// Whether its title outranks those of other sources, as one that the user chose does.
             pub is_named_by_user: bool,
             /// Why it counts as in use. Nothing lifts this.
             pub active: Option<Text>,

@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::Store;
 use crate::error::Result;
 use crate::fs::FileType;
+use crate::fs::dir::Dir;
 use crate::host::Host;
 use crate::layout::{FileRole, UsualHome};
 use crate::session::{Fact, FactSet, Session, Text};
@@ -19,11 +20,6 @@ use crate::warning::Warning;
 
 /// Every method has a default, which is all that a policy's own layout gets.
 pub(crate) trait AgentAdapter: Sync {
-    /// Where the agent keeps its data on this host.
-    fn home(&self, _host: &Host) -> Result<Option<Home>> {
-        Ok(None)
-    }
-
     /// Further data directories that lie inside one.
     fn profiles(&self, _data: &Path) -> Result<Vec<PathBuf>> {
         Ok(Vec::new())
@@ -167,6 +163,13 @@ pub(crate) struct Transcript<'a> {
     pub(crate) modified: Timestamp,
 }
 
+impl<'a> Transcript<'a> {
+    pub(crate) fn open(folder: &Dir, name: &'a OsStr) -> Result<Self> {
+        let (file, meta) = folder.open_file(name)?;
+        Ok(Self { name, file, bytes: meta.bytes, modified: meta.modified })
+    }
+}
+
 /// Something in a store that its layout does not cover.
 pub(crate) enum CoverageGap {
     /// It only stays.
@@ -176,6 +179,7 @@ pub(crate) enum CoverageGap {
 }
 
 /// A transcript, a folder of them, or a folder of a session's activity, whose content is not known.
+#[derive(Debug)]
 pub(crate) struct Unread {
     pub(crate) path: PathBuf,
     /// The cause, which names the path.
@@ -188,6 +192,8 @@ pub(crate) enum Ties {
     None,
     /// Those that have something of this role in the same folder.
     Beside(FileRole),
+    /// Those whose ids begin as a part of its name does.
+    Namesakes,
     /// Those that had begun by this time.
     BegunBy(Timestamp),
     Any,
@@ -197,7 +203,7 @@ pub(crate) enum Ties {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Signals {
     /// Sessions in use, each with the reason.
-    pub(crate) active: BTreeMap<String, &'static str>,
+    pub(crate) active: BTreeMap<String, Text>,
     /// `None` where the kind keeps no pins outside its database.
     pub(crate) pinned: Option<BTreeSet<String>>,
     /// Sessions that must not be removed, each with the reason.

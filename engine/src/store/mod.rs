@@ -1,5 +1,6 @@
 //! A store: the databases and files in which one agent keeps its sessions. Nothing here knows about policies.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -7,11 +8,12 @@ use jiff::Timestamp;
 
 use self::adapter::AgentAdapter;
 use self::damaged::Damaged;
+use self::files::listing::NamedRoot;
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::fs::{FileInfo, probe};
 use crate::host::Host;
-use crate::layout::{self, Layout, Pattern, Tables};
+use crate::layout::{self, Gives, Layout, Pattern, Tables};
 use crate::session::LinkKind;
 use crate::sqlite::space::via;
 use crate::sqlite::{self, Access, Database, FileFingerprint};
@@ -21,6 +23,9 @@ pub(crate) mod debris;
 
 pub(crate) mod adapter;
 pub(crate) mod files;
+pub(crate) mod jsonl;
+mod matching;
+pub(crate) mod records;
 
 pub(crate) mod survey;
 
@@ -40,6 +45,8 @@ pub(crate) struct Store {
     pub(crate) database: Option<PathBuf>,
     /// A database, of any name and place, that the agent is told to use with this data directory.
     pub(crate) configured: Option<PathBuf>,
+    /// Where the `root` lines outside its database lead.
+    pub(crate) roots: BTreeSet<NamedRoot>,
     /// Found once, so that every part of a run works with the same databases.
     pub(crate) damaged: OnceLock<Vec<Damaged>>,
 }
@@ -53,6 +60,14 @@ impl Store {
     /// What tells it from the other stores in its data directory: its database's name, if it can have siblings.
     pub(crate) fn channel(&self) -> String {
         let has_transcripts = self.layout.has_transcripts();
+        let is_nested = |path: &&Path| {
+            let mut patterns = self.layout.session_databases().map(|database| &database.file);
+            patterns.any(|file| file.has_wild_folder() && file.matches(path.as_os_str().as_encoded_bytes()))
+        };
+        // Under a wildcard, databases of one name differ by their folders.
+        if let Some(path) = self.database.iter().flat_map(|path| path.strip_prefix(&self.data)).find(is_nested) {
+            return path.to_string_lossy().replace('%', "%25").replace('/', "%2F");
+        }
         let name = self.database.as_ref().and_then(|path| path.file_name()).filter(|_| !has_transcripts);
         name.map_or_else(|| self.layout.name.clone(), |name| name.to_string_lossy().into_owned())
     }
@@ -60,7 +75,9 @@ impl Store {
     /// Whether one of its sessions can hold the earlier history of another.
     pub(crate) fn has_bases(&self) -> bool {
         let mut links = self.layout.databases.iter().flat_map(|database| &database.links);
-        self.adapter.transcripts_need_each_other() || links.any(|link| link.says.kind == LinkKind::Needs)
+        self.adapter.transcripts_need_each_other()
+            || self.layout.value_lines().any(|line| line.gives == Gives::Link(LinkKind::Needs))
+            || links.any(|link| link.says.kind == LinkKind::Needs)
     }
 
     pub(crate) fn open_data(&self) -> Result<Dir> {
@@ -117,9 +134,9 @@ impl Store {
         outcome
     }
 
-    /// What its layout asks of its databases in vain.
+    /// What its layout asks of its databases and files in vain.
     pub(crate) fn layout_faults(&self, now: Timestamp) -> Result<Vec<String>> {
-        let mut faults = Vec::new();
+        let mut faults = self.file_faults()?;
         for database in self.open_databases(Access::Read, now)? {
             let path = database.path().display();
             faults.extend(database.layout_faults()?.into_iter().map(|fault| format!("in `{path}`, {fault}")));
@@ -202,6 +219,6 @@ fn matching_files(data: &Path, pattern: &Pattern) -> Result<Vec<PathBuf>> {
         let path = data.join(pattern.to_string());
         return Ok(Vec::from_iter(probe::file(&path)?.map(|_| path)));
     }
-    let names = Dir::open(data)?.entries()?.into_iter().map(|(name, _)| name);
-    Ok(names.filter(|name| pattern.matches(name.as_encoded_bytes())).map(|name| data.join(name)).collect())
+    let found = matching::matching(data, pattern).into_iter();
+    found.map(|(found, listed)| listed.map(|()| found.path)).collect()
 }

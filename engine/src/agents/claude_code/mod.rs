@@ -19,7 +19,7 @@ use crate::policy::Kind;
 use crate::session::FactName::{Archived, Branch, Cost, Messages, Model, Open, ProjectId, Shared, Tags, Title, Tokens};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::store::Store;
-use crate::store::adapter::{AgentAdapter, Home, OwnCleanup, Signals, Ties, Transcript};
+use crate::store::adapter::{AgentAdapter, OwnCleanup, Signals, Ties, Transcript};
 
 mod cleanup;
 mod running;
@@ -265,10 +265,6 @@ fn prompt(message: &[u8]) -> Option<Text> {
 }
 
 impl AgentAdapter for ClaudeCode {
-    fn home(&self, host: &Host) -> Result<Option<Home>> {
-        Ok(Some(host.folder("CLAUDE_CONFIG_DIR", ".claude")?.into()))
-    }
-
     /// A UUID, or a subagent from before those moved into their session's folder.
     fn is_session(&self, id: &str) -> bool {
         is_uuid(id.as_bytes()) || id.starts_with("agent-")

@@ -10,19 +10,22 @@ use crate::agents::{jsonl, settings};
 use crate::error::{IfValid, Result};
 use crate::fs::{platform, probe};
 use crate::host::Host;
+use crate::session::Text;
 
 /// Each session in use, with the reason.
-pub(super) fn sessions(data: &Path, host: &Host) -> Result<BTreeMap<String, &'static str>> {
+pub(super) fn sessions(data: &Path, host: &Host) -> Result<BTreeMap<String, Text>> {
     let mut active = BTreeMap::new();
     for file in probe::entries(&data.join("sessions"))? {
         if file.extension().is_some_and(|extension| extension == "json") {
-            active.extend(of_process(&file, host)?.into_iter().map(|id| (id, "a running Claude Code has it loaded")));
+            active.extend(
+                of_process(&file, host)?.into_iter().map(|id| (id, "a running Claude Code has it loaded".into())),
+            );
         }
     }
     let mut jobs = probe::entries(&data.join("jobs"))?;
     jobs.retain(|job| may_be_job(job));
     for file in jobs.iter().map(|job| job.join("state.json")).chain([data.join("daemon/roster.json")]) {
-        active.extend(of_jobs(&file)?.into_iter().map(|id| (id, "a background job uses it")));
+        active.extend(of_jobs(&file)?.into_iter().map(|id| (id, "a background job uses it".into())));
     }
     Ok(active)
 }

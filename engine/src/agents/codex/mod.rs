@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::uuid::{UUID_LENGTH, is_uuid, uuids};
-use super::{Agent, jsonl, settings};
+use super::{Agent, jsonl};
 use crate::error::{IfValid, Result};
 use crate::fs::probe;
 use crate::host::Host;
@@ -22,7 +22,7 @@ use crate::session::FactName::{Cost, Messages, Shared, Tags};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, Text};
 use crate::sqlite::Database;
 use crate::store::Store;
-use crate::store::adapter::{AgentAdapter, CoverageGap, Home, Signals, Ties, Transcript};
+use crate::store::adapter::{AgentAdapter, CoverageGap, Signals, Ties, Transcript};
 use crate::warning::{Warning, WarningCode};
 
 mod databases;
@@ -90,10 +90,6 @@ struct Naming {
 }
 
 impl AgentAdapter for Codex {
-    fn home(&self, host: &Host) -> Result<Option<Home>> {
-        Ok(Some(host.folder("CODEX_HOME", ".codex")?.into()))
-    }
-
     /// More after a UUID is what a file manager or a sync tool adds to a copy.
     fn is_session(&self, id: &str) -> bool {
         id.as_bytes().split_at_checked(UUID_LENGTH).is_none_or(|(start, rest)| rest.is_empty() || !is_uuid(start))
@@ -167,11 +163,7 @@ impl AgentAdapter for Codex {
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
         databases::expect_known(store, host)?;
-        let mut signals = Signals {
-            kept: databases::threads_of_desktop(store, host)?,
-            pinned: Some(settings::pins(&store.data.join(".codex-global-state.json"), "pinned-thread-ids")?),
-            ..Signals::default()
-        };
+        let mut signals = Signals { kept: databases::threads_of_desktop(store, host)?, ..Signals::default() };
         if !matches!(probe::metadata(&store.data.join(NAME_INDEX)), Ok(None)) {
             let message = "the names of removed threads stay in `session_index.jsonl`, which only Codex can safely \
                            rewrite; it ignores them";

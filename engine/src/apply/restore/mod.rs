@@ -14,6 +14,7 @@ use crate::sqlite::{Database, Importer, TxBudget, Writer};
 use crate::state::backups::BackupFile;
 use crate::state::journal::JournalLine;
 use crate::state::trash::{Bundle, Shelf};
+use crate::syntax::short_duration;
 use crate::warning::{Warning, WarningCode, counted};
 
 mod files;
@@ -73,6 +74,7 @@ impl Restore<'_> {
         self.writer.check_health()?;
         // The newest first, which undoes runs in order. Some can come back only after others, hence the rounds.
         bundles.reverse();
+        let overdue = self.overdue(&bundles);
         let conflicts = loop {
             let before = report.restored.len();
             let conflicts = self.round(&bundles, report)?;
@@ -81,6 +83,7 @@ impl Restore<'_> {
             }
             bundles = conflicts.into_iter().map(|conflict| conflict.bundle).collect();
         };
+        report.warnings.extend(overdue.filter(|_| !report.restored.is_empty()));
         let StoreRun { state, host, .. } = self.store_run;
         if !state.store_state()?.loose.is_empty() && state.trash()?.bundles.is_empty() {
             state.update_store_state(host, |stored| stored.loose.clear())?;
@@ -100,6 +103,24 @@ impl Restore<'_> {
         }
         let bundles = counted(conflicts.len(), "bundle");
         Err(Error::Incomplete(format!("{bundles} could not be restored; nothing was overwritten")))
+    }
+
+    /// A `cleanup` line counts from the time in the records, so a fresh file time does not save what comes back.
+    fn overdue(&self, bundles: &[Bundle]) -> Option<Warning> {
+        let StoreRun { located, host, .. } = self.store_run;
+        located.store.layout.cleanup.as_ref()?;
+        let sweep = located.store.own_cleanup(host).sweeps.pop()?;
+        let times = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions).filter_map(sweep.counts_from);
+        let count = times.filter(|time| host.clock.duration_since(*time) >= sweep.after).count();
+        let message = format!(
+            "{}'s own cleanup deletes sessions after {}, so at its next start it will delete {} of this restore. \
+             Before you start it, {}",
+            located.spec.kind,
+            short_duration(sweep.after),
+            counted(count, "session"),
+            sweep.remedy
+        );
+        (count > 0).then(|| Warning::new(WarningCode::OwnCleanup, message))
     }
 
     /// Tries each bundle once.

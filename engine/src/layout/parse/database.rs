@@ -37,10 +37,6 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
             "write `*` for the part that varies",
         );
     }
-    if file.as_ref().is_some_and(|file| file.has_wildcard() && file.segments().len() > 1) {
-        let help = "leave only the file's name here, and put the folders, with any `*`, in the `path=` of the `store`";
-        line.report(Code::InvalidPattern, "a database with a wildcard must be in the data directory itself", help);
-    }
     let sessions = line.property("sessions");
     let mut database = Database {
         file: file.unwrap_or_default(),
@@ -127,11 +123,19 @@ fn requirement(line: &mut Line<'_>) -> Option<Requirement> {
     query(line, usage).zip(text(line, "a message", usage)).map(|(query, message)| Requirement { query, message })
 }
 
-fn fact(line: &mut Line<'_>) -> Option<FactSource> {
-    let usage = r#"fact "updated" "updated_at" unit="ms""#;
+pub(super) fn fact_name(line: &mut Line<'_>, usage: &str) -> Option<FactName> {
     let stored = FactName::STORED.iter().filter(|fact| **fact != FactName::Bytes);
     let choices: Vec<_> = stored.map(|fact| (fact.name(), *fact)).collect();
-    let fact = line.argument("a fact", usage).and_then(|name| name.one_of("a fact that a layout supplies", &choices));
+    line.argument("a fact", usage)?.one_of("a fact that a layout supplies", &choices)
+}
+
+pub(super) fn link_kind(line: &mut Line<'_>, usage: &str) -> Option<LinkKind> {
+    line.argument("a kind of link", usage)?.one_of("a kind of link", &LinkKind::ALL.map(|kind| (kind.name(), kind)))
+}
+
+fn fact(line: &mut Line<'_>) -> Option<FactSource> {
+    let usage = r#"fact "updated" "updated_at" unit="ms""#;
+    let fact = fact_name(line, usage);
     let sql = expression(line, usage);
     let unit = match (line.property("unit"), fact?.fact_type()) {
         (Some(unit), FactType::Time) => unit.one_of(
@@ -155,8 +159,7 @@ fn fact(line: &mut Line<'_>) -> Option<FactSource> {
 
 fn link(line: &mut Line<'_>) -> Option<LinkSource> {
     let usage = r#"link "subagent-of" "parent_id""#;
-    let kinds = LinkKind::ALL.map(|kind| (kind.name(), kind));
-    let kind = line.argument("a kind of link", usage).and_then(|kind| kind.one_of("a kind of link", &kinds));
+    let kind = link_kind(line, usage);
     let sql = expression(line, usage);
     let condition = property(line, "where", sql::expression);
     Some(LinkSource { kind: kind?, sql: sql?, condition })

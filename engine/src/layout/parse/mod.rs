@@ -3,11 +3,30 @@
 mod database;
 mod debris;
 mod place;
+mod records;
 mod tables;
 
-use super::{FileMessages, FileRole, Files, ID_KEY, Layout, Pattern, SessionLock, UsualHome};
+use super::{FileMessages, FileRole, Files, Gives, ID_KEY, Layout, Pattern, SessionLock};
 use crate::session::{FactName, FactSet, LinkKind};
 use crate::syntax::{Code, Diagnostics, Entry, Finding, Line, Reader, Source, Span};
+
+const LINES: &[&str] = &[
+    "home",
+    "root",
+    "split-by",
+    "database",
+    "transcripts",
+    "facts",
+    "files",
+    "spare",
+    "marks",
+    "lock",
+    "cleanup",
+    "debris",
+    "leaves",
+    "messages",
+    "survives",
+];
 
 impl Layout {
     /// Reads a text of exactly one `layout` block.
@@ -18,13 +37,6 @@ impl Layout {
         })
     }
 
-    /// Reads a text of `home` lines alone.
-    pub(crate) fn parse_homes(source: &Source) -> Vec<UsualHome> {
-        let mut homes = Vec::new();
-        Reader::new(source).lines(&["home"], |line| homes.extend(place::home(line)));
-        homes
-    }
-
     /// The stored facts that its sessions can have.
     pub fn facts(&self) -> FactSet {
         let mut facts = FactSet::of(&[FactName::Bytes]);
@@ -33,6 +45,19 @@ impl Layout {
             if database.links.iter().any(|line| line.says.kind == LinkKind::SubagentOf) {
                 facts = facts.with(FactName::Subagent);
             }
+        }
+        for line in self.value_lines() {
+            match line.gives {
+                Gives::Fact(fact) => facts = facts.with(fact),
+                Gives::Link(LinkKind::SubagentOf) => facts = facts.with(FactName::Subagent),
+                Gives::Id | Gives::Link(_) | Gives::Key { .. } => {}
+            }
+        }
+        if self.marks.iter().flat_map(|marks| &marks.lines).any(|line| line.effect.is_none()) {
+            facts = facts.with(FactName::Pinned);
+        }
+        if self.files.iter().any(|line| line.archived) {
+            facts = facts.with(FactName::Archived);
         }
         if facts.contains(FactName::Project) {
             facts = facts.with(FactName::Repo);
@@ -48,22 +73,18 @@ impl Layout {
         let mut layout = Self { name: name.to_owned(), text: line.written().to_owned(), ..Self::default() };
         let mut uses = Uses::default();
         let flawless = line.reader.flawless(|| {
-            let names = [
-                "home",
-                "database",
-                "transcripts",
-                "files",
-                "debris",
-                "leaves",
-                "spare",
-                "lock",
-                "messages",
-                "survives",
-            ];
-            line.lines(&names, |line| match line.name {
+            line.lines(LINES, |line| match line.name {
                 "home" => layout.homes.extend(place::home(line)),
+                "root" => layout.roots.extend(place::root(line)),
+                "split-by" => layout.split_by.extend(place::variables(line)),
+                "facts" => {
+                    uses.facts_blocks.push(line.head());
+                    layout.facts_blocks.extend(records::facts(line));
+                }
+                "marks" => layout.marks.extend(records::marks(line)),
+                "cleanup" => layout.cleanup = records::cleanup(line.once(), &mut uses),
                 "database" => layout.databases.push(database::read(line, &mut uses)),
-                "transcripts" => layout.files.extend(transcripts(line)),
+                "transcripts" => layout.files.extend(transcripts(line, &mut uses)),
                 "files" => layout.files.extend(files(line, &mut uses)),
                 "debris" => layout.debris.extend(debris::debris(line, &mut uses)),
                 "leaves" => layout.leftovers.extend(debris::leftover(line)),
@@ -112,9 +133,44 @@ impl Layout {
         let mut keys = self.row_keys();
         check_declared(line.reader, "key", &uses.row_keys, &keys);
         keys.extend(self.databases.iter().flat_map(|database| &database.mentions).map(|line| line.says.key.as_str()));
+        keys.extend(self.value_lines().filter_map(|line| match &line.gives {
+            Gives::Key { name, .. } => Some(name.as_str()),
+            _ => None,
+        }));
         check_declared(line.reader, "key", &uses.file_keys, &keys);
         let roots = self.databases.iter().flat_map(|database| &database.roots).map(|root| root.says.name.as_str());
-        check_declared(line.reader, "root", &uses.roots, &roots.collect::<Vec<_>>());
+        let fixed: Vec<_> = self.roots.iter().map(|root| root.name.as_str()).collect();
+        check_declared(line.reader, "root", &uses.roots, &roots.chain(fixed.iter().copied()).collect::<Vec<_>>());
+        for (name, span) in uses.fixed_roots.iter().filter(|(name, _)| !fixed.contains(&name.as_str())) {
+            let finding =
+                Finding::new(Code::UnknownName, *span, format!("no `root` line of the layout declares `{name}`"));
+            line.reader
+                .report(finding.help(format!(r#"add `root "{name}" "$AGENT_CONFIG" "~/.agent"` beside this line"#)));
+        }
+        self.check_facts_blocks(line.reader, uses);
+    }
+
+    fn check_facts_blocks(&self, reader: &Reader<'_>, uses: &Uses) {
+        for span in uses.nameless_transcripts.iter().filter(|_| self.id_line().is_none()) {
+            let finding = Finding::new(Code::InvalidPattern, *span, "nothing gives these sessions an id");
+            reader.report(finding.help(r#"put `{id}` in the pattern, or read it with `facts { id "sessionId"; }`"#));
+        }
+        let transcripts = self.files.iter().filter(|line| line.role == FileRole::Transcript);
+        let depth =
+            transcripts.map(|line| line.pattern.segments().len() - usize::from(!line.pattern.has_open_end())).max();
+        for (block, span) in self.facts_blocks.iter().zip(&uses.facts_blocks) {
+            let (why, help) = match (depth, &block.file) {
+                (None, _) => (
+                    "there is no transcript to read these facts for",
+                    r#"add `transcripts "{id}.jsonl"`, or use `fact` lines in the database"#,
+                ),
+                (Some(depth), Some(file)) if file.up > depth => {
+                    ("this path leads out of the data directory", "remove a `../`")
+                }
+                _ => continue,
+            };
+            reader.report(Finding::new(Code::InvalidLayout, *span, why).help(help));
+        }
     }
 }
 
@@ -124,6 +180,11 @@ struct Uses {
     row_keys: Vec<(String, Span)>,
     file_keys: Vec<(String, Span)>,
     roots: Vec<(String, Span)>,
+    /// Roots that no database may name.
+    fixed_roots: Vec<(String, Span)>,
+    /// The patterns of transcripts that have no `{id}`.
+    nameless_transcripts: Vec<Span>,
+    facts_blocks: Vec<Span>,
 }
 
 fn check_declared(reader: &Reader<'_>, what: &str, uses: &[(String, Span)], declared: &[&str]) {
@@ -165,9 +226,16 @@ fn session_pattern(entry: Entry<'_>, example: &str) -> Option<Pattern> {
     entry.refuse(Code::InvalidPattern, why, |finding| finding.help(format!("for example: {example}")))
 }
 
-fn transcripts(line: &mut Line<'_>) -> Option<Files> {
+fn transcripts(line: &mut Line<'_>, uses: &mut Uses) -> Option<Files> {
     let usage = r#"transcripts "sessions/{id}.jsonl""#;
-    let pattern = line.argument("a pattern", usage).and_then(|entry| session_pattern(entry, usage));
+    let pattern = line.argument("a pattern", usage).and_then(|entry| match pattern(entry)? {
+        nameless if nameless.keys().next().is_none() => {
+            uses.nameless_transcripts.push(entry.span());
+            Some(nameless)
+        }
+        _ => session_pattern(entry, usage),
+    });
+    let archived = line.flag("archived");
     let label = line.text("label");
     let longest = line.flag("longest");
     let tidy = line.flag("tidy");
@@ -179,6 +247,7 @@ fn transcripts(line: &mut Line<'_>) -> Option<Files> {
         label,
         longest,
         regular: false,
+        archived,
         tidy,
         needs_survivor: false,
         unclaimed: None,
@@ -203,18 +272,18 @@ fn files(line: &mut Line<'_>, uses: &mut Uses) -> Option<Files> {
         line.report(Code::InvalidLayout, "no session can claim these files", help);
     }
     let unclaimed = unclaimed.and_then(Entry::duration);
-    Some(Files { pattern, role, root, label, longest, regular, tidy, needs_survivor, unclaimed })
+    Some(Files { pattern, role, root, label, longest, regular, archived: false, tidy, needs_survivor, unclaimed })
 }
 
 fn lock(line: &mut Line<'_>) -> Option<SessionLock> {
     let usage = r#"lock "locks/{id}.lock" guard="locks/.guard""#;
     let file = line.argument("a pattern", usage).and_then(|entry| session_pattern(entry, usage));
     let guard = line.property("guard");
-    if guard.is_none() {
-        line.lacks("`guard=`", usage);
-    }
-    if file.as_ref().is_some_and(Pattern::has_wildcard) {
+    if guard.is_none() && file.as_ref().is_some_and(Pattern::has_wild_folder) {
+        let help = r#"for a lock inside a session's folder, write `marks "PATTERN" locked=#true { active "REASON"; }`"#;
+        line.report(Code::InvalidPattern, "the lock files of all sessions must be in one folder", help);
+    } else if file.as_ref().is_some_and(Pattern::has_wildcard) {
         line.report(Code::InvalidPattern, "a session has one lock file", "remove the `*` or `?`");
     }
-    Some(SessionLock { guard: pattern(guard?)?.to_string(), file: file? })
+    Some(SessionLock { guard: guard.and_then(pattern).as_ref().map(Pattern::to_string), file: file? })
 }

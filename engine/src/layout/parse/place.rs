@@ -1,7 +1,7 @@
-//! Reading `home` lines, and other lists of paths.
+//! Reading `home`, `root` and `split-by` lines.
 
 use crate::layout::place::{Candidate, variable};
-use crate::layout::{Place, UsualHome};
+use crate::layout::{FixedRoot, Place, UsualHome};
 use crate::syntax::{Code, Entry, Finding, Line};
 
 pub(super) fn home(line: &mut Line<'_>) -> Option<UsualHome> {
@@ -10,8 +10,19 @@ pub(super) fn home(line: &mut Line<'_>) -> Option<UsualHome> {
     Some(UsualHome { folder: folder?, database })
 }
 
+pub(super) fn root(line: &mut Line<'_>) -> Option<FixedRoot> {
+    let usage = r#"root "config" "$AGENT_CONFIG" "~/.agent""#;
+    let (name, folder) = (super::text(line, "a name", usage), place(line, usage));
+    Some(FixedRoot { name: name?, folder: folder? })
+}
+
+pub(super) fn variables(line: &mut Line<'_>) -> Vec<String> {
+    let entries = line.arguments("a variable", r#"split-by "$AGENT_SESSIONS""#);
+    entries.into_iter().filter_map(|entry| entry.parse(Code::InvalidValue, variable)).collect()
+}
+
 /// The remaining arguments.
-pub(super) fn place(line: &mut Line<'_>, usage: &str) -> Option<Place> {
+fn place(line: &mut Line<'_>, usage: &str) -> Option<Place> {
     let entries = line.arguments("a path", usage);
     let read = |entry: &Entry<'_>| entry.parse(Code::InvalidValue, str::parse::<Candidate>);
     let candidates: Vec<_> = entries.iter().map(read).collect();

@@ -152,6 +152,11 @@ fn connect(real: &Path, options: &str, named: &Path) -> Result<Connection> {
         let _kept = &handle;
         Ok(named.clone())
     })?;
+    let impure = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
+    connection.create_scalar_function("is_running", 1, impure, |call| {
+        // What is no pid cannot show that a process has ended.
+        Ok(!matches!(call.get::<i32>(0), Ok(pid) if pid > 0 && !crate::fs::platform::is_running(pid)))
+    })?;
     connection
         .create_scalar_function("sha1", 1, pure, |call| Ok(bytes(call.get_raw(0)).map(hex_digest::<sha1::Sha1>)))?;
     connection

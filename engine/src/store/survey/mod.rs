@@ -11,6 +11,7 @@ use super::adapter::{CoverageGap, Signals};
 use super::damaged::Damaged;
 use super::files::Extent;
 use super::files::listing::{self, ItemIdx, Listing, NamedRoot};
+use super::records::RecordReader;
 use crate::error::Result;
 use crate::host::Host;
 use crate::session::{Fact, FactName, FactSet, Inventory, LinkKind, Session, SessionIdx, Text};
@@ -35,6 +36,7 @@ pub(crate) struct Survey<'a> {
     /// For each session, what its row was like; `None` for one that has only a transcript.
     pub(crate) rows: IndexVec<SessionIdx, Option<RowState>>,
     names: Names,
+    records: RecordReader,
     /// The roots that were searched.
     pub(crate) roots: BTreeSet<NamedRoot>,
     pub(crate) listing: Listing<'a>,
@@ -63,7 +65,7 @@ impl<'a> Survey<'a> {
     ) -> Result<Self> {
         let mut survey = Self::empty(store);
         let data = store.open_data()?;
-        let mut roots = more_roots.clone();
+        let mut roots = more_roots | &store.roots;
         let mut found = Vec::new();
         let mut doubt = None;
 
@@ -107,8 +109,8 @@ impl<'a> Survey<'a> {
 
     fn empty(store: &'a Store) -> Self {
         let (inventory, rows, names, extents, warnings) = Default::default();
-        let (roots, listing, signals, is_complete) = Default::default();
-        Self { store, inventory, rows, names, roots, listing, extents, is_complete, signals, warnings }
+        let (roots, listing, signals, is_complete, records) = Default::default();
+        Self { store, inventory, rows, names, records, roots, listing, extents, is_complete, signals, warnings }
     }
 
     /// Takes the sessions of rows, and adds those of the listing's transcripts.

@@ -9,11 +9,18 @@ use crate::store::Store;
 use crate::store::adapter::Signals;
 
 impl Store {
-    /// What its reader says now. What the reader cannot find out may be about any session.
+    /// What its adapter and its `marks` blocks say now. What they cannot find out may be about any session.
     pub(crate) fn reader_signals(&self, host: &Host) -> Signals {
-        self.adapter
-            .signals(self, host)
-            .unwrap_or_else(|error| Signals { doubt: Some(doubt(&error)), ..Signals::default() })
+        let mut signals = Signals::default();
+        let read = self.adapter.signals(self, host).and_then(|own| {
+            signals = own;
+            self.add_marks(&mut signals)
+        });
+        let split = self.layout.split_by.iter().find(|variable| host.var(variable).is_some());
+        let split =
+            split.map(|variable| format!("`{variable}` moves a part of each session to where retain does not look"));
+        signals.doubt = read.err().as_ref().map(doubt).or(split).or(signals.doubt.take());
+        signals
     }
 
     /// What its adapter and its lock files say now.
@@ -21,7 +28,9 @@ impl Store {
         let mut signals = self.reader_signals(host);
         match self.layout.lock.as_ref().map(|lock| lock.loaded(data)).transpose() {
             Ok(loaded) => {
-                signals.active.extend(loaded.into_iter().flatten().map(|id| (id, "a running process has it loaded")));
+                signals
+                    .active
+                    .extend(loaded.into_iter().flatten().map(|id| (id, "a running process has it loaded".into())));
             }
             Err(error) => signals.doubt = Some(doubt(&error)),
         }
@@ -32,7 +41,7 @@ impl Store {
 impl Signals {
     pub(crate) fn apply_to(&self, session: &mut Session) {
         if let Some(why) = self.active.get(&*session.id) {
-            session.active = Some((*why).into());
+            session.active = Some(why.clone());
         }
         if let Some(pins) = &self.pinned {
             let pinned = Fact::Known(Value::Flag(pins.contains(&*session.id)));

@@ -20,10 +20,10 @@ impl<'a> Survey<'a> {
     pub(crate) fn skim(store: &'a Store, databases: &[Database], prefix: &str, facts: FactSet) -> Result<Self> {
         let mut survey = Self::empty(store);
         let mut found = Vec::new();
-        let mut roots = BTreeSet::new();
+        let mut roots = store.roots.clone();
         if let Some(primary) = primary(databases).filter(|database| !database.is_empty()) {
             found = rows_from(primary, prefix, facts)?;
-            roots = listing::roots(primary)?;
+            roots.extend(listing::roots(primary)?);
         }
         survey.listing = Listing::take_bearing(&store.layout, &store.open_data()?, &roots, prefix);
         survey.extents = index_vec![None; survey.listing.items.len()];
@@ -35,6 +35,7 @@ impl<'a> Survey<'a> {
     pub(crate) fn blind_spots(&self) -> impl Iterator<Item = String> {
         let gaps = self.listing.gaps.iter().filter(|gap| !gap.is_absent_root()).map(|gap| gap.error.to_string());
         let hidden = self.listing.hidden.iter().filter(|hidden| hidden.is_transcript);
+        let gaps = gaps.chain(self.listing.nameless.iter().map(|unread| unread.why.clone()));
         gaps.chain(hidden.map(|hidden| format!("`{}` is behind a symlink, and was not read", hidden.path.display())))
     }
 

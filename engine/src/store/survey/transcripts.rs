@@ -17,6 +17,7 @@ use crate::sqlite::combine;
 use crate::store::adapter::{Transcript, Unread};
 use crate::store::files::Extent;
 use crate::store::files::listing::{Item, ItemIdx, Listing};
+use crate::store::records::Question;
 use crate::warning::{Warning, WarningCode, and_more};
 
 /// A prompt can stand for a title. Of one that is only shown, so many bytes are kept.
@@ -48,7 +49,7 @@ impl Survey<'_> {
     pub(super) fn read_transcripts(&mut self, data: &Dir, facts: FactSet) -> Option<String> {
         let is_sign = |item: &Item| item.line.role != FileRole::Side && self.claimants(item).next().is_some();
         let chosen: Vec<_> = self.listing.items.indices().filter(|at| is_sign(&self.listing.items[*at])).collect();
-        let mut unreadable = Vec::new();
+        let mut unreadable = std::mem::take(&mut self.listing.nameless);
         let counts = self.transcript_counts();
         // Which of a session's transcripts is the newest is known only once all have been read.
         let mut several: BTreeMap<SessionIdx, Vec<Session>> = BTreeMap::new();
@@ -72,7 +73,11 @@ impl Survey<'_> {
             }
         }
         for (claimant, descriptions) in several {
-            absorb_all(&mut self.inventory.sessions[claimant], descriptions);
+            let session = &mut self.inventory.sessions[claimant];
+            if !self.store.layout.facts_blocks.is_empty() && are_unrelated(&descriptions) {
+                session.blocked = Some("sessions of several projects have its id".into());
+            }
+            absorb_all(session, descriptions);
         }
         if let Some(Unread { why, .. }) = unreadable.first() {
             let others = and_more(unreadable.len());
@@ -111,24 +116,36 @@ impl Survey<'_> {
             return Err(io::Error::other(why)).io_context("read", folder.path().join(name));
         }
         let is_one_file = item.is_file() || !item.line.pattern.has_open_end();
-        let extent = if item.line.role == FileRole::Transcript && is_one_file {
+        let is_transcript = item.line.role == FileRole::Transcript;
+        let read =
+            |own: Option<&Transcript>| self.records.read(self.store, (folder, item), own, Question::Facts(facts));
+        let reading;
+        let extent = if is_transcript && is_one_file {
             let (file, meta) = folder.open_file(name)?;
             let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
+            reading = Some(read(Some(&transcript))?);
             self.store
                 .adapter
                 .describe(transcript, facts, &mut session)
                 .or_else(|cause| Err(cause).io_context("read", folder.path().join(name)))?;
             Some(Extent::from(meta))
         } else {
+            reading = is_transcript.then(|| read(None)).transpose()?;
             Extent::of(folder, name, |target| {
                 session.links.extend(self.needs_of_link(&target));
             })?
         };
+        if is_transcript && !item.is_file() {
+            session.created = Fact::or_unknown(extent.and_then(|extent| extent.newest));
+        }
+        if is_transcript && self.store.layout.files.iter().any(|line| line.archived) {
+            session.archived = Fact::Known(item.line.archived);
+        }
+        if let Some(reading) = reading {
+            reading.describe(&mut session);
+        }
         if !facts.contains(FactName::Title) {
             session.title = session.title.map(|title| title[..title.floor_char_boundary(SHOWN_TITLE)].into());
-        }
-        if item.line.role == FileRole::Transcript && !item.is_file() {
-            session.created = Fact::or_unknown(extent.and_then(|extent| extent.newest));
         }
         session.updated = Fact::or_not_applicable(extent.and_then(|extent| extent.newest).max(session.last_turn));
         Ok((session, extent))
@@ -190,6 +207,12 @@ pub(crate) fn absorb_all(session: &mut Session, mut descriptions: Vec<Session>) 
     }
 }
 
+/// Whether these are transcripts of different sessions, as where a user chose one id twice. A copy keeps its start.
+fn are_unrelated(descriptions: &[Session]) -> bool {
+    let starts: Vec<_> = descriptions.iter().filter_map(|it| it.project.known().zip(it.created.known())).collect();
+    starts.iter().any(|(project, created)| starts.iter().any(|other| other.0 != *project && other.1 != *created))
+}
+
 /// Makes unknown each text on which two equally recent transcripts disagree.
 fn forget_disputed(description: &mut Session, rival: &Session) {
     for &fact in FactName::STORED {
@@ -204,6 +227,10 @@ fn forget_disputed(description: &mut Session, rival: &Session) {
 
 /// Adds what one more source says about a session.
 pub(super) fn absorb(session: &mut Session, description: &Session) {
+    if description.is_named_by_user && !session.is_named_by_user {
+        session.title = Fact::NotApplicable;
+        session.is_named_by_user = true;
+    }
     for &fact in FactName::STORED {
         let said = description.stored(fact);
         if said != Fact::NotApplicable {

@@ -9,7 +9,7 @@ use super::transcripts::{absorb, blank};
 use crate::error::{IoContext, Result};
 use crate::fs::dir::{Dir, split};
 use crate::fs::probe;
-use crate::layout::FileRole;
+use crate::layout::{FileRole, Gives};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, SessionIdx, Text};
 use crate::store::adapter::{Ties, Unread};
 use crate::store::files::Extent;
@@ -36,8 +36,9 @@ impl Survey<'_> {
         let mut latest: Option<(Timestamp, &Path)> = None;
         let mut searched = Vec::new();
         for Unread { path, why } in unread {
-            match self.store.adapter.ties_of_unread(path) {
+            match self.ties_of_unread(path) {
                 Ties::None => {}
+                Ties::Namesakes => self.keep(self.namesakes(path), path),
                 Ties::Beside(role) if searched.contains(&(path.parent(), role)) => {}
                 Ties::Beside(role) => {
                     searched.push((path.parent(), role));
@@ -54,6 +55,23 @@ impl Survey<'_> {
             self.keep(earlier.map(|(at, _)| at).collect(), path);
         }
         None
+    }
+
+    fn ties_of_unread(&self, path: &Path) -> Ties {
+        let layout = &self.store.layout;
+        match self.store.adapter.ties_of_unread(path) {
+            _ if layout.value_lines().any(|line| matches!(line.gives, Gives::Link(_))) => Ties::Any,
+            Ties::None if layout.id_line().is_some() => Ties::Namesakes,
+            ties => ties,
+        }
+    }
+
+    /// A transcript whose id cannot be read may be the newer part of a session whose id its name hints at.
+    fn namesakes(&self, path: &Path) -> Vec<SessionIdx> {
+        const HINT: usize = 8;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_hinted = |session: &Session| name.contains(&session.id[..session.id.floor_char_boundary(HINT)]);
+        self.inventory.indexed().filter(|(_, session)| is_hinted(session)).map(|(at, _)| at).collect()
     }
 
     fn sessions_beside(&self, path: &Path, role: FileRole) -> Vec<SessionIdx> {

@@ -141,6 +141,28 @@ fn add_the_wanted(world: &World, sample: &mut Sample) {
             other.add(Spec::new("first")).and(other.close()).unwrap();
             fs::copy(&other.db, data.join("opencode-copy.db")).unwrap();
         }
+        Kind::GeminiCli => {
+            put("settings.json", json!({"general": {"sessionRetention": {"maxAge": "90d"}}}));
+            // The file of an older version lies beside the one in which the session went on.
+            let resumed = sample.add(Spec::new("resumed").days(3));
+            let legacy = json!({"sessionId": resumed, "startTime": "2026-01-01T00:00:00Z", "messages": []});
+            world.put(sample.transcript(&resumed).unwrap().with_extension("json"), legacy.to_string(), 200).unwrap();
+        }
+        Kind::QwenCode => {
+            put("sessions/2000000001.json", json!({"pid": 2_000_000_001, "pidNs": 1, "sessionId": a}));
+            sample.add(Spec::new("pinned").days(200).pinned());
+        }
+        Kind::Pi => drop(sample.add(Spec::new("same-id").days(300).project("billing").set("id", a))),
+        Kind::CopilotCli => {
+            put("open-sessions-state.json", json!({a: {"working": false}}));
+            sample.add(Spec::new("named").days(200).pinned());
+        }
+        Kind::Cline => {
+            sample.add(Spec::new("favourite").days(200).pinned());
+            sample.execute(&format!("DELETE FROM sessions WHERE session_id = '{b}'"));
+            let marked = sample.add(Spec::new("marked-in-its-manifest").days(200).pinned());
+            sample.execute(&format!("UPDATE sessions SET metadata_json = '{{}}' WHERE session_id = '{marked}'"));
+        }
         Kind::Zuno => {
             let server = Server::answering(200, r#"{"data":{"ses_a":{"type":"running"}}}"#);
             world.put(".local/state/zuno/servers/1.url", &server.url, 1).unwrap();
@@ -195,7 +217,8 @@ fn no_more_goes_when_any_one_file_or_folder_is_spoilt(kind: Kind) {
     sample.add(Spec::new("within-the-window").days(60));
     add_the_wanted(&world, &mut sample);
 
-    let window = if matches!(kind, Kind::ClaudeCode | Kind::Wave | Kind::Hermes) { "native" } else { "90d" };
+    let window =
+        if matches!(kind, Kind::ClaudeCode | Kind::Wave | Kind::Hermes | Kind::GeminiCli) { "native" } else { "90d" };
     let rules = format!(
         r#"{HOLD}; hold "named" reason="Legal" {{ match {{ title "audit" }} }}
         rule "old" {{ include "open"; delete after="{window}" }}"#

@@ -3,7 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use retain_synth::{ClaudeCode, Codex, Database, Hermes, OpenCode, Spec, Store, Wave, Zuno, hermes, inspect, opencode};
+use retain_synth::{
+    ClaudeCode, Cline, Codex, CopilotCli, Database, GeminiCli, Hermes, OpenCode, Pi, QwenCode, Spec, Store, Wave, Zuno,
+    hermes, inspect, opencode,
+};
 
 use super::{NOW, World};
 
@@ -17,12 +20,18 @@ pub(crate) enum Kind {
     OpenCode2,
     ClaudeCode,
     Codex,
+    GeminiCli,
+    QwenCode,
+    Pi,
+    CopilotCli,
+    Cline,
 }
 
 /// Makes a test of `$check(kind)` for each kind that is named, or else for one generation of every agent.
 macro_rules! for_each_kind {
     ($check:ident) => {
-        for_each_kind!($check: zuno Zuno, hermes Hermes, wave Wave, opencode OpenCode, claude_code ClaudeCode, codex Codex);
+        for_each_kind!($check: zuno Zuno, hermes Hermes, wave Wave, opencode OpenCode, claude_code ClaudeCode, codex Codex,
+            gemini_cli GeminiCli, qwen_code QwenCode, pi Pi, copilot_cli CopilotCli, cline Cline);
     };
     ($check:ident: databases) => {
         for_each_kind!($check: zuno Zuno, hermes_19 Hermes19, hermes Hermes, opencode OpenCode, opencode_2 OpenCode2, codex Codex);
@@ -45,6 +54,11 @@ enum Generator {
     OpenCode(OpenCode),
     ClaudeCode(ClaudeCode),
     Codex(Box<Codex>),
+    GeminiCli(GeminiCli),
+    QwenCode(QwenCode),
+    Pi(Pi),
+    CopilotCli(CopilotCli),
+    Cline(Box<Cline>),
 }
 
 macro_rules! any {
@@ -56,6 +70,11 @@ macro_rules! any {
             Generator::OpenCode($store) => $work,
             Generator::ClaudeCode($store) => $work,
             Generator::Codex($store) => $work,
+            Generator::GeminiCli($store) => $work,
+            Generator::QwenCode($store) => $work,
+            Generator::Pi($store) => $work,
+            Generator::CopilotCli($store) => $work,
+            Generator::Cline($store) => $work,
         }
     };
 }
@@ -76,6 +95,11 @@ impl Kind {
             Self::OpenCode | Self::OpenCode2 => "opencode",
             Self::ClaudeCode => "claude-code",
             Self::Codex => "codex",
+            Self::GeminiCli => "gemini-cli",
+            Self::QwenCode => "qwen-code",
+            Self::Pi => "pi",
+            Self::CopilotCli => "copilot-cli",
+            Self::Cline => "cline",
         }
     }
 
@@ -97,6 +121,11 @@ impl Kind {
             Self::OpenCode2 => OpenCode::create(home, opencode::Version::V2, NOW).map(Generator::OpenCode),
             Self::ClaudeCode => ClaudeCode::create(home, NOW).map(Generator::ClaudeCode),
             Self::Codex => Codex::create(home, NOW).map(|codex| Generator::Codex(codex.into())),
+            Self::GeminiCli => GeminiCli::create(home, NOW).map(Generator::GeminiCli),
+            Self::QwenCode => QwenCode::create(home, NOW).map(Generator::QwenCode),
+            Self::Pi => Pi::create(home, NOW).map(Generator::Pi),
+            Self::CopilotCli => CopilotCli::create(home, NOW).map(Generator::CopilotCli),
+            Self::Cline => Cline::create(home, NOW).map(|cline| Generator::Cline(cline.into())),
         }
         .unwrap();
         any!(&mut generator, store => store.close().unwrap());
@@ -117,7 +146,7 @@ impl Kind {
     fn filled_with(self, second: Spec) -> (World, Sample, [String; 3]) {
         let (world, mut sample) = self.empty();
         let first = sample.add_with_files(Spec::new("first").learning().project("billing"), 200);
-        if self != Self::Wave {
+        if ![Self::Wave, Self::Pi, Self::CopilotCli].contains(&self) {
             sample.add(Spec::new("helper").days(200).project("billing").parent(&first));
         }
         let second = sample.add(second.days(100));
@@ -155,6 +184,11 @@ impl Sample {
             }
             Generator::ClaudeCode(claude) => claude.files(&id, days).map(drop),
             Generator::Codex(codex) => codex.revert(&id).and_then(|_| codex.close()),
+            Generator::GeminiCli(gemini) => gemini.files(&id, days).map(drop),
+            Generator::QwenCode(qwen) => qwen.files(&id, days).map(drop),
+            Generator::Pi(_) => Ok(()),
+            Generator::CopilotCli(copilot) => copilot.files(&id, days).map(drop),
+            Generator::Cline(cline) => cline.files(&id, days).map(drop),
         }
         .unwrap();
         id
@@ -168,7 +202,9 @@ impl Sample {
             Generator::OpenCode(opencode) if self.kind == Kind::OpenCode2 => Some((opencode.db.clone(), "session_v2")),
             Generator::OpenCode(opencode) => Some((opencode.db.clone(), "session")),
             Generator::Codex(codex) => Some((codex.db.clone(), "threads")),
-            Generator::Wave(_) | Generator::ClaudeCode(_) => None,
+            Generator::CopilotCli(copilot) => Some((copilot.db.clone(), "sessions")),
+            Generator::Cline(cline) => Some((cline.db.clone(), "sessions")),
+            _ => None,
         }
     }
 
@@ -186,14 +222,19 @@ impl Sample {
             Generator::Wave(wave) => wave.transcript(id).ok(),
             Generator::ClaudeCode(claude) => claude.transcript(id).ok(),
             Generator::Codex(codex) => codex.transcript(id).ok(),
+            Generator::GeminiCli(gemini) => gemini.transcript(id).ok(),
+            Generator::QwenCode(qwen) => qwen.transcript(id).ok(),
+            Generator::Pi(pi) => pi.transcript(id).ok(),
+            Generator::CopilotCli(copilot) => Some(copilot.transcript(id)),
             _ => None,
         }
     }
 
     /// Whether the agent would list the session.
     pub(crate) fn has(&self, id: &str) -> bool {
+        let column = if self.kind == Kind::Cline { "session_id" } else { "id" };
         match self.database() {
-            Some((db, table)) => inspect::count(&db, &format!("{table} WHERE id = '{id}'")).unwrap() > 0,
+            Some((db, table)) => inspect::count(&db, &format!("{table} WHERE {column} = '{id}'")).unwrap() > 0,
             None => self.transcript(id).unwrap().exists(),
         }
     }
@@ -207,6 +248,8 @@ impl Sample {
                 "INSERT INTO messages (session_id, role, content, timestamp) VALUES ('{id}', 'user', 'Go on', {seconds})"
             ),
             Generator::Codex(_) => format!("UPDATE threads SET updated_at = {seconds} WHERE id = '{id}'"),
+            Generator::CopilotCli(_) => format!("UPDATE sessions SET updated_at = '{NOW}' WHERE id = '{id}'"),
+            Generator::Cline(_) => format!("UPDATE sessions SET updated_at = '{NOW}' WHERE session_id = '{id}'"),
             _ => format!("UPDATE {table} SET time_updated = {seconds}000 WHERE id = '{id}'"),
         })
     }
@@ -224,7 +267,8 @@ impl Sample {
 
     #[track_caller]
     pub(crate) fn assert_sound(&self) {
-        let entries = self.data.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let folder = self.database().map_or(self.data.clone(), |(db, _)| db.with_file_name(""));
+        let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
         for path in entries.filter(|path| path.extension().is_some_and(|end| end == "db" || end == "sqlite")) {
             inspect::check_sound(&path).unwrap();
         }

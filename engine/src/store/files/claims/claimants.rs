@@ -8,10 +8,13 @@ use jiff::Timestamp;
 
 use super::{Claim, Departure, Departures, FilePlanner};
 use crate::error::{Error, IoContext, Result};
-use crate::layout::{FileRole, ID_KEY};
+use crate::fs::dir::Dir;
+use crate::layout::{FileRole, Gives, ID_KEY, ValueLine};
 use crate::session::SessionIdx;
 use crate::sqlite::{Access, Database};
-use crate::store::files::listing::Listing;
+use crate::store::Store;
+use crate::store::files::listing::{ItemIdx, Listing};
+use crate::store::records::{Question, RecordReader};
 use crate::store::survey::Survey;
 use crate::warning::{Warning, WarningCode};
 
@@ -94,6 +97,11 @@ impl<'a> ClaimIndex<'a> {
             warnings.push(Warning::new(WarningCode::TranscriptUnreadable, message));
             index.keep_all(|key| key == folder);
         }
+        if let Err(error) = index.add_keys_of_transcripts(survey, planner.departures) {
+            let message = format!("{error}; the files that it may name stay");
+            warnings.push(Warning::new(WarningCode::TranscriptUnreadable, message));
+            index.keep_all(|key| key != ID_KEY);
+        }
         index.add_trash(planner.in_trash.as_ref());
         let siblings = if index.0.is_empty() { Vec::new() } else { survey.store.siblings()? };
         for sibling in &siblings {
@@ -156,17 +164,34 @@ impl<'a> ClaimIndex<'a> {
         self.each_claim(primary, |claimants, session, kind| claimants.add(survey.position(session), kind, departures))
     }
 
+    /// Reads every transcript for the values of the `key` lines in `facts` blocks, if an item bears any.
+    fn add_keys_of_transcripts(&mut self, survey: &Survey, departures: &Departures) -> Result<()> {
+        let store = survey.store;
+        let is_borne =
+            |line: &ValueLine| matches!(&line.gives, Gives::Key { name, .. } if self.0.contains_key(&**name));
+        if !store.layout.value_lines().any(is_borne) {
+            return Ok(());
+        }
+        let (data, reader) = (store.open_data()?, RecordReader::default());
+        let (listing, transcripts) = all_transcripts(store, &data)?;
+        let readings = listing
+            .each(&data, &transcripts, |folder, item| reader.open_and_read(store, (folder, item), Question::Keys));
+        for (at, reading) in transcripts.into_iter().zip(readings) {
+            let session = survey.claimants(&listing.items[at]).next();
+            for (key, value, only_keeps) in reading?.keys() {
+                if let Some(claimants) = self.0.get_mut(key).and_then(|values| values.get_mut(&**value)) {
+                    claimants.add(session, if only_keeps { ClaimKind::Keeps } else { ClaimKind::Claims }, departures);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Reads every transcript for the entries of the shared `folder` that it names, if that has any.
     fn add_transcripts(&mut self, survey: &Survey, folder: &str, departures: &Departures) -> Result<()> {
         let Some(entries) = self.0.get_mut(folder) else { return Ok(()) };
         let (store, data) = (survey.store, survey.store.open_data()?);
-        // The survey's own listing may have been narrowed to what is about to go.
-        let listing = Listing::take(&store.layout, &data, &BTreeSet::new());
-        if let Some(hidden) = listing.hidden.iter().find(|hidden| hidden.is_transcript) {
-            return Err(Error::Unreadable(format!("`{}` is behind a symlink", hidden.path.display())));
-        }
-        let transcripts: Vec<_> =
-            listing.items.indices().filter(|at| listing.items[*at].line.role == FileRole::Transcript).collect();
+        let (listing, transcripts) = all_transcripts(store, &data)?;
         let named = listing.each(&data, &transcripts, |parent, item| {
             let name = item.place.name();
             store.adapter.shared_entries(parent.open_file(name)?.0).io_context("read", parent.path().join(name))
@@ -230,4 +255,15 @@ impl<'a> ClaimIndex<'a> {
         }
         Ok(())
     }
+}
+
+/// Lists the transcripts anew, since a survey's own listing may have been narrowed to what is about to go.
+fn all_transcripts<'a>(store: &'a Store, data: &Dir) -> Result<(Listing<'a>, Vec<ItemIdx>)> {
+    let listing = Listing::take(&store.layout, data, &BTreeSet::new());
+    if let Some(hidden) = listing.hidden.iter().find(|hidden| hidden.is_transcript) {
+        return Err(Error::Unreadable(format!("`{}` is behind a symlink", hidden.path.display())));
+    }
+    let transcripts =
+        listing.items.indices().filter(|at| listing.items[*at].line.role == FileRole::Transcript).collect();
+    Ok((listing, transcripts))
 }

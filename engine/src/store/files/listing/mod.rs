@@ -12,13 +12,14 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Extent, FileToRemove, Place, with_io_threads};
-use crate::error::{Error, Result};
+use crate::error::{Error, IfExists, Result};
 use crate::fs::dir::Dir;
 use crate::fs::{FileType, RawPath};
-use crate::layout::{FileRole, Files, ID_KEY, Layout};
+use crate::layout::{FileRole, Files, ID_KEY, Layout, ValueLine};
 use crate::sqlite::Database;
 use crate::store::STATE_FOLDER;
-use crate::store::adapter::AgentAdapter;
+use crate::store::adapter::{AgentAdapter, Unread};
+use crate::store::records::id_of;
 use crate::warning::{Warning, WarningCode};
 
 mod links;
@@ -66,6 +67,8 @@ pub(crate) struct Listing<'a> {
     /// The symlinks that stand for a transcript, or for a folder that may have some.
     pub(crate) diversions: Vec<PathBuf>,
     pub(crate) hidden: Vec<Hidden>,
+    /// The transcripts whose ids could not be read. They are no sessions, and stay.
+    pub(crate) nameless: Vec<Unread>,
     /// The folders that a symlink beside them leads to.
     linked_folders: Vec<PathBuf>,
 }
@@ -120,7 +123,30 @@ impl<'a> Listing<'a> {
             let partials: Vec<_> = lines.map(|line| Partial { line, values: Vec::new() }).collect();
             walk.start(data, &partials).unwrap_or_else(|error| walk.gap(error, &partials))
         };
-        Self::joined(starts.par_iter().map(list).collect())
+        let mut listing = Self::joined(starts.par_iter().map(list).collect());
+        if let Some(line) = layout.id_line() {
+            listing.read_ids(line, data, part.as_ref());
+        }
+        listing
+    }
+
+    /// Gives each transcript whose name has no id the one in its first record, if that contains `part`.
+    fn read_ids(&mut self, line: &ValueLine, data: &Dir, part: Option<&Finder>) {
+        let is_nameless = |item: &Item| item.line.role == FileRole::Transcript && item.values.is_empty();
+        let chosen: Vec<_> = self.items.indices().filter(|at| is_nameless(&self.items[*at])).collect();
+        let ids = self.each(data, &chosen, |folder, item| id_of(line, folder, item.place.name()));
+        for (at, id) in chosen.into_iter().zip(ids) {
+            let item = &mut self.items[at];
+            match id.if_exists() {
+                Ok(Some(id)) if part.is_none_or(|part| part.find(id.as_bytes()).is_some()) => {
+                    item.values = [(ID_KEY, id)].into()
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    self.nameless.push(Unread { path: item.place.absolute(data.path()), why: error.to_string() })
+                }
+            }
+        }
     }
 
     fn joined(parts: Vec<Self>) -> Self {
@@ -131,7 +157,8 @@ impl<'a> Listing<'a> {
         all
     }
 
-    fn append(&mut self, Self { items, gaps, diversions, hidden, linked_folders }: Self) {
+    fn append(&mut self, Self { items, gaps, diversions, hidden, nameless, linked_folders }: Self) {
+        self.nameless.extend(nameless);
         self.items.extend(items);
         self.gaps.extend(gaps);
         self.diversions.extend(diversions);
@@ -240,8 +267,12 @@ impl<'a> Walk<'a, '_> {
             let lacks_part = self.part.is_some_and(|part| part.find(name.as_encoded_bytes()).is_none());
             let possible = partials.iter().filter(|partial| !(lacks_part && partial.wants_id(depth)));
             let matched = possible.filter_map(|partial| partial.advance(depth, &name));
-            let (whole, deeper): (Vec<_>, Vec<_>) =
+            let (mut whole, deeper): (Vec<_>, Vec<_>) =
                 matched.partition(|partial| partial.line.pattern.segments().len() == depth + 1);
+            // A folder that the layout spells out is shared, even if a session has its name for an id.
+            if !whole.is_empty() && self.layout.id_line().is_some() && self.is_spelt_out(path, &name) {
+                whole.clear();
+            }
             if whole.is_empty() && deeper.is_empty() {
                 continue;
             }
@@ -270,6 +301,16 @@ impl<'a> Walk<'a, '_> {
                 .unwrap_or_else(|error| self.gap(error, deeper)),
         };
         Ok(Listing::joined([here].into_iter().chain(below.par_iter().map(descend).collect::<Vec<_>>()).collect()))
+    }
+
+    /// Whether a pattern names the folder `name` in `parent` letter for letter, on its way to something below.
+    fn is_spelt_out(&self, parent: &Path, name: &OsStr) -> bool {
+        let depth = parent.iter().count();
+        self.layout.files.iter().map(|line| line.pattern.segments()).any(|segments| {
+            segments.len() > depth + 1
+                && segments[depth].literal().is_some_and(|literal| name == literal)
+                && segments.iter().zip(parent).all(|(segment, name)| segment.matches(name.as_encoded_bytes()))
+        })
     }
 
     fn is_spared(&self, path: &Path) -> bool {

@@ -12,7 +12,7 @@ use crate::session::Text;
 use crate::store::adapter::Transcript;
 
 /// How much is read at each end of a transcript.
-const WINDOW: u64 = 64 << 10;
+pub(crate) const WINDOW: u64 = 64 << 10;
 
 /// A longer line is a pasted file or a tool's output, and holds no fact.
 const MAX_LINE: u64 = 16 << 20;
@@ -21,7 +21,7 @@ const MAX_LINE: u64 = 16 << 20;
 const MAX_TITLE: usize = 10_000;
 
 /// A string that may hold half of a surrogate pair, which JavaScript writes when it cuts text short.
-pub(super) struct Lossy(pub(super) String);
+pub(crate) struct Lossy(pub(crate) String);
 
 impl<'de> Deserialize<'de> for Lossy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -44,12 +44,12 @@ impl<'de> Deserialize<'de> for Lossy {
 }
 
 /// Visits the whole lines at both ends of a transcript, in order. Says whether that was all of it.
-pub(super) fn ends(transcript: &Transcript, mut visit: impl FnMut(&[u8])) -> io::Result<bool> {
+pub(crate) fn ends(transcript: &Transcript, mut visit: impl FnMut(&[u8])) -> io::Result<bool> {
     ends_apart(transcript, |line, _| visit(line))
 }
 
 /// As [`ends`], and tells `visit` whether nothing after a line is skipped.
-pub(super) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], bool)) -> io::Result<bool> {
+pub(crate) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], bool)) -> io::Result<bool> {
     if transcript.bytes <= 2 * WINDOW {
         for line in split(&read_from(transcript, 0)?) {
             visit(line, true);
@@ -72,7 +72,7 @@ pub(super) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], b
 }
 
 /// The last whole lines that begin after `earliest`. The window grows until it holds one.
-fn tail(transcript: &Transcript, earliest: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn tail(transcript: &Transcript, earliest: u64) -> io::Result<Vec<u8>> {
     let mut window = WINDOW;
     loop {
         let start = transcript.bytes.saturating_sub(window).max(earliest);
@@ -85,13 +85,13 @@ fn tail(transcript: &Transcript, earliest: u64) -> io::Result<Vec<u8>> {
     }
 }
 
-fn read_from(transcript: &Transcript, start: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn read_from(transcript: &Transcript, start: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; (transcript.bytes - start) as usize];
     transcript.file.read_exact_at(&mut bytes, start).map(|()| bytes)
 }
 
 /// Visits every line. One that is too long is seen as empty.
-pub(super) fn lines(text: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+pub(crate) fn lines(text: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     let mut text = BufReader::with_capacity(WINDOW as usize, text);
     let mut line = Vec::new();
     while next_line(&mut text, &mut line)?.is_some() {
@@ -101,7 +101,7 @@ pub(super) fn lines(text: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result
 }
 
 /// Reads a line into `line`, and gives its length in the file.
-pub(super) fn next_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<Option<u64>> {
+pub(crate) fn next_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<Option<u64>> {
     line.clear();
     let mut length = text.take(MAX_LINE).read_until(b'\n', line)? as u64;
     if length == MAX_LINE && !line.ends_with(b"\n") {
@@ -111,7 +111,7 @@ pub(super) fn next_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Resu
     Ok((length > 0).then_some(length))
 }
 
-fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     let ends = memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]);
     ends.map(move |end| &bytes[std::mem::replace(&mut start, end + 1)..end]).filter(|line| !line.is_empty())
@@ -119,23 +119,23 @@ fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// A record, or `None` for a line that is not one.
 #[expect(clippy::disallowed_methods, reason = "the bytes have been read; callers decide what a torn line means")]
-pub(super) fn record<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Option<T> {
+pub(crate) fn record<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Option<T> {
     serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
 }
 
-pub(super) fn time(text: Option<&str>) -> Option<Timestamp> {
+pub(crate) fn time(text: Option<&str>) -> Option<Timestamp> {
     text?.parse::<Timestamp>().if_valid()
 }
 
 /// A prompt as a title; `None` if it is blank.
-pub(super) fn title(text: &str) -> Option<Text> {
+pub(crate) fn title(text: &str) -> Option<Text> {
     let text = text.trim();
     let end = text.char_indices().nth(MAX_TITLE).map_or(text.len(), |(at, _)| at);
     (end > 0).then(|| text[..end].into())
 }
 
 /// The texts that a torn line gives for `key`, which is written with its quotes. `None` for one that is cut short.
-pub(super) fn salvage<'a>(line: &'a [u8], key: &'a str) -> impl Iterator<Item = Option<Text>> {
+pub(crate) fn salvage<'a>(line: &'a [u8], key: &'a str) -> impl Iterator<Item = Option<Text>> {
     memchr::memmem::find_iter(line, key).map(move |at| {
         let value = line[at + key.len()..].trim_ascii_start().strip_prefix(b":")?;
         let mut texts = serde_json::Deserializer::from_slice(value).into_iter::<Lossy>();

@@ -1,0 +1,218 @@
+//! The kinds that keep files and are a layout alone: Gemini CLI, Qwen Code, Pi, Copilot CLI and Cline.
+
+use std::fs::{self, File};
+
+use retain_engine::session::Fact;
+use retain_engine::{Job, built_in_layout};
+use retain_synth::{Spec, inspect};
+use serde_json::json;
+
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, for_each_kind};
+
+const NATIVE: &str = r#"rule "own" { delete after="native" }"#;
+const NONE: [&str; 0] = [];
+
+fn its_facts_are_read(kind: Kind) {
+    let (world, mut sample) = kind.empty();
+    let id = sample.add(Spec::new("chat").title("Fix: the \"cart\"").messages(4).created(30).days(20));
+    let facts = world.facts(&id);
+    assert_eq!(facts.title, Fact::Known("Fix: the \"cart\"".into()));
+    assert_eq!(facts.project, Fact::Known(world.project("shop").to_str().unwrap().into()));
+    let millis = [facts.created, facts.updated].map(|time| time.known().unwrap().as_millisecond());
+    assert_eq!(millis, [world.millis(30.0), world.millis(20.0)]);
+    assert_eq!(facts.messages, if kind == Kind::Cline { Fact::NotApplicable } else { Fact::Known(4) });
+    assert_eq!(facts.tokens, Fact::Known(if kind == Kind::CopilotCli { 0 } else { 4_000 }));
+}
+for_each_kind!(its_facts_are_read: gemini GeminiCli, qwen QwenCode, pi Pi, copilot CopilotCli, cline Cline);
+
+fn a_pin_keeps_and_all_else_of_a_session_goes(kind: Kind) {
+    let (world, mut sample) = kind.empty();
+    sample.add_with_files(Spec::new("pinned").pinned(), 200);
+    let before = world.tree();
+    let old = sample.add_with_files(Spec::new("old"), 200);
+    assert_eq!(world.apply(DELETE).gone(), [&old]);
+    let left = inspect::differences(&before, &world.tree());
+    assert!(left.iter().all(|difference| difference.contains(".session-operation-locks")), "{left:?}");
+}
+for_each_kind!(a_pin_keeps_and_all_else_of_a_session_goes: qwen QwenCode, copilot CopilotCli, cline Cline);
+
+#[test]
+fn a_policys_copy_of_a_built_in_layout_takes_its_place() {
+    let (world, mut sample) = Kind::Pi.empty();
+    let id = sample.add(Spec::new("chat").title("Hello"));
+    let mended = built_in_layout("pi").unwrap().replace("[type=session_info].name", "[type=session].cwd");
+    let world = world.with_stores(&format!("store \"pi\"\n{mended}"));
+    assert_eq!(world.facts(&id).title, Fact::Known(world.project("shop").to_str().unwrap().into()));
+    assert_eq!(world.job(KEEP).check_layouts(&world.host), []);
+}
+
+#[test]
+fn gemini_sessions_are_told_apart_by_their_first_line() {
+    let (world, mut sample) = Kind::GeminiCli.empty();
+    let [old, used] = [("a", 200), ("b", 2)].map(|(end, days)| {
+        sample.add_with_files(Spec::new(end).created(200).set("sessionId", format!("same-start-{end}")), days)
+    });
+    let report = world.apply(DELETE);
+    assert_eq!((report.gone(), report.paths().len()), (vec![&*old], 4));
+    assert!(sample.has(&used) && !sample.has(&old));
+}
+
+#[test]
+fn a_gemini_id_never_claims_what_its_project_shares() {
+    let (world, mut sample) = Kind::GeminiCli.empty();
+    sample.add_with_files(Spec::new("new"), 2);
+    for name in ["memory/notes.md", "logs.json", "checkpoint-x.json"] {
+        world.put(sample.data.join("tmp/shop").join(name), "[]", 300).unwrap();
+    }
+    let before = world.tree();
+    let ids = ["chats", "logs", "tool-outputs", "memory", "logs.json", ".project_root", "checkpoint-x.json"];
+    for id in ids {
+        sample.add(Spec::new(id).days(200).set("sessionId", id));
+    }
+    assert_eq!(world.apply(DELETE).gone().len(), ids.len());
+    world.assert_is(&before);
+}
+
+#[test]
+fn a_gemini_file_without_a_header_stays_and_keeps_only_its_namesake() {
+    let (world, mut sample) = Kind::GeminiCli.empty();
+    let [namesake, other] = ["namesake", "other"].map(|name| sample.add(Spec::new(name).days(200)));
+    let name = format!("tmp/shop/chats/session-2026-01-01T00-00-{}.jsonl", &namesake[..8]);
+    let headless = world.put(sample.data.join(name), r#"{"$set":{"sessionId":"x"}}"#, 200).unwrap();
+    let report = world.apply(DELETE);
+    assert_eq!(report.gone(), [other]);
+    assert!(report.warning("transcript-unreadable").unwrap().contains("has no id") && headless.exists());
+}
+
+#[test]
+fn geminis_own_cleanup_gives_the_native_window_and_threatens_what_is_restored() {
+    let (world, mut sample) = Kind::GeminiCli.empty();
+    let id = sample.add(Spec::new("old").days(100));
+    let set = |retention: serde_json::Value| {
+        let text = format!("// mine\n{}", json!({"general": {"sessionRetention": retention}}));
+        world.put(sample.data.join("settings.json"), text, 1).unwrap();
+    };
+    assert_eq!(world.plan(NATIVE).gone(), [&id]);
+    assert!(world.plan(KEEP).warning("own-cleanup").unwrap().contains("after 30d"));
+    for (retention, goes) in [
+        (json!({"maxAge": "3m"}), true),
+        (json!({"maxAge": "4m"}), false),
+        (json!({"maxAge": "soon"}), false),
+        (json!({"enabled": false}), false),
+    ] {
+        set(retention.clone());
+        assert_eq!(world.plan(NATIVE).gone().len(), usize::from(goes), "{retention}");
+    }
+
+    world.apply(TRASH);
+    assert_eq!(world.restore_all().warning("own-cleanup"), None);
+    set(json!({}));
+    world.later(100).apply(TRASH);
+    assert!(world.later(100).restore_all().warning("own-cleanup").unwrap().contains("enabled` to false"));
+}
+
+#[test]
+fn qwen_is_in_use_only_while_its_process_may_run() {
+    let (world, mut sample) = Kind::QwenCode.empty();
+    let id = sample.add(Spec::new("old").days(200));
+    for (process, goes) in [
+        (json!({"pid": std::process::id(), "sessionId": id}), false),
+        (json!({"pid": i32::MAX, "sessionId": id, "pidNs": 1}), false),
+        (json!({"pid": i32::MAX, "sessionId": id, "pidNs": null}), true),
+        (json!({"pid": std::process::id()}), false),
+    ] {
+        world.put(sample.data.join("sessions/1.json"), process.to_string(), 1).unwrap();
+        assert_eq!(world.plan(DELETE).gone().len(), usize::from(goes), "{process}");
+    }
+}
+
+#[test]
+fn qwens_file_history_is_found_when_its_transcripts_are_moved() {
+    let (world, mut sample) = Kind::QwenCode.empty();
+    let id = sample.add_with_files(Spec::new("old").archived(), 200);
+    let runtime = world.path.join("runtime");
+    fs::create_dir(&runtime).and(fs::rename(sample.data.join("projects"), runtime.join("projects"))).unwrap();
+    let (world, before) = (world.with_var("QWEN_RUNTIME_DIR", &runtime), world.tree());
+    assert_eq!(world.facts(&id).archived, Fact::Known(true));
+
+    let report = world.run(TRASH, &retain_engine::job::Task::Apply).unwrap();
+    assert_eq!(report.stores.iter().map(Check::gone).collect::<Vec<_>>(), [vec![&*id], vec![]]);
+    assert!(!sample.data.join("file-history").join(&id).exists());
+    world.restore(&id).unwrap();
+    world.assert_is(&before);
+}
+
+#[test]
+fn one_pi_id_in_two_projects_keeps_both_sessions() {
+    let (world, mut sample) = Kind::Pi.empty();
+    sample.add(Spec::new("a").days(200).set("id", "my_own.id"));
+    assert_eq!(world.plan(DELETE).gone(), ["my_own.id"]);
+    sample.add(Spec::new("b").days(300).project("blog").set("id", "my_own.id"));
+    assert_eq!(world.plan(DELETE).gone(), NONE);
+}
+
+#[test]
+fn copilot_is_in_use_while_a_lock_is_held_or_a_terminal_lists_it() {
+    let (world, mut sample) = Kind::CopilotCli.empty();
+    let id = sample.add(Spec::new("old").days(200));
+    let hold = world.put(sample.transcript(&id).unwrap().with_file_name("inuse.7.hold"), "", 200).unwrap();
+    let fence = sample.data.join(format!("session-state/.session-operation-locks/{id}.lock"));
+    for path in [&hold, &fence] {
+        let file = File::open(path).unwrap();
+        file.lock().unwrap();
+        assert_eq!(world.plan(DELETE).gone(), NONE);
+        file.unlock().unwrap();
+    }
+    let open = sample.data.join("open-sessions-state.json");
+    world.put(&open, json!({&id: {"working": false}}).to_string(), 1).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), NONE);
+    world.put(&open, "{}", 1).unwrap();
+    assert_eq!(world.apply(DELETE).gone(), [&id]);
+    assert!(fence.exists());
+}
+
+#[test]
+fn copilots_rows_go_without_a_folder_and_its_folders_without_rows() {
+    let (world, mut sample) = Kind::CopilotCli.empty();
+    let [deleted, fork] = ["deleted", "fork"].map(|name| sample.add(Spec::new(name).days(200)));
+    fs::remove_dir_all(sample.transcript(&deleted).unwrap().parent().unwrap()).unwrap();
+    let tables = [("search_index", "session_id"), ("turns", "session_id"), ("sessions", "id")];
+    for (table, column) in tables {
+        sample.execute(&format!("DELETE FROM {table} WHERE {column} = '{fork}'"));
+    }
+    assert_eq!(world.apply(DELETE).gone().len(), 2);
+    assert!(!sample.transcript(&fork).unwrap().exists());
+    assert_eq!(tables.map(|(table, _)| inspect::count(&sample.db(), table).unwrap()), [0; 3]);
+}
+
+#[test]
+fn an_unfinished_cline_session_is_open_and_is_in_use_while_its_process_runs() {
+    let (world, mut sample) = Kind::Cline.empty();
+    let crashed = sample.add(Spec::new("crashed").days(200).open());
+    sample.add(Spec::new("loaded").days(200).open().set("pid", std::process::id()));
+    assert_eq!(world.plan(DELETE).gone(), NONE);
+    let rule = r#"rule "old" { include "open"; delete after="90d" }"#;
+    assert_eq!(world.plan(rule).gone(), [crashed]);
+    assert_eq!(world.with_var("CLINE_DB_DATA_DIR", "elsewhere").plan(rule).gone(), NONE);
+}
+
+#[test]
+fn a_cline_subagent_takes_its_file_out_of_its_parents_folder() {
+    let (world, mut sample) = Kind::Cline.empty();
+    let parent = sample.add(Spec::new("parent").days(200));
+    let before = world.tree();
+    let helper = sample.add(Spec::new("helper").days(200).parent(&parent));
+    let rule = r#"rule "helpers" { match { subagent #true }; delete after="90d" }"#;
+    assert_eq!(world.apply(rule).gone(), [helper]);
+    world.assert_is(&before);
+}
+
+#[test]
+fn clines_folders_are_found_from_its_database() {
+    let (world, mut sample) = Kind::Cline.empty();
+    sample.add(Spec::new("old").days(200));
+    fs::rename(&sample.data, world.path.join("copy")).unwrap();
+    let world = world.with_stores(r#"store "cline" path="copy/db/sessions.db""#);
+    assert_eq!(world.plan(DELETE).paths().len(), 1);
+    assert_eq!(Job::for_stores(&[], &world.host).unwrap().locations().len(), 0);
+}
