@@ -27,7 +27,9 @@ fn never_overwrites() {
 fn with_no_store_it_names_every_kind() {
     let world = World::new();
     world.json("init");
-    assert_eq!(world.json("plan retain.kdl")["notes"].as_array().unwrap().len(), 6);
+    let kinds = retain_engine::usual_kinds().collect::<Vec<_>>().join(", ");
+    let note = format!("no store at the usual place for {kinds}");
+    assert_eq!(world.json("plan retain.kdl")["notes"], serde_json::json!([note]));
 }
 
 #[test]

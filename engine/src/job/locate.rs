@@ -311,7 +311,7 @@ impl FoundStores {
     fn note_absent(&mut self) {
         const FEW: usize = 2;
         let absent = std::mem::take(&mut self.absent);
-        let notes: Vec<_> = if absent.len() > FEW && !self.stores.is_empty() {
+        let notes: Vec<_> = if absent.len() > FEW {
             let names: Vec<_> = absent.iter().map(|(name, _)| &**name).collect();
             vec![format!("no store at the usual place for {}", names.join(", "))]
         } else {

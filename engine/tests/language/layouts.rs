@@ -111,9 +111,38 @@ fn a_layout_that_would_lose_data_or_find_none_is_refused() {
         ("a.db", r#"rows "t" column="app//id""#, "invalid-value"),
         ("a.db", r#"trim "t"; trim "u" "T""#, "repeated"),
         ("a.db", r#"query "SELECT 1"; query "SELECT 2""#, "repeated"),
-        ("agents/*/a.db", "", "invalid-pattern"),
-        ("agents/*.db", "", "invalid-pattern"),
+        ("agents/{id}/a.db", "", "invalid-pattern"),
     ] {
         assert_eq!(findings(database, line), [code], "{database} {line}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_line_that_reads_files_is_named_once() {
+    for (lines, code) in [
+        (r#"home "data""#, "invalid-value"),
+        (r#"home "~/a" "$B""#, "invalid-layout"),
+        (r#"split-by "B""#, "invalid-value"),
+        (r#"transcripts "other/*.jsonl""#, "invalid-pattern"),
+        ("facts", "missing"),
+        (r#"facts { fact "titel" "name"; }"#, "unknown-name"),
+        (r#"facts { fact "title"; }"#, "missing"),
+        (r#"facts { fact "title" "a..b"; }"#, "invalid-value"),
+        (r#"facts { fact "created" "at" last=#true; }"#, "unexpected"),
+        (r#"facts { fact "title" "name" once="id"; }"#, "unexpected"),
+        (r#"facts "meta.json" { id "id"; }"#, "invalid-layout"),
+        (r#"facts "meta" { fact "project"; fact "title" "name"; }"#, "invalid-layout"),
+        (r#"facts "*.json" { fact "title" "name"; }"#, "invalid-pattern"),
+        (r#"facts "../../project" { fact "project"; }"#, "invalid-layout"),
+        (r#"marks "state.json" { pin; }"#, "missing"),
+        (r#"marks "state.json" { pin "a{id}"; }"#, "invalid-value"),
+        (r#"marks "{other}.json" { pin "ids"; }"#, "invalid-pattern"),
+        (r#"lock "{id}/lock""#, "invalid-pattern"),
+        (r#"cleanup "settings.json""#, "missing"),
+        (r#"cleanup "settings.json" period="days" root="config""#, "unknown-name"),
+    ] {
+        let parsed = Layout::parse(&source(&format!("layout \"a\" {{\ntranscripts \"a/{{id}}.jsonl\"\n{lines}\n}}")));
+        let found: Vec<_> = parsed.unwrap_err().iter().map(|diagnostic| diagnostic.finding.code.name()).collect();
+        assert_eq!(found, [code], "{lines}");
     }
 }
