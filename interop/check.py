@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -88,10 +87,9 @@ class Check:
         twin = LangGraph(graph.program, Home(self.home.path.with_name("untrimmed")), graph.model)
         shutil.copy(self.home.path / graph.database, twin.home.path)
         self.ids |= {shape: shape for shape in json.loads(before)}
-        time.sleep(2)
-        self.apply(f'{store} trim="1s"')
+        self.apply(f'{store} trim="1h"')
         whole = {thread for thread, size in graph.checkpoints().items() if size == sizes[thread]}
-        expect("threads that are left whole", whole, {"delta"})
+        expect("threads that are left whole", whole, {"delta", self.ids["fresh"]})
         expect("states after the trim", graph.call("read-shapes"), before)
         policy = self.home.write("open.kdl", store + '\nrule "waiting" { match { open #true }; keep "forever" }')
         plan = json.loads(self.home.run(self.retain, "plan", policy, "--format", "json").stdout)

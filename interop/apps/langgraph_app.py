@@ -4,6 +4,7 @@ import json
 import operator
 import sqlite3
 import sys
+import time
 import urllib.request
 import uuid
 from typing import Annotated, TypedDict
@@ -85,6 +86,8 @@ match command, arguments:
     case "backdate", [thread, days]:
         backdate(thread, int(days))
     case "start-shapes", []:
+        # A task's id derives from its checkpoint's, so these threads are written a day early and never backdated.
+        time.time_ns = lambda now=time.time_ns: now() - 86_400 * 10**9
         for name, shape in SHAPES.items():
             for turn in range(3):
                 shape.invoke({"messages": [f"Turn {turn}"]}, config(name))

@@ -38,15 +38,26 @@ static WITH_ADAPTERS: [&Agent; 6] =
 static LAYOUT_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/layouts.rs"));
 
 fn agents() -> impl Iterator<Item = &'static Agent> {
-    static FROM_FILES: LazyLock<Vec<Agent>> = LazyLock::new(|| {
-        LAYOUT_FILES.iter().map(|(name, text)| Agent::new(outline::kind(name, text), text, &LayoutOnly)).collect()
-    });
+    static FROM_FILES: LazyLock<Vec<Agent>> =
+        LazyLock::new(|| LAYOUT_FILES.iter().map(|(name, text)| Agent::from_file(name, text)).collect());
     WITH_ADAPTERS.into_iter().chain(FROM_FILES.iter())
 }
 
 impl Agent {
     const fn new(kind: Kind, layout_text: &'static str, adapter: &'static dyn AgentAdapter) -> Self {
         Self { kind, layout_text, layout: OnceLock::new(), adapter }
+    }
+
+    /// A fork can do what its original can, and has as much of its adapter as that lends.
+    fn from_file(name: &'static str, text: &'static str) -> Self {
+        let own = outline::kind(name, text);
+        match WITH_ADAPTERS.into_iter().find(|agent| Some(agent.kind.name) == outline::original(text)) {
+            Some(Self { kind, adapter, .. }) => {
+                let kind = Kind { name, facts: kind.facts.union(own.facts), native: own.native, ..*kind };
+                Self::new(kind, text, Box::leak(adapter.fork(name)))
+            }
+            None => Self::new(own, text, &LayoutOnly),
+        }
     }
 
     pub(crate) fn named(kind: &str) -> Option<&'static Self> {

@@ -14,23 +14,32 @@ use crate::warning::{Warning, WarningCode, counted};
 
 pub(super) static AGENT: Agent = Agent::new(
     Kind {
-        name: "opencode",
+        name: NAME,
         facts: FactSet::LOCAL.without(FactName::Branch).without(FactName::Tags).without(FactName::Open),
         archives: true,
         trims: true,
         native: false,
     },
     include_str!("opencode.kdl"),
-    &OpenCode,
+    &OpenCode { name: NAME },
 );
 
+const NAME: &str = "opencode";
 const HOSTED_SERVICE: &str = "https://opncd.ai";
 
-struct OpenCode;
+/// OpenCode, or a fork of it.
+struct OpenCode {
+    /// What it calls its folders and its databases.
+    name: &'static str,
+}
 
 impl AgentAdapter for OpenCode {
+    fn fork(&self, name: &'static str) -> Box<dyn AgentAdapter> {
+        Box::new(Self { name })
+    }
+
     fn is_channel(&self, name: &str) -> bool {
-        settings::is_channel(name, "opencode")
+        settings::is_channel(name, self.name)
     }
 
     /// 2.x copies the sessions of 1.x only once, and its own delete leaves their old rows.
@@ -48,7 +57,7 @@ impl AgentAdapter for OpenCode {
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
-        let state = settings::xdg_beside(&store.data, host, "opencode", "XDG_STATE_HOME", ".local/state")?;
+        let state = settings::xdg_beside(&store.data, host, self.name, "XDG_STATE_HOME", ".local/state")?;
         Ok(Signals { pinned: Some(settings::pins(&state.join("session.json"), "pinned")?), ..Signals::default() })
     }
 
@@ -59,6 +68,10 @@ impl AgentAdapter for OpenCode {
         id: &str,
         host: &Host,
     ) -> Result<Option<Revocation>, String> {
+        // A fork shares through a service of its own, and its secrets must not reach OpenCode's.
+        if self.name != NAME {
+            return Err(format!("retain cannot revoke a share of `{}`; unshare it in the agent", self.name));
+        }
         let Some(RemoteCopy { id, secret, url }) = RemoteCopy::of(database, id)? else { return Ok(None) };
         let body = json!({ "secret": secret }).to_string();
         let (service, route, headers) = match Account::active(database).map_err(|error| error.to_string())? {

@@ -37,6 +37,11 @@ pub(super) fn kind(name: &'static str, text: &str) -> Kind {
     kind
 }
 
+/// The kind that it is `like`.
+pub(super) fn original(text: &str) -> Option<&str> {
+    heads(text).find_map(|(word, kind)| (word == "like").then_some(kind))
+}
+
 /// Its `home` lines.
 pub(super) fn homes(text: &str) -> Vec<UsualHome> {
     let home = |line: &str| {

@@ -4,6 +4,9 @@
 /// What stands between the columns in `id=` and `column=`, and between their values in an id.
 pub(crate) const SEPARATOR: char = '/';
 
+/// In a pattern, the placeholders of this name are the parts of one id, in order.
+pub(crate) const PART_KEY: &str = "id.part";
+
 /// The id with these parts.
 pub(crate) fn join<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let escaped: Vec<_> = parts.into_iter().map(|part| part.replace('%', "%25").replace(SEPARATOR, "%2F")).collect();

@@ -20,6 +20,11 @@ use crate::warning::Warning;
 
 /// Every method has a default, which is all that a policy's own layout gets.
 pub(crate) trait AgentAdapter: Sync {
+    /// The adapter of the built-in kind `name`, whose layout is `like` this one's.
+    fn fork(&self, _name: &'static str) -> Box<dyn AgentAdapter> {
+        Box::new(LayoutOnly)
+    }
+
     /// Further data directories that lie inside one.
     fn profiles(&self, _data: &Path) -> Result<Vec<PathBuf>> {
         Ok(Vec::new())

@@ -5,8 +5,8 @@ use super::{Uses, pattern, text};
 use crate::layout::id::SEPARATOR;
 use crate::layout::sql::{self, Token};
 use crate::layout::{
-    self, Archive, Database, FactSource, Guard, GuardEffect, Key, LinkSource, Mention, Orphans, Requirement, Root,
-    RowMessages, Search, TimeUnit, Trim,
+    self, Archive, Database, FactSource, Guard, GuardEffect, Key, LinkSource, Mention, Orphans, Pattern, Requirement,
+    Root, RowMessages, Search, TimeUnit, Trim,
 };
 use crate::session::{FactName, FactType, LinkKind};
 use crate::syntax::{Code, Entry, Line};
@@ -29,14 +29,8 @@ const SESSION_LINES: [&str; 12] = [
 const MAX_MENTION_LENGTH: usize = 128;
 
 pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
-    let file = line.argument("a file name", r#"database "state.db" sessions="session" { … }"#).and_then(pattern);
-    if file.as_ref().is_some_and(|file| file.keys().next().is_some()) {
-        line.report(
-            Code::InvalidPattern,
-            "a database's name takes no placeholder",
-            "write `*` for the part that varies",
-        );
-    }
+    let file = line.argument("a file name", r#"database "state.db" sessions="session" { … }"#);
+    let file = file.and_then(|entry| file_name(line, entry));
     let sessions = line.property("sessions");
     let mut database = Database {
         file: file.unwrap_or_default(),
@@ -77,6 +71,18 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
         database.facts.extend(database.archive.as_ref().map(marker_fact));
     }
     database
+}
+
+pub(super) fn file_name(line: &Line<'_>, entry: Entry<'_>) -> Option<Pattern> {
+    let file = pattern(entry);
+    if file.as_ref().is_some_and(|file| file.keys().next().is_some()) {
+        line.report(
+            Code::InvalidPattern,
+            "a database's name takes no placeholder",
+            "write `*` for the part that varies",
+        );
+    }
+    file
 }
 
 /// Without `archived`, no session would ever be found in need of the marker.

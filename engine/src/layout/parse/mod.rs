@@ -2,6 +2,7 @@
 
 mod database;
 mod debris;
+mod like;
 mod place;
 mod records;
 mod tables;
@@ -11,6 +12,7 @@ use crate::session::{FactName, FactSet, LinkKind};
 use crate::syntax::{Code, Diagnostics, Entry, Finding, Line, Reader, Source, Span};
 
 const LINES: &[&str] = &[
+    "like",
     "home",
     "root",
     "split-by",
@@ -74,6 +76,7 @@ impl Layout {
         let mut uses = Uses::default();
         let flawless = line.reader.flawless(|| {
             line.lines(LINES, |line| match line.name {
+                "like" => like::read(line.once(), &mut layout),
                 "home" => layout.homes.extend(place::home(line)),
                 "root" => layout.roots.extend(place::root(line)),
                 "split-by" => layout.split_by.extend(place::variables(line)),
@@ -137,6 +140,7 @@ impl Layout {
             Gives::Key { name, .. } => Some(name.as_str()),
             _ => None,
         }));
+        keys.push(super::id::PART_KEY);
         check_declared(line.reader, "key", &uses.file_keys, &keys);
         let roots = self.databases.iter().flat_map(|database| &database.roots).map(|root| root.says.name.as_str());
         let fixed: Vec<_> = self.roots.iter().map(|root| root.name.as_str()).collect();

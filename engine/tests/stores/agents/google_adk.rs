@@ -66,6 +66,21 @@ fn a_users_state_goes_with_their_last_session() {
 }
 
 #[test]
+fn artifacts_go_with_the_session_whose_whole_id_they_bear() {
+    let (world, _) = sessions(Service::Sqlite, &[("ann", "s1", 200), ("bob", "s1", 2)]);
+    for owner in ["ann/sessions/s1", "bob/sessions/s1", "eve/sessions/s1", "ann"] {
+        world
+            .put(format!("app/.adk/artifacts/apps/shop/users/{owner}/artifacts/map/versions/0/map"), "x", 200)
+            .unwrap();
+    }
+    let before = world.tree();
+    let own = world.path.join("app/.adk/artifacts/apps/shop/users/ann/sessions/s1/artifacts");
+    assert_eq!(world.apply(TRASH).paths(), [own]);
+    world.restore_all();
+    world.assert_is(&before);
+}
+
+#[test]
 fn a_hold_names_the_whole_id() {
     let (world, _) = sessions(Service::Sqlite, &[("ann", "s1", 200), ("bob", "s1", 200)]);
     let rules = format!(r#"hold "case" reason="Legal" {{ match {{ id "shop/ann/s1" }} }}; {DELETE}"#);

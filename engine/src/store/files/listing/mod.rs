@@ -15,6 +15,7 @@ use super::{Extent, FileToRemove, Place, with_io_threads};
 use crate::error::{Error, IfExists, Result};
 use crate::fs::dir::Dir;
 use crate::fs::{FileType, RawPath};
+use crate::layout::id::{self, PART_KEY};
 use crate::layout::{FileRole, Files, ID_KEY, Layout, ValueLine};
 use crate::sqlite::Database;
 use crate::store::STATE_FOLDER;
@@ -333,7 +334,7 @@ impl<'a> Walk<'a, '_> {
             // A transcript is one session's.
             matches.truncate(1);
         }
-        let values = matches.into_iter().flat_map(|partial| partial.values).collect();
+        let values = matches.into_iter().flat_map(Partial::into_values).collect();
         Some(Item { place: Place { root: self.outside.clone(), path: RawPath(path.to_owned()) }, line, kind, values })
     }
 }
@@ -341,6 +342,15 @@ impl<'a> Walk<'a, '_> {
 impl<'a> Partial<'a> {
     fn is_transcript(&self) -> bool {
         self.line.role == FileRole::Transcript
+    }
+
+    /// Its values, with the parts of an id joined.
+    fn into_values(mut self) -> Vec<(&'a str, Box<str>)> {
+        let parts: Vec<_> = self.values.extract_if(.., |(key, _)| *key == PART_KEY).map(|(_, part)| part).collect();
+        if !parts.is_empty() {
+            self.values.push((ID_KEY, id::join(parts.iter().map(AsRef::as_ref)).into()));
+        }
+        self.values
     }
 
     fn wants_id(&self, depth: usize) -> bool {
@@ -358,7 +368,7 @@ impl<'a> Partial<'a> {
         let segment = &line.pattern.segments()[depth];
         let mut next = segment.matches(name).then(|| self.clone())?;
         if let Some(key) = segment.key() {
-            let readings = if line.longest || self.is_transcript() { 1 } else { usize::MAX };
+            let readings = if line.longest || self.is_transcript() || key == PART_KEY { 1 } else { usize::MAX };
             next.values.extend(segment.values(name).take(readings).map(|value| (key, as_text(value).into())));
         }
         Some(next)
