@@ -66,7 +66,7 @@ pub enum Take {
     First,
     /// The last: for `updated`, and with `last=#true`.
     Last,
-    /// How many records have one.
+    /// How many there are.
     Count,
     /// Their sum.
     Sum,
@@ -108,11 +108,13 @@ impl FactsBlock {
     }
 }
 
-/// `marks "PATTERN" pid="PATH" pid-namespace="PATH" locked=#true { … }`: files that name sessions which must stay.
+/// `marks "PATTERN" root="NAME" pid="PATH" pid-namespace="PATH" locked=#true { … }`: files that name sessions which must stay.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Marks {
     /// The files. It can have `{id}` and `{pid}`.
     pub pattern: Pattern,
+    /// The `root` line that stands for the data directory.
+    pub root: Option<String>,
     /// Where a file names its process. It then counts only while that runs.
     pub pid: Option<JsonPath>,
     /// Where a file names the namespace of its pid. A process of another is never shown to have ended.

@@ -84,7 +84,7 @@ impl Layout {
                     uses.facts_blocks.push(line.head());
                     layout.facts_blocks.extend(records::facts(line));
                 }
-                "marks" => layout.marks.extend(records::marks(line)),
+                "marks" => layout.marks.extend(records::marks(line, &mut uses)),
                 "cleanup" => layout.cleanup = records::cleanup(line.once(), &mut uses),
                 "database" => layout.databases.push(database::read(line, &mut uses)),
                 "transcripts" => layout.files.extend(transcripts(line, &mut uses)),

@@ -86,7 +86,7 @@ fn optional_arguments<'a>(line: &mut Line<'a>) -> Vec<Entry<'a>> {
     std::iter::from_fn(|| line.optional_argument()).collect()
 }
 
-pub(super) fn marks(line: &mut Line<'_>) -> Option<Marks> {
+pub(super) fn marks(line: &mut Line<'_>, uses: &mut Uses) -> Option<Marks> {
     let usage = r#"marks "state.json" { pin "pinned"; }"#;
     let pattern = line.argument("a pattern", usage).and_then(|entry| match pattern(entry)? {
         pattern if pattern.keys().all(|key| key == ID_KEY || key == PID_KEY) => Some(pattern),
@@ -99,6 +99,7 @@ pub(super) fn marks(line: &mut Line<'_>) -> Option<Marks> {
     if pid_namespace.is_some() && pid.is_none() && !has_key(PID_KEY) {
         line.lacks("`pid=` beside `pid-namespace=`", r#"marks "running/*.json" pid="pid" pid-namespace="ns" { … }"#);
     }
+    let root = fixed_root(line, uses);
     let only_locked = line.flag("locked");
     let mut lines = Vec::new();
     line.lines(&["pin", "active", "keep"], |line| lines.extend(mark_line(line, has_key(ID_KEY))));
@@ -106,7 +107,7 @@ pub(super) fn marks(line: &mut Line<'_>) -> Option<Marks> {
         line.lacks("a block", usage);
     }
     let (pid, pid_namespace) = (pid.and_then(path), pid_namespace.and_then(path));
-    Some(Marks { pattern: pattern?, pid, pid_namespace, only_locked, lines })
+    Some(Marks { pattern: pattern?, root, pid, pid_namespace, only_locked, lines })
 }
 
 fn mark_line(line: &mut Line<'_>, is_named_by_file: bool) -> Option<MarkLine> {
@@ -143,8 +144,7 @@ pub(super) fn cleanup(line: &mut Line<'_>, uses: &mut Uses) -> Option<Cleanup> {
     let usage = r#"cleanup "settings.json" period="retention.days" default="30d""#;
     let files = line.arguments("a file of settings", usage).into_iter().filter_map(Entry::string).collect();
     let setting = |entry: Entry<'_>| Some(Setting { path: path(entry)?, name: entry.string()? });
-    let root = line.property("root");
-    let root = root.and_then(|entry| entry.string().inspect(|name| uses.fixed_roots.push(mention(entry, name))));
+    let root = fixed_root(line, uses);
     let default = line.property("default").and_then(Entry::duration);
     let enabled = line.property("enabled").and_then(setting);
     let period = line.property("period");
@@ -152,4 +152,9 @@ pub(super) fn cleanup(line: &mut Line<'_>, uses: &mut Uses) -> Option<Cleanup> {
         line.lacks("`period=`", usage);
     }
     Some(Cleanup { files, root, period: setting(period?)?, default, enabled })
+}
+
+fn fixed_root(line: &mut Line<'_>, uses: &mut Uses) -> Option<String> {
+    let entry = line.property("root")?;
+    entry.string().inspect(|name| uses.fixed_roots.push(mention(entry, name)))
 }

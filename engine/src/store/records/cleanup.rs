@@ -19,8 +19,7 @@ impl Store {
     /// What the agent's settings say about its own cleanup.
     pub(crate) fn own_cleanup(&self, host: &Host) -> OwnCleanup {
         let Some(line) = &self.layout.cleanup else { return self.adapter.own_cleanup(self, host) };
-        let root = self.roots.iter().find(|root| Some(&root.name) == line.root.as_ref());
-        let folder = root.map_or_else(|| self.data.clone(), |root| self.data.join(&root.path.0));
+        let folder = self.folder_of(line.root.as_deref());
         let path = |file: &String| match (file.strip_prefix("./"), file.strip_prefix('/')) {
             (Some(file), _) => host.cwd.join(file),
             (_, Some(file)) => host.root.join(file),

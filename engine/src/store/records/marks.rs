@@ -21,7 +21,7 @@ impl Store {
             if marks.lines.iter().any(|line| line.effect.is_none()) {
                 signals.pinned.get_or_insert_default();
             }
-            for (found, listed) in matching(&self.data, &marks.pattern) {
+            for (found, listed) in matching(&self.folder_of(marks.root.as_deref()), &marks.pattern) {
                 let outcome = listed.and_then(|()| add(marks, &found, signals).io_context("read", &found.path));
                 match (outcome, found.value(ID_KEY)) {
                     (Err(error), Some(id)) => drop(signals.kept.insert(id.to_owned(), error.to_string().into())),

@@ -117,6 +117,14 @@ impl RecordReader {
     }
 }
 
+impl Store {
+    /// The folder of one of its `roots`, or else its data directory.
+    fn folder_of(&self, root: Option<&str>) -> PathBuf {
+        let root = self.roots.iter().find(|it| Some(&*it.name) == root);
+        root.map_or_else(|| self.data.clone(), |root| self.data.join(&root.path.0))
+    }
+}
+
 fn unread(block: &FactsBlock) -> Vec<Tally> {
     vec![Tally::unread(); block.lines.len()]
 }

@@ -63,8 +63,7 @@ impl Tally {
             if value.as_str().is_some_and(is_skipped) {
                 return;
             }
-            let is_first = is_counted.is_none();
-            if *is_counted.get_or_insert_with(|| self.is_new(line, record)) && (is_first || line.take != Take::Count) {
+            if *is_counted.get_or_insert_with(|| self.is_new(line, record)) {
                 self.add_value(line, need, value);
             }
         };

@@ -32,7 +32,10 @@ fn a_pin_keeps_and_all_else_of_a_session_goes(kind: Kind) {
     let old = sample.add_with_files(Spec::new("old"), 200);
     assert_eq!(world.apply(DELETE).gone(), [&old]);
     let left = inspect::differences(&before, &world.tree());
-    assert!(left.iter().all(|difference| difference.contains(".session-operation-locks")), "{left:?}");
+    // Copilot's lock files stay, and SQLite never takes a serial number back.
+    let stays =
+        |difference: &String| [".session-operation-locks", "sqlite_sequence"].iter().any(|it| difference.contains(it));
+    assert!(left.iter().all(stays), "{left:?}");
 }
 for_each_kind!(a_pin_keeps_and_all_else_of_a_session_goes: qwen QwenCode, copilot CopilotCli, cline Cline);
 

@@ -27,7 +27,7 @@ const RUNS: &str = r#"
         }
         files "{id}.meta.yaml"
         files "uploads/{upload}"
-        marks "busy/{id}.{pid}" {
+        marks "busy/{id}/{pid}" {
             active "a worker has it"
         }
     }"#;
@@ -103,7 +103,7 @@ fn a_name_can_give_the_session_and_the_pid() {
     let world = World::new(RUNS);
     for (id, pid) in [("alive", std::process::id()), ("dead", i32::MAX as u32)] {
         add(&world, id, &[]);
-        world.put(format!("runs/busy/{id}.{pid}"), "", 1).unwrap();
+        world.put(format!("runs/busy/{id}/{pid}"), "", 1).unwrap();
     }
     assert_eq!(world.plan(DELETE).gone(), ["dead"]);
 }
