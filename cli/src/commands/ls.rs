@@ -53,7 +53,7 @@ pub(super) fn list(args: &Args, query: &Query, Context { host, terminal }: &Cont
     if args.output.format == Format::Json {
         print_json(&Document { format: REPORT_FORMAT, list: &list })?;
     } else {
-        paged(|out| {
+        paged(terminal, |out| {
             let mut sessions = list.sessions.iter();
             Ok(if args.ids {
                 sessions.try_for_each(|session| writeln!(out, "{}", plain(&session.id)))

@@ -29,7 +29,7 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
     terminal.clear();
     job.open(&session, host, |conversation| {
         let page = Page::new(&session, conversation, host.now)?;
-        paged(|out| page.write(out, args.format, !args.tools))
+        paged(terminal, |out| page.write(out, args.format, !args.tools))
     })??;
     Ok(Exit::Done)
 }

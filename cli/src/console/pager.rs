@@ -6,11 +6,16 @@ use std::process::{Child, Command, Stdio};
 use anstream::{AutoStream, ColorChoice};
 use anyhow::Result;
 
+use super::progress::Terminal;
+
 /// Gives `write` the output, which takes colours and drops them where they are not wanted. A reader that has gone away
 /// is no error.
-pub(crate) fn paged(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub(crate) fn paged(terminal: &Terminal, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let has_colour = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
     let mut pager = io::stdout().is_terminal().then(start).flatten();
+    if pager.is_some() {
+        terminal.leave_interrupts_to_the_pager()?;
+    }
     let out: Box<dyn Write> = match pager.as_mut().and_then(|pager| pager.stdin.take()) {
         Some(input) => Box::new(input),
         None => Box::new(io::stdout()),
@@ -27,7 +32,9 @@ pub(crate) fn paged(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<
 fn start() -> Option<Child> {
     let named = ["RETAIN_PAGER", "PAGER"].into_iter().find_map(|name| std::env::var(name).ok());
     let line = named.unwrap_or_else(|| "less".to_owned());
-    let mut words = line.split_whitespace().filter(|_| std::env::var("TERM").is_ok_and(|term| term != "dumb"));
+    let needs_shell = line.contains(|character| "|&;<>$`\\\"'=~".contains(character));
+    let words = if needs_shell { vec!["/bin/sh", "-c", &line] } else { line.split_whitespace().collect() };
+    let mut words = words.into_iter().filter(|_| std::env::var("TERM").is_ok_and(|term| term != "dumb"));
     let mut pager = Command::new(words.next()?);
     if std::env::var_os("LESS").is_none() {
         // Ends at once if all fits the screen, passes colours on, and leaves the text there.

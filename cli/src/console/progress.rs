@@ -23,6 +23,7 @@ struct Shared {
     is_listening: AtomicBool,
     stops_gently: AtomicBool,
     stop: AtomicBool,
+    is_paging: AtomicBool,
 }
 
 impl Shared {
@@ -41,6 +42,9 @@ impl Shared {
 
     /// Asks a run to stop, the first time that one can. Otherwise the signal ends the process as usual.
     fn answer(&self, signal: i32) {
+        if signal == SIGINT && self.is_paging.load(Ordering::Relaxed) {
+            return;
+        }
         if !self.stops_gently.load(Ordering::Relaxed) || self.stop.swap(true, Ordering::Relaxed) {
             let _blank = self.erase();
             let _ = signal_hook::low_level::emulate_default_handler(signal);
@@ -52,6 +56,12 @@ impl Terminal {
     /// From now on Ctrl-C stops the run at the next safe point. A second one ends the process, which is safe too.
     pub(crate) fn catch_interrupts(&self) -> io::Result<()> {
         self.0.stops_gently.store(true, Ordering::Relaxed);
+        self.listen()
+    }
+
+    /// From now on Ctrl-C does nothing to retain. If it ended, its pager and the shell would both read the keyboard.
+    pub(super) fn leave_interrupts_to_the_pager(&self) -> io::Result<()> {
+        self.0.is_paging.store(true, Ordering::Relaxed);
         self.listen()
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use retain_synth::Spec;
+use retain_synth::{Spec, Store};
 use serde_json::{Value, json};
 
 use crate::world::World;
@@ -184,4 +184,47 @@ fn a_trashed_subagent_is_held_with_its_parent() {
     world.write("policy.kdl", r#"store "hermes"; hold "case" reason="Audit" { match { id "root"; }; }"#);
     assert_eq!(ids(&world.json("ls --held case --policy policy.kdl")), ["root", "sub"]);
     assert_eq!(ids(&world.json("ls --held another --policy policy.kdl")), [""; 0]);
+    assert_eq!(ids(&world.json("ls --held case --where trash --policy policy.kdl")), ["sub"]);
+    assert_eq!(world.json("show sub --policy policy.kdl")["session"]["holds"], json!(["case"]));
+}
+
+#[test]
+fn a_subagent_in_a_file_of_its_own_is_shown_with_its_parents_hold() {
+    let world = World::new();
+    let mut codex = world.codex([]);
+    let root = codex.add(Spec::new("root").days(100)).unwrap();
+    let helper = codex.add(Spec::new("helper").days(100).parent(&root)).unwrap();
+    codex.close().unwrap();
+    world.write("policy.kdl", format!(r#"store "codex"; hold "case" reason="Audit" {{ match {{ id "{root}"; }}; }}"#));
+    world.run("apply policy.kdl --yes").exits(0);
+    fs::remove_file(world.home.join(".codex/state_5.sqlite")).unwrap();
+    assert_eq!(ids(&world.json("ls --held case")).len(), 2);
+    assert_eq!(world.json(&format!("show {helper}"))["session"]["holds"], json!(["case"]));
+}
+
+#[test]
+fn bash_completes_ids_and_runs_none() {
+    let world = World::new();
+    world.hermes(["alpha", "$(date)", "chat:42"].map(Spec::new));
+    let script = world.run("completions bash").exits(0).stdout;
+    let complete = |line: &str, word: &str, before: &str| {
+        let ask = r#"retain() { "$RETAIN" "$@"; }; COMP_LINE=$1 COMP_POINT=${#1} COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            _retain_with_ids retain "$2" "$3"; echo "${COMPREPLY[@]}""#;
+        let mut bash = world.program("bash");
+        bash.env("RETAIN", env!("CARGO_BIN_EXE_retain"));
+        world.finish(bash.args(["-c", &format!("{script}{ask}"), "bash", line, word, before])).stdout
+    };
+    assert_eq!(complete("retain rm --yes al", "al", "--yes"), "alpha\n");
+    assert_eq!(complete("retain trash purge $", "$", "purge"), "\\$\\(date\\)\n");
+    assert_eq!(complete("retain show chat:4", "4", ":"), "42\n");
+    assert_eq!(complete("retain show --format ma", "ma", "--format"), "markdown\n");
+}
+
+#[test]
+fn a_pager_may_be_a_pipeline_and_has_ctrl_c_to_itself() {
+    let world = World::new();
+    world.hermes([Spec::new("a").title("Kiwi")]);
+    let pager = "trap '' INT; head -n 1 | tr a-z A-Z; read -r key </dev/tty";
+    let shown = world.at_terminal("show a", &[("TERM", "xterm"), ("NO_COLOR", "1"), ("PAGER", pager)]);
+    shown.showing("KIWI").typed("\u{3}q\n", &world).exits(0);
 }

@@ -3,19 +3,19 @@
 //! Decoding is the slow part, so raw bytes are first tested for a run of the text that JSON leaves as it is.
 
 use std::cell::RefCell;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::records::{Record, Records, bytes_of, entry_name};
+use super::records::{MAX_RECORD, Record, Records, bytes_of, entry_name};
 use crate::error::{Error, IfValid, IoContext, Result};
 
 /// How much is searched at once.
 const WINDOW: usize = 256 << 10;
-/// How much of one window is also in the next, at least. A longer match of a regular expression can be missed.
+/// How much of one window is also in the next, at least.
 const OVERLAP: usize = 4 << 10;
 /// A record, a tool's arguments in it, and a document in those.
 const MAX_NESTING: usize = 3;
@@ -37,6 +37,8 @@ pub struct Needle {
     /// Raw bytes can hold a match only if one of these is found in them. With none, any can.
     signs: Vec<Regex>,
     overlap: usize,
+    /// How far a window grows to end with its line, since a regular expression can match all of one.
+    growth: u64,
 }
 
 /// A place where the text was found.
@@ -52,7 +54,7 @@ impl Needle {
     /// This text.
     pub fn literal(text: &str) -> Result<Self> {
         let escaped: String = text.chars().map(|character| format!(r"\x{{{:x}}}", u32::from(character))).collect();
-        let mut needle = Self::regex(&escaped)?;
+        let mut needle = Self { growth: 0, ..Self::regex(&escaped)? };
         let runs = text.split(|character: char| !character.is_ascii_alphanumeric() && character != ' ');
         if let Some(run) = runs.max_by_key(|run| run.len()).filter(|run| !run.is_empty()) {
             needle.signs = vec![compile(run, true)?, compile(NEEDLESS_ESCAPE, false)?];
@@ -65,7 +67,8 @@ impl Needle {
         if pattern.is_empty() {
             return Err(Error::Usage("give some text to search for; `retain ls` lists every session".to_owned()));
         }
-        Ok(Self { regex: compile(pattern, true)?, signs: Vec::new(), overlap: OVERLAP + 8 * pattern.len() })
+        let overlap = OVERLAP + 8 * pattern.len();
+        Ok(Self { regex: compile(pattern, true)?, signs: Vec::new(), overlap, growth: MAX_RECORD })
     }
 
     /// The first matches in each of the sessions that `records` are of. They are kept even if a later record fails.
@@ -98,20 +101,25 @@ impl Needle {
 
     /// Reads up to the first window that has a match.
     fn scan(&self, text: &mut dyn Read, found: &mut Vec<Match>) -> io::Result<()> {
+        let (mut text, size) = (BufReader::new(text), WINDOW + self.overlap);
         BUFFER.with_borrow_mut(|buffer| {
-            buffer.resize(WINDOW + self.overlap, 0);
             let (mut kept, mut starts_as_json) = (0, None);
             loop {
-                let filled = kept + fill(text, &mut buffer[kept..])?;
+                buffer.resize(size, 0);
+                let mut filled = kept + fill(&mut text, &mut buffer[kept..])?;
+                if filled == size {
+                    filled += (&mut text).take(self.growth).read_until(b'\n', buffer)?;
+                }
                 let window = &buffer[..filled];
                 self.find(window, *starts_as_json.get_or_insert_with(|| is_json(window)), found);
-                if filled < buffer.len() || !found.is_empty() {
+                if filled < size || !found.is_empty() {
                     return Ok(());
                 }
                 // The next window begins with a line if one begins nearby, and otherwise not within an escape.
-                let near = &window[WINDOW - OVERLAP..WINDOW];
+                let earliest = filled - self.overlap - OVERLAP;
+                let near = &window[earliest..][..OVERLAP];
                 let last = memchr::memrchr(b'\n', near).or_else(|| near.iter().rposition(|byte| *byte != b'\\'));
-                let start = WINDOW - OVERLAP + last.map_or(0, |last| last + 1);
+                let start = earliest + last.map_or(0, |last| last + 1);
                 buffer.copy_within(start.., 0);
                 kept = filled - start;
             }
@@ -246,6 +254,17 @@ mod tests {
             assert_eq!(excerpts(absent, record), [""; 0], "{absent}");
         }
         assert_eq!(excerpts(r"C:\new", r"[log] in C:\new"), [r"[log] in C:\new"]);
+    }
+
+    #[test]
+    fn a_regular_expression_matches_a_line_of_any_length() {
+        for (before, between) in [(WINDOW - 3 * OVERLAP, 8 * OVERLAP), (WINDOW + 2 * OVERLAP, 2 * WINDOW)] {
+            let line = |text: String| format!("{{\"a\":\"{text}\"}}\n");
+            let text = line("x".repeat(before)) + &line(format!("begin{}end", "y".repeat(between)));
+            let mut found = Vec::new();
+            Needle::regex("^begin.*end$").unwrap().scan(&mut text.as_bytes(), &mut found).unwrap();
+            assert_eq!(found.len(), 1, "{before}");
+        }
     }
 
     #[test]

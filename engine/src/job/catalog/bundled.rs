@@ -1,6 +1,6 @@
 //! Lists and searches the sessions that are in bundles.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -85,9 +85,9 @@ impl Shelf<'_> {
         // Of a session's backups, the newest that answers the query stands for it.
         let mut seen = HashSet::new();
         listed.retain(|session| session.whereabouts != Whereabouts::Backup || seen.insert(session.id.clone()));
-        self.judge(&state, &bundles.found, &mut listed)?;
+        let judged = self.judge(&state, &bundles.found, &mut listed);
         self.sessions.append(&mut listed);
-        Ok(())
+        judged
     }
 
     /// The sessions of a bundle that may be listed, and why it could not be searched to its end.
@@ -113,10 +113,13 @@ impl Shelf<'_> {
     }
 
     /// Gives the listed sessions their holds and fates. A family can lie in several bundles, so all are judged together.
-    fn judge(&self, state: &State, bundles: &[(Whereabouts, Arc<Bundle>)], listed: &mut [Listed]) -> Result<()> {
+    fn judge(&mut self, state: &State, bundles: &[(Whereabouts, Arc<Bundle>)], listed: &mut [Listed]) -> Result<()> {
         let holds = if listed.is_empty() { Vec::new() } else { self.live_holds(state)? };
         if holds.is_empty() && !self.has_policy() {
             return Ok(());
+        }
+        if !holds.is_empty() && self.sessions.is_empty() && self.knows_the_store {
+            self.judge_stored()?;
         }
         let mut sessions: Vec<_> = bundles.iter().rev().flat_map(|(_, it)| it.manifest.sessions.clone()).collect();
         sessions.sort_by(|a, b| a.id.cmp(&b.id));
@@ -124,11 +127,10 @@ impl Shelf<'_> {
         let inventory = Inventory { sessions, ..self.empty_inventory(state)? };
         let names = self.holds_on(&inventory, &holds);
         let verdicts = decide(&self.job.policy, &holds, &inventory, self.host.now).sessions;
-        let stored: HashMap<_, _> = self.sessions.iter().map(|session| (&session.id, &session.holds)).collect();
         for session in listed {
             let Some(at) = inventory.position(&session.id) else { continue };
             // A subagent can be trashed while its parent stays, and is then held with it.
-            let inherited = inventory.sessions[verdicts[at].family].parents().filter_map(|id| stored.get(id).copied());
+            let inherited = inventory.sessions[verdicts[at].family].parents().filter_map(|id| self.held.get(id));
             session.holds =
                 Vec::from_iter(names[at].iter().chain(inherited.flatten()).cloned().collect::<BTreeSet<_>>());
             session.fate = session.fate.map(|at_purge| match session.whereabouts {

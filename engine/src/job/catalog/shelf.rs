@@ -1,5 +1,7 @@
 //! What one store contributes to a list.
 
+use std::collections::HashMap;
+
 use super::{Listed, Origin, Query, Unread, Whereabouts};
 use crate::decide::decide;
 use crate::error::Result;
@@ -23,6 +25,8 @@ pub(super) struct Shelf<'a> {
     pub(super) ids: Vec<Text>,
     /// Whether `ids` has all that are in the store itself.
     pub(super) knows_the_store: bool,
+    /// The holds on each held session in the store, listed or not.
+    pub(super) held: HashMap<Text, Vec<Text>>,
     pub(super) errors: Vec<String>,
 }
 
@@ -34,8 +38,8 @@ impl<'a> Shelf<'a> {
         prefix: &'a str,
         host: &'a Host,
     ) -> Self {
-        let (sessions, ids, knows_the_store, errors) = Default::default();
-        Self { job, located, query, prefix, host, sessions, ids, knows_the_store, errors }
+        let (sessions, ids, knows_the_store, held, errors) = Default::default();
+        Self { job, located, query, prefix, host, sessions, ids, knows_the_store, held, errors }
     }
 
     pub(super) fn unread(&self) -> impl Iterator<Item = Unread> {

@@ -14,9 +14,9 @@ use crate::decide::Verdict;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::LocatedStore;
-use crate::policy::{Action, Hold};
+use crate::policy::Action;
 use crate::session::FactName::{Branch, Cost, Created, Model, Project, Subagent, Title, Tokens, Updated};
-use crate::session::{FactSet, Inventory, SessionIdx, Text};
+use crate::session::{FactSet, SessionIdx, Text};
 use crate::sqlite::{Database, Exporter};
 use crate::state::State;
 use crate::store::files::Place;
@@ -47,14 +47,9 @@ impl Shelf<'_> {
 
     fn read_store(&mut self) -> Result<()> {
         let (store, query, host) = (&self.located.store, self.query, self.host);
-        let state = State::of(store)?;
-        // One session is held, or not, by the facts of its own family. A whole list is left to `add_verdicts`.
         let is_one = !self.prefix.is_empty();
-        let holds = if is_one { self.live_holds(&state)? } else { Vec::new() };
-        let facts = holds.iter().map(Hold::facts).fold(IN_FULL, FactSet::union);
-
         let databases = store.snapshot(host.now)?;
-        let mut survey = Survey::skim(store, &databases, self.prefix, facts)?;
+        let mut survey = Survey::skim(store, &databases, self.prefix, IN_FULL)?;
         self.ids = survey.inventory.sessions.iter().map(|session| session.id.clone()).collect();
         self.errors = survey.blind_spots().collect();
         self.knows_the_store = survey.listing.blind_spot().is_none();
@@ -75,7 +70,7 @@ impl Shelf<'_> {
             return Ok(());
         }
 
-        let wanted = if is_one && chosen.len() == 1 { facts } else { AT_A_GLANCE };
+        let wanted = if is_one && chosen.len() == 1 { IN_FULL } else { AT_A_GLANCE };
         let undescribed = survey.describe_only(&chosen, &databases, wanted, host)?;
         // A search has read these transcripts, or has said why not.
         self.errors.extend(undescribed.iter().filter(|_| query.text.is_none()).map(ToString::to_string));
@@ -88,12 +83,9 @@ impl Shelf<'_> {
                 files: std::mem::take(&mut files[*at]),
             })
             .collect();
-        let inventory = Inventory { sessions: survey.inventory.sessions, ..self.empty_inventory(&state)? };
-        let mut holds = self.holds_on(&inventory, &holds);
         let listed = |(at, origin): (SessionIdx, _)| Listed {
-            holds: std::mem::take(&mut holds[at.index()]),
             matches: matches.as_mut().map(|all| std::mem::take(&mut all[at])).unwrap_or_default(),
-            ..self.listed(&inventory.sessions[at], Whereabouts::Store, origin)
+            ..self.listed(&survey.inventory.sessions[at], Whereabouts::Store, origin)
         };
         self.sessions = chosen.into_iter().zip(origins).map(listed).collect();
         Ok(())
@@ -102,16 +94,20 @@ impl Shelf<'_> {
     /// Gives the listed sessions their holds and fates. That takes the survey of a plan, so it is done only on need.
     fn add_verdicts(&mut self) -> Result<()> {
         let has_holds = || Ok::<_, Error>(!self.live_holds(&State::of(&self.located.store)?)?.is_empty());
-        if self.sessions.is_empty() || !(self.has_policy() || self.prefix.is_empty() && has_holds()?) {
-            return Ok(());
-        }
+        if !self.sessions.is_empty() && (self.has_policy() || has_holds()?) { self.judge_stored() } else { Ok(()) }
+    }
+
+    /// A hold on any member of a family binds all, so the whole store is judged even for one session.
+    pub(super) fn judge_stored(&mut self) -> Result<()> {
         let judgement = self.job.planner(self.located, self.host)?.judge(self.located)?;
         let inventory = &judgement.survey.inventory;
-        let mut holds = self.holds_on(inventory, &judgement.effective_holds.holds);
+        let holds = self.holds_on(inventory, &judgement.effective_holds.holds);
+        let held = inventory.sessions.iter().zip(holds).filter(|(_, holds)| !holds.is_empty());
+        self.held = held.map(|(session, holds)| (session.id.clone(), holds)).collect();
         let has_policy = self.has_policy();
         for session in &mut self.sessions {
             if let Some(at) = inventory.position(&session.id) {
-                session.holds = std::mem::take(&mut holds[at]);
+                session.holds = self.held.get(&session.id).cloned().unwrap_or_default();
                 session.fate = has_policy.then(|| outlook(&judgement.verdicts.sessions[at], self.host));
             }
         }
