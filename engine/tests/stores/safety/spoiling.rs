@@ -35,7 +35,9 @@ impl Spoiling {
             Self::Garbage => path.is_file(),
             Self::WrongJsonType => is_json,
             // A plain file among the folders of projects is no project, and has nothing to hide.
-            Self::WrongShape => !(path.is_dir() && path.parent().unwrap().ends_with("projects")),
+            Self::WrongShape => {
+                !(path.is_dir() && ["projects", "agent/sessions"].iter().any(|it| path.parent().unwrap().ends_with(it)))
+            }
             Self::Denied | Self::DanglingLink => true,
         }
     }
