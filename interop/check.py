@@ -11,11 +11,13 @@ from pathlib import Path
 
 from database_drivers import GoogleAdk, GoogleAdkDatabase, Kilo, LangGraph, Library
 from drivers import Agent, AgentsSdk, Codex, Failure, Hermes, Home, OpenCode
+from file_drivers import Cline, CopilotCli, GeminiCli, Pi, QwenCode
 from model import Model
 
 SDK_POLICY = Path(__file__).parent.parent / "policies/openai-agents.kdl"
 AGENTS: dict[str, type[Agent]] = {agent.kind: agent for agent in (OpenCode, Codex, Hermes, AgentsSdk)}
 AGENTS |= {"kilo": Kilo, "langgraph": LangGraph, "google-adk": GoogleAdk, "google-adk-database": GoogleAdkDatabase}
+AGENTS |= {agent.kind: agent for agent in (GeminiCli, QwenCode, Pi, CopilotCli, Cline)}
 
 # Each session's name and age in days.
 AGES = {"ancient": 200, "old": 100, "fresh": 2}
@@ -109,8 +111,11 @@ class Check:
         self.verify()
         self.resume("old")
         yield "restore from a backup"
+        if not self.agent.resumes_elsewhere:
+            return
 
         self.home.run(self.retain, "keep", self.ids["old"])
+        self.agent.close()
         # The old home is moved, so that no path into it can still work.
         old_home = self.home.path.rename(self.home.path.with_name("disk"))
         self.home = Home(old_home.with_name("other-home"))
@@ -175,8 +180,12 @@ class Check:
 def passes(retain: Path, kind: str, program: Path) -> bool:
     scratch = Path(tempfile.mkdtemp(prefix=f"retain-interop-{kind}-")).resolve()
     try:
-        for step in Check(retain, AGENTS[kind](program, Home(scratch / "home"), Model())).steps():
-            print(f"ok    {kind}: {step}", flush=True)
+        check = Check(retain, AGENTS[kind](program, Home(scratch / "home"), Model()))
+        try:
+            for step in check.steps():
+                print(f"ok    {kind}: {step}", flush=True)
+        finally:
+            check.agent.close()
     except (Failure, OSError, subprocess.TimeoutExpired) as failure:
         print(f"FAIL  {kind}: {failure}\n      its home is kept at {scratch}", flush=True)
         return False

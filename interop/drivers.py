@@ -59,6 +59,8 @@ class Agent(ABC):
     """What the check needs of an agent."""
 
     kind: str
+    # False where a transcript ties its session to the path of its project.
+    resumes_elsewhere = True
 
     def __init__(self, program: Path, home: Home, model: Model) -> None:
         self.program, self.home, self.model = program, home, model
@@ -83,6 +85,9 @@ class Agent(ABC):
     def delete(self, session: str) -> None:
         """Has the agent itself delete a session."""
         raise Failure(f"{self.kind} has no command that deletes a session")
+
+    def close(self) -> None:  # noqa: B027
+        """Ends whatever the agent has left running."""
 
     @abstractmethod
     def backdate(self, session: str, days: int) -> None:

@@ -115,6 +115,7 @@ class QwenCode(FileAgent):
 
 class Pi(FileAgent):
     kind = "pi"
+    resumes_elsewhere = False
 
     def configure(self) -> None:
         provider = {"baseUrl": self.model.url, "api": "openai-completions", "apiKey": "none", "models": [{"id": "mock"}]}
@@ -231,3 +232,7 @@ class Cline(FileAgent):
     def close(self) -> None:
         """Its hub outlives each command, and has the databases open while retain works."""
         self.home.run(self.program, "hub", "stop")
+        # The command returns before the hub has closed them.
+        deadline = time.monotonic() + 10
+        while any(self.home.path.glob(".cline/data/db/*-shm")) and time.monotonic() < deadline:
+            time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""A loopback stand-in for a model, speaking OpenAI's Chat Completions and Responses protocols."""
+"""A loopback stand-in for a model, speaking OpenAI's Chat Completions and Responses protocols, and Gemini's."""
 
 import json
 import threading
@@ -35,6 +35,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(json.dumps(json.loads(request), ensure_ascii=False))
         if self.path.endswith("/responses"):
             self.send("text/event-stream", "".join(f"event: {e['type']}\n{data(e)}" for e in response_events()))
+        elif ":streamGenerateContent" in self.path:
+            self.send("text/event-stream", data(generated_content()))
+        elif ":generateContent" in self.path:
+            self.send("application/json", json.dumps(generated_content()))
         elif json.loads(request).get("stream"):
             self.send("text/event-stream", data(completion("delta")) + "data: [DONE]\n\n")
         else:
@@ -59,6 +63,12 @@ def completion(field: str) -> Json:
     choice = {"index": 0, field: {"role": "assistant", "content": REPLY}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
     return {"id": "chat", "created": 0, "model": "mock", "choices": [choice], "usage": usage}
+
+
+def generated_content() -> Json:
+    candidate = {"content": {"role": "model", "parts": [{"text": REPLY}]}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+    return {"candidates": [candidate], "usageMetadata": usage}
 
 
 def response_events() -> list[Json]:

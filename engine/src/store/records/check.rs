@@ -3,7 +3,7 @@
 use super::{Question, RecordReader};
 use crate::error::Result;
 use crate::layout::{FileRole, Gives};
-use crate::session::{FactName, FactSet, FactType};
+use crate::session::{FactName, FactSet};
 use crate::store::Store;
 use crate::store::adapter::Signals;
 use crate::store::files::listing::{ItemIdx, Listing};
@@ -42,9 +42,9 @@ impl Store {
         }
         faults.extend(errors.first().map(|first| format!("{first}{}", and_more(errors.len()))));
         let is_asked = |fact: &&FactName| self.layout.value_lines().any(|line| line.gives == Gives::Fact(**fact));
-        // A store may well have no pin and no tag.
-        let is_usual = |fact: &&FactName| ![FactType::Flag, FactType::List].contains(&fact.fact_type());
-        let lacking = FactName::STORED.iter().filter(is_asked).filter(is_usual).filter(|fact| !found.contains(**fact));
+        // A store may rightly have no value of any other fact.
+        let usual = [FactName::Title, FactName::Project, FactName::Created, FactName::Updated];
+        let lacking = usual.iter().filter(is_asked).filter(|fact| !found.contains(**fact));
         faults.extend(lacking.filter(|_| read > 0).map(|fact| {
             format!(
                 "in `{}`, the paths of `fact \"{}\"` lead to no value in any session that was tried",
