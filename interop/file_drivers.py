@@ -86,6 +86,7 @@ class GeminiCli(FileAgent):
 
 class QwenCode(FileAgent):
     kind = "qwen-code"
+    resumes_elsewhere = False
 
     def configure(self) -> None:
         self.home.write(".qwen/settings.json", json.dumps({"privacy": {"usageStatisticsEnabled": False}}))

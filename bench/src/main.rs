@@ -5,6 +5,7 @@ mod commands;
 mod fixture;
 mod helper;
 mod lab;
+mod layouts;
 mod limits;
 mod peers;
 mod report;
@@ -71,7 +72,9 @@ fn main() -> Result<ExitCode> {
 }
 
 fn select(rows: &[String], scale: f64) -> Result<Vec<Case>> {
-    let mut cases = [peers::cases(scale), limits::cases(), waits::cases(), seeing::cases(), commands::cases()].concat();
+    let mut cases =
+        [peers::cases(scale), limits::cases(), layouts::cases(), waits::cases(), seeing::cases(), commands::cases()]
+            .concat();
     let names = |row: &String, case: &Case| row == "all" || case.name.starts_with(row);
     for row in rows {
         ensure!(cases.iter().any(|case| names(row, case)), "no row starts with `{row}`; `--list all` names them");

@@ -45,6 +45,9 @@ fn add(marks: &Marks, found: &Match, signals: &mut Signals) -> io::Result<()> {
         Some(None) => return Ok(()),
         None => Value::Null,
     };
+    if marks.pid.iter().chain(&marks.pid_namespace).any(|path| !path.fits(&document)) {
+        return Err(io::Error::other("it does not describe a process"));
+    }
     if has_ended(marks, &document, named_pid) {
         return Ok(());
     }
