@@ -1,5 +1,6 @@
 //! The report: the one type that `plan` and `apply` print.
 
+use std::collections::BTreeSet;
 use std::ops::Add;
 
 use jiff::{SignedDuration, Timestamp};
@@ -84,6 +85,9 @@ pub struct StoreReport {
     pub cramped: Vec<Cramped>,
     /// The holds that bind this store.
     pub holds: Vec<HoldReport>,
+    /// The policy's holds that the store has yet to record as they are written; in a run, those that it recorded.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub new_holds: BTreeSet<Text>,
     /// The holds on record whose end is brought forward.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shortened_holds: Vec<HoldEnd>,
@@ -338,6 +342,11 @@ impl Report {
     /// Whether applying it changes anything in a store or its trash.
     pub fn has_work(&self) -> bool {
         self.stores.iter().any(StoreReport::has_work)
+    }
+
+    /// The holds that are new to any store.
+    pub fn new_holds(&self) -> BTreeSet<&str> {
+        self.stores.iter().flat_map(|store| &store.new_holds).map(|name| &**name).collect()
     }
 
     /// Whether an erasure is not complete in some store.

@@ -14,6 +14,7 @@ use crate::files::read::compile_job;
 use crate::render::report;
 use crate::render::screen::Screen;
 use crate::render::style::{COMMAND, PLAIN};
+use crate::render::summary::Summary;
 use crate::run::context::Context;
 use crate::run::outcome::exit_for;
 
@@ -76,7 +77,7 @@ fn tell(screen: &mut Screen, reports: &DemoReports, restored: &str) {
     step(screen, opening, &format!("plan {POLICY_NAME}"));
     report::write(screen, &reports.plan);
     step(screen, "Applying it never removes more than the plan showed:", &format!("apply {POLICY_NAME} --yes"));
-    report::summary(screen, &reports.apply);
+    report::ending(screen, &Summary::of(&reports.apply));
     step(screen, "One of those conversations is wanted after all:", &format!("restore {restored} --yes"));
     report::write(screen, &reports.restore);
     screen.gap();

@@ -8,10 +8,11 @@ use serde::Serialize;
 
 use crate::args::shared::{FormatArg, StoreArgs};
 use crate::console::exit::{Exit, report_store_errors};
-use crate::render::report::{self, changes};
+use crate::render::report;
 use crate::render::screen::Screen;
 use crate::render::sentences::backdated;
 use crate::render::style::{FAINT, PLAIN, STRONG, WARNING};
+use crate::render::summary::changes;
 use crate::render::table::Column::{Text, Whole};
 use crate::render::table::Table;
 use crate::render::words::{date, minute};

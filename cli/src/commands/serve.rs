@@ -10,7 +10,7 @@ use crate::auto::policy::{AutoPolicy, PolicyArgs};
 use crate::console::exit::{Exit, warn};
 use crate::console::output::{print, print_json};
 use crate::run::context::Context;
-use crate::serve::{Guard, Server, Token, serve};
+use crate::serve::{Guard, Server, Token, open_in_browser, serve};
 
 /// Serve the plan as a live page, and an HTTP API.
 ///
@@ -25,6 +25,9 @@ pub(super) struct Args {
     /// A host name to accept, besides `localhost` and its address; may be repeated.
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
+    /// Open the page in your browser, or in the program that BROWSER names.
+    #[arg(long)]
+    open: bool,
     #[command(flatten)]
     output: FormatArg,
 }
@@ -44,7 +47,10 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
         Format::Table => print(&format!("{}\n", token.link(address)))?,
         Format::Json => print_json(&serde_json::json!({ "url": token.link(address) }))?,
     }
-    let _: io::Result<()> = writeln!(io::stderr(), "Open that link in a browser. Ctrl-C stops the server.");
+    let opened = args.open.then(|| open_in_browser(&token.unlocked_link(address), host));
+    let redirect = opened.and_then(|opened| opened.inspect_err(warn).ok());
+    let next = if redirect.is_some() { "Opening that link" } else { "Open that link" };
+    let _: io::Result<()> = writeln!(io::stderr(), "{next} in a browser. Ctrl-C stops the server.");
     let guard = Guard { token, address: address.ip(), names: args.allow_host };
     serve(Server::new(stores, guard, host), listener).map(|()| Exit::Done)
 }

@@ -77,7 +77,8 @@ impl<'a> Page<'a> {
         Ok(read?)
     }
 
-    fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
+    /// Each with its name. What makes the session large comes last, and has none.
+    pub(crate) fn facts(&self) -> impl Iterator<Item = (&'static str, String)> {
         let it = &self.session;
         let text = |fact: &Option<retain_engine::session::Text>| fact.as_deref().map(str::to_owned);
         let shares =

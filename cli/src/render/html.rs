@@ -1,6 +1,6 @@
 //! One self-contained page.
 //!
-//! A template that extends `plan.html` needs a field `page`, and `sentences` and `words` in scope.
+//! A template that extends `plan.html` needs the fields `page` and `summary`, and `html`, `sentences` and `words` in scope.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -9,6 +9,7 @@ use std::iter::repeat;
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use retain_engine::policy::{Action, Policy};
 use retain_engine::report::{Report, SessionReport};
 use retain_engine::review::{Amount, Bar, Change, Diff, Overview};
@@ -17,22 +18,28 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{escape, plain, sentences, words};
+use super::summary::{Effect, Summary, Tone};
+use super::{escape, html, plain, sentences, words};
 
 /// What the page shows of every session, beyond what any plan reads.
 pub(crate) const FACTS: FactSet = FactSet::of(&[FactName::Bytes, FactName::Title]);
 pub(crate) const STYLE: &str = include_str!("../../templates/page.css");
-pub(crate) const SCRIPT: &str = include_str!("../../templates/page.js");
+pub(crate) const DOM_SCRIPT: &str = include_str!("../../templates/dom.js");
+pub(crate) const TABLE_SCRIPT: &str = include_str!("../../templates/table.js");
 pub(crate) const ACTIONS: [Action; 4] = [Action::Keep, Action::Archive, Action::Trash, Action::Delete];
+/// How many bundles of one list are named.
+const MOST_BUNDLES: usize = 1000;
+/// How many errors, or warnings of one code, are spelt out.
+const MOST_ALIKE: usize = 20;
+/// A title can be a whole prompt.
+const MOST_TITLE_BYTES: usize = 240;
 
 /// All that `page.html` shows.
-pub(crate) struct Page<'a> {
+pub(crate) struct Page {
     pub(crate) title: String,
     pub(crate) subtitle: String,
-    pub(crate) report: &'a Report,
     pub(crate) total: Bar,
     pub(crate) charts: [Chart; 4],
-    pub(crate) largest: Vec<(&'a str, &'a SessionReport)>,
     /// The rows of the table, as JSON that is safe inside a `script` element.
     pub(crate) table: String,
 }
@@ -53,18 +60,30 @@ pub(crate) struct Segment {
 #[derive(Template)]
 #[template(path = "plan.html")]
 struct PlanPage<'a> {
-    page: Page<'a>,
+    page: Page,
+    summary: &'a Summary<'a>,
 }
 
 /// The page for a plan that was made with [`FACTS`]. `name` is what it calls the policy.
 pub(crate) fn plan(report: &Report, policy: &Policy, name: &str) -> String {
-    document(&PlanPage { page: Page::of_plan(report, policy, name) })
+    document(&PlanPage { page: Page::of_plan(report, policy, name), summary: &Summary::of(report) })
+}
+
+#[derive(Template)]
+#[template(path = "summary.html")]
+struct SummaryBlock<'a> {
+    summary: &'a Summary<'a>,
+}
+
+/// All of a summary but its verdict, as HTML.
+pub(crate) fn summary(summary: &Summary) -> String {
+    SummaryBlock { summary }.to_string()
 }
 
 #[derive(Template)]
 #[template(path = "diff.html")]
 struct DiffPage<'a> {
-    page: Page<'a>,
+    page: Page,
     diff: &'a Diff,
 }
 
@@ -75,7 +94,7 @@ pub(crate) fn diff(diff: &Diff, policy: &Policy, [old, new]: [&str; 2]) -> Strin
     let rows = diff.sessions.iter().map(|change| change_row(place_of(&change.store), change));
     let table = table(names.iter().map(|name| json!({"name": name})).collect(), rows);
     let page = Page::new(plain(&format!("From {old} to {new}")).into(), &diff.preview, policy, table);
-    document(&DiffPage { page: Page { subtitle: super::diff::verdict(diff), largest: Vec::new(), ..page }, diff })
+    document(&DiffPage { page: Page { subtitle: super::diff::verdict(diff), ..page }, diff })
 }
 
 /// A page's text. A template escapes markup; this clears control characters, whichever field they came from.
@@ -83,15 +102,15 @@ pub(crate) fn document(page: &impl Template) -> String {
     escape::plain_except(&page.to_string(), &['\n', '\t']).into_owned()
 }
 
-impl<'a> Page<'a> {
-    pub(crate) fn of_plan(report: &'a Report, policy: &Policy, name: &str) -> Self {
+impl Page {
+    pub(crate) fn of_plan(report: &Report, policy: &Policy, name: &str) -> Self {
         let sessions = report.stores.iter().enumerate().flat_map(|(index, store)| repeat(index).zip(&store.sessions));
         let rows = sessions.map(|(store, session)| session_row(store, session));
         let stores = report.stores.iter().map(|store| json!({"name": store.name, "path": store.path})).collect();
         Self::new(format!("Plan for {}", plain(name)), report, policy, table(stores, rows))
     }
 
-    fn new(title: String, report: &'a Report, policy: &Policy, table: String) -> Self {
+    fn new(title: String, report: &Report, policy: &Policy, table: String) -> Self {
         let Overview { total, stores, projects, ages, forecast } = Overview::new(report, policy);
         let charts = [
             Chart { title: "Space by store", bars: stores },
@@ -99,8 +118,7 @@ impl<'a> Page<'a> {
             Chart { title: "Space by time since last use", bars: ages },
             Chart { title: "Due in the coming months, if nothing changes", bars: forecast },
         ];
-        let largest = sentences::largest(report);
-        Self { title, subtitle: sentences::subtitle(report), report, total, charts, largest, table }
+        Self { title, subtitle: sentences::subtitle(report), total, charts, table }
     }
 }
 
@@ -108,18 +126,29 @@ impl<'a> Page<'a> {
 pub(crate) fn content_security_policy(styles: &[&str], scripts: &[&str]) -> String {
     let hash = |text: &&str| format!(" 'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(text)));
     let styles: String = [STYLE].iter().chain(styles).map(hash).collect();
-    let scripts: String = [SCRIPT].iter().chain(scripts).map(hash).collect();
+    let scripts: String = [DOM_SCRIPT, TABLE_SCRIPT].iter().chain(scripts).map(hash).collect();
     format!("default-src 'none'; base-uri 'none'; form-action 'none'; style-src{styles}; script-src{scripts}")
 }
 
-/// A list, in the order in which `page.js` names the fields. `store` is a place in the table's list of stores.
+/// A list, in the order in which `table.js` names the fields. `store` is a place in the table's list of stores.
 fn session_row(store: usize, session: &SessionReport) -> impl Serialize {
     let SessionReport { id, title, project, action, rule, reason, updated, bytes, next, .. } = session;
     let next = next.map(|due| format!("{} {}", words::date(due.at), due.action)).unwrap_or_default();
-    (store, id, shown(title), shown(project), action, shown(rule), plain(reason), day(*updated), bytes, next)
+    (
+        store,
+        id,
+        title.as_deref().map(shortened).unwrap_or_default(),
+        shown(project),
+        action,
+        shown(rule),
+        plain(reason),
+        day(*updated),
+        bytes,
+        next,
+    )
 }
 
-/// The same list with no next action, and then the old fate.
+/// The same list with no next action, and then the old fate and the direction.
 fn change_row(store: usize, change: &Change) -> impl Serialize {
     let Change { id, title, project, updated, bytes, old, new, .. } = change;
     let fate = new.fate.to_string();
@@ -127,7 +156,7 @@ fn change_row(store: usize, change: &Change) -> impl Serialize {
     (
         store,
         id,
-        shown(title),
+        title.as_deref().map(shortened).unwrap_or_default(),
         shown(project),
         fate,
         shown(&new.rule),
@@ -136,6 +165,7 @@ fn change_row(store: usize, change: &Change) -> impl Serialize {
         bytes,
         "",
         old_fate,
+        super::diff::direction(change.direction),
     )
 }
 
@@ -162,8 +192,36 @@ fn day(time: Option<Timestamp>) -> String {
 )]
 struct Message<'a>(&'a str);
 
-pub(crate) fn with_code(text: &str) -> String {
+pub(crate) fn prose(text: &str) -> String {
     Message(text).to_string()
+}
+
+/// The start of a text, on one line.
+pub(crate) fn shortened(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(MOST_TITLE_BYTES)];
+    format!("{}{}", plain(start), if start.len() < text.len() { "…" } else { "" })
+}
+
+/// A session's title, or else its id.
+pub(crate) fn name(title: &Option<Text>, id: &str) -> String {
+    shortened(title.as_deref().filter(|title| !title.trim().is_empty()).unwrap_or(id))
+}
+
+/// Text for an attribute that a script decodes and sends back, so that no character of it is cleared from the page.
+pub(crate) fn exact(text: &str) -> String {
+    const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
+    utf8_percent_encode(text, ENCODED).to_string()
+}
+
+/// The class that has a tone's colour.
+pub(crate) fn class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Grave => "grave",
+        Tone::Caution => "caution",
+        Tone::Mild => "mild",
+        Tone::Good => "good",
+        Tone::Neutral => "neutral",
+    }
 }
 
 impl Chart {

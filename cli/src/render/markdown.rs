@@ -2,14 +2,16 @@
 
 use askama::Template;
 use retain_engine::policy::Policy;
-use retain_engine::report::{Report, SessionReport};
+use retain_engine::report::Report;
 use retain_engine::review::{Amount, Bar, Diff, Overview};
 
 use super::html::ACTIONS;
+use super::summary::{Effect, Summary};
 use super::words::{self, number, size};
 use super::{plain, sentences};
 
 const MOST_ROWS: usize = 25;
+const MOST_POINTS: usize = 60;
 const MOST_CODE_CHARS: usize = 120;
 const MOST_PROSE_CHARS: usize = 500;
 
@@ -19,12 +21,33 @@ struct Plan<'a> {
     name: &'a str,
     report: &'a Report,
     overview: Overview,
-    leaving: Vec<(&'a str, &'a SessionReport)>,
+    summary: &'a Summary<'a>,
+    points: Vec<String>,
 }
 
 /// `name` is what it calls the policy.
 pub(crate) fn plan(report: &Report, policy: &Policy, name: &str) -> String {
-    Plan { name, report, overview: Overview::new(report, policy), leaving: sentences::largest(report) }.to_string()
+    let summary = &Summary::of(report);
+    Plan { name, report, overview: Overview::new(report, policy), summary, points: points(summary) }.to_string()
+}
+
+/// What the tables lack: errors and warnings first, then what happens in each store, then notes.
+fn points(summary: &Summary) -> Vec<String> {
+    let mut problems = Vec::new();
+    let mut lines = Vec::new();
+    for store in &summary.stores {
+        let name = code(store.name);
+        problems.extend(store.problems.iter().flatten().map(|problem| {
+            let (initial, rest) = problem.label.split_at(1);
+            format!("**{}{rest} in {name}:** {}", initial.to_uppercase(), prose(problem.text))
+        }));
+        lines.extend(store.lines.iter().filter(|line| line.effect != Effect::Keep).map(|line| {
+            format!("{} in {name}: {}", line.effect.sentence(line.count, false), prose(&line.details.join(", ")))
+        }));
+    }
+    let unrecorded = summary.unrecorded().map(|warning| prose(&warning));
+    let notes = summary.report.notes.iter().map(|note| format!("**Note:** {}", prose(note)));
+    problems.into_iter().chain(unrecorded).chain(lines).chain(notes).collect()
 }
 
 #[derive(Template)]

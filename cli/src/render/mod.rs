@@ -23,6 +23,7 @@ pub(crate) mod sentences;
 pub(crate) mod sessions;
 pub(crate) mod status;
 pub(crate) mod style;
+pub(crate) mod summary;
 pub(crate) mod table;
 pub(crate) mod test_results;
 pub(crate) mod words;

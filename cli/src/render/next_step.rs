@@ -8,6 +8,7 @@ use retain_engine::report::Report;
 use super::report;
 use super::screen::Screen;
 use super::style::PLAIN;
+use super::summary::Summary;
 use super::words::shell_path;
 
 const UNCHANGED: &str = "Nothing has been changed.";
@@ -27,7 +28,7 @@ pub(crate) fn preview(report: &Report, file: &Path) -> String {
             let remedy = "A hold that is missing from this policy is still in force, so `apply` will refuse to run. \
                           Restore the hold to the file. To end it, leave it there with an `until` date in the past.";
             screen.paragraph(0, PLAIN, &format!("{UNCHANGED} {remedy}"));
-        } else if report.has_work() || report.totals.backed_up > 0 {
+        } else if Summary::of(report).has_changes() {
             suggest_apply(screen, report, file);
         }
     })

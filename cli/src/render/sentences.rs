@@ -6,21 +6,14 @@ use std::collections::BTreeMap;
 use std::iter::repeat;
 
 use jiff::Timestamp;
+use retain_engine::Provenance;
 use retain_engine::decide::Cause;
-use retain_engine::policy::Action;
-use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport, StoreReport, Totals};
+use retain_engine::policy::{Action, written_end};
+use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport, StoreReport, Totals, TrashEntry};
 use retain_engine::review::Amount;
-use retain_engine::{Provenance, WarningCode};
 
 use super::plain;
 use super::words::{counted, duration, is_trivial, listed, minute, number, size};
-
-/// An error, a warning or a note.
-pub(crate) struct Notice<'a> {
-    pub(crate) level: &'static str,
-    pub(crate) store: Option<&'a str>,
-    pub(crate) text: Cow<'a, str>,
-}
 
 /// `3 sessions, 1.2 MiB`
 pub(crate) fn amount(amount: Amount) -> String {
@@ -30,6 +23,18 @@ pub(crate) fn amount(amount: Amount) -> String {
 /// When a hold ends.
 pub(crate) fn end(until: Option<Timestamp>) -> String {
     until.map_or_else(|| "never".to_owned(), minute)
+}
+
+/// `3 sessions, until 2027-06-30: Legal request`
+pub(crate) fn hold(hold: &HoldReport) -> String {
+    let until = hold.until.map_or_else(String::new, |until| format!(", until {}", written_end(until)));
+    let colon = if hold.reason.is_empty() { "" } else { ": " };
+    format!("{}{until}{colon}{}", counted(hold.sessions, "session"), hold.reason)
+}
+
+/// The id of a bundle's first session.
+pub(crate) fn root(bundle: &TrashEntry) -> &str {
+    bundle.sessions.first().map_or("", |id| id)
 }
 
 /// Its title, or else its id.
@@ -55,17 +60,6 @@ pub(crate) fn largest(report: &Report) -> Vec<(&str, &SessionReport)> {
     leaving.sort_by_key(|(_, session)| Reverse(session.bytes));
     leaving.truncate(LARGEST);
     leaving
-}
-
-/// The totals that are not zero, a sentence each.
-pub(crate) fn consequences(report: &Report) -> Vec<String> {
-    let idle = (!report.has_work() && !report.failed()).then(|| "There is nothing to do.".to_owned());
-    let trimmed = report.totals.trimmed;
-    let mut warnings = report.stores.iter().flat_map(|store| &store.warnings);
-    let is_lossy = warnings.any(|warning| warning.code == WarningCode::LossyTrim);
-    let dropped = if is_lossy { "history" } else { "duplicate data" };
-    let trims = (trimmed > 0).then(|| format!("Drops {dropped} from {}.", counted(trimmed, "session")));
-    idle.into_iter().chain(space(report)).chain(trims).chain(overdue(report)).collect()
 }
 
 /// `0 archived, 3 trashed, 1 deleted`
@@ -179,30 +173,6 @@ pub(crate) fn why_kept(cause: Cause) -> &'static str {
         Cause::Blocked => "that cannot be removed",
         Cause::Unknown => "that could not be checked",
     }
-}
-
-/// Errors first, then warnings, then notes.
-pub(crate) fn notices(report: &Report) -> Vec<Notice<'_>> {
-    let (mut errors, mut warnings, mut notes) = (Vec::new(), Vec::new(), Vec::new());
-    for store in &report.stores {
-        let notice = |level, text| Notice { level, store: Some(&store.name), text };
-        if let Some(error) = &store.error {
-            errors.push(notice("Error", error.into()));
-        }
-        if let Some(why) = &store.over_limit {
-            warnings.push(notice("Warning", format!("{why}; `apply` will ask for approval").into()));
-        }
-        for warning in &store.warnings {
-            warnings.push(notice("Warning", warning.message.as_str().into()));
-        }
-        notes.extend(unreturned(store).map(|pages| notice("Note", unused_pages(pages).into())));
-    }
-    errors.into_iter().chain(warnings).chain(notes).chain(self::notes(&report.notes)).collect()
-}
-
-/// Notes that are about no one store.
-pub(crate) fn notes(texts: &[String]) -> Vec<Notice<'_>> {
-    texts.iter().map(|note| Notice { level: "Note", store: None, text: note.into() }).collect()
 }
 
 /// Each hold once, with the sessions that it matches in all stores.

@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use retain_engine::job::{LastRun, Part, StoreStatus, Usage};
 
-use super::report::{changes_in, describe_hold};
 use super::screen::Screen;
+use super::sentences;
 use super::style::{ERROR, FAINT, STRONG, WARNING, paint};
+use super::summary::changes_in;
 use super::table::Column::{Number, Path, Text};
 use super::table::Table;
 use super::words::{counted, duration, is_trivial, minute, number, size};
@@ -103,7 +104,7 @@ fn in_full(screen: &mut Screen, store: &StoreStatus, now: Timestamp) {
     field("sources", largest(&store.sources, about));
     field("protected", held_back.collect());
     for hold in &store.holds {
-        field("hold", vec![hold.name.to_string(), describe_hold(hold)]);
+        field("hold", vec![hold.name.to_string(), sentences::hold(hold)]);
     }
     if store.trash.count > 0 {
         field("trash", vec![counted(store.trash.count, "conversation"), size(store.trash.bytes)]);

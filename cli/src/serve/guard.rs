@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HOST, HeaderMap, ORIGIN};
 use hyper::http::uri::Authority;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use retain_engine::Host;
 use subtle::ConstantTimeEq;
 
@@ -43,10 +44,20 @@ impl Token {
 
     /// The page's address. A browser sends no fragment, and the operator's own token is never printed.
     pub(crate) fn link(&self, address: SocketAddr) -> String {
-        let server =
-            if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
-        let fragment = if self.is_generated { format!("#token={}", self.secret) } else { String::new() };
-        format!("http://{server}/{fragment}")
+        if self.is_generated { self.unlocked_link(address) } else { root(address) }
+    }
+
+    /// The page's address, with the token whoever chose it.
+    pub(crate) fn unlocked_link(&self, address: SocketAddr) -> String {
+        format!("{}#token={}", root(address), utf8_percent_encode(&self.secret, NON_ALPHANUMERIC))
+    }
+}
+
+fn root(address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        format!("http://localhost:{}/", address.port())
+    } else {
+        format!("http://{address}/")
     }
 }
 
@@ -70,7 +81,10 @@ impl Guard {
             return Err(forbidden("the request comes from another site's page"));
         }
         if !text(AUTHORIZATION).is_some_and(|header| self.token.is_in(header)) {
-            return Err(ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", "send `Authorization: Bearer TOKEN`"));
+            let error = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", "send `Authorization: Bearer TOKEN`");
+            return Err(
+                error.put_plainly("This tab's link is no longer valid. Open the one that `retain serve` printed last.")
+            );
         }
         Ok(())
     }

@@ -1,14 +1,17 @@
 //! The HTTP server: an API over the same jobs as the commands, and the plan's page, live.
 
+mod browser;
 mod endpoint;
 mod guard;
-mod live_page;
 mod openapi;
+mod page;
 mod policy;
 mod previews;
 mod prune;
 mod response;
 mod routes;
+mod runs;
+mod session;
 mod transport;
 
 use std::io;
@@ -17,12 +20,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use retain_engine::Host;
 use retain_engine::host::{Disk, Monitor};
+use retain_engine::{Host, Job};
 
+pub(crate) use self::browser::open_in_browser;
 pub(crate) use self::guard::{Guard, Token};
 use self::previews::Previews;
 use self::response::ApiError;
+use self::runs::Runs;
 pub(crate) use self::transport::serve;
 use crate::args::shared::StoreArgs;
 use crate::auto::policy::AutoPolicy;
@@ -35,13 +40,14 @@ pub(crate) struct Server {
     /// `--now`
     fixed_now: Option<Timestamp>,
     previews: Previews,
+    runs: Runs,
 }
 
 impl Server {
     pub(crate) fn new(stores: StoreArgs, guard: Guard, host: &Host) -> Self {
         let fixed_now = (host.now != host.clock).then_some(host.now);
         let host = Host { monitor: Arc::new(Quiet(Arc::clone(&host.monitor))), ..host.clone() };
-        Self { stores, guard, host, fixed_now, previews: Previews::default() }
+        Self { stores, guard, host, fixed_now, previews: Previews::default(), runs: Runs::default() }
     }
 
     /// The host at this moment.
@@ -52,6 +58,11 @@ impl Server {
 
     fn cleanup(&self, host: &Host) -> Result<AutoPolicy> {
         Ok(AutoPolicy::of(&self.stores, host).map_err(ApiError::policy)?)
+    }
+
+    /// The policy's job, for the stores that `choice` means.
+    fn job(&self, choice: Option<&str>, host: &Host) -> Result<Job> {
+        Ok(policy::select_stores(self.cleanup(host)?.job, choice)?)
     }
 }
 

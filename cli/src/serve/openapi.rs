@@ -5,7 +5,7 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::endpoint::Route;
+use super::endpoint::{Output, Route};
 use super::response::ApiError;
 
 const FAILURES: [(&str, &str); 6] = [
@@ -13,7 +13,7 @@ const FAILURES: [(&str, &str); 6] = [
     ("401", "The token is missing or wrong"),
     ("403", "The Host or the Origin is not this server"),
     ("404", "There is no such session or plan"),
-    ("409", "A safety gate refused, the policy does not load, or the run did not finish"),
+    ("409", "A safety gate refused, the policy has changed or does not load, or the run did not finish"),
     ("default", "The request is too large or too slow, or a store cannot be read"),
 ];
 
@@ -39,12 +39,15 @@ pub(super) fn document(routes: &[Route]) -> Value {
 
 fn operation(route: &Route, inputs: &mut SchemaGenerator, outputs: &mut SchemaGenerator) -> Value {
     let as_json = |schema: Value| json!({"application/json": {"schema": schema}});
-    let content = route.output.map_or_else(|| json!({"text/html": {}}), |output| as_json(output(outputs).into()));
+    let content = match route.output {
+        Output::Json(schema) => as_json(schema(outputs).into()),
+        Output::Text(types) => types.iter().map(|media| (*media, json!({}))).collect(),
+    };
     let mut operation =
         json!({"summary": route.summary, "responses": {"200": {"description": "Done", "content": content}}});
     for (status, description) in FAILURES {
         let mut content = as_json(json!({"$ref": "#/components/schemas/Error"}));
-        if route.output.is_none() {
+        if route.path == "/" {
             content["text/html"] = json!({});
         }
         operation["responses"][status] = json!({"description": description, "content": content});

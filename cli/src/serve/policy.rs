@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::endpoint::NoParameters;
+use super::previews::Kept;
 use super::response::{ApiError, expect_consent};
 use crate::auto::answer::{self, AutoStatus, PendingSchedule};
 use crate::render::words::listed;
 use crate::run::gate::Gate;
-use crate::run::outcome::failure_reason;
 
 /// The job for the stores that `choice` means. It is only compared with what was found, never opened.
 pub(super) fn select_stores(job: Job, choice: Option<&str>) -> Result<Job, ApiError> {
@@ -52,14 +52,15 @@ pub(super) struct Preview {
 }
 
 impl Preview {
-    pub(super) fn new(server: &Server, report: Report) -> Result<Self> {
-        let report = Arc::new(report);
-        Ok(Self { plan: server.previews.keep(Arc::clone(&report))?, report })
+    pub(super) fn new(server: &Server, job: &Job, facts: FactSet, host: &Host) -> Result<Self> {
+        let report = Arc::new(job.plan(facts, host));
+        let kept = Kept { report: Arc::clone(&report), policy_hash: job.policy().hash() };
+        Ok(Self { plan: server.previews.keep(kept)?, report })
     }
 }
 
 pub(super) fn plan(server: &Server, host: &Host, NoParameters {}: NoParameters) -> Result<Preview> {
-    Preview::new(server, server.cleanup(host)?.job.plan(FactSet::default(), host))
+    Preview::new(server, &server.cleanup(host)?.job, FactSet::default(), host)
 }
 
 /// Consent to a previewed plan.
@@ -79,28 +80,40 @@ pub(super) struct Apply {
     over_limit: bool,
 }
 
-pub(super) fn apply(server: &Server, host: &Host, request: Apply) -> Result<Report> {
-    request.run(&server.cleanup(host)?.job, server, host)
+pub(super) fn apply(server: &Server, host: &Host, request: Apply) -> Result<Arc<Report>> {
+    let job = server.cleanup(host)?.job;
+    expect_consent(request.apply, "applying a plan")?;
+    let agreed = request.preview_of(&job, server)?;
+    request.run(&agreed, &job, server, host)
 }
 
 impl Apply {
-    fn run(self, job: &Job, server: &Server, host: &Host) -> Result<Report> {
-        expect_consent(self.apply, "applying a plan")?;
-        let gone = || ApiError::not_found("that plan has been applied, or is no longer kept; preview again");
-        let task = Task::ApplySaved(server.previews.get(&self.plan).ok_or_else(gone)?);
-        let report = self.gate().apply(job, &task, host)?;
-        server.previews.forget(&self.plan);
-        Ok(finished(report)?)
+    /// The preview that is agreed to, unless the policy is no longer the one that it showed.
+    fn preview_of(&self, job: &Job, server: &Server) -> Result<Arc<Report>, ApiError> {
+        let Some(Kept { report, policy_hash }) = server.previews.get(&self.plan) else {
+            let gone = ApiError::not_found("that plan has been applied, or is no longer kept; preview again");
+            return Err(gone.put_plainly("That plan had been applied already, or was too old. This is the plan now."));
+        };
+        if policy_hash != job.policy().hash() {
+            let message = "the policy has changed since that preview; nothing was changed. Preview again";
+            let plain =
+                "The policy was edited after that plan was shown, so nothing was changed. This is its new plan.";
+            return Err(ApiError::conflict("policy_changed", message).put_plainly(plain));
+        }
+        Ok(report)
+    }
+
+    fn run(&self, agreed: &Report, job: &Job, server: &Server, host: &Host) -> Result<Arc<Report>> {
+        server.runs.watch("apply", Some(agreed), host, |host| {
+            let report = self.gate().apply(job, &Task::ApplySaved(agreed.clone()), host)?;
+            server.previews.forget(&self.plan);
+            Ok(report)
+        })
     }
 
     fn gate(&self) -> Gate<'static> {
         Gate::agreed(Approval { force: self.force, over_limit: self.over_limit })
     }
-}
-
-fn finished(report: Report) -> Result<Report, ApiError> {
-    let Some(why) = failure_reason(&report) else { return Ok(report) };
-    Err(ApiError::conflict("run_incomplete", format!("{why}; `retain log` shows what was done")))
 }
 
 /// A session.
@@ -114,7 +127,7 @@ pub(super) struct Explain {
 }
 
 pub(super) fn explain(server: &Server, host: &Host, request: Explain) -> Result<Explanation> {
-    let job = select_stores(server.cleanup(host)?.job, request.store.as_deref())?;
+    let job = server.job(request.store.as_deref(), host)?;
     let mut found = job.judge(FactSet::default(), host).into_iter().flatten().filter_map(|store| {
         let session = store.inventory.position(&request.id)?;
         Some(decide::explain(&store.policy, &store.holds, &store.inventory, host.now, session))
@@ -136,14 +149,14 @@ pub(super) fn trash(server: &Server, host: &Host, NoParameters {}: NoParameters)
     Ok(Trash { stores: server.cleanup(host)?.job.trash(host) })
 }
 
-/// What comes back from the trash: give `ids` or `run`.
+/// What comes back: give `ids` or `run`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Restore {
     /// These sessions, with their families.
     #[serde(default)]
     ids: BTreeSet<String>,
-    /// All that this run trashed.
+    /// All that this run took.
     run: Option<String>,
     /// Only in the store with this name, kind or path.
     store: Option<String>,
@@ -152,15 +165,30 @@ pub(super) struct Restore {
     apply: bool,
 }
 
-pub(super) fn restore(server: &Server, host: &Host, request: Restore) -> Result<Report> {
-    expect_consent(request.apply, "a restore")?;
-    let selection = match (request.ids.is_empty(), request.run) {
-        (false, None) => Selection::Ids(request.ids),
-        (true, Some(run)) => Selection::Run(run),
-        _ => bail!(ApiError::invalid("give either `ids` or `run`")),
-    };
-    let job = select_stores(server.cleanup(host)?.job, request.store.as_deref())?;
-    Ok(finished(job.begin(&Task::Restore(selection), "restore", host)?.execute(Approval::default())?)?)
+pub(super) fn restore(server: &Server, host: &Host, request: Restore) -> Result<Arc<Report>> {
+    request.run(Task::Restore, "restore", server, host)
+}
+
+pub(super) fn unarchive(server: &Server, host: &Host, request: Restore) -> Result<Arc<Report>> {
+    request.run(Task::Unarchive, "unarchive", server, host)
+}
+
+impl Restore {
+    fn run(
+        self,
+        task: fn(Selection) -> Task,
+        command: &'static str,
+        server: &Server,
+        host: &Host,
+    ) -> Result<Arc<Report>> {
+        expect_consent(self.apply, "bringing sessions back")?;
+        let selection = match (self.ids.is_empty(), self.run) {
+            (false, None) => Selection::Ids(self.ids),
+            (true, Some(run)) => Selection::Run(run),
+            _ => bail!(ApiError::invalid("give either `ids` or `run`")),
+        };
+        server.runs.perform(&server.job(self.store.as_deref(), host)?, &task(selection), command, host)
+    }
 }
 
 /// An answer to the advisor.
@@ -181,8 +209,9 @@ pub(super) fn answer(server: &Server, host: &Host, answer: Answer) -> Result<Aut
         Answer::On(first) => {
             let cleanup = server.cleanup(host)?;
             expect_consent(first.apply, "automatic cleanup")?;
+            let agreed = first.preview_of(&cleanup.job, server)?;
             let proposal = PendingSchedule::new(&cleanup, None, &first.gate(), host).map_err(unscheduled)?;
-            first.run(&cleanup.job, server, host)?;
+            first.run(&agreed, &cleanup.job, server, host)?;
             proposal.turn_on(host).map_err(unscheduled)?;
         }
         Answer::Off {} => answer::turn_off(host).map_err(unscheduled)?,

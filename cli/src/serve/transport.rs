@@ -16,10 +16,10 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::endpoint::Route;
+use super::endpoint::{Lane, Route};
 use super::response::{ApiError, Response};
 use super::routes::ROUTES;
-use super::{Server, live_page};
+use super::{Server, page};
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_PREVIEWS: usize = 4;
@@ -35,12 +35,13 @@ struct Service {
     previews: Arc<Semaphore>,
     /// One at a time, in the order of arrival.
     mutations: Arc<Semaphore>,
+    controls: Arc<Semaphore>,
 }
 
 /// Answers requests until the host's monitor says to stop, and then lets a run reach a safe point.
 pub(crate) fn serve(server: Server, listener: TcpListener) -> Result<()> {
     let lane = |width| Arc::new(Semaphore::new(width));
-    let service = Arc::new(Service { server, previews: lane(MAX_PREVIEWS), mutations: lane(1) });
+    let service = Arc::new(Service { server, previews: lane(MAX_PREVIEWS), mutations: lane(1), controls: lane(1) });
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener)?;
@@ -77,7 +78,7 @@ impl Service {
         let path = request.uri().path().to_owned();
         let is_page = path == "/" && request.method() == Method::GET;
         let mut response = self.answer(request).await.unwrap_or_else(|failure| match failure.status {
-            StatusCode::UNAUTHORIZED if is_page => live_page::locked(),
+            StatusCode::UNAUTHORIZED if is_page => page::locked(),
             _ => failure.response(),
         });
         add_headers(&mut response, &path);
@@ -88,11 +89,16 @@ impl Service {
         self.server.guard.admit(request.headers())?;
         let route = find_route(request.method(), request.uri().path())?;
         let query = request.uri().query().unwrap_or_default().to_owned();
-        let (input, lane) = match route.method {
-            Method::GET => (query.into(), &self.previews),
+        let input = match route.method {
+            Method::GET => query.into(),
             // Ignoring `?project=…` would widen a deletion.
             _ if !query.is_empty() => return Err(ApiError::invalid("a POST takes its parameters in the body")),
-            _ => (body(request).await?, &self.mutations),
+            _ => body(request).await?,
+        };
+        let lane = match route.lane {
+            Lane::Preview => &self.previews,
+            Lane::Mutation => &self.mutations,
+            Lane::Control => &self.controls,
         };
         let permit = Arc::clone(lane).acquire_owned().await.map_err(ApiError::broken)?;
         // The permit goes with the work, which outlives a client that hangs up.
@@ -111,7 +117,7 @@ fn add_headers(response: &mut Response, path: &str) {
     let allowed = methods.join(", ");
     let headers = [
         (header::CACHE_CONTROL, Some("no-store")),
-        (header::CONTENT_SECURITY_POLICY, Some(&**live_page::SECURITY_POLICY)),
+        (header::CONTENT_SECURITY_POLICY, Some(&**page::SECURITY_POLICY)),
         (header::REFERRER_POLICY, Some("no-referrer")),
         (header::X_CONTENT_TYPE_OPTIONS, Some("nosniff")),
         (header::WWW_AUTHENTICATE, (status == StatusCode::UNAUTHORIZED).then_some("Bearer")),

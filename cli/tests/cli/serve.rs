@@ -226,8 +226,8 @@ fn only_what_was_previewed_is_applied_once_and_can_be_restored() {
     server.post("/api/apply", consent).is(404);
 
     assert_eq!(server.get("/api/trash").is(200)["stores"][0]["bundles"][0]["sessions"], json!(["ses_old"]));
-    let page = server.get("/").body;
-    assert!(page.contains(r#"data-restore="ses_old""#) && page.contains("bold") && !page.contains("<b>"));
+    let page = server.get("/page/trash").body;
+    assert!(page.contains(r#"data-restore data-id="ses_old""#) && page.contains("bold") && !page.contains("<b>"));
     for wrong in [json!({"ids": ["ses_old"]}), json!({"apply": true}), json!({"ids": ["absent"], "apply": true})] {
         server.post("/api/restore", wrong).is(400);
     }

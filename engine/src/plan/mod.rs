@@ -107,6 +107,9 @@ impl Planner<'_> {
         let exposed = (self.scope.is_policy() && stand_ins::sees_all(&judgement.survey)).then(|| judgement.exposed());
         report.warnings.extend(exposed.as_ref().and_then(|_| judgement.lost(&stored.exposed, now)));
         report.holds = judgement.hold_reports(now);
+        if self.scope.is_policy() {
+            report.new_holds.clone_from(&judgement.effective_holds.new);
+        }
         report.shortened_holds.clone_from(&judgement.effective_holds.shortened);
         report.erasure_pending = stored.erasure_pending;
         let Judgement { mut survey, facts, effective_holds, verdicts, backups, tally, .. } = judgement;

@@ -1,5 +1,7 @@
 //! Joins a policy's holds with those that a store has on record, which bind every command.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use jiff::Timestamp;
 
@@ -24,8 +26,8 @@ pub(crate) struct EffectiveHolds {
     pub(crate) changed: Vec<Text>,
     /// Live holds on record whose end the policy brings forward.
     pub(crate) shortened: Vec<HoldEnd>,
-    /// Live holds that are not on record yet.
-    pub(crate) new: Vec<Text>,
+    /// Live holds that are not on record yet, or with other conditions or an earlier end.
+    pub(crate) new: BTreeSet<Text>,
     /// The record of each of `holds`.
     records: Vec<HoldRecord>,
 }
@@ -81,29 +83,27 @@ impl EffectiveHolds {
             }
         }
         for hold in &mut self.holds {
-            match latest.get(&*hold.name) {
-                Some(recorded) if hold.ends_before(recorded.until) => {
-                    let end = HoldEnd { name: hold.name.clone(), was: recorded.until, until: hold.until };
-                    if may_shorten(&end) {
-                        self.shortened.push(end);
-                    } else {
-                        hold.until = recorded.until;
-                    }
+            if let Some(recorded) = latest.get(&*hold.name).filter(|recorded| hold.ends_before(recorded.until)) {
+                let end = HoldEnd { name: hold.name.clone(), was: recorded.until, until: hold.until };
+                if may_shorten(&end) {
+                    self.shortened.push(end);
+                } else {
+                    hold.until = recorded.until;
                 }
-                None if hold.is_live(now) => self.new.push(hold.name.clone()),
-                _ => {}
             }
         }
     }
 
-    /// Adds each live hold on record that says something else than those so far.
+    /// Adds each live hold on record that says something else than those so far, and notes which of those are new.
     fn add_recorded(&mut self, recorded: Vec<(Hold, HoldRecord)>, now: Timestamp) {
         let in_policy = self.holds.len();
+        self.new = self.holds.iter().filter(|hold| hold.is_live(now)).map(|hold| hold.name.clone()).collect();
         let mut by_name: HashMap<_, _> =
             self.holds.iter().zip(0..).map(|(hold, at)| (hold.name.clone(), vec![at])).collect();
         for (mut hold, record) in recorded {
             let namesakes = by_name.entry(hold.name.clone()).or_default();
             let written = namesakes.first().copied().filter(|first| *first < in_policy);
+            let is_extended = written.is_some_and(|written| hold.ends_before(self.holds[written].until));
             hold.until = written.map_or(hold.until, |written| self.holds[written].until);
             if !hold.is_live(now) {
                 continue;
@@ -115,6 +115,9 @@ impl EffectiveHolds {
                 means_the_same && says_the_same && !self.holds[*known].ends_before(hold.until)
             };
             if let Some(known) = namesakes.iter().copied().find(is_same) {
+                if Some(known) == written && !is_extended {
+                    self.new.remove(&hold.name);
+                }
                 self.records[known].views.extend(record.views);
                 continue;
             }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::shelf::Shelf;
-use super::Job;
+use super::{Job, Location};
 use crate::conversation::records::Records;
 use crate::conversation::source::Source;
 use crate::conversation::{Conversation, Match};
@@ -182,6 +182,11 @@ impl Job {
         }
         let ids = Ids::from_iter(ids);
         starts.iter().map(|start| Ok(ids.resolve(start)?.map_or_else(|| start.clone(), ToString::to_string))).collect()
+    }
+
+    /// The store of a session that this job has listed.
+    pub fn location_of(&self, session: &Listed) -> Location {
+        self.found.stores[session.store_index].location()
     }
 
     /// Opens a session that this job has listed. Every reading of it is of the same moment, where the database allows.

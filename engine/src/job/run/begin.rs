@@ -94,7 +94,7 @@ impl Job {
 
     /// Records what commands without the policy must know of it: its holds, and the store's name and layout.
     /// Gives the holds that are new.
-    fn record(&self, located: &LocatedStore, state: &State, host: &Host) -> Result<Vec<Text>> {
+    fn record(&self, located: &LocatedStore, state: &State, host: &Host) -> Result<BTreeSet<Text>> {
         let effective_holds = state.effective_holds(&self.policy.holds, |_| false, host)?;
         let recorded = state.record_policy(&effective_holds, &located.spec.name, host);
         if let Some(hold) = effective_holds.dropped.first() {
@@ -104,7 +104,7 @@ impl Job {
         match recorded {
             Ok(()) => Ok(effective_holds.new),
             // The holds bind this run all the same, and it records them once it has made room.
-            Err(error) if error.is_disk_full() => Ok(Vec::new()),
+            Err(error) if error.is_disk_full() => Ok(BTreeSet::new()),
             Err(error) => Err(error),
         }
     }

@@ -128,6 +128,9 @@ impl Run<'_> {
 
         let id = run_id(self.host);
         let mut stores = std::mem::take(&mut self.report.stores);
+        for store in stores.iter_mut().filter(|store| store.error.is_none()) {
+            store.new_holds.extend(self.new_holds.iter().cloned());
+        }
         let steps = std::mem::take(&mut self.steps);
         self.execute_all(&id, steps, &mut stores);
         let done = self.applied(&id, stores);

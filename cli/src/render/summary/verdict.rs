@@ -5,10 +5,28 @@ use std::collections::BTreeMap;
 use retain_engine::policy::Action;
 use retain_engine::report::{Report, StoreReport, Totals};
 
-use crate::render::screen::Screen;
+use super::Tone;
 use crate::render::sentences::{overdue, sessions, space, unreturned, unused_pages};
-use crate::render::style::{ERROR, GOOD, PLAIN, STRONG, WARNING};
 use crate::render::words::{counted, date, number};
+
+/// How a report ends, in one line.
+pub(crate) struct Verdict {
+    pub(crate) tone: Tone,
+    pub(crate) label: &'static str,
+    pub(crate) text: String,
+}
+
+/// A sentence, and what follows it for a reader who is at a command line.
+pub(crate) struct Remark {
+    pub(crate) text: String,
+    pub(crate) at_terminal: Option<&'static str>,
+}
+
+impl From<String> for Remark {
+    fn from(text: String) -> Self {
+        Self { text, at_terminal: None }
+    }
+}
 
 /// `3 to delete`, or in the past `3 deleted`, for each count that is not zero.
 fn phrases<const N: usize>(counts: [(u64, &str, &str); N], is_past: bool) -> impl Iterator<Item = String> {
@@ -51,29 +69,36 @@ pub(crate) fn changes(report: &Report) -> String {
         let compacted = stores().map(|store| store.compacted.len() as u64).sum();
         changes.extend(phrases([(swept, "sweep", "swept"), (compacted, "compact", "compacted")], report.applied));
     }
+    let new_holds = report.new_holds();
+    if !new_holds.is_empty() {
+        let verb = if report.applied { "recorded" } else { "to record" };
+        changes.push(format!("{} {verb}", counted(new_holds.len() as u64, "hold")));
+    }
     let nothing = if report.applied { "nothing was changed" } else { "nothing to do" };
     if changes.is_empty() { nothing.to_owned() } else { changes.join(", ") }
 }
 
-pub(crate) fn summary(screen: &mut Screen, report: &Report) {
-    let (style, label) = match report {
-        Report { forecast: true, .. } => (STRONG, "Forecast"),
-        Report { applied: false, .. } => (STRONG, "Plan"),
-        Report { interrupted: true, .. } => (WARNING, "Stopped early"),
-        _ if report.failed() => (ERROR, "Ended with errors"),
-        _ => (GOOD.bold(), "Done"),
-    };
-    let kept = match report.totals.kept {
-        0 => String::new(),
-        kept => format!("; {} {}", number(kept), if report.applied { "kept" } else { "to keep" }),
-    };
-    screen.gap();
-    screen.labelled(0, style, label, &format!("{}{kept}.", changes(report)));
-    for sentences in [space(report), waiting(report), outlook(report)] {
-        if !sentences.is_empty() {
-            screen.paragraph(0, PLAIN, &sentences.join(" "));
-        }
+impl Verdict {
+    pub(super) fn of(report: &Report) -> Self {
+        let (tone, label) = match report {
+            Report { forecast: true, .. } => (Tone::Neutral, "Forecast"),
+            Report { applied: false, .. } => (Tone::Neutral, "Plan"),
+            Report { interrupted: true, .. } => (Tone::Caution, "Stopped early"),
+            _ if report.failed() => (Tone::Grave, "Ended with errors"),
+            _ => (Tone::Good, "Done"),
+        };
+        let kept = match report.totals.kept {
+            0 => String::new(),
+            kept => format!("; {} {}", number(kept), if report.applied { "kept" } else { "to keep" }),
+        };
+        Self { tone, label, text: format!("{}{kept}.", changes(report)) }
     }
+}
+
+/// No paragraph is empty.
+pub(super) fn remarks(report: &Report) -> Vec<Vec<Remark>> {
+    let [space, waiting] = [space(report), waiting(report)].map(|texts| texts.into_iter().map(Remark::from).collect());
+    [space, waiting, outlook(report)].into_iter().filter(|paragraph| !paragraph.is_empty()).collect()
 }
 
 /// Free pages that stay, by reason.
@@ -86,27 +111,26 @@ fn waiting(report: &Report) -> Vec<String> {
 }
 
 /// What has not been done, and what comes next.
-fn outlook(report: &Report) -> Vec<String> {
-    let mut sentences = Vec::new();
+fn outlook(report: &Report) -> Vec<Remark> {
+    let mut remarks = Vec::<Remark>::new();
     if report.stores.is_empty() {
-        sentences.push(no_store(report).to_owned());
+        remarks.push(no_store(report).to_owned().into());
     }
     let failed = report.stores.iter().filter(|store| store.error.is_some()).count() as u64;
     if failed > 0 {
-        sentences.push(format!("{} failed; see above.", counted(failed, "store")));
+        remarks.push(format!("{} failed; see above.", counted(failed, "store")).into());
     }
     if report.interrupted {
-        sentences.push("No session was left partly removed. Run the same command again to finish.".to_owned());
-        return sentences;
+        let text = "No session was left partly removed.".to_owned();
+        remarks.push(Remark { text, at_terminal: Some("Run the same command again to finish.") });
+        return remarks;
     }
-    sentences.extend(overdue(report));
-    if report.totals.overdue > 0 && !report.applied {
-        sentences.push("`--format json` lists their ids, and `retain explain` says more about one.".to_owned());
-    }
+    let more = "`--format json` lists their ids, and `retain explain` says more about one.";
+    remarks.extend(overdue(report).map(|text| Remark { text, at_terminal: (!report.applied).then_some(more) }));
     if !report.has_work() {
-        sentences.extend(next_due(report));
+        remarks.extend(next_due(report).map(Remark::from));
     }
-    sentences
+    remarks
 }
 
 /// The notes, where there are any, have just listed the places that were looked in.

@@ -9,9 +9,12 @@
     form.hidden = true;
     why.textContent = "Planning…";
     try {
-      const response = await fetch("/", { headers: { authorization: `Bearer ${token}` } });
+      const response = await fetch("/", { headers: { authorization: `Bearer ${token}` } }).catch(() => {
+        throw new Error("retain is not answering. Start it again, and open the link that it prints.");
+      });
       if (response.status === 401) throw new Error("That token is not this server's. Open the link that it printed last.");
-      if (!response.ok) throw new Error((await response.json()).error.message);
+      // A policy with a mistake has a page too.
+      if (!response.headers.get("content-type").startsWith("text/html")) throw new Error((await response.json()).error.message);
       const page = await response.text();
       document.open();
       document.write(page);
@@ -24,13 +27,14 @@
 
   function start() {
     const linked = new URLSearchParams(location.hash.slice(1)).get("token");
-    history.replaceState(null, "", "/");
+    if (linked !== null) history.replaceState(null, "", "/");
     unlock(linked ?? sessionStorage.getItem("token"));
   }
 
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    unlock(form.elements[0].value.trim());
+    // No token has other characters, and a header cannot.
+    unlock(form.elements[0].value.trim().replace(/[^!-~]/g, "?"));
   });
   addEventListener("hashchange", start);
   start();
