@@ -24,7 +24,7 @@ layout "described" {
 "#;
 
 pub(crate) fn cases() -> Vec<Case> {
-    let plan = |store, layout| {
+    let plan = |store, layout: &str| {
         let policy = policy(store, &format!("delete after=\"{THREE_QUARTERS}d\"")) + layout;
         Side::new(Fixture::Transcripts(50_000), &policy, "retain plan policy.kdl")
     };
