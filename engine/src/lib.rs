@@ -30,6 +30,8 @@ mod fs;
 mod plan;
 mod rows;
 #[warn(clippy::disallowed_methods)]
+mod sql;
+#[warn(clippy::disallowed_methods)]
 mod sqlite;
 #[warn(clippy::disallowed_methods)]
 mod state;

@@ -3,48 +3,47 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
 use super::connection::{Db, bytes, text};
-use super::footprint::trim_lines::TrimmedTables;
-use super::footprint::{Footprint, Importer, OwnerNumber};
-use super::graph::{Graph, Referent};
+use super::footprint::{Footprint, Importer};
 use super::layout_check;
-use super::schema::{Schema, Table, TableKind};
+use super::schema::Schema;
 use super::sessions::SessionQuery;
-use super::sizes::{Charge, LabelledSize};
 use super::space::{self, Pages};
 use crate::error::{Error, Result};
 use crate::fs::path_from_bytes;
 use crate::fs::probe;
 use crate::host::Host;
-use crate::layout::{self, Archive, ID_KEY, Key, Requirement, Tables};
+use crate::layout::{self, Archive, Key, Requirement, Tables};
 use crate::rows::Size;
 use crate::session::FactSet;
-
-/// Whether a database is opened to be changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    Read,
-    Write,
-}
+use crate::sql::trims::TrimmedTables;
+use crate::sql::{Access, Charge, LabelledSize, OwnerNumber, Shape};
 
 /// An open database, with what the layout and its own schema say about it.
 pub(crate) struct Database {
     pub(super) db: Db,
-    /// Its file's name.
+    shape: Shape,
     pub(crate) name: String,
     pub(super) schema: Schema,
-    pub(crate) layout: layout::Database,
-    pub(super) graph: Graph,
     pub(super) trimmed: TrimmedTables,
     schema_version: Cell<i64>,
 }
 
+impl Deref for Database {
+    type Target = Shape;
+
+    fn deref(&self) -> &Shape {
+        &self.shape
+    }
+}
+
 impl Database {
-    /// Opens `path` with the first of `candidates` whose table of sessions and `needs` it has, or else with the last.
+    /// Opens `path` with the one of `candidates` that fits it.
     pub(crate) fn open(
         path: &Path,
         access: Access,
@@ -60,20 +59,11 @@ impl Database {
         let schema_version = db.value("PRAGMA main.schema_version")?;
         let schema = Schema::read(&db)?;
         db.run("COMMIT")?;
-        let fits = |layout: &&&layout::Database| {
-            layout.sessions.as_ref().is_some_and(|table| schema.table(table).is_some()) && schema.meets(&layout.needs)
-        };
-        let layout =
-            candidates.iter().find(fits).or(candidates.last()).map(|&layout| layout.clone()).unwrap_or_default();
-        let graph = Graph::derive(&schema, &layout, added);
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let schema_version = Cell::new(schema_version);
-        let database = Self { db, name, schema, layout, graph, trimmed: Ok(Vec::new()), schema_version };
-        Ok(Self { trimmed: database.find_trimmed_tables()?, ..database })
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        self.db.path()
+        let shape = Shape::new(name.clone(), schema.clone(), candidates, added);
+        let database = Self { db, shape, name, schema, trimmed: Ok(Vec::new()), schema_version };
+        Ok(Self { trimmed: database.find_trimmed_tables(&database)?, ..database })
     }
 
     /// Whether it has no table yet. An agent creates the file before its tables.
@@ -81,9 +71,8 @@ impl Database {
         self.schema.tables.is_empty()
     }
 
-    /// Whether it has this `TABLE` or `TABLE.COLUMN`.
-    pub(crate) fn has(&self, name: &str) -> bool {
-        self.schema.meets(&[name.to_owned()])
+    pub(crate) fn path(&self) -> &Path {
+        self.db.path()
     }
 
     /// From now on it is read as of one moment, where that keeps no writer waiting.
@@ -107,8 +96,7 @@ impl Database {
 
     /// Visits the id of every session, at least once.
     pub(crate) fn each_id(&self, mut visit: impl FnMut(&str)) -> Result<()> {
-        let no_table = || Error::Unreadable(format!("`{}` has no table of sessions that this kind knows", self.name));
-        self.each_text(&self.all_ids().ok_or_else(no_table)?, |[id]| visit(id))
+        self.each_text(&self.all_ids().ok_or_else(|| self.lacks_sessions())?, |[id]| visit(id))
     }
 
     /// Visits each session's id with each value that a `key` line gives it.
@@ -249,98 +237,14 @@ impl Database {
         self.db.empty_wal().map(drop)
     }
 
-    /// Its table of sessions, if it has one with the layout's id, and all else that the block needs.
-    pub(crate) fn sessions(&self) -> Option<&Table> {
-        let table = self.schema.table(self.layout.sessions.as_ref()?)?;
-        (table.columns_in(&self.layout.id).is_some() && self.schema.meets(&self.layout.needs)).then_some(table)
-    }
-
-    /// Whether it is the store's database of sessions, and not one with more rows of theirs.
-    pub(crate) fn is_primary(&self) -> bool {
-        self.layout.sessions.is_some()
-    }
-
-    /// What reports call one of its tables.
-    pub(crate) fn label(&self, table: &str) -> String {
-        if self.is_primary() { table.to_owned() } else { format!("{}:{table}", self.name) }
-    }
-
-    /// What these lines say, where their `needs` are met.
-    pub(crate) fn applicable<'a, T>(&self, lines: &'a [layout::Line<T>]) -> impl Iterator<Item = &'a T> {
-        lines.iter().filter(|line| self.schema.meets(&line.needs)).map(|line| &line.says)
-    }
-
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.applicable(&self.layout.keys)
-    }
-
     /// Writing a copy back counts as a change of schema, though the schema is the same.
     pub(super) fn accept_own_rewrite(&self) {
         self.schema_version.update(|version| version + 1);
     }
 
-    /// Why no session can go, if a table bears on that and cannot be tied to the sessions.
-    pub(super) fn unreachable_table(&self) -> Option<String> {
-        self.graph.declared.iter().find_map(|line| self.lost_rows(line)).or_else(|| self.lost_guard()).or_else(|| self.partial_id()).or_else(|| {
-            let table = self.label(self.graph.unreadable.first()?);
-            Some(format!(
-                "the virtual table `{table}` has a session column and cannot be read outside the agent; under `store`, \
-                 add an `ignore` line to leave its rows"
-            ))
-        })
-    }
-
-    fn lost_rows(&self, layout::Rows { table: name, column, .. }: &layout::Rows) -> Option<String> {
-        let table = self.schema.relation(name)?;
-        let name = self.label(name);
-        match table.kind {
-            TableKind::Ordinary | TableKind::FullText => {
-                let is_lost =
-                    table.columns_in(column).is_none() && self.graph.edges().all(|edge| edge.table.name != table.name);
-                is_lost.then(|| {
-                    format!(
-                        "`{name}` has no column `{column}`; under `store`, add a `rows` line with its column, or an \
-                         `ignore` line"
-                    )
-                })
-            }
-            _ if table.is_mirror => None,
-            _ => Some(format!(
-                "rows cannot be removed from `{name}`, which is a view or a virtual table; under `store`, add a `rows` \
-                 line for the table behind it, and an `ignore` line for `{name}`"
-            )),
-        }
-    }
-
     /// Whether a bundle that names a database `name` means this one.
     pub(crate) fn goes_by(&self, name: &str) -> bool {
         name == self.name || probe::is_name_of(name, self.path())
-    }
-
-    /// A guard's table may be absent. One that is there must have the column.
-    fn lost_guard(&self) -> Option<String> {
-        self.applicable(&self.layout.guards).find_map(|layout::Guard { table, sql: column, .. }| {
-            let table = self.schema.relation(table.as_ref()?)?;
-            (table.kind == TableKind::Unreadable || table.columns_in(column).is_none()).then(|| {
-                format!(
-                    "`{}` tells which sessions must stay, and its `{column}` cannot be read",
-                    self.label(&table.name)
-                )
-            })
-        })
-    }
-
-    /// Columns that are more or fewer than those of the id would never match a session.
-    fn partial_id(&self) -> Option<String> {
-        let parts = self.session_rows()?.id_columns.len();
-        let mut by_id = self.graph.edges().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY));
-        let edge = by_id.find(|edge| edge.columns.len() != parts)?;
-        Some(format!(
-            "`{}` is tied to sessions by `{}`, but an id is `{}`; name one column for each part, with `/` between them",
-            edge.table.name,
-            edge.columns.join("/"),
-            self.layout.id
-        ))
     }
 
     /// Takes the write lock.

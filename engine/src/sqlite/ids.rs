@@ -49,14 +49,6 @@ pub(super) fn id_in(alias: &str, columns: &[String]) -> String {
 }
 
 impl Table {
-    /// The columns that an `id=` or a `column=` names, if it has them all. A column's own name may have a `/`.
-    pub(super) fn columns_in(&self, names: &str) -> Option<Vec<String>> {
-        if self.has(names) {
-            return Some(vec![names.to_owned()]);
-        }
-        names.split(id::SEPARATOR).map(|name| self.has(name).then(|| name.to_owned())).collect()
-    }
-
     /// SQL that is true where these columns of its row `alias` hold the id `value`.
     pub(super) fn holds_id(&self, alias: &str, columns: &[String], value: &str) -> String {
         let parts = self.searchable_parts(alias, columns, value).map(|(column, part)| format!("{column} = {part}"));

@@ -2,18 +2,12 @@
 
 use super::connection::quoted;
 use super::database::Database;
-use super::schema::Schema;
 use super::sessions::SessionQuery;
 use crate::error::{Error, Result};
-use crate::layout::id::SEPARATOR;
 use crate::session::FactSet;
-use crate::syntax::nearest;
 
 pub(super) fn faults_in(database: &Database) -> Result<Vec<String>> {
-    let columns = named_columns(database).into_iter();
-    let mut faults: Vec<_> = columns.filter_map(|(table, column)| absence(&database.schema, table, column)).collect();
-    let unmet = database.layout.needs.iter().filter(|need| !database.has(need));
-    faults.extend(unmet.map(|need| format!("there is no `{need}`, which the `database` line needs")));
+    let mut faults = database.absences();
     match SessionQuery::new(database, FactSet::ALL) {
         Ok(query) => faults.extend(query.into_iter().flat_map(|query| query.problems).map(|problem| problem.message)),
         Err(Error::Unreadable(why)) => faults.push(why),
@@ -28,27 +22,6 @@ pub(super) fn faults_in(database: &Database) -> Result<Vec<String>> {
         );
     }
     Ok(faults)
-}
-
-/// Each table and column that the layout names outside SQL.
-fn named_columns(database: &Database) -> Vec<(&String, &String)> {
-    let layout = &database.layout;
-    let mut columns = Vec::new();
-    if let Some(sessions) = &layout.sessions {
-        columns.push((sessions, &layout.id));
-        columns.extend(layout.archive.iter().map(|archive| (sessions, &archive.column)));
-    }
-    columns.extend(layout.tables.rows.iter().map(|line| (&line.table, &line.column)));
-    for line in &layout.tables.detaches {
-        columns.push((&line.table, &line.column));
-        columns.extend(line.also.iter().map(|also| (&line.table, also)));
-    }
-    columns.extend(layout.trims.iter().flat_map(|line| line.tables.iter().map(|table| (table, &line.column))));
-    columns.extend(database.applicable(&layout.guards).filter_map(|line| Some((line.table.as_ref()?, &line.sql))));
-    for line in database.applicable(&layout.mentions) {
-        columns.extend([(&line.table, &line.text_column), (&line.table, &line.session_column)]);
-    }
-    columns
 }
 
 /// What the layout's other lines run, each after the words for its line.
@@ -75,18 +48,4 @@ fn queries(database: &Database) -> Vec<(String, String)> {
         ));
     }
     queries
-}
-
-/// The fault, if the schema lacks this table or one of these columns.
-fn absence(schema: &Schema, name: &str, columns: &str) -> Option<String> {
-    let Some(table) = schema.relation(name) else {
-        let hint = suggestion(name, schema.tables.iter().map(|table| &table.name));
-        return Some(format!("there is no table `{name}`{hint}"));
-    };
-    let column = columns.split(SEPARATOR).find(|column| !table.has(column) && !table.has(columns))?;
-    Some(format!("`{name}` has no column `{column}`{}", suggestion(column, table.columns.iter())))
-}
-
-fn suggestion<'a>(name: &str, known: impl DoubleEndedIterator<Item = &'a String>) -> String {
-    nearest(name, known.map(String::as_str)).map_or_else(String::new, |nearest| format!("; did you mean `{nearest}`?"))
 }

@@ -15,7 +15,6 @@ mod database;
 mod error;
 mod fingerprint;
 mod footprint;
-mod graph;
 mod health;
 mod ids;
 mod layout_check;
@@ -31,14 +30,16 @@ mod watchdog;
 mod writer;
 
 pub(crate) use connection::{file_bytes, hex_digest};
-pub(crate) use database::{Access, Database, query_file};
+pub(crate) use database::{Database, query_file};
 pub(crate) use fingerprint::FileFingerprint;
 
-pub(crate) use footprint::{Blocked, Exporter, Footprint, Importer, OwnerNumber, Refusals};
+pub(crate) use footprint::{Exporter, Footprint, Importer};
 pub(crate) use health::check_file;
 pub(crate) use locks::waiting::between_writes;
 pub(crate) use locks::{BUSY_TIMEOUT, expect_intact_locks};
-pub(crate) use sessions::{SessionRow, combine};
-pub(crate) use sizes::LabelledSize;
 pub(crate) use watchdog::TX_TIME;
-pub(crate) use writer::{TxBudget, Writer};
+pub(crate) use writer::Writer;
+
+use crate::sql::graph;
+pub(crate) use crate::sql::sessions::{SessionRow, combine};
+pub(crate) use crate::sql::{Access, Blocked, LabelledSize, OwnerNumber, Refusals, TxBudget};

@@ -9,9 +9,7 @@ use super::{Database, connection};
 use crate::error::Result;
 use crate::layout::ID_KEY;
 use crate::rows::Size;
-
-/// Is told a session's id, and the bytes of one of its rows.
-pub(crate) type Charge<'a> = &'a mut dyn FnMut(&str, u64);
+use crate::sql::{Charge, LabelledSize};
 
 /// The size of one table.
 pub(crate) struct TableSize<'a> {
@@ -120,14 +118,6 @@ fn sampled(table: &Table, columns: &str, runs: &[(i64, i64)], step: u64) -> Stri
          ON c.{rowid} = pick.at + pick.n * 2654435761 % 4294967291 % {step}",
         starts.join(", ")
     )
-}
-
-/// The size of one table, by what reports call it.
-pub(crate) struct LabelledSize {
-    pub(crate) label: String,
-    pub(crate) size: Size,
-    /// Whether it comes from a sample of the rows.
-    pub(crate) estimated: bool,
 }
 
 impl TableSize<'_> {

@@ -11,15 +11,7 @@ use super::locks::{BUSY_TIMEOUT, LockProbe};
 use super::watchdog::{PAUSE, Watchdog};
 use crate::error::{DatabaseFailure, Error, Result};
 use crate::host::{Host, Step};
-
-/// How long one transaction may take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TxBudget {
-    /// Nobody else has the store open: as long as that lasts.
-    Idle,
-    /// An agent has it open: this long.
-    Shared(Duration),
-}
+use crate::sql::TxBudget;
 
 /// A store's databases, open to be changed.
 pub(crate) struct Writer<'a> {

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 21] = [
+const LAYERS: [&str; 22] = [
     "syntax",
     "warning",
     "error",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 21] = [
     "decide",
     "report",
     "rows",
+    "sql",
     "sqlite",
     "store",
     "agents",

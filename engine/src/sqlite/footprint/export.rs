@@ -1,24 +1,21 @@
 //! Writes marked rows as JSON lines, for a bundle. `docs/formats.md` describes the result.
 
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{MAIN_DB, Row, ToSql};
-use serde::Serialize;
 
 use super::{Footprint, OwnerNumber, owned};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::rows::{Cell, EDITS_FOLDER, Edit, ROWS_FOLDER, RowsHeader, Sink, Special, VALUES_FOLDER};
+use crate::sql::entries::{ENTRY_BYTES, Entries, json_line};
 use crate::sqlite::connection::quoted;
 use crate::sqlite::graph::{Detach, Node};
 use crate::sqlite::schema::{Table, joined, qualified};
 
 /// A value of more bytes than this is streamed, and never held in memory whole.
 pub(crate) const LARGE_VALUE: usize = 1 << 20;
-
-/// Rows are written in entries of about this size, since an entry's size must be known before it.
-const ENTRY_BYTES: usize = 4 << 20;
 
 impl<'a> From<ValueRef<'a>> for Cell<'a> {
     fn from(value: ValueRef<'a>) -> Self {
@@ -109,7 +106,7 @@ impl<'a> Exporter<'a> {
     /// Hands the rows and edits of `owners` to `sink`, and adds every byte of them to `digest`.
     pub(crate) fn copy(&self, owners: &Range<OwnerNumber>, digest: &mut blake3::Hasher, sink: Sink) -> Result<()> {
         let database = self.footprint.database;
-        let mut entries = Entries { database: &database.name, count: 0, digest, sink };
+        let mut entries = Entries::new(&database.name, digest, sink);
         let mut lines = Vec::new();
         for (node, sql, header) in &self.rows {
             let mut statement = database.db.connection.prepare_cached(sql)?;
@@ -163,47 +160,4 @@ impl<'a> Exporter<'a> {
         }
         Ok(cells)
     }
-}
-
-struct Entries<'a, 's> {
-    database: &'a str,
-    count: usize,
-    digest: &'a mut blake3::Hasher,
-    sink: Sink<'s>,
-}
-
-impl Entries<'_, '_> {
-    fn put(&mut self, folder: &str, extension: &str, size: u64, bytes: impl Read) -> Result<String> {
-        self.count += 1;
-        let name = format!("{folder}{}-{:04}{extension}", self.database, self.count);
-        (self.sink)(&name, size, &mut Digesting { bytes, digest: self.digest })?;
-        Ok(name)
-    }
-
-    fn put_lines(&mut self, folder: &str, lines: &mut Vec<u8>) -> Result<()> {
-        if !lines.is_empty() {
-            self.put(folder, ".jsonl", lines.len() as u64, &lines[..])?;
-            lines.clear();
-        }
-        Ok(())
-    }
-}
-
-struct Digesting<'a, R> {
-    bytes: R,
-    digest: &'a mut blake3::Hasher,
-}
-
-impl<R: Read> Read for Digesting<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.bytes.read(buffer)?;
-        self.digest.update(&buffer[..count]);
-        Ok(count)
-    }
-}
-
-pub(crate) fn json_line(lines: &mut Vec<u8>, value: &impl Serialize) -> Result<()> {
-    serde_json::to_writer(&mut *lines, value).map_err(|error| Error::Unreadable(error.to_string()))?;
-    lines.push(b'\n');
-    Ok(())
 }

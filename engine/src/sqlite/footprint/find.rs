@@ -120,7 +120,7 @@ impl<'a> Footprint<'a> {
     }
 
     fn mark_orphans(&mut self, marker: &Marker) -> Result<()> {
-        let Database { graph, layout, .. } = self.database;
+        let (graph, layout) = (&self.database.graph, &self.database.layout);
         let Node { table, claims, .. } = &graph.nodes[marker.node];
         for line in layout.orphans.iter().filter(|line| graph.position(&line.table) == Some(marker.node)) {
             let (name, identity) = (table.sql(), listed(&table.identity()));

@@ -9,12 +9,13 @@ use self::change::{Change, Prover};
 use self::tables::{all_values, edit_table, free_values, gone_table, is_marked, marked_rows, remembered};
 use super::Database;
 use super::connection::{Db, quoted};
-use super::graph::{Blocker, Detach, Edge, Node, Referent};
+use super::graph::{Detach, Edge, Node, Referent};
 use super::schema::{Table, joined};
 use crate::error::{Error, Result};
 use crate::layout::ID_KEY;
 use crate::report::DetachReport;
 use crate::rows::Size;
+use crate::sql::{Blocked, NOBODY, OwnerNumber};
 
 mod change;
 mod compare;
@@ -25,19 +26,12 @@ mod rehearse;
 mod remove;
 mod tables;
 pub(super) mod trim;
-pub(super) mod trim_lines;
+mod trim_rules;
 
 pub(crate) use export::Exporter;
 pub(super) use export::LARGE_VALUE;
 pub(crate) use import::Importer;
-pub(crate) use rehearse::Refusals;
 pub(super) use tables::load_ids;
-
-/// A session's number among those that are marked together.
-pub(crate) type OwnerNumber = u32;
-
-/// The owner of orphan rows.
-const NOBODY: OwnerNumber = OwnerNumber::MAX;
 
 pub(crate) struct Footprint<'a> {
     pub(crate) database: &'a Database,
@@ -51,16 +45,6 @@ pub(crate) struct Footprint<'a> {
     pub(crate) orphans: u64,
     /// How many rows are marked for each detach of the graph.
     pub(crate) detached: Vec<u64>,
-}
-
-/// Sessions that cannot go, because rows of one table that stay refer to them.
-pub(crate) struct Blocked {
-    pub(crate) owners: Vec<OwnerNumber>,
-    /// What reports call the table.
-    pub(crate) table: String,
-    pub(crate) reason: String,
-    /// For a table that the layout does not know: the lines that would settle it.
-    pub(crate) remedy: Option<String>,
 }
 
 impl<'a> Footprint<'a> {
@@ -174,14 +158,7 @@ impl<'a> Footprint<'a> {
                 let stays = self.stays(&blocker.edge.table).filter(|_| blocker.remedy.is_some()).unwrap_or("1".into());
                 let sql = format!("SELECT DISTINCT g.owner FROM {from} WHERE g.owner <> {NOBODY} AND {stays}");
                 let owners = self.db.all(&sql, |row| row.get(0))?;
-                let Blocker { edge, reason, remedy } = blocker;
-                let table = self.database.label(&edge.table.name);
-                blocked.extend((!owners.is_empty()).then(|| Blocked {
-                    owners,
-                    table,
-                    reason: reason.clone(),
-                    remedy: remedy.clone(),
-                }));
+                blocked.extend(Blocked::by(blocker, owners, self.database));
             }
         }
         Ok(blocked)

@@ -1,6 +1,6 @@
 //! Lets a preview know what triggers will do, by making the changes to a copy in memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rusqlite::params_from_iter;
 
@@ -8,13 +8,11 @@ use super::change::{Change, Prover};
 use super::{Footprint, NOBODY, OwnerNumber};
 use crate::error::{Error, Result};
 use crate::rows::Cell;
+use crate::sql::Refusals;
 use crate::sqlite::connection::{Db, literal, quoted};
 
 /// The largest database that is copied.
 const LARGEST: u64 = 32 << 20;
-
-/// The sessions that cannot go, by the reason.
-pub(crate) type Refusals = BTreeMap<String, BTreeSet<OwnerNumber>>;
 
 impl Footprint<'_> {
     /// The sessions whose removal a run would roll back. Nothing is changed.

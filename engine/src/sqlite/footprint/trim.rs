@@ -3,10 +3,10 @@
 use rusqlite::MAIN_DB;
 
 use super::export::LARGE_VALUE;
-use super::trim_lines::{Pick, TrimmedTable};
 use super::{OwnerNumber, load_ids};
 use crate::error::{Error, Result};
 use crate::rows::Size;
+use crate::sql::trims::{Pick, TrimmedTable};
 use crate::sqlite::Database;
 use crate::sqlite::ids::id_in;
 use crate::sqlite::schema::{Table, joined, listed, qualified};

@@ -153,7 +153,7 @@ impl<'a> Survivors<'a> {
     }
 
     fn copy_rows(&self) -> Result<()> {
-        let Database { db, schema, .. } = self.database;
+        let (db, schema) = (&self.database.db, &self.database.schema);
         db.run(&joined(UNSAFE_AND_FAST.map(|pragma| format!("PRAGMA {COPY}.{pragma}")), ";"))?;
         db.connection.set_limit(SqliteLimit::SQLITE_LIMIT_LENGTH, LARGEST_VALUE)?;
         db.run("PRAGMA ignore_check_constraints = ON; BEGIN")?;

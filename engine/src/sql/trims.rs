@@ -6,43 +6,45 @@ use crate::error::Result;
 use crate::layout::sql::tokens;
 use crate::layout::{ID_KEY, Trim};
 use crate::session::FactName;
-use crate::sqlite::Database;
-use crate::sqlite::graph::{Edge, Referent};
-use crate::sqlite::schema::{Table, TableKind, same};
+use crate::sql::Shape;
+use crate::sql::graph::{Edge, Referent};
+use crate::sql::schema::{Table, same};
 
 /// The tables that a trim takes rows from, or why it takes none.
-pub(in crate::sqlite) type TrimmedTables = Result<Vec<TrimmedTable>, String>;
+pub(crate) type TrimmedTables = Result<Vec<TrimmedTable>, String>;
 
 /// One table of a `trim` line.
-pub(in crate::sqlite) struct TrimmedTable {
-    pub(super) table: Arc<Table>,
+pub(crate) struct TrimmedTable {
+    pub(crate) table: Arc<Table>,
     /// Its columns that hold a session's id.
-    pub(super) id_columns: Vec<String>,
-    pub(super) pick: Option<Pick>,
-    pub(super) loses: Option<String>,
+    pub(crate) id_columns: Vec<String>,
+    pub(crate) pick: Option<Pick>,
+    pub(crate) loses: Option<String>,
 }
 
 /// The `pick=` of a `trim` line.
 #[derive(Clone)]
-pub(super) struct Pick {
+pub(crate) struct Pick {
     /// The line's place among the `trim` lines.
-    pub(super) line: usize,
-    pub(super) query: String,
+    pub(crate) line: usize,
+    pub(crate) query: String,
     /// The columns that the query yields, in which a row must equal one of the query's.
-    pub(super) columns: Vec<String>,
+    pub(crate) columns: Vec<String>,
 }
 
-impl Pick {
-    /// A pick's `query`, in which the table `trimmed` has these `ids`.
-    pub(super) fn given(query: &str, ids: &str) -> String {
-        format!("WITH trimmed(id) AS ({ids}) SELECT * FROM ({query}\n)")
-    }
+/// What only the database itself can tell about a `trim` line.
+pub(crate) trait TrimRules {
+    /// The columns that a `pick=` yields, or why it cannot be read.
+    fn picked_columns(&self, query: &str) -> Result<Result<Vec<String>, String>>;
+
+    /// Why rows of `table`, which `edges` tie to their sessions, cannot be trimmed here.
+    fn reason_not_to_trim(&self, table: &Table, edges: &[&Edge]) -> Result<Option<String>>;
 }
 
-impl Database {
+impl Shape {
     /// A table that the schema lacks, or that an `ignore` line names, is passed over. The others may depend on each
     /// other, so one that is not safe rules out all.
-    pub(in crate::sqlite) fn find_trimmed_tables(&self) -> Result<TrimmedTables> {
+    pub(crate) fn find_trimmed_tables(&self, rules: &impl TrimRules) -> Result<TrimmedTables> {
         let mut found = Vec::new();
         for (at, line) in self.layout.trims.iter().enumerate() {
             for name in line.tables.iter().filter(|name| !self.graph.ignores(name)) {
@@ -51,14 +53,13 @@ impl Database {
                 let never = |why| Ok(Err(format!("`{}` is never trimmed, because {why}", table.name)));
                 let mut pick = None;
                 if let Some(query) = &line.pick {
-                    let sql = Pick::given(query, "SELECT NULL");
-                    if let Some(prepare_error) = self.db.prepare_error(&sql)? {
-                        return never(format!("its `pick=` cannot be read ({prepare_error})"));
+                    match rules.picked_columns(query)? {
+                        Ok(columns) => pick = Some(Pick { line: at, query: query.clone(), columns }),
+                        Err(why) => return never(format!("its `pick=` cannot be read ({why})")),
                     }
-                    pick = Some(Pick { line: at, query: query.clone(), columns: self.db.column_names(&sql)? });
                 }
                 let trimmed = TrimmedTable { table: Arc::clone(table), id_columns, pick, loses: line.loses.clone() };
-                if let Some(why) = self.trim_obstacle(line, &trimmed)? {
+                if let Some(why) = self.trim_obstacle(line, &trimmed, rules)? {
                     return never(why);
                 }
                 found.push(trimmed);
@@ -68,7 +69,7 @@ impl Database {
     }
 
     /// Trimmed rows go for good, one at a time and with no keys followed. This says why that is not safe here.
-    fn trim_obstacle(&self, line: &Trim, trimmed: &TrimmedTable) -> Result<Option<String>> {
+    fn trim_obstacle(&self, line: &Trim, trimmed: &TrimmedTable, rules: &impl TrimRules) -> Result<Option<String>> {
         let (TrimmedTable { table, id_columns, pick, .. }, column) = (trimmed, &line.column);
         let is_table = |name: &str| same(name, &table.name);
         let is_among = |columns: &[String], column: &str| columns.iter().any(|other| same(other, column));
@@ -82,7 +83,6 @@ impl Database {
         let holds_messages = counts.any(|line| tokens(&line.says.sql).any(|token| token.name().is_some_and(is_table)))
             || self.graph.nodes.iter().skip(1).all(|node| is_table(&node.table.name));
         let picked = pick.as_ref().map(|pick| &pick.columns[..]);
-        let delete = format!("DELETE FROM {}", table.sql());
 
         Ok(Some(if self.is_sessions(&table.name) && (pick.is_none() || self.layout.query.is_none()) {
             "it is the table of sessions".to_owned()
@@ -98,40 +98,30 @@ impl Database {
             format!(
                 "its `{column}` is not known to hold session ids; name the column of its `rows` line without `key=`"
             )
-        } else if edges.iter().any(|edge| self.is_loose(edge)) {
-            format!("the collation or the type of its `{column}` lets one row match several sessions")
-        } else if table.kind != TableKind::Ordinary || !table.has_rowid {
-            "it is not an ordinary table with a rowid".to_owned()
         } else if let Some(child) =
             self.schema.tables.iter().find(|it| it.foreign_keys.iter().any(|key| is_table(&key.parent)))
         {
             format!("rows of `{}` refer to it", child.name)
-        } else if let Some(prepare_error) = self.db.prepare_error(&delete)? {
-            format!("the database refuses to delete from it ({prepare_error})")
-        } else if let Some((name, _)) =
-            self.triggers(table, &delete)?.iter().find(|(_, writes)| !self.is_upkeep(writes))
-        {
-            format!("its trigger `{name}` does more than keep a search index")
         } else {
-            return Ok(None);
+            return rules.reason_not_to_trim(table, &edges);
         }))
     }
 
-    fn is_sessions(&self, table: &str) -> bool {
+    pub(crate) fn is_sessions(&self, table: &str) -> bool {
         self.sessions().is_some_and(|sessions| same(&sessions.name, table))
     }
 
     /// Whether `edge` shows that its `columns`, in this order, hold the id of a session.
-    fn holds_ids(&self, edge: &Edge, columns: &[String]) -> bool {
+    pub(crate) fn holds_ids(&self, edge: &Edge, columns: &[String]) -> bool {
         match &edge.referent {
             Referent::Key(key) => key == ID_KEY && edge.columns.iter().zip(columns).all(|(a, b)| same(a, b)),
-            Referent::Row { table, columns: targets } => self.session_rows().is_some_and(|sessions| {
+            Referent::Row { table, columns: targets } => self.id_columns().is_some_and(|id_columns| {
                 let refers = |(own, target): (&String, &String)| {
                     edge.columns.iter().zip(targets).any(|(from, to)| same(from, own) && same(to, target))
                 };
                 self.is_sessions(table)
-                    && sessions.id_columns.len() == columns.len()
-                    && columns.iter().zip(&sessions.id_columns).all(refers)
+                    && id_columns.len() == columns.len()
+                    && columns.iter().zip(&id_columns).all(refers)
             }),
         }
     }

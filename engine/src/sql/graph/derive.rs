@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Blocker, Detach, Edge, Graph, Node, Referent};
 use crate::layout::{Database, GuardEffect, ID_KEY, Rows, Tables};
-use crate::sqlite::schema::{ForeignKey, OnDelete, Schema, Table, TableKind, same};
+use crate::sql::schema::{ForeignKey, OnDelete, Schema, Table, TableKind, same};
 use crate::syntax::quote;
 
 /// How the names of columns that hold a session's id tend to end, in lower case and without underscores.
