@@ -36,6 +36,9 @@ pub(crate) enum Helper {
     /// Runs SQL with the SQLite that retain bundles, and the settings that Zuno and OpenCode use.
     #[command(hide = true)]
     Sql { db: PathBuf, sql: String },
+    /// Fills the folder `fleet` with a chain of daily receipts for each host, all modelled on those in `runs`.
+    #[command(hide = true)]
+    Fleet { runs: PathBuf, fleet: PathBuf, hosts: usize, days: usize },
     /// Compresses the given share of a file with zstd's default level, and discards the result.
     #[command(hide = true)]
     Compress { file: PathBuf, share: f64 },
@@ -63,6 +66,7 @@ impl Helper {
                 )?;
                 connection.execute_batch(&sql)?;
             }
+            Self::Fleet { runs, fleet, hosts, days } => crate::fleet::generate(&runs, &fleet, hosts, days)?,
             Self::Compress { file, share } => {
                 let file = File::open(file)?;
                 let bytes = (file.metadata()?.len() as f64 * share) as u64;

@@ -3,6 +3,7 @@
 mod case;
 mod commands;
 mod fixture;
+mod fleet;
 mod helper;
 mod lab;
 mod layouts;
@@ -72,9 +73,16 @@ fn main() -> Result<ExitCode> {
 }
 
 fn select(rows: &[String], scale: f64) -> Result<Vec<Case>> {
-    let mut cases =
-        [peers::cases(scale), limits::cases(), layouts::cases(), waits::cases(), seeing::cases(), commands::cases()]
-            .concat();
+    let mut cases = [
+        peers::cases(scale),
+        limits::cases(),
+        layouts::cases(),
+        fleet::cases(scale),
+        waits::cases(),
+        seeing::cases(),
+        commands::cases(),
+    ]
+    .concat();
     let names = |row: &String, case: &Case| row == "all" || case.name.starts_with(row);
     for row in rows {
         ensure!(cases.iter().any(|case| names(row, case)), "no row starts with `{row}`; `--list all` names them");

@@ -12,6 +12,7 @@ mod auto;
 mod commands;
 mod console;
 mod files;
+mod receipts;
 mod render;
 mod run;
 mod serve;

@@ -44,5 +44,6 @@ pub use error::{DatabaseFailure, Error, Refusal, Result};
 pub use host::Host;
 pub use job::{Job, Run};
 pub use plan::purge::Selection;
+pub use state::outbox::Outbox;
 pub use state::receipt::{Provenance, Receipt};
 pub use warning::{Warning, WarningCode};

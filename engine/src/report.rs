@@ -94,6 +94,9 @@ pub struct StoreReport {
     /// Whether text that a run has erased is still in the database's free pages.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub erasure_pending: bool,
+    /// What the search at the end of `rm --erase` found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub searched: Option<SearchReport>,
     /// Set when more sessions go than the limit allows.
     pub over_limit: Option<String>,
     /// Why free pages stay in a database, if any do.
@@ -156,6 +159,32 @@ pub struct SessionReport {
 }
 
 indexed_by_session!(SessionReport);
+
+/// A search for the text that a run has erased.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SearchReport {
+    /// How many phrases of the erased conversations were looked for.
+    pub phrases: u64,
+    /// How many files were read.
+    pub files: u64,
+    /// Where text remains, or may.
+    pub remains: Vec<Remnant>,
+}
+
+/// A place that an erasure has not cleared.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Remnant {
+    /// A session or a file.
+    pub place: String,
+    /// Why text is there, in words.
+    pub why: String,
+}
+
+impl Remnant {
+    pub(crate) fn new(place: impl ToString, why: String) -> Self {
+        Self { place: place.to_string(), why }
+    }
+}
 
 /// The rows that one table loses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -261,6 +290,9 @@ pub struct HoldReport {
     pub until: Option<Timestamp>,
     /// How many sessions it matches.
     pub sessions: u64,
+    /// The sessions in the store that it keeps: those that it matches, and the rest of their families.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Text>,
 }
 
 /// A family under a hold of `keep`.

@@ -37,6 +37,9 @@ pub(crate) struct FilterArgs {
     /// Only those that worked in or below this directory, or in a folder of this name.
     #[arg(long, value_name = "P")]
     project: Option<String>,
+    /// Only those of the user with this id, on a gateway or a server.
+    #[arg(long)]
+    user: Option<String>,
     /// Only those unused for longer: days, or a duration such as `12h` or `6mo`.
     #[arg(long, value_name = "D", value_parser = days_or_duration)]
     older_than: Option<SignedDuration>,
@@ -63,6 +66,7 @@ impl FilterArgs {
     pub(crate) fn query(&self, host: &Host) -> Query {
         Query {
             project: self.project.as_deref().map(|project| directory_or_name(project, host)),
+            user: self.user.clone(),
             older_than: self.older_than,
             whereabouts: self.place.map(|place| match place {
                 WhereArg::Store => Whereabouts::Store,

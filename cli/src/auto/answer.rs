@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
 use jiff::{SignedDuration, Timestamp};
+use retain_engine::policy::{Destination, Notify};
 use retain_engine::{Host, Refusal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use super::last_run::{self, ScheduledRun};
 use super::policy::AutoPolicy;
 use super::schedule::{self, Schedule, Scheduler};
 use super::state_file::{FORMAT, StateFile};
+use crate::receipts;
 use crate::run::gate::Gate;
 use crate::run::http::PROXY_VARIABLES;
 use crate::run::notify;
@@ -45,9 +47,10 @@ struct Record {
     schedule: Option<Schedule>,
     /// `PATH` as it was, to find git and `notify` programs. It can be longer than a cron line may be.
     search_path: Option<String>,
-    /// The proxy variables as they were. They can hold a password, which a scheduler would show to other users.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    proxies: BTreeMap<String, String>,
+    /// The variables of proxies, webhooks and buckets as they were. They can hold a password,
+    /// which a scheduler would show to other users.
+    #[serde(default, rename = "proxies", skip_serializing_if = "BTreeMap::is_empty")]
+    secrets: BTreeMap<String, String>,
 }
 
 impl StateFile for Record {
@@ -170,13 +173,17 @@ impl<'a> PendingSchedule<'a> {
         self.schedule.install(&self.command, host).context(failed)?;
         ScheduledRun::forget(host)?;
         let text = |name: &str| host.var(name).map(|value| value.to_string_lossy().into_owned());
+        let policy = self.cleanup.job.policy();
+        let has_bucket = policy.receipts.iter().any(|place| matches!(place, Destination::Bucket { .. }));
+        let of_policy = policy.notify.iter().filter_map(Notify::variable);
+        let names = of_policy.chain(receipts::lasting_variables(host).filter(|_| has_bucket)).chain(PROXY_VARIABLES);
         let on = Record {
             state: State::On,
             since: host.clock,
             policy: Some(self.cleanup.file.clone()),
             schedule: Some(self.schedule),
             search_path: text("PATH"),
-            proxies: PROXY_VARIABLES.into_iter().filter_map(|name| Some((name.to_owned(), text(name)?))).collect(),
+            secrets: names.filter_map(|name| Some((name.to_owned(), text(name)?))).collect(),
         };
         on.save(host)
     }
@@ -190,7 +197,7 @@ pub(crate) fn begin_scheduled(host: &Host) -> Result<Host> {
     last_run::record_start(host);
     let mut host = host.clone();
     host.env.extend(answer.search_path.map(|path| ("PATH".into(), path.into())));
-    host.env.extend(answer.proxies.into_iter().map(|(name, value)| (name.into(), value.into())));
+    host.env.extend(answer.secrets.into_iter().map(|(name, value)| (name.into(), value.into())));
     Ok(host)
 }
 

@@ -1,17 +1,21 @@
 //! `retain log`
 
+use std::io::{self, Write};
+use std::iter::Peekable;
+
 use anyhow::{Result, bail};
 use clap::builder::RangedU64ValueParser;
+use retain_engine::Receipt;
 use retain_engine::report::REPORT_FORMAT;
-use retain_engine::{Receipt, job};
-use serde::Serialize;
 
-use crate::args::shared::{FormatArg, StoreArgs};
+use crate::args::shared::{Format, FormatArg, StoreArgs};
 use crate::console::exit::{Exit, report_store_errors};
+use crate::console::output::{print, print_with};
+use crate::render::escape::write_json;
 use crate::render::report;
 use crate::render::screen::Screen;
 use crate::render::sentences::backdated;
-use crate::render::style::{FAINT, PLAIN, STRONG, WARNING};
+use crate::render::style::{FAINT, STRONG, WARNING};
 use crate::render::summary::changes;
 use crate::render::table::Column::{Text, Whole};
 use crate::render::table::Table;
@@ -32,31 +36,52 @@ pub(super) struct Args {
     output: FormatArg,
 }
 
-#[derive(Serialize)]
-struct Log {
-    format: u32,
-    runs: Vec<Receipt>,
-}
-
+/// A receipt can be large, so only one is in memory at a time.
 pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
-    let job::Log { runs, errors } = args.stores.job(host)?.log(args.run.as_deref().unwrap_or_default(), args.last)?;
-    if let Some(run) = args.run.as_ref().filter(|_| runs.is_empty() && errors.is_empty()) {
-        bail!("there is no run `{run}` in these stores; `retain log{}` lists the runs", args.stores.flags());
+    let (job, mut errors) = (args.stores.job(host)?, Vec::new());
+    let runs = job.runs(args.run.as_deref().unwrap_or_default(), |store, error| errors.push((store, error)))?;
+    let mut runs = runs.take(args.last).peekable();
+    if runs.peek().is_some() {
+        match args.output.format {
+            Format::Json => print_with(|out| write_runs(out, runs)),
+            Format::Table => print(&Screen::of(|screen| show_or_list(screen, runs, &args))),
+        }?;
+    } else {
+        drop(runs);
+        if let Some(run) = args.run.as_ref().filter(|_| errors.is_empty()) {
+            bail!("there is no run `{run}` in these stores; `retain log{}` lists the runs", args.stores.flags());
+        }
+        match args.output.format {
+            Format::Json => print_with(|out| write_runs(out, std::iter::empty()))?,
+            Format::Table if errors.is_empty() => print("There has been no run in these stores.\n")?,
+            Format::Table => {}
+        }
     }
-    let log = Log { format: REPORT_FORMAT, runs };
-    args.output.show(&log, |screen| match &log.runs[..] {
-        [] if !errors.is_empty() => {}
-        [] => screen.paragraph(0, PLAIN, "There has been no run in these stores."),
-        [receipt] if args.run.is_some() => show(screen, receipt),
-        runs => list(screen, runs, &args),
-    })?;
     Ok(report_store_errors(errors.iter().map(|(store, error)| (&**store, &**error))))
 }
 
-fn list(screen: &mut Screen, runs: &[Receipt], args: &Args) {
+fn write_runs(out: &mut dyn Write, runs: impl Iterator<Item = Receipt>) -> io::Result<()> {
+    write!(out, r#"{{"format":{REPORT_FORMAT},"runs":["#)?;
+    for (at, run) in runs.enumerate() {
+        out.write_all(if at == 0 { b"" } else { b"," })?;
+        write_json(&mut *out, &run)?;
+    }
+    out.write_all(b"]}\n")
+}
+
+fn show_or_list(screen: &mut Screen, mut runs: Peekable<impl Iterator<Item = Receipt>>, args: &Args) {
+    match runs.next() {
+        Some(only) if args.run.is_some() && runs.peek().is_none() => show(screen, &only),
+        first => list(screen, first.into_iter().chain(runs), args),
+    }
+}
+
+fn list(screen: &mut Screen, runs: impl Iterator<Item = Receipt>, args: &Args) {
     // A run's id begins with its date and time.
     let mut table = Table::headed([("RUN", Whole), ("COMMAND", Whole), ("RESULT", Text)]);
-    for Receipt { provenance, report } in runs {
+    let mut count = 0;
+    for Receipt { ref provenance, ref report } in runs {
+        count += 1;
         let trouble = match report {
             _ if report.failed() => "errors; ",
             _ if report.interrupted => "stopped early; ",
@@ -64,11 +89,14 @@ fn list(screen: &mut Screen, runs: &[Receipt], args: &Args) {
             _ => "",
         };
         let as_of = backdated(report, provenance).map(|now| format!("as of {}: ", date(now))).unwrap_or_default();
-        let result = format!("{as_of}{trouble}{}", changes(report));
+        let result = match &provenance.refused {
+            Some(why) => format!("refused: {why}"),
+            None => format!("{as_of}{trouble}{}", changes(report)),
+        };
         table.row([report.run.as_deref().unwrap_or_default(), &provenance.command, &result].map(Into::into));
     }
     screen.table(0, &table);
-    if runs.len() == args.last {
+    if count == args.last {
         screen.paragraph(0, FAINT, "`--last N` lists more runs.");
     }
     screen.gap();
@@ -87,6 +115,12 @@ fn show(screen: &mut Screen, Receipt { provenance, report }: &Receipt) {
     if let Some(policy) = &provenance.policy {
         screen.labelled(0, STRONG, "Policy", &screen.path(policy));
         screen.labelled(0, STRONG, "Policy hash", &provenance.policy_hash);
+    }
+    for (label, text) in [("Account", &provenance.account), ("Reason", &provenance.reason)] {
+        text.iter().for_each(|text| screen.labelled(0, STRONG, label, text));
+    }
+    if let Some(why) = &provenance.refused {
+        return screen.labelled(0, WARNING, "Refused", why);
     }
     report::write(screen, report);
     screen.gap();

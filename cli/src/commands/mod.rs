@@ -10,6 +10,7 @@ use crate::run::context::Context;
 
 mod advise;
 mod apply;
+mod audit;
 mod auto;
 mod capture;
 mod completions;
@@ -79,6 +80,7 @@ enum Command {
     Unarchive(unarchive::Args),
     Trash(trash::Args),
     Log(log::Args),
+    Audit(audit::Args),
     Prune(prune::Args),
     Rm(rm::Args),
     Free(free::Args),
@@ -126,6 +128,7 @@ impl Cli {
             Command::Restore(args) => restore::run(args, &context),
             Command::Unarchive(args) => unarchive::run(args, &context),
             Command::Trash(args) => trash::run(args, &context),
+            Command::Audit(args) => audit::run(args, &context),
             Command::Log(args) => log::run(args, &context),
             Command::Prune(args) => prune::run(args, &context),
             Command::Rm(args) => rm::run(args, &context),

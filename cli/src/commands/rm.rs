@@ -1,15 +1,15 @@
 //! `retain rm`
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use clap::builder::NonEmptyStringValueParser;
 use retain_engine::Refusal;
-use retain_engine::job::Task;
 use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_engine::report::Report;
 
 use crate::args::ids::whole_ids;
 use crate::args::protections::ProtectionArgs;
 use crate::args::run::RunArgs;
-use crate::console::exit::{Exit, Usage};
+use crate::console::exit::{self, Exit, Usage};
 use crate::run::context::Context;
 use crate::run::gate::Gate;
 use crate::run::outcome::print_outcome;
@@ -18,8 +18,17 @@ use crate::run::outcome::print_outcome;
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// The sessions' ids. Without `--yes`, or with `--trash`, a beginning that no other id has will do.
-    #[arg(value_name = "ID", required = true)]
+    #[arg(value_name = "ID", required_unless_present = "user")]
     ids: Vec<String>,
+    /// All the sessions of the user with this id, in the store, the trash and the backups.
+    #[arg(long, conflicts_with = "ids", value_parser = NonEmptyStringValueParser::new())]
+    user: Option<String>,
+    /// Leave the user's sessions that are under a hold, and take the others.
+    #[arg(long, requires = "user")]
+    skip_held: bool,
+    /// Why, such as the number of a request. It goes into the receipt.
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     /// Move them to the trash for 30 days instead.
     #[arg(long, conflicts_with = "erase")]
     trash: bool,
@@ -44,7 +53,15 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let job = stores.job(host)?;
     let ids = whole_ids(&job, &args.ids, consent.yes && !args.trash, host)?.into_iter().collect();
     let include = args.protections.lifted();
-    let request = RemoveRequest { ids, to_trash: args.trash, erase: args.erase, include };
+    let request = RemoveRequest {
+        ids,
+        user: args.user,
+        skip_held: args.skip_held,
+        reason: args.reason,
+        to_trash: args.trash,
+        erase: args.erase,
+        include,
+    };
     let remove = Remove::new(job, request, host)?;
     let can_have_learnt = remove.job.locations().iter().any(|store| &*store.kind == "zuno");
     if can_have_learnt && !args.keep_derived_experiences && !args.cleanup_derived_experiences {
@@ -52,16 +69,19 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
                      `--keep-derived-experiences` or `--cleanup-derived-experiences`";
         return Err(Usage(usage.into()).into());
     }
-    let run = remove.job.begin(&Task::Apply, "rm", host)?;
-    remove.check(run.report())?;
+    let mut gate = Gate::at_terminal(consent.yes, args.protections.approval(), context);
+    let run = remove.begin(host).inspect_err(|_| gate.deliver(&remove.job, host))?;
     if args.cleanup_derived_experiences && has_experiences(run.report()) {
         let why = "Zuno has derived Experiences from these sessions, and only a running Zuno can withdraw what was \
                    built on them. Delete the sessions there, or pass `--keep-derived-experiences`. Nothing was changed";
-        return Err(Refusal::Unsafe(why.into()).into());
+        return Err(run.refuse(Refusal::Unsafe(why.into())).into());
     }
-    let report = Gate::at_terminal(consent.yes, args.protections.approval(), context).execute(run)?;
+    let report = gate.execute(run)?;
     // A session that came into use at the last moment is still there, which is not what was asked.
-    let is_complete = remove.check(&report).is_ok();
+    let is_complete = remove.check(&report).is_ok() && remove.doubts().is_empty();
+    for doubt in remove.doubts() {
+        exit::report(anyhow!("the user may have more sessions: {doubt}"));
+    }
     print_outcome(&report, output.format, stores).map(|exit| if is_complete { exit } else { Exit::Failed })
 }
 

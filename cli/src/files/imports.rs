@@ -1,5 +1,6 @@
 //! Finds the files that a policy imports, on the disk.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -58,11 +59,25 @@ pub(crate) fn one_name(path: &Path) -> std::io::Result<PathBuf> {
     Ok(real.strip_prefix(std::env::current_dir()?).map_or_else(|_| real.clone(), Path::to_owned))
 }
 
-/// The [names](one_name) of the files that `policy` imports. A policy that cannot be read imports none.
+/// The [names](one_name) of the files that `policy` imports, up to its first mistake.
 pub(crate) fn imported_by(policy: &Path) -> BTreeSet<PathBuf> {
-    let source = policy.is_file().then(|| read_source(policy).ok()).flatten();
-    let joined = source.and_then(|source| resolve_imports(&source, &Disk).ok());
-    joined.iter().flat_map(Source::imported).map(|file| file.name().into()).collect()
+    #[derive(Default)]
+    struct Recorder(RefCell<BTreeSet<PathBuf>>);
+    impl Files for Recorder {
+        fn read(&self, importer: &Source, pattern: &str) -> Result<Vec<Source>, String> {
+            let found = Disk.read(importer, pattern)?;
+            self.0.borrow_mut().extend(found.iter().map(|file| file.name().into()));
+            Ok(found)
+        }
+    }
+    let recorder = Recorder::default();
+    // A pipe can be read only once. Mistakes are reported by whoever loads the policy.
+    if policy.is_file()
+        && let Ok(source) = read_source(policy)
+    {
+        drop(resolve_imports(&source, &recorder));
+    }
+    recorder.0.into_inner()
 }
 
 /// The files that some others import.
@@ -70,7 +85,9 @@ pub(crate) struct Imported(BTreeSet<PathBuf>);
 
 impl Imported {
     pub(crate) fn by<'a>(policies: impl IntoIterator<Item = &'a PathBuf>) -> Self {
-        Self(policies.into_iter().flat_map(|policy| imported_by(policy)).collect())
+        let each = policies.into_iter().map(|policy| (policy, Self(imported_by(policy))));
+        // Files that only import each other would otherwise never be checked.
+        Self(each.filter(|(policy, imported)| !imported.has(policy)).flat_map(|(_, imported)| imported.0).collect())
     }
 
     pub(crate) fn has(&self, file: &Path) -> bool {

@@ -30,6 +30,8 @@ pub(crate) struct Changes {
 struct Version(BTreeMap<PathBuf, File>);
 
 struct File {
+    /// Its path in the folder.
+    path: PathBuf,
     /// Its path, or its `REV:path`.
     name: PathBuf,
     /// What it is called where it is imported.
@@ -43,7 +45,8 @@ impl Changes {
         let sides = [Version::read(old, host)?, Version::read(new, host)?];
         let mut changes = Self { policies: Vec::new(), imports: BTreeMap::new() };
         for pair in pairs(&sides) {
-            if matches!(pair, [Some(old), Some(new)] if old.source.text() == new.source.text()) {
+            if matches!(pair, [Some(old), Some(new)] if (&old.path, old.source.text()) == (&new.path, new.source.text()))
+            {
                 continue;
             }
             let [old, new] = [0, 1].map(|at| pair[at].map(|file| sides[at].imports_of(file)).unwrap_or_default());
@@ -72,7 +75,7 @@ impl Version {
             if name.extension() == Some("kdl".as_ref()) && !is_test(&name) && !is_hidden {
                 let (source, _) = read_version(&name, host)?;
                 let import_name = if name.exists() { one_name(&name)? } else { name.clone() };
-                files.insert(path, File { name, import_name, source });
+                files.insert(path.clone(), File { path, name, import_name, source });
             }
         }
         Ok(Self(files))

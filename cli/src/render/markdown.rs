@@ -39,7 +39,7 @@ fn points(summary: &Summary) -> Vec<String> {
         let name = code(store.name);
         problems.extend(store.problems.iter().flatten().map(|problem| {
             let (initial, rest) = problem.label.split_at(1);
-            format!("**{}{rest} in {name}:** {}", initial.to_uppercase(), prose(problem.text))
+            format!("**{}{rest} in {name}:** {}", initial.to_uppercase(), prose(&problem.text))
         }));
         lines.extend(store.lines.iter().filter(|line| line.effect != Effect::Keep).map(|line| {
             format!("{} in {name}: {}", line.effect.sentence(line.count, false), prose(&line.details.join(", ")))

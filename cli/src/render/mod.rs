@@ -6,6 +6,7 @@ use retain_engine::report::Report;
 pub(crate) use self::escape::plain;
 use self::screen::Screen;
 
+pub(crate) mod audit;
 pub(crate) mod auto_status;
 pub(crate) mod conversation;
 pub(crate) mod diff;

@@ -11,9 +11,9 @@ use super::context::Context;
 use super::notify;
 use crate::console::exit::note;
 use crate::console::progress::Terminal;
-use crate::render;
 use crate::render::screen::Screen;
 use crate::render::style::{STRONG, WARNING, paint};
+use crate::{receipts, render};
 
 /// Whether a run has been agreed to, and if not, when to ask.
 enum Consent {
@@ -53,7 +53,7 @@ impl<'a> Gate<'a> {
     /// Applies a policy: plans `task`, asks, executes it, and tells the policy's `notify` lines how that ended.
     pub(crate) fn apply(&mut self, job: &Job, task: &Task, host: &Host) -> Result<Report> {
         let mut attempt = || {
-            let run = job.begin(task, "apply", host)?;
+            let run = job.begin(task, "apply", host).inspect_err(|_| self.deliver(job, host))?;
             let provenance = run.provenance().clone();
             anyhow::Ok((provenance, self.execute(run)?))
         };
@@ -69,15 +69,27 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// Asks where that is needed, and executes `run`.
+    /// Asks where that is needed, executes `run`, and delivers its receipts.
     pub(crate) fn execute(&mut self, run: Run) -> Result<Report> {
-        let Some(terminal) = self.terminal else { return Ok(run.execute(self.approval)?) };
-        terminal.clear();
-        self.confirm(&run)?;
-        terminal.catch_interrupts()?;
+        let (job, host) = run.job_and_host();
+        if let Some(terminal) = self.terminal {
+            terminal.clear();
+            if let Err(error) = self.confirm(&run) {
+                return Err(error.downcast().map_or_else(|error| error, |refusal| run.refuse(refusal).into()));
+            }
+            terminal.catch_interrupts()?;
+        }
         let report = run.execute(self.approval);
-        terminal.clear();
+        self.terminal.inspect(|terminal| terminal.clear());
+        receipts::deliver(job, host);
         Ok(report?)
+    }
+
+    /// Delivers the receipt of a run that was refused before anyone was asked, if it had consent.
+    pub(crate) fn deliver(&self, job: &Job, host: &Host) {
+        if self.is_agreed() {
+            receipts::deliver(job, host);
+        }
     }
 
     fn confirm(&mut self, run: &Run) -> Result<()> {

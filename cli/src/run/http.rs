@@ -41,16 +41,47 @@ impl Http for Client {
 
 /// Sends one request, and follows no redirect. A status of 400 or more is an error.
 pub(crate) fn send(request: &Request<&str>, timeout: Duration, host: &Host) -> Result<Response<Body>> {
-    let proxy = proxy_for(request.uri(), host)?;
-    let send_trusting = |roots| {
-        let config = Agent::config_builder().timeout_global(Some(timeout)).max_redirects(0).proxy(proxy.clone());
-        Agent::from(config.tls_config(TlsConfig::builder().root_certs(roots).build()).build()).run(request.clone())
-    };
-    Ok(match send_trusting(RootCerts::PlatformVerifier) {
-        // A bare container has no authorities of its own. Nothing has been sent yet.
-        Err(error) if error.to_string().contains("No CA certificates") => send_trusting(RootCerts::WebPki),
-        sent => sent,
-    }?)
+    let reply = Connection::to(request.uri(), timeout, host)?.send(&request.clone().map(str::as_bytes))?;
+    match reply.status().as_u16() {
+        status @ 400.. => Err(ureq::Error::StatusCode(status).into()),
+        _ => Ok(reply),
+    }
+}
+
+/// A way to one server, which stays open between requests.
+pub(crate) struct Connection {
+    trusting_machine: Agent,
+    trusting_mozilla: Agent,
+}
+
+impl Connection {
+    /// How many requests can be under way at once without connecting anew.
+    pub(crate) const POOL: usize = 16;
+
+    /// `timeout` is for each request. Nothing is sent yet.
+    pub(crate) fn to(server: &Uri, timeout: Duration, host: &Host) -> Result<Self> {
+        let proxy = proxy_for(server, host)?;
+        let trusting = |roots| {
+            let config = Agent::config_builder().timeout_global(Some(timeout)).max_redirects(0).proxy(proxy.clone());
+            let config = config.max_idle_connections(Self::POOL).max_idle_connections_per_host(Self::POOL);
+            config.http_status_as_error(false).tls_config(TlsConfig::builder().root_certs(roots).build()).build().into()
+        };
+        Ok(Self {
+            trusting_machine: trusting(RootCerts::PlatformVerifier),
+            trusting_mozilla: trusting(RootCerts::WebPki),
+        })
+    }
+
+    /// Follows no redirect. Any status is a reply.
+    pub(crate) fn send(&self, request: &Request<&[u8]>) -> Result<Response<Body>, ureq::Error> {
+        match self.trusting_machine.run(request.clone()) {
+            // A bare container has no authorities of its own. Nothing has been sent yet.
+            Err(error) if error.to_string().contains("No CA certificates") => {
+                self.trusting_mozilla.run(request.clone())
+            }
+            sent => sent,
+        }
+    }
 }
 
 /// The proxy that the host's environment names for `uri`. Loopback never has one.

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use retain_engine::decide::Cause;
 use retain_engine::report::{Report, StoreReport};
 use retain_engine::{Host, Job};
 
 use crate::console::exit::{Exit, warn};
 use crate::files::write::{expect_replaceable, replace_file};
+use crate::receipts;
 
 const LAST_SUCCESS: &str = "retain_last_success_timestamp_seconds";
 /// The commands that write metrics, and may share a file.
@@ -52,20 +54,20 @@ pub(crate) struct Metrics<'a> {
 impl Metrics<'_> {
     /// The command has ended without a report.
     pub(crate) fn failed(&self, error: &anyhow::Error) {
-        self.write(Exit::of(error), String::new);
+        self.write(Exit::of(error), false, String::new);
     }
 
     /// The command has ended with one.
     pub(crate) fn ended(&self, ending: &Result<Exit>, job: &Job, report: &Report) {
         let exit = ending.as_ref().map_or_else(Exit::of, |exit| *exit);
-        self.write(exit, || store_gauges(&self.labels(self.command), job, report));
+        self.write(exit, !report.stores.is_empty(), || store_gauges(&self.labels(self.command), job, report));
     }
 
     /// A file that cannot be written is a warning, since the run itself has not failed.
-    fn write(&self, exit: Exit, store_gauges: impl FnOnce() -> String) {
+    fn write(&self, exit: Exit, found_store: bool, store_gauges: impl FnOnce() -> String) {
         let Some(file) = self.file else { return };
         let before = if file.is_file() { std::fs::read_to_string(file).unwrap_or_default() } else { String::new() };
-        let text = self.run_gauges(exit, &before) + store_gauges().as_str();
+        let text = self.run_gauges(exit, found_store, &before) + store_gauges().as_str();
         replace_file(file, text.as_bytes(), 0o644).unwrap_or_else(|error| warn(&error));
     }
 
@@ -77,9 +79,11 @@ impl Metrics<'_> {
     }
 
     /// `before` is the file as it was.
-    fn run_gauges(&self, exit: Exit, before: &str) -> String {
+    fn run_gauges(&self, exit: Exit, found_store: bool, before: &str) -> String {
+        // A check that finds a session due has done its work. A run that finds no store has done none.
+        let succeeded = found_store && matches!(exit, Exit::Done | Exit::Due);
         let own = |value| [(self.labels(self.command), value)];
-        let success = |command| Some((self.labels(command), self.last_success(command, exit, before)?));
+        let success = |command| Some((self.labels(command), self.last_success(command, succeeded, before)?));
         [
             gauge("retain_last_run_timestamp_seconds", "When the command last began.", own(self.started)),
             gauge("retain_last_run_exit_code", "0 done, 1 failed, 2 usage, 3 refused, 4 due.", own(exit as u64)),
@@ -89,14 +93,14 @@ impl Metrics<'_> {
         .concat()
     }
 
-    /// Earlier successes carry over from `before`. A check that finds a session due has done its work.
-    fn last_success(&self, command: &str, exit: Exit, before: &str) -> Option<u64> {
+    /// Earlier successes carry over from `before`.
+    fn last_success(&self, command: &str, succeeded: bool, before: &str) -> Option<u64> {
         let prefix = format!("{LAST_SUCCESS}{{{}", label("command", command));
         let earlier = before.lines().find_map(|line| line.strip_prefix(&prefix)?.rsplit_once(' ')?.1.parse().ok());
-        match exit {
+        match succeeded {
             _ if command != self.command => earlier,
-            Exit::Done | Exit::Due => Some(self.started),
-            _ => earlier.or(Some(0)),
+            true => Some(self.started),
+            false => earlier.or(Some(0)),
         }
     }
 }
@@ -116,11 +120,15 @@ fn store_gauges(run_labels: &str, job: &Job, report: &Report) -> String {
         [("keep", totals.kept), ("archive", totals.archived), ("trash", totals.trashed), ("delete", totals.deleted)]
             .map(|(action, count)| (format!("{},{}", labels(store), label("action", action)), count))
     });
+    let of_run = |value| [(run_labels.to_owned(), value)];
     [
+        gauge("retain_stores_found", "How many stores the policy found.", of_run(report.stores.len() as u64)),
+        gauge("retain_undelivered_receipts", "Receipts that await delivery.", of_run(receipts::undelivered(job))),
         gauge("retain_store_failed", "Whether the store could not be read or changed.", failed),
         gauge("retain_store_bytes", "The size of the store's data directory.", sizes),
         gauge("retain_sessions", "Sessions, by what happens to them.", sessions),
-        gauge("retain_overdue_sessions", "Sessions that stay past their window.", each(|store| store.totals.overdue)),
+        gauge("retain_overdue_sessions", "Sessions past their window that should have gone.", each(overdue)),
+        gauge("retain_protected_sessions", "Sessions past their window that a protection keeps.", each(protected)),
         gauge("retain_erasure_pending", "Whether erased text is still there.", each(|it| it.erasure_pending.into())),
         gauge("retain_freed_bytes", "The size of what goes.", each(|store| store.totals.bytes_freed)),
         gauge("retain_returned_bytes", "What the disk gets back.", each(|store| store.totals.bytes_returned)),
@@ -128,6 +136,17 @@ fn store_gauges(run_labels: &str, job: &Job, report: &Report) -> String {
         gauge("retain_warnings", "Warnings in the report.", each(|store| store.warnings.len() as u64)),
     ]
     .concat()
+}
+
+/// The overdue sessions that stay by the policy's choice: it does not lift their protection, or keeps their fork.
+fn protected(store: &StoreReport) -> u64 {
+    use Cause::{MemorySource, Needed, Open, Pinned, Shared};
+    let overdue = store.sessions.iter().filter(|session| session.overdue);
+    overdue.filter(|session| matches!(session.cause, Pinned | Shared | Open | MemorySource | Needed)).count() as u64
+}
+
+fn overdue(store: &StoreReport) -> u64 {
+    store.totals.overdue.saturating_sub(protected(store))
 }
 
 fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (String, u64)>) -> String {

@@ -81,9 +81,10 @@ fn broadcast(job: &Job, message: &impl Serialize, host: &Host) -> bool {
 
 fn send(target: &Notify, line: &Arc<str>, folder: &Path, timeout: Duration, host: &Host) -> Result<()> {
     match target {
-        Notify::Webhook(url) => {
+        Notify::Webhook(url) | Notify::WebhookWithToken { url, .. } => {
             let server = Notify::server_of(url).context("a webhook was not notified: its address is not valid")?;
-            post(url, line, timeout, host).with_context(|| format!("the webhook at {server} was not notified"))
+            post(url, target.variable(), line, timeout, host)
+                .with_context(|| format!("the webhook at {server} was not notified"))
         }
         Notify::Command(words) => {
             let (program, arguments) = words.split_first().context("`notify` names no program")?;
@@ -94,9 +95,13 @@ fn send(target: &Notify, line: &Arc<str>, folder: &Path, timeout: Duration, host
     }
 }
 
-fn post(url: &str, line: &str, timeout: Duration, host: &Host) -> Result<()> {
-    let request = Request::post(url).header("content-type", "application/json").body(line)?;
-    let status = http::send(&request, timeout, host)?.status();
+fn post(url: &str, token_env: Option<&str>, line: &str, timeout: Duration, host: &Host) -> Result<()> {
+    let mut request = Request::post(url).header("content-type", "application/json");
+    if let Some(name) = token_env {
+        let token = host.var(name).with_context(|| format!("`{name}`, which should have its token, is not set"))?;
+        request = request.header("authorization", format!("Bearer {}", token.to_string_lossy().trim()));
+    }
+    let status = http::send(&request.body(line)?, timeout, host)?.status();
     ensure!(status.is_success(), "it answered {status}");
     Ok(())
 }

@@ -65,6 +65,17 @@ fn reader() -> World {
     world
 }
 
+/// The two people that the page on compliance is about.
+fn add_customers(world: &World) {
+    let database = rusqlite::Connection::open(world.home.join(".hermes/state.db")).unwrap();
+    let newest = "SELECT id FROM sessions WHERE user_id IS NULL AND source = 'cli' AND ended_at IS NOT NULL
+        AND parent_session_id IS NULL AND NOT pinned AND started_at < ?2 ORDER BY started_at DESC LIMIT 1";
+    for user in ["77001", "50210"] {
+        let sql = format!("UPDATE sessions SET user_id = ?1 WHERE id = ({newest})");
+        assert_eq!(database.execute(&sql, (user, crate::world::NOW.as_second() - 2 * 86_400)).unwrap(), 1);
+    }
+}
+
 #[test]
 fn the_commands_of_each_page_run_in_order() {
     // This reader says yes when asked.
@@ -85,6 +96,9 @@ fn the_commands_of_each_page_run_in_order() {
             continue;
         }
         let world = reader();
+        if page.ends_with("compliance.md") {
+            add_customers(&world);
+        }
         let script = lines.join("\n").replace("/var/tmp", "\"$TMPDIR\"");
         let is_absent = |tool: &&str| script.contains(tool) && world.program(tool).arg("--version").output().is_err();
         if let Some(tool) = ["jq", "zstd"].into_iter().find(is_absent) {

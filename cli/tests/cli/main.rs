@@ -6,12 +6,16 @@ mod world;
 
 mod action;
 mod advise;
+mod alerts;
 mod apply;
+mod audit;
 mod auto;
+mod bucket;
 mod capture;
 mod demo;
 mod diff;
 mod docs;
+mod erasure;
 mod escape;
 mod explain;
 mod fmt;

@@ -27,7 +27,7 @@ fn a_plan_counts_sessions_and_bytes_for_any_reader() {
     world.run("plan policy.kdl --check --metrics out/m.prom").exits(4);
     let sessions =
         ["keep", "trash", "delete"].map(|action| sample(&world, "sessions", &format!("action=\"{action}\"")));
-    assert_eq!((sessions, sample(&world, "overdue_sessions", "")), ([Some(2), Some(0), Some(1)], Some(1)));
+    assert_eq!((sessions, sample(&world, "protected_sessions", "")), ([Some(2), Some(0), Some(1)], Some(1)));
     assert_eq!(world.json("status")["stores"][0]["bytes"], sample(&world, "store_bytes", "").unwrap());
     assert_eq!(sample(&world, "last_success_timestamp_seconds", "apply"), None);
     assert_eq!(fs::metadata(world.root.join("out/m.prom")).unwrap().permissions().mode() & 0o777, 0o644);

@@ -151,6 +151,17 @@ impl World {
     }
 }
 
+/// A program that a test needs. Without it the test is skipped, unless `RETAIN_TEST_ALL` is set.
+pub(crate) fn tool(name: &str, package: &str) -> Option<PathBuf> {
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&search).map(|folder| folder.join(name)).find(|path| path.is_file());
+    if found.is_none() {
+        assert!(std::env::var_os("RETAIN_TEST_ALL").is_none(), "`{name}` is not on PATH; install {package}");
+        eprintln!("skipped: `{name}` is not on PATH; install {package}");
+    }
+    found
+}
+
 pub(crate) fn words(line: &str) -> Vec<&str> {
     line.split_whitespace().collect()
 }

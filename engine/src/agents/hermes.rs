@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Agent, settings};
-use crate::error::{IfValid, Result};
-use crate::fs::{FileType, probe};
+use crate::error::{IfValid, IoContext, Result};
+use crate::fs::{FileType, open_files, platform, probe};
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::{Fact, FactName, FactSet, Session, Text};
@@ -76,16 +76,31 @@ impl AgentAdapter for Hermes {
 
     /// A chat whose open session is removed stops working.
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
+        let why = if store.takes_routes {
+            "a gateway chat is routed to it; stop the gateway first, or reset the chat if another profile routes it"
+        } else {
+            "a gateway chat is routed to it"
+        };
         Ok(match routed(store, host) {
-            Ok(ids) => Signals {
-                kept_while_open: ids.into_iter().map(|id| (id, "a gateway chat is routed to it")).collect(),
-                ..Signals::default()
-            },
+            Ok(ids) => Signals { kept_while_open: ids.into_iter().map(|id| (id, why)).collect(), ..Signals::default() },
             Err(error) => Signals {
                 all_kept_while_open: Some(format!("the gateway's routes cannot be read: {error}").into()),
                 ..Signals::default()
             },
         })
+    }
+
+    fn unroute(&self, store: &Store, goes: &dyn Fn(&str, Option<&str>) -> bool) -> Result<()> {
+        let Some(mut index) = settings::read_object(&store.data.join("sessions/sessions.json"))? else { return Ok(()) };
+        let before = index.len();
+        index.retain(|_, route| {
+            !route["session_id"].as_str().is_some_and(|id| goes(id, route["origin"]["user_id"].as_str()))
+        });
+        if index.len() == before || !is_gateway_stopped(store)? {
+            return Ok(());
+        }
+        let write = |file: &mut dyn std::io::Write| Ok(serde_json::to_writer_pretty(file, &index)?);
+        store.open_data()?.child("sessions")?.replace("sessions.json", write)
     }
 
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
@@ -229,8 +244,11 @@ fn routed(store: &Store, host: &Host) -> Result<Vec<String>> {
     }
     let real = probe::real(&store.data)?;
     let root = root_of(&store.data).or_else(|| root_of(real.as_deref()?)).unwrap_or(&store.data);
-    let mut ids = routed_in_database(store, store.path(), host)?;
-    ids.extend(routed_in_index(&store.data)?);
+    let mut ids = Vec::new();
+    if !(store.takes_routes && is_gateway_stopped(store)?) {
+        ids.extend(routed_in_database(store, store.path(), host)?);
+        ids.extend(routed_in_index(&store.data)?);
+    }
     for home in Hermes.profiles(root)?.into_iter().chain([root.to_owned()]).filter(|home| *home != store.data) {
         ids.extend(routed_in_database(store, &home.join("state.db"), host)?);
         ids.extend(routed_in_index(&home)?);
@@ -266,6 +284,17 @@ fn routed_in_index(home: &Path) -> Result<Vec<String>> {
     };
     // Such a key is a note to whoever opens the file.
     index.iter().filter(|(key, _)| !key.starts_with('_')).map(session).collect()
+}
+
+/// A running gateway has its routes in memory, and would write them back. A pid that cannot be read may be running.
+fn is_gateway_stopped(store: &Store) -> Result<bool> {
+    let record = settings::read_json(&store.data.join("gateway.pid"))?;
+    let pid = |record: &Value| i32::try_from(record.get("pid").unwrap_or(record).as_i64()?).if_valid();
+    if record.is_some_and(|record| pid(&record).is_none_or(platform::is_running)) {
+        return Ok(false);
+    }
+    let open = open_files::open_elsewhere(&[store.path().to_owned()]).io_context("find who has open", store.path())?;
+    Ok(!open.contains(&true))
 }
 
 #[cfg(test)]

@@ -260,7 +260,7 @@ mod tests {
     fn a_regular_expression_matches_a_line_of_any_length() {
         for (before, between) in [(WINDOW - 3 * OVERLAP, 8 * OVERLAP), (WINDOW + 2 * OVERLAP, 2 * WINDOW)] {
             let line = |text: String| format!("{{\"a\":\"{text}\"}}\n");
-            let text = line("x".repeat(before)) + &line(format!("begin{}end", "y".repeat(between)));
+            let text = [line("x".repeat(before)), line(format!("begin{}end", "y".repeat(between)))].concat();
             let mut found = Vec::new();
             Needle::regex("^begin.*end$").unwrap().scan(&mut text.as_bytes(), &mut found).unwrap();
             assert_eq!(found.len(), 1, "{before}");

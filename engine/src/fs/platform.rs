@@ -147,6 +147,14 @@ pub(crate) fn own_uid() -> u32 {
     process::geteuid().as_raw()
 }
 
+/// The name of the account that this process acts as, or else its number.
+pub(crate) fn account_name() -> String {
+    match nix::unistd::User::from_uid(own_uid().into()) {
+        Ok(Some(account)) => account.name,
+        Ok(None) | Err(_) => own_uid().to_string(),
+    }
+}
+
 /// The home directory of a user, if the system has an account for them.
 pub(crate) fn home_of(uid: u32) -> io::Result<Option<PathBuf>> {
     Ok(nix::unistd::User::from_uid(uid.into())?.map(|account| account.dir))

@@ -1,6 +1,5 @@
 //! What earlier runs have left: bundles and receipts.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use index_vec::{IndexVec, index_vec};
@@ -8,14 +7,17 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Job;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::Host;
 use crate::plan::LocatedStore;
 use crate::plan::trashed_families::{SessionLocation, TrashedFamilies};
+use crate::policy::Destination;
 use crate::report::TrashEntry;
+use crate::review::Evidence;
 use crate::session::{Inventory, Text};
 use crate::state::State;
 use crate::state::bundle::Manifest;
+use crate::state::outbox::Outbox;
 use crate::state::receipt::Receipt;
 use crate::state::trash::BundleIdx;
 
@@ -80,31 +82,63 @@ impl Job {
 
     /// The last `count` runs whose ids begin with `prefix`.
     pub fn log(&self, prefix: &str, count: usize) -> Result<Log> {
-        let mut runs = BTreeMap::<_, Receipt>::new();
-        let mut seen = BTreeSet::new();
         let mut errors = Vec::new();
-        for located in self.found.stores.iter().filter(|located| seen.insert(&located.store.data)) {
-            let mut ids = BTreeSet::new();
-            for receipt in State::of(&located.store)?.receipts(|name| name.starts_with(prefix))? {
-                let note = |error: Error| errors.push((located.store.data.display().to_string(), error.to_string()));
-                let Ok(receipt) = receipt.map_err(note) else { continue };
-                ids.insert(receipt.report.run.clone());
-                if ids.len() > count {
-                    break;
-                }
-                match runs.entry(receipt.report.run.clone()) {
-                    Entry::Vacant(slot) => {
-                        slot.insert(receipt);
-                    }
-                    Entry::Occupied(known) => {
-                        let report = &mut known.into_mut().report;
-                        report.totals = report.totals + receipt.report.totals;
-                        report.interrupted |= receipt.report.interrupted;
-                        report.stores.extend(receipt.report.stores);
-                    }
-                }
+        let runs = self.runs(prefix, |store, error| errors.push((store, error)))?.take(count).collect();
+        Ok(Log { runs, errors })
+    }
+
+    /// The runs whose ids begin with `prefix`, the newest first. Each is read when it is reached.
+    /// `unreadable` is told of each receipt that cannot be read, as in [`Log::errors`].
+    pub fn runs(
+        &self,
+        prefix: &str,
+        mut unreadable: impl FnMut(String, String),
+    ) -> Result<impl Iterator<Item = Receipt>> {
+        let mut by_run = BTreeMap::<_, Vec<_>>::new();
+        for located in self.data_directories() {
+            for file in State::of(&located.store)?.receipt_files(|name| name.starts_with(prefix))? {
+                by_run.entry(file.run().to_owned()).or_default().push((&located.store.data, file));
             }
         }
-        Ok(Log { runs: runs.into_values().rev().take(count).collect(), errors })
+        Ok(by_run.into_values().rev().filter_map(move |files| {
+            let receipts = files.iter().filter_map(|(data, file)| {
+                file.read().map_err(|error| unreadable(data.display().to_string(), error.to_string())).ok()
+            });
+            receipts.reduce(|mut run, Receipt { report, .. }| {
+                run.report.totals = run.report.totals + report.totals;
+                run.report.interrupted |= report.interrupted;
+                run.report.stores.extend(report.stores);
+                run
+            })
+        }))
+    }
+
+    /// The receipts of each data directory.
+    pub fn outboxes(&self) -> impl Iterator<Item = Result<Outbox>> {
+        self.data_directories().map(|located| Outbox::of(State::of(&located.store)?))
+    }
+
+    /// Adds the stores' own receipts to an audit. A store that cannot be reached fails it.
+    pub fn gather_receipts(&self, evidence: &Evidence) {
+        for (located, outbox) in self.data_directories().zip(self.outboxes()) {
+            match outbox {
+                Ok(outbox) => evidence.add_outbox(&outbox),
+                Err(error) => evidence.add_unreadable(&located.store.data.to_string_lossy(), &error),
+            }
+        }
+        for store in self.unreachable_stores() {
+            evidence.add_unreadable(&store.path, &store.error.unwrap_or_default());
+        }
+    }
+
+    /// Where its policy has receipts delivered.
+    pub fn destinations(&self) -> &[Destination] {
+        &self.destinations
+    }
+
+    /// The first store in each data directory.
+    fn data_directories(&self) -> impl Iterator<Item = &LocatedStore> {
+        let mut seen = BTreeSet::new();
+        self.found.stores.iter().filter(move |located| seen.insert(&located.store.data))
     }
 }

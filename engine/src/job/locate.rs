@@ -272,6 +272,7 @@ impl StoreLine<'_> {
                 configured: usual.and_then(|usual| usual.database.clone()),
                 data,
                 database,
+                takes_routes: false,
                 damaged: OnceLock::new(),
                 roots,
             })

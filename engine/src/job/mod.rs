@@ -16,7 +16,7 @@ use crate::host::{Host, in_threads};
 use crate::layout::Layout;
 use crate::plan::warnings::{FAR_OFF, threat_of};
 use crate::plan::{LocatedStore, Planner, RunScope, StorePlan, space};
-use crate::policy::{Backup, Hold, Places, Policy, StoreSpec};
+use crate::policy::{Backup, Destination, Hold, Places, Policy, StoreSpec};
 use crate::report::{Report, StoreReport};
 use crate::review::Scenario;
 use crate::session::{FactSet, Inventory, Session, Text};
@@ -26,6 +26,7 @@ use crate::syntax::Source;
 use crate::warning::Warning;
 
 mod catalog;
+pub(crate) mod erasure;
 mod history;
 mod idle_lines;
 mod locate;
@@ -51,6 +52,8 @@ pub struct Job {
     /// The policy's file, where it has one.
     origin: Option<PathBuf>,
     scope: RunScope,
+    /// The policy's `receipts` lines, with each folder's whole path.
+    destinations: Vec<Destination>,
     pub(crate) found: FoundStores,
 }
 
@@ -98,7 +101,15 @@ impl Job {
     pub fn new(policy: Policy, origin: &Path, host: &Host) -> Result<Self> {
         let origin: PathBuf = host.cwd.join(origin).components().collect();
         let found = locate(&policy, origin.parent().unwrap_or(&host.cwd), true, host)?;
-        Ok(Self { policy: at_home(policy, host), origin: Some(origin), scope: RunScope::Policy, found })
+        let folder = origin.parent().unwrap_or(&host.cwd);
+        let place = |destination: &Destination| match destination {
+            Destination::Folder(path) => {
+                locate::resolve(&path.to_string_lossy(), folder, host).map(Destination::Folder)
+            }
+            Destination::Bucket { .. } => Ok(destination.clone()),
+        };
+        let destinations = policy.receipts.iter().map(place).collect::<Result<_>>()?;
+        Ok(Self { policy: at_home(policy, host), destinations, origin: Some(origin), scope: RunScope::Policy, found })
     }
 
     /// A job with no rules for the stores that `choices` name, each `KIND` or `KIND=PATH`.
@@ -121,7 +132,7 @@ impl Job {
         let mut policy = Policy::for_stores(specs);
         policy.layouts = layouts;
         let found = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
-        Ok(Self { policy, origin: None, scope: RunScope::Marker, found })
+        Ok(Self { policy, destinations: Vec::new(), origin: None, scope: RunScope::Marker, found })
     }
 
     /// The same stores under a policy that a command's flags stand for.

@@ -311,7 +311,7 @@ impl LastRun {
             command: provenance.command,
             started: provenance.started,
             interrupted: report.interrupted,
-            error: report.stores.into_iter().find_map(|store| store.error),
+            error: provenance.refused.or_else(|| report.stores.into_iter().find_map(|store| store.error)),
             totals: report.totals,
         }
     }

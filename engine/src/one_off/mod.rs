@@ -7,6 +7,7 @@ use crate::policy::{Policy, Protection, StoreSpec, compile};
 use crate::syntax::{Source, quote};
 
 mod free;
+mod person;
 mod prune;
 
 mod rm;

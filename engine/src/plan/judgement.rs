@@ -1,5 +1,7 @@
 //! From a store to the verdicts on its sessions.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::tally::Tally;
@@ -7,12 +9,12 @@ use super::trashed_families::{SessionLocation, TrashedFamilies, relatives_in_sto
 use super::{LocatedStore, Planner, stand_ins};
 use crate::decide::{Verdicts, decide};
 use crate::error::Result;
-use crate::policy::Action;
+use crate::policy::{Action, Hold};
 use crate::report::HoldReport;
 use crate::session::FactName::{
     Archived, Bytes, Cost, Created, Open, Pinned, Project, Shared, Subagent, Title, Tokens, Updated,
 };
-use crate::session::{Fact, FactSet, Inventory, SessionIdx, Text};
+use crate::session::{Fact, FactSet, Inventory, SessionIdx, Subject, Text};
 use crate::sqlite::Database;
 use crate::state::backups::Backups;
 use crate::state::holds::EffectiveHolds;
@@ -187,6 +189,14 @@ impl Judgement<'_> {
         survey.inventory.indices().filter(is_trimmable).collect()
     }
 
+    fn members_of(&self, hold: &Hold, now: Timestamp) -> Vec<Text> {
+        let inventory = &self.survey.inventory;
+        let held = || inventory.sessions.iter().zip(&self.verdicts.sessions).filter(|(_, it)| it.held_by.is_some());
+        let matched = held().filter(|(session, _)| hold.covers(Subject::new(inventory, session, now)));
+        let families: BTreeSet<_> = matched.map(|(_, verdict)| verdict.family).collect();
+        held().filter(|(_, it)| families.contains(&it.family)).map(|(session, _)| session.id.clone()).collect()
+    }
+
     pub(crate) fn hold_reports(&self, now: Timestamp) -> Vec<HoldReport> {
         let live =
             self.effective_holds.holds.iter().zip(&self.verdicts.hold_matches).filter(|(hold, _)| hold.is_live(now));
@@ -195,6 +205,7 @@ impl Judgement<'_> {
             reason: hold.reason.clone(),
             until: hold.until,
             sessions: *sessions,
+            members: self.members_of(hold, now),
         })
         .collect()
     }

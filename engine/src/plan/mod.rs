@@ -76,7 +76,8 @@ impl Planner<'_> {
         let trims = judgement.tally.add_trims(&judgement.survey, &databases, &trims)?;
         let changes_rows = !trims.is_empty() || judgement.leaving().next().is_some();
 
-        let may_purge = self.scope.is_policy() || matches!(self.scope, RunScope::Purge(_)) || self.policy.erases();
+        let may_purge =
+            self.scope.is_policy() || matches!(self.scope, RunScope::Purge(_)) || self.policy.reaches_trash();
         let trash = match judgement.trash.take() {
             None if may_purge || changes_rows || !stored.pending.claims.is_empty() => state.trash()?,
             read => read.unwrap_or_default(),

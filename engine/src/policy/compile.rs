@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use super::{Hold, Kind, Limit, Notify, Policy, Rule, StoreSpec, lints};
+use super::{Destination, Hold, Kind, Limit, Notify, Policy, Rule, StoreSpec, lints};
 use crate::layout::Layout;
 use crate::syntax::{Code, Diagnostics, Entry, Finding, Line, Reader, Source, Span};
 
-const TOP_LEVEL: [&str; 7] = ["store", "rule", "hold", "limit", "layout", "notify", "import"];
+const TOP_LEVEL: [&str; 8] = ["store", "rule", "hold", "limit", "layout", "notify", "receipts", "import"];
 /// Each rule is checked against all before it.
 const MAX_RULES: usize = 5000;
 
@@ -57,6 +57,7 @@ fn read(reader: &Reader<'_>, kinds: &[Kind]) -> Policy {
         }
         "limit" => policy.limit = Limit::read(line.once()),
         "notify" => policy.notify.extend(Notify::read(line)),
+        "receipts" => policy.receipts.extend(Destination::read(line)),
         "import" => {
             line.report(Code::ImportFailed, "this policy is in no file, so it cannot import", "copy the lines here");
             line.abandon();

@@ -8,6 +8,7 @@ mod hold;
 mod import;
 mod limit;
 mod lints;
+mod receipts;
 mod rule;
 mod store;
 mod when;
@@ -25,6 +26,7 @@ pub use glob::escape_glob;
 pub use hold::{Hold, parse_end, written_end};
 pub use import::{Files, resolve_imports};
 pub use limit::Limit;
+pub use receipts::Destination;
 pub use rule::{Clock, Keep, Per, Period, Protection, Rule, Step, Trigger};
 pub use store::{Backup, Compact, Kind, Notify, StoreSpec};
 
@@ -59,6 +61,10 @@ pub struct Policy {
     pub limit: Limit,
     /// Who is told about runs and about a low disk.
     pub notify: Vec<Notify>,
+    /// Where a copy of each receipt is delivered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(default)]
+    pub receipts: Vec<Destination>,
 }
 
 fn as_written<S: Serializer>(layouts: &[Layout], serializer: S) -> Result<S::Ok, S::Error> {

@@ -86,12 +86,19 @@ pub enum Compact {
     Never,
 }
 
-/// `notify webhook="URL"` or `notify "PROGRAM" "ARGUMENT"…`
+/// `notify webhook="URL" token-env="VARIABLE"` or `notify "PROGRAM" "ARGUMENT"…`
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Notify {
     /// The JSON is posted to this URL.
     Webhook(String),
+    /// The same, with a bearer token.
+    WebhookWithToken {
+        /// Where the JSON is posted.
+        url: String,
+        /// The environment variable that has the token.
+        token_env: String,
+    },
     /// This program gets the JSON on its standard input. No shell is involved.
     Command(Vec<String>),
 }
@@ -156,7 +163,18 @@ impl StoreSpec {
     }
 }
 
+fn variable_name(text: &str) -> Result<String, String> {
+    let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let why = "this is not the name of a variable: write one such as `HOOK_TOKEN`, with no `$`";
+    if is_name { Ok(text.to_owned()) } else { Err(why.to_owned()) }
+}
+
 impl Notify {
+    /// The environment variable that it reads, if any.
+    pub fn variable(&self) -> Option<&str> {
+        if let Self::WebhookWithToken { token_env, .. } = self { Some(token_env) } else { None }
+    }
+
     /// The server in a webhook's address, which is all of it that may be shown: the rest is often its secret.
     pub fn server_of(url: &str) -> Option<String> {
         url.parse::<http::Uri>().ok()?.host().map(str::to_owned)
@@ -167,9 +185,13 @@ impl Notify {
             let words = line.arguments("a program, or `webhook=`", r#"notify webhook="https://example.com/hook""#);
             return Some(Self::Command(words.into_iter().filter_map(Entry::string).collect()));
         };
+        let token_env = line.property("token-env").map(|name| name.parse(Code::InvalidValue, variable_name));
         let url = webhook.string()?;
         match url.split_once("://") {
-            Some(("http" | "https", rest)) if !rest.is_empty() => Some(Self::Webhook(url)),
+            Some(("http" | "https", rest)) if !rest.is_empty() => match token_env {
+                Some(name) => Some(Self::WebhookWithToken { url, token_env: name? }),
+                None => Some(Self::Webhook(url)),
+            },
             _ => webhook.refuse(Code::InvalidValue, "a webhook is an HTTP address", |finding| {
                 finding.help("begin it with `https://` or `http://`")
             }),

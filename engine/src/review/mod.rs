@@ -3,6 +3,7 @@
 //! A [`Fixture`] holds the facts of real sessions, and a [`TestFile`] those of invented ones. Either is put under a
 //! policy as a [`Scenario`], which decides with the code that `apply` runs. A [`Diff`] compares two scenarios.
 
+mod audit;
 mod blind_spots;
 mod diff;
 mod fixture;
@@ -13,6 +14,7 @@ mod surroundings;
 mod test_file;
 mod test_run;
 
+pub use audit::{Audit, AuditScope, ClockChange, Evidence, Fault, Gap, PolicyUse, Problem, Request, StoreHistory};
 pub use diff::{Change, Diff, Direction, DirectionTotal, HoldChange, Outcome, Weakening};
 pub use fixture::Fixture;
 pub use overview::{Amount, Bar, Overview};

@@ -34,6 +34,8 @@ pub(super) fn other_changes(old: &Policy, new: &Policy) -> Vec<String> {
     for (from, to, what) in [(new, old, "now"), (old, new, "no longer")] {
         let only_there = from.notify.iter().filter(|target| !to.notify.contains(target));
         notes.extend(only_there.map(|target| format!("receipts {what} go to {}", recipient(target))));
+        let only_there = from.receipts.iter().filter(|place| !to.receipts.contains(place));
+        notes.extend(only_there.map(|place| format!("receipts are {what} delivered to `{place}`")));
     }
     notes
 }
@@ -57,6 +59,9 @@ fn store_changes(old: &StoreSpec, new: &StoreSpec) -> impl Iterator<Item = Strin
 /// A program's arguments can be secret.
 fn recipient(target: &Notify) -> String {
     match target {
+        Notify::WebhookWithToken { url, token_env } => {
+            format!("a webhook at `{}`, with the token in `{token_env}`", Notify::server_of(url).unwrap_or_default())
+        }
         Notify::Webhook(url) => format!("a webhook at `{}`", Notify::server_of(url).unwrap_or_default()),
         Notify::Command(words) => format!("the program `{}`", words.first().map_or("", |program| program)),
     }

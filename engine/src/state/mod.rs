@@ -21,6 +21,7 @@ use crate::store::{STATE_FOLDER, Store};
 
 pub(crate) mod backups;
 pub(crate) mod bundle;
+pub(crate) mod chain;
 pub(crate) mod compression;
 pub(crate) mod coverage;
 mod hold_records;
@@ -28,6 +29,7 @@ pub(crate) mod holds;
 mod identity;
 pub(crate) mod journal;
 pub(crate) mod lock;
+pub(crate) mod outbox;
 pub(crate) mod receipt;
 pub(crate) mod trash;
 
@@ -251,9 +253,13 @@ where
     if after != before {
         let folder = make_folder_in(data)?;
         host.before(Step::SaveState, folder.path())?;
-        folder.replace(name, |file| Ok(serde_json::to_writer_pretty(file, &Versioned::new(after))?))?;
+        save(&folder, name, after)?;
     }
     Ok(outcome)
+}
+
+fn save(folder: &Dir, name: &str, content: impl Serialize) -> Result<()> {
+    folder.replace(name, |file| Ok(serde_json::to_writer_pretty(file, &Versioned::new(content))?))
 }
 
 /// An error about a stored document that parses and still makes no sense.

@@ -96,6 +96,12 @@ pub(crate) trait AgentAdapter: Sync {
         Ok(Signals::default())
     }
 
+    /// Drops each route, of those kept outside the database, for which `goes` is true, unless the gateway is running.
+    /// It is given the route's session and its user.
+    fn unroute(&self, _store: &Store, _goes: &dyn Fn(&str, Option<&str>) -> bool) -> Result<()> {
+        Ok(())
+    }
+
     /// What the agent's settings say about its own cleanup.
     fn own_cleanup(&self, _store: &Store, _host: &Host) -> OwnCleanup {
         OwnCleanup::default()

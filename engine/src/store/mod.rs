@@ -47,6 +47,8 @@ pub(crate) struct Store {
     pub(crate) configured: Option<PathBuf>,
     /// Where the `root` lines outside its database lead.
     pub(crate) roots: BTreeSet<NamedRoot>,
+    /// Whether the run erases a person, and so takes the routes to their chats if the gateway is stopped.
+    pub(crate) takes_routes: bool,
     /// Found once, so that every part of a run works with the same databases.
     pub(crate) damaged: OnceLock<Vec<Damaged>>,
 }

@@ -1,13 +1,13 @@
 //! What happens in one store, or in all the stores of one `store` line.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use retain_engine::WarningCode;
 use retain_engine::decide::Cause;
 use retain_engine::policy::Action;
-use retain_engine::report::{Report, SessionReport, StoreReport, Totals};
+use retain_engine::report::{Report, SearchReport, SessionReport, StoreReport, Totals};
 
 use super::{Effect, Tone, grouped};
 use crate::render::sentences::why_kept;
@@ -17,6 +17,8 @@ use crate::render::words::{counted, duration, duration_range, number, size};
 const MOST_RULES: usize = 4;
 /// How many ids are named in a line.
 const MOST_NAMED: usize = 3;
+/// How many places with erased text are named. The receipt has them all.
+const MOST_REMNANTS: usize = 10;
 
 /// What happens in one store, or in several of one `store` line.
 pub(crate) struct StoreSummary<'a> {
@@ -37,7 +39,7 @@ pub(crate) struct Line {
     pub(crate) details: Vec<String>,
 }
 
-/// A store's error, one of its warnings, or that it is over the limit.
+/// A store's error, one of its warnings, that it is over the limit, or what the search after an erasure found.
 pub(crate) struct Problem<'a> {
     /// The store's path.
     pub(crate) store: &'a str,
@@ -45,7 +47,7 @@ pub(crate) struct Problem<'a> {
     pub(crate) label: &'static str,
     /// Empty unless it is a warning.
     code: &'a str,
-    pub(crate) text: &'a str,
+    pub(crate) text: Cow<'a, str>,
 }
 
 impl<'a> StoreSummary<'a> {
@@ -221,12 +223,32 @@ fn first_few(names: &[impl Borrow<str>]) -> String {
 
 fn problems_of(store: &StoreReport, is_applied: bool) -> Vec<Problem<'_>> {
     let problem = |tone, label, code, text| Problem { store: &store.path, tone, label, code, text };
-    let error = store.error.as_deref().map(|text| problem(Tone::Grave, "error", "", text));
+    let error = store.error.as_deref().map(|text| problem(Tone::Grave, "error", "", text.into()));
     let over_limit = store.over_limit.as_deref().filter(|_| !is_applied);
-    let over_limit = over_limit.map(|text| problem(Tone::Caution, "over the limit", "", text));
-    let warnings =
-        store.warnings.iter().map(|warning| problem(Tone::Caution, "warning", warning.code.name(), &warning.message));
-    error.into_iter().chain(over_limit).chain(warnings).collect()
+    let over_limit = over_limit.map(|text| problem(Tone::Caution, "over the limit", "", text.into()));
+    let warnings = store
+        .warnings
+        .iter()
+        .map(|warning| problem(Tone::Caution, "warning", warning.code.name(), (&warning.message).into()));
+    let searched = store.searched.as_ref().map(|search| {
+        let tone = if search.remains.is_empty() { Tone::Good } else { Tone::Caution };
+        problem(tone, "searched", "", found_by(search).into())
+    });
+    error.into_iter().chain(over_limit).chain(searched).chain(warnings).collect()
+}
+
+/// What the search after an erasure read, and where it found text.
+fn found_by(search: &SearchReport) -> String {
+    let read =
+        format!("{}, for {} of what was erased", counted(search.files, "file"), counted(search.phrases, "phrase"));
+    if search.remains.is_empty() {
+        return format!("{read}; nothing remains");
+    }
+    let count = counted(search.remains.len() as u64, "place");
+    let places: Vec<_> =
+        search.remains.iter().take(MOST_REMNANTS).map(|it| format!("`{}`: {}", it.place, it.why)).collect();
+    let others = if search.remains.len() > MOST_REMNANTS { ". `retain log --format json` has the others" } else { "" };
+    format!("{read}; text remains, or may, in {count}. {}{others}", places.join(". "))
 }
 
 /// The sessions of each rule, the busiest first. Past [`MOST_RULES`], the last entry stands for all the rest.

@@ -58,6 +58,11 @@ pub struct Listed {
     pub project: Option<Text>,
     /// The session that it is a subagent or a continuation of.
     pub parent: Option<Text>,
+    /// Whose conversation it is, on a gateway or a server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<Text>,
+    #[serde(skip)]
+    pub(crate) is_user_unknown: bool,
     /// The model that it used.
     pub model: Option<Text>,
     /// The git branch that it worked on.
@@ -208,6 +213,11 @@ impl Job {
         let source = Source::Store { rows: &rows, owner: 0, data: &store.open_data()?, files };
         let records = Records { layout: &store.layout, source, members: vec![session.id.clone()] };
         Ok(read(&Conversation { records, member: 0 }))
+    }
+
+    /// The path of the store that a listed session belongs to.
+    pub(crate) fn path_of(&self, session: &Listed) -> String {
+        self.found.stores[session.store_index].store.path().to_string_lossy().into_owned()
     }
 
     /// A shelf for each store, with what is in the store itself.

@@ -12,6 +12,8 @@ use crate::conversation::Needle;
 pub struct Query {
     /// Only those that worked in or below this directory, if it is absolute, or else in or below a folder of this name.
     pub project: Option<String>,
+    /// Only those of the user with this id.
+    pub user: Option<String>,
     /// Only those that have been idle for longer.
     pub older_than: Option<SignedDuration>,
     /// Only those that are there.
@@ -59,6 +61,7 @@ impl Query {
             |name: &Option<String>| session.holds.iter().any(|hold| name.as_ref().is_none_or(|name| **name == **hold));
         self.looks_in(session.whereabouts)
             && self.project.as_ref().is_none_or(is_in)
+            && self.user.as_deref().is_none_or(|user| session.user.as_deref() == Some(user))
             && self.older_than.is_none_or(is_idle)
             && self.held.as_ref().is_none_or(is_held)
     }

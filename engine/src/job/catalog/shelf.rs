@@ -9,7 +9,7 @@ use crate::host::Host;
 use crate::job::Job;
 use crate::plan::LocatedStore;
 use crate::policy::{Hold, Policy};
-use crate::session::{Inventory, Session, Text};
+use crate::session::{Fact, Inventory, Session, Text};
 use crate::state::State;
 
 pub(super) struct Shelf<'a> {
@@ -93,6 +93,8 @@ impl<'a> Shelf<'a> {
             title: session.title.known().cloned(),
             project: session.project.known().cloned(),
             parent: session.parents().next().cloned(),
+            user: session.user.known().cloned(),
+            is_user_unknown: session.user == Fact::Unknown,
             model: session.model.known().cloned(),
             branch: session.branch.known().cloned(),
             created: session.created.known().copied(),

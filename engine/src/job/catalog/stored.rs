@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::LocatedStore;
 use crate::policy::Action;
-use crate::session::FactName::{Branch, Cost, Created, Model, Project, Subagent, Title, Tokens, Updated};
+use crate::session::FactName::{Branch, Cost, Created, Model, Project, Subagent, Title, Tokens, Updated, User};
 use crate::session::{FactSet, SessionIdx, Text};
 use crate::sqlite::{Database, Exporter};
 use crate::state::State;
@@ -25,7 +25,7 @@ use crate::store::survey::{Survey, primary};
 /// What the ends of a transcript tell. They give a title too, which is nearly always the last.
 const AT_A_GLANCE: FactSet = FactSet::of(&[Project, Created, Updated, Subagent]);
 /// These cost nothing to read from a row, but a pass over a whole transcript.
-const IN_FULL: FactSet = AT_A_GLANCE.union(FactSet::of(&[Title, Model, Branch, Tokens, Cost]));
+const IN_FULL: FactSet = AT_A_GLANCE.union(FactSet::of(&[Title, Model, Branch, Tokens, Cost, User]));
 
 type Matches = IndexVec<SessionIdx, Vec<Match>>;
 
@@ -71,6 +71,7 @@ impl Shelf<'_> {
         }
 
         let wanted = if is_one && chosen.len() == 1 { IN_FULL } else { AT_A_GLANCE };
+        let wanted = if store.layout.facts().contains(User) { wanted.with(User) } else { wanted };
         let undescribed = survey.describe_only(&chosen, &databases, wanted, host)?;
         // A search has read these transcripts, or has said why not.
         self.errors.extend(undescribed.iter().filter(|_| query.text.is_none()).map(ToString::to_string));

@@ -37,9 +37,30 @@ impl Job {
         }
         let stores = &self.found.stores;
         let mut locks = Locks::default();
-        let mut states: Vec<_> =
-            stores.iter().map(|located| refusing(lock(located, &mut locks))).collect::<Result<_>>()?;
+        let states = stores.iter().map(|located| refusing(lock(located, &mut locks))).collect::<Result<_>>()?;
+        let mut run = Run {
+            job: self,
+            host,
+            provenance: self.provenance(command, host),
+            is_locked: Vec::new(),
+            steps: Vec::new(),
+            report: Report::new(host.now, Vec::new()),
+            alarms: Vec::new(),
+            new_holds: BTreeSet::new(),
+            erasure: None,
+            _locks: locks,
+        };
+        match self.plan_run(task, states, &mut run) {
+            Ok(()) => Ok(run),
+            Err(Error::Refused(refusal)) => Err(run.refuse(refusal).into()),
+            Err(error) => Err(error),
+        }
+    }
 
+    /// Fills in `run`, which holds the locks of the stores that have a state.
+    fn plan_run<'a>(&'a self, task: &Task, mut states: Vec<Result<State>>, run: &mut Run<'a>) -> Result<()> {
+        let (stores, host) = (&self.found.stores, run.host);
+        run.is_locked = states.iter().map(Result::is_ok).collect();
         let is_standing = self.scope.is_policy() && matches!(task, Task::Apply | Task::ApplySaved(_));
         let Recording { new_holds, mut alarms } =
             if is_standing { self.record_in_each(&mut states, host)? } else { Recording::default() };
@@ -55,14 +76,20 @@ impl Job {
         }
         let report = self.report(reports, host);
         expect_found(task, &report)?;
-        let provenance = self.provenance(command, host);
-        Ok(Run { job: self, host, provenance, steps, report, alarms, new_holds, _locks: locks })
+        (run.steps, run.report, run.alarms, run.new_holds) = (steps, report, alarms, new_holds);
+        Ok(())
     }
 
     fn provenance(&self, command: &str, host: &Host) -> Provenance {
         Provenance {
             command: command.to_owned(),
             host: platform::host_name(),
+            account: Some(match host.var("SUDO_USER").filter(|_| platform::is_root()) {
+                Some(person) => format!("{} as {}", person.to_string_lossy(), platform::account_name()),
+                None => platform::account_name(),
+            }),
+            reason: None,
+            refused: None,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started: host.clock,
             policy: self.origin.as_ref().map(|path| path.to_string_lossy().into_owned()),

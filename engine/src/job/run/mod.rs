@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Job;
+use super::erasure::Erasure;
 use crate::apply::restore::PathMap;
 use crate::apply::{Progress, StoreRun, shares};
 use crate::error::{Error, Refusal, Result};
@@ -71,11 +72,15 @@ pub struct Run<'a> {
     job: &'a Job,
     host: &'a Host,
     provenance: Provenance,
+    /// For each of the job's targets, whether its lock is held.
+    is_locked: Vec<bool>,
     /// One for each of the job's targets, and of the first stores of the report.
     steps: Vec<StoreTask<'a>>,
     report: Report,
     alarms: Vec<String>,
     new_holds: BTreeSet<Text>,
+    /// What to search for once each store is done.
+    pub(crate) erasure: Option<Erasure>,
     _locks: Locks,
 }
 
@@ -90,7 +95,35 @@ enum StoreTask<'a> {
     Optimize(Option<PathBuf>),
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// The job that it belongs to, and the host that it runs on.
+    pub fn job_and_host(&self) -> (&'a Job, &'a Host) {
+        (self.job, self.host)
+    }
+
+    /// Has its receipts say why it was asked for.
+    pub fn give_reason(&mut self, reason: Option<String>) {
+        self.provenance.reason = reason;
+    }
+
+    /// Ends it, and leaves a receipt in each store that says why. Gives `refusal` back.
+    pub fn refuse(self, refusal: Refusal) -> Refusal {
+        let id = run_id(self.host);
+        let provenance = Provenance { refused: Some(refusal.to_string()), ..self.provenance.clone() };
+        for (place, located) in self.job.found.stores.iter().enumerate().filter(|(place, _)| self.is_locked[*place]) {
+            let mut store = located.blank_report();
+            if let Some(StoreReport { totals, .. }) = self.report.stores.get(place) {
+                store.totals.overdue = totals.overdue + totals.trashed + totals.deleted;
+            }
+            let mut report = Report { run: Some(id.clone()), ..Report::new(self.host.now, vec![store]) };
+            let write =
+                |state: State| state.write_receipt(&format!("{id}-{place}"), &provenance, &mut report, self.host);
+            // The refusal is what the user must hear, also where the disk has no room for its receipt.
+            drop(State::of(&located.store).and_then(write));
+        }
+        refusal
+    }
+
     /// What it will do, or less.
     pub fn report(&self) -> &Report {
         &self.report
@@ -122,9 +155,13 @@ impl Run<'_> {
     /// Passes the gates, and does the work. An error in one store is in the report, and the others still run.
     pub fn execute(mut self, approval: Approval) -> Result<Report> {
         if !approval.over_limit && !self.alarms.is_empty() {
-            return Err(Refusal::OverLimit(self.alarms.join("; ")).into());
+            let refusal = Refusal::OverLimit(self.alarms.join("; "));
+            return Err(self.refuse(refusal).into());
         }
-        self.revoke_shares(approval)?;
+        match self.revoke_shares(approval) {
+            Err(Error::Refused(refusal)) => return Err(self.refuse(refusal).into()),
+            revoked => revoked?,
+        }
 
         let id = run_id(self.host);
         let mut stores = std::mem::take(&mut self.report.stores);
@@ -154,7 +191,9 @@ impl Run<'_> {
             let store = &mut stores[place];
             match self.open_site(place, id) {
                 Ok(store_run) => {
-                    let taken = step.take(&store_run, progress.unwrap_or_default(), store);
+                    let unrouted = self.erasure.as_ref().map_or(Ok(()), |it| it.unroute(self.job, place, store));
+                    // Routes that cannot be dropped fail the run, and do not keep the sessions.
+                    let taken = step.take(&store_run, progress.unwrap_or_default(), store).and(unrouted);
                     self.note_failure(taken, store);
                     if store.cramped.is_empty() {
                         *store = self.close(store_run, id, std::mem::take(store));
@@ -195,7 +234,9 @@ impl Run<'_> {
     }
 
     /// Writes a store's receipt.
-    fn close(&self, store_run: StoreRun, id: &str, store: StoreReport) -> StoreReport {
+    fn close(&self, store_run: StoreRun, id: &str, mut store: StoreReport) -> StoreReport {
+        let erasure = self.erasure.as_ref().filter(|_| !self.host.monitor.cancelled());
+        store.searched = erasure.map(|erasure| erasure.search(self.job, &store, self.host));
         let mut receipt = self.applied(id, vec![store]);
         let closed = store_run.close(&mut receipt);
         let mut store = receipt.stores.remove(0);

@@ -7,5 +7,6 @@ use std::io::{self, Write};
 pub(crate) fn skip(why: &str) {
     assert!(std::env::var_os("RETAIN_TEST_ALL").is_none(), "this test may not be skipped: {why}");
     // The harness hides what a test that passes prints with `eprintln!`.
-    writeln!(io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
+    let notice = format!("skipped {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    io::stderr().write_all(notice.as_bytes()).unwrap();
 }
