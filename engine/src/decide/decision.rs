@@ -1,12 +1,11 @@
 //! The stages of deciding, and what each unit comes to.
 
-use std::sync::atomic::AtomicU64;
-
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
 use super::family::Families;
+use super::held::LiveHolds;
 use super::layers::Layer;
 use super::needs::Spared;
 use super::standing::{Obstacle, RECENT, Standing};
@@ -75,10 +74,10 @@ impl<'a> Decision<'a> {
     ) -> Self {
         let rules = policy.rules.as_slice();
         let families = Families::new(inventory);
-        let matches: Vec<_> = holds.iter().map(|_| AtomicU64::new(0)).collect();
-        let standing = |root: &usize| Standing::new(families.members(*root), holds, &matches, inventory, now);
+        let live = LiveHolds::new(holds, now);
+        let standing = |root: &usize| Standing::new(families.members(*root), &live, inventory, now);
         let standings: Vec<_> = families.roots.par_iter().map(standing).collect();
-        let hold_matches = matches.into_iter().map(AtomicU64::into_inner).collect();
+        let hold_matches = live.into_matches();
 
         let (mut units, unit_of) = units(rules, layer, &families, inventory, now);
         let mut governed = vec![Vec::new(); rules.len()];

@@ -7,6 +7,7 @@ mod budget;
 mod decision;
 mod explain;
 mod family;
+mod held;
 mod keep;
 mod layers;
 mod needs;
@@ -18,6 +19,7 @@ mod wording;
 use jiff::Timestamp;
 
 pub use explain::{Explanation, Matched, ProtectionFound, Trial};
+pub(crate) use held::holds_on;
 pub(crate) use standing::has_protection;
 pub use verdict::{Cause, Due, Verdict, Verdicts};
 

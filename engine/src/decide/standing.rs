@@ -1,11 +1,10 @@
 //! What binds a whole family, whatever its rule: holds, protections and facts that could not be read.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use jiff::{SignedDuration, Timestamp};
 
-use crate::policy::{Hold, Protection, Rule};
-use crate::session::{Fact, FactName, Inventory, Session, Subject};
+use super::held::LiveHolds;
+use crate::policy::{Protection, Rule};
+use crate::session::{Fact, FactName, Inventory, Session};
 
 /// A session that was touched within this time is `recent`.
 pub(super) const RECENT: SignedDuration = SignedDuration::from_hours(1);
@@ -33,26 +32,10 @@ pub(super) struct Standing {
 }
 
 impl Standing {
-    /// Also adds to `matches`, for each hold, the members that it matches.
-    pub(super) fn new(
-        members: &[usize],
-        holds: &[Hold],
-        matches: &[AtomicU64],
-        inventory: &Inventory,
-        now: Timestamp,
-    ) -> Self {
-        let sessions = || members.iter().map(|&member| (member, &inventory.sessions[member]));
-        let first =
-            |test: &dyn Fn(&Session) -> bool| sessions().find(|(_, session)| test(session)).map(|(member, _)| member);
-        let mut obstacles = Vec::new();
-        for (index, hold) in holds.iter().enumerate().filter(|(_, hold)| hold.is_live(now)) {
-            let held = sessions().filter(|(_, session)| hold.covers(Subject::new(inventory, session, now)));
-            let held: Vec<_> = held.map(|(member, _)| member).collect();
-            if let Some(&member) = held.first() {
-                obstacles.push(Obstacle::Held { hold: index, member });
-                matches[index].fetch_add(held.len() as u64, Ordering::Relaxed);
-            }
-        }
+    pub(super) fn new(members: &[usize], holds: &LiveHolds, inventory: &Inventory, now: Timestamp) -> Self {
+        let first = |test: &dyn Fn(&Session) -> bool| members.iter().copied().find(|at| test(&inventory.sessions[*at]));
+        let held = holds.on(members, inventory).into_iter();
+        let mut obstacles: Vec<_> = held.map(|(hold, member)| Obstacle::Held { hold, member }).collect();
         for protection in Protection::ALL {
             let member = first(&|session| binds_family(session, protection, now) == Fact::Known(true));
             obstacles.extend(member.map(|member| Obstacle::Protected(protection, member)));

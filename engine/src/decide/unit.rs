@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::family::Families;
 use super::layers::Layer;
 use super::standing::Obstacle;
-use crate::policy::{Clock, Doubt, Rule};
+use crate::policy::{Clock, Doubt, Rule, Sieve};
 use crate::session::{FactName, Inventory, Session, Subject};
 
 /// A session with all that is below it.
@@ -78,12 +78,13 @@ pub(super) fn units(
     let for_subagents: Vec<_> = rules.iter().map(|rule| rule.condition.is_for_subagents()).collect();
     let may_go_early = for_subagents.contains(&true);
     let newest = newest_below(families, &inventory.sessions);
+    let sieve = Sieve::new(layer.of(rules).map(|(index, rule)| (index, rule.condition.clues())));
     let pick = |&head: &usize| {
         let is_root = families.root_of(head) == head;
         if !(is_root || may_go_early && families.is_detachable(head)) {
             return None;
         }
-        let (rule, doubt) = first_rule(rules, layer, newest[head].subject(head, inventory, now));
+        let (rule, doubt) = first_rule(rules, &sieve, newest[head].subject(head, inventory, now));
         (is_root || doubt.is_none() && for_subagents[rule?]).then_some((rule, doubt))
     };
     let picks: Vec<_> = families.order().par_iter().map(pick).collect();
@@ -118,8 +119,8 @@ fn newest_below(families: &Families, sessions: &[Session]) -> Vec<Newest> {
     newest
 }
 
-fn first_rule(rules: &[Rule], layer: Layer, subject: Subject<'_>) -> (Option<usize>, Option<Box<Doubt>>) {
-    let mut answers = layer.of(rules).map(|(index, rule)| (index, rule.matches(subject)));
+fn first_rule(rules: &[Rule], sieve: &Sieve, subject: Subject<'_>) -> (Option<usize>, Option<Box<Doubt>>) {
+    let mut answers = sieve.candidates(subject).map(|index| (index, rules[index].matches(subject)));
     let first = answers.find(|(_, answer)| *answer != Ok(false));
     first.map_or((None, None), |(rule, answer)| (Some(rule), answer.err().map(Box::new)))
 }

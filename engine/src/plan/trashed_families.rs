@@ -1,12 +1,12 @@
 //! Families put together again. A subagent can be trashed before its root, so one family can lie in several bundles,
 //! and partly in the store.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 use jiff::Timestamp;
 
-use crate::decide::{Verdict, decide};
+use crate::decide::{Verdict, decide, holds_on};
 use crate::policy::{Hold, Policy};
 use crate::session::{Inventory, Session, SessionIdx, Text};
 use crate::state::trash::{BundleIdx, Trash};
@@ -72,11 +72,8 @@ impl TrashedFamilies {
 
     /// Each session that one of `holds` covers through any member of its family, with the first such hold's place.
     pub(crate) fn held(&self, holds: &[Hold], now: Timestamp) -> Vec<(SessionLocation, usize)> {
-        let place = |MemberVerdict { location, verdict, .. }| {
-            let name = verdict.held_by?;
-            Some((location, holds.iter().position(|hold| hold.name == name)?))
-        };
-        self.judge(&Policy::for_stores(Vec::new()), holds, now).into_iter().filter_map(place).collect()
+        let held = self.location.iter().zip(holds_on(holds, &self.inventory, now));
+        held.filter_map(|(location, holds)| Some((*location, *holds.first()?))).collect()
     }
 
     /// The ids in each family that has a `chosen` one, the root first.
@@ -85,12 +82,15 @@ impl TrashedFamilies {
         let members =
             || self.inventory.sessions.iter().zip(&judged).map(|(it, judged)| (&it.id, judged.verdict.family));
         let roots: BTreeSet<_> = members().filter(|(id, _)| chosen(id)).map(|(_, root)| root).collect();
-        let family = |root: usize| {
+        let mut ids = BTreeMap::<_, BTreeSet<_>>::new();
+        for (id, root) in members().filter(|(_, root)| roots.contains(root)) {
+            ids.entry(root).or_default().insert(id);
+        }
+        let family = |(root, ids): (usize, BTreeSet<&Text>)| {
             let first = &self.inventory.sessions[root].id;
-            let rest: BTreeSet<_> = members().filter(|it| it.1 == root && it.0 != first).map(|(id, _)| id).collect();
-            [first].into_iter().chain(rest).cloned().collect()
+            [first].into_iter().chain(ids.into_iter().filter(|id| *id != first)).cloned().collect()
         };
-        let families: BTreeSet<_> = roots.into_iter().map(family).collect();
+        let families: BTreeSet<_> = ids.into_iter().map(family).collect();
         families.into_iter().collect()
     }
 
@@ -103,7 +103,10 @@ impl TrashedFamilies {
                 SessionLocation::Store(_) => None,
             })
         };
-        let families: HashSet<_> = bundled().filter(|(at, _)| chosen(*at)).map(|(_, family)| family).collect();
+        // Each bundle is asked about once, however many sessions it has.
+        let mut bundles: HashSet<_> = bundled().map(|(at, _)| at).collect();
+        bundles.retain(|at| chosen(*at));
+        let families: HashSet<_> = bundled().filter(|(at, _)| bundles.contains(at)).map(|(_, family)| family).collect();
         bundled().filter(|(_, family)| families.contains(family)).map(|(at, _)| at).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! What the operator should know about a plan. A preview and its run say the same.
 
+use std::cell::LazyCell;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Judgement, LocatedStore, Planner};
@@ -8,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::policy::{Backup, Doubt, Hold, written_end};
 use crate::report::HoldEnd;
-use crate::session::{FactName, Session, Subject};
+use crate::session::{Fact, FactName, Session, Subject};
 use crate::state::State;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::Trash;
@@ -36,9 +38,7 @@ pub(super) fn all(
         warnings.extend(holds_on_record(&judgement.effective_holds));
     }
     warnings.extend(judgement.effective_holds.holds.iter().filter_map(unanswerable_hold));
-    warnings.extend(
-        judgement.effective_holds.holds.iter().filter_map(|hold| lost_remotes(hold, judgement, planner.host.now)),
-    );
+    warnings.extend(lost_remotes(judgement, planner.host.now));
     if planner.policy.uses_native() {
         warnings.extend(no_native_window(judgement));
     }
@@ -74,18 +74,22 @@ fn unanswerable_hold(hold: &Hold) -> Option<Warning> {
 }
 
 /// Where a hold on `repo` covers sessions only because nothing shows what their remote was.
-fn lost_remotes(hold: &Hold, judgement: &Judgement, now: Timestamp) -> Option<Warning> {
+fn lost_remotes(judgement: &Judgement, now: Timestamp) -> impl Iterator<Item = Warning> {
     let inventory = &judgement.survey.inventory;
-    let is_in_doubt =
-        |session: &&Session| hold.holds(Subject::new(inventory, session, now)) == Err(Doubt::Unread(FactName::Repo));
-    let asks = hold.is_live(now) && hold.facts().contains(FactName::Repo);
-    let session = asks.then(|| inventory.sessions.iter().find(is_in_doubt))??;
-    let message = format!(
-        "the hold `{}` also covers sessions such as `{}`, whose directory may have lost its repository; to narrow it, \
-         end it with `until` and add a hold of another name that also matches `project`",
-        hold.name, session.id
-    );
-    Some(Warning::new(WarningCode::HoldUnanswerable, message))
+    let lacks_remote =
+        |it: &&Session| it.repo == Fact::Unknown || it.elsewhere.iter().any(|it| it.repo == Fact::Unknown);
+    let lacking = LazyCell::new(move || inventory.sessions.iter().filter(lacks_remote).collect::<Vec<_>>());
+    let holds = judgement.effective_holds.holds.iter();
+    holds.filter(move |hold| hold.is_live(now) && hold.facts().contains(FactName::Repo)).filter_map(move |hold| {
+        let answer = |session| hold.holds(Subject::new(inventory, session, now));
+        let session = lacking.iter().find(|session| answer(session) == Err(Doubt::Unread(FactName::Repo)))?;
+        let message = format!(
+            "the hold `{}` also covers sessions such as `{}`, whose directory may have lost its repository; to narrow \
+             it, end it with `until` and add a hold of another name that also matches `project`",
+            hold.name, session.id
+        );
+        Some(Warning::new(WarningCode::HoldUnanswerable, message))
+    })
 }
 
 /// Where the policy's holds differ from the recorded ones.

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use super::glob::{Globs, Places, tidy_directory, translate};
+use super::sieve::{Clue, Sign};
 use super::when::Predicate;
-use crate::session::{Fact, FactName, FactSet, FactType, Session, Subject, Value, Workplace};
+use crate::session::{Fact, FactName, FactSet, FactType, Session, Subject, Text, Value, Workplace};
 use crate::syntax::{Code, Entry, Line, Span, quote};
 
 /// Each line of a condition is checked against all before it.
@@ -93,6 +94,11 @@ impl fmt::Display for Doubt {
     }
 }
 
+/// An empty directory is unknown.
+pub(super) fn known_project(Workplace { project, .. }: &Workplace) -> Fact<Text> {
+    Fact::or_unknown((!project.is_empty()).then(|| project.clone()))
+}
+
 impl Condition {
     /// One false clause settles it, even beside a doubtful one.
     pub(crate) fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
@@ -107,28 +113,34 @@ impl Condition {
         doubt.map_or(Ok(true), Err)
     }
 
-    /// Whether it holds of a session in its own directory, or in any of these `places`. An empty one is unknown.
+    /// Whether it holds of a session in its own directory, or in any of these `places`.
     pub(super) fn holds_anywhere<'p>(
         &self,
         subject: Subject<'_>,
         places: impl IntoIterator<Item = &'p Workplace>,
     ) -> Result<bool, Doubt> {
         let mut answer = self.holds(subject);
-        for Workplace { project, repo } in places {
+        for place in places {
             if answer == Ok(true) || !self.asks_where() {
                 break;
             }
-            let there = Session {
-                project: Fact::or_unknown((!project.is_empty()).then(|| project.clone())),
-                repo: repo.clone(),
-                ..subject.session.clone()
-            };
+            let there = Session { project: known_project(place), repo: place.repo.clone(), ..subject.session.clone() };
             match self.holds(Subject { session: &there, ..subject }) {
                 Ok(false) => {}
                 other => answer = other,
             }
         }
         answer
+    }
+
+    /// What a session must have for it not to be false.
+    pub(crate) fn clues(&self) -> Vec<Clue> {
+        let of_clause = |clause: &Clause| match &clause.test {
+            Test::Text { fact, globs } => Vec::from_iter(globs.stems().map(|it| Clue::new(*fact, Sign::Contains(it)))),
+            Test::When(predicate) => predicate.clues(),
+            Test::Flag { .. } | Test::Unless(_) => Vec::new(),
+        };
+        self.clauses.iter().flat_map(of_clause).collect()
     }
 
     /// The facts that [`Self::holds_anywhere`] needs.

@@ -53,6 +53,10 @@ pub(super) struct Globs {
     directories: bool,
     literals: HashSet<String>,
     wildcards: Option<Regex>,
+    /// For each pattern with a wildcard, its longest stretch without one.
+    stems: Vec<String>,
+    /// What every pattern begins with, as it is written and as it is placed, before any wildcard.
+    head: Option<String>,
     /// Why a pattern may mean more than is known: a `~` that has no meaning yet, or a link that cannot be followed.
     doubt: Option<Doubt>,
 }
@@ -63,6 +67,7 @@ impl Globs {
         let mut globs = Self { directories, ..Self::default() };
         let mut alternatives = Vec::new();
         for pattern in &patterns {
+            globs.shorten_head(pattern);
             let pattern = match (
                 pattern.strip_prefix('~').filter(|_| directories),
                 places.home.filter(|home| home.starts_with('/')),
@@ -79,9 +84,13 @@ impl Globs {
                 None
             });
             for pattern in followed.into_iter().chain([pattern]) {
+                globs.shorten_head(&pattern);
                 match translate(&pattern, directories)? {
                     Glob::Literal(text) => globs.literals.extend([text]),
-                    Glob::Regex(regex) => alternatives.push(regex),
+                    Glob::Wild { regex, stem } => {
+                        alternatives.push(regex);
+                        globs.stems.push(stem);
+                    }
                 }
             }
         }
@@ -93,6 +102,12 @@ impl Globs {
         Ok(Self { patterns, ..globs })
     }
 
+    fn shorten_head(&mut self, pattern: &str) {
+        let own = head_of(pattern);
+        let shared = |head: &String| head.chars().zip(own.chars()).map_while(|(a, b)| (a == b).then_some(a)).collect();
+        self.head = Some(self.head.as_ref().map_or_else(|| own.to_owned(), shared));
+    }
+
     pub(super) fn patterns(&self) -> &BTreeSet<String> {
         &self.patterns
     }
@@ -102,6 +117,11 @@ impl Globs {
         let mut literals: Vec<_> = self.literals.iter().map(String::as_str).collect();
         literals.sort_unstable();
         literals
+    }
+
+    /// Texts of which whatever matches contains one. `None` where a miss proves nothing.
+    pub(super) fn stems(&self) -> Option<Vec<String>> {
+        self.doubt.is_none().then(|| self.literals.iter().chain(&self.stems).cloned().collect())
     }
 
     pub(super) fn place(&mut self, places: Places) {
@@ -127,15 +147,19 @@ impl Globs {
     /// Whether these are sure to match all that `other` does.
     pub(super) fn cover(&self, other: &Self) -> bool {
         other.patterns.iter().all(|pattern| {
-            // What a pattern matches begins with its stem, so a glob that takes anything after that covers it.
-            let stem = pattern.split(['\\', '*', '?', '[', '{']).next().unwrap_or_default();
+            // Every pair of rules is compared, and this settles nearly all.
+            if !self.head.as_ref().is_some_and(|head| pattern.starts_with(head)) {
+                return false;
+            }
+            // What a pattern matches begins with its head, so a glob that takes anything after that covers it.
+            let head = head_of(pattern);
             let is_prefix = |own: &String| {
-                let open_ended = own.strip_suffix('*').is_some_and(|prefix| stem.starts_with(prefix));
-                let above = stem.strip_prefix(own.as_str()).is_some_and(|rest| rest.starts_with('/'));
+                let open_ended = own.strip_suffix('*').is_some_and(|prefix| head.starts_with(prefix));
+                let above = head.strip_prefix(own.as_str()).is_some_and(|rest| rest.starts_with('/'));
                 open_ended || (self.directories && above)
             };
             self.patterns.contains(pattern)
-                || (stem == pattern && self.matches(pattern) == Ok(true))
+                || (head == pattern && self.matches(pattern) == Ok(true))
                 || ((self.wildcards.is_some() || self.directories) && self.patterns.iter().any(is_prefix))
         })
     }
@@ -152,6 +176,11 @@ impl Globs {
     }
 }
 
+/// What comes before the first wildcard or escape.
+fn head_of(pattern: &str) -> &str {
+    pattern.split(['\\', '*', '?', '[', '{']).next().unwrap_or_default()
+}
+
 /// Drops doubled and trailing slashes, `.` and a trailing `**`, none of which changes what a directory covers.
 pub(super) fn tidy_directory(pattern: &str) -> String {
     let mut parts: Vec<_> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
@@ -163,7 +192,11 @@ pub(super) fn tidy_directory(pattern: &str) -> String {
 
 pub(super) enum Glob {
     Literal(String),
-    Regex(String),
+    /// Whatever matches `regex` contains `stem`.
+    Wild {
+        regex: String,
+        stem: String,
+    },
 }
 
 /// Reads one glob. The error is `what is wrong: what to do`.
@@ -172,10 +205,10 @@ pub(super) fn translate(pattern: &str, directories: bool) -> Result<Glob, String
         |opening| format!("a `{opening}` in this glob is never closed: write `[{opening}]` for the character");
     let any = if directories { "[^/]" } else { "." };
     let mut regex = String::new();
-    let mut literal = String::new();
+    // The stretches between wildcards, outside braces.
+    let (mut literal, mut stretches) = (String::new(), Vec::new());
     let mut braces = 0;
     let mut characters = pattern.chars();
-    let mut is_wild = false;
     while let Some(character) = characters.next() {
         let rest = characters.as_str();
         let (wild, skip) = match character {
@@ -195,18 +228,18 @@ pub(super) fn translate(pattern: &str, directories: bool) -> Result<Glob, String
             }
             _ => {
                 let character = if character == '\\' { characters.next().unwrap_or('\\') } else { character };
-                literal.push(character);
+                literal.extend((braces == 0).then_some(character));
                 regex += &escaped(character);
                 continue;
             }
         };
         regex += &wild;
         characters = rest[skip..].chars();
-        is_wild = true;
+        stretches.push(std::mem::take(&mut literal));
     }
-    match (braces, is_wild) {
-        (0, true) => Ok(Glob::Regex(regex)),
-        (0, false) => Ok(Glob::Literal(literal)),
+    match (braces, stretches.into_iter().max_by_key(String::len)) {
+        (0, Some(stem)) => Ok(Glob::Wild { regex, stem: std::cmp::max_by_key(stem, literal, String::len) }),
+        (0, None) => Ok(Glob::Literal(literal)),
         _ => Err(unclosed('{')),
     }
 }

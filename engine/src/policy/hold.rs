@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::condition::{Condition, Doubt, body};
 use super::glob::Places;
 use super::lints::implies;
-use crate::session::{FactSet, Inventory, Subject, Text};
+use super::sieve::Clue;
+use crate::session::{FactName, FactSet, Inventory, Subject, Text};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
 
 /// A hold.
@@ -75,6 +76,18 @@ impl Hold {
             || self.relatives.contains(&subject.session.id)
             || may_hold(subject.inventory)
             || former.any(|name| may_hold(&named(name)))
+    }
+
+    /// What a session must have for it to [cover](Self::covers) that.
+    pub(crate) fn clues(&self) -> Vec<Clue> {
+        if self.unanswerable.is_some() || !self.relatives.is_empty() {
+            return Vec::new();
+        }
+        let mut clues = self.condition.clues();
+        if self.under_other_home.is_some() {
+            clues.retain(|clue| clue.fact != FactName::Project);
+        }
+        clues
     }
 
     /// Whether its condition is true of a session in any directory that it worked in.

@@ -40,7 +40,8 @@ pub(super) fn check(reader: &Reader<'_>, rules: &[Rule], holds: &[Hold], targets
     for hold in holds {
         lint.condition(&hold.condition);
     }
-    for (index, rule) in rules.iter().enumerate() {
+    let mut earlier = Earlier::default();
+    for rule in rules {
         lint.condition(&rule.condition);
         for (index, step) in rule.steps.iter().enumerate() {
             lint.step(rule, index, step);
@@ -54,8 +55,25 @@ pub(super) fn check(reader: &Reader<'_>, rules: &[Rule], holds: &[Hold], targets
             lint.report(Code::NoAction, rule.span, format!("rule `{}` does nothing", rule.name), help);
         }
         if !rule.mandatory {
-            lint.precedence(rule, &rules[..index]);
+            lint.precedence(rule, &earlier);
+            earlier.push(rule);
         }
+    }
+}
+
+/// The rules so far that can govern a session.
+#[derive(Default)]
+struct Earlier<'a> {
+    all: Vec<&'a Rule>,
+    /// Those that can match more in one store than they do everywhere.
+    by_store: Vec<&'a Rule>,
+}
+
+impl<'a> Earlier<'a> {
+    fn push(&mut self, rule: &'a Rule) {
+        let facts = rule.condition.facts();
+        self.all.push(rule);
+        self.by_store.extend((facts.contains(FactName::Store) || facts.contains(FactName::Kind)).then_some(rule));
     }
 }
 
@@ -92,19 +110,18 @@ impl Lint<'_> {
     }
 
     /// Checks that the `earlier` rules leave something for `rule`.
-    fn precedence(&self, rule: &Rule, earlier: &[Rule]) {
-        let earlier = || earlier.iter().filter(|earlier| !earlier.mandatory);
+    fn precedence(&self, rule: &Rule, earlier: &Earlier) {
         let help = |first: &Rule| {
             format!("the first rule that matches governs a session, so move this one above `{}`", first.name)
         };
-        if let Some(first) = earlier().find(|earlier| implies(&rule.condition, &earlier.condition)) {
+        if let Some(first) = earlier.all.iter().find(|earlier| implies(&rule.condition, &earlier.condition)) {
             let message = format!("rule `{}` is never reached: `{}` matches all that it does", rule.name, first.name);
             return self.report(Code::UnreachableRule, rule.span, message, &help(first));
         }
         let taker_in = |target: &Mentioned<'_>| {
             let is_met =
                 |wide: &Clause| target.settles(&wide.test) == Some(true) || follows(&wide.test, &rule.condition);
-            earlier().find(|earlier| earlier.condition.clauses.iter().all(is_met))
+            earlier.by_store.iter().find(|earlier| earlier.condition.clauses.iter().all(is_met))
         };
         let takers: Option<Vec<_>> = self.reach(&rule.condition).into_iter().map(taker_in).collect();
         if let Some([first, ..]) = takers.as_deref() {

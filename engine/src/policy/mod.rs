@@ -10,6 +10,7 @@ mod limit;
 mod lints;
 mod receipts;
 mod rule;
+mod sieve;
 mod store;
 mod when;
 
@@ -28,6 +29,7 @@ pub use import::{Files, resolve_imports};
 pub use limit::Limit;
 pub use receipts::Destination;
 pub use rule::{Clock, Keep, Per, Period, Protection, Rule, Step, Trigger};
+pub(crate) use sieve::Sieve;
 pub use store::{Backup, Compact, Kind, Notify, StoreSpec};
 
 use crate::layout::Layout;

@@ -19,7 +19,7 @@ pub(super) struct Bounds {
 
 impl Bounds {
     pub(super) fn of(expr: &Expr) -> Self {
-        let conjuncts = if let Expr::And(operands, _) = expr { &operands[..] } else { slice::from_ref(expr) };
+        let conjuncts = conjuncts(expr);
         let mut ranges = HashMap::new();
         for (fact, low, high) in conjuncts.iter().filter_map(bound) {
             let floor = if fact.fact_type() == FactType::Count { 0.0 } else { f64::MIN };
@@ -47,12 +47,23 @@ impl Bounds {
     }
 }
 
-/// The least and the greatest value that `session.FACT < CONSTANT`, or its like, allows.
-fn bound(expr: &Expr) -> Option<(FactName, f64, f64)> {
-    let Expr::FnCall(call, _) = expr else { return None };
-    let [Expr::Dot(dot, ..), limit] = &call.args[..] else { return None };
+/// What `&&` joins.
+pub(super) fn conjuncts(expr: &Expr) -> &[Expr] {
+    if let Expr::And(operands, _) = expr { operands } else { slice::from_ref(expr) }
+}
+
+/// The fact in `session.FACT`.
+pub(super) fn fact_of(expr: &Expr) -> Option<FactName> {
+    let Expr::Dot(dot, ..) = expr else { return None };
     let (Expr::Variable(..), Expr::Property(property, _)) = (&dot.lhs, &dot.rhs) else { return None };
-    let fact = FactName::parse(&property.2)?;
+    FactName::parse(&property.2)
+}
+
+/// The least and the greatest value that `session.FACT < CONSTANT`, or its like, allows.
+pub(super) fn bound(expr: &Expr) -> Option<(FactName, f64, f64)> {
+    let Expr::FnCall(call, _) = expr else { return None };
+    let [fact, limit] = &call.args[..] else { return None };
+    let fact = fact_of(fact)?;
     let limit = constant(limit)?;
     match call.name.as_str() {
         "<" => Some((fact, f64::MIN, limit.next_down())),

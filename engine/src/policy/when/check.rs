@@ -5,7 +5,9 @@ use std::fmt::Display;
 use rhai::{Engine, Expr, FnCallExpr, LexError, OptimizationLevel, ParseError, ParseErrorType, Position, Stmt, Token};
 
 use super::bounds::Bounds;
+use super::clues;
 use super::functions::{self, Type};
+use crate::policy::sieve::Clue;
 use crate::session::{FactName, FactSet};
 use crate::syntax::{Code, Finding, Span, parse_time};
 
@@ -18,6 +20,7 @@ pub(super) struct Checked {
     pub(super) facts: FactSet,
     pub(super) reads_now: bool,
     pub(super) bounds: Bounds,
+    pub(super) clues: Vec<Clue>,
 }
 
 pub(super) fn value_of(fact: FactName) -> String {
@@ -43,8 +46,11 @@ pub(super) fn check(text: &str) -> Result<Checked, Vec<Finding>> {
     let whole = Span::new(0, text.len());
     let term = checker.block(ast.statements(), whole);
     let code = checker.test(term, whole).ok_or_else(|| std::mem::take(&mut checker.findings))?;
-    let bounds = if let [Stmt::Expr(expr)] = ast.statements() { Bounds::of(expr) } else { Bounds::default() };
-    Ok(Checked { code, facts: checker.facts, reads_now: checker.reads_now, bounds })
+    let (bounds, clues) = match ast.statements() {
+        [Stmt::Expr(expr)] => (Bounds::of(expr), clues::of(expr)),
+        _ => Default::default(),
+    };
+    Ok(Checked { code, facts: checker.facts, reads_now: checker.reads_now, bounds, clues })
 }
 
 /// A checked part of an expression.

@@ -5,6 +5,7 @@
 
 mod bounds;
 mod check;
+mod clues;
 mod functions;
 
 use std::fmt;
@@ -18,6 +19,7 @@ use serde::{Serialize, Serializer};
 
 use self::bounds::Bounds;
 use super::Doubt;
+use super::sieve::Clue;
 use crate::session::{Fact, FactName, FactSet, Inventory, Session, Subject, Value};
 use crate::syntax::{Code, Line};
 
@@ -54,6 +56,8 @@ pub(super) struct Predicate {
     reads: Vec<(FactName, ImmutableString, ImmutableString)>,
     reads_now: bool,
     bounds: Bounds,
+    clues: Vec<Clue>,
+    constant: Option<bool>,
 }
 
 impl Predicate {
@@ -80,14 +84,17 @@ impl Predicate {
         };
         let Ok(ast) = SANDBOX.compile_expression(&checked.code) else { return too_large() };
         let facts = FactName::ALL.iter().filter(|fact| checked.facts.contains(**fact));
-        Some(Self {
+        let predicate = Self {
             written: written.to_owned(),
             rewritten: checked.code,
             ast,
             reads: facts.map(|&fact| (fact, check::value_of(fact).into(), check::guard_of(fact).into())).collect(),
             reads_now: checked.reads_now,
             bounds: checked.bounds,
-        })
+            clues: checked.clues,
+            constant: None,
+        };
+        Some(Self { constant: predicate.find_constant(), ..predicate })
     }
 
     pub(super) fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
@@ -124,6 +131,11 @@ impl Predicate {
         if facts.contains(FactName::Age) { facts.with(FactName::Updated) } else { facts }
     }
 
+    /// What a session must have for it not to be false. It fails at a fact that is unknown, so each relies on them all.
+    pub(super) fn clues(&self) -> Vec<Clue> {
+        self.clues.iter().map(|clue| Clue { relies_on: self.facts(), ..clue.clone() }).collect()
+    }
+
     pub(super) fn depends_on_time(&self) -> bool {
         self.reads_now || self.facts().contains(FactName::Age)
     }
@@ -140,6 +152,10 @@ impl Predicate {
 
     /// What it gives for every session, where that is plain.
     pub(super) fn constant(&self) -> Option<bool> {
+        self.constant
+    }
+
+    fn find_constant(&self) -> Option<bool> {
         if !self.reads.is_empty() || self.reads_now {
             return self.bounds.are_contradictory().then_some(false);
         }
