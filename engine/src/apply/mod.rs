@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
-use crate::plan::{LocatedStore, StorePlan};
+use crate::plan::{FamilyIdx, LocatedStore, StorePlan};
 use crate::policy::{Action, Backup, Hold};
 use crate::report::{Compacted, Report, StoreReport, TrashEntry};
 use crate::session::{SessionIdx, Text};
@@ -55,6 +55,8 @@ pub(crate) struct StoreRun<'a> {
 /// What has been done so far, by places in the plan.
 #[derive(Default)]
 pub(crate) struct Progress {
+    /// The families whose pending bundles are whole and wait for an intent, each with the digest of its rows.
+    bundled: BTreeMap<FamilyIdx, blake3::Hash>,
     removed: HashSet<SessionIdx>,
     archived: HashSet<SessionIdx>,
     trimmed: HashSet<SessionIdx>,

@@ -71,7 +71,7 @@ impl<'a> RetryLoop<'a> {
     /// | an attempt ends in | with several items | with one |
     /// |---|---|---|
     /// | success | The next batch may be larger. | The same. |
-    /// | `Skip` | The named items are left, and the others tried again. | It is left. |
+    /// | `Skip` | The named items are left, and the others tried again: in halves, if the last attempt ended so too. | It is left. |
     /// | a side effect, or too many locks | The batch is halved. | It is left. |
     /// | a stop, or an agent that arrives | It is tried again as things are now. | The same. |
     /// | too little time | The batch is halved. | It gets twice the time once, and is then left. |
@@ -94,6 +94,7 @@ impl<'a> RetryLoop<'a> {
         let mut budget = Budget::new(ceiling);
         // A family cannot be split, so one that runs out of time alone gets a second and longer transaction.
         let mut is_second_try = false;
+        let mut was_skipped = false;
         let mut no_room = None;
         while let Some(&(_, next_weight)) = queue.front() {
             if monitor.cancelled() {
@@ -120,6 +121,11 @@ impl<'a> RetryLoop<'a> {
             let was_interrupted = matches!(outcome, Err(Failed(Interrupted)));
             if is_short_of_room || (is_idle && was_interrupted) {
                 writer.empty_logs()?;
+            }
+            // Where items keep changing, only a short attempt gets through before the next one does.
+            let is_skipped = matches!(outcome, Err(BatchError::Skip(_)));
+            if std::mem::replace(&mut was_skipped, is_skipped) && is_skipped {
+                budget.any = weight / 2;
             }
             // What is still in the batch afterwards is tried again.
             match outcome {

@@ -51,6 +51,12 @@ fn trashed<'a>(batch: &Batch<'a>) -> impl Iterator<Item = Member<'a>> {
     })
 }
 
+/// The digest that a bundle of these owners' rows would have now.
+fn digest(exporters: &[Exporter], owners: &Range<OwnerNumber>) -> Result<blake3::Hash> {
+    let discard: Sink = &mut |name, _, bytes| io::copy(bytes, &mut io::sink()).map(drop).io_context("read", name);
+    copy_rows(exporters, owners, discard)
+}
+
 impl<'a> Bundler<'a> {
     pub(super) fn new(store_run: &'a StoreRun, plan: &'a StorePlan) -> Result<Self> {
         let folder =
@@ -78,11 +84,15 @@ impl<'a> Bundler<'a> {
         self.name(place) + PENDING
     }
 
-    pub(super) fn discard(&self, batch: &Batch) -> Result<()> {
-        trashed(batch).try_for_each(|member| self.folder.remove(self.pending_name(member.place)))
+    /// Removes the pending bundles of these families, which no intent has announced.
+    pub(super) fn discard(&self, places: impl IntoIterator<Item = FamilyIdx>, progress: &mut Progress) -> Result<()> {
+        places.into_iter().try_for_each(|place| {
+            progress.bundled.remove(&place);
+            self.folder.remove(self.pending_name(place))
+        })
     }
 
-    /// Writes a pending bundle for each family that has sessions for the trash, and gives its rows' digest.
+    /// Sees that there is a pending bundle for each family that has sessions for the trash, and gives its rows' digest.
     pub(super) fn write(
         &self,
         removal: &Removal,
@@ -105,25 +115,36 @@ impl<'a> Bundler<'a> {
         }
         let sessions = jobs.iter().flat_map(|job| job.sessions).copied();
         let rows = self.describer.rows(primary(&removal.writer.databases), sessions)?;
+        let write = |job: &BundleJob, exporters: &[Exporter], compressor: &mut Compressor| {
+            // A family's files go only if they are as planned, so only its rows can have outdated an earlier bundle.
+            if let Some(earlier) = progress.bundled.get(&job.place) {
+                if digest(exporters, &job.owners)? == *earlier {
+                    return Ok(*earlier);
+                }
+                self.folder.remove(self.pending_name(job.place))?;
+            }
+            self.write_one(job, &rows, exporters, compressor)
+        };
         let written: Vec<_> = if marked.footprint.is_empty() {
-            jobs.par_iter()
-                .map_init(Compressor::default, |compressor, job| self.write_one(job, &rows, &[], compressor))
-                .collect()
+            jobs.par_iter().map_init(Compressor::default, |compressor, job| write(job, &[], compressor)).collect()
         } else {
             let exporters = marked.footprint.iter().map(Exporter::new).collect::<Result<Vec<_>>>()?;
             let mut compressor = Compressor::default();
-            let write = |(done, job)| {
+            let write_next = |(done, job)| {
                 self.store_run.host.monitor.progress("Writing bundles", done as u64, jobs.len() as u64);
-                self.write_one(job, &rows, &exporters, &mut compressor)
+                write(job, &exporters, &mut compressor)
             };
-            jobs.iter().enumerate().map(write).collect()
+            jobs.iter().enumerate().map(write_next).collect()
         };
 
         let (mut digests, mut dropped) = (Vec::new(), Vec::new());
         for (job, written) in jobs.iter().zip(written) {
             match written {
                 _ if self.store_run.host.monitor.cancelled() => return Err(Error::Interrupted.into()),
-                Ok(digest) => digests.push(digest),
+                Ok(digest) => {
+                    progress.bundled.insert(job.place, digest);
+                    digests.push(digest);
+                }
                 Err(error) if error.is_disk_full() => {
                     let folder = self.folder.path().display();
                     return Err(Error::NoRoom(format!(
@@ -154,10 +175,8 @@ impl<'a> Bundler<'a> {
         let exporters =
             marked.footprint.iter().filter(|_| !digests.is_empty()).map(Exporter::new).collect::<Result<Vec<_>>>()?;
         let mut dropped = Vec::new();
-        for (Member { place, owners, .. }, digest) in trashed(batch).zip(digests) {
-            let discard: Sink =
-                &mut |name, _, bytes| io::copy(bytes, &mut io::sink()).map(drop).io_context("read", name);
-            if copy_rows(&exporters, &owners, discard)? != *digest {
+        for (Member { place, owners, .. }, bundled) in trashed(batch).zip(digests) {
+            if digest(&exporters, &owners)? != *bundled {
                 dropped.push((place, CHANGED.to_owned()));
             }
         }

@@ -124,7 +124,13 @@ impl<'a> Removal<'a> {
         for (place, why) in left {
             progress.defer(&families[place].leaving, why);
         }
-        finished
+        finished.and(self.discard_bundles([], progress))
+    }
+
+    /// Removes every bundle that waits for another attempt, and whatever has been written for the families at `places`.
+    fn discard_bundles(&self, places: impl IntoIterator<Item = FamilyIdx>, progress: &mut Progress) -> Result<()> {
+        let waiting = std::mem::take(&mut progress.bundled).into_keys();
+        self.bundler.as_ref().map_or(Ok(()), |bundler| bundler.discard(waiting.chain(places), progress))
     }
 
     fn remove_in_place(&self, batch: &Batch, tx_budget: TxBudget, progress: &mut Progress) -> Result<(), BatchError> {
@@ -173,11 +179,22 @@ impl<'a> Removal<'a> {
         });
         let (mut pending, intents, files) = match announced {
             Ok(announced) => announced,
+            // The bundles of the other families serve the next attempt.
+            Err(BatchError::Skip(left)) => {
+                if let Some(bundler) = &self.bundler {
+                    bundler.discard(left.iter().map(|(place, _)| *place), progress)?;
+                }
+                return Err(BatchError::Skip(left));
+            }
             Err(error) => {
-                self.bundler.iter().try_for_each(|bundler| bundler.discard(batch))?;
+                self.discard_bundles(batch.families.iter().map(|member| member.place), progress)?;
                 return Err(error);
             }
         };
+        // From here on, the journal answers for the batch's bundles.
+        for member in &batch.families {
+            progress.bundled.remove(&member.place);
+        }
 
         let committed = if pending.status == FamilyStatus::UpToItsFiles { Ok(()) } else { commit(&mut pending) };
         let PendingBatch { marked, status, .. } = pending;

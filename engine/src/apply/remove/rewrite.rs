@@ -28,7 +28,7 @@ impl<'a> Removal<'a> {
             Err(BatchError::Failed(error)) if !matches!(error, Error::Interrupted | Error::NoRoom(_)) => {
                 return Err(error);
             }
-            Err(_) => return Ok(false),
+            Err(_) => return self.discard_bundles([], progress).map(|()| false),
         }
         for (label, size) in &self.plan.tally.trimmed {
             progress.tally.add_rows(label.clone(), *size);

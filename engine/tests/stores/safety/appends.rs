@@ -39,6 +39,25 @@ fn a_line_that_comes_after_the_last_look_stays(kind: Kind) {
 for_each_kind!(a_line_that_comes_after_the_last_look_stays: wave Wave, claude_code ClaudeCode, codex Codex);
 
 #[test]
+fn a_session_that_is_resumed_costs_the_others_no_second_bundle() {
+    let (world, sample, [first, second, _]) = Kind::Codex.filled();
+    let written = |watcher: &Watcher| watcher.steps().iter().filter(|step| **step == Step::WriteBundle).count();
+    let (start, undisturbed) = (world.image(), std::sync::Arc::new(Watcher::default()));
+    world.watched(undisturbed.clone()).apply(TRASH);
+    world.go_back_to(&start);
+    let path = sample.transcript(&second).unwrap();
+    let disturbed = Watcher::before(Step::WriteBundle, move |_| append(&path, "late"));
+
+    world.watched(disturbed.clone()).apply(TRASH);
+
+    assert!(!sample.has(&first) && sample.has(&second));
+    assert_eq!(written(&disturbed), written(&undisturbed));
+    assert!(world.paths().iter().all(|path| path.extension().is_none_or(|it| it != "pending")));
+    world.restore_all();
+    assert!(sample.has(&first));
+}
+
+#[test]
 fn lines_that_come_while_a_transcript_is_aside_are_joined_to_it() {
     let (world, sample, [_, second, _]) = Kind::Wave.filled();
     let path = sample.transcript(&second).unwrap();
