@@ -6,9 +6,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rayon::prelude::*;
 use tar::{EntryType, Header};
 
-use super::repoint::Repointing;
+use super::CHUNK;
+use super::repoint::{Move, Repointing};
 use crate::apply::StoreRun;
 use crate::error::{Error, IfExists, IoContext, Result};
 use crate::fs::dir::{Dir, split};
@@ -19,9 +21,6 @@ use crate::state::bundle::{self, BundleEntry, BundledItem};
 use crate::state::damaged;
 use crate::state::trash::Bundle;
 use crate::store::files::Place;
-
-/// What a file is called until it is whole.
-const DRAFT: &str = ".retain-restoring";
 
 /// From this many bundles on, one flush of the disk is faster than one for each file.
 const WORTH_ONE_FLUSH: usize = 32;
@@ -93,31 +92,37 @@ fn expect_same(folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut Bundl
     if is_same { Ok(()) } else { Err(Error::Conflict(format!("`{}` is in the way", path.display()))) }
 }
 
-/// Writes the files of a batch of bundles.
-pub(super) struct Unpacker<'a> {
+/// Writes the files of a batch of bundles, and makes them durable.
+pub(super) fn unpack_all(store_run: &StoreRun, bundles: &[&Bundle], moved: &Move) -> Result<()> {
+    let syncs_at_once = bundles.len() >= WORTH_ONE_FLUSH && platform::CAN_SYNC_FILE_SYSTEM;
+    let unpacker = Unpacker { store_run, syncs_at_once };
+    let unpack = |bundle: &Bundle| unpacker.unpack(bundle, &moved.of(&bundle.manifest));
+    // Of a file that several bundles have, the first copy counts, so those bundles take turns.
+    let with_files = bundles.iter().copied().filter(|bundle| !bundle.manifest.items.is_empty());
+    let (sharing, others): (Vec<_>, Vec<_>) =
+        with_files.partition(|bundle| bundle.manifest.items.iter().any(|item| item.shared));
+    sharing.into_iter().try_for_each(unpack)?;
+    others.into_par_iter().with_min_len(CHUNK).try_for_each(unpack)?;
+    if syncs_at_once { store_run.state.data.sync_file_system() } else { Ok(()) }
+}
+
+/// What the file `name` is called until it is whole. The next attempt finds it under the same name.
+fn draft_name(name: &OsStr) -> String {
+    format!(".{}.retain-restoring", &blake3::hash(name.as_encoded_bytes()).to_hex()[..16])
+}
+
+struct Unpacker<'a> {
     store_run: &'a StoreRun<'a>,
     syncs_at_once: bool,
 }
 
-impl<'a> Unpacker<'a> {
-    pub(super) fn new(store_run: &'a StoreRun, bundles: usize) -> Self {
-        Self { store_run, syncs_at_once: bundles >= WORTH_ONE_FLUSH && platform::CAN_SYNC_FILE_SYSTEM }
-    }
-
-    pub(super) fn unpack(&self, bundle: &Bundle, repointing: &Repointing) -> Result<()> {
-        if bundle.manifest.items.is_empty() {
-            return Ok(());
-        }
+impl Unpacker<'_> {
+    fn unpack(&self, bundle: &Bundle, repointing: &Repointing) -> Result<()> {
         let mut destinations = Destinations::new(self.store_run, bundle, repointing);
         bundle::read_entries(&bundle.folder, &bundle.name, |name, entry| {
             let is_file = ![ROWS_FOLDER, VALUES_FOLDER, EDITS_FOLDER].iter().any(|folder| name.starts_with(folder));
             if is_file { self.put(destinations.find(name)?, entry) } else { Ok(()) }
         })
-    }
-
-    /// Makes durable whatever is not yet.
-    pub(super) fn sync(&self) -> Result<()> {
-        if self.syncs_at_once { self.store_run.state.data.sync_file_system() } else { Ok(()) }
     }
 
     fn put(&self, Destination { item, root, path }: Destination, entry: &mut BundleEntry) -> Result<()> {
@@ -143,12 +148,13 @@ impl<'a> Unpacker<'a> {
     }
 
     fn put_file(&self, folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut BundleEntry) -> Result<()> {
-        folder.remove(DRAFT)?;
-        let mut draft = folder.create(DRAFT, 0o600)?;
+        let draft_name = draft_name(name);
+        folder.remove(&draft_name)?;
+        let mut draft = folder.create(&draft_name, 0o600)?;
         let filled = self.fill(&mut draft, item, entry).io_context("write", folder.path().join(name));
-        let placed = filled.and_then(|()| folder.rename(DRAFT, name));
+        let placed = filled.and_then(|()| folder.rename(&draft_name, name));
         if placed.is_err() {
-            folder.remove(DRAFT)?;
+            folder.remove(&draft_name)?;
         }
         placed
     }

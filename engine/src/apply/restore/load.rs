@@ -87,7 +87,7 @@ impl Loader<'_, '_> {
             for at in &paths {
                 cells.get_mut(*at).into_iter().for_each(|cell| self.repointing.cell(cell));
             }
-            stage.add(&header, &cells)?;
+            stage.add(&header, cells)?;
         }
         Ok(())
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use self::files::Unpacker;
+use rayon::prelude::*;
+
 use self::load::{Loaded, load};
 use self::repoint::Move;
 use super::StoreRun;
@@ -28,6 +29,9 @@ const EXPANSION: u64 = 4;
 
 /// Rows wait in temporary tables, and this bounds them.
 const MAX_BATCH: u64 = 256 << 20;
+
+/// The fewest bundles that are worth a thread.
+const CHUNK: usize = 64;
 
 struct Restore<'a> {
     store_run: &'a StoreRun<'a>,
@@ -151,11 +155,19 @@ impl Restore<'_> {
         let is_foreign = !is_in(&trash, bundles[0]) && !is_in(&backups, bundles[0]);
         let moved = Move::new(self.store_run, &bundles[0].manifest, self.maps, is_foreign)?;
         let mut stages: Vec<_> = self.writer.databases.iter().map(Database::importer).collect();
+        let store_run = self.store_run;
+        let read =
+            |bundle: &Bundle, stages: &mut [Importer]| load(store_run, bundle, &moved.of(&bundle.manifest), stages);
         let mut loaded = Vec::new();
         self.writer.snapshot(|| {
+            let results: Vec<_> = if stages.is_empty() {
+                bundles.par_iter().with_min_len(CHUNK).map(|bundle| read(bundle, &mut [])).collect()
+            } else {
+                bundles.iter().map(|bundle| read(bundle, &mut stages)).collect()
+            };
             let mut dropped = Vec::new();
-            for &place in places {
-                match load(self.store_run, &all[place], &moved.of(&all[place].manifest), &mut stages) {
+            for (&place, result) in places.iter().zip(results) {
+                match result {
                     Ok(found) => loaded.push(found),
                     Err(error) => dropped.push((place, error.to_string())),
                 }
@@ -172,9 +184,7 @@ impl Restore<'_> {
             Err(Error::Conflict(why)) if !is_journalled => return Err(BatchError::Skip(vec![(places[0], why)])),
             other => other?,
         };
-        let unpacker = Unpacker::new(self.store_run, bundles.len());
-        bundles.iter().try_for_each(|bundle| unpacker.unpack(bundle, &moved.of(&bundle.manifest)))?;
-        unpacker.sync()?;
+        files::unpack_all(store_run, &bundles, &moved)?;
         let mut spent = Vec::new();
         for (bundle, loaded) in bundles.into_iter().zip(loaded) {
             if let Some(why) = reason_to_keep(rows, loaded) {

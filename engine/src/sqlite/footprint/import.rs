@@ -51,7 +51,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Stages one row: its rowid, then the values of the header's columns.
-    pub(crate) fn add(&mut self, header: &RowsHeader, cells: &[Cell]) -> Result<()> {
+    pub(crate) fn add(&mut self, header: &RowsHeader, cells: Vec<Cell>) -> Result<()> {
         let Some(table) = self.database.schema.table(&header.table) else {
             self.unplaced.insert(header.table.clone());
             return Ok(());
@@ -69,7 +69,15 @@ impl<'a> Importer<'a> {
             }
         }
         let insert = format!("INSERT INTO {} VALUES (?{})", staged.name, ", ?".repeat(header.columns.len()));
-        self.database.db.connection.prepare_cached(&insert)?.execute(params_from_iter(cells))?;
+        let mut insert = self.database.db.connection.prepare_cached(&insert)?;
+        if cells.len() != insert.parameter_count() {
+            return Err(rusqlite::Error::InvalidParameterCount(cells.len(), insert.parameter_count()).into());
+        }
+        // SQLite copies a value as it is bound, and again into the row. Ours is freed in between.
+        for (cell, number) in cells.into_iter().zip(1_usize..) {
+            insert.raw_bind_parameter(number, &cell)?;
+        }
+        insert.raw_execute()?;
         Ok(())
     }
 
