@@ -18,6 +18,7 @@ const HERMES_DB: &str = ".hermes/state.db";
 
 const HUGE: usize = 500_000_000;
 const BRIEF: Shape = Shape { messages: 4, passage: 150 };
+const LONG: Shape = Shape { messages: 50, passage: 1_500 };
 
 /// A number is a count of sessions at scale 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +38,12 @@ pub(crate) enum Fixture {
     Prose(usize),
     /// Short Wave transcripts in 200 folders, of which one is [`KNOWN_SESSION`].
     Named(usize),
+    /// Wave transcripts of two short lines, in 1,000 folders.
+    Stubs(usize),
+    /// Claude Code transcripts of about 100 KB.
+    ClaudeCode(usize),
+    /// Codex threads with rollouts of about 100 KB.
+    Codex(usize),
     /// Zuno sessions without messages.
     Bare(usize),
     /// One expired family, each member the parent of the next.
@@ -80,6 +87,9 @@ impl Fixture {
             Self::Transcripts(_)
             | Self::Prose(_)
             | Self::Named(_)
+            | Self::Stubs(_)
+            | Self::ClaudeCode(_)
+            | Self::Codex(_)
             | Self::HugeTranscript
             | Self::Demo
             | Self::Everything(_) => None,
@@ -125,6 +135,12 @@ impl Fixture {
                 std::fs::create_dir(&folder)?;
                 Ok(std::fs::write(folder.join(format!("{KNOWN_SESSION}.jsonl")), record)?)
             }
+            Self::Stubs(count) => {
+                let stub = |(n, spec): (usize, Spec)| spec.messages(2).project(format!("p{}", n % 1_000));
+                add(Wave::create(home, NOW)?, series(count, BRIEF).enumerate().map(stub))
+            }
+            Self::ClaudeCode(count) => add(ClaudeCode::create(home, NOW)?, series(count, LONG)),
+            Self::Codex(count) => add(Codex::create(home, NOW)?, series(count, LONG)),
             Self::Bare(count) => add(zuno()?, series(count, BRIEF).map(|spec| spec.messages(0))),
             Self::Deep(count) => family(count, |n| n - 1),
             Self::Wide(count) => family(count, |_| 0),

@@ -1,11 +1,12 @@
 //! What the benchmark starts itself for, as a process of its own.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rusqlite::Connection;
@@ -33,6 +34,14 @@ pub(crate) enum Helper {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// As `time`, while one transcript after another in `folder` gets a line, a hundred a second.
+    #[command(hide = true)]
+    Changing {
+        folder: PathBuf,
+        program: PathBuf,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Runs SQL with the SQLite that retain bundles, and the settings that Zuno and OpenCode use.
     #[command(hide = true)]
     Sql { db: PathBuf, sql: String },
@@ -42,6 +51,17 @@ pub(crate) enum Helper {
     /// Compresses the given share of a file with zstd's default level, and discards the result.
     #[command(hide = true)]
     Compress { file: PathBuf, share: f64 },
+}
+
+/// Every file below `folder`, in the order of their names.
+fn transcripts(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        found.extend(if path.is_dir() { transcripts(&path)? } else { vec![path] });
+    }
+    found.sort();
+    Ok(found)
 }
 
 impl Helper {
@@ -58,6 +78,18 @@ impl Helper {
             Self::Beside { db, arrival, program, arguments } => {
                 let usage = waits::beside(&db, arrival, Command::new(program).args(arguments))?;
                 println!("[{}, {}]", usage.seconds, usage.peak_bytes);
+            }
+            Self::Changing { folder, program, arguments } => {
+                let paths = transcripts(&folder)?;
+                // It ends with this process.
+                thread::spawn(move || {
+                    for path in paths {
+                        thread::sleep(Duration::from_millis(10));
+                        // One that has gone is not brought back.
+                        let _ = File::options().append(true).open(path).and_then(|mut file| file.write_all(b"{}\n"));
+                    }
+                });
+                Self::Time { stdout: "/dev/null".into(), program, arguments }.run()?;
             }
             Self::Sql { db, sql } => {
                 let connection = Connection::open(db)?;

@@ -126,10 +126,12 @@ impl Lab {
 
     /// Runs a line in the home, with an emptied environment. Retain gets the stores' clock, and agents no network.
     ///
-    /// After `beside DB ARRIVAL`, the time is that of an agent's longest write.
+    /// After `beside DB ARRIVAL`, the time is that of an agent's longest write. After `changing FOLDER`, the
+    /// transcripts there are written to meanwhile.
     pub(crate) fn run(&self, line: &Line) -> Result<Usage> {
         let (timer, line) = match &line[..] {
             [word, ..] if word == "beside" => (line[..3].iter().map(OsString::from).collect(), &line[3..]),
+            [word, ..] if word == "changing" => (line[..2].iter().map(OsString::from).collect(), &line[2..]),
             line => (vec!["time".into(), self.root.join("stdout").into_os_string()], line),
         };
         let (name, arguments) = line.split_first().context("a line needs a program")?;

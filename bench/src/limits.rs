@@ -7,6 +7,17 @@ use crate::peers::{THREE_QUARTERS, delete};
 const PLAN: &str = "retain plan policy.kdl";
 const FLAT_MEMORY: Goal = Goal::Megabytes(200);
 
+const RULE: &str = r#"rule "rN" { match { project "/srv/clients/N/*" }; delete after="90d" }"#;
+const HOLD: &str = r#"hold "hN" { match { id "ses_N" } }"#;
+const WHEN_RULE: &str =
+    r##"rule "rN" { when #"session.project.ends_with("/N") && session.cost < 1"#; delete after="90d" }"##;
+const WHEN_HOLD: &str = r#"hold "hN" { when "session.tokens == 9N" }"#;
+
+/// So many lines, each with a number of its own for `N`.
+fn numbered(count: usize, line: &str) -> String {
+    (0..count).map(|number| line.replace('N', &format!("{number:05}")) + "\n").collect()
+}
+
 pub(crate) fn cases() -> Vec<Case> {
     let trash =
         |fixture, store| Side::new(fixture, &policy(store, &format!("trash after=\"{THREE_QUARTERS}d\"")), APPLY);
@@ -37,7 +48,47 @@ pub(crate) fn cases() -> Vec<Case> {
         Case { peer: Some(plan), ..Case::new(name, Job::Write, side) }.goal(Goal::Within(1.5))
     };
 
+    let restore = |fixture, store, what: &str| Side {
+        setup: vec![line(APPLY)],
+        timed: vec![line(&format!("retain restore {what} --yes"))],
+        ..trash(fixture, store)
+    };
+    let undo = |name, fixture, store| {
+        let restoring = Case::new(name, Job::Write, restore(fixture, store, "--all"));
+        Case { peer: Some(trash(fixture, store)), ..restoring }.goal(Goal::Within(1.0))
+    };
+    let changing = |name, fixture, store, folder| {
+        let side = Side { timed: vec![line(&format!("changing {folder} {APPLY}"))], ..trash(fixture, store) };
+        Case::new(name, Job::Write, side).against([line(APPLY)]).goal(Goal::Within(2.0))
+    };
+    let crowded = |name, seconds, rule, hold| {
+        let text = numbered(5_000, rule) + &numbered(2_000, hold) + "store zuno\n";
+        Case::new(name, Job::Read, Side::new(Fixture::Bare(100_000), &text, PLAN)).goal(Goal::Seconds(seconds))
+    };
+    let recorded = Side::new(Fixture::Bare(10_000), &(numbered(8_000, HOLD) + "store zuno\n"), "retain status");
+    let keep_project = |name, fixture, store| {
+        let plain = policy(store, rule);
+        let keeping = format!("rule \"keep\" {{ match {{ project \"**/shop\" }}; keep \"forever\" }}\n{plain}");
+        let peer = Some(Side::new(fixture, &plain, PLAN));
+        Case { peer, ..Case::new(name, Job::Read, Side::new(fixture, &keeping, PLAN)) }
+    };
+    let transcripts = Side::new(Fixture::Stubs(1_000_000), &policy("wave", "delete after=\"90d\""), PLAN);
+
     vec![
+        Case::new("limit/holds", Job::Read, Side { setup: vec![line(APPLY)], ..recorded }).goal(Goal::Seconds(1.0)),
+        crowded("limit/rules-match", 3.0, RULE, HOLD),
+        crowded("limit/rules-when", 20.0, WHEN_RULE, WHEN_HOLD),
+        keep_project("limit/keep-claude-code", Fixture::ClaudeCode(3_000), "claude-code"),
+        keep_project("limit/keep-codex", Fixture::Codex(3_000), "codex"),
+        changing("limit/changing-wave", Fixture::Transcripts(30_000), "wave", ".wave/projects"),
+        changing("limit/changing-codex", Fixture::Codex(3_000), "codex", ".codex/sessions"),
+        undo("limit/restore-files", Fixture::Transcripts(30_000), "wave"),
+        undo("limit/restore-rows", Fixture::Zuno(3_000), "zuno"),
+        Case::new("limit/restore-member", Job::Write, restore(Fixture::Wide(40_000), "zuno", "ses_9"))
+            .against([line("retain restore --all --yes")])
+            .goal(Goal::Within(1.2)),
+        Case::new("limit/restore-huge-row", Job::Write, restore(Fixture::HugeRow, "zuno", "--all")).goal(FLAT_MEMORY),
+        Case::new("limit/million-files", Job::Read, transcripts).goal(Goal::Megabytes(1_000)),
         nothing_new("limit/backup-files", Fixture::Transcripts(30_000), "wave"),
         nothing_new("limit/backup-rows", Fixture::Zuno(3_000), "zuno"),
         Case { peer: Some(delete_and_compress), ..trash_cost }.goal(Goal::Within(2.0)),

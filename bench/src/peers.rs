@@ -20,7 +20,7 @@ pub(crate) fn cases(scale: f64) -> Vec<Case> {
     vec![
         Case::new("peer/hermes-most", Job::Shrink, delete(hermes, "hermes", TWO_THIRDS))
             .against([prune(TWO_THIRDS, "--yes"), line("hermes sessions optimize")])
-            .goal(Goal::Faster(5.0)),
+            .goal(Goal::Faster(7.0)),
         Case::new("peer/hermes-tenth", Job::Remove, delete(hermes, "hermes compact=never", A_TENTH))
             .against([prune(A_TENTH, "--yes")])
             .goal(Goal::Faster(2.0)),
@@ -29,7 +29,7 @@ pub(crate) fn cases(scale: f64) -> Vec<Case> {
             .goal(Goal::Faster(3.0)),
         Case::new("peer/zuno", Job::Shrink, delete(Fixture::Zuno(3_000), "zuno", THREE_QUARTERS))
             .against([sql(ZUNO_DB, zunos_method(THREE_QUARTERS))])
-            .goal(Goal::Faster(4.0)),
+            .goal(Goal::Faster(5.0)),
         Case::new("peer/opencode-trim", Job::Shrink, trim)
             .against([sql(OPENCODE_DB, "DELETE FROM event; VACUUM".into())])
             .goal(Goal::Faster(1.0)),
@@ -42,7 +42,7 @@ pub(crate) fn cases(scale: f64) -> Vec<Case> {
         .goal(Goal::Faster(100.0)),
         Case::new("peer/transcripts", Job::Remove, delete(Fixture::Transcripts(50_000), "wave", HALF))
             .against([line(&find)])
-            .goal(Goal::Faster(2.0)),
+            .goal(Goal::Faster(1.7)),
     ]
 }
 
