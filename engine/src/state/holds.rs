@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
+use rayon::prelude::*;
 
 use super::hold_records::{HoldRecord, View};
 use super::{State, damaged};
@@ -45,10 +46,14 @@ impl HoldRecord {
 }
 
 /// Takes out of `records` those of `keep` that have one of these names.
-fn take_keeps(records: &mut Vec<HoldRecord>, names: &[Text]) -> Result<Vec<HoldRecord>> {
-    let mut taken = Vec::new();
+fn take_keeps<'a>(
+    records: &mut Vec<HoldRecord>,
+    names: impl IntoIterator<Item = &'a Text>,
+) -> Result<HashMap<&'a Text, Vec<HoldRecord>>> {
+    let mut taken: HashMap<_, _> = names.into_iter().map(|name| (name, Vec::new())).collect();
     for record in std::mem::take(records) {
-        if record.keep && names.contains(&record.compile()?.name) { &mut taken } else { &mut *records }.push(record);
+        let namesakes = if record.keep { taken.get_mut(&record.compile()?.name) } else { None };
+        namesakes.unwrap_or(records).push(record);
     }
     Ok(taken)
 }
@@ -141,10 +146,9 @@ impl State {
         may_shorten: impl Fn(&HoldEnd) -> bool,
         host: &Host,
     ) -> Result<EffectiveHolds> {
-        let mut recorded = Vec::new();
-        for record in self.hold_records()? {
-            recorded.push((record.compile()?, record));
-        }
+        // Parsing is most of the work.
+        let compiled = self.hold_records()?.into_par_iter().with_min_len(64).map(|it| Ok((it.compile()?, it)));
+        let mut recorded = compiled.collect::<Result<Vec<_>>>()?;
         if written.is_empty() && recorded.is_empty() {
             return Ok(EffectiveHolds::default());
         }
@@ -214,10 +218,11 @@ impl State {
     /// Records holds for `keep`. Each replaces its namesake, whose end it never brings forward: only a removal asks.
     pub(crate) fn add_keeps(&self, holds: &[Hold], store: &Text, host: &Host) -> Result<()> {
         let mut records = self.hold_records()?;
+        let replaced = take_keeps(&mut records, holds.iter().map(|hold| &hold.name))?;
         for (hold, mut record) in holds.iter().zip(EffectiveHolds::of_policy(holds, None).records) {
-            for earlier in take_keeps(&mut records, std::slice::from_ref(&hold.name))? {
+            for earlier in &replaced[&hold.name] {
                 record.until = record.until.zip(earlier.until).map(|(new, old)| new.max(old));
-                record.views.extend(earlier.views);
+                record.views.extend(earlier.views.iter().cloned());
             }
             record.views.insert(self.view(hold, store, self.identity.facts));
             records.push(HoldRecord { keep: true, ..record });

@@ -1,14 +1,14 @@
 //! What one store contributes to a list.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Listed, Origin, Query, Unread, Whereabouts};
-use crate::decide::decide;
+use crate::decide;
 use crate::error::Result;
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::LocatedStore;
-use crate::policy::{Hold, Policy};
+use crate::policy::Hold;
 use crate::session::{Fact, Inventory, Session, Text};
 use crate::state::State;
 
@@ -65,17 +65,13 @@ impl<'a> Shelf<'a> {
         Ok(Inventory { store, kind: self.located.spec.kind.clone(), ..Inventory::default() })
     }
 
-    /// For each session, every hold that covers its family. A verdict names only the first, so each is tried alone.
+    /// For each session, the name of every hold that covers its family. Two versions of a hold share one.
     pub(super) fn holds_on(&self, inventory: &Inventory, holds: &[Hold]) -> Vec<Vec<Text>> {
-        let mut names = vec![Vec::new(); inventory.sessions.len()];
-        for hold in holds.chunks(1) {
-            let verdicts = decide(&Policy::for_stores(Vec::new()), hold, inventory, self.host.now).sessions;
-            for (names, verdict) in names.iter_mut().zip(verdicts) {
-                let name = verdict.held_by.filter(|name| !names.contains(name));
-                names.extend(name);
-            }
-        }
-        names
+        let names = |held: Vec<usize>| {
+            let mut seen = HashSet::new();
+            held.into_iter().map(|hold| &holds[hold].name).filter(|name| seen.insert(*name)).cloned().collect()
+        };
+        decide::holds_on(holds, inventory, self.host.now).into_iter().map(names).collect()
     }
 
     pub(super) fn listed(&self, session: &Session, whereabouts: Whereabouts, origin: Origin) -> Listed {
