@@ -43,8 +43,10 @@ impl RunArgs {
     fn with_whole_ids(&self, task: &Task, job: &Job, host: &Host) -> Result<Task> {
         let mut task = task.clone();
         let destroys_unasked = self.consent.yes && matches!(task, Task::Purge(_));
-        if let Task::Restore(Selection::Ids(ids))
-        | Task::RestoreFrom(Selection::Ids(ids), RestoreSource { from: None, .. })
+        if let Task::RestoreFrom(Selection::Ids(ids), RestoreSource { from: Some(from), .. }) = &mut task {
+            *ids = job.whole_ids_in(from, &Vec::from_iter(ids.iter().cloned()), host)?.into_iter().collect();
+        } else if let Task::Restore(Selection::Ids(ids))
+        | Task::RestoreFrom(Selection::Ids(ids), _)
         | Task::Unarchive(Selection::Ids(ids))
         | Task::Purge(Some(Selection::Ids(ids))) = &mut task
         {

@@ -11,6 +11,7 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use sha2::Sha256;
 
 use super::{Agent, jsonl, settings};
 use crate::error::IfValid;
@@ -18,6 +19,7 @@ use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::FactName::{Branch, Bytes, Created, Messages, Project, Repo, Subagent, Title, Tokens, Updated};
 use crate::session::{Fact, FactSet, Session, Text};
+use crate::sqlite::hex_digest;
 use crate::store::Store;
 use crate::store::adapter::{AgentAdapter, OwnCleanup, Sweep, Transcript};
 
@@ -147,14 +149,18 @@ impl AgentAdapter for Wave {
         Ok(())
     }
 
-    /// A process keeps the snapshots of all its sessions in the folder of its first. Without its snapshot, a rewind
-    /// deletes the user's file.
-    /// A longer name ends in a hash.
     fn project_folder(&self, project: &str) -> Option<String> {
         let words: Vec<_> = project.strip_prefix('/')?.split_whitespace().collect();
-        Some(words.join("_").replace(['/', '\\'], "-")).filter(|name| name.encode_utf16().count() <= 200)
+        let name = words.join("_").replace(['/', '\\'], "-");
+        let units: Vec<_> = name.encode_utf16().collect();
+        if units.len() <= 200 {
+            return Some(name);
+        }
+        Some(format!("{}-{}", String::from_utf16_lossy(&units[..191]), &hex_digest::<Sha256>(project.as_bytes())[..8]))
     }
 
+    /// A process keeps the snapshots of all its sessions in the folder of its first. Without its snapshot, a rewind
+    /// deletes the user's file.
     fn shared_folder(&self) -> Option<&'static str> {
         Some(SNAPSHOTS)
     }

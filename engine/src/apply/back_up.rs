@@ -12,20 +12,17 @@ use rayon::prelude::*;
 use super::describe::Describer;
 use super::{Progress, StoreRun};
 use crate::error::{Error, Result};
-use crate::fs::dir::{DRAFT, Dir};
+use crate::fs::dir::Dir;
 use crate::host::Step;
-use crate::layout::FileRole;
 use crate::plan::StorePlan;
 use crate::plan::backups::Copy;
-use crate::session::{Session, SessionIdx};
+use crate::session::{Fact, Session, SessionIdx};
 use crate::sqlite::{Exporter, OwnerNumber};
-use crate::state::bundle::{BackupMark, BundleWriter, BundledItem, Manifest};
+use crate::state::bundle::{BackupMark, BundleWriter, Manifest};
 use crate::state::compression::Compressor;
 use crate::state::coverage::covered_by;
 use crate::state::trash::{Bundle, Shelf};
 use crate::store::files::Remover;
-use crate::store::files::claims::needed_by;
-use crate::store::files::listing::Item;
 use crate::store::survey::primary;
 use crate::warning::{Warning, WarningCode, counted};
 
@@ -41,7 +38,6 @@ struct Copier<'a> {
     describer: Describer<'a>,
     folder: Arc<Dir>,
     reserve: u64,
-    items: HashMap<SessionIdx, Vec<&'a Item<'a>>>,
     /// The members of each family, by its root.
     members: HashMap<SessionIdx, Vec<SessionIdx>>,
 }
@@ -75,25 +71,17 @@ impl<'a> Copier<'a> {
     fn new(store_run: &'a StoreRun, plan: &'a StorePlan) -> Result<Self> {
         let StoreRun { located, state, host, .. } = store_run;
         let folder = state.make_bundle_folder(Shelf::Backups, located.backups.as_deref(), host)?;
-        let sessions = plan.backups.copies.iter().map(|copy| copy.session).collect();
-        let store = &located.store;
-        let items = store
-            .reading(host, || needed_by(&sessions, &plan.survey, primary(&store.snapshot(host.now)?), host.now))?;
         let mut members = HashMap::<_, Vec<_>>::default();
         for (at, root) in plan.roots.iter_enumerated() {
             members.entry(*root).or_default().push(at);
         }
         let reserve = (host.disk(folder.path())?.total / 20).min(MOST_RESERVE);
         let describer = Describer::new(store_run, plan)?;
-        Ok(Self { store_run, plan, describer, folder: Arc::new(folder), reserve, items, members })
-    }
-
-    fn name(&self, Copy { session, stamp, .. }: &Copy) -> String {
-        self.plan.backups.existing.name(self.plan.survey.id(*session), self.store_run.run, stamp)
+        Ok(Self { store_run, plan, describer, folder: Arc::new(folder), reserve, members })
     }
 
     fn draft_name(&self, copy: &Copy) -> String {
-        self.name(copy) + DRAFT
+        self.plan.backups.existing.draft_name(self.plan.survey.id(copy.session), self.store_run.run)
     }
 
     /// Backs up one batch. `skipped` gets the first error that cost only one session its copy.
@@ -153,7 +141,7 @@ impl<'a> Copier<'a> {
         compressor: &mut Compressor,
     ) -> Result<()> {
         let StoreRun { state, host, .. } = self.store_run;
-        let manifest = self.manifest(copy.session, rows)?;
+        let manifest = self.manifest(copy, rows)?;
         let name = self.draft_name(copy);
         self.folder.remove(&name)?;
         let mut bundle = BundleWriter::create(&self.folder, &name, &manifest, self.reserve, compressor, host)?;
@@ -173,19 +161,15 @@ impl<'a> Copier<'a> {
         if is_there { Ok(()) } else { Err(gone) }
     }
 
-    fn manifest(&self, at: SessionIdx, rows: &HashMap<SessionIdx, Session>) -> Result<Manifest> {
+    fn manifest(&self, copy: &Copy, rows: &HashMap<SessionIdx, Session>) -> Result<Manifest> {
         let survey = &self.plan.survey;
-        let mut session = self.describer.session(at, rows)?;
+        let mut session = self.describer.session(copy.session, rows)?;
         // These say what is going on in the store now. They would keep a stand-in for ever.
         (session.active, session.blocked) = (None, None);
-        let bundled = |item: &&Item| BundledItem {
-            place: item.place.clone(),
-            shows_activity: item.line.role != FileRole::Side,
-            shared: !survey.claimants(item).eq([at]),
-        };
+        session.bytes = Fact::Known(copy.bytes);
         let trims = survey.store.layout.trims().filter(|trim| trim.pick.is_none() && trim.loses.is_none());
         Ok(Manifest {
-            items: self.items.get(&at).into_iter().flatten().map(bundled).collect(),
+            items: copy.items.clone(),
             backup: Some(BackupMark { redundant: trims.flat_map(|trim| trim.tables.clone()).collect() }),
             ..self.describer.manifest(vec![session])
         })
@@ -195,18 +179,28 @@ impl<'a> Copier<'a> {
     fn publish(&self, written: &[&Copy], progress: &mut Progress) -> Result<()> {
         let host = self.store_run.host;
         self.folder.sync_files(&written.iter().map(|copy| self.draft_name(copy)).collect::<Vec<_>>())?;
+        let (existing, survey) = (&self.plan.backups.existing, &self.plan.survey);
+        let mut names = Vec::new();
         for copy in written {
+            let draft = self.draft_name(copy);
+            let name =
+                existing.name(survey.id(copy.session), self.store_run.run, &self.folder.meta(&draft)?, &copy.stamp);
             host.before(Step::PublishBundle, self.folder.path())?;
-            self.folder.rename(self.draft_name(copy), self.name(copy))?;
+            self.folder.rename(draft, &name)?;
             progress.backed_up.insert(copy.session);
+            names.push(name);
         }
         self.folder.sync()?;
-        for copy in written {
-            let earlier = self.plan.backups.existing.of(self.plan.survey.id(copy.session));
-            // One that cannot be read is not shown to be covered, and stays.
+        for (copy, name) in written.iter().zip(names) {
+            let earlier = existing.of(survey.id(copy.session));
+            // One that cannot be read is not shown to be covered. It stays, unless it was of this very state.
+            for file in earlier.iter().filter(|file| file.has_stamp(&copy.stamp) && file.is_damaged()) {
+                host.before(Step::Unlink, file.folder.path())?;
+                file.folder.remove(&file.name)?;
+            }
             let earlier: Vec<_> = earlier.iter().flat_map(|file| file.read()).collect();
             if !earlier.is_empty() {
-                Bundle::remove_all(&covered_by(&Bundle::read(&self.folder, self.name(copy))?, &earlier)?, host)?;
+                Bundle::remove_all(&covered_by(&Bundle::read(&self.folder, name)?, &earlier)?, host)?;
             }
         }
         Ok(())

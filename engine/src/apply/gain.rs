@@ -3,14 +3,14 @@
 //! It weighs what the run touches, before and after. The disk's own free space would also count every other process.
 
 use super::{Progress, StoreRun};
-use crate::error::{IfExists, Result};
-use crate::fs::dir::Dir;
-use crate::fs::{FileType, in_blocks};
+use crate::error::Result;
+use crate::fs::dir::{Dir, split};
+use crate::fs::in_blocks;
 use crate::plan::StorePlan;
 use crate::plan::gain::share_a_disk;
 use crate::report::{Compacted, StoreReport};
 use crate::sqlite::file_bytes;
-use crate::state::RUNS;
+use crate::state::trash::Shelf;
 use crate::store::files::Extent;
 use crate::warning::{Warning, WarningCode};
 
@@ -19,27 +19,27 @@ use crate::warning::{Warning, WarningCode};
 pub(super) struct Sizes {
     /// The databases with their WALs.
     databases: u64,
-    /// `.retain/` but for the records of runs, and a trash elsewhere on the same disk.
-    own: u64,
+    trash: u64,
+    backups: u64,
 }
 
 impl Sizes {
     pub(super) fn of(store_run: &StoreRun) -> Result<Self> {
-        let located = store_run.located;
-        let databases = located.store.database_paths()?.iter().map(|path| file_bytes(path)).sum();
-        let mut own = store_run.state.folder()?.map_or(Ok(0), |folder| weigh(&folder))?;
-        if let Some(trash) = located.trash.as_deref().filter(|_| located.has_trash_on_its_disk()) {
-            own += Dir::open(trash).if_exists()?.map_or(Ok(0), |folder| weigh(&folder))?;
-        }
-        Ok(Self { databases, own })
+        let databases = store_run.located.store.database_paths()?.iter().map(|path| file_bytes(path)).sum();
+        Ok(Self { databases, trash: weigh(store_run, Shelf::Trash)?, backups: weigh(store_run, Shelf::Backups)? })
+    }
+
+    fn total(self) -> i128 {
+        (self.databases + self.trash + self.backups).into()
     }
 }
 
-/// The room that the folders of bundles in `folder` take.
-fn weigh(folder: &Dir) -> Result<u64> {
+/// The room that the folders of one shelf take on the store's disk.
+fn weigh(StoreRun { state, .. }: &StoreRun, shelf: Shelf) -> Result<u64> {
     let mut bytes = 0;
-    for (name, _) in folder.entries()?.iter().filter(|(name, kind)| name != RUNS && *kind != FileType::RegularFile) {
-        bytes += Extent::of(folder, name, drop)?.map_or(0, |extent| extent.gain);
+    for folder in state.paths_of(shelf)?.iter().filter(|folder| share_a_disk(folder, state.data.path())) {
+        let (parent, name) = split(folder)?;
+        bytes += Extent::of(&Dir::open(parent)?, name, drop)?.map_or(0, |extent| extent.gain);
     }
     Ok(bytes)
 }
@@ -71,12 +71,13 @@ pub(super) fn measure(store_run: &StoreRun, before: Option<Result<Sizes>>, freed
     }
     match before.and_then(|before| Ok((before, Sizes::of(store_run)?))) {
         Ok((before, after)) => {
-            gain += i128::from(before.databases + before.own) - i128::from(after.databases + after.own);
+            gain += before.total() - after.total();
             let data = &store_run.located.store.data;
-            let purged = report.purges.iter().filter(|entry| share_a_disk(entry.bundle.as_ref(), data));
+            let purged =
+                report.purges.iter().filter(|entry| !entry.backup && share_a_disk(entry.bundle.as_ref(), data));
             let purged: u64 = purged.map(|entry| in_blocks(entry.bytes)).sum();
             if report.totals.trashed > 0 {
-                report.totals.bytes_bundled = (after.own + purged).saturating_sub(before.own);
+                report.totals.bytes_bundled = (after.trash + purged).saturating_sub(before.trash);
             }
         }
         Err(error) => {

@@ -13,14 +13,10 @@ use crate::state::trash::Bundle;
 use crate::store::files::Place;
 
 pub(crate) enum Source<'a> {
-    Bundle(&'a Bundle),
+    /// A bundle, and the files of its sessions that stayed in the store.
+    Bundle { bundle: &'a Bundle, data: &'a Dir, files: &'a [Place] },
     /// One session of a store.
-    Store {
-        rows: &'a [Exporter<'a>],
-        owner: OwnerNumber,
-        data: &'a Dir,
-        files: &'a [Place],
-    },
+    Store { rows: &'a [Exporter<'a>], owner: OwnerNumber, data: &'a Dir, files: &'a [Place] },
 }
 
 /// Rows, a large value or a file, named as in a bundle.
@@ -37,10 +33,13 @@ type Visitor<'a> = &'a mut dyn FnMut(Entry) -> Result<()>;
 impl Source<'_> {
     pub(super) fn each(&self, visit: Visitor) -> Result<()> {
         match *self {
-            Self::Bundle(bundle) => each_in_bundle(bundle, visit),
+            Self::Bundle { bundle, data, files } => {
+                each_in_bundle(bundle, visit)?;
+                each_of_files(data, files, visit)
+            }
             Self::Store { rows, owner, data, files } => {
                 each_of_rows(rows, &(owner..owner + 1), visit)?;
-                files.iter().enumerate().try_for_each(|(index, place)| each_file(data, index, place, visit))
+                each_of_files(data, files, visit)
             }
         }
     }
@@ -64,6 +63,10 @@ fn each_of_rows(exporters: &[Exporter], owners: &Range<OwnerNumber>, visit: Visi
             visit(Entry { name: name.as_ref(), item: None, bytes, content })
         })
     })
+}
+
+fn each_of_files(data: &Dir, files: &[Place], visit: Visitor) -> Result<()> {
+    files.iter().enumerate().try_for_each(|(index, place)| each_file(data, index, place, visit))
 }
 
 /// What the agent has removed since the listing is passed over.

@@ -200,6 +200,7 @@ impl Job {
 
         status.warnings.extend(unreadable.into_iter().map(|error| Warning::new(WarningCode::TrashUnreadable, error)));
         status.warnings.extend(warnings::unfinished_run(&state)?);
+        judgement.backups = state.backups()?;
         status.warnings.extend(warnings::own_sweep(&judgement, located.spec.backup, host.now));
         if state.store_state()?.erasure_pending {
             let message = "erased text is still in free pages; stop the agent, then run `retain optimize`";

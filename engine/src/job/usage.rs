@@ -15,6 +15,7 @@ use crate::host::Host;
 use crate::layout::{Area, Pattern};
 use crate::plan::LocatedStore;
 use crate::state::State;
+use crate::state::trash::Shelf;
 use crate::store::files::Extent;
 use crate::store::survey::Survey;
 use crate::store::{STATE_FOLDER, Store};
@@ -32,7 +33,7 @@ pub struct Usage {
     pub wal: u64,
     /// The files that `sweep` removes once they are old.
     pub debris: u64,
-    /// retain's own files, with the trash.
+    /// retain's own files, with the trash and the backups.
     pub own: u64,
     /// All else, which is left to the agent.
     pub left: u64,
@@ -138,10 +139,10 @@ impl<'a> Scale<'a> {
             }
         }
         self.add(store.data.join(STATE_FOLDER), Purpose::Own);
-        let trash = State::of(store).and_then(|state| state.trash());
-        for bundle in trash.map_err(|error| self.unread.push(error)).iter().flat_map(|trash| &trash.bundles) {
-            if let Some(folder) = Path::new(&bundle.entry().bundle).parent() {
-                self.add(folder.to_owned(), Purpose::Own);
+        for shelf in [Shelf::Trash, Shelf::Backups] {
+            match State::of(store).and_then(|state| state.paths_of(shelf)) {
+                Ok(folders) => folders.into_iter().for_each(|folder| self.add(folder, Purpose::Own)),
+                Err(error) => self.unread.push(error),
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::RunScope;
-use crate::policy::{Action, Compact, Policy, Trigger};
+use crate::policy::{Action, Backup, Compact, Policy, Trigger};
 use crate::report::{Report, SessionReport};
 use crate::session::FactSet;
 use crate::syntax::quote;
@@ -164,6 +164,11 @@ impl Search<'_> {
             let places = [("kind", kind), ("path", spec.path.as_deref()), ("trash", spec.trash.as_deref())];
             for (name, value) in places.into_iter().chain([("trim", trim), ("sweep", sweep), ("compact", compact)]) {
                 text.extend(value.map(|value| format!(" {name}={}", quote(value))));
+            }
+            match (&spec.backup_folder, spec.backup) {
+                (Some(folder), _) => text += &format!(" backup={}", quote(folder)),
+                (None, Backup::Held) => {}
+                (None, backup) => text += &format!(" backup=#{}", backup == Backup::All),
             }
             text += "\n";
         }

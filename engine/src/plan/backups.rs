@@ -2,17 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashSet;
 use index_vec::{IndexVec, index_vec};
 use jiff::Timestamp;
 
-use super::{Judgement, LocatedStore, Planner, RunScope};
+use super::{Judgement, LocatedStore, Planner, RunScope, audit};
 use crate::decide::has_protection;
+use crate::error::Result;
 use crate::layout::FileRole;
 use crate::policy::{Backup, Protection};
+use crate::rows::Size;
 use crate::session::{Fact, SessionIdx, Text};
+use crate::sqlite::Database;
 use crate::state::StoreState;
 use crate::state::backups::Backups;
-use crate::store::survey::Survey;
+use crate::state::bundle::BundledItem;
+use crate::store::files::Extent;
+use crate::store::files::claims::needed_by;
+use crate::store::files::listing::Item;
+use crate::store::survey::{Survey, primary};
 
 /// How many hexadecimal digits of a hash stand for a session's state.
 const STAMP_DIGITS: usize = 16;
@@ -35,6 +43,9 @@ pub(crate) struct Copy {
     pub(crate) root: SessionIdx,
     /// Stands for its state as planned.
     pub(crate) stamp: String,
+    pub(crate) items: Vec<BundledItem>,
+    /// The size of its rows and of those files.
+    pub(crate) bytes: u64,
 }
 
 impl Planner<'_> {
@@ -47,8 +58,13 @@ impl Planner<'_> {
         }
     }
 
-    /// The sessions that stay, that `mode` wants a backup of, and whose last one is out of date.
-    pub(super) fn choose_copies(&self, mode: Backup, judgement: &Judgement) -> Vec<Copy> {
+    /// The sessions that stay, that `mode` wants a backup of, and whose last one is out of date or damaged.
+    pub(super) fn choose_copies(
+        &self,
+        mode: Backup,
+        judgement: &Judgement,
+        databases: &[Database],
+    ) -> Result<Vec<Copy>> {
         let Judgement { survey, verdicts, backups, .. } = judgement;
         let mut wanted = wanted(mode, judgement);
         // Who keeps a session wants it safe now, even in the middle of a conversation.
@@ -57,17 +73,44 @@ impl Planner<'_> {
             wanted.retain(|at| !busy.contains(&verdicts.sessions[*at].root()));
         }
         if wanted.is_empty() {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         let files = file_digests(survey);
-        let copy = |session: SessionIdx| {
-            let stamp = stamp(survey, session, files[session]);
-            let is_current = backups.of(survey.id(session)).last().is_some_and(|last| last.has_stamp(&stamp));
-            (!is_current).then(|| Copy { session, root: verdicts.sessions[session].root(), stamp })
+        let (mut due, mut current) = (HashSet::default(), Vec::new());
+        for at in wanted {
+            match backups.of(survey.id(at)).last().filter(|last| last.has_stamp(&stamp(survey, at, files[at]))) {
+                Some(last) => current.push((at, last)),
+                None => due.extend([at]),
+            }
+        }
+        due.extend(audit::failing(&current, judgement, databases, self.host.now)?);
+        if due.is_empty() {
+            return Ok(Vec::new());
+        }
+        let items = needed_by(&due, survey, primary(databases), self.host.now)?;
+        let mut rows = vec![Size::default(); survey.inventory.sessions.len()];
+        for database in databases {
+            let ids = due.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
+            database.footprint(ids, false)?.measure(&mut rows)?;
+        }
+        let data = survey.store.open_data()?;
+        // What cannot be read is not copied, and the run says why.
+        let weigh = |item: &BundledItem| Extent::of(&item.place.open_folder(&data)?, item.place.name(), drop);
+        let copy = |&session: &SessionIdx| {
+            let bundled = |item: &&Item| BundledItem {
+                place: item.place.clone(),
+                shows_activity: item.line.role != FileRole::Side,
+                shared: !survey.claimants(item).eq([session]),
+            };
+            let items: Vec<_> = items.get(&session).into_iter().flatten().map(bundled).collect();
+            let bytes =
+                rows[session.index()].bytes + items.iter().flat_map(weigh).flatten().map(|it| it.bytes).sum::<u64>();
+            let (root, stamp) = (verdicts.sessions[session].root(), stamp(survey, session, files[session]));
+            Copy { session, root, stamp, items, bytes }
         };
-        let mut copies: Vec<_> = wanted.into_iter().filter_map(copy).collect();
-        copies.sort_by_key(|copy| copy.root);
-        copies
+        let mut copies: Vec<_> = due.iter().map(copy).collect();
+        copies.sort_by_key(|copy| (copy.root, copy.session));
+        Ok(copies)
     }
 }
 

@@ -1,4 +1,4 @@
-//! How much of the disk a plan's bundles will take, from compressing a sample of its families.
+//! How much of the disk a plan's bundles and backups will take, from compressing a sample of them.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use crate::policy::Action;
 use crate::session::SessionIdx;
 use crate::sqlite::{Database, Exporter, OwnerNumber};
 use crate::state::compression::{Compressor, Trial};
+use crate::store::files::Place;
 
 /// How many families are tried at most. Each is picked with a chance that follows its size.
 const PICKS: u64 = 16;
@@ -40,10 +41,37 @@ impl StorePlan<'_> {
         for at in trashed() {
             sizes[self.roots[at]] += self.survey.inventory.sessions[at].bytes.known().map_or(1, |bytes| *bytes.max(&1));
         }
-        let total: u64 = sizes.iter().sum();
-        let picks = pick(&sizes, total);
+        let root_of = |at: SessionIdx| (self.fates[at].action() == Action::Trash).then_some(self.roots[at]);
+        let files_of = |root| {
+            let planned = self.files.planned.iter().filter(|it| it.why.owner().and_then(root_of) == Some(root));
+            planned.map(|planned| &planned.file.place).collect()
+        };
+        self.estimate(databases, &sizes, root_of, files_of)
+    }
 
-        let members = || trashed().filter_map(|at| Some((picks.get(&self.roots[at])?.owner, at)));
+    /// The likely size of all its new backups on the disk.
+    pub(super) fn estimate_backups(&self, databases: &[Database]) -> Result<u64> {
+        let copies: BTreeMap<_, _> = self.backups.copies.iter().map(|copy| (copy.session, copy)).collect();
+        if copies.is_empty() {
+            return Ok(0);
+        }
+        let sizes = self.fates.indices().map(|at| copies.get(&at).map_or(0, |copy| copy.bytes.max(1))).collect();
+        let files_of = |at| copies[&at].items.iter().map(|item| &item.place).collect();
+        self.estimate(databases, &sizes, Some, files_of)
+    }
+
+    /// The likely size of bundles whose contents have these `sizes`. Each bundle goes by one of its sessions.
+    fn estimate<'p>(
+        &self,
+        databases: &[Database],
+        sizes: &IndexVec<SessionIdx, u64>,
+        bundle_of: impl Fn(SessionIdx) -> Option<SessionIdx>,
+        files_of: impl Fn(SessionIdx) -> Vec<&'p Place>,
+    ) -> Result<u64> {
+        let total: u64 = sizes.iter().sum();
+        let picks = pick(sizes, total);
+
+        let members = || self.fates.indices().filter_map(|at| Some((picks.get(&bundle_of(at)?)?.owner, at)));
         let footprints = databases.iter().map(|database| {
             let ids = members().flat_map(|(owner, at)| self.survey.ids_in(database, at).map(move |id| (owner, id)));
             database.footprint(ids, false)
@@ -59,7 +87,7 @@ impl StorePlan<'_> {
             let allowance = if pick.hits * 2 > PICKS { DOMINANT_ALLOWANCE } else { share };
             let trial = Trial::new(&mut compressor, pick.bytes, allowance).io_context("compress", "a sample")?;
             // What cannot be read counts at its full size. The run says why it cannot.
-            let size = self.try_family(*root, pick.owner, &exporters, trial).unwrap_or(pick.bytes);
+            let size = self.try_family(&files_of(*root), pick.owner, &exporters, trial).unwrap_or(pick.bytes);
             tried.insert(*root, size);
             rates += size as f64 / pick.bytes as f64 * pick.hits as f64;
             hits += pick.hits;
@@ -70,7 +98,7 @@ impl StorePlan<'_> {
         Ok(families.map(|family| in_blocks(size_of(family) + OVERHEAD)).sum())
     }
 
-    fn try_family(&self, root: SessionIdx, owner: OwnerNumber, rows: &[Exporter], mut trial: Trial) -> Result<u64> {
+    fn try_family(&self, files: &[&Place], owner: OwnerNumber, rows: &[Exporter], mut trial: Trial) -> Result<u64> {
         for exporter in rows {
             let copied = exporter.copy(&(owner..owner + 1), &mut blake3::Hasher::new(), &mut |name, _, content| {
                 trial.add(content).io_context("read", name)?;
@@ -79,9 +107,7 @@ impl StorePlan<'_> {
             copied.or_else(|error| if trial.is_full() { Ok(()) } else { Err(error) })?;
         }
         let data = self.survey.store.open_data()?;
-        let is_member = |at: SessionIdx| self.roots[at] == root && self.fates[at].action() == Action::Trash;
-        for planned in self.files.planned.iter().filter(|planned| planned.why.owner().is_some_and(is_member)) {
-            let place = &planned.file.place;
+        for place in files {
             place.open_folder(&data)?.walk(place.name(), &mut |entry| match entry.meta.kind {
                 FileType::RegularFile if !trial.is_full() => {
                     trial.add(&mut entry.parent.open_file(entry.name)?.0).io_context("read", entry.name)

@@ -3,9 +3,12 @@
 use std::path::Path;
 
 use super::{LocatedStore, StorePlan};
+use crate::error::Result;
 use crate::fs::dir::identity;
 use crate::fs::in_blocks;
 use crate::report::StoreReport;
+use crate::sqlite::Database;
+use crate::state::backups::BackupFile;
 use crate::store::files::claims::PlannedFile;
 
 /// Whether two paths are on one disk. One that is not there yet is where the nearest folder above it is.
@@ -36,21 +39,38 @@ impl StorePlan<'_> {
         files.map(|file| file.extent.gain).chain(debris.map(|meta| meta.gain())).sum()
     }
 
-    /// What the store's disk gains when all its files, debris and old bundles go.
+    /// What the store's disk gains when all its files, debris and old bundles go, and the backups of what leaves.
     pub(super) fn gain_of_unlinking(&self) -> u64 {
         let data = &self.survey.store.data;
         let purged = self.purges.iter().map(|purge| purge.entry());
         let purged = purged.filter(|entry| share_a_disk(entry.bundle.as_ref(), data));
+        let leaving = self.fates.indices().filter(|at| self.fates[*at].action().removes());
         self.gain_of(self.files.planned.iter(), 0..self.debris.len())
+            + self.room_of(leaving.flat_map(|at| self.backups.existing.of(self.survey.id(at))))
             + purged.map(|entry| in_blocks(entry.bytes)).sum::<u64>()
+    }
+
+    /// How much more of the store's disk its backups take, once each new one has replaced its session's last.
+    pub(super) fn growth_of_backups(&self, located: &LocatedStore, databases: &[Database]) -> Result<i128> {
+        let is_on_its_disk = located.backups.as_deref().is_none_or(|folder| share_a_disk(folder, &located.store.data));
+        let new = if is_on_its_disk { self.estimate_backups(databases)? } else { 0 };
+        let earlier = self.backups.copies.iter().map(|copy| self.backups.existing.of(self.survey.id(copy.session)));
+        Ok(i128::from(new) - i128::from(self.room_of(earlier.filter_map(<[_]>::last))))
+    }
+
+    /// What these backups take of the store's disk.
+    fn room_of<'b>(&self, backups: impl Iterator<Item = &'b BackupFile>) -> u64 {
+        let device = identity(&self.survey.store.data).map(|(device, _)| device);
+        let files = backups.flat_map(|backup| backup.folder.meta(&backup.name));
+        files.filter(|file| Some(file.id.0) == device).map(|file| file.gain()).sum()
     }
 }
 
 impl StoreReport {
-    /// Sets the net gain of a plan that unlinks so much, and writes so much in bundles on the same disk.
-    pub(super) fn foresee_gain(&mut self, unlinked: u64, bundled: u64) {
+    /// Sets the net gain of a plan that unlinks so much, and writes so much to the trash and the backups on that disk.
+    pub(super) fn foresee_gain(&mut self, unlinked: u64, bundled: u64, backed_up: i128) {
         let compacted: u64 = self.compacted.iter().map(|size| size.before.saturating_sub(size.after)).sum();
-        self.totals.set_gain(i128::from(unlinked + compacted) - i128::from(bundled));
+        self.totals.set_gain(i128::from(unlinked + compacted) - i128::from(bundled) - backed_up);
         self.totals.bytes_bundled = bundled;
     }
 }

@@ -16,6 +16,7 @@ use crate::state::State;
 use crate::store::files::claims::{Departure, FilePlan, FilePlanner, PendingClaims};
 use crate::store::survey::primary;
 
+mod audit;
 pub(crate) mod backups;
 mod bundle_sizes;
 pub(crate) mod debris;
@@ -89,7 +90,7 @@ impl Planner<'_> {
         overlap.narrow_files(&mut files, &located.store.data);
         let debris = self.plan_debris(located, &judgement, &databases, &state, &mut files)?;
         debris::unlist(&debris, &mut judgement.survey);
-        let copies = self.choose_copies(backup_mode, &judgement);
+        let copies = self.choose_copies(backup_mode, &judgement, &databases)?;
 
         let erases_now = purges.chosen.values().any(|choice| choice.is_erased)
             || judgement.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
@@ -137,11 +138,12 @@ impl Planner<'_> {
         };
         let unlinked = plan.gain_of_unlinking();
         let bundled = if located.has_trash_on_its_disk() { plan.estimate_bundles(&databases)? } else { 0 };
+        let backed_up = plan.growth_of_backups(located, &databases)?;
         let change = i128::from(unlinked) - i128::from(bundled);
         space::forecast(&mut plan, &databases, self.scope.sweeps(), change, self.host, &mut report)?;
         drop(databases);
         let (plan, mut report) = self.complete_report(plan, verdicts.sessions, &overlap, report);
-        report.foresee_gain(unlinked, bundled);
+        report.foresee_gain(unlinked, bundled, backed_up);
         let fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).collect();
         report.over_limit = over_limit(&self.policy, fates.into_iter());
         if !facts.contains(FactName::Title) {

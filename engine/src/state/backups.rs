@@ -4,14 +4,16 @@
 //! none, and a removal finds even those that are damaged.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use rayon::prelude::*;
 
-use super::State;
 use super::trash::{Bundle, EXTENSION, Shelf, Trash};
+use super::{State, bundle};
 use crate::error::{Error, Result};
-use crate::fs::dir::{DRAFT, Dir};
+use crate::fs::dir::{DRAFT, Dir, Meta};
 
 /// How many hexadecimal digits of a hash stand for a session in a name.
 const KEY_DIGITS: usize = 24;
@@ -20,7 +22,7 @@ const KEY_DIGITS: usize = 24;
 #[derive(Clone, Debug)]
 pub(crate) struct BackupFile {
     pub(crate) folder: Arc<Dir>,
-    /// `KEY-RUN-STAMP.tar.zst`.
+    /// `KEY-RUN-SEAL-STAMP.tar.zst`.
     pub(crate) name: String,
 }
 
@@ -39,10 +41,29 @@ impl BackupFile {
         Bundle::read(&self.folder, self.name.clone())
     }
 
+    /// When it was written, unless it is damaged. It is opened only if its size or time is not what its name has sealed.
+    pub(crate) fn sound_since(&self) -> Result<Timestamp> {
+        let file = self.folder.meta(&self.name)?;
+        if self.name.rsplit('-').nth(1) != Some(&seal(&file)) {
+            bundle::verify(&self.folder, &self.name)?;
+        }
+        Ok(file.modified)
+    }
+
+    /// Reads all of it. One that may not be read is not known to be damaged.
+    pub(crate) fn is_damaged(&self) -> bool {
+        matches!(bundle::verify(&self.folder, &self.name), Err(error) if !error.is_io(ErrorKind::PermissionDenied))
+    }
+
     /// Whether it holds the state of its session that `stamp` stands for.
     pub(crate) fn has_stamp(&self, stamp: &str) -> bool {
         self.name.strip_suffix(EXTENSION).is_some_and(|stem| stem.ends_with(stamp))
     }
+}
+
+/// Stands for a file's size and time.
+fn seal(file: &Meta) -> String {
+    blake3::hash(format!("{} {}", file.bytes, file.modified).as_bytes()).to_hex()[..8].to_owned()
 }
 
 impl Backups {
@@ -55,9 +76,14 @@ impl Backups {
         blake3::hash(format!("{}\0{id}", self.channel).as_bytes()).to_hex()[..KEY_DIGITS].to_owned()
     }
 
-    /// The name of the backup that `run` makes of the session `id`.
-    pub(crate) fn name(&self, id: &str, run: &str, stamp: &str) -> String {
-        format!("{}-{run}-{stamp}{EXTENSION}", self.key(id))
+    /// What the backup that `run` makes of the session `id` is called until it is whole.
+    pub(crate) fn draft_name(&self, id: &str, run: &str) -> String {
+        format!("{}-{run}{DRAFT}", self.key(id))
+    }
+
+    /// The name that the finished `draft` takes.
+    pub(crate) fn name(&self, id: &str, run: &str, draft: &Meta, stamp: &str) -> String {
+        format!("{}-{run}-{}-{stamp}{EXTENSION}", self.key(id), seal(draft))
     }
 
     /// The backups of one session, the oldest first. An older one has something that the newer ones lack.

@@ -304,10 +304,17 @@ impl AgentAdapter for ClaudeCode {
         Ok(Signals { active: running::sessions(&store.data, host)?, ..Signals::default() })
     }
 
-    /// A longer name ends in a hash that is not known.
+    /// A long name is cut, and ends in a hash of the path in base 36. Some builds use another hash.
     fn project_folder(&self, project: &str) -> Option<String> {
         let plain = |unit| char::from_u32(u32::from(unit)).filter(char::is_ascii_alphanumeric).unwrap_or('-');
-        Some(project.encode_utf16().map(plain).collect::<String>()).filter(|name| name.len() <= 200)
+        let name: String = project.encode_utf16().map(plain).collect();
+        if name.len() <= 200 {
+            return Some(name);
+        }
+        let hash = project.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+        let rests = std::iter::successors(Some(hash.unsigned_abs()), |rest| Some(rest / 36).filter(|rest| *rest > 0));
+        let digits: Vec<_> = rests.filter_map(|rest| char::from_digit(rest % 36, 36)).collect();
+        Some(format!("{}-{}", &name[..200], String::from_iter(digits.iter().rev())))
     }
 
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {

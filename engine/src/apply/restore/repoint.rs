@@ -1,5 +1,6 @@
 //! Makes the paths in a bundle from another home fit this one. What was said in a conversation is left as it is.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::apply::StoreRun;
@@ -98,6 +99,13 @@ impl<'a> Move<'a> {
     }
 }
 
+/// Whether `name` is that of a project's `folder`. An agent ends a long one with a hash, which differs between builds.
+fn is_folder(name: &OsStr, folder: &str) -> bool {
+    const LONG: usize = 200;
+    let start = |name| str::rsplit_once(name, '-').map(|(start, _)| start).filter(|start| start.len() == LONG);
+    name.to_str().is_some_and(|name| name == folder || start(name).is_some_and(|it| start(folder) == Some(it)))
+}
+
 /// The home that `path` is in, going by where systems put homes.
 fn usual_home(path: &Path) -> Option<PathBuf> {
     let is_home = |folder: &&Path| {
@@ -123,7 +131,7 @@ impl Repointing {
     /// What a path in the data directory is now.
     pub(super) fn inside(&self, path: &Path) -> PathBuf {
         let renamed =
-            |name| self.folders.iter().find(|(old, _)| name == old.as_str()).map_or(name, |(_, new)| new.as_ref());
+            |name| self.folders.iter().find(|(old, _)| is_folder(name, old)).map_or(name, |(_, new)| new.as_ref());
         path.iter().map(renamed).collect()
     }
 

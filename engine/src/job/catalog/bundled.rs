@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::left_behind::LeftBehind;
 use super::shelf::Shelf;
 use super::stored::outlook;
 use super::{Listed, Origin, Outlook, Whereabouts};
@@ -12,12 +13,14 @@ use crate::conversation::records::Records;
 use crate::conversation::source::Source;
 use crate::decide::decide;
 use crate::error::Result;
+use crate::fs::dir::Dir;
 use crate::layout::Layout;
 use crate::plan::LocatedStore;
 use crate::policy::Action;
 use crate::session::{Inventory, Text};
 use crate::state::State;
 use crate::state::trash::{Bundle, Trash};
+use crate::store::files::Place;
 
 /// The bundles of one store.
 struct Bundles {
@@ -56,9 +59,9 @@ pub(super) fn ids(located: &LocatedStore) -> Result<Vec<Text>> {
     Ok(Bundles::of(&State::of(&located.store)?, Some(&[]))?.ids().collect())
 }
 
-pub(super) fn records<'a>(layout: &'a Layout, bundle: &'a Bundle) -> Records<'a> {
+pub(super) fn records<'a>(layout: &'a Layout, bundle: &'a Bundle, data: &'a Dir, files: &'a [Place]) -> Records<'a> {
     let members = bundle.manifest.sessions.iter().map(|session| session.id.clone()).collect();
-    Records { layout, source: Source::Bundle(bundle), members }
+    Records { layout, source: Source::Bundle { bundle, data, files }, members }
 }
 
 impl Shelf<'_> {
@@ -72,6 +75,8 @@ impl Shelf<'_> {
     fn read_bundles(&mut self) -> Result<()> {
         let state = State::of(&self.located.store)?;
         let bundles = Bundles::of(&state, self.knows_the_store.then_some(&self.ids))?;
+        let read = bundles.found.iter().filter(|_| self.query.text.is_some() || self.query.with_named_files);
+        let left_behind = LeftBehind::find(&self.located.store, read.map(|(_, bundle)| &**bundle), &self.ids)?;
         self.ids.extend(bundles.ids());
         if self.query.whereabouts == Some(Whereabouts::Store) {
             return Ok(());
@@ -79,7 +84,8 @@ impl Shelf<'_> {
         self.errors.extend(bundles.errors);
 
         let wanted = bundles.found.par_iter().filter(|(place, _)| self.query.looks_in(*place));
-        let (listed, errors): (Vec<_>, Vec<_>) = wanted.map(|(place, bundle)| self.members(*place, bundle)).unzip();
+        let (listed, errors): (Vec<_>, Vec<_>) =
+            wanted.map(|(place, bundle)| self.members(*place, bundle, &state.data, &left_behind.of(bundle))).unzip();
         self.errors.extend(errors.into_iter().flatten());
         let mut listed: Vec<_> = listed.into_iter().flatten().rev().collect();
         // Of a session's backups, the newest that answers the query stands for it.
@@ -91,11 +97,19 @@ impl Shelf<'_> {
     }
 
     /// The sessions of a bundle that may be listed, and why it could not be searched to its end.
-    fn members(&self, place: Whereabouts, bundle: &Arc<Bundle>) -> (Vec<Listed>, Option<String>) {
+    fn members(
+        &self,
+        place: Whereabouts,
+        bundle: &Arc<Bundle>,
+        data: &Dir,
+        left_behind: &[Place],
+    ) -> (Vec<Listed>, Option<String>) {
         let sessions = &bundle.manifest.sessions;
         let mut found = vec![Vec::new(); sessions.len()];
         let text = self.query.text.as_ref();
-        let error = text.and_then(|text| text.search(&records(&self.located.store.layout, bundle), &mut found).err());
+        let error = text.and_then(|text| {
+            text.search(&records(&self.located.store.layout, bundle, data, left_behind), &mut found).err()
+        });
         let error = error.map(|error| format!("in the bundle `{}`: {error}", bundle.name));
 
         let purge = bundle.manifest.end_of_grace(self.host);
@@ -106,7 +120,7 @@ impl Shelf<'_> {
                 session.id.starts_with(self.prefix) && (text.is_none() || !matches.is_empty())
             })
             .map(|(member, (session, matches))| {
-                let origin = Origin::Bundle { bundle: Arc::clone(bundle), member };
+                let origin = Origin::Bundle { bundle: Arc::clone(bundle), member, left_behind: left_behind.to_vec() };
                 Listed { matches, fate, ..self.listed(session, place, origin) }
             });
         (listed.collect(), error)

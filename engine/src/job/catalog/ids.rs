@@ -41,6 +41,11 @@ impl Ids {
         }
     }
 
+    /// The whole id for each of `starts`. One that no id begins with is given back as it is.
+    pub(crate) fn resolve_all(&self, starts: &[String]) -> Result<Vec<String>> {
+        starts.iter().map(|start| Ok(self.resolve(start)?.map_or_else(|| start.clone(), ToString::to_string))).collect()
+    }
+
     /// A beginning of `id` that resolves to it.
     pub fn short<'a>(&self, id: &'a str) -> &'a str {
         let at = self.0.partition_point(|other| **other < *id);

@@ -22,6 +22,7 @@ use crate::store::files::Place;
 
 mod bundled;
 mod ids;
+mod left_behind;
 mod query;
 mod shelf;
 mod stored;
@@ -110,7 +111,7 @@ pub struct Outlook {
 #[derive(Clone, Debug)]
 enum Origin {
     Store { aliases: Vec<String>, files: Vec<Place> },
-    Bundle { bundle: Arc<Bundle>, member: usize },
+    Bundle { bundle: Arc<Bundle>, member: usize, left_behind: Vec<Place> },
 }
 
 /// One page of the sessions that a [`Query`] asks for.
@@ -185,8 +186,7 @@ impl Job {
         if !starts.iter().all(|start| ids.contains(&**start)) {
             ids.extend(self.found.stores.iter().flat_map(bundled::ids).flatten());
         }
-        let ids = Ids::from_iter(ids);
-        starts.iter().map(|start| Ok(ids.resolve(start)?.map_or_else(|| start.clone(), ToString::to_string))).collect()
+        Ids::from_iter(ids).resolve_all(starts)
     }
 
     /// The store of a session that this job has listed.
@@ -198,8 +198,10 @@ impl Job {
     pub fn open<T>(&self, session: &Listed, host: &Host, read: impl FnOnce(&Conversation) -> T) -> Result<T> {
         let store = &self.found.stores[session.store_index].store;
         let (aliases, files) = match &session.origin {
-            Origin::Bundle { bundle, member } => {
-                return Ok(read(&Conversation { records: bundled::records(&store.layout, bundle), member: *member }));
+            Origin::Bundle { bundle, member, left_behind } => {
+                let data = store.open_data()?;
+                let records = bundled::records(&store.layout, bundle, &data, left_behind);
+                return Ok(read(&Conversation { records, member: *member }));
             }
             Origin::Store { aliases, files } => (aliases, files),
         };

@@ -13,7 +13,7 @@ use crate::fs::FileType;
 use crate::fs::dir::{Dir, split};
 use crate::fs::probe;
 use crate::host::Host;
-use crate::job::Job;
+use crate::job::{Ids, Job};
 use crate::layout::FileRole;
 use crate::plan::LocatedStore;
 use crate::plan::purge::Selection;
@@ -36,6 +36,12 @@ pub struct RestoreSource {
 }
 
 impl Job {
+    /// Like [`Self::whole_ids`], among the sessions of the bundles at `from`.
+    pub fn whole_ids_in(&self, from: &Path, starts: &[String], host: &Host) -> Result<Vec<String>> {
+        let sessions = bundles_in(&host.cwd.join(from))?.bundles.into_iter().flat_map(|it| it.manifest.sessions);
+        sessions.map(|session| session.id).collect::<Ids>().resolve_all(starts)
+    }
+
     pub(super) fn plan_restore(
         &self,
         selection: &Selection,

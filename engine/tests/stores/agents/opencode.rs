@@ -200,6 +200,31 @@ fn tool_output_stays_while_a_fork_names_it() {
 }
 
 #[test]
+fn a_trashed_session_is_read_with_the_output_that_it_left_to_its_fork() {
+    use retain_engine::conversation::{Needle, Original};
+    use retain_engine::job::Query;
+
+    let (world, _, shared) = store(V1, [old("base"), Spec::new("fork").days(50)], |opencode| {
+        opencode.tool_output("shared", &["ses_base", "ses_fork"], 100).unwrap()
+    });
+    world.put(&shared, "a zebra crossing", 100).unwrap();
+    world.apply(crate::support::TRASH);
+    let job = world.job(crate::support::KEEP);
+    let found = job
+        .sessions(&Query { text: Some(Needle::literal("zebra").unwrap()), ..Query::default() }, &world.host)
+        .sessions;
+    assert_eq!(found.iter().map(|session| &*session.id).collect::<Vec<_>>(), ["ses_fork", "ses_base"]);
+
+    let mut has_output = false;
+    let mut note = |original: Original| {
+        has_output |= matches!(original, Original::File(path, _) if path.file_name() == shared.file_name());
+        Ok(())
+    };
+    job.open(&found[1], &world.host, |it| it.originals(&mut note)).unwrap().unwrap();
+    assert!(has_output);
+}
+
+#[test]
 fn a_snapshot_store_stays_while_any_session_of_its_checkout_does() {
     let specs =
         [old("a").project("billing"), old("b"), old("c").project("infra"), Spec::new("new").project("shop/src")];

@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use retain_engine::host::Step;
 use retain_engine::job::{KeepRequest, RestoreSource, Task};
+use retain_engine::one_off::{Free, FreeRequest};
 use retain_engine::report::StoreReport;
 use retain_engine::{Selection, WarningCode};
+use retain_synth::inspect;
 
 use crate::support::{DELETE, KEEP, Kind, Sample, TRASH, Watcher, World, for_each_kind, only};
 
@@ -111,6 +113,15 @@ fn a_session_behind_a_symlink_has_not_vanished() {
 }
 
 #[test]
+fn status_does_not_warn_of_the_cleanup_of_what_is_backed_up() {
+    let (world, ..) = Kind::ClaudeCode.filled();
+    let warns = || world.job(KEEP).status(&world.host)[0].warnings.iter().any(|it| it.code == WarningCode::OwnCleanup);
+    assert!(warns());
+    world.with_stores(r#"store "claude-code" backup=#true"#).apply(KEEP);
+    assert!(!warns());
+}
+
+#[test]
 fn a_backup_leaves_a_full_disk_alone() {
     let (world, ..) = backing_up(Kind::Zuno);
     let report = world.watched(Watcher::with_free(|_| 2_000)).apply(KEEP);
@@ -153,4 +164,65 @@ fn a_restore_from_another_home_repoints_rollouts_and_leaves_the_bundles() {
     let sql = "SELECT rollout_path FROM threads WHERE id = ?1";
     let rollout = PathBuf::from(database.query_row(sql, [&ids[0]], |row| row.get::<_, String>(0)).unwrap());
     assert!(rollout.starts_with(&new.path) && rollout.is_file(), "{}", rollout.display());
+}
+
+fn a_damaged_backup_is_written_again(kind: Kind) {
+    let (world, ..) = backing_up(kind);
+    world.apply(KEEP);
+    let all = backups(&world);
+    let mut flipped = fs::read(&all[0]).unwrap();
+    *flipped.last_mut().unwrap() ^= 1;
+    fs::write(&all[0], flipped).and(fs::write(&all[1], "")).unwrap();
+    // A copy has another time, and nothing wrong with it.
+    fs::write(&all[2], fs::read(&all[2]).unwrap()).unwrap();
+
+    assert_eq!((world.apply(KEEP).totals.backed_up, world.apply(KEEP).totals.backed_up), (2, 0));
+    assert_eq!((backups(&world).len(), all[0].exists(), all[1].exists()), (all.len(), false, false));
+}
+for_each_kind!(a_damaged_backup_is_written_again: wave Wave, hermes Hermes);
+
+#[test]
+fn an_edit_to_a_row_is_copied_though_no_time_shows_it() {
+    let (world, sample, ids) = backing_up(Kind::Hermes);
+    world.apply(KEEP);
+    let of_first = format!("WHERE session_id = '{}'", ids[0]);
+    sample.execute(&format!("UPDATE messages SET content = upper(content) {of_first}"));
+    let texts = || inspect::column(&sample.db(), &format!("SELECT content FROM messages {of_first}")).unwrap();
+    let edited = texts();
+
+    assert_eq!((world.apply(KEEP).totals.backed_up, world.apply(KEEP).totals.backed_up), (1, 0));
+    agent_deletes_the_old(&world);
+    world.restore_all();
+    assert_eq!(texts(), edited);
+}
+
+fn a_write_that_changes_no_session_renews_no_backup(kind: Kind) {
+    let (world, sample, _) = backing_up(kind);
+    world.apply(KEEP);
+    rusqlite::Connection::open(sample.db()).unwrap().execute_batch("CREATE TABLE unrelated (value); VACUUM").unwrap();
+    assert_eq!(world.apply(KEEP).totals.backed_up, 0);
+}
+for_each_kind!(a_write_that_changes_no_session_renews_no_backup: databases);
+
+#[test]
+fn a_backup_knows_its_size_and_stores_a_repeated_image_once() {
+    let (world, sample, ids) = backing_up(Kind::ClaudeCode);
+    let mut image = vec![0; 1_200_000];
+    blake3::Hasher::new().finalize_xof().fill(&mut image);
+    let record = format!("{{\"image\":\"{}\"}}\n", hex::encode(image));
+    let transcript = sample.transcript(&ids[1]).unwrap();
+    world.put(&transcript, [fs::read_to_string(&transcript).unwrap(), record.repeat(3)].concat(), 100).unwrap();
+    world.apply(KEEP);
+    assert!(backups(&world).iter().all(|backup| backup.metadata().unwrap().len() < 2_000_000));
+
+    fs::remove_file(transcript).unwrap();
+    let listed = world.job(KEEP).sessions(&Default::default(), &world.host).sessions;
+    assert!(listed.iter().find(|session| *session.id == ids[1]).unwrap().bytes > Some(7_200_000));
+}
+
+#[test]
+fn the_policy_of_free_keeps_backups_on() {
+    let (world, ..) = backing_up(Kind::Wave);
+    let free = Free::new(world.job(KEEP), FreeRequest { bytes: 1, keep_last_in: &[] }, &world.host).unwrap();
+    assert!(free.policy_text.lines().next().unwrap().ends_with(" backup=#true"), "{}", free.policy_text);
 }
