@@ -1,6 +1,7 @@
-//! The command line: flags that commands share, their order, and tips for mistakes.
+//! The command line: flags that commands share, their order, the list of commands, and tips for mistakes.
 
 pub(crate) mod filters;
+pub(crate) mod help;
 pub(crate) mod ids;
 pub(crate) mod order;
 pub(crate) mod paths;

@@ -5,6 +5,7 @@ use clap::CommandFactory;
 use jiff::Timestamp;
 use retain_engine::syntax::parse_time;
 
+use crate::args::help;
 use crate::console::exit::{Exit, warn};
 use crate::run::context::Context;
 
@@ -41,14 +42,13 @@ mod trash;
 mod unarchive;
 
 const AFTER_HELP: &str = "\
-New here? `retain demo` shows the whole cycle on made-up stores, and `retain status` looks at your own.
-
 Exit status: 0 done, 1 error or findings, 2 usage, 3 refused with nothing changed, \
 4 `plan --check` found sessions to act on.";
 
-/// Policy-as-code retention for the session stores of coding agents.
+/// Decide which of your coding agents' sessions stay and which go, with a preview and an undo.
 #[derive(Debug, clap::Parser)]
 #[command(name = "retain", version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(help_template = help::template())]
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -18,6 +18,28 @@ fn a_flag_that_a_command_lacks_points_to_the_way() {
 }
 
 #[test]
+fn a_guess_leads_to_the_command_and_runs_nothing() {
+    let world = World::new();
+    for (guess, command) in [
+        ("list", "`retain ls`"),
+        ("grep login", "`retain search TEXT`"),
+        ("find login", "`retain search TEXT`"),
+        ("cat ses_1", "`retain show ID`"),
+        ("delete ses_1 --yes", "`retain rm ID`"),
+        ("undo", "`retain restore --run RUN`"),
+        ("pin ses_1", "`retain keep ID`"),
+        ("clean", "`retain free SIZE`"),
+        ("du", "`retain status`"),
+        ("help undo", "`retain restore --run RUN`"),
+        ("trash ls", "`retain trash list`"),
+        ("trash delete", "`retain trash purge --all`"),
+        ("auto stop", "`retain auto off`"),
+    ] {
+        world.run(guess).exits(2).complains(command);
+    }
+}
+
+#[test]
 fn the_policy_in_this_folder_is_suggested_and_never_used() {
     let world = World::new();
     world.zuno([]);
