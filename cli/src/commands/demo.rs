@@ -1,12 +1,16 @@
 //! `retain demo`
 
-use anyhow::{Context as _, Result};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
 use retain_engine::job::{Approval, Task};
 use retain_engine::report::Report;
 use retain_engine::session::FactSet;
 use retain_engine::syntax::Source;
 use retain_engine::{Host, Selection};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::args::shared::FormatArg;
 use crate::console::exit::Exit;
@@ -15,6 +19,7 @@ use crate::render::report;
 use crate::render::screen::Screen;
 use crate::render::style::{COMMAND, PLAIN};
 use crate::render::summary::Summary;
+use crate::render::words::shell_word;
 use crate::run::context::Context;
 use crate::run::outcome::exit_for;
 
@@ -24,6 +29,9 @@ const POLICY: &str = include_str!("../../prod.kdl");
 /// Plan, apply and restore on generated stores in a temporary folder. Your own stores are not read.
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
+    /// Only write the made-up stores, into this new folder, to practise on.
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
     #[command(flatten)]
     output: FormatArg,
 }
@@ -36,6 +44,9 @@ struct DemoReports {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    if let Some(folder) = &args.out {
+        return write_practice_home(folder, args.output, context);
+    }
     let folder = tempfile::Builder::new().prefix("retain-demo-").tempdir();
     let folder = folder.context("cannot create a temporary folder; set `TMPDIR` to one that can be written")?;
     let home = folder.path().canonicalize()?;
@@ -63,6 +74,22 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
         tell(screen, &reports, &id);
     })?;
     Ok(exit_for(if reports.apply.failed() { &reports.apply } else { &reports.restore }, false))
+}
+
+fn write_practice_home(folder: &Path, output: FormatArg, context: &Context) -> Result<Exit> {
+    let cannot = || format!("cannot write the stores into `{}`", folder.display());
+    let home = fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).with_context(cannot)?;
+    ensure!(home.read_dir().with_context(cannot)?.next().is_none(), "{}: it is not empty; name a new folder", cannot());
+    retain_synth::demo(&home, context.host.now).with_context(cannot)?;
+
+    // `HOME` alone is not enough: a variable such as `CODEX_HOME` would still lead to a real store.
+    let home = home.to_string_lossy();
+    let shell = format!("env -i HOME={} PATH=\"$PATH\" TERM=\"$TERM\" PS1='practice$ ' bash --norc", shell_word(&home));
+    output.show(&json!({ "folder": home }), |screen| {
+        screen
+            .suggest("Wrote made-up sessions of six agents. To start a shell in which retain sees only those", &shell);
+    })?;
+    Ok(Exit::Done)
 }
 
 fn tell(screen: &mut Screen, reports: &DemoReports, restored: &str) {

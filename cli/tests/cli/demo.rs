@@ -27,6 +27,16 @@ fn never_looks_at_the_users_stores() {
 }
 
 #[test]
+fn writes_stores_to_practise_on_but_only_into_an_empty_folder() {
+    let world = World::new();
+    world.run("demo --out home").exits(0).prints("env -i HOME=");
+    world.run("status").exits(0).prints("in 6 stores");
+    let before = world.tree();
+    world.run("demo --out home").exits(1).complains("it is not empty");
+    assert_eq!(world.tree(), before);
+}
+
+#[test]
 fn needs_no_environment() {
     let world = World::new();
     world.finish(world.command(&["demo"]).env_clear().env("TMPDIR", &world.root)).exits(0);
