@@ -1,14 +1,14 @@
-//! The commands and the KDL that the manual shows.
+//! The manual's commands, output, KDL and links.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::world::{NOW_TEXT, PROJECT, World};
+use crate::world::{NOW_TEXT, PROJECT, World, words};
 
-/// A block with one of these changes the machine, or does not end.
-const BEYOND_A_SCRATCH_HOME: [&str; 3] = ["systemctl", "retain auto on", "retain serve"];
+/// A block with one of these needs a service of the machine, or a server.
+const BEYOND_A_SCRATCH_HOME: [&str; 3] = ["systemctl", "curl ", "postgres"];
 /// Lines that fetch or build retain.
-const INSTALLING: [&str; 3] = ["cargo ", "git clone ", "cd "];
+const INSTALLING: [&str; 5] = ["cargo ", "git clone ", "cd ", "pipx ", "uv "];
 
 /// The README and the pages under `docs/`, each with its text.
 fn pages() -> Vec<(PathBuf, String)> {
@@ -18,8 +18,56 @@ fn pages() -> Vec<(PathBuf, String)> {
     pages.map(|page| (page.clone(), fs::read_to_string(page).unwrap())).collect()
 }
 
+/// Each fenced block's language and content.
+fn all_blocks(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
+}
+
 fn blocks<'a>(text: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    text.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+    all_blocks(text).filter(move |block| block.0 == language).map(|block| block.1)
+}
+
+/// The lines outside fenced blocks.
+fn prose(text: &str) -> impl Iterator<Item = &str> {
+    text.split("```").step_by(2).flat_map(str::lines)
+}
+
+/// The anchor that GitHub gives each heading.
+fn anchors(text: &str) -> impl Iterator<Item = String> {
+    let headings = prose(text).filter(|line| line.starts_with('#')).map(|line| line.trim_start_matches('#').trim());
+    headings
+        .map(|it| it.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), ""))
+}
+
+/// The targets of the links that stay within the project.
+fn links(text: &str) -> impl Iterator<Item = &str> {
+    let targets = prose(text).flat_map(|line| line.split("](").skip(1)).filter_map(|rest| rest.split(')').next());
+    targets.filter(|target| !target.contains("://"))
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let mut broken = Vec::new();
+    for (page, text) in pages() {
+        for link in links(&text) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
+            let has_anchor = || anchors(&fs::read_to_string(&target).unwrap()).any(|it| it == anchor);
+            if !(target.exists() && (anchor.is_empty() || has_anchor())) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
+
+#[test]
+fn the_index_has_every_page() {
+    let docs = Path::new(PROJECT).join("docs");
+    let index = fs::read_to_string(docs.join("README.md")).unwrap();
+    for (page, _) in pages().iter().filter(|(page, _)| page.starts_with(&docs) && !page.ends_with("README.md")) {
+        assert!(links(&index).any(|link| page.ends_with(link)), "docs/README.md lacks {}", page.display());
+    }
 }
 
 #[test]
@@ -62,6 +110,7 @@ fn reader() -> World {
     world.finish(world.program("sh").args(["-c", clone, PROJECT])).exits(0);
     world.policy("hermes", r#"trash after="300d""#);
     world.run("apply policy.kdl --yes").exits(0);
+    fs::remove_file(world.root.join("policy.kdl")).unwrap();
     world
 }
 
@@ -76,22 +125,53 @@ fn add_customers(world: &World) {
     }
 }
 
+/// What a reader of the page types: its commands, and each KDL block that begins with its file's name in a comment.
+fn script(text: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (language, block) in all_blocks(text) {
+        let file = block.lines().next().and_then(|line| line.strip_prefix("// ")).filter(|name| name.ends_with(".kdl"));
+        match (language, file) {
+            ("kdl", Some(file)) => lines.push(format!("cat > {file} <<'KDL'\n{block}KDL")),
+            ("sh", _) if !BEYOND_A_SCRATCH_HOME.iter().any(|words| block.contains(words)) => {
+                let typed = block.lines().filter(|line| !INSTALLING.iter().any(|start| line.starts_with(start)));
+                lines.extend(typed.map(|line| match line {
+                    // The tutorial's shell, which would wait for a keyboard.
+                    _ if line.ends_with("bash --norc") => r#"export HOME="$PWD/practice""#.to_owned(),
+                    "exit" => "export HOME=/nonexistent".to_owned(),
+                    _ => line.replace("/var/tmp", "\"$TMPDIR\""),
+                }));
+            }
+            _ => {}
+        }
+    }
+    lines
+}
+
+/// The words of a text without its sizes, which change with the length of the home's path.
+fn without_sizes(text: &str) -> String {
+    let words = words(text);
+    let is_size = |at: usize| words.get(at + 1).is_some_and(|unit| *unit == "B" || unit.contains("iB"));
+    (0..words.len()).filter(|at| !is_size(*at)).map(|at| words[at]).collect::<Vec<_>>().join(" ")
+}
+
 #[test]
 fn the_commands_of_each_page_run_in_order() {
-    // This reader says yes when asked.
-    let retain = format!(
-        r#"retain() {{
-            case "$*" in *--yes*) ;; apply*|free*|restore*|optimize*) set -- "$@" --yes ;; esac
+    // This reader says yes when asked. A command that would change the machine, or never end, is only parsed.
+    let preamble = format!(
+        r#"export GIT_{{AUTHOR,COMMITTER}}_NAME=a GIT_{{AUTHOR,COMMITTER}}_EMAIL=a@example.com
+        retain() {{
+            case "$*" in
+                "auto on"*|serve*) set -- "$@" --help ;;
+                *--yes*) ;;
+                apply*|free*|restore*|optimize*|"rm "*|"keep --remove"*|"trash purge"*) set -- "$@" --yes ;;
+            esac
             '{}' --now {NOW_TEXT} "$@"
         }}"#,
         env!("CARGO_BIN_EXE_retain")
     );
     let mut count = 0;
     for (page, text) in pages() {
-        let uses_retain = |block: &&str| block.contains(".retain/") || block.lines().any(|it| it.contains("retain "));
-        let can_run = |block: &&str| !BEYOND_A_SCRATCH_HOME.iter().any(|words| block.contains(words));
-        let lines = blocks(&text, "sh").filter(uses_retain).filter(can_run).flat_map(str::lines);
-        let lines: Vec<_> = lines.filter(|line| !INSTALLING.iter().any(|start| line.starts_with(start))).collect();
+        let lines = script(&text);
         if lines.is_empty() {
             continue;
         }
@@ -99,14 +179,20 @@ fn the_commands_of_each_page_run_in_order() {
         if page.ends_with("compliance.md") {
             add_customers(&world);
         }
-        let script = lines.join("\n").replace("/var/tmp", "\"$TMPDIR\"");
+        let script = lines.join("\n");
         let is_absent = |tool: &&str| script.contains(tool) && world.program(tool).arg("--version").output().is_err();
         if let Some(tool) = ["jq", "zstd"].into_iter().find(is_absent) {
             eprintln!("skipped: {} needs `{tool}`", page.display());
             continue;
         }
-        world.finish(world.program("bash").args(["-exo", "pipefail", "-c", &format!("{retain}\n{script}")])).exits(0);
+        let arguments = ["-exo", "pipefail", "-c", &format!("{preamble}\n{script}")];
+        let printed = world.finish(world.program("bash").args(arguments)).exits(0).stdout;
+        // An `output` block is an excerpt of what the page's commands print.
+        let comparable = without_sizes(&printed);
+        for line in blocks(&text, "output").flat_map(str::lines) {
+            assert!(comparable.contains(&without_sizes(line)), "{}: no `{line}` in:\n{printed}", page.display());
+        }
         count += lines.len();
     }
-    assert!(count > 15);
+    assert!(count > 60);
 }
