@@ -83,6 +83,9 @@ pub struct StoreReport {
     /// Databases that have no room to be compacted until other steps have made it.
     #[serde(skip)]
     pub cramped: Vec<Cramped>,
+    /// The sessions in the trash and those that only a backup has, which a short id must tell from the store's.
+    #[serde(skip)]
+    pub bundled_ids: Vec<Text>,
     /// The holds that bind this store.
     pub holds: Vec<HoldReport>,
     /// The policy's holds that the store has yet to record as they are written; in a run, those that it recorded.

@@ -63,11 +63,12 @@ impl<'a> Page<'a> {
         let (session, shares) = (json(&self.session), json(&self.shares));
         write!(out, r#"{{"format":{REPORT_FORMAT},"session":{session},"sizes":{shares},"messages":["#)?;
         let mut is_open = false;
-        let read = self.conversation.messages(&mut |Message { role, kind, time, text, continues }| {
+        let read = self.conversation.messages(&mut |Message { role, kind, time, text, continues, subagent }| {
             if !continues {
                 let (before, role, kind, time) =
                     (if is_open { "\"}," } else { "" }, json(&role), json(&kind), json(&time));
-                write!(out, r#"{before}{{"role":{role},"kind":{kind},"time":{time},"text":""#)?;
+                let subagent = subagent.map_or_else(String::new, |name| format!(r#""subagent":{},"#, json(&name)));
+                write!(out, r#"{before}{{"role":{role},"kind":{kind},"time":{time},{subagent}"text":""#)?;
                 is_open = true;
             }
             let quoted = json(&text);
@@ -160,7 +161,7 @@ impl Body<'_> {
         shown
     }
 
-    fn heading(&mut self, Message { role, kind, time, .. }: &Message) -> io::Result<()> {
+    fn heading(&mut self, Message { role, kind, time, subagent, .. }: &Message) -> io::Result<()> {
         let (what, style) = match kind {
             MessageKind::Text if role == "user" => ("", AnsiColor::Green.on_default().bold()),
             MessageKind::Text => ("", AnsiColor::Cyan.on_default().bold()),
@@ -169,10 +170,11 @@ impl Body<'_> {
             MessageKind::Output => (" output", AnsiColor::Yellow.on_default()),
             MessageKind::Raw => (" record", FAINT),
         };
-        let time = time.map(|time| format!(", {}", minute(time))).unwrap_or_default();
+        let place = subagent.as_ref().map(|name| format!(" in {}", plain(name))).unwrap_or_default();
+        let note = [place, time.map(|time| format!(", {}", minute(time))).unwrap_or_default()].concat();
         match self.form {
-            Form::Markdown => writeln!(self.out, "\n## {}{what}{time}\n", inline(role)),
-            _ => writeln!(self.out, "\n{}{}", paint(style, format!("{}{what}", plain(role))), paint(FAINT, time)),
+            Form::Markdown => writeln!(self.out, "\n## {}{what}{}\n", inline(role), inline(&note)),
+            _ => writeln!(self.out, "\n{}{}", paint(style, format!("{}{what}", plain(role))), paint(FAINT, note)),
         }
     }
 

@@ -106,7 +106,8 @@ fn largest(screen: &mut Screen, Summary { report, stores, largest, .. }: &Summar
         return;
     }
     let is_one_store = matches!(&stores[..], [only] if only.paths.len() == 1);
-    let ids: Ids = report.stores.iter().flat_map(|store| &store.sessions).map(|session| session.id.clone()).collect();
+    let stored = report.stores.iter().flat_map(|store| &store.sessions).map(|session| &session.id);
+    let ids: Ids = stored.chain(report.stores.iter().flat_map(|store| &store.bundled_ids)).cloned().collect();
     let mut table = Table::new([Whole, Number, Number, Text, Id, Text]);
     for (store, session) in largest.iter().take(MOST_SESSIONS) {
         table.row([

@@ -228,3 +228,27 @@ fn a_pager_may_be_a_pipeline_and_has_ctrl_c_to_itself() {
     let shown = world.at_terminal("show a", &[("TERM", "xterm"), ("NO_COLOR", "1"), ("PAGER", pager)]);
     shown.showing("KIWI").typed("\u{3}q\n", &world).exits(0);
 }
+
+#[test]
+fn subagents_in_a_sessions_folder_follow_its_own_messages() {
+    let world = World::new();
+    let mut claude = world.claude_code([]);
+    let root = claude.add(Spec::new("root").days(100).messages(1).text("mango")).unwrap();
+    let helper = claude.add(Spec::new("helper").days(100).messages(1).text("kiwi").parent(&root)).unwrap();
+    let read = || world.json(&format!("show {root}"))["messages"].clone();
+    let messages = read();
+    let said = Vec::from_iter(messages.as_array().unwrap().iter().map(|it| json!([it["subagent"], it["text"]])));
+    assert_eq!(said, [json!([null, "mango"]), json!([helper, "kiwi"])]);
+    world.run(&format!("show {root}")).exits(0).prints(&format!("in {helper}"));
+    world.run(&format!("rm {root} --trash --yes")).exits(0);
+    assert_eq!(read(), messages);
+}
+
+#[test]
+fn a_plans_short_id_is_not_the_beginning_of_one_in_the_trash() {
+    let world = World::new();
+    world.hermes(["20260101_a_trashed", "20260101_b_stored"].map(|name| Spec::new(name).days(100)));
+    world.run("rm 20260101_a_trashed --trash --yes").exits(0);
+    world.policy("hermes", r#"delete after="90d""#);
+    world.run("plan policy.kdl").exits(0).prints("20260101_b");
+}

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::records::{File, MAX_RECORD, Record, Row, bytes_of, entry_name};
 use super::{Message, message};
 use crate::error::{IfValid, IoContext, Result};
-use crate::layout::{Database, JsonPath, Layout, RecordShape, RowMessages};
+use crate::layout::{Database, FileMessages, JsonPath, Layout, RecordShape, RowMessages};
 use crate::rows::{Cell, Special};
 
 /// The size of the pieces of a message that is streamed.
@@ -25,19 +25,44 @@ pub(super) struct Decoder<'a> {
     database: Option<&'a Database>,
     /// The rows that `join=` may ask for, by their ids. A parent table comes before its children.
     parents: HashMap<String, Value>,
+    /// Whether [`Self::read`] has left any file to [`Self::read_subagent`].
+    pub(super) has_passed_subagents: bool,
     emit: &'a mut dyn FnMut(Message) -> Result<()>,
 }
 
 impl<'a> Decoder<'a> {
     pub(super) fn new(layout: &'a Layout, id: &'a str, emit: &'a mut dyn FnMut(Message) -> Result<()>) -> Self {
-        Self { layout, id, database: None, parents: HashMap::new(), emit }
+        Self { layout, id, database: None, parents: HashMap::new(), has_passed_subagents: false, emit }
     }
 
     pub(super) fn read(&mut self, record: Record) -> Result<()> {
         match record {
             Record::Row(row) => self.row(&row),
-            Record::File(file) => self.file(file),
+            Record::File(file) if self.subagent_block(&file).is_some() => {
+                self.has_passed_subagents = true;
+                Ok(())
+            }
+            Record::File(file) => self.file(self.own_block(&file), file),
         }
+    }
+
+    /// Reads a record only if it is a subagent's file.
+    pub(super) fn read_subagent(&mut self, record: Record) -> Result<()> {
+        let Record::File(file) = record else { return Ok(()) };
+        let Some(block) = self.subagent_block(&file) else { return Ok(()) };
+        let name = String::from_utf8_lossy(file.name());
+        let name = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
+        let mut emit = |message| (self.emit)(Message { subagent: Some(name.to_owned()), ..message });
+        Decoder::new(self.layout, self.id, &mut emit).file(Some(block), file)
+    }
+
+    fn own_block(&self, file: &File) -> Option<&'a FileMessages> {
+        self.layout.messages.iter().find(|block| block.reads(file.name(), self.id))
+    }
+
+    fn subagent_block(&self, file: &File) -> Option<&'a FileMessages> {
+        let block = self.layout.messages.iter().find(|block| block.reads_subagent(file.name(), self.id));
+        block.filter(|_| self.own_block(file).is_none())
     }
 
     fn row_blocks(&self) -> impl Iterator<Item = &'a RowMessages> + use<'a> {
@@ -72,8 +97,7 @@ impl<'a> Decoder<'a> {
         too_large.try_for_each(|name| row.read_large(name, &mut |value| self.stream(value, None, name.as_ref())))
     }
 
-    fn file(&mut self, file: File) -> Result<()> {
-        let block = self.layout.messages.iter().find(|block| block.reads(file.name(), self.id));
+    fn file(&mut self, block: Option<&FileMessages>, file: File) -> Result<()> {
         let path = file.path;
         if block.is_none() && !self.is_blind() {
             return Ok(());

@@ -9,7 +9,7 @@ use crate::layout::{Content, RecordShape, time_in};
 
 impl Message {
     pub(super) fn raw(text: String) -> Self {
-        Self { role: "raw".to_owned(), kind: MessageKind::Raw, time: None, text, continues: false }
+        Self { role: "raw".to_owned(), kind: MessageKind::Raw, time: None, text, continues: false, subagent: None }
     }
 }
 
@@ -45,7 +45,7 @@ pub(super) fn in_record(shape: &RecordShape, record: &Value) -> Option<Vec<Messa
             MessageKind::Output => "tool",
             MessageKind::Raw => "raw",
         };
-        Message { role: role.to_owned(), kind, time, text, continues: false }
+        Message { role: role.to_owned(), kind, time, text, continues: false, subagent: None }
     };
     Some(found.into_iter().map(message).filter(|message| !message.text.is_empty()).collect())
 }

@@ -42,6 +42,8 @@ pub struct Message {
     pub text: String,
     /// Whether this is more of the message before.
     pub continues: bool,
+    /// The subagent that it is from, by the name of its file, if that has no id of its own. Untrusted text.
+    pub subagent: Option<String>,
 }
 
 /// What a message is.
@@ -85,11 +87,16 @@ impl Conversation<'_> {
         self.records.each(&|_| true, &mut |owner, record| if owner == self.member { visit(record) } else { Ok(()) })
     }
 
-    /// Visits its messages in order. Where the layout does not say how to read them, each record is one.
+    /// Visits its messages in order, and then those of its subagents that have no id. Where the layout does not say how
+    /// to read them, each record is one.
     pub fn messages(&self, visit: &mut dyn FnMut(Message) -> io::Result<()>) -> Result<()> {
         let mut emit = |message| visit(message).io_context("write", OUTPUT);
         let mut decoder = decode::Decoder::new(self.records.layout, &self.records.members[self.member], &mut emit);
-        self.each_record(&mut |record| decoder.read(record))
+        self.each_record(&mut |record| decoder.read(record))?;
+        if decoder.has_passed_subagents {
+            self.each_record(&mut |record| decoder.read_subagent(record))?;
+        }
+        Ok(())
     }
 
     /// What takes its space, the largest first.

@@ -3,11 +3,13 @@
 use super::{JsonPath, Pattern};
 use crate::syntax::{Code, Entry, Line};
 
-/// `messages "PATTERN" each="PATH" { … }`
+/// `messages "PATTERN" each="PATH" subagents="PATTERN" { … }`
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileMessages {
     /// The files, by their names, in which `{id}` is the session's own. One that ends in `.zst` is read as what it holds.
     pub name: Pattern,
+    /// The names of files that read the same way, and hold subagents that have no id of their own.
+    pub subagents: Option<Pattern>,
     /// Where the records are in a file that is one JSON document. Without it, each line is a record.
     pub each: Option<JsonPath>,
     /// What a record says.
@@ -59,24 +61,39 @@ pub enum Content {
 }
 
 impl FileMessages {
-    /// Whether it is for the file of this `name`, of the session `id`. An id has escapes for bytes that are not UTF-8.
+    /// Whether the file of this `name` has the messages of the session `id` itself.
     pub(crate) fn reads(&self, name: &[u8], id: &str) -> bool {
-        let is_own = |value: &[u8]| value == id.as_bytes() || value.escape_ascii().eq(id.bytes());
-        let segment = &self.name.segments()[0];
-        if segment.key().is_some() { segment.values(name).any(is_own) } else { segment.matches(name) }
+        is_named(&self.name, name, id)
+    }
+
+    /// Whether the file of this `name` has the messages of a subagent of the session `id`.
+    pub(crate) fn reads_subagent(&self, name: &[u8], id: &str) -> bool {
+        self.subagents.as_ref().is_some_and(|pattern| is_named(pattern, name, id))
     }
 
     pub(super) fn read(line: &mut Line<'_>) -> Option<Self> {
         let entry = line.argument("a file's name", r#"messages "*.jsonl" { text "content"; }"#);
-        let name = entry.and_then(|entry| match entry.text()?.parse::<Pattern>() {
-            Ok(name) if name.segments().len() == 1 && name.keys().all(|key| key == super::ID_KEY) => Some(name),
-            _ => entry.refuse(Code::InvalidPattern, "this is not the name of a file", |finding| {
-                finding.help("leave the folders out, as in `{id}.jsonl` or `*.json`")
-            }),
-        });
+        let name = entry.and_then(file_name);
+        let subagents = line.property("subagents").and_then(file_name);
         let each = line.property("each").and_then(path);
         let shape = RecordShape::read(line);
-        Some(Self { name: name?, each, shape })
+        Some(Self { name: name?, subagents, each, shape })
+    }
+}
+
+/// An id has escapes for bytes that are not UTF-8.
+fn is_named(pattern: &Pattern, name: &[u8], id: &str) -> bool {
+    let is_own = |value: &[u8]| value == id.as_bytes() || value.escape_ascii().eq(id.bytes());
+    let segment = &pattern.segments()[0];
+    if segment.key().is_some() { segment.values(name).any(is_own) } else { segment.matches(name) }
+}
+
+fn file_name(entry: Entry<'_>) -> Option<Pattern> {
+    match entry.text()?.parse::<Pattern>() {
+        Ok(name) if name.segments().len() == 1 && name.keys().all(|key| key == super::ID_KEY) => Some(name),
+        _ => entry.refuse(Code::InvalidPattern, "this is not the name of a file", |finding| {
+            finding.help("leave the folders out, as in `{id}.jsonl` or `*.json`")
+        }),
     }
 }
 

@@ -108,6 +108,8 @@ impl Planner<'_> {
         report.warnings.append(&mut stand_ins.warnings);
         let exposed = (self.scope.is_policy() && stand_ins::sees_all(&judgement.survey)).then(|| judgement.exposed());
         report.warnings.extend(exposed.as_ref().and_then(|_| judgement.lost(&stored.exposed, now)));
+        let bundles = purges.trash.bundles.iter().chain(&judgement.stand_ins.bundles);
+        report.bundled_ids = bundles.flat_map(|bundle| &bundle.manifest.sessions).map(|it| it.id.clone()).collect();
         report.holds = judgement.hold_reports(now);
         if self.scope.is_policy() {
             report.new_holds.clone_from(&judgement.effective_holds.new);
