@@ -156,12 +156,12 @@ fn without_sizes(text: &str) -> String {
 
 #[test]
 fn the_commands_of_each_page_run_in_order() {
-    // This reader says yes when asked. A command that would change the machine, or never end, is only parsed.
+    // This reader says yes when asked. A command that needs a scheduler or another disk, or never ends, is only parsed.
     let preamble = format!(
         r#"export GIT_{{AUTHOR,COMMITTER}}_NAME=a GIT_{{AUTHOR,COMMITTER}}_EMAIL=a@example.com
         retain() {{
             case "$*" in
-                "auto on"*|serve*) set -- "$@" --help ;;
+                "auto on"*|serve*|*" /mnt/"*) set -- "$@" --help ;;
                 *--yes*) ;;
                 apply*|free*|restore*|optimize*|"rm "*|"keep --remove"*|"trash purge"*) set -- "$@" --yes ;;
             esac
