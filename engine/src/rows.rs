@@ -26,6 +26,9 @@ pub(crate) struct RowsHeader {
     pub(crate) columns: Vec<String>,
     /// Other sessions may hold these rows too, so a restore yields to those that are there.
     pub(crate) shared: bool,
+    /// These rows are no session's, and stayed. A restore takes only those that its other rows need and do not find.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) parent: bool,
 }
 
 /// One SQLite value, exactly.

@@ -82,6 +82,9 @@ impl Records<'_> {
         let mut lines = BufReader::new(entry.content).split(b'\n');
         let first = lines.next().transpose().io_context("read", entry.name)?.unwrap_or_default();
         let header: RowsHeader = serde_json::from_slice(&first).io_context("read", entry.name)?;
+        if header.parent {
+            return Ok(());
+        }
         for line in lines {
             let line = line.io_context("read", entry.name)?;
             if !large.passed.is_empty() || wanted(&line) {

@@ -21,6 +21,8 @@ const ALLOWANCE: (u64, u64) = (256 << 10, 4 << 20);
 const DOMINANT_ALLOWANCE: u64 = 64 << 20;
 /// About what a manifest and the archive's headers come to.
 const OVERHEAD: u64 = 600;
+/// The most that is taken to be in every bundle, beside that.
+const MOST_FIXED: f64 = 32_768.0;
 
 /// A family that is tried.
 struct Pick {
@@ -69,7 +71,13 @@ impl StorePlan<'_> {
         files_of: impl Fn(SessionIdx) -> Vec<&'p Place>,
     ) -> Result<u64> {
         let total: u64 = sizes.iter().sum();
-        let picks = pick(sizes, total);
+        let mut picks = pick(sizes, total);
+        // Small families are seldom picked, and one of them shows what every bundle has, such as a system prompt.
+        let mut families: Vec<_> = sizes.iter_enumerated().map(|(at, it)| (*it, at)).filter(|it| it.0 > 0).collect();
+        let quartile = families.len() / 4;
+        let (bytes, small) = *families.select_nth_unstable(quartile).1;
+        let owner = picks.len() as OwnerNumber;
+        picks.entry(small).or_insert(Pick { bytes, hits: 0, owner });
 
         let members = || self.fates.indices().filter_map(|at| Some((picks.get(&bundle_of(at)?)?.owner, at)));
         let footprints = databases.iter().map(|database| {
@@ -81,25 +89,32 @@ impl StorePlan<'_> {
 
         let mut compressor = Compressor::default();
         let mut tried = BTreeMap::new();
-        let (mut rates, mut hits) = (0.0, 0);
         for (root, pick) in &picks {
-            let share = (total / 256).clamp(ALLOWANCE.0, ALLOWANCE.1) * pick.hits;
+            let share = (total / 256).clamp(ALLOWANCE.0, ALLOWANCE.1) * pick.hits.max(1);
             let allowance = if pick.hits * 2 > PICKS { DOMINANT_ALLOWANCE } else { share };
             let trial = Trial::new(&mut compressor, pick.bytes, allowance).io_context("compress", "a sample")?;
             // What cannot be read counts at its full size. The run says why it cannot.
             let size = self.try_family(&files_of(*root), pick.owner, &exporters, trial).unwrap_or(pick.bytes);
             tried.insert(*root, size);
-            rates += size as f64 / pick.bytes as f64 * pick.hits as f64;
-            hits += pick.hits;
         }
-        let rate = rates / hits.max(1) as f64;
-        let families = sizes.iter_enumerated().filter(|(_, bytes)| **bytes > 0);
-        let size_of = |(root, bytes): (_, &u64)| tried.get(&root).copied().unwrap_or((*bytes as f64 * rate) as u64);
-        Ok(families.map(|family| in_blocks(size_of(family) + OVERHEAD)).sum())
+        let mean = |of: &dyn Fn(SessionIdx) -> f64| {
+            picks.iter().map(|(at, pick)| of(*at) / pick.bytes as f64 * pick.hits as f64).sum::<f64>() / PICKS as f64
+        };
+        // The line through the small family that has the right mean over the picks. Alike sizes give it no slope.
+        let (rate, per_byte) = (mean(&|at| tried[&at] as f64), mean(&|_| 1.0));
+        let spread = 1.0 - bytes as f64 * per_byte;
+        let excess = if spread > 0.25 { (tried[&small] as f64 - bytes as f64 * rate) / spread } else { 0.0 };
+        let fixed = excess.clamp(0.0, MOST_FIXED).min(rate / per_byte);
+        let likely = |bytes: u64| (fixed + bytes as f64 * (rate - fixed * per_byte)) as u64;
+        let size_of = |(bytes, root)| tried.get(&root).copied().unwrap_or(likely(bytes));
+        Ok(families.into_iter().map(|family| in_blocks(size_of(family) + OVERHEAD)).sum())
     }
 
     fn try_family(&self, files: &[&Place], owner: OwnerNumber, rows: &[Exporter], mut trial: Trial) -> Result<u64> {
         for exporter in rows {
+            exporter.copy_parents(&(owner..owner + 1), &mut |name, _, content| {
+                trial.add(content).io_context("read", name)
+            })?;
             let copied = exporter.copy(&(owner..owner + 1), &mut blake3::Hasher::new(), &mut |name, _, content| {
                 trial.add(content).io_context("read", name)?;
                 if trial.is_full() { Err(Error::Interrupted) } else { Ok(()) }

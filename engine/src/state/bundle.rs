@@ -184,6 +184,9 @@ impl<'a> BundleWriter<'a> {
         items: &[BundledItem],
     ) -> Result<blake3::Hash> {
         let digest = copy_rows(exporters, owners, &mut |name, size, bytes| self.add(name, size, bytes))?;
+        for exporter in exporters {
+            exporter.copy_parents(owners, &mut |name, size, bytes| self.add(name, size, bytes))?;
+        }
         items.iter().enumerate().try_for_each(|(index, item)| self.add_item(data, index, item))?;
         Ok(digest)
     }

@@ -5,7 +5,7 @@
 
 use super::{StoreRun, reclaim, restore};
 use crate::error::{Error, Result};
-use crate::fs::probe;
+use crate::fs::{RawPath, probe};
 use crate::host::Host;
 use crate::plan::LocatedStore;
 use crate::report::{Report, SessionReport, StoreReport};
@@ -78,6 +78,8 @@ struct Replay {
     is_committed: bool,
     /// The bundles that it was restoring.
     restoring: Vec<String>,
+    /// Or else their paths, and the folders that it was told have moved.
+    restoring_from: (Vec<RawPath>, Vec<(RawPath, RawPath)>),
     /// The bundles that it set out to purge.
     purging: Vec<PurgeIntent>,
 }
@@ -93,11 +95,13 @@ impl Replay {
                 }
                 JournalLine::Committed => progress.is_committed = true,
                 JournalLine::Restoring(bundles) => progress.restoring = bundles,
+                JournalLine::RestoringFrom { bundles, maps } => progress.restoring_from = (bundles, maps),
                 JournalLine::Purging(bundles) => progress.purging.extend(bundles),
                 JournalLine::Checksum(_) => {}
                 JournalLine::Settled { stayed } => {
                     progress.departed.extend(departed(std::mem::take(&mut progress.removing), &stayed));
                     progress.restoring.clear();
+                    progress.restoring_from = Default::default();
                 }
             }
         }
@@ -119,6 +123,11 @@ fn finish(located: &LocatedStore, Unfinished { journal, entries }: Unfinished, h
     }
     if !progress.restoring.is_empty() {
         restore::resume(&store_run, &progress.restoring, &mut report)?;
+    }
+    if let (bundles, maps) = progress.restoring_from
+        && !bundles.is_empty()
+    {
+        restore::resume_from(&store_run, &bundles, maps, &mut report)?;
     }
     // A purge is not carried on: the bundles that are left are judged afresh by the next plan.
     for purge in progress.purging {

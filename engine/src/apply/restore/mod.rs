@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -10,10 +11,12 @@ use self::repoint::Move;
 use super::StoreRun;
 use super::retry::{BatchError, RetryLoop};
 use crate::error::{Error, Result};
+use crate::fs::RawPath;
+use crate::fs::dir::{Dir, split};
 use crate::report::StoreReport;
 use crate::sqlite::{Database, Importer, TxBudget, Writer};
 use crate::state::backups::BackupFile;
-use crate::state::journal::JournalLine;
+use crate::state::journal::{FamilyIntent, JournalLine};
 use crate::state::trash::{Bundle, Shelf};
 use crate::syntax::short_duration;
 use crate::warning::{Warning, WarningCode, counted};
@@ -71,6 +74,23 @@ pub(super) fn resume(store_run: &StoreRun, names: &[String], report: &mut StoreR
     let trashed = store_run.state.trash()?.bundles.into_iter().filter(|bundle| names.contains(&bundle.name));
     let bundles = trashed.chain(backups).collect();
     Restore { store_run, writer: store_run.writer()?, is_resuming: true, maps: &[] }.run(bundles, report)
+}
+
+/// Finishes restoring the bundles at these paths, as far as they are still there and the store's owner may read them.
+pub(super) fn resume_from(
+    store_run: &StoreRun,
+    paths: &[RawPath],
+    maps: Vec<(RawPath, RawPath)>,
+    report: &mut StoreReport,
+) -> Result<()> {
+    let mut bundles = Vec::new();
+    for alike in paths.chunk_by(|a, b| a.0.parent() == b.0.parent()) {
+        let folder = Dir::open_for(split(&alike[0].0)?.0, store_run.state.data.owner()).map(Arc::new);
+        let names = alike.iter().filter_map(|path| path.0.file_name()?.to_str());
+        bundles.extend(names.flat_map(|name| folder.iter().flat_map(|folder| Bundle::read(folder, name.to_owned()))));
+    }
+    let maps: Vec<_> = maps.into_iter().map(|(old, new)| PathMap { old: old.0, new: new.0 }).collect();
+    Restore { store_run, writer: store_run.writer()?, is_resuming: true, maps: &maps }.run(bundles, report)
 }
 
 impl Restore<'_> {
@@ -178,8 +198,8 @@ impl Restore<'_> {
             return Err(Error::NoRoom("what is in the bundle".to_owned()).into());
         }
 
-        let mut is_journalled = false;
-        let rows = match self.put_rows_back(&bundles, &mut stages, tx_budget, &mut is_journalled) {
+        let (intent, mut is_journalled) = (self.intent(&bundles, is_foreign), false);
+        let rows = match self.put_rows_back(&bundles, &intent, &mut stages, tx_budget, &mut is_journalled) {
             Err(Error::Conflict(_)) if places.len() > 1 && !is_journalled => return Err(BatchError::Split),
             Err(Error::Conflict(why)) if !is_journalled => return Err(BatchError::Skip(vec![(places[0], why)])),
             other => other?,
@@ -202,10 +222,22 @@ impl Restore<'_> {
         Ok(())
     }
 
+    /// What recovery needs to finish restoring `bundles`.
+    fn intent<F>(&self, bundles: &[&Bundle], is_foreign: bool) -> JournalLine<F> {
+        if !is_foreign && self.maps.is_empty() {
+            return JournalLine::Restoring(bundles.iter().map(|bundle| bundle.name.clone()).collect());
+        }
+        JournalLine::RestoringFrom {
+            bundles: bundles.iter().map(|bundle| RawPath(bundle.folder.path().join(&bundle.name))).collect(),
+            maps: self.maps.iter().map(|map| (RawPath(map.old.clone()), RawPath(map.new.clone()))).collect(),
+        }
+    }
+
     /// Inserts the staged rows in one transaction. `is_journalled` is set once a failure is for recovery to deal with.
     fn put_rows_back(
         &self,
         bundles: &[&Bundle],
+        intent: &JournalLine<&[FamilyIntent]>,
         stages: &mut [Importer],
         tx_budget: TxBudget,
         is_journalled: &mut bool,
@@ -227,8 +259,7 @@ impl Restore<'_> {
                 stored.loose.extend(new);
             })?;
             if !self.is_resuming {
-                self.store_run
-                    .journal(&JournalLine::Restoring(bundles.iter().map(|bundle| bundle.name.clone()).collect()))?;
+                self.store_run.journal(intent)?;
             }
             *is_journalled = true;
             tx.commit_all().map(|()| (rows, loose))

@@ -6,6 +6,7 @@ use std::ops::Range;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{MAIN_DB, Row, ToSql};
 
+use super::parents::Parents;
 use super::{Footprint, OwnerNumber, owned};
 use crate::error::Result;
 use crate::rows::{Cell, EDITS_FOLDER, Edit, ROWS_FOLDER, RowsHeader, Sink, Special, VALUES_FOLDER};
@@ -75,6 +76,7 @@ pub(crate) struct Exporter<'a> {
     footprint: &'a Footprint<'a>,
     rows: Vec<(&'a Node, String, Vec<u8>)>,
     edits: Vec<(&'a Detach, String)>,
+    parents: Parents<'a>,
 }
 
 impl<'a> Exporter<'a> {
@@ -93,14 +95,18 @@ impl<'a> Exporter<'a> {
             let database = database.name.clone();
             let columns = table.columns.clone();
             let mut header = Vec::new();
-            json_line(&mut header, &RowsHeader { database, table: table.name.clone(), columns, shared: node.shared })?;
+            json_line(
+                &mut header,
+                &RowsHeader { database, table: table.name.clone(), columns, shared: node.shared, parent: false },
+            )?;
             rows.push((node, sql, header));
         }
         let select = |(detach, from): (&'a Detach, String)| {
             let key = qualified("c", &detach.edge.table.lasting_identity());
             (detach, format!("SELECT {key}, {} FROM {from}", qualified("c", &detach.cleared)))
         };
-        Ok(Self { footprint, rows, edits: footprint.edits_of().into_iter().map(select).collect() })
+        let edits = footprint.edits_of().into_iter().map(select).collect();
+        Ok(Self { footprint, rows, edits, parents: Parents::new(footprint) })
     }
 
     /// Hands the rows and edits of `owners` to `sink`, and adds every byte of them to `digest`.
@@ -131,6 +137,11 @@ impl<'a> Exporter<'a> {
             }
         }
         entries.put_lines(EDITS_FOLDER, &mut lines)
+    }
+
+    /// Hands `sink` the rows of no session that those of `owners` need. They change on their own, so no digest has them.
+    pub(crate) fn copy_parents(&self, owners: &Range<OwnerNumber>, sink: Sink) -> Result<()> {
+        self.parents.copy(owners, sink)
     }
 
     /// A row's values. Each large one is first written as an entry of its own.

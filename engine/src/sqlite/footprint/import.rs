@@ -10,12 +10,15 @@ use crate::rows::{Cell, Edit, RowsHeader};
 use crate::sqlite::Database;
 use crate::sqlite::connection::{Verb, Write, quoted};
 use crate::sqlite::graph::Referent;
-use crate::sqlite::schema::{Affinity, ForeignKey, OnDelete, Table, TableKind, joined, listed, qualified, same};
+use crate::sqlite::schema::{Affinity, ForeignKey, Table, TableKind, joined, listed, qualified, same};
 use crate::sqlite::search::{flush_indexes, with_large_buffers};
 use crate::sqlite::triggers::Tripwire;
 
 /// The column of a staging table that holds a row's old rowid.
 const OLD_ROWID: &str = "`retain: rowid`";
+
+/// The staged parent rows that are needed, each by its staging table and its place there.
+const NEEDED: &str = "temp.retain_needed";
 
 /// Words in the name of a column whose small numbers are amounts, ranks or flags, which hold under any numbering.
 const AMOUNT_WORDS: &str =
@@ -53,7 +56,7 @@ impl<'a> Importer<'a> {
     /// Stages one row: its rowid, then the values of the header's columns.
     pub(crate) fn add(&mut self, header: &RowsHeader, cells: Vec<Cell>) -> Result<()> {
         let Some(table) = self.database.schema.table(&header.table) else {
-            self.unplaced.insert(header.table.clone());
+            self.unplaced.extend((!header.parent).then(|| header.table.clone()));
             return Ok(());
         };
         let at = match self.tables.iter().position(|staged| staged.header == *header) {
@@ -61,7 +64,7 @@ impl<'a> Importer<'a> {
             None => self.add_table(header, table)?,
         };
         let staged = &self.tables[at];
-        if staged.columns.len() < header.columns.len() {
+        if staged.columns.len() < header.columns.len() && !header.parent {
             for (column, cell) in header.columns.iter().zip(cells.iter().skip(1)) {
                 if !table.stores(column) && *cell != Cell::Null {
                     self.unplaced.insert(format!("{}.{column}", table.name));
@@ -121,7 +124,8 @@ impl<'a> Importer<'a> {
     pub(crate) fn insert(&mut self, is_alone: bool) -> Result<()> {
         let db = &self.database.db;
         let graph = &self.database.graph;
-        self.tables.sort_by_key(|staged| graph.position(&staged.table.name).unwrap_or(usize::MAX));
+        self.drop_needless_parents()?;
+        self.tables.sort_by_key(|it| (!it.header.parent, graph.position(&it.table.name).unwrap_or(usize::MAX)));
         for at in 0..self.tables.len() {
             self.renumber_if_taken(at)?;
         }
@@ -142,6 +146,57 @@ impl<'a> Importer<'a> {
             self.edits.extend(pending);
         }
         flush_indexes(db)
+    }
+
+    /// Leaves one copy of each parent row that a staged row needs and the database lacks.
+    fn drop_needless_parents(&mut self) -> Result<()> {
+        let db = &self.database.db;
+        let parents = || self.tables.iter().filter(|staged| staged.header.parent);
+        if parents().next().is_none() {
+            return Ok(());
+        }
+        db.run(&format!(
+            "DROP TABLE IF EXISTS {NEEDED}; CREATE TABLE {NEEDED} (stage, number, UNIQUE (stage, number))"
+        ))?;
+        let mark = |parent @ Staged { name, .. }: &Staged| {
+            let is_needed = self.is_needed_sql(parent);
+            db.change(&format!(
+                "INSERT OR IGNORE INTO {NEEDED} SELECT '{name}', _rowid_ FROM {name} s WHERE {is_needed}"
+            ))
+        };
+        // A row that is needed has parents of its own.
+        while parents().map(mark).sum::<Result<u64>>()? > 0 {}
+        let mut empty = Vec::new();
+        for staged @ Staged { table, name, columns, .. } in parents() {
+            let has_key = !table.primary_key.is_empty() && staged.has_all(&table.primary_key);
+            let key = listed(if has_key { &table.primary_key } else { columns });
+            let group = if key.is_empty() { String::new() } else { format!("GROUP BY {key}") };
+            let firsts = format!("SELECT min(_rowid_) FROM {} {group}", staged.needed_rows());
+            db.change(&format!("DELETE FROM {name} WHERE (_rowid_ IN ({firsts})) IS NOT TRUE"))?;
+            empty.extend((!self.has_rows(name)?).then(|| name.clone()));
+        }
+        self.tables.retain(|staged| !empty.contains(&staged.name));
+        Ok(())
+    }
+
+    /// The test that a needed row refers to row `s` of `parent`, and finds none like it in the database.
+    fn is_needed_sql(&self, parent: &Staged) -> String {
+        let mut tests = vec!["0".to_owned()];
+        for child in &self.tables {
+            for key in child.table.foreign_keys.iter().filter(|key| same(&key.parent, &parent.table.name)) {
+                let targets = key.targets(&parent.table);
+                if child.has_all(&key.columns) && parent.has_all(&targets) && targets.len() == key.columns.len() {
+                    let (ours, theirs) = (qualified("s", &targets), qualified("p", &targets));
+                    tests.push(format!(
+                        "(({ours}) IN (SELECT {} FROM {}) AND NOT EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours})))",
+                        listed(&key.columns),
+                        child.needed_rows(),
+                        parent.table.sql()
+                    ));
+                }
+            }
+        }
+        tests.join(" OR ")
     }
 
     /// Moves a table's numbered rows past the last one when the agent has used their numbers again. Their order stays.
@@ -256,7 +311,7 @@ impl<'a> Importer<'a> {
         let table = &staged.table;
         let from = format!("{} AS c", staged.name);
         let missing = self.lacks_parent_sql(key, parent);
-        let Some(cleared) = self.clearable(table, key) else {
+        let Some(cleared) = self.database.clearable(table, key) else {
             if self.has_rows(&format!("{from} WHERE {missing}"))? {
                 let why = format!("its rows in `{}` need a row of `{}` that is gone", table.name, parent.name);
                 return Err(Error::Conflict(why));
@@ -282,15 +337,6 @@ impl<'a> Importer<'a> {
             tests.push(format!("({ours}) IN (SELECT {} FROM {}) IS NOT TRUE", listed(&targets), staged.name));
         }
         tests.join(" AND ")
-    }
-
-    /// The columns to set to NULL so that a row can exist without the target of `key`, if it can.
-    fn clearable<'k>(&'k self, table: &Table, key: &'k ForeignKey) -> Option<&'k [String]> {
-        let mut detaches = self.database.graph.detaches.iter();
-        match detaches.find(|detach| detach.edge.table.name == table.name && detach.edge.columns == key.columns) {
-            Some(detach) => Some(&detach.cleared),
-            None => (key.on_delete == OnDelete::SetNull).then_some(&key.columns),
-        }
     }
 
     /// Runs `insert` so that triggers keep search indexes and write nothing else: the bundle has all that went.
@@ -333,7 +379,8 @@ impl<'a> Importer<'a> {
         let table = staged.table.sql();
         let columns = listed(&staged.columns);
         // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`.
-        let insert = if staged.header.shared { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
+        let yields = staged.header.shared && !staged.header.parent;
+        let insert = if yields { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
         let inserted = if !staged.table.has_rowid || staged.table.key_is_rowid {
             // A search index is written out whenever a rowid is lower than the last.
             db.change(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"))?
@@ -346,7 +393,7 @@ impl<'a> Importer<'a> {
             db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {from} IS NOT NULL"))?
                 + db.change(&format!("{insert} INTO {table} ({columns}) SELECT {from} IS NULL"))?
         };
-        if !staged.header.shared && inserted != db.value::<u64>(&format!("SELECT count(*) FROM {name}"))? {
+        if !yields && inserted != db.value::<u64>(&format!("SELECT count(*) FROM {name}"))? {
             return Err(Error::Conflict(format!("a trigger keeps its rows out of `{}`", staged.table.name)));
         }
         Ok(())
@@ -416,6 +463,13 @@ impl<'a> Importer<'a> {
 }
 
 impl Staged {
+    /// `FROM` all of a session's rows, or those parent rows that are known to be needed.
+    fn needed_rows(&self) -> String {
+        let name = &self.name;
+        let marked = format!("{name} WHERE _rowid_ IN (SELECT number FROM {NEEDED} WHERE stage = '{name}')");
+        if self.header.parent { marked } else { name.clone() }
+    }
+
     fn has(&self, column: &str) -> bool {
         self.columns.iter().any(|name| same(name, column))
     }

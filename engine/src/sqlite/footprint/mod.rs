@@ -22,6 +22,7 @@ mod compare;
 mod export;
 mod find;
 mod import;
+mod parents;
 mod rehearse;
 mod remove;
 mod tables;

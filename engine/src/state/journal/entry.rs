@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::decide::Cause;
+use crate::fs::RawPath;
 use crate::policy::Action;
 use crate::report::{SessionReport, TrashEntry};
 use crate::session::Text;
@@ -30,6 +31,8 @@ pub(crate) enum JournalLine<Families = Vec<FamilyIntent>> {
     Intent(Families),
     /// The rows of these bundles are about to be committed.
     Restoring(Vec<String>),
+    /// The same for bundles by their paths, with each folder that `--map` has moved and where to.
+    RestoringFrom { bundles: Vec<RawPath>, maps: Vec<(RawPath, RawPath)> },
     /// These bundles are about to go for good.
     Purging(Vec<PurgeIntent>),
     /// The hash of the line before.
@@ -43,7 +46,7 @@ pub(crate) enum JournalLine<Families = Vec<FamilyIntent>> {
 impl<Families> JournalLine<Families> {
     /// Whether it announces a change, and so must be durable before that change is made.
     pub(super) fn is_intent(&self) -> bool {
-        matches!(self, Self::Intent(_) | Self::Restoring(_) | Self::Purging(_))
+        matches!(self, Self::Intent(_) | Self::Restoring(_) | Self::RestoringFrom { .. } | Self::Purging(_))
     }
 }
 

@@ -226,3 +226,29 @@ fn the_policy_of_free_keeps_backups_on() {
     let free = Free::new(world.job(KEEP), FreeRequest { bytes: 1, keep_last_in: &[] }, &world.host).unwrap();
     assert!(free.policy_text.lines().next().unwrap().ends_with(" backup=#true"), "{}", free.policy_text);
 }
+
+fn the_figures_count_backups_in_a_folder_of_their_own(kind: Kind) {
+    let (world, mut sample) = kind.empty();
+    sample.fill(20);
+    let world = world.with_stores(&format!(r#"store "{}" backup="~/history""#, kind.name()));
+    let on_disk = || {
+        let files = world.paths().into_iter().filter(|it| it.starts_with(world.path.join("history")) && it.is_file());
+        files.map(|file| file.metadata().unwrap().len().next_multiple_of(4096)).collect::<Vec<_>>()
+    };
+    let is_near = |figure: u64, truth: u64| figure.abs_diff(truth) <= truth / 5;
+
+    let (planned, done) = (world.plan(KEEP).totals, world.apply(KEEP).totals);
+    let taken = on_disk().iter().sum();
+    assert_eq!((on_disk().len(), backups(&world).len()), (20, 0));
+    assert!(
+        is_near(planned.bytes_taken, taken) && is_near(done.bytes_taken, taken),
+        "{planned:?} {done:?} {:?}",
+        on_disk()
+    );
+    assert!(world.job(KEEP).status(&world.host)[0].folders.iter().any(|part| part.name.contains("history")));
+
+    let (planned, done) = (world.plan(DELETE).totals, world.apply(DELETE).totals);
+    assert_eq!(on_disk().len() as u64, done.kept);
+    assert!(is_near(planned.bytes_returned, done.bytes_returned), "{planned:?} {done:?}");
+}
+for_each_kind!(the_figures_count_backups_in_a_folder_of_their_own: wave Wave, hermes Hermes);

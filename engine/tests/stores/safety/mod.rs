@@ -11,6 +11,7 @@ mod holds;
 mod identity;
 mod links;
 mod live;
+mod moves;
 mod paths;
 mod previews;
 mod properties;

@@ -1,0 +1,122 @@
+//! The rows that belong to no session, and that a session's rows cannot exist without, such as that of its project.
+//!
+//! They stay in the database. A bundle has copies, for a database that lacks them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+
+use rusqlite::{Params, params_from_iter};
+
+use super::{Footprint, OwnerNumber, owned};
+use crate::error::Result;
+use crate::rows::{Cell, ROWS_FOLDER, RowsHeader, Sink};
+use crate::sql::entries::json_line;
+use crate::sqlite::Database;
+use crate::sqlite::schema::{ForeignKey, OnDelete, Table, listed, qualified};
+
+/// A row of a table, by the values of these columns.
+type Reference<'a> = (&'a Table, Vec<String>, Vec<Cell<'static>>);
+
+/// Finds the parent rows of one family after another.
+pub(super) struct Parents<'a> {
+    database: &'a Database,
+    /// For each key from marked rows to such a table: the query for its values, the table and the columns there.
+    keys: Vec<(String, &'a Table, Vec<String>)>,
+}
+
+impl Database {
+    /// The columns to set to NULL so that a row can exist without the target of `key`, if it can.
+    pub(super) fn clearable<'k>(&'k self, table: &Table, key: &'k ForeignKey) -> Option<&'k [String]> {
+        let mut detaches = self.graph.detaches.iter();
+        match detaches.find(|detach| detach.edge.table.name == table.name && detach.edge.columns == key.columns) {
+            Some(detach) => Some(&detach.cleared),
+            None => (key.on_delete == OnDelete::SetNull).then_some(&key.columns),
+        }
+    }
+
+    /// The keys by which `table` needs rows of a table that no session owns. A copy of another session's row would
+    /// outlast that session's erasure.
+    fn needs_of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = (&'a ForeignKey, &'a Table)> {
+        let needed = table.foreign_keys.iter().filter(|key| self.clearable(table, key).is_none());
+        let keys = needed.filter_map(|key| Some((key, &**self.schema.table(&key.parent)?)));
+        keys.filter(|(key, parent)| {
+            let targets = key.targets(parent);
+            let is_sound = targets.len() == key.columns.len() && targets.iter().all(|column| parent.has(column));
+            is_sound && self.graph.position(&parent.name).is_none()
+        })
+    }
+
+    fn cells(&self, sql: &str, params: impl Params) -> Result<Vec<Vec<Cell<'static>>>> {
+        let mut statement = self.db.connection.prepare_cached(sql)?;
+        let width = statement.column_count();
+        let rows = statement
+            .query_map(params, |row| (0..width).map(|at| Ok(Cell::from(row.get_ref(at)?).into_owned())).collect())?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+}
+
+impl<'a> Parents<'a> {
+    pub(super) fn new(footprint: &Footprint<'a>) -> Self {
+        let database = footprint.database;
+        let mut keys = Vec::new();
+        for (node, from) in footprint.rows_of() {
+            keys.extend(database.needs_of(&node.table).map(|(key, parent)| {
+                (format!("SELECT DISTINCT {} FROM {from}", qualified("c", &key.columns)), parent, key.targets(parent))
+            }));
+        }
+        Self { database, keys }
+    }
+
+    /// Hands `sink` the rows that those of `owners` need, and those that these need in turn.
+    pub(super) fn copy(&self, owners: &Range<OwnerNumber>, sink: Sink) -> Result<()> {
+        let mut waiting: Vec<Reference> = Vec::new();
+        for (sql, table, columns) in &self.keys {
+            let found = self.database.cells(sql, owned(owners))?;
+            waiting.extend(found.into_iter().map(|values| (*table, columns.clone(), values)));
+        }
+        let (mut entries, mut seen) = (BTreeMap::<_, Vec<u8>>::new(), HashSet::new());
+        while let Some(reference) = waiting.pop() {
+            let table = reference.0;
+            for row in self.read(&reference)? {
+                let mut line = Vec::new();
+                json_line(&mut line, &row)?;
+                if !seen.insert((&table.name, blake3::hash(&line))) {
+                    continue;
+                }
+                let lines = entries.entry(&table.name).or_default();
+                if lines.is_empty() {
+                    json_line(lines, &self.header(table))?;
+                }
+                lines.append(&mut line);
+                waiting.extend(self.references_from(table, &row));
+            }
+        }
+        entries.values().zip(1..).try_for_each(|(lines, count): (_, u32)| {
+            let name = format!("{ROWS_FOLDER}{}-parents-{count:04}.jsonl", self.database.name);
+            sink(&name, lines.len() as u64, &mut &lines[..])
+        })
+    }
+
+    /// Each row is its rowid and then its columns.
+    fn read(&self, (table, columns, values): &Reference) -> Result<Vec<Vec<Cell<'static>>>> {
+        let rowid = if table.has_rowid { table.rowid } else { "NULL" };
+        let (all, slots) = (listed(&table.columns), vec!["?"; values.len()].join(", "));
+        let sql = format!("SELECT {rowid}, {all} FROM {} WHERE ({}) = ({slots})", table.sql(), listed(columns));
+        self.database.cells(&sql, params_from_iter(values))
+    }
+
+    fn references_from(&self, table: &'a Table, row: &[Cell<'static>]) -> Vec<Reference<'a>> {
+        let value = |column: &String| {
+            table.columns.iter().position(|own| own.eq_ignore_ascii_case(column)).map(|at| row[at + 1].clone())
+        };
+        let reference = |(key, parent): (&ForeignKey, &'a Table)| {
+            Some((parent, key.targets(parent), key.columns.iter().map(value).collect::<Option<_>>()?))
+        };
+        self.database.needs_of(table).filter_map(reference).collect()
+    }
+
+    fn header(&self, table: &Table) -> RowsHeader {
+        let (database, columns) = (self.database.name.clone(), table.columns.clone());
+        RowsHeader { database, table: table.name.clone(), columns, shared: true, parent: true }
+    }
+}
