@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a failed set-up fails its test")]
 
+#[path = "../../../engine/tests/stores/support/skip.rs"]
+mod support;
 mod world;
 
 mod action;
@@ -12,6 +14,7 @@ mod audit;
 mod auto;
 mod bucket;
 mod capture;
+mod cron;
 mod demo;
 mod diff;
 mod docs;
