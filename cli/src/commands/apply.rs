@@ -12,8 +12,9 @@ use crate::args::run::YesArg;
 use crate::args::shared::{FormatArg, StoreArgs};
 use crate::auto::answer;
 use crate::auto::last_run;
-use crate::console::exit::Exit;
+use crate::console::exit::{Exit, note};
 use crate::files::read::{PolicyOrPlan, can_be_read_again, compile_job, load_job, read_policy_or_plan};
+use crate::render::summary::shortfall;
 use crate::run::context::Context;
 use crate::run::gate::Gate;
 use crate::run::metrics::MetricsArg;
@@ -53,8 +54,11 @@ struct Input {
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let metrics = args.metrics.begin("apply", &args.file, &context.host)?;
     let applied = if args.scheduled { apply_scheduled(&args, context) } else { apply(&args, context) };
-    let (Input { job, policy, .. }, report) = applied.inspect_err(|error| metrics.failed(error))?;
+    let (Input { job, task, policy }, report) = applied.inspect_err(|error| metrics.failed(error))?;
     let ending = print_outcome(&report, args.output.format, &StoreArgs::naming(&job, policy));
+    if let Task::ApplySaved(agreed) = &task {
+        shortfall(agreed, &report).iter().for_each(|sentence| note(sentence));
+    }
     metrics.ended(&ending, &job, &report);
     ending
 }

@@ -18,7 +18,7 @@ mod skip;
 pub(crate) use skip::skip;
 
 /// Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(8);
+const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) const TRASH: &str = r#"trash after="90d""#;

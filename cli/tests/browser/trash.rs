@@ -41,11 +41,11 @@ fn a_run_is_undone_from_its_outcome_or_from_the_trash() {
     apply(&browser);
     browser.shows("#last-run", "2 trashed, 1 archived");
     browser.click("#last-run [data-undo]");
-    browser.shows("#summary", "2 to trash, 1 to archive");
+    browser.shows("#last-run", "1 unarchived");
+    assert_eq!(zuno.ids().unwrap().len(), 4);
     assert_eq!(log(&world).iter().map(|run| &run["command"]).collect::<Vec<_>>(), ["unarchive", "restore", "apply"]);
 
-    apply(&browser);
-    browser.shows("#last-run", "2 trashed");
+    world.run("rm ses_old0 ses_old1 --trash --include-recent --yes --keep-derived-experiences").exits(0);
     world.run("rm ses_other --trash --yes --keep-derived-experiences").exits(0);
     browser.click("nav [href='#/trash']");
     browser.click("#runs li:last-child button");

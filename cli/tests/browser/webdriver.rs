@@ -67,10 +67,15 @@ impl Browser {
         let mut browser = Self { http, session, home, _supervisor: supervisor };
         // Chromium refuses to run as root with its sandbox.
         let flags: Vec<_> = FLAGS.into_iter().chain(is_root().then_some("--no-sandbox")).collect();
-        let options = json!({"binary": chromium, "args": flags, "prefs": {"download.default_directory": browser.home}});
+        let options = json!({"binary": chromium, "args": flags});
         let started = browser.post("", json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options}}}));
         browser.session += &format!("/{}", started.unwrap()["sessionId"].as_str().unwrap());
+        browser.devtools("Browser.setDownloadBehavior", json!({"behavior": "allow", "downloadPath": browser.home}));
         Some(browser)
+    }
+
+    fn devtools(&self, command: &str, parameters: Value) {
+        self.post("/goog/cdp/execute", json!({"cmd": command, "params": parameters})).unwrap();
     }
 
     fn post(&self, path: &str, body: Value) -> Result<Value, String> {
@@ -89,7 +94,7 @@ impl Browser {
 
     pub(crate) fn resize(&self, width: u32, height: u32) {
         let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        self.post("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size})).unwrap();
+        self.devtools("Emulation.setDeviceMetricsOverride", size);
     }
 
     fn try_eval(&self, expression: &str) -> Result<Value, String> {
