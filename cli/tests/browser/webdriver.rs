@@ -15,7 +15,8 @@ pub(crate) const ENTER: &str = "\u{e007}";
 pub(crate) const ESCAPE: &str = "\u{e00c}";
 
 /// Runs ChromeDriver until this process ends, however it ends, and then ends the group that it leads.
-const SUPERVISOR: &str = r#"chromedriver --port=0 & read -r _; trap '' TERM; kill 0; wait; rm -rf "$0""#;
+/// Chromium writes to its home once more as it ends, so that is removed a little later.
+const SUPERVISOR: &str = r#"chromedriver --port=0 & read -r _; trap '' TERM; kill 0; wait; sleep 2; rm -rf "$0""#;
 const FLAGS: [&str; 7] = [
     "--headless",
     "--disable-gpu",
