@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{SEAL_KEY, Seal, Summary};
-use super::{State, make_runs_folder, parse_versioned};
-use crate::error::{IoContext, Result};
+use super::{RUNS, State, make_runs_folder, parse_versioned};
+use crate::error::{IfExists, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::host::{Host, Step};
 use crate::report::Report;
@@ -110,13 +110,23 @@ impl State {
 
     /// The same, not yet read.
     pub(crate) fn receipt_files(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<ReceiptFile>> {
-        let Some((folder, mut names)) = self.runs(EXTENSION)? else { return Ok(Vec::new()) };
-        names.retain(|name| wanted(receipt_name(name)));
-        names.reverse();
-        names.dedup_by(|a, b| receipt_name(a) == receipt_name(b));
-        let folder = Arc::new(folder);
-        Ok(names.into_iter().map(|name| ReceiptFile { folder: Arc::clone(&folder), name }).collect())
+        Ok(self.runs(EXTENSION)?.map_or_else(Vec::new, |(folder, names)| receipt_files(folder, names, wanted)))
     }
+}
+
+/// The receipts in the `.retain/` that has `trash`, which may be another machine's.
+pub(crate) fn receipts_beside(trash: &Dir, wanted: impl Fn(&str) -> bool) -> Result<Vec<ReceiptFile>> {
+    let Some(folder) = Dir::open(&trash.path().with_file_name(RUNS)).if_exists()? else { return Ok(Vec::new()) };
+    let names = folder.names_ending(EXTENSION)?;
+    Ok(receipt_files(folder, names, wanted))
+}
+
+fn receipt_files(folder: Dir, mut names: Vec<String>, wanted: impl Fn(&str) -> bool) -> Vec<ReceiptFile> {
+    names.retain(|name| wanted(receipt_name(name)));
+    names.reverse();
+    names.dedup_by(|a, b| receipt_name(a) == receipt_name(b));
+    let folder = Arc::new(folder);
+    names.into_iter().map(|name| ReceiptFile { folder: Arc::clone(&folder), name }).collect()
 }
 
 /// A receipt on the disk.

@@ -173,7 +173,7 @@ impl Restore<'_> {
         let (trash, backups) = (state.paths_of(Shelf::Trash)?, state.paths_of(Shelf::Backups)?);
         let is_in = |folders: &[PathBuf], bundle: &Bundle| folders.iter().any(|it| it == bundle.folder.path());
         let is_foreign = !is_in(&trash, bundles[0]) && !is_in(&backups, bundles[0]);
-        let moved = Move::new(self.store_run, &bundles[0].manifest, self.maps, is_foreign)?;
+        let moved = Move::new(self.store_run, bundles[0], self.maps, is_foreign)?;
         let mut stages: Vec<_> = self.writer.databases.iter().map(Database::importer).collect();
         let store_run = self.store_run;
         let read =

@@ -11,6 +11,8 @@ use crate::host::homes::{Homes, enclosing_home};
 use crate::rows::Cell;
 use crate::session::Session;
 use crate::state::bundle::Manifest;
+use crate::state::receipt::receipts_beside;
+use crate::state::trash::Bundle;
 
 /// The last words of the names of columns that hold a path.
 const PATH_COLUMNS: [&str; 8] = ["cwd", "dir", "directory", "folder", "path", "root", "workspace", "worktree"];
@@ -47,19 +49,17 @@ pub(super) struct Move<'a> {
 }
 
 impl<'a> Move<'a> {
-    /// `first` is the manifest of any bundle of the run.
-    pub(super) fn new(
-        store_run: &'a StoreRun,
-        first: &Manifest,
-        given: &'a [PathMap],
-        is_foreign: bool,
-    ) -> Result<Self> {
+    /// `first` is any bundle of the run.
+    pub(super) fn new(store_run: &'a StoreRun, first: &Bundle, given: &'a [PathMap], is_foreign: bool) -> Result<Self> {
         let store = &store_run.located.store;
         let mut data_by_receipt = None;
-        if first.origin.is_none()
+        if first.manifest.origin.is_none()
             && let Ok(inside) = store.path().strip_prefix(&store.data)
         {
-            let receipts = store_run.state.receipts(|name| name.starts_with(&first.run))?.flatten();
+            let of_run = |name: &str| name.starts_with(&first.manifest.run);
+            let files =
+                if is_foreign { receipts_beside(&first.folder, of_run) } else { store_run.state.receipt_files(of_run) };
+            let receipts = files?.into_iter().flat_map(|file| file.read());
             let path = receipts.flat_map(|receipt| receipt.report.stores).next().map(|it| PathBuf::from(it.path));
             data_by_receipt = path.and_then(|path| Some(path.ancestors().nth(inside.iter().count())?.to_owned()));
         }

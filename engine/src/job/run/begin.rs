@@ -204,7 +204,7 @@ fn expect_found(task: &Task, report: &Report) -> Result<()> {
     match selection {
         Selection::Ids(ids) if let Some(id) = ids.iter().find(|id| !found.contains(id.as_str())) => {
             let takes_runs = !matches!(task, Task::Keep(_) | Task::Release(_));
-            let advice = if takes_runs { ". Give a session's whole id, or a run's after `--run`" } else { "" };
+            let advice = if takes_runs { ". Give a session's id, or a run's after `--run`" } else { "" };
             Err(Error::Usage(format!("`{id}` is not {state}; {hint}{advice}")))
         }
         Selection::Run(run) if found.is_empty() && !matches!(task, Task::Purge(_)) => {

@@ -163,13 +163,25 @@ fn a_bundle_without_an_origin_is_repointed() {
         rollout.starts_with(&new.path) && rollout.is_file()
     };
 
-    let (new, sample) = Kind::Codex.empty();
-    new.perform(&from(&old, &[]));
-    assert!(has_its_rollout(&new, &sample));
+    let has_its_project = |new: &World, sample: &Sample| {
+        rows(sample, "SELECT cwd FROM threads") == [new.project("billing").to_str().unwrap()]
+    };
+    let (state, start) = (old_store.data.join(".retain"), old.image());
 
     let (new, sample) = Kind::Codex.empty();
-    fs::rename(old_store.data.join(".retain"), sample.data.join(".retain")).unwrap();
+    new.perform(&from(&old, &[]));
+    assert!(has_its_rollout(&new, &sample) && has_its_project(&new, &sample));
+
+    let (new, sample) = Kind::Codex.empty();
+    fs::rename(&state, sample.data.join(".retain")).unwrap();
     new.restore_all();
+    assert!(has_its_rollout(&new, &sample) && has_its_project(&new, &sample));
+
+    // Without its run's receipt, only the bundle's own files are known.
+    old.go_back_to(&start);
+    fs::remove_dir_all(state.join("runs")).unwrap();
+    let (new, sample) = Kind::Codex.empty();
+    new.perform(&from(&old, &[]));
     assert!(has_its_rollout(&new, &sample));
 }
 
