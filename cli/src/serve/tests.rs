@@ -25,7 +25,8 @@ fn the_banner_has_the_advisors_words_until_they_are_answered() {
     let home = TestHome::new();
     let low = home.host(GIB, 0);
     let banner = r#"id="banner""#;
-    assert!(page(&low).contains(&advice::advise(&StoreArgs::default(), &low).unwrap().question.unwrap().text));
+    let question = advice::advise(&StoreArgs::default(), &low).unwrap().question.unwrap();
+    assert!(page(&low).contains(&crate::render::html::prose(&question.text)));
     assert!(page(&low).contains(banner));
     assert!(!page(&home.host(50 * GIB, 0)).contains(banner));
     answer::snooze(&low).unwrap();

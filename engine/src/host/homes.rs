@@ -20,7 +20,8 @@ impl Homes {
     pub(crate) fn of(data: &Path, host: &Host) -> Result<Self> {
         let uid = data.metadata().io_context("inspect", data)?.owner_id();
         let runners = host.path_var("HOME");
-        let enclosing = enclosing_home(data);
+        let real = probe::real(data)?;
+        let enclosing = enclosing_home(data).or_else(|| enclosing_home(real.as_deref()?));
         let owner = if uid == platform::own_uid() {
             runners
         } else if let Some(home) = runners.filter(|home| data.starts_with(home))
