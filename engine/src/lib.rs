@@ -39,7 +39,7 @@ mod state;
 mod store;
 mod warning;
 
-pub use agents::{built_in_layout, kinds, usual_kinds};
+pub use agents::{built_in_layout, has_debris, kinds, usual_kinds};
 pub use error::{DatabaseFailure, Error, Refusal, Result};
 pub use host::Host;
 pub use job::{Job, Run};

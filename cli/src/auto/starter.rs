@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use retain_engine::job::Location;
-use retain_engine::layout::Layout;
-use retain_engine::syntax::{Source, quote};
-use retain_engine::{Host, Job, built_in_layout, usual_kinds};
+use retain_engine::syntax::quote;
+use retain_engine::{Host, Job, has_debris, usual_kinds};
 
 use super::low_disk::can_trim;
 
@@ -90,6 +89,5 @@ pub(crate) fn starter_policy(job: &Job, choices: &[String], host: &Host) -> Stri
 
 /// The `sweep=` of a kind's `store` line, if its layout has debris.
 fn sweep(kind: &str) -> &'static str {
-    let layout = built_in_layout(kind).and_then(|text| Layout::parse(&Source::new(kind, text)).ok());
-    if layout.is_some_and(|layout| !layout.debris.is_empty()) { SWEEP } else { "" }
+    if has_debris(kind) { SWEEP } else { "" }
 }

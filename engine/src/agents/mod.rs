@@ -100,6 +100,11 @@ pub fn built_in_layout(kind: &str) -> Option<&'static str> {
     Agent::named(kind).map(|agent| agent.layout_text)
 }
 
+/// Whether a built-in kind's layout names files that `sweep=` removes.
+pub fn has_debris(kind: &str) -> bool {
+    Agent::named(kind).is_some_and(|agent| !agent.layout().debris.is_empty())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -53,9 +53,9 @@ impl Decision<'_> {
             if total <= budget.into() {
                 break;
             }
-            let before = self.units[unit].due.replace(index);
+            let before = self.units[unit].due.replace(index.into());
             if let Some(member) = unsized_member.filter(|_| before.is_none()) {
-                self.units[unit].exempt.get_or_insert(Obstacle::Unread(FactName::Bytes, member));
+                self.units[unit].exempt_for(Obstacle::Unread(FactName::Bytes, member));
             }
             if unsized_member.is_none() && self.outcome(&self.units[unit]).obstacle.is_none() {
                 total -= size;

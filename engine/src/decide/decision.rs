@@ -9,7 +9,7 @@ use super::held::LiveHolds;
 use super::layers::Layer;
 use super::needs::Spared;
 use super::standing::{Obstacle, RECENT, Standing};
-use super::unit::{Unit, units};
+use super::unit::{Slot, Unit, units};
 use super::{Due, keep};
 use crate::policy::{Action, Clock, Fate, Hold, Policy, Protection, Rule, Step, Trigger};
 use crate::session::{Fact, Inventory};
@@ -83,7 +83,7 @@ impl<'a> Decision<'a> {
         let mut governed = vec![Vec::new(); rules.len()];
         for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.doubt.is_none()) {
             if let Some(rule) = unit.rule {
-                governed[rule].push(index);
+                governed[rule.index()].push(index);
             }
         }
         for (rule, governed) in rules.iter().zip(&governed) {
@@ -131,7 +131,7 @@ impl<'a> Decision<'a> {
 
     /// The rule that is known to govern `unit`.
     pub(super) fn rule(&self, unit: &Unit) -> Option<&'a Rule> {
-        unit.rule.filter(|_| unit.doubt.is_none()).map(|rule| &self.rules[rule])
+        unit.rule.filter(|_| unit.doubt.is_none()).map(|rule| &self.rules[rule.index()])
     }
 
     pub(super) fn standing(&self, session: usize) -> &Standing {
@@ -168,24 +168,24 @@ impl<'a> Decision<'a> {
     }
 
     /// The strongest step, up to `most`, whose window `unit` is past. Of equals, the first.
-    fn strongest_expired(&self, unit: &Unit, most: Action) -> Option<usize> {
+    fn strongest_expired(&self, unit: &Unit, most: Action) -> Option<Slot> {
         let steps = self.rule(unit)?.steps.iter().enumerate().filter(|(_, step)| step.fate.action() <= most);
         let expired = steps.filter(|(_, step)| {
             let at_any_age = step.trigger == Trigger::After { window: SignedDuration::ZERO };
             self.expiry(unit, step).is_some_and(|expiry| at_any_age || self.now > expiry)
         });
-        expired.rev().max_by_key(|(_, step)| step.fate.strength()).map(|(index, _)| index)
+        expired.rev().max_by_key(|(_, step)| step.fate.strength()).map(|(index, _)| Slot::new(index))
     }
 
     pub(super) fn outcome(&self, unit: &Unit) -> Ruling<'a> {
         let Some((rule, due)) = self.rule(unit).zip(unit.due) else { return Ruling::default() };
-        let due = &rule.steps[due];
+        let due = &rule.steps[due.index()];
         let held = self.standing(unit.head).hold().map(|(hold, member)| Obstacle::Held { hold, member });
-        if let obstacle @ Some(_) = held.or(unit.exempt).or_else(|| self.obstacles(unit, rule).next()) {
+        if let obstacle @ Some(_) = held.or(unit.exemption()).or_else(|| self.obstacles(unit, rule).next()) {
             return Ruling { due: Some(due), obstacle, taken: None };
         }
         let obstacle = self.bar_to_removal(unit.head).filter(|_| due.fate.action().removes());
-        let archive = || self.strongest_expired(unit, Action::Archive).map(|step| &rule.steps[step]);
+        let archive = || self.strongest_expired(unit, Action::Archive).map(|step| &rule.steps[step.index()]);
         Ruling { due: Some(due), obstacle, taken: if obstacle.is_some() { archive() } else { Some(due) } }
     }
 
@@ -202,7 +202,7 @@ impl<'a> Decision<'a> {
         };
         let mut deciders = Vec::with_capacity(self.units.len());
         for (index, unit) in self.units.iter().enumerate() {
-            let around = unit.outer.map(|outer| deciders[outer]).filter(|&around: &usize| {
+            let around = unit.outer.map(|outer| deciders[outer.index()]).filter(|&around: &usize| {
                 let around = &self.units[around];
                 around.due.is_some() && weight(around) >= weight(unit)
             });
@@ -214,7 +214,7 @@ impl<'a> Decision<'a> {
     /// The dates of each unit that has another within it.
     pub(super) fn inherited_dates(&self) -> HashMap<usize, Dates> {
         let mut inherited = HashMap::default();
-        for outer in self.units.iter().filter_map(|unit| unit.outer) {
+        for outer in self.units.iter().filter_map(|unit| unit.outer).map(Slot::index) {
             inherited.insert(outer, self.dates(outer, &inherited));
         }
         inherited
@@ -224,12 +224,12 @@ impl<'a> Decision<'a> {
     pub(super) fn dates(&self, unit: usize, inherited: &HashMap<usize, Dates>) -> Dates {
         let unit = &self.units[unit];
         let own = self.own_dates(unit).unwrap_or_default();
-        let around = unit.outer.map(|outer| inherited[&outer]).unwrap_or_default();
+        let around = unit.outer.map(|outer| inherited[&outer.index()]).unwrap_or_default();
         std::array::from_fn(|action| own[action].into_iter().chain(around[action]).min())
     }
 
     fn own_dates(&self, unit: &Unit) -> Option<Dates> {
-        let rule = self.rule(unit).filter(|_| unit.exempt.is_none())?;
+        let rule = self.rule(unit).filter(|_| unit.exemption().is_none())?;
         // Only holds with an end and the `recent` protection pass with time alone.
         let mut free = Timestamp::MIN;
         for obstacle in self.obstacles(unit, rule) {

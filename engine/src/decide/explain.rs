@@ -88,8 +88,10 @@ impl Decision<'_> {
         let id = |session: usize| self.inventory.sessions[session].id.clone();
         let unit = self.decider(session);
         let rule = self.rule(unit);
-        let tried =
-            self.layer.of(&self.rules[..unit.rule.map_or(self.rules.len(), |rule| rule + 1)]).map(|(_, rule)| rule);
+        let tried = self
+            .layer
+            .of(&self.rules[..unit.rule.map_or(self.rules.len(), |rule| rule.index() + 1)])
+            .map(|(_, rule)| rule);
         let conditions = tried.clone().map(|rule| &rule.condition);
         let head = unit.newest.subject(unit.head, self.inventory, self.now);
         let protection = |obstacle| match obstacle {

@@ -15,7 +15,7 @@ use crate::session::{Fact, Inventory};
 pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], inventory: &Inventory) {
     if rule.forever {
         for unit in governed {
-            units[*unit].exempt = Some(Obstacle::Kept(None));
+            units[*unit].exempt_for(Obstacle::Kept(None));
         }
         return;
     }
@@ -37,7 +37,7 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
                 Per::Store => Fact::NotApplicable,
             };
             if let (Fact::Unknown, Some(fact)) = (group, keep.per.fact()) {
-                unit.exempt.get_or_insert(Obstacle::Unread(fact, unit.head));
+                unit.exempt_for(Obstacle::Unread(fact, unit.head));
                 continue;
             }
             let (kept, last_bucket) = groups.entry(group).or_insert((0, None));
@@ -48,7 +48,7 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
             if bucket.is_none() || bucket != *last_bucket {
                 *kept += 1;
                 *last_bucket = bucket;
-                unit.exempt.get_or_insert(Obstacle::Kept(Some(index)));
+                unit.exempt_for(Obstacle::Kept(Some(index)));
             }
         }
     }

@@ -7,27 +7,43 @@ use super::family::Families;
 use super::layers::Layer;
 use super::standing::Obstacle;
 use crate::policy::{Clock, Doubt, Rule, Sieve};
-use crate::session::{FactName, Inventory, Session, Subject};
+use crate::session::{FactName, Inventory, Session, SessionIdx, Subject};
+
+index_vec::define_index_type! {
+    /// A place among the units, the rules or a rule's steps. It is narrow, since there can be a million units.
+    pub(super) struct Slot = u32;
+}
 
 /// A session with all that is below it.
 pub(super) struct Unit {
     pub(super) head: usize,
     /// The unit that this one lies within; none for a whole family.
-    pub(super) outer: Option<usize>,
+    pub(super) outer: Option<Slot>,
     /// The first rule that is not known to miss the head.
-    pub(super) rule: Option<usize>,
+    pub(super) rule: Option<Slot>,
     /// Why that rule may or may not match.
     pub(super) doubt: Option<Box<Doubt>>,
     pub(super) newest: Newest,
     /// Why a `keep` exempts it, or might.
-    pub(super) exempt: Option<Obstacle>,
+    exempt: Option<Box<Obstacle>>,
     /// The index of the rule's strongest step that is due.
-    pub(super) due: Option<usize>,
+    pub(super) due: Option<Slot>,
+}
+
+impl Unit {
+    pub(super) fn exemption(&self) -> Option<Obstacle> {
+        self.exempt.as_deref().copied()
+    }
+
+    /// Exempts it, unless it is exempt already.
+    pub(super) fn exempt_for(&mut self, why: Obstacle) {
+        self.exempt.get_or_insert_with(|| Box::new(why));
+    }
 }
 
 /// For each kind of time, the member whose time is the newest, or else one that lacks it.
 #[derive(Clone, Copy)]
-pub(super) struct Newest([usize; 3]);
+pub(super) struct Newest([SessionIdx; 3]);
 
 /// How to read each time of [`Newest`].
 const TIMES: [fn(&Session) -> Option<Timestamp>; 3] = [
@@ -38,12 +54,14 @@ const TIMES: [fn(&Session) -> Option<Timestamp>; 3] = [
 
 impl Newest {
     fn of(session: usize) -> Self {
-        Self([session; 3])
+        Self([SessionIdx::new(session); 3])
     }
 
     fn include(&mut self, other: Self, sessions: &[Session]) {
         for ((own, other), time) in self.0.iter_mut().zip(other.0).zip(TIMES) {
-            if time(&sessions[*own]).is_some_and(|own| time(&sessions[other]).is_none_or(|other| other > own)) {
+            if time(&sessions[own.index()])
+                .is_some_and(|own| time(&sessions[other.index()]).is_none_or(|other| other > own))
+            {
                 *own = other;
             }
         }
@@ -52,7 +70,7 @@ impl Newest {
     /// The moment that ages are measured from.
     pub(super) fn by(self, clock: Clock, inventory: &Inventory) -> Result<Timestamp, Obstacle> {
         let (which, fact) = if clock == Clock::Updated { (0, FactName::Updated) } else { (1, FactName::Created) };
-        TIMES[which](&inventory.sessions[self.0[which]]).ok_or(Obstacle::Unread(fact, self.0[which]))
+        TIMES[which](&inventory.sessions[self.0[which]]).ok_or(Obstacle::Unread(fact, self.0[which].index()))
     }
 
     /// What a rule's condition sees of `head`, below which these are the newest: the age is that of them all.
@@ -99,7 +117,15 @@ pub(super) fn units(
         let pick = pick.filter(|_| outer.is_none_or(|outer| units[outer].doubt.is_none()));
         if let Some((rule, doubt)) = pick {
             open.push(units.len());
-            units.push(Unit { head: session, outer, rule, doubt, newest: newest[session], exempt: None, due: None });
+            units.push(Unit {
+                head: session,
+                outer: outer.map(Slot::new),
+                rule: rule.map(Slot::new),
+                doubt,
+                newest: newest[session],
+                exempt: None,
+                due: None,
+            });
             outer = open.last().copied();
         }
         unit_of[session] = outer.unwrap_or_default();

@@ -22,7 +22,7 @@ impl Decision<'_> {
         let removal = coming().find(|due| due.action.removes()).map(|due| due.at);
         Verdict {
             fate,
-            rule: unit.rule.map(|rule| self.rules[rule].name.clone()),
+            rule: unit.rule.map(|rule| self.rules[rule.index()].name.clone()),
             cause,
             reason,
             family: self.families.root_of(session),
@@ -99,7 +99,7 @@ impl Decision<'_> {
             };
         };
         let clocks = || rule.steps.iter().map(|step| step.by);
-        let obstacle = unit.exempt.filter(|_| rule.forever || rule.steps.is_empty());
+        let obstacle = unit.exemption().filter(|_| rule.forever || rule.steps.is_empty());
         if let Some(obstacle) =
             obstacle.or_else(|| clocks().find_map(|clock| unit.newest.by(clock, self.inventory).err()))
         {

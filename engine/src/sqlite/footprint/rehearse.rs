@@ -24,6 +24,8 @@ impl Footprint<'_> {
         let mut upkeep = BTreeSet::new();
         let mut is_in_doubt = false;
         for change in &changes {
+            // A change of no rows fires no trigger, so it is no reason to copy the database.
+            let has_rows = change.count > 0;
             let triggers = database.triggers(change.table, &change.sql("main"));
             let refusal = match triggers.map_err(|error| database.explain_refusal(change.table, error)) {
                 Err(Error::SideEffect(why)) => Some(why),
@@ -36,13 +38,13 @@ impl Footprint<'_> {
                         if database.is_upkeep(&writes) {
                             upkeep.insert(name);
                         } else {
-                            is_in_doubt = true;
+                            is_in_doubt |= has_rows;
                         }
                     }
                     unknown.map(|table| database.strays_into(table))
                 }
             };
-            is_in_doubt |= change.columns.iter().any(|column| change.table.column(column).is_required);
+            is_in_doubt |= has_rows && change.columns.iter().any(|column| change.table.column(column).is_required);
             if let Some(why) = refusal {
                 refusals.entry(why).or_default().extend(self.owners_of(change)?);
             }
