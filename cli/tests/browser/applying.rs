@@ -164,6 +164,13 @@ fn a_new_hold_says_that_it_is_not_in_force_and_can_be_applied() {
         world.write("policy.kdl", format!("store \"zuno\"\n{hold}"));
         let _server = Server::open(&world, &browser);
         browser.shows("#summary", "Not recorded yet: case");
+        browser.click("nav [href='#/sessions']");
+        browser.click("#table .name");
+        browser.click("#ask-trash");
+        browser.shows("#removal", "This session cannot be trashed");
+        browser.click("#removal [data-close]");
+        browser.click("#session [data-close]");
+        browser.click("nav [href='#/plan']");
         browser.click("#apply");
         browser.shows("#confirm", "Record 1 hold");
         browser.click("#go");
