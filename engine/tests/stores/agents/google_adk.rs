@@ -26,6 +26,10 @@ fn execute(adk: &mut GoogleAdk, sql: &str) {
     adk.database.execute(sql).and_then(|()| adk.close()).unwrap();
 }
 
+fn users_with_state(adk: &GoogleAdk) -> Vec<String> {
+    inspect::column(&adk.db, "SELECT user_id FROM user_states").unwrap()
+}
+
 #[test]
 fn sessions_that_share_a_part_or_a_spelling_stay_apart() {
     for service in [Service::Database, Service::Sqlite] {
@@ -54,15 +58,22 @@ fn an_event_that_is_dated_long_ago_does_not_age_its_session() {
 }
 
 #[test]
-fn a_users_state_goes_with_their_last_session() {
-    let (world, adk) = sessions(Service::Sqlite, &[("ann", "s1", 200), ("ann", "s2", 2), ("bob", "s1", 200)]);
-    let users = || inspect::column(&adk.db, "SELECT user_id FROM user_states").unwrap();
-    let start = world.image();
-    world.with_stores(&format!(r#"{STORE} {{ ignore "user_states" }}"#)).apply(DELETE);
-    assert_eq!(users(), ["ann", "bob"]);
-    world.go_back_to(&start);
-    world.apply(DELETE);
-    assert_eq!((users(), inspect::count(&adk.db, "app_states").unwrap()), (vec!["ann".to_owned()], 1));
+fn a_users_state_outlives_their_sessions() {
+    for rules in [DELETE, TRASH] {
+        let (world, adk) = sessions(Service::Sqlite, &[("ann", "s1", 200), ("ann", "s2", 2), ("bob", "s1", 200)]);
+        assert_eq!(world.apply(rules).gone(), ["shop/ann/s1", "shop/bob/s1"]);
+        assert_eq!(users_with_state(&adk), ["ann", "bob"]);
+    }
+}
+
+#[test]
+fn a_restore_brings_a_users_state_back_only_if_that_is_gone() {
+    let (world, mut adk) = sessions(Service::Sqlite, &[("ann", "s1", 200), ("bob", "s1", 200)]);
+    execute(&mut adk, "UPDATE user_states SET state = 'then'");
+    world.apply(TRASH);
+    execute(&mut adk, "DELETE FROM user_states WHERE user_id = 'bob'; UPDATE user_states SET state = 'now'");
+    world.restore_all();
+    assert_eq!(inspect::column(&adk.db, "SELECT user_id || state FROM user_states").unwrap(), ["annnow", "bobthen"]);
 }
 
 #[test]
