@@ -10,7 +10,7 @@ use super::format::{self, Format};
 use super::tally::{Need, Tally};
 use crate::error::{IoContext, Result};
 use crate::fs::dir::Dir;
-use crate::layout::{FactsBlock, Gives, ValueLine};
+use crate::layout::{FactsBlock, Gives, Take, ValueLine};
 use crate::session::FactName;
 use crate::store::adapter::Transcript;
 use crate::store::jsonl::{self, WINDOW};
@@ -28,7 +28,7 @@ pub(super) fn read(block: &FactsBlock, file: &Transcript, question: Question) ->
     } else if format == Format::Lines {
         of_lines(block, file, question)?
     } else {
-        of_record(block, &object(format, &whole(file)?)?, question)
+        of_document(block, format, &whole(file)?, question)?
     };
     match block.lines.iter().zip(&tallies).find(|(line, tally)| tally.is_doubtful && is_vital(line, question)) {
         Some((line, _)) if is_last_turn(line) => Err(io::Error::other("the time of its last record is no time")),
@@ -69,6 +69,18 @@ fn is_last_turn(line: &ValueLine) -> bool {
 /// Whether no unknown fact can stand for doubt about this line.
 fn is_vital(line: &ValueLine, question: Question) -> bool {
     question.need_of(line) != Need::None && (is_last_turn(line) || !matches!(line.gives, Gives::Fact(_)))
+}
+
+/// YAML that is cut short is still YAML. So where its last line has no end, a flag that it lacks may have been cut off.
+fn of_document(block: &FactsBlock, format: Format, bytes: &[u8], question: Question) -> io::Result<Vec<Tally>> {
+    let record = object(format, bytes)?;
+    let mut tallies = of_record(block, &record, question);
+    if format == Format::Yaml && !bytes.ends_with(b"\n") {
+        for (line, tally) in block.lines.iter().zip(&mut tallies).filter(|(line, _)| line.take == Take::Any) {
+            tally.is_doubtful |= line.paths.iter().all(|path| path.first(&record, |_| Some(())).is_none());
+        }
+    }
+    Ok(tallies)
 }
 
 fn of_record(block: &FactsBlock, record: &Value, question: Question) -> Vec<Tally> {

@@ -189,6 +189,34 @@ fn copilots_rows_go_without_a_folder_and_its_folders_without_rows() {
 }
 
 #[test]
+fn a_copilot_workspace_that_is_cut_short_may_have_had_a_pin() {
+    let (world, mut sample) = Kind::CopilotCli.empty();
+    let id = sample.add(Spec::new("named").days(200).pinned());
+    let workspace = sample.transcript(&id).unwrap().with_file_name("workspace.yaml");
+    for (text, goes) in [("cwd: /srv/sh", false), ("cwd: /srv/shop\n", true), ("user_named: false", true)] {
+        world.put(&workspace, text, 200).unwrap();
+        assert_eq!(world.plan(DELETE).gone().len(), usize::from(goes), "{text}");
+    }
+}
+
+#[test]
+fn cline_metadata_that_is_not_json_keeps_only_its_own_session() {
+    let (world, mut sample) = Kind::Cline.empty();
+    let [torn, sound] = ["torn", "sound"].map(|name| sample.add(Spec::new(name).days(200)));
+    sample.execute(&format!(r#"UPDATE sessions SET metadata_json = '{{"pinned":tr' WHERE session_id = '{torn}'"#));
+    assert_eq!(world.apply(DELETE).gone(), [sound]);
+}
+
+#[test]
+fn a_cline_session_without_a_row_is_open_by_its_manifest() {
+    let (world, mut sample) = Kind::Cline.empty();
+    sample.add(Spec::new("unfinished").days(200).open());
+    let finished = sample.add(Spec::new("finished").days(200));
+    sample.execute("DELETE FROM sessions");
+    assert_eq!(world.plan(DELETE).gone(), [finished]);
+}
+
+#[test]
 fn an_unfinished_cline_session_is_open_and_is_in_use_while_its_process_runs() {
     let (world, mut sample) = Kind::Cline.empty();
     let crashed = sample.add(Spec::new("crashed").days(200).open());
