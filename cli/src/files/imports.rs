@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -9,7 +10,7 @@ use glob::{MatchOptions, Pattern};
 use retain_engine::policy::{Files, resolve_imports};
 use retain_engine::syntax::Source;
 
-use super::read::{read_source, source_from, unreadable};
+use super::read::{is_absent, read_source, source_from, unreadable};
 use crate::args::paths::is_test;
 
 /// As a shell matches, so that an editor's hidden copy is never imported.
@@ -31,7 +32,6 @@ pub(super) fn is_glob(pattern: &str) -> bool {
     pattern.contains(['*', '?', '['])
 }
 
-/// A folder that cannot be listed is an error, since it may have holds.
 fn find(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     let (folder, pattern) = match pattern.strip_prefix("~/") {
         Some(rest) => (std::env::var_os("HOME").context("`~` needs the variable HOME")?.into(), rest),
@@ -40,17 +40,45 @@ fn find(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     if !is_glob(pattern) {
         return Ok(vec![folder.join(pattern)]);
     }
-    let whole = Path::new(&Pattern::escape(&folder.to_string_lossy())).join(pattern);
-    let found =
-        glob::glob_with(&whole.to_string_lossy(), MATCHING).with_context(|| format!("`{pattern}` is no glob"))?;
-    let found: Vec<_> = found.collect::<Result<_, _>>()?;
-    Ok(found.into_iter().filter(|path| !is_test(path) && !path.is_dir()).collect())
+    let steps: Vec<_> = Path::new(pattern).iter().filter_map(|step| step.to_str()).collect();
+    let mut found = BTreeSet::new();
+    expand(&Path::new(".").join(folder), &steps, &mut found)?;
+    Ok(found.into_iter().collect())
+}
+
+/// Adds the files that the `steps` of a glob reach from `at`. Whatever cannot be read on the way may have holds, and
+/// so it is an error. The `glob` crate's own search passes over dangling links, closed folders and names that are not UTF-8.
+fn expand(at: &Path, steps: &[&str], found: &mut BTreeSet<PathBuf>) -> Result<()> {
+    let is_folder = || fs::metadata(at).map(|meta| meta.is_dir()).with_context(|| unreadable(at));
+    let Some((&step, rest)) = steps.split_first() else {
+        found.extend((!is_test(at) && !is_folder()?).then(|| at.to_owned()));
+        return Ok(());
+    };
+    if !is_folder()? {
+        return Ok(());
+    }
+    if !is_glob(step) {
+        let next = at.join(step);
+        return if is_absent(&next) { Ok(()) } else { expand(&next, rest, found) };
+    }
+    let is_deep = step == "**";
+    if is_deep {
+        expand(at, rest, found)?;
+    }
+    let pattern = Pattern::new(if is_deep { "*" } else { step }).with_context(|| format!("`{step}` is no glob"))?;
+    for entry in fs::read_dir(at).with_context(|| unreadable(at))? {
+        let name = entry.with_context(|| unreadable(at))?.file_name();
+        if pattern.matches_with(&name.to_string_lossy(), MATCHING) {
+            expand(&at.join(name), if is_deep { steps } else { rest }, found)?;
+        }
+    }
+    Ok(())
 }
 
 fn read_imported(path: &Path) -> Result<Source> {
     let name = one_name(path).with_context(|| unreadable(path))?;
     ensure!(name.is_file(), "`{}` is not a file; a folder's files are imported with `FOLDER/*.kdl`", path.display());
-    source_from(std::fs::File::open(&name).with_context(|| unreadable(path))?, &name)
+    source_from(fs::File::open(&name).with_context(|| unreadable(path))?, &name)
 }
 
 /// A file's real path, from the working directory if it lies below that.

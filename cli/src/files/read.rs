@@ -65,9 +65,18 @@ pub(crate) fn unreadable(path: &Path) -> String {
     format!("cannot read `{}`", path.display())
 }
 
-/// Whether a later command finds the same text at `path`. It does not in a pipe, or in `/dev/stdin`.
+/// Whether a later command is to read `path` again. It is not if that is gone, a pipe, or `/dev/stdin`.
+/// A file that is out of reach still counts, since it may have gained a hold.
 pub(crate) fn can_be_read_again(path: &Path) -> bool {
-    path.is_file() && !["/dev/stdin", "/dev/fd", "/proc"].iter().any(|transient| path.starts_with(transient))
+    let is_transient = ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|transient| path.starts_with(transient));
+    !is_transient && path.metadata().map_or_else(|_| !is_absent(path), |meta| meta.is_file())
+}
+
+/// Whether there is provably nothing at `path`. Behind a closed folder or a dangling link, there may be something.
+pub(super) fn is_absent(path: &Path) -> bool {
+    let is_missing = |error: io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
+    path.symlink_metadata().is_err_and(is_missing)
+        && path.parent().is_none_or(|folder| folder.exists() || is_absent(folder))
 }
 
 /// The text in `input`, which was opened at `path`.

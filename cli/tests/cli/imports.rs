@@ -1,5 +1,8 @@
 //! Policies of several files, and mandatory rules.
 
+use std::fs;
+use std::os::unix::fs::symlink;
+
 use retain_synth::Spec;
 
 use crate::world::{World, chosen};
@@ -79,7 +82,7 @@ fn a_mistake_is_reported_once_in_the_file_that_has_it() {
 fn a_saved_plan_carries_its_imports() {
     let world = organisation();
     world.run("plan org/teams/web.kdl --out plan.json").exits(0);
-    std::fs::remove_dir_all(world.root.join("org")).unwrap();
+    fs::remove_dir_all(world.root.join("org")).unwrap();
     assert_eq!(chosen(&world.json("apply plan.json --yes"), "delete"), ["ses_old"]);
 }
 
@@ -105,4 +108,44 @@ fn a_new_hold_keeps_more() {
     commit(&world);
     world.write("org/legal/8.kdl", "hold \"all\" reason=\"r\" { match { id \"nobody\" } }\n");
     world.run("diff HEAD:org org --fail-if-keeps-more").exits(1).prints("`legal/8.kdl` has changed");
+}
+
+#[test]
+fn a_glob_does_not_pass_over_a_folder_that_is_out_of_reach() {
+    let world = organisation();
+    world.write("cases/eu/holds.kdl", "hold \"eu\" reason=\"r\" { match { id \"ses_old\" } }\n");
+    world.write("cases/README", "Not a folder.");
+    world.write("cases/closed/notes", "No holds.");
+    symlink("../share", world.root.join("cases/us")).unwrap();
+    for glob in
+        ["cases/*/holds.kdl", "cases/*/*.kdl", "cases/**/*.kdl", &format!("{}/c*/*/*.kdl", world.root.display())]
+    {
+        world.write("p.kdl", format!("{BASELINE}import \"{glob}\"\n"));
+        world.run("plan p.kdl").exits(1).complains("import-failed");
+        world.write("share/holds.kdl", world.read("org/legal/7.kdl"));
+        assert_eq!(chosen(&world.json("plan p.kdl"), "keep"), ["ses_case", "ses_old", "ses_young"], "{glob}");
+        fs::remove_dir_all(world.root.join("share")).unwrap();
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_glob_imports_a_file_whose_name_is_not_utf_8() {
+    let world = organisation();
+    let name: &std::ffi::OsStr = std::os::unix::ffi::OsStrExt::from_bytes(b"M\xfcller.kdl");
+    let hold = "hold \"m\" reason=\"r\" { match { id \"ses_old\" } }\n";
+    fs::write(world.root.join("org/legal").join(name), hold).unwrap();
+    assert_eq!(world.json("plan org/teams/web.kdl")["totals"]["deleted"], 0);
+}
+
+#[test]
+fn a_saved_plan_waits_for_a_policy_that_is_out_of_reach() {
+    let world = organisation();
+    world.run("plan org/teams/web.kdl --out plan.json").exits(0);
+    world.write("org/legal/8.kdl", "hold \"new\" reason=\"r\" { match { id \"ses_old\" } }\n");
+    fs::rename(world.root.join("org"), world.root.join("offline")).unwrap();
+    symlink("share", world.root.join("org")).unwrap();
+    world.run("apply plan.json --yes").exits(1).complains("cannot read");
+    fs::rename(world.root.join("offline"), world.root.join("share")).unwrap();
+    assert_eq!(world.json("apply plan.json --yes")["totals"]["deleted"], 0);
 }
