@@ -7,7 +7,7 @@ use clap::builder::PossibleValuesParser;
 use retain_engine::job::SavedPlan;
 use retain_engine::policy::Policy;
 use retain_engine::report::Report;
-use retain_engine::review::{Diff, Fixture};
+use retain_engine::review::{Audit, Diff, Fixture};
 use retain_engine::{Receipt, built_in_layout, kinds};
 use schemars::generate::SchemaSettings;
 
@@ -55,6 +55,8 @@ enum Name {
     Explanation,
     /// What `lint` prints.
     Findings,
+    /// What `audit` prints.
+    Audit,
 }
 
 pub(super) fn run(args: Args, _: &Context) -> Result<Exit> {
@@ -79,6 +81,7 @@ fn schema(name: Name) -> schemars::Schema {
         Name::Diff => written.into_root_schema_for::<Diff>(),
         Name::Explanation => written.into_root_schema_for::<Explained>(),
         Name::Findings => written.into_root_schema_for::<Findings<'_>>(),
+        Name::Audit => written.into_root_schema_for::<Audit>(),
         // People edit these, so the schema says what is read.
         Name::Fixture => schemars::schema_for!(Fixture),
     }

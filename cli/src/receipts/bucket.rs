@@ -95,6 +95,11 @@ impl Archive for Bucket {
         if reply.status == StatusCode::PRECONDITION_FAILED { Ok(()) } else { reply.into_body().map(drop) }
     }
 
+    /// A machine may only write there.
+    fn lacks(&self, _: &str) -> bool {
+        false
+    }
+
     fn keys(&self) -> Result<Vec<String>> {
         let (mut keys, mut token) = (Vec::new(), None);
         loop {

@@ -1,6 +1,6 @@
 //! Receipts in a folder, such as a share that many machines have mounted.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirEntry, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -27,12 +27,22 @@ impl Archive for Folder {
         }
     }
 
+    fn lacks(&self, key: &str) -> bool {
+        let path = self.0.join(key);
+        // The hash comes after the first dot.
+        let is_a_copy = |entry: DirEntry| entry.path().file_prefix() == path.file_prefix();
+        match fs::read_dir(path.parent().unwrap_or(&self.0)) {
+            Ok(mut entries) => !entries.any(|entry| entry.map_or(true, is_a_copy)),
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        }
+    }
+
     fn keys(&self) -> Result<Vec<String>> {
         ensure!(fs::metadata(&self.0)?.is_dir(), "it is not a folder");
         let mut keys = Vec::new();
-        for entry in WalkDir::new(&self.0) {
+        for entry in WalkDir::new(&self.0).follow_links(true) {
             let entry = entry?;
-            if entry.path().is_file() {
+            if entry.file_type().is_file() {
                 keys.push(entry.path().strip_prefix(&self.0)?.to_string_lossy().into_owned());
             }
         }

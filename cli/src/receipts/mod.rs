@@ -23,6 +23,9 @@ trait Archive: Sync {
     /// Stores `content`. A key that is there already stays as it is, and that is a success.
     fn put(&self, key: &str, content: &[u8]) -> Result<()>;
 
+    /// Whether it is known to have no copy of the receipt with this key, whatever the hash.
+    fn lacks(&self, key: &str) -> bool;
+
     /// Every key.
     fn keys(&self) -> Result<Vec<String>>;
 
@@ -65,7 +68,7 @@ fn deliver_to(destination: &Destination, job: &Job, host: &Host) -> Result<()> {
         |error: retain_engine::Error| warn(&anyhow::Error::from(error).context("a receipt was not delivered"));
     for outbox in job.outboxes().filter_map(|outbox| outbox.map_err(or_warn).ok()) {
         let mut arrived = Vec::new();
-        let mut waiting = outbox.waiting_for(&name).into_iter().take_while(|_| !host.monitor.cancelled());
+        let mut waiting = to_send(&outbox, &name, &*archive).into_iter().take_while(|_| !host.monitor.cancelled());
         let sent = waiting.try_for_each(|receipt| match outbox.read(receipt) {
             Ok(file) => archive.put(&Outbox::key(receipt, &file), &file).map(|()| arrived.push(receipt)),
             Err(error) => {
@@ -81,13 +84,26 @@ fn deliver_to(destination: &Destination, job: &Job, host: &Host) -> Result<()> {
     Ok(())
 }
 
+/// The receipts that have not arrived, or all of them if the last that did is not there. While a share is not mounted,
+/// they arrive in the folder below it.
+fn to_send<'a>(outbox: &'a Outbox, destination: &str, archive: &dyn Archive) -> Vec<&'a str> {
+    let waiting = outbox.waiting_for(destination);
+    let all = outbox.names().iter().map(String::as_str);
+    let is_lost = |name| outbox.read(name).is_ok_and(|file| archive.lacks(&Outbox::key(name, &file)));
+    if all.clone().rfind(|name| !waiting.contains(name)).is_some_and(is_lost) { all.collect() } else { waiting }
+}
+
 /// Adds every receipt at `source` to `evidence`.
 pub(crate) fn gather(source: &Destination, evidence: &Evidence, host: &Host) -> Result<()> {
     let read_all = || {
         let archive = open(source, host)?;
-        let keys = Mutex::new(archive.keys()?.into_iter().filter(|key| Outbox::is_receipt(key)));
-        let next = || keys.lock().ok()?.next();
         let name = source.to_string();
+        let keys: Vec<_> = archive.keys()?.into_iter().filter(|key| Outbox::is_receipt(key)).collect();
+        if keys.is_empty() {
+            evidence.add_empty(&name);
+        }
+        let keys = Mutex::new(keys.into_iter());
+        let next = || keys.lock().ok()?.next();
         let read = || {
             while let Some(key) = next() {
                 let place = format!("{}/{key}", name.trim_end_matches('/'));

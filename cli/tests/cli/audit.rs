@@ -117,3 +117,44 @@ fn an_expected_host_is_silent_until_it_runs_and_once_it_stops() {
     world.write("hosts", "gw-17");
     world.run("audit --expect hosts").exits(1).prints("Silent: gw-17");
 }
+
+#[test]
+fn a_share_catches_up_on_what_went_to_its_mount_point() {
+    let world = after_runs(1);
+    let [copies, share] = ["copies", "share"].map(|name| world.root.join(name));
+    fs::rename(&copies, &share).unwrap();
+    world.run("apply p.kdl --yes").exits(0);
+    fs::remove_dir_all(&copies).unwrap();
+    fs::rename(&share, &copies).unwrap();
+    world.run("apply p.kdl --yes").exits(0);
+    assert_eq!(world.json("audit copies")["stores"][0]["runs"], 3);
+}
+
+#[test]
+fn copies_that_are_out_of_reach_pass_no_audit() {
+    let world = after_runs(1);
+    fs::create_dir(world.root.join("mount")).unwrap();
+    assert_eq!(faults(&world, "audit copies mount"), ["missing"]);
+    std::os::unix::fs::symlink("../elsewhere", world.root.join("copies/gw-17")).unwrap();
+    world.run("audit copies").exits(1).complains("gw-17");
+}
+
+#[test]
+fn the_newest_receipt_cannot_go_unnoticed_with_the_record_of_it() {
+    let world = after_runs(2);
+    fs::remove_file(&receipts(&world.root.join(STATE))[1]).unwrap();
+    fs::remove_file(world.root.join(STATE).join("chain.json")).unwrap();
+    assert_eq!(faults(&world, "audit"), ["missing"]);
+}
+
+#[test]
+fn receipts_that_are_swapped_or_cut_short_are_noticed() {
+    let world = after_runs(2);
+    let files = receipts(&world.root.join(STATE));
+    let [first, second] = [0, 1].map(|at| fs::read(&files[at]).unwrap());
+    fs::write(&files[0], &second).unwrap();
+    fs::write(&files[1], &first).unwrap();
+    assert_eq!(faults(&world, "audit"), ["edited", "edited"]);
+    world.write("by-hand/1.json.zst", &first[..first.len() - 9]);
+    assert_eq!(faults(&world, "audit by-hand"), ["unreadable"]);
+}

@@ -66,32 +66,55 @@ pub(super) struct Link {
 impl Evidence {
     /// Adds the file that was found at `place`.
     pub fn add(&self, place: &str, file: &[u8]) {
-        let hash = blake3::hash(file);
-        match parse(file) {
-            Ok((link, summary)) => self.change(|all| all.add(place, hash, link, summary)),
-            Err(error) => self.add_unreadable(place, &error),
+        self.add_named(place, None, file);
+    }
+
+    /// The same, for a file that may still have the `name` that its store gave it. Tells whether it is chained.
+    fn add_named(&self, place: &str, name: Option<&str>, file: &[u8]) -> bool {
+        let Ok((link, summary)) = parse(file).inspect_err(|error| self.add_unreadable(place, error)) else {
+            return false;
+        };
+        if name.is_some_and(|name| !name.starts_with(&*summary.run)) {
+            self.add_problem(Fault::Edited, place, format!("it is the receipt of another run, {}", summary.run));
         }
+        let (hash, is_chained) = (blake3::hash(file), link.is_some());
+        self.change(|all| all.add(place, hash, link, summary));
+        is_chained
+    }
+
+    /// Adds a place that should have receipts, and has none.
+    pub fn add_empty(&self, place: &str) {
+        self.add_problem(Fault::Missing, place, "it has no receipt; check its name, and that it is mounted".to_owned());
     }
 
     /// Adds a file that should be a receipt, and cannot be read.
     pub fn add_unreadable(&self, place: &str, why: &dyn std::fmt::Display) {
-        let problem = Problem::new(Fault::Unreadable, place, format!("it cannot be read: {why}"));
-        self.change(|all| all.problems.push(problem));
+        self.add_problem(Fault::Unreadable, place, format!("it cannot be read: {why}"));
+    }
+
+    fn add_problem(&self, fault: Fault, place: &str, detail: String) {
+        self.change(|all| all.problems.push(Problem::new(fault, place, detail)));
     }
 
     /// Adds a store's own receipts, and its record of where their chain ends.
     pub fn add_outbox(&self, outbox: &Outbox) {
         let folder = outbox.folder().display().to_string();
-        match outbox.tip() {
-            Ok(tip) => self.change(|all| all.tips.extend(tip.map(|tip| (folder.clone(), tip)))),
-            Err(error) => self.add_unreadable(&folder, &error),
-        }
+        let (tip, mut has_chain) = (outbox.tip(), false);
         for name in outbox.names() {
             let place = format!("{folder}/{name}");
             match outbox.read(name) {
-                Ok(file) => self.add(&place, &file),
+                Ok(file) => has_chain |= self.add_named(&place, Some(name), &file),
                 Err(error) => self.add_unreadable(&place, &error),
             }
+        }
+        match tip {
+            Ok(Some(tip)) => self.change(|all| all.tips.push((folder, tip))),
+            Ok(None) if has_chain => {
+                let why = "the record of where the chain ends is gone, and so its newest receipts may be too";
+                self.add_problem(Fault::Missing, &folder, why.to_owned());
+            }
+            Ok(None) => {}
+            Err(error) => self.add_unreadable(&folder, &error),
         }
     }
 
@@ -105,6 +128,10 @@ impl Evidence {
 }
 
 fn parse(file: &[u8]) -> io::Result<(Option<Link>, Summary)> {
+    // Only the seal is unpacked, which would not show that the file was cut short.
+    if zstd::zstd_safe::find_frame_compressed_size(file) != Ok(file.len()) {
+        return Err(io::Error::other("it is not a whole receipt"));
+    }
     let Some(Seal { chain, number, previous, previous_started, summary }) = Seal::read(file)? else {
         let Receipt { provenance, report } = Receipt::parse(file)?;
         return Ok((None, Summary::of(&provenance, &report)));
