@@ -92,3 +92,33 @@ fn a_routed_chat_goes_with_its_routes_once_the_gateway_is_stopped() {
     let routes: Value = serde_json::from_str(&world.read(ROUTES)).unwrap();
     assert_eq!(Vec::from_iter(routes.as_object().unwrap().keys()), ["_note", "k2"]);
 }
+
+#[test]
+fn a_bundle_of_the_first_release_is_known_by_its_rows() {
+    let world = World::new();
+    world.hermes([of("77001", "a").days(200), of("77002", "b").days(200), Spec::new("nobody").days(200)]);
+    world.policy("hermes", r#"trash after="90d""#);
+    world.run("apply policy.kdl --yes").exits(0);
+    for bundle in std::fs::read_dir(world.root.join("home/.hermes/.retain/trash")).unwrap() {
+        let path = bundle.unwrap().path();
+        let mut archive = zstd::decode_all(&std::fs::read(&path).unwrap()[..]).unwrap();
+        let start = archive.windows(7).position(|text| text == br#""user":"#).unwrap();
+        let length = archive[start..].iter().position(|byte| *byte == b',').unwrap();
+        archive[start..=start + length].fill(b' ');
+        std::fs::write(path, zstd::encode_all(&archive[..], 1).unwrap()).unwrap();
+    }
+    assert_eq!(world.json("ls --user 77002")["sessions"][0]["id"], "b");
+    assert_eq!(world.json(ERASE)["totals"]["purged"], 1);
+    assert_eq!(ids(&world), ["b", "nobody"]);
+}
+
+#[test]
+fn a_hold_on_a_user_outlasts_the_column_that_names_them() {
+    let world = World::new();
+    let hermes = world.hermes([of("77001", "a")]);
+    world.write("p.kdl", "store \"hermes\"\nhold \"case\" reason=\"r\" { match { user \"77001\" } }");
+    world.run("apply p.kdl --yes").exits(0);
+    let rename = "ALTER TABLE sessions RENAME COLUMN user_id TO person";
+    rusqlite::Connection::open(&hermes.db).unwrap().execute_batch(rename).unwrap();
+    world.run("rm a --yes").exits(3).complains("case");
+}

@@ -19,6 +19,7 @@ mod message;
 pub(crate) mod records;
 mod search;
 pub(crate) mod source;
+pub(crate) mod users;
 
 pub use search::{Match, Needle};
 

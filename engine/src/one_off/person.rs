@@ -21,7 +21,7 @@ impl Person {
         let stores = job.found.stores.iter().map(|located| &located.store);
         let with_users = stores.filter(|store| store.layout.facts().contains(FactName::User));
         let with_users: BTreeSet<_> = with_users.map(|store| store.path().to_string_lossy()).collect();
-        let all = job.sessions(&Query::default(), host);
+        let all = job.sessions(&Query { with_users: true, ..Query::default() }, host);
 
         let is_located = |path: &str| job.locations().iter().any(|store| store.path.to_string_lossy() == path);
         let unread = all.errors.iter().filter(|it| with_users.contains(&*it.path) || !is_located(&it.path));
@@ -30,8 +30,7 @@ impl Person {
         let unknown: Vec<_> = unknown.collect();
         doubts.extend(unknown.first().map(|first| {
             format!(
-                "the user of `{}`{} is not known. A bundle of retain 0.1 does not record it; `retain search` finds \
-                 its text, and `retain rm ID --erase` takes it",
+                "the user of `{}`{} is not known; `retain search` finds its text, and `retain rm ID --erase` takes it",
                 first.id,
                 and_more(unknown.len())
             )

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::overlap::Overlap;
 use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, relatives_in_store};
 use super::{Judgement, Planner, RunScope};
+use crate::conversation::users::recall_users;
 use crate::decide::{Cause, Verdict};
 use crate::error::{Refusal, Result};
 use crate::policy::{Action, Fate, Policy};
@@ -97,6 +98,9 @@ impl Planner<'_> {
         let Purges { trash, chosen } = &mut purges;
         if !self.policy.reaches_trash() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest)) {
             return Ok(purges);
+        }
+        if *self.scope == RunScope::Remove {
+            recall_users(trash, judgement.survey.store);
         }
         let bundle_verdicts = bundle_verdicts(trash, channel, &self.policy, judgement, self.host.now);
         for (at, manifest) in trash.manifests_of(channel) {

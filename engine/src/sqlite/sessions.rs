@@ -2,13 +2,16 @@
 
 use foldhash::HashSet;
 use rusqlite::types::ValueRef;
+use rusqlite::{Connection, params_from_iter};
 
 use super::Database;
+use super::connection::quoted;
 use super::footprint::load_ids;
 use super::ids::SessionRows;
 use super::schema::joined;
 use crate::error::Result;
-use crate::session::FactSet;
+use crate::rows::Cell;
+use crate::session::{FactSet, Text};
 use crate::sql::sessions::{Raw, SessionColumns, SessionRow};
 use crate::warning::{Warning, WarningCode};
 
@@ -87,5 +90,24 @@ impl<'a> SessionQuery<'a> {
             self.columns.decode(|at| Ok(row.get_ref(at)?.into()), &mut texts)?.map(&mut visit);
             Ok(())
         })
+    }
+}
+
+impl Database {
+    /// The first text that a layout's `expressions` give for a row of `table` that is in no database any more.
+    /// One that needs more than the row fails.
+    pub(crate) fn first_text(
+        expressions: &[&str],
+        table: &str,
+        columns: &[String],
+        cells: &[Cell],
+    ) -> Result<Option<Text>> {
+        let (table, names) = (quoted(table), joined(columns.iter().map(|column| quoted(column)), ", "));
+        let values = vec!["?"; cells.len()].join(", ");
+        let texts = joined(expressions.iter().map(|sql| format!("nullif(CAST(({sql}\n) AS TEXT), '')")), ", ");
+        let sql = format!("WITH {table}({names}) AS (VALUES ({values})) SELECT coalesce({texts}, NULL) FROM {table}");
+        let text: Option<String> =
+            Connection::open_in_memory()?.query_row(&sql, params_from_iter(cells), |row| row.get(0))?;
+        Ok(text.map(Text::from))
     }
 }

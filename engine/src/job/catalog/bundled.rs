@@ -11,6 +11,7 @@ use super::stored::outlook;
 use super::{Listed, Origin, Outlook, Whereabouts};
 use crate::conversation::records::Records;
 use crate::conversation::source::Source;
+use crate::conversation::users::recall_users;
 use crate::decide::decide;
 use crate::error::Result;
 use crate::fs::dir::Dir;
@@ -30,9 +31,9 @@ struct Bundles {
 
 impl Bundles {
     /// A backup counts only for a session that is provably gone: `stored` has all the ids in the store, if they are known.
-    fn of(state: &State, stored: Option<&[Text]>) -> Result<Self> {
+    fn of(state: &State, trash: Trash, stored: Option<&[Text]>) -> Result<Self> {
         let mut bundles = Self { found: Vec::new(), errors: Vec::new() };
-        bundles.add(Whereabouts::Trash, state.trash()?, state);
+        bundles.add(Whereabouts::Trash, trash, state);
         if let Some(stored) = stored {
             let trashed: Vec<_> = bundles.ids().collect();
             let backups = state.backups()?;
@@ -56,7 +57,8 @@ impl Bundles {
 
 /// The ids in a store's bundles.
 pub(super) fn ids(located: &LocatedStore) -> Result<Vec<Text>> {
-    Ok(Bundles::of(&State::of(&located.store)?, Some(&[]))?.ids().collect())
+    let state = State::of(&located.store)?;
+    Ok(Bundles::of(&state, state.trash()?, Some(&[]))?.ids().collect())
 }
 
 pub(super) fn records<'a>(layout: &'a Layout, bundle: &'a Bundle, data: &'a Dir, files: &'a [Place]) -> Records<'a> {
@@ -74,7 +76,11 @@ impl Shelf<'_> {
 
     fn read_bundles(&mut self) -> Result<()> {
         let state = State::of(&self.located.store)?;
-        let bundles = Bundles::of(&state, self.knows_the_store.then_some(&self.ids))?;
+        let mut trash = state.trash()?;
+        if self.query.with_users || self.query.user.is_some() {
+            recall_users(&mut trash, &self.located.store);
+        }
+        let bundles = Bundles::of(&state, trash, self.knows_the_store.then_some(&self.ids))?;
         let read = bundles.found.iter().filter(|_| self.query.text.is_some() || self.query.with_named_files);
         let left_behind = LeftBehind::find(&self.located.store, read.map(|(_, bundle)| &**bundle), &self.ids)?;
         self.ids.extend(bundles.ids());

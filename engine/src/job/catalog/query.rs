@@ -32,6 +32,8 @@ pub struct Query {
     pub limit: Option<usize>,
     /// Whether reading a session is to reach the files that only its rows name. That takes a pass over the rows.
     pub with_named_files: bool,
+    /// Whether a bundle that does not record its users is read for them, as it is for `user`.
+    pub with_users: bool,
 }
 
 /// What comes first.
