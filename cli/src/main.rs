@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use retain_engine::syntax::mask_passwords;
 
 use crate::commands::Cli;
 use crate::console::exit;
@@ -20,6 +21,10 @@ mod serve;
 fn main() -> ExitCode {
     let words = args::order::subcommands_first(&Cli::command(), std::env::args_os().collect());
     let command = words.get(1).map(|name| name.to_string_lossy()).unwrap_or_default();
-    let cli = Cli::try_parse_from(&words).unwrap_or_else(|error| args::tips::with_tip(error, &command).exit());
+    let cli = Cli::try_parse_from(&words).unwrap_or_else(|error| {
+        // The error quotes the word that is out of place, which may be the address of a database.
+        let masked = words.iter().map(|word| mask_passwords(&word.to_string_lossy()));
+        args::tips::with_tip(Cli::try_parse_from(masked).err().unwrap_or(error), &command).exit()
+    });
     cli.run().unwrap_or_else(exit::report).into()
 }

@@ -90,6 +90,10 @@ pub enum DatabaseFailure {
     BadValue,
     /// Another row, or a trigger, rules the change out.
     Constraint,
+    /// The role lacks a right, or may not see every row.
+    Denied,
+    /// A statement ran out of time, or was stopped.
+    Cancelled,
     /// Anything else. A commit that fails in this way may still have happened.
     Other,
 }

@@ -24,10 +24,14 @@ pub mod syntax;
 #[warn(clippy::disallowed_methods)]
 mod agents;
 mod apply;
+#[warn(clippy::disallowed_methods)]
+mod database;
 mod error;
 #[warn(clippy::disallowed_methods)]
 mod fs;
 mod plan;
+#[warn(clippy::disallowed_methods)]
+mod postgres;
 mod rows;
 #[warn(clippy::disallowed_methods)]
 mod sql;

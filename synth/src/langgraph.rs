@@ -114,13 +114,13 @@ impl Store for LangGraph {
 }
 
 /// A version 6 UUID. `step` orders those of the same time.
-fn checkpoint_id(time: Timestamp, step: usize) -> String {
+pub fn checkpoint_id(time: Timestamp, step: usize) -> String {
     let ticks = format!("{:015x}", time.as_nanosecond() / 100 + TICKS_BEFORE_1970);
     format!("{}-{}-6{}-8000-{step:012x}", &ticks[..8], &ticks[8..12], &ticks[12..])
 }
 
 /// A value as MessagePack.
-fn packed(value: &Value) -> Vec<u8> {
+pub(crate) fn packed(value: &Value) -> Vec<u8> {
     let sized = |tag: u8, length: usize| [&[tag], &(length as u32).to_be_bytes()[..]].concat();
     match value {
         Value::Null => vec![0xc0],

@@ -24,6 +24,7 @@ pub mod hermes;
 pub mod inspect;
 pub mod langgraph;
 pub mod opencode;
+pub mod postgres;
 pub mod wave;
 pub mod zuno;
 

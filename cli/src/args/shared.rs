@@ -10,6 +10,7 @@ use crate::console::output::{print, print_json, print_with};
 use crate::files::read::{can_be_read_again, load_job};
 use crate::render::screen::Screen;
 use crate::render::words::{shell_path, shell_word};
+use retain_engine::syntax::mask_passwords;
 
 /// The formats that every command has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -85,7 +86,7 @@ impl StoreArgs {
     /// These flags for a command that is suggested, each after a space.
     pub(crate) fn flags(&self) -> String {
         let policy = self.policy.iter().map(|policy| format!(" --policy {}", shell_path(policy)));
-        let stores = self.store.iter().map(|store| format!(" --store {}", shell_word(store)));
+        let stores = self.store.iter().map(|store| format!(" --store {}", shell_word(&mask_passwords(store))));
         policy.chain(stores).collect()
     }
 

@@ -3,11 +3,11 @@
 use super::recheck::CHANGED;
 use super::retry::{BatchError, RetryLoop};
 use super::{Progress, StoreRun};
+use crate::database::Writer;
 use crate::error::{Error, Result};
 use crate::plan::StorePlan;
 use crate::report::StoreReport;
 use crate::session::Text;
-use crate::sqlite::Writer;
 use crate::store::survey::primary;
 
 /// What changing one row weighs in a batch: about a page.
@@ -22,10 +22,12 @@ pub(super) fn run(store_run: &StoreRun, plan: &StorePlan, writer: &Writer, progr
         let sessions: Vec<_> = places.iter().flat_map(|place| &archives[*place]).copied().collect();
         let signalled = plan.newly_signalled(&sessions, store_run.host);
         writer.transaction(tx_budget, |tx| {
+            let locked = tx.lock_sessions(sessions.iter().map(|at| plan.survey.id(*at)))?;
             let recheck = tx.change(|| plan.recheck(&writer.databases, &sessions, &[]))?;
             let is_changed =
-                |at| signalled.contains(at) || recheck.changed.contains(at) || !recheck.present.contains_key(at);
-            let changed = places.iter().filter(|place| archives[**place].iter().any(is_changed));
+                |at: &_| signalled.contains(at) || recheck.changed.contains(at) || !recheck.present.contains_key(at);
+            let is_left = |at: &_| is_changed(at) || locked.contains(plan.survey.id(*at));
+            let changed = places.iter().filter(|place| archives[**place].iter().any(is_left));
             BatchError::unless_empty(changed.map(|place| (*place, CHANGED.to_owned())).collect())?;
             let ids = sessions.iter().map(|at| plan.survey.id(*at));
             tx.change(|| database.set_archived(ids, true))?;

@@ -11,16 +11,17 @@ use rayon::prelude::*;
 
 use super::describe::Describer;
 use super::{Progress, StoreRun};
+use crate::database::Exporter;
 use crate::error::{Error, Result};
-use crate::fs::dir::Dir;
 use crate::host::Step;
 use crate::plan::StorePlan;
 use crate::plan::backups::Copy;
 use crate::session::{Fact, Session, SessionIdx};
-use crate::sqlite::{Exporter, OwnerNumber};
+use crate::sql::OwnerNumber;
 use crate::state::bundle::{BackupMark, BundleWriter, Manifest};
 use crate::state::compression::Compressor;
 use crate::state::coverage::covered_by;
+use crate::state::folder::Folder;
 use crate::state::trash::{Bundle, Shelf};
 use crate::store::files::Remover;
 use crate::store::survey::primary;
@@ -36,7 +37,7 @@ struct Copier<'a> {
     store_run: &'a StoreRun<'a>,
     plan: &'a StorePlan<'a>,
     describer: Describer<'a>,
-    folder: Arc<Dir>,
+    folder: Arc<Folder>,
     reserve: u64,
     /// The members of each family, by its root.
     members: HashMap<SessionIdx, Vec<SessionIdx>>,
@@ -75,7 +76,7 @@ impl<'a> Copier<'a> {
         for (at, root) in plan.roots.iter_enumerated() {
             members.entry(*root).or_default().push(at);
         }
-        let reserve = (host.disk(folder.path())?.total / 20).min(MOST_RESERVE);
+        let reserve = (folder.disk(host)?.total / 20).min(MOST_RESERVE);
         let describer = Describer::new(store_run, plan)?;
         Ok(Self { store_run, plan, describer, folder: Arc::new(folder), reserve, members })
     }
@@ -102,14 +103,14 @@ impl<'a> Copier<'a> {
             }
             self.publish(&written, progress)
         });
-        let discarded = copies.iter().try_for_each(|copy| self.folder.remove(self.draft_name(copy)));
+        let discarded = self.folder.remove_all(&copies.iter().map(|copy| self.draft_name(copy)).collect::<Vec<_>>());
         published.and(discarded)
     }
 
     /// Writes a draft for each copy, all from one snapshot.
     fn write_drafts(&self, families: &[&[Copy]]) -> Result<Vec<Result<()>>> {
         let survey = &self.plan.survey;
-        let databases = survey.store.snapshot(self.store_run.host.now)?;
+        let databases = survey.store.snapshot_apart(self.store_run.host.now)?;
         // Whole families are marked, so that a row which two members claim is always in the same one's backup.
         let marked = || families.iter().flat_map(|family| &self.members[&family[0].root]);
         let mut footprints = Vec::new();
@@ -183,8 +184,12 @@ impl<'a> Copier<'a> {
         let mut names = Vec::new();
         for copy in written {
             let draft = self.draft_name(copy);
-            let name =
-                existing.name(survey.id(copy.session), self.store_run.run, &self.folder.meta(&draft)?, &copy.stamp);
+            let name = existing.name(
+                survey.id(copy.session),
+                self.store_run.run,
+                self.folder.meta(&draft)?.as_ref(),
+                &copy.stamp,
+            );
             host.before(Step::PublishBundle, self.folder.path())?;
             self.folder.rename(draft, &name)?;
             progress.backed_up.insert(copy.session);

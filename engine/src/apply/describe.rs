@@ -3,13 +3,12 @@
 use foldhash::HashMap;
 
 use super::StoreRun;
+use crate::database::Database;
 use crate::error::Result;
 use crate::fs::RawPath;
-use crate::host::homes::Homes;
 use crate::layout::FileRole;
 use crate::plan::StorePlan;
 use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
-use crate::sqlite::Database;
 use crate::state::bundle::{Manifest, Origin};
 use crate::store::files::listing::ItemIdx;
 use crate::store::survey::{Survey, absorb_all, blank};
@@ -32,7 +31,7 @@ impl<'a> Describer<'a> {
             }
         }
         let data = &store_run.located.store.data;
-        let origin = Origin { data: RawPath(data.clone()), home: Homes::of(data, store_run.host)?.owner };
+        let origin = Origin { data: RawPath(data.clone()), home: store_run.located.store.homes(store_run.host)?.owner };
         Ok(Self { store_run, plan, transcripts, origin })
     }
 

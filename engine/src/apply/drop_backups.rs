@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Progress, StoreRun, purge};
 use crate::error::{Error, IfExists, Result};
-use crate::fs::dir::{DRAFT, Dir};
+use crate::fs::dir::DRAFT;
 use crate::host::{Host, Step};
 use crate::plan::StorePlan;
 use crate::policy::Action;
@@ -15,6 +15,7 @@ use crate::state::backups::BackupFile;
 use crate::state::bundle::{self, BundleWriter, Manifest};
 use crate::state::compression::Compressor;
 use crate::state::coverage::covered_by;
+use crate::state::folder::Folder;
 use crate::state::journal::FamilyIntent;
 use crate::state::trash::{Bundle, EXTENSION, Shelf};
 
@@ -54,7 +55,7 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
     spent.chunk_by(|a, b| a.folder.path() == b.folder.path()).try_for_each(|alike| alike[0].folder.sync())
 }
 
-fn find(trash: &[Arc<Dir>], name: &str) -> Result<Bundle> {
+fn find(trash: &[Arc<Folder>], name: &str) -> Result<Bundle> {
     let mut found = trash.iter().filter_map(|folder| Bundle::read(folder, name.to_owned()).if_exists().transpose());
     found.next().unwrap_or_else(|| Err(Error::Unreadable(format!("the bundle `{name}` is in no trash folder"))))
 }
@@ -92,9 +93,9 @@ pub(super) fn trash_stand_ins(store_run: &StoreRun, plan: &StorePlan, progress: 
 }
 
 /// Writes a backup again, as a bundle that `run` has trashed. Doing it twice does no harm.
-fn copy_to_trash(backup: &Bundle, trash: &Dir, run: &str, purge: Option<Timestamp>, host: &Host) -> Result<()> {
+fn copy_to_trash(backup: &Bundle, trash: &Folder, run: &str, purge: Option<Timestamp>, host: &Host) -> Result<()> {
     let name = format!("{run}-{}", backup.name);
-    if trash.meta(&name).if_exists()?.is_some() {
+    if trash.has(&name)? {
         return Ok(());
     }
     let backdated = host.clock.duration_since(host.now);
@@ -103,7 +104,7 @@ fn copy_to_trash(backup: &Bundle, trash: &Dir, run: &str, purge: Option<Timestam
     let write = || {
         trash.remove(&draft)?;
         let mut compressor = Compressor::default();
-        let reserve = host.disk(trash.path())?.reserve();
+        let reserve = trash.disk(host)?.reserve();
         let mut copy = BundleWriter::create(trash, &draft, &manifest, reserve, &mut compressor, host)?;
         bundle::read_entries(&backup.folder, &backup.name, |path, entry| copy.add_entry(path, entry))?;
         copy.finish()?;

@@ -52,7 +52,7 @@ pub(super) fn make_room(
     progress: &mut Progress,
 ) -> Result<()> {
     let is_full = || store_run.host.disk(store_run.state.data.path()).map(|disk| disk.free < TOO_LITTLE);
-    if !is_full()? {
+    if store_run.located.store.server.is_some() || !is_full()? {
         return Ok(());
     }
     store_run.without_journal(|| {

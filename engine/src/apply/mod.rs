@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use foldhash::{HashMap, HashSet};
 
 use self::remove::Removal;
+use crate::database::Writer;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::purge::Purge;
@@ -15,7 +16,6 @@ use crate::plan::{FamilyIdx, LocatedStore, StorePlan};
 use crate::policy::{Action, Backup, Hold};
 use crate::report::{Compacted, Report, StoreReport, TrashEntry};
 use crate::session::{SessionIdx, Text};
-use crate::sqlite::Writer;
 use crate::state::State;
 use crate::state::journal::{FamilyIntent, Journal, JournalLine};
 use crate::store::files::claims::FileIdx;
@@ -129,6 +129,9 @@ impl<'a> StoreRun<'a> {
         let head_start = gain::Unwritten::of(plan, &mut progress);
         self.report_outcome(plan, progress, report);
         gain::measure(self, before, head_start, report);
+        if self.located.store.server.is_some() {
+            report.count_as_reusable();
+        }
         report.erasure_pending = self.state.store_state().map_or(plan.erases, |stored| stored.erasure_pending);
         finished.and(fault.map_or(Ok(()), Err))
     }
@@ -204,11 +207,12 @@ impl<'a> StoreRun<'a> {
         progress: &mut Progress,
     ) -> Result<()> {
         let writer = self.writer()?;
-        let sizes_before: Vec<_> = writer.databases.iter().map(|database| database.disk_bytes()).collect();
+        let sizes_before: Vec<_> =
+            writer.files().iter().flat_map(|it| &it.databases).map(|it| it.disk_bytes()).collect();
         writer.check_health()?;
         // In an idle store the compaction that follows does this, and more.
-        if plan.erases && !writer.is_idle() {
-            writer.overwrite_deleted_rows()?;
+        if let Some(files) = writer.files().filter(|_| plan.erases && !writer.is_idle()) {
+            files.overwrite_deleted_rows()?;
         }
         let removal = Removal::new(self, plan, &writer, &report.sessions)?;
         let is_rewritten = removal.rewrite(progress)?;
@@ -219,7 +223,9 @@ impl<'a> StoreRun<'a> {
         archive::run(self, plan, &writer, progress)?;
         purge::run(self, plan, purges, &writer.databases, progress)?;
         sweep::run(self, plan, &writer.databases, progress)?;
-        reclaim::after_run(self, plan, &writer, &sizes_before, is_rewritten, report)
+        writer
+            .files()
+            .map_or(Ok(()), |files| reclaim::after_run(self, plan, files, &sizes_before, is_rewritten, report))
     }
 
     /// A restore's time matters only while the session stays.

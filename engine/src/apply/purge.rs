@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::{Progress, StoreRun};
+use crate::database::Database;
 use crate::error::Result;
 use crate::layout::FileRole;
 use crate::plan::StorePlan;
 use crate::plan::purge::Purge;
 use crate::session::SessionIdx;
-use crate::sqlite::{Access, Database};
+use crate::sql::Access;
 use crate::state::journal::JournalLine;
 use crate::state::trash::Bundle;
 use crate::store::files::{FileState, Remover};

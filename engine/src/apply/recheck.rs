@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
+use crate::database::Database;
 use crate::error::Result;
 use crate::host::Host;
 use crate::plan::StorePlan;
 use crate::session::{Fact, SessionIdx};
-use crate::sqlite::Database;
 use crate::store::survey::primary;
 
-pub(super) const CHANGED: &str = "it has changed since it was planned";
+pub(super) use crate::sql::CHANGED;
 
 /// What the database of sessions says now about some sessions of a plan.
 #[derive(Default)]

@@ -7,14 +7,16 @@ use bytesize::ByteSize;
 
 use super::StoreRun;
 use super::retry::STOPPED;
+use crate::database;
 use crate::error::{Error, IfExists, IoContext, Refusal, Result};
 use crate::fs::RawPath;
 use crate::host::Host;
 use crate::plan::space::{IN_USE, reason_to_wait};
 use crate::plan::{LocatedStore, StorePlan};
 use crate::report::{Compacted, Cramped, StoreReport};
+use crate::sql::Access;
 use crate::sqlite::space::{self, via};
-use crate::sqlite::{Access, Database, Writer};
+use crate::sqlite::{Database, Writer};
 use crate::state::State;
 use crate::warning::{Warning, WarningCode};
 
@@ -103,25 +105,30 @@ fn expect_alone(database: &Database) -> Result<()> {
 
 /// What `optimize` is likely to do. It is refused beside an agent, and without room.
 pub(crate) fn preview_optimize(located: &LocatedStore, via: Option<&Path>, host: &Host) -> Result<StoreReport> {
+    if located.store.server.is_some() {
+        let why = "PostgreSQL reuses freed space by itself, so there is nothing to optimize. To give the space back to \
+                   the disk, use a repacking tool, or a full vacuum while the application is stopped";
+        return Err(Error::Usage(why.to_owned()));
+    }
     let mut report = located.blank_report();
-    for database in located.store.open_databases(Access::Read, host.now)? {
+    for database in located.store.open_databases(Access::Read, host.now)?.iter().filter_map(database::Database::file) {
         let path = database.path();
         let pages = database.pages()?;
-        expect_alone(&database)?;
+        expect_alone(database)?;
         via.iter().try_for_each(|via| via::expect_lasting(via, path))?;
         let after = pages.used();
         let folder = via.or(path.parent()).unwrap_or(path);
         let room = host.disk(folder)?.room();
         let fits = match via {
             Some(_) => check_room(after, room, "choose another `--via`"),
-            None => check_room_in_place(&database, room),
+            None => check_room_in_place(database, room),
         };
         fits.map_err(|error| match error {
             Error::NoRoom(_) => Refusal::Unsafe(format!("`{}`: {error}", path.display())).into(),
             other => other,
         })?;
-        report.compacted.push(Compacted { after, ..sizes(&database, database.disk_bytes()) });
-        report.warnings.extend(located.store.adapter.advice(&database)?);
+        report.compacted.push(Compacted { after, ..sizes(database, database.disk_bytes()) });
+        report.warnings.extend(located.store.adapter.advice(database)?);
     }
     Ok(report)
 }
@@ -130,11 +137,12 @@ impl StoreRun<'_> {
     /// Compacts those databases that had no room earlier in the run, and have it now.
     pub(crate) fn compact_cramped(&self, report: &mut StoreReport) -> Result<()> {
         let writer = self.writer()?;
+        let Some(writer) = writer.files() else { return Ok(()) };
         for database in writer.databases.iter().filter(|_| writer.is_idle()) {
             let is_this = |cramped: &Cramped| Path::new(&cramped.compacted.path) == database.path();
             let Some(place) = report.cramped.iter().position(is_this) else { continue };
             let (before, gain) = (database.disk_bytes(), report.totals.gain());
-            match compact(self, &writer, database) {
+            match compact(self, writer, database) {
                 Err(Error::NoRoom(_) | Error::Interrupted) => continue,
                 compacted => compacted?,
             }
@@ -160,10 +168,11 @@ impl StoreRun<'_> {
 
     fn optimize_in_place(&self, report: &mut StoreReport) -> Result<()> {
         let writer = self.writer()?;
+        let Some(writer) = writer.files() else { return Ok(()) };
         writer.check_health()?;
         for database in &writer.databases {
             let before = database.disk_bytes();
-            compact(self, &writer, database).map_err(|error| match error {
+            compact(self, writer, database).map_err(|error| match error {
                 Error::Interrupted if !self.host.monitor.cancelled() => Error::InUse(IN_USE.to_owned()),
                 other => other,
             })?;
@@ -178,6 +187,7 @@ impl StoreRun<'_> {
         state.update_store_state(host, |stored| stored.via = Some(RawPath(parent.path().to_owned())))?;
         let folder = parent.make_child(state.own_name(&state.channel), 0o700)?;
         let databases = self.located.store.open_to_write(host.now)?;
+        let databases: Vec<_> = databases.into_iter().filter_map(database::Database::into_file).collect();
         // The prompt may have waited for a long time.
         databases.iter().try_for_each(expect_alone)?;
         for database in databases {

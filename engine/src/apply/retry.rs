@@ -7,11 +7,13 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use self::BatchError::Failed;
+use crate::database::Writer;
 use crate::error::Error::{self, Interrupted, NoRoom};
 use crate::error::Result;
 use crate::fs::platform::lacks_descriptors;
 use crate::plan::FamilyIdx;
-use crate::sqlite::{TX_TIME, TxBudget, Writer};
+use crate::sql::TxBudget;
+use crate::sqlite::TX_TIME;
 
 /// The weight of the first batch beside an agent.
 const FIRST_SHARED_BATCH: u64 = 1 << 20;
@@ -58,11 +60,13 @@ pub(crate) struct RetryLoop<'a> {
     pub(crate) disk_factor: u64,
     /// The most that a batch may weigh, even in an idle store.
     pub(crate) ceiling: u64,
+    /// Whether the rest is left when the run is asked to stop.
+    pub(crate) heeds_stop: bool,
 }
 
 impl<'a> RetryLoop<'a> {
     pub(crate) fn new(writer: &'a Writer, task: &'a str) -> Self {
-        Self { writer, task, disk_factor: 3, ceiling: u64::MAX }
+        Self { writer, task, disk_factor: 3, ceiling: u64::MAX, heeds_stop: true }
     }
 
     /// Calls `attempt` with batches of `items`, each after its weight in bytes, until each is done or in `left` with a
@@ -87,7 +91,7 @@ impl<'a> RetryLoop<'a> {
         let monitor = &self.writer.host.monitor;
         let total = items.len() as u64;
         let mut queue = VecDeque::from(items);
-        let (ceiling, max_shared) = match writer.has_wals {
+        let (ceiling, max_shared) = match writer.has_wals() {
             true => (self.ceiling, MAX_SHARED_WEIGHT),
             false => (self.ceiling.min(MAX_JOURNALLED_WEIGHT), MAX_JOURNALLED_WEIGHT),
         };
@@ -97,17 +101,19 @@ impl<'a> RetryLoop<'a> {
         let mut was_skipped = false;
         let mut no_room = None;
         while let Some(&(_, next_weight)) = queue.front() {
-            if monitor.cancelled() {
+            if self.heeds_stop && monitor.cancelled() {
                 left.extend(because(STOPPED, queue));
                 break;
             }
             monitor.progress(self.task, total - queue.len() as u64, total);
             let is_idle = writer.is_idle();
-            if !is_idle && next_weight > max_shared {
+            // In a server only those who want the same rows wait, and a long transaction gives way to them.
+            let may_take_long = writer.server().is_some();
+            if !is_idle && !may_take_long && next_weight > max_shared {
                 left.extend(because(TOO_LARGE, queue.pop_front()));
                 continue;
             }
-            let tx_budget = if is_idle {
+            let tx_budget = if is_idle || (may_take_long && is_second_try) {
                 TxBudget::Idle
             } else {
                 TxBudget::Shared(if is_second_try { TX_TIME * 2 } else { TX_TIME })
@@ -142,7 +148,8 @@ impl<'a> RetryLoop<'a> {
                     _ => budget.any = weight / 2,
                 },
                 // The batch is not to blame for a stop, nor for an agent that arrives.
-                Err(Failed(Interrupted)) if monitor.cancelled() || (is_idle && !writer.is_idle()) => {}
+                Err(Failed(Interrupted))
+                    if (self.heeds_stop && monitor.cancelled()) || (is_idle && !writer.is_idle()) => {}
                 Err(Failed(Interrupted | NoRoom(_))) if batch.len() > 1 => budget.shrink(tx_budget, weight),
                 Err(Failed(Interrupted)) if !is_second_try => {}
                 Err(Failed(error @ (Interrupted | NoRoom(_)))) if is_short_of_room || !was_interrupted => {

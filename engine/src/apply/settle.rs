@@ -12,6 +12,7 @@ use crate::fs::dir::Dir;
 use crate::fs::lease;
 use crate::host::{Host, Step};
 use crate::state::State;
+use crate::state::folder::Folder;
 use crate::state::journal::FamilyIntent;
 use crate::state::trash::PENDING;
 use crate::store::files::aside::have_writers;
@@ -62,6 +63,10 @@ pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, FamilyStatus)>
     let has_bundles = families.iter().any(|(family, _)| family.bundle.is_some());
     // A bundle in a folder that cannot be reached stays pending, and `publish` then keeps the family's files.
     let trash: Vec<_> = if has_bundles { state.trash_folders()?.into_iter().flatten().collect() } else { Vec::new() };
+    let unsettled = match &trash[..] {
+        [folder @ Folder::Schema(_)] => settle_at_once(folder, &families).map(|()| None)?,
+        folders => Some(folders),
+    };
     let file_count = families.iter().map(|(family, _)| family.files.len()).sum();
     let mut families: Vec<_> = families.into_iter().enumerate().map(Settling::new).collect();
     // Folder by folder, so that each thread opens few.
@@ -72,7 +77,7 @@ pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, FamilyStatus)>
         each(chunk, |family| family.move_aside(&mut remover, host));
         let checked = find_writers(chunk, data);
         if checked.is_ok() {
-            each(chunk, |family| family.finish(&trash, &mut remover, host));
+            each(chunk, |family| family.finish(unsettled, &mut remover, host));
         }
         each(chunk, |family| family.put_back(&mut remover));
         checked
@@ -84,13 +89,27 @@ pub(super) fn settle(state: &State, families: Vec<(&FamilyIntent, FamilyStatus)>
         .collect::<Result<()>>()?;
     files::tidy(data, families.iter().filter(|family| family.result.has_left).flat_map(|family| &family.intent.files));
     // The journal is about to say that these bundles have their names.
-    trash.iter().try_for_each(Dir::sync)?;
+    trash.iter().try_for_each(Folder::sync)?;
     // Where it is in doubt whether a family went, its bundle stays and so do its backups.
     let is_in_doubt = |family: &&Settling| family.status == FamilyStatus::Replaced && family.intent.bundle.is_some();
     let departed = families.iter().filter(|it| it.result.has_left && it.result.error.is_none() && !is_in_doubt(it));
     drop_backups::of_departed(state, &departed.map(|family| family.intent).collect::<Vec<_>>(), host)?;
     families.sort_by_key(|family| family.place);
     Ok(Settled { families: families.into_iter().map(|family| family.result).collect() })
+}
+
+/// Names or drops the bundles in a schema that are still pending. Those of a commit have their names from it.
+fn settle_at_once(folder: &Folder, families: &[(&FamilyIntent, FamilyStatus)]) -> Result<()> {
+    let pending = folder.names_ending(PENDING)?;
+    let (mut named, mut dropped) = (Vec::new(), Vec::new());
+    for (name, status) in families.iter().filter_map(|(family, status)| Some((family.bundle.as_ref()?, status))) {
+        match (pending.binary_search(&format!("{name}{PENDING}")), status) {
+            (Ok(at), FamilyStatus::Gone | FamilyStatus::Replaced) => named.push((&pending[at], name)),
+            (Ok(at), _) => dropped.push(&pending[at]),
+            (Err(_), _) => {}
+        }
+    }
+    folder.rename_all(&named).and_then(|()| folder.remove_all(&dropped))
 }
 
 /// Does one step for every family. The first error of each is kept in its result.
@@ -173,8 +192,8 @@ impl<'a> Settling<'a> {
         Ok(())
     }
 
-    /// Commits a family without rows, names or drops the bundle, and removes the files.
-    fn finish(&mut self, trash: &[Dir], remover: &mut Remover, host: &Host) -> Result<()> {
+    /// Commits a family without rows, names or drops any bundle in `trash`, and removes the files.
+    fn finish(&mut self, trash: Option<&[Folder]>, remover: &mut Remover, host: &Host) -> Result<()> {
         if self.result.error.is_some() {
             return Ok(());
         }
@@ -183,7 +202,7 @@ impl<'a> Settling<'a> {
             FamilyStatus::UpToItsFiles => self.commit_by_first_file(remover, host)?,
             FamilyStatus::Stayed | FamilyStatus::Unknown => false,
         };
-        if let Some(name) = &self.intent.bundle {
+        if let Some((name, trash)) = self.intent.bundle.as_ref().zip(trash) {
             let pending = format!("{name}{PENDING}");
             if self.result.has_left {
                 publish(trash, &pending, name, host)?;
@@ -232,10 +251,10 @@ impl<'a> Settling<'a> {
     }
 }
 
-fn publish(trash: &[Dir], pending: &str, name: &str, host: &Host) -> Result<()> {
+fn publish(trash: &[Folder], pending: &str, name: &str, host: &Host) -> Result<()> {
     for folder in trash {
         host.before(Step::PublishBundle, folder.path())?;
-        if folder.rename(pending, name).if_exists()?.is_some() || folder.meta(name).if_exists()?.is_some() {
+        if folder.rename(pending, name).if_exists()?.is_some() || folder.has(name)? {
             return Ok(());
         }
     }

@@ -6,10 +6,10 @@ use crate::error::{Refusal, Result};
 use crate::host::{Host, Request};
 use crate::plan::shares::{self, Share, may_be_shared};
 use crate::plan::{LocatedStore, StorePlan};
-use crate::sqlite::Access;
+use crate::sql::Access;
 use crate::state::State;
 use crate::store::adapter::Revocation;
-use crate::store::survey::primary;
+use crate::store::survey::primary_file;
 use crate::warning::{Warning, WarningCode};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -24,7 +24,7 @@ pub(crate) fn of(located: &LocatedStore, plan: &StorePlan, host: &Host) -> Resul
     }
     let revoked = State::of(&located.store)?.store_state()?.revoked;
     let databases = located.store.open_databases(Access::Read, host.now)?;
-    Ok(shares::of(&shared, &revoked, &located.store, primary(&databases), host))
+    Ok(shares::of(&shared, &revoked, &located.store, primary_file(&databases), host))
 }
 
 impl Share {

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use index_vec::index_vec;
 
 use super::{Progress, StoreRun};
+use crate::database::Database;
 use crate::error::Result;
 use crate::host::Step;
 use crate::plan::StorePlan;
 use crate::session::FactSet;
-use crate::sqlite::{Access, Database};
+use crate::sql::Access;
 use crate::store::files::claims::{FileIdx, FilePlanner, PendingClaims, PlannedFile, RemovalReason};
 use crate::store::files::{self, FileState, Place, Remover};
-use crate::store::survey::{Survey, primary};
+use crate::store::survey::{Survey, primary_file};
 
 /// `open` holds the store's databases, if the run has opened them.
 pub(super) fn run(store_run: &StoreRun, plan: &StorePlan, open: &[Database], progress: &mut Progress) -> Result<()> {
@@ -72,7 +73,7 @@ fn still_free(
         takes_unclaimed: true,
         now: host.now,
     };
-    let now = planner.plan(&mut survey, primary(databases))?;
+    let now = planner.plan(&mut survey, primary_file(databases))?;
     pending.claims.extend(now.pending.claims);
     Ok(now.planned.into_iter().map(|planned| planned.file.place).collect())
 }

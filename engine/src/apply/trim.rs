@@ -1,12 +1,18 @@
-//! Drops redundant rows. Each can go by itself, so here the items of a batch are rows, not families.
+//! Drops redundant rows. In SQLite each can go by itself, so the items of a batch are rows. In a server they are sessions.
 
 use super::retry::RetryLoop;
 use super::{Progress, StoreRun};
+use crate::database::Trimmable;
+use crate::database::Writer;
 use crate::error::Result;
 use crate::plan::StorePlan;
+use crate::postgres;
 use crate::rows::Size;
-use crate::sqlite::{TxBudget, Writer};
+use crate::session::SessionIdx;
+use crate::sql::TxBudget;
+use crate::sqlite;
 use crate::store::survey::primary;
+use crate::warning::{Warning, WarningCode, counted};
 
 /// How many sessions are checked again and trimmed together.
 const SESSIONS: usize = 500;
@@ -19,7 +25,54 @@ const ROW_WEIGHT: (u64, u64) = (4 << 10, 16 << 20);
 /// Trims the sessions that `plan` names, but for those that have come into use.
 pub(super) fn run(store_run: &StoreRun, plan: &StorePlan, writer: &Writer, progress: &mut Progress) -> Result<()> {
     let Some(database) = primary(&writer.databases) else { return Ok(()) };
-    let Some(trimmable) = database.trimmable() else { return Ok(()) };
+    match (database.trimmable(), writer.files()) {
+        (Some(Trimmable::Sqlite(trimmable)), Some(files)) => {
+            by_row(store_run, plan, writer, files, &trimmable, progress)
+        }
+        (Some(Trimmable::Postgres(trimmable)), _) => by_session(plan, writer, &trimmable, progress),
+        _ => Ok(()),
+    }
+}
+
+fn by_session(
+    plan: &StorePlan,
+    writer: &Writer,
+    trimmable: &postgres::Trimmable,
+    progress: &mut Progress,
+) -> Result<()> {
+    let weights = plan.trims.iter().map(|(at, size)| (*at, size.bytes + size.rows * ROW_WEIGHT.0 / 16)).collect();
+    let mut left = Vec::new();
+    RetryLoop::new(writer, "Trimming").run(weights, &mut left, |batch, tx_budget| {
+        let (sessions, lost) = writer.transaction(tx_budget, |tx| {
+            let locked = tx.lock_sessions(batch.iter().map(|at| plan.survey.id(*at)))?;
+            let trimmed = tx.change(|| {
+                let recheck = plan.recheck(&writer.databases, batch, &[])?;
+                let is_as_planned = |at: &SessionIdx| recheck.present.contains_key(at) && !recheck.changed.contains(at);
+                let mut sessions = batch.to_vec();
+                sessions.retain(|at| is_as_planned(at) && !locked.contains(plan.survey.id(*at)));
+                trimmable.select(sessions.iter().map(|at| (at.raw(), plan.survey.id(*at))));
+                trimmable.delete().map(|lost| (sessions, lost))
+            })?;
+            tx.commit_all().map(|()| trimmed)
+        })?;
+        progress.trimmed.extend(sessions);
+        lost.into_iter().for_each(|(table, size)| progress.tally.add_rows(table, size));
+        Ok(())
+    })?;
+    progress.warnings.extend(left.first().map(|(_, why)| {
+        Warning::new(WarningCode::Deferred, format!("{} left untrimmed: {why}", counted(left.len(), "session")))
+    }));
+    Ok(())
+}
+
+fn by_row(
+    store_run: &StoreRun,
+    plan: &StorePlan,
+    writer: &Writer,
+    files: &sqlite::Writer,
+    trimmable: &sqlite::Trimmable,
+    progress: &mut Progress,
+) -> Result<()> {
     let retry = RetryLoop { disk_factor: 1, ..RetryLoop::new(writer, "Trimming") };
     let labels = trimmable.labels();
     for group in plan.trims.chunks(SESSIONS) {
@@ -40,7 +93,7 @@ pub(super) fn run(store_run: &StoreRun, plan: &StorePlan, writer: &Writer, progr
                 if tx_budget != TxBudget::Idle {
                     batch().for_each(|row| trimmable.warm(row));
                 }
-                let (changed, done) = writer.transaction(tx_budget, |tx| {
+                let (changed, done) = files.transaction(tx_budget, |tx| {
                     let changed = tx.change(|| plan.recheck(&writer.databases, &sessions, &[]))?.changed;
                     changed.iter().try_for_each(|session| trimmable.release(session.raw()))?;
                     let mut done = vec![Size::default(); labels.len()];
@@ -51,7 +104,7 @@ pub(super) fn run(store_run: &StoreRun, plan: &StorePlan, writer: &Writer, progr
                         }
                         Ok(())
                     })?;
-                    tx.commit(database).map(|()| (changed, done))
+                    tx.commit(&files.databases[0]).map(|()| (changed, done))
                 })?;
                 // Only now, since a transaction that is rolled back takes its releases with it.
                 sessions.retain(|session| !changed.contains(session));

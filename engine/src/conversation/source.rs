@@ -4,10 +4,11 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
+use crate::database::Exporter;
 use crate::error::{IfExists, IfValid, Result};
 use crate::fs::FileType;
 use crate::fs::dir::{Dir, Visit};
-use crate::sqlite::{Exporter, OwnerNumber};
+use crate::sql::OwnerNumber;
 use crate::state::bundle::{self, BundledItem};
 use crate::state::trash::Bundle;
 use crate::store::files::Place;

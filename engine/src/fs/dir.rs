@@ -30,7 +30,8 @@ pub(crate) struct Owner {
 
 #[derive(Debug)]
 pub(crate) struct Dir {
-    fd: OwnedFd,
+    /// `None` for one that is [nowhere](Self::nowhere).
+    fd: Option<OwnedFd>,
     path: PathBuf,
     owner: Option<Owner>,
 }
@@ -90,7 +91,7 @@ impl Dir {
         let fd = sys::open(path, FOLDER, Mode::empty()).io_context("open", path)?;
         let stat = sys::fstat(&fd).io_context("inspect", path)?;
         let owner = (platform::is_root() && stat.st_uid != 0).then_some(Owner { uid: stat.st_uid, gid: stat.st_gid });
-        Ok(Self { fd, path: path.to_owned(), owner })
+        Ok(Self { fd: Some(fd), path: path.to_owned(), owner })
     }
 
     /// Opens a folder that the store itself named. Root goes there only if it belongs to the store's owner.
@@ -101,6 +102,15 @@ impl Dir {
             return Err(cause).io_context("use", path);
         }
         Ok(dir)
+    }
+
+    /// The data directory of a store that has no files. It is empty, and nothing can be made in it.
+    pub(crate) fn nowhere(name: &Path) -> Self {
+        Self { fd: None, path: name.to_owned(), owner: None }
+    }
+
+    fn fd(&self) -> Result<&OwnedFd> {
+        self.fd.as_ref().ok_or(Errno::NOENT).io_context("open", &self.path)
     }
 
     /// The same folder, in which whatever is created goes to `owner`.
@@ -122,19 +132,19 @@ impl Dir {
 
     pub(crate) fn child(&self, name: impl AsRef<OsStr>) -> Result<Self> {
         let name = name.as_ref();
-        let fd = self.at("open", name, sys::openat(&self.fd, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()))?;
-        Ok(Self { fd, path: self.path.join(name), owner: self.owner })
+        let fd = self.at("open", name, sys::openat(self.fd()?, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()))?;
+        Ok(Self { fd: Some(fd), path: self.path.join(name), owner: self.owner })
     }
 
     /// Opens a folder in this one, first creating it with `mode` if it is absent.
     pub(crate) fn make_child(&self, name: impl AsRef<OsStr>, mode: u32) -> Result<Self> {
         let name = name.as_ref();
-        match sys::mkdirat(&self.fd, name, permissions(mode)) {
+        match sys::mkdirat(self.fd()?, name, permissions(mode)) {
             Err(Errno::EXIST) => self.child(name),
             made => {
                 self.at("create", name, made)?;
                 let child = self.child(name)?;
-                self.at("hand over", name, self.hand_over(&child.fd))?;
+                self.at("hand over", name, self.hand_over(child.fd()?))?;
                 Ok(child)
             }
         }
@@ -162,7 +172,8 @@ impl Dir {
     /// The names in it, each with its type where the file system gives that for free.
     pub(crate) fn entries(&self) -> Result<Vec<(OsString, FileType)>> {
         let mut entries = Vec::new();
-        for entry in sys::Dir::read_from(&self.fd).io_context("list", &self.path)? {
+        let Some(fd) = &self.fd else { return Ok(entries) };
+        for entry in sys::Dir::read_from(fd).io_context("list", &self.path)? {
             let entry = entry.io_context("list", &self.path)?;
             let name = entry.file_name().to_bytes();
             if name != b"." && name != b".." {
@@ -181,7 +192,7 @@ impl Dir {
 
     pub(crate) fn meta(&self, name: impl AsRef<OsStr>) -> Result<Meta> {
         let name = name.as_ref();
-        self.at("inspect", name, sys::statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW)).map(Meta::from)
+        self.at("inspect", name, sys::statat(self.fd()?, name, AtFlags::SYMLINK_NOFOLLOW)).map(Meta::from)
     }
 
     /// Visits an entry and all below it, folders before what is in them.
@@ -248,7 +259,7 @@ impl Dir {
 
     fn open_with(&self, name: &OsStr, flags: OFlags, mode: u32) -> Result<File> {
         let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        self.at("open", name, sys::openat(&self.fd, name, flags, permissions(mode))).map(File::from)
+        self.at("open", name, sys::openat(self.fd()?, name, flags, permissions(mode))).map(File::from)
     }
 
     fn hand_over(&self, fd: impl std::os::fd::AsFd) -> rustix::io::Result<()> {
@@ -266,34 +277,34 @@ impl Dir {
             self.remove(&draft)?;
             return self.at("write", name.as_ref(), Err(cause));
         }
-        self.at("write", name.as_ref(), sys::renameat(&self.fd, &draft, &self.fd, name))?;
+        self.at("write", name.as_ref(), sys::renameat(self.fd()?, &draft, self.fd()?, name))?;
         self.sync()
     }
 
     /// Renames an entry, unless the new name is taken.
     pub(crate) fn rename(&self, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) -> Result<()> {
         let from = from.as_ref();
-        let to = to.as_ref();
-        let renamed = match sys::renameat_with(&self.fd, from, &self.fd, to, RenameFlags::NOREPLACE) {
+        let (to, fd) = (to.as_ref(), self.fd()?);
+        let renamed = match sys::renameat_with(self.fd()?, from, self.fd()?, to, RenameFlags::NOREPLACE) {
             // Network file systems lack the flag. A hard link refuses a taken name just the same.
-            Err(Errno::INVAL | Errno::NOTSUP) => sys::linkat(&self.fd, from, &self.fd, to, AtFlags::empty())
-                .and_then(|()| sys::unlinkat(&self.fd, from, AtFlags::empty())),
+            Err(Errno::INVAL | Errno::NOTSUP) => sys::linkat(self.fd()?, from, self.fd()?, to, AtFlags::empty())
+                .and_then(|()| sys::unlinkat(fd, from, AtFlags::empty())),
             renamed => renamed,
         };
         self.at("create", to, renamed)
     }
 
     pub(crate) fn link_target(&self, name: &OsStr) -> Result<PathBuf> {
-        let target = self.at("read", name, sys::readlinkat(&self.fd, name, Vec::new()))?;
+        let target = self.at("read", name, sys::readlinkat(self.fd()?, name, Vec::new()))?;
         Ok(OsString::from_vec(target.into_bytes()).into())
     }
 
     pub(crate) fn make_link(&self, name: &OsStr, target: &Path) -> Result<()> {
-        self.at("create", name, sys::symlinkat(target, &self.fd, name))?;
+        self.at("create", name, sys::symlinkat(target, self.fd()?, name))?;
         let Some(Owner { uid, gid }) = self.owner else { return Ok(()) };
         let uid = Some(Uid::from_raw(uid));
         let gid = Some(Gid::from_raw(gid));
-        self.at("hand over", name, sys::chownat(&self.fd, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW))
+        self.at("hand over", name, sys::chownat(self.fd()?, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW))
     }
 
     /// Removes an entry and all below it. One that is already gone is no error.
@@ -302,12 +313,12 @@ impl Dir {
     }
 
     fn remove_from(&self, name: &OsStr, depth: usize) -> Result<()> {
-        match sys::unlinkat(&self.fd, name, AtFlags::empty()) {
+        match sys::unlinkat(self.fd()?, name, AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT) => Ok(()),
             Err(Errno::ISDIR | Errno::PERM) if self.meta(name)?.kind == FileType::Directory => {
                 let folder = self.child_at_depth(name, depth)?;
                 folder.entries()?.iter().try_for_each(|(name, _)| folder.remove_from(name, depth + 1))?;
-                self.at("remove", name, sys::unlinkat(&self.fd, name, AtFlags::REMOVEDIR))
+                self.at("remove", name, sys::unlinkat(self.fd()?, name, AtFlags::REMOVEDIR))
             }
             failed => self.at("remove", name, failed),
         }
@@ -315,12 +326,12 @@ impl Dir {
 
     /// Removes a folder if it is empty.
     pub(crate) fn remove_if_empty(&self, name: &OsStr) {
-        let _ = sys::unlinkat(&self.fd, name, AtFlags::REMOVEDIR);
+        let _ = self.fd.as_ref().map(|fd| sys::unlinkat(fd, name, AtFlags::REMOVEDIR));
     }
 
     /// Makes the names in it durable.
     pub(crate) fn sync(&self) -> Result<()> {
-        sys::fsync(&self.fd).io_context("sync", &self.path)
+        sys::fsync(self.fd()?).io_context("sync", &self.path)
     }
 
     /// Makes these files, and their names, durable.
@@ -334,7 +345,7 @@ impl Dir {
     }
 
     pub(crate) fn sync_file_system(&self) -> Result<()> {
-        platform::sync_file_system(&self.fd).io_context("sync", &self.path)
+        self.fd.iter().try_for_each(platform::sync_file_system).io_context("sync", &self.path)
     }
 }
 

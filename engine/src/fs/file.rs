@@ -18,6 +18,8 @@ pub(crate) trait FileInfo {
     fn owner_id(&self) -> u32;
     fn link_count(&self) -> u64;
     fn file_id(&self) -> FileId;
+    /// Whether anyone but its owner has a right to it.
+    fn is_open_to_others(&self) -> bool;
     /// When its content or its metadata last changed, from the Unix epoch. No program can set that back.
     fn change_time(&self) -> Option<Duration>;
 }
@@ -25,6 +27,10 @@ pub(crate) trait FileInfo {
 impl FileInfo for Metadata {
     fn owner_id(&self) -> u32 {
         self.uid()
+    }
+
+    fn is_open_to_others(&self) -> bool {
+        self.mode() & 0o077 != 0
     }
 
     fn link_count(&self) -> u64 {

@@ -16,6 +16,11 @@ pub(crate) struct Homes {
 }
 
 impl Homes {
+    /// Those of a store in a server, which has no owner on this host.
+    pub(crate) fn of_runner(host: &Host) -> Self {
+        Self { owner: host.path_var("HOME").map(|home| home.to_string_lossy().into_owned()), enclosing: None }
+    }
+
     /// The homes of the store in the data directory `data`.
     pub(crate) fn of(data: &Path, host: &Host) -> Result<Self> {
         let uid = data.metadata().io_context("inspect", data)?.owner_id();

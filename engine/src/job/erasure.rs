@@ -104,7 +104,9 @@ impl Erasure {
         let user = self.user.as_deref().filter(|user| user.len() >= MIN_USER_BYTES);
         patterns.extend(user.map(|user| format!(r"(?-u:[^0-9A-Za-z]){}(?-u:[^0-9A-Za-z])", escaped(user))));
         for store in job.locations().iter().filter(|store| store.path.to_string_lossy() == done.path).take(1) {
-            search_files(&store.data, &patterns, done, &mut report);
+            if job.found.stores.iter().any(|it| it.store.data == store.data && it.store.server.is_none()) {
+                search_files(&store.data, &patterns, done, &mut report);
+            }
         }
         report
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::real_home::Resolver;
+use super::servers;
 use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::{identity, is_same_file};
@@ -121,6 +122,18 @@ impl StoreLine<'_> {
     }
 
     fn locate(&self, found: &mut FoundStores) -> Result<()> {
+        if let Some(address) = servers::address_of(self.spec, self.host) {
+            let layout = self.layout()?;
+            return match address {
+                Ok(address) => found.add_named(servers::store_at(address, layout, self.spec)?),
+                Err(error) => {
+                    let path = self.spec.url_env.as_ref().map(|name| format!("${name}")).or(self.spec.url.clone());
+                    let (spec, path) = (self.spec.clone(), path.unwrap_or_default().into());
+                    found.failures.push(UnreachableStore { spec, path, why: error.to_string() });
+                    Ok(())
+                }
+            };
+        }
         let Some(written) = &self.spec.path else { return self.add_usual_home(found) };
         let path = resolve(written, self.base, self.host)?;
         if !path.exists() && written.contains(['*', '?', '[']) {
@@ -273,6 +286,7 @@ impl StoreLine<'_> {
                 data,
                 database,
                 takes_routes: false,
+                server: None,
                 damaged: OnceLock::new(),
                 roots,
             })
@@ -319,6 +333,10 @@ impl FoundStores {
             absent.iter().map(|(name, path)| format!("{name}: no store at `{}`", path.display())).collect()
         };
         self.notes.splice(..0, notes);
+    }
+
+    pub(super) fn add_named(&mut self, located: LocatedStore) -> Result<()> {
+        self.add(located, Route::Named)
     }
 
     /// Where two lines find one store, it is that of the line which names just it.

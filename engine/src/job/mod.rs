@@ -11,7 +11,6 @@ use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
 use crate::error::{Error, Result};
 use crate::fs::platform;
-use crate::host::homes::Homes;
 use crate::host::{Host, in_threads};
 use crate::layout::Layout;
 use crate::plan::warnings::{FAR_OFF, threat_of};
@@ -33,6 +32,7 @@ mod locate;
 mod real_home;
 mod run;
 mod saved;
+mod servers;
 
 mod status;
 mod usage;
@@ -112,15 +112,19 @@ impl Job {
         Ok(Self { policy: at_home(policy, host), destinations, origin: Some(origin), scope: RunScope::Policy, found })
     }
 
-    /// A job with no rules for the stores that `choices` name, each `KIND` or `KIND=PATH`.
+    /// A job with no rules for the stores that `choices` name, each `KIND`, `KIND=PATH` or `KIND=URL`.
     /// With none, it is for all that are found.
     pub fn for_stores(choices: &[String], host: &Host) -> Result<Self> {
         let all = kinds().iter().map(|kind| kind.name.to_owned()).collect::<Vec<_>>();
-        let (mut specs, mut layouts) = (Vec::new(), Vec::new());
+        let (mut specs, mut layouts, mut in_servers) = (Vec::new(), Vec::new(), Vec::new());
         for choice in if choices.is_empty() { &all } else { choices } {
             let (kind, path) = choice.split_once('=').map_or((&**choice, None), |(kind, path)| (kind, Some(path)));
+            if servers::is_address(choice) {
+                in_servers.push(servers::chosen(choice, &mut layouts, host)?);
+                continue;
+            }
             if Agent::named(kind).is_none() {
-                layouts.push(recorded_layout(kind, path, &all, host)?);
+                layouts.push(recorded_layout(kind, path, host)?);
             }
             specs.push(StoreSpec {
                 name: kind.into(),
@@ -131,7 +135,11 @@ impl Job {
         }
         let mut policy = Policy::for_stores(specs);
         policy.layouts = layouts;
-        let found = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
+        let mut found = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
+        for located in in_servers {
+            policy.stores.push(located.spec.clone());
+            found.add_named(located)?;
+        }
         Ok(Self { policy, destinations: Vec::new(), origin: None, scope: RunScope::Marker, found })
     }
 
@@ -258,7 +266,7 @@ impl Job {
     }
 
     fn planner<'a>(&'a self, located: &LocatedStore, host: &'a Host) -> Result<Planner<'a>> {
-        let home = Homes::of(&located.store.data, host)?.owner;
+        let home = located.store.homes(host)?.owner;
         let policy = if home.as_deref().map(Path::new) == host.path_var("HOME").as_deref() {
             Cow::Borrowed(&self.policy)
         } else {
@@ -310,13 +318,17 @@ fn at_home(policy: Policy, host: &Host) -> Policy {
 }
 
 /// The layout of a policy's own that a store was last run with.
-fn recorded_layout(kind: &str, path: Option<&str>, built_in: &[String], host: &Host) -> Result<Layout> {
+fn recorded_layout(kind: &str, path: Option<&str>, host: &Host) -> Result<Layout> {
     let path = path.map(|path| locate::resolve(path, &host.cwd, host)).transpose()?;
     let data = path.as_deref().and_then(|path| if path.is_file() { path.parent() } else { Some(path) });
     let recorded = data.map(State::recorded_layouts).transpose()?.unwrap_or_default();
+    layout_among(recorded, kind)
+}
+
+fn layout_among(recorded: Vec<String>, kind: &str) -> Result<Layout> {
     let mut layouts = recorded.into_iter().flat_map(|text| Layout::parse(&Source::new("the recorded layout", text)));
     layouts.find(|layout| layout.name == kind).ok_or_else(|| {
-        let built_in = built_in.join(", ");
+        let built_in = kinds().iter().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
         Error::Usage(format!(
             "`{kind}` is no kind of store; the built-in ones are {built_in}, and a policy's own needs `--policy`"
         ))

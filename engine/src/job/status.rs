@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::usage::{Left, Scale, Usage, Weighed};
 use super::{Job, Location};
+use crate::database::Database;
 use crate::decide::{Verdict, decide, has_protection};
 use crate::error::Result;
 use crate::fs::dir::Dir;
@@ -18,7 +19,7 @@ use crate::plan::{Judgement, LocatedStore, Planner, warnings};
 use crate::policy::Protection;
 use crate::report::{HoldReport, LARGEST, StoreReport, Totals};
 use crate::session::{Fact, FactName, FactSet, Session, Text};
-use crate::sqlite::{Database, LabelledSize};
+use crate::sql::LabelledSize;
 use crate::state::State;
 use crate::state::receipt::Receipt;
 use crate::store::files::Extent;
@@ -166,7 +167,9 @@ impl Job {
         let found = self.read_each(|located| {
             located.store.reading(host, || self.status_of(located, host)).unwrap_or_else(|error| {
                 let mut status = StoreStatus::blank(located.failure(&error));
-                if let Ok(scale) = Scale::new(located, &self.found.stores, host) {
+                if located.store.server.is_none()
+                    && let Ok(scale) = Scale::new(located, &self.found.stores, host)
+                {
                     status.add_usage(scale.weigh());
                 }
                 status
@@ -186,9 +189,16 @@ impl Job {
             decide(&planner.policy, &judgement.effective_holds.holds, &judgement.survey.inventory, host.now);
         status.add_sessions(&judgement, host.now);
         status.add_largest(&judgement.survey)?;
-        let mut scale = Scale::new(located, &self.found.stores, host)?;
-        scale.add_sessions(&judgement.survey);
-        status.add_usage(scale.weigh());
+        if let Some(own) = state.in_schema() {
+            let sessions = databases.iter().map(Database::disk_bytes).sum::<Result<u64>>()?;
+            let redundant = status.redundant_bytes.min(sessions);
+            status.usage = Usage { sessions: sessions - redundant, redundant, own: own.bytes()?, ..Usage::default() };
+            status.bytes = sessions + status.usage.own;
+        } else {
+            let mut scale = Scale::new(located, &self.found.stores, host)?;
+            scale.add_sessions(&judgement.survey);
+            status.add_usage(scale.weigh());
+        }
 
         let (bundles, unreadable) = self.trash_of(located, host)?;
         status.trash = Part {
@@ -206,7 +216,7 @@ impl Job {
             let message = "erased text is still in free pages; stop the agent, then run `retain optimize`";
             status.warnings.push(Warning::new(WarningCode::ErasurePending, message));
         }
-        for database in &databases {
+        for database in databases.iter().filter_map(Database::file) {
             status.warnings.extend(located.store.adapter.advice(database)?);
         }
         let gaps = judgement.survey.listing.gaps.iter().filter(|gap| !gap.is_absent_root());
@@ -228,7 +238,7 @@ impl StoreStatus {
             .and_then(Database::trimmable)
             .map(|trimmable| trimmable.redundant_tables())
             .unwrap_or_default();
-        for database in databases {
+        for database in databases.iter().filter_map(Database::file) {
             measured.extend(database.other_sizes(SAMPLE)?);
             self.free_bytes += database.pages()?.free;
         }
@@ -293,7 +303,9 @@ impl StoreStatus {
     fn add_last_run(&mut self, state: &State) -> Result<()> {
         for receipt in state.receipts(|_| true)? {
             match receipt {
-                Ok(receipt) if receipt.report.stores.iter().any(|store| store.path == self.path) => {
+                Ok(receipt)
+                    if state.in_schema().is_some() || receipt.report.stores.iter().any(|it| it.path == self.path) =>
+                {
                     self.last_run = Some(LastRun::of(receipt));
                     break;
                 }

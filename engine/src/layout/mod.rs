@@ -132,6 +132,8 @@ pub struct Database {
     pub archive: Option<Archive>,
     /// `trim "TABLE"… column="COLUMN" pick="SQL query" unless="SQL" loses="TEXT"`
     pub trims: Vec<Trim>,
+    /// `follows "COLUMN" "COLUMN"`
+    pub follows: Option<Follows>,
     /// `orphans "TABLE" "SQL"`
     pub orphans: Vec<Orphans>,
     /// `search "INDEX"… of="TABLE" unless="SQL query"`
@@ -191,6 +193,8 @@ pub enum TimeUnit {
     Iso,
     /// `unit="s|iso"`: seconds where the value is a number, and ISO 8601 where it is text.
     SecondsOrIso,
+    /// `unit="local"`: ISO 8601 text in a zone that is not known. Without an offset, it is the latest that it can be.
+    Local,
 }
 
 /// Where a link comes from.
@@ -313,6 +317,15 @@ pub struct Trim {
     pub loses: Option<String>,
     /// An expression over a row of the sessions table: true where the rows are still needed.
     pub unless: Option<String>,
+}
+
+/// How the rows of one session, in the table of a `query`, follow one another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Follows {
+    /// The column that names the row before.
+    pub column: String,
+    /// The column that it names that row by.
+    pub target: String,
 }
 
 /// Rows that belong to nobody and may go.

@@ -35,7 +35,7 @@ impl<'a> Token<'a> {
 }
 
 /// Each token, with the offset at which it ends.
-fn scan(sql: &str) -> impl Iterator<Item = (Token<'_>, usize)> {
+pub(crate) fn scan(sql: &str) -> impl Iterator<Item = (Token<'_>, usize)> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
     let mut at = 0;
     std::iter::from_fn(move || {
@@ -52,6 +52,10 @@ fn scan(sql: &str) -> impl Iterator<Item = (Token<'_>, usize)> {
                 // A doubled quote reads as two quoted tokens, which end where the one does.
                 '\'' | '"' | '`' => enclosed(1, &rest[..1], false),
                 '[' => enclosed(1, "]", false),
+                // PostgreSQL's casts and its operators on JSON, which are no parameters to SQLite either.
+                ':' if rest.starts_with("::") => (Some(Token::Symbol(first)), 2),
+                '@' | '#' if rest[1..].starts_with(['>', '-', ' ']) => (Some(Token::Symbol(first)), 1),
+                '?' if ["? '", "?|", "?&"].iter().any(|it| rest.starts_with(it)) => (Some(Token::Symbol(first)), 1),
                 // To SQLite, a parameter's name can go on through `::` and `(`.
                 ':' | '@' | '$' | '#' | '?' => {
                     let end =

@@ -56,6 +56,12 @@ struct Search<'a> {
 impl Free {
     /// Plans as often as it takes to choose. Nothing is changed.
     pub fn new(mut stores: Job, request: FreeRequest, host: &Host) -> Result<Self> {
+        let servers = stores.found.stores.extract_if(.., |located| located.store.server.is_some()).count();
+        if stores.found.stores.is_empty() && servers > 0 {
+            let why =
+                "PostgreSQL reuses freed space and gives none back to a disk; use `retain apply` or `retain prune`";
+            return Err(Error::Usage(why.to_owned()));
+        }
         if stores.found.stores.is_empty() {
             return Err(Error::Usage("no store was found; `retain status` says where retain looks".to_owned()));
         }

@@ -20,7 +20,9 @@ pub use rm::{Remove, RemoveRequest};
 fn policy_text(job: &Job, stores: &[StoreSpec], name: &str, conditions: &[String], body: &[String]) -> String {
     let mut text = String::new();
     for store in stores {
-        let path = store.path.as_ref().map_or_else(String::new, |path| format!(" path={}", quote(path)));
+        let places = [("url-env", &store.url_env), ("url", &store.url), ("path", &store.path)];
+        let place = places.iter().find_map(|(name, value)| Some(format!(" {name}={}", quote(value.as_ref()?))));
+        let path = place.unwrap_or_default();
         text += &format!("store {}{path}\n", quote(&store.kind));
     }
     for layout in &job.policy().layouts {

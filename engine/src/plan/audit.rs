@@ -10,11 +10,11 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 
 use super::Judgement;
+use crate::database::{Database, Exporter};
 use crate::error::{IoContext, Result};
 use crate::fs::probe;
 use crate::rows::{ROWS_FOLDER, RowsHeader, VALUES_FOLDER};
 use crate::session::SessionIdx;
-use crate::sqlite::{Database, Exporter};
 use crate::state::backups::BackupFile;
 use crate::state::bundle;
 use crate::store::Store;
@@ -40,7 +40,8 @@ pub(super) fn failing(
     let Some(last_write) = last_write(survey.store)? else { return Ok(failing) };
     let predating = with_times().filter(|(_, time)| time.as_ref().is_ok_and(|time| *time <= last_write));
     let mut doubted: Vec<BackedUp> = predating.map(|(session, _)| *session).collect();
-    let mean = databases.iter().map(Database::disk_bytes).sum::<u64>() / survey.inventory.sessions.len().max(1) as u64;
+    let mean = databases.iter().map(Database::disk_bytes).sum::<Result<u64>>()?
+        / survey.inventory.sessions.len().max(1) as u64;
     let shares = (mean * doubted.len() as u64).div_ceil(BUDGET);
     doubted.retain(|(at, _)| shares <= 1 || lot(survey.id(*at), now).is_multiple_of(shares));
     if !doubted.is_empty() {

@@ -7,20 +7,20 @@ use index_vec::{IndexVec, index_vec};
 use jiff::Timestamp;
 
 use super::{Judgement, LocatedStore, Planner, RunScope, audit};
+use crate::database::Database;
 use crate::decide::has_protection;
 use crate::error::Result;
 use crate::layout::FileRole;
 use crate::policy::{Backup, Protection};
 use crate::rows::Size;
 use crate::session::{Fact, SessionIdx, Text};
-use crate::sqlite::Database;
 use crate::state::StoreState;
 use crate::state::backups::Backups;
 use crate::state::bundle::BundledItem;
 use crate::store::files::Extent;
 use crate::store::files::claims::needed_by;
 use crate::store::files::listing::Item;
-use crate::store::survey::{Survey, primary};
+use crate::store::survey::{Survey, primary_file};
 
 /// How many hexadecimal digits of a hash stand for a session's state.
 const STAMP_DIGITS: usize = 16;
@@ -87,7 +87,7 @@ impl Planner<'_> {
         if due.is_empty() {
             return Ok(Vec::new());
         }
-        let items = needed_by(&due, survey, primary(databases), self.host.now)?;
+        let items = needed_by(&due, survey, primary_file(databases), self.host.now)?;
         let mut rows = vec![Size::default(); survey.inventory.sessions.len()];
         for database in databases {
             let ids = due.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use index_vec::{IndexVec, index_vec};
 
 use super::StorePlan;
+use crate::database::{Database, Exporter};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::{FileType, in_blocks};
 use crate::policy::Action;
 use crate::session::SessionIdx;
-use crate::sqlite::{Database, Exporter, OwnerNumber};
+use crate::sql::OwnerNumber;
 use crate::state::compression::{Compressor, Trial};
 use crate::store::files::Place;
 

@@ -7,18 +7,18 @@ use bytesize::ByteSize;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Judgement, LocatedStore, Planner, RunScope};
+use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::fs::dir::{Dir, split};
 use crate::layout::{Area, Debris, ID_KEY, Leftover, Pattern};
 use crate::policy::Action;
 use crate::report::FileReport;
 use crate::session::{Fact, Session, SessionIdx, Subject};
-use crate::sqlite::Database;
 use crate::state::State;
 use crate::store::debris::Found;
 use crate::store::files::Extent;
 use crate::store::files::claims::{FilePlan, unneeded};
-use crate::store::survey::{Survey, blank, primary};
+use crate::store::survey::{Survey, blank, primary_file};
 use crate::syntax::short_duration;
 use crate::warning::{Warning, WarningCode};
 
@@ -148,7 +148,7 @@ impl Planner<'_> {
         let values = chosen.iter().flat_map(|debris| &debris.file.values).filter(|(key, _)| *key != ID_KEY);
         let values: Vec<_> = values.cloned().collect();
         if !values.is_empty() {
-            let unneeded = unneeded(&values, survey, primary(databases), &trash.needs(|_| true, |_| false), now)?;
+            let unneeded = unneeded(&values, survey, primary_file(databases), &trash.needs(|_| true, |_| false), now)?;
             chosen
                 .retain(|debris| debris.file.values.iter().all(|value| value.0 == ID_KEY || unneeded.contains(value)));
         }

@@ -3,24 +3,24 @@
 use std::path::Path;
 
 use super::{LocatedStore, StorePlan};
+use crate::database::Database;
 use crate::error::Result;
 use crate::fs::dir::identity;
 use crate::fs::in_blocks;
 use crate::report::StoreReport;
-use crate::sqlite::Database;
 use crate::state::backups::BackupFile;
 use crate::store::files::claims::PlannedFile;
 
 /// Whether two paths are on one disk. One that is not there yet is where the nearest folder above it is.
 pub(crate) fn share_a_disk(one: &Path, other: &Path) -> bool {
     let device = |path: &Path| path.ancestors().find_map(identity).map(|(device, _)| device);
-    device(one) == device(other)
+    device(one).is_some_and(|one| Some(one) == device(other))
 }
 
 impl LocatedStore {
     /// Whether its new bundles take room on its own disk.
     pub(crate) fn has_trash_on_its_disk(&self) -> bool {
-        self.trash.as_deref().is_none_or(|trash| share_a_disk(trash, &self.store.data))
+        self.store.server.is_none() && self.trash.as_deref().is_none_or(|trash| share_a_disk(trash, &self.store.data))
     }
 }
 
@@ -52,7 +52,8 @@ impl StorePlan<'_> {
 
     /// How much more of the store's disk its backups take, once each new one has replaced its session's last.
     pub(super) fn growth_of_backups(&self, located: &LocatedStore, databases: &[Database]) -> Result<i128> {
-        let is_on_its_disk = located.backups.as_deref().is_none_or(|folder| share_a_disk(folder, &located.store.data));
+        let is_on_its_disk = located.store.server.is_none()
+            && located.backups.as_deref().is_none_or(|folder| share_a_disk(folder, &located.store.data));
         let new = if is_on_its_disk { self.estimate_backups(databases)? } else { 0 };
         let earlier = self.backups.copies.iter().map(|copy| self.backups.existing.of(self.survey.id(copy.session)));
         Ok(i128::from(new) - i128::from(self.room_of(earlier.filter_map(<[_]>::last))))
@@ -61,7 +62,7 @@ impl StorePlan<'_> {
     /// What these backups take of the store's disk.
     fn room_of<'b>(&self, backups: impl Iterator<Item = &'b BackupFile>) -> u64 {
         let device = identity(&self.survey.store.data).map(|(device, _)| device);
-        let files = backups.flat_map(|backup| backup.folder.meta(&backup.name));
+        let files = backups.flat_map(|backup| backup.folder.meta(&backup.name)).flatten();
         files.filter(|file| Some(file.id.0) == device).map(|file| file.gain()).sum()
     }
 }

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::tally::Tally;
 use super::trashed_families::{SessionLocation, TrashedFamilies, relatives_in_store};
 use super::{LocatedStore, Planner, stand_ins};
+use crate::database::Database;
 use crate::decide::{Verdicts, decide};
 use crate::error::Result;
 use crate::policy::{Action, Hold};
@@ -15,7 +16,6 @@ use crate::session::FactName::{
     Archived, Bytes, Cost, Created, Open, Pinned, Project, Shared, Subagent, Title, Tokens, Updated,
 };
 use crate::session::{Fact, FactSet, Inventory, SessionIdx, Subject, Text};
-use crate::sqlite::Database;
 use crate::state::backups::Backups;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::Trash;
@@ -62,7 +62,7 @@ impl Planner<'_> {
             state.effective_holds(&self.policy.holds, |hold| self.scope.is_policy() && overlap.shortens(hold), host)?;
         let stored = channels.remove(&state.channel).unwrap_or_default();
         let asked = effective_holds.holds.iter().map(|hold| hold.facts()).chain([self.policy.facts(), self.facts]);
-        let facts = asked.chain(store.database.is_some().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
+        let facts = asked.chain(store.has_database().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
 
         let mut survey = Survey::take(store, databases, facts, &stored.pending.roots, host)?;
         if facts.contains(Bytes) {

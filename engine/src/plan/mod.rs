@@ -5,16 +5,16 @@ use std::borrow::Cow;
 use self::backups::BackupPlan;
 use self::overlap::Overlap;
 use self::purge::{Purge, Purges};
+use crate::database::Database;
 use crate::decide::{Verdict, over_limit};
 use crate::error::Result;
 use crate::host::Host;
 use crate::policy::{Action, Compact, Fate, Policy};
 use crate::report::{SessionReport, StoreReport};
 use crate::session::{FactName, FactSet, Inventory};
-use crate::sqlite::Database;
 use crate::state::State;
 use crate::store::files::claims::{Departure, FilePlan, FilePlanner, PendingClaims};
-use crate::store::survey::primary;
+use crate::store::survey::primary_file;
 
 mod audit;
 pub(crate) mod backups;
@@ -100,7 +100,7 @@ impl Planner<'_> {
         let mut report = located.blank_report();
         let leaving = judgement.leaving().map(|at| &judgement.survey.inventory.sessions[at]);
         let shared: Vec<_> = leaving.filter(shares::may_be_shared).collect();
-        let shares = shares::of(&shared, &stored.revoked, &located.store, primary(&databases), self.host);
+        let shares = shares::of(&shared, &stored.revoked, &located.store, primary_file(&databases), self.host);
 
         report.warnings.extend(warnings::all(self, located, &judgement, &state, &purges.trash, erases_now)?);
         report.warnings.extend(shares::warnings(&shares));
@@ -146,6 +146,9 @@ impl Planner<'_> {
         drop(databases);
         let (plan, mut report) = self.complete_report(plan, verdicts.sessions, &overlap, report);
         report.foresee_gain(unlinked, bundled, backed_up);
+        if located.store.server.is_some() {
+            report.count_as_reusable();
+        }
         let fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).collect();
         report.over_limit = over_limit(&self.policy, fates.into_iter());
         if !facts.contains(FactName::Title) {
@@ -187,7 +190,7 @@ impl Planner<'_> {
             takes_unclaimed: changes_rows && self.scope.removes_orphans(),
             now: self.host.now,
         };
-        planner.plan(&mut judgement.survey, primary(databases))
+        planner.plan(&mut judgement.survey, primary_file(databases))
     }
 
     /// Completes the report with all that the work comes to.

@@ -2,6 +2,7 @@
 
 use super::StorePlan;
 use super::gain::share_a_disk;
+use crate::database;
 use crate::error::Result;
 use crate::fs::platform;
 use crate::host::Host;
@@ -60,6 +61,13 @@ impl StoreReport {
         }
     }
 
+    /// Counts the rows that leave a server as free space, which it does not give back.
+    pub(crate) fn count_as_reusable(&mut self) {
+        let bytes = self.tables.iter().map(|table| table.bytes).sum();
+        (self.totals.bytes_waiting, self.waiting) = (0, None);
+        self.wait(bytes, "PostgreSQL will reuse them, and does not give them back to the disk", false);
+    }
+
     /// Notes free pages that stay, and with them an erasure that is not complete.
     pub(crate) fn wait(&mut self, bytes: u64, why: &str, erases: bool) {
         self.totals.bytes_waiting += bytes;
@@ -80,14 +88,14 @@ impl StoreReport {
 /// `change` is what the steps before compaction do to the free space.
 pub(super) fn forecast(
     plan: &mut StorePlan,
-    databases: &[Database],
+    databases: &[database::Database],
     sweeps: bool,
     change: i128,
     host: &Host,
     report: &mut StoreReport,
 ) -> Result<()> {
     let (compact, erases) = (plan.compact, plan.erases);
-    for database in databases {
+    for database in databases.iter().filter_map(database::Database::file) {
         let pages = database.pages_without(&plan.tally.tables)?;
         plan.pages_after.push(pages);
         let before = database.disk_bytes();

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 
 use index_vec::{IndexVec, index_vec};
 
+use crate::database::{Database, Footprint};
 use crate::decide::Verdicts;
 use crate::error::Result;
 use crate::report::{DetachReport, FileReport, LARGEST, StoreReport, TableReport};
 use crate::rows::Size;
 use crate::session::{Fact, SessionIdx};
-use crate::sqlite::{Blocked, Database, Footprint, Refusals};
+use crate::sql::{Blocked, Refusals};
 use crate::store::files::claims::{FilePlan, PlannedFile, RemovalReason};
 use crate::store::survey::{Survey, primary};
 use crate::warning::{Warning, WarningCode, counted};
@@ -81,7 +82,15 @@ impl Tally {
         for DetachReport { table, column, rows, note } in footprint.cleared_references() {
             *self.detached.entry((table, column, note)).or_default() += rows;
         }
-        self.orphans += footprint.orphans;
+        self.orphans += footprint.orphans();
+    }
+
+    /// Rows that were counted are back.
+    pub(crate) fn take_back_rows(&mut self, table: &str, size: Size) {
+        if let Some(Size { rows, bytes }) = self.tables.get_mut(table) {
+            (*rows, *bytes) = (rows.saturating_sub(size.rows), bytes.saturating_sub(size.bytes));
+        }
+        self.tables.retain(|_, size| size.rows > 0);
     }
 
     pub(crate) fn add_rows(&mut self, table: String, size: Size) {

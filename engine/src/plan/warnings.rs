@@ -46,6 +46,9 @@ pub(super) fn all(
     warnings.extend(judgement.tally.trim_warning.clone());
     if erases {
         warnings.extend(survivors_of_erasure(&located.store.layout));
+        let beyond = "in PostgreSQL, erasing cannot reach the write-ahead log (WAL), replicas or backups, and the rows \
+                      stay in their tables' files until the server has vacuumed and reused that space";
+        warnings.extend(located.store.server.as_ref().map(|_| Warning::new(WarningCode::SurvivesErasure, beyond)));
     }
     if judgement.leaving().next().is_some() {
         warnings.extend(judgement.survey.signals.notices.iter().cloned());

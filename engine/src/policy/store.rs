@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::layout::{Layout, Tables};
 use crate::session::{FactSet, Text};
-use crate::syntax::{Code, Entry, Finding, Line, quote};
+use crate::syntax::{Code, Entry, Finding, Line, mask_passwords, quote};
 
 /// What the compiler knows about a built-in kind of store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,12 @@ pub struct StoreSpec {
     pub kind: Text,
     /// As written: it may be relative, begin with `~/` or be a glob.
     pub path: Option<String>,
+    /// The address of its PostgreSQL database, without a password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// The environment variable that has that address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url_env: Option<String>,
     /// How long a session is idle before it is trimmed.
     pub trim: Option<SignedDuration>,
     /// How old debris is before it goes.
@@ -126,7 +132,8 @@ impl StoreSpec {
     pub(super) fn read(line: &mut Line<'_>, name: Option<Entry<'_>>, kinds: &[Kind], layouts: &[Layout]) -> Self {
         let text = |entry: Option<Entry<'_>>| Text::from(entry.and_then(Entry::text).unwrap_or_default());
         let given_kind = line.property("kind");
-        let path = line.property("path");
+        let [path, url, url_env] = ["path", "url", "url-env"].map(|name| line.property(name));
+        check_place(line, path, url, url_env);
         let kind_entry = given_kind.or(name);
         let name = text(name);
         let kind = if given_kind.is_some() { text(given_kind) } else { name.clone() };
@@ -140,7 +147,7 @@ impl StoreSpec {
                 Finding::new(Code::UnknownName, entry.span(), format!("`{kind}` is not a kind of store{aside}"));
             line.reader.report(finding.suggest(&kind, &names, quote));
         }
-        if !built_in && layout.is_some_and(|layout| layout.homes.is_empty()) && path.is_none() {
+        if !built_in && layout.is_some_and(|layout| layout.homes.is_empty()) && path.or(url).or(url_env).is_none() {
             line.lacks("`path=` for a kind of your own", format!(r#"store {} path="data""#, quote(&name)));
         }
         let (backup, backup_folder) = line.property("backup").map(Backup::read).unwrap_or_default();
@@ -149,6 +156,8 @@ impl StoreSpec {
             name,
             kind,
             path: path.and_then(Entry::string),
+            url: url.and_then(|url| url.parse(Code::InvalidValue, address)),
+            url_env: url_env.and_then(|name| name.parse(Code::InvalidValue, variable_name)),
             trim: line.property("trim").and_then(Entry::duration),
             sweep: line.property("sweep").and_then(Entry::duration),
             trash: line.text("trash"),
@@ -161,6 +170,34 @@ impl StoreSpec {
             tables: Tables::read_block(line, layout),
         }
     }
+}
+
+/// A store is in one place, and one in a server has nothing on any one host.
+fn check_place(line: &mut Line<'_>, path: Option<Entry<'_>>, url: Option<Entry<'_>>, url_env: Option<Entry<'_>>) {
+    let refuse = |entry: Entry<'_>, message: &str, help: &str| {
+        entry.refuse::<()>(Code::Unexpected, message, |finding| finding.help(help));
+    };
+    if let Some(second) = [path, url, url_env].into_iter().flatten().nth(1) {
+        refuse(second, "this store has a place already", "keep one of `path=`, `url=` and `url-env=`");
+    } else if let Some(path) = path.filter(|path| path.written().contains("://")) {
+        refuse(path, "this is an address, and no path", "write `url=`, or `url-env=` with the variable that has it");
+    }
+    let backups = line.property("backup").filter(|entry| Backup::read(*entry).1.is_some());
+    for folder in line.property("trash").into_iter().chain(backups).filter(|_| url.or(url_env).is_some()) {
+        let help = "remove the folder: bundles go to the schema `retain`, where every host finds them";
+        refuse(folder, "a store in PostgreSQL keeps no bundles in a folder", help);
+    }
+}
+
+fn address(text: &str) -> Result<String, String> {
+    if !text.starts_with("postgres") || !text.contains("://") {
+        return Err("this is not the address of a database: begin it with `postgresql://`".to_owned());
+    }
+    if mask_passwords(text) != text {
+        let help = "put the address in a variable and name that with `url-env=`, or the password in `PGPASSWORD`";
+        return Err(format!("a policy must not hold a password: {help}"));
+    }
+    Ok(text.to_owned())
 }
 
 fn variable_name(text: &str) -> Result<String, String> {

@@ -10,6 +10,9 @@ pub(super) fn other_changes(old: &Policy, new: &Policy) -> Vec<String> {
         let before = old.stores.iter().find(|other| other.name == store.name);
         notes.extend(before.is_none().then(|| format!("the store `{}` is new", store.name)));
         let plain = StoreSpec { kind: store.kind.clone(), ..StoreSpec::default() };
+        if before.is_some_and(|before| (&before.url, &before.url_env) != (&store.url, &store.url_env)) {
+            notes.push(format!("`{}` has another address", store.name));
+        }
         notes.extend(store_changes(before.unwrap_or(&plain), store).map(|change| format!("`{}` {change}", store.name)));
     }
     let dropped = old.stores.iter().filter(|store| new.stores.iter().all(|other| other.name != store.name));

@@ -16,6 +16,10 @@ pub(crate) mod trims;
 
 pub(crate) use shape::Shape;
 
+/// Why a session is left for a later run.
+pub(crate) const CHANGED: &str = "it has changed since it was planned";
+pub(crate) const LOCKED: &str = "another transaction is using it, or has removed it";
+
 /// Whether a database is opened to be changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -56,7 +60,7 @@ pub(crate) type Refusals = BTreeMap<String, BTreeSet<OwnerNumber>>;
 /// How long one transaction may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TxBudget {
-    /// Nobody else has the store open: as long as that lasts.
+    /// Nobody else has the store open: as long as that lasts. In a server, as long as nobody waits.
     Idle,
     /// An agent has it open: this long.
     Shared(Duration),

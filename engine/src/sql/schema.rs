@@ -9,6 +9,7 @@ use crate::layout::id::SEPARATOR;
 pub(crate) enum Dialect {
     #[default]
     Sqlite,
+    Postgres,
 }
 
 impl Dialect {
@@ -16,11 +17,12 @@ impl Dialect {
     fn need(self) -> &'static str {
         match self {
             Self::Sqlite => "@sqlite",
+            Self::Postgres => "@postgres",
         }
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Schema {
     pub(crate) dialect: Dialect,
     /// Ordinary tables, by name.

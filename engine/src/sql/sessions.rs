@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use jiff::Timestamp;
+use jiff::tz::Offset;
 
 use super::Shape;
 use crate::error::{Error, IfValid, Result};
@@ -15,6 +16,9 @@ use crate::warning::{Warning, WarningCode};
 
 /// 2000-01-01. An earlier time is a wrong unit or a placeholder, and must not make a session look ancient.
 const EARLIEST_SECOND: i64 = 946_684_800;
+
+/// The zone in which a time of day comes last.
+const WESTERNMOST: Offset = Offset::constant(-12);
 
 /// A session as its row describes it.
 pub(crate) struct SessionRow {
@@ -230,12 +234,14 @@ fn time(value: Raw, unit: Option<TimeUnit>) -> Option<Timestamp> {
         TimeUnit::Seconds => micros(1e6),
         TimeUnit::SecondsOrIso => micros(1e6).or_else(|| time(value, Some(TimeUnit::Iso))),
         TimeUnit::Milliseconds => micros(1e3),
-        TimeUnit::Iso => {
-            let text = value.text()?;
-            let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().if_valid()?).if_valid();
-            text.parse().if_valid().or_else(in_utc)
-        }
+        TimeUnit::Iso => iso(value, Offset::UTC),
+        TimeUnit::Local => iso(value, WESTERNMOST),
     }
+}
+
+fn iso(value: Raw, unless_named: Offset) -> Option<Timestamp> {
+    let text = value.text()?;
+    text.parse().if_valid().or_else(|| unless_named.to_timestamp(text.parse().if_valid()?).if_valid())
 }
 
 /// What two sources say about one fact: the newer time, any true flag, or else the first value.

@@ -35,6 +35,11 @@ impl Shape {
         Error::Unreadable(format!("`{}` has no table of sessions that this kind knows", self.name))
     }
 
+    /// Whether it has no table yet. An agent creates the file before its tables.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.schema.tables.is_empty()
+    }
+
     /// Whether it has this `TABLE` or `TABLE.COLUMN`.
     pub(crate) fn has(&self, name: &str) -> bool {
         self.schema.meets(&[name.to_owned()])

@@ -28,8 +28,6 @@ use crate::sql::{Access, Charge, LabelledSize, OwnerNumber, Shape};
 pub(crate) struct Database {
     pub(super) db: Db,
     shape: Shape,
-    pub(crate) name: String,
-    pub(super) schema: Schema,
     pub(super) trimmed: TrimmedTables,
     schema_version: Cell<i64>,
 }
@@ -61,14 +59,9 @@ impl Database {
         db.run("COMMIT")?;
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let schema_version = Cell::new(schema_version);
-        let shape = Shape::new(name.clone(), schema.clone(), candidates, added);
-        let database = Self { db, shape, name, schema, trimmed: Ok(Vec::new()), schema_version };
+        let shape = Shape::new(name, schema, candidates, added);
+        let database = Self { db, shape, trimmed: Ok(Vec::new()), schema_version };
         Ok(Self { trimmed: database.find_trimmed_tables(&database)?, ..database })
-    }
-
-    /// Whether it has no table yet. An agent creates the file before its tables.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.schema.tables.is_empty()
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use crate::sql::TxBudget;
 
 /// A store's databases, open to be changed.
 pub(crate) struct Writer<'a> {
-    pub(crate) databases: Vec<Database>,
+    pub(crate) databases: Vec<Rc<Database>>,
     pub(crate) host: &'a Host,
     /// Whether all are in WAL mode. Otherwise reads shut writers out, and undoing a change takes as long as making it.
     pub(crate) has_wals: bool,
@@ -30,7 +31,7 @@ pub(crate) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// `databases` are open to be changed. Without any, it only tells of the room in `data`.
-    pub(crate) fn new(databases: Vec<Database>, data: &Path, host: &'a Host) -> Result<Self> {
+    pub(crate) fn new(databases: Vec<Rc<Database>>, data: &Path, host: &'a Host) -> Result<Self> {
         let probes = databases.iter().map(|database| database.db.lock_probe()).collect::<Result<_>>()?;
         let has_wals = databases.iter().try_fold(true, |all, database| Ok::<_, Error>(all && database.db.is_wal()?))?;
         let folder = databases.first().and_then(|database| database.db.path().parent()).unwrap_or(data).to_owned();
@@ -49,7 +50,7 @@ impl<'a> Writer<'a> {
 
     /// Starts looking for damage, on another thread. Nothing is committed until none has been found.
     pub(crate) fn check_health(&self) -> Result<()> {
-        let checks: Vec<_> = self.databases.iter().map(Database::health_check).collect();
+        let checks: Vec<_> = self.databases.iter().map(|database| database.health_check()).collect();
         let host = self.host.clone();
         self.health.replace(Some(thread::spawn(move || checks.iter().try_for_each(|check| check.run(&host)))));
         if self.has_wals { Ok(()) } else { self.await_health(&mut Watchdog::when_cancelled(self.host)) }

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use super::folder::Folder;
 use super::trash::{Bundle, EXTENSION, Shelf, Trash};
 use super::{State, bundle};
 use crate::error::{Error, Result};
-use crate::fs::dir::{DRAFT, Dir, Meta};
+use crate::fs::dir::{DRAFT, Meta};
 
 /// How many hexadecimal digits of a hash stand for a session in a name.
 const KEY_DIGITS: usize = 24;
@@ -21,7 +22,7 @@ const KEY_DIGITS: usize = 24;
 /// The file of one backup, not yet opened.
 #[derive(Clone, Debug)]
 pub(crate) struct BackupFile {
-    pub(crate) folder: Arc<Dir>,
+    pub(crate) folder: Arc<Folder>,
     /// `KEY-RUN-SEAL-STAMP.tar.zst`.
     pub(crate) name: String,
 }
@@ -43,7 +44,8 @@ impl BackupFile {
 
     /// When it was written, unless it is damaged. It is opened only if its size or time is not what its name has sealed.
     pub(crate) fn sound_since(&self) -> Result<Timestamp> {
-        let file = self.folder.meta(&self.name)?;
+        // Nothing but retain writes to its rows in a server, which has no time for them.
+        let Some(file) = self.folder.meta(&self.name)? else { return Ok(Timestamp::UNIX_EPOCH) };
         if self.name.rsplit('-').nth(1) != Some(&seal(&file)) {
             bundle::verify(&self.folder, &self.name)?;
         }
@@ -82,8 +84,8 @@ impl Backups {
     }
 
     /// The name that the finished `draft` takes.
-    pub(crate) fn name(&self, id: &str, run: &str, draft: &Meta, stamp: &str) -> String {
-        format!("{}-{run}-{}-{stamp}{EXTENSION}", self.key(id), seal(draft))
+    pub(crate) fn name(&self, id: &str, run: &str, draft: Option<&Meta>, stamp: &str) -> String {
+        format!("{}-{run}-{}-{stamp}{EXTENSION}", self.key(id), draft.map_or_else(|| "0".to_owned(), seal))
     }
 
     /// The backups of one session, the oldest first. An older one has something that the newer ones lack.

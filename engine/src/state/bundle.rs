@@ -12,14 +12,16 @@ use tar::{EntryType, Header};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::compression::{Compressor, WideWindow};
+use super::folder::{Folder, NewFile};
 use super::{Versioned, parse_versioned};
+use crate::database::Exporter;
 use crate::error::{Error, IfValid, IoContext, Result};
 use crate::fs::dir::{Dir, Visit};
 use crate::fs::{FileType, RawPath};
 use crate::host::{Host, Step};
 use crate::rows::Sink;
 use crate::session::{Session, Text};
-use crate::sqlite::{Exporter, OwnerNumber};
+use crate::sql::OwnerNumber;
 use crate::store::files::Place;
 use crate::store::files::claims::Claim;
 
@@ -122,8 +124,8 @@ pub(crate) struct BundleWriter<'a> {
 
 /// A file that refuses to grow into a disk's last free bytes, or once the run is cancelled.
 struct Rationed<'a> {
-    file: File,
-    folder: &'a Path,
+    file: NewFile,
+    folder: &'a Folder,
     host: &'a Host,
     reserve: u64,
     allowance: u64,
@@ -132,7 +134,13 @@ struct Rationed<'a> {
 impl Write for Rationed<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.allowance < bytes.len() as u64 {
-            self.allowance = self.host.monitor.disk(self.folder)?.free.saturating_sub(self.reserve).min(CHECK_EVERY);
+            self.allowance = self
+                .folder
+                .disk(self.host)
+                .map_err(io::Error::other)?
+                .free
+                .saturating_sub(self.reserve)
+                .min(CHECK_EVERY);
             if self.allowance < (bytes.len() as u64).min(CHECK_EVERY) {
                 return Err(io::ErrorKind::StorageFull.into());
             }
@@ -153,7 +161,7 @@ impl Write for Rationed<'_> {
 impl<'a> BundleWriter<'a> {
     /// Begins a bundle that leaves `reserve` bytes of its disk free.
     pub(crate) fn create(
-        folder: &'a Dir,
+        folder: &'a Folder,
         name: &str,
         manifest: &Manifest,
         reserve: u64,
@@ -162,7 +170,7 @@ impl<'a> BundleWriter<'a> {
     ) -> Result<Self> {
         let path = folder.path().join(name);
         host.before(Step::WriteBundle, &path)?;
-        let file = Rationed { file: folder.create(name, 0o600)?, folder: folder.path(), host, reserve, allowance: 0 };
+        let file = Rationed { file: folder.create(name)?, folder, host, reserve, allowance: 0 };
         let (encoder, _window) = compressor.begin(file, manifest.bytes()).io_context("write", &path)?;
         let json = serde_json::to_vec(&Versioned::new(manifest)).io_context("write", &path)?;
         let mut writer = Self { archive: tar::Builder::new(encoder), path, trashed: manifest.trashed, _window };
@@ -240,7 +248,11 @@ impl<'a> BundleWriter<'a> {
 
     /// Ends the bundle. It is not yet durable.
     pub(crate) fn finish(self) -> Result<()> {
-        self.archive.into_inner().and_then(zstd::Encoder::finish).map(drop).io_context("write", &self.path)
+        self.archive
+            .into_inner()
+            .and_then(zstd::Encoder::finish)
+            .and_then(|mut out| out.file.flush())
+            .io_context("write", &self.path)
     }
 }
 
@@ -275,7 +287,7 @@ pub(crate) fn same_content(a: impl Read, b: impl Read) -> io::Result<bool> {
 
 /// An entry of a bundle that is being read.
 pub(crate) type BundleEntry<'a, 'b> = tar::Entry<'a, Decoder<'b>>;
-type Decoder<'a> = zstd::Decoder<'a, BufReader<File>>;
+type Decoder<'a> = zstd::Decoder<'a, BufReader<Box<dyn Read + 'a>>>;
 
 thread_local! {
     /// Reused from bundle to bundle: setting one up costs more than reading a small family.
@@ -283,11 +295,10 @@ thread_local! {
 }
 
 /// Gives `read` the decompressed bytes of a bundle.
-fn decompressing<T>(folder: &Dir, name: &str, read: impl FnOnce(Decoder) -> Result<T>) -> Result<T> {
-    let (file, meta) = folder.open_file(name)?;
+fn decompressing<T>((file, bytes): (Box<dyn Read + '_>, u64), read: impl FnOnce(Decoder) -> Result<T>) -> Result<T> {
     let mut context = DECOMPRESSOR.take().unwrap_or_else(DCtx::create);
-    let buffer = meta.bytes.clamp(1, 32 << 10) as usize;
-    let outcome = read(zstd::Decoder::with_context(BufReader::with_capacity(buffer, file), &mut context));
+    let buffer = bytes.clamp(1, 32 << 10) as usize;
+    let outcome = read(zstd::Decoder::with_context(BufReader::with_capacity(buffer, file as _), &mut context));
     // One that has had a wide window would keep its memory.
     if context.sizeof() < MAX_KEPT_CONTEXT
         && let Ok(_code) = context.reset(ResetDirective::SessionOnly)
@@ -297,32 +308,37 @@ fn decompressing<T>(folder: &Dir, name: &str, read: impl FnOnce(Decoder) -> Resu
     outcome
 }
 
-pub(crate) fn read_manifest(folder: &Dir, name: &str) -> Result<Manifest> {
+pub(crate) fn read_manifest(folder: &Folder, name: &str) -> Result<Manifest> {
+    manifest_in(folder.open(name)?, &folder.path().join(name))
+}
+
+/// The manifest in the bundle at `path`, of which `start` has the first bytes and the size.
+pub(super) fn manifest_in(start: (Box<dyn Read + '_>, u64), path: &Path) -> Result<Manifest> {
     let read = |bytes: Decoder| {
         let mut archive = tar::Archive::new(bytes);
         let first = archive.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
         let manifest: Manifest = parse_versioned(io::read_to_string(first)?.as_bytes())?;
         if manifest.sessions.is_empty() { Err(io::Error::other("it names no session")) } else { Ok(manifest) }
     };
-    decompressing(folder, name, |bytes| read(bytes).io_context("read the bundle", folder.path().join(name)))
+    decompressing(start, |bytes| read(bytes).io_context("read the bundle", path))
 }
 
 /// Fails unless a bundle's checksum is right.
-pub(crate) fn verify(folder: &Dir, name: &str) -> Result<()> {
-    let _window = WideWindow::for_frame(&folder.open_file(name)?.0);
-    decompressing(folder, name, |mut bytes| {
+pub(crate) fn verify(folder: &Folder, name: &str) -> Result<()> {
+    let _window = WideWindow::for_frame(folder.open(name)?.0);
+    decompressing(folder.open(name)?, |mut bytes| {
         io::copy(&mut bytes, &mut io::sink()).map(drop).io_context("read the bundle", folder.path().join(name))
     })
 }
 
 /// Visits each entry after the manifest, and then verifies the checksum of the whole.
 pub(crate) fn read_entries(
-    folder: &Dir,
+    folder: &Folder,
     name: &str,
     mut visit: impl FnMut(&Path, &mut BundleEntry) -> Result<()>,
 ) -> Result<()> {
     let unreadable = |cause| Error::Io { doing: "read the bundle", path: folder.path().join(name), cause };
-    decompressing(folder, name, |bytes| {
+    decompressing(folder.open(name)?, |bytes| {
         let mut archive = tar::Archive::new(bytes);
         for entry in archive.entries().map_err(unreadable)?.skip(1) {
             let mut entry = entry.map_err(unreadable)?;

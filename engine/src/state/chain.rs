@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::receipt::{EXTENSION, Provenance, read_bytes};
-use super::{State, load, make_folder_in, save};
+use super::{State, load, save};
 use crate::error::{Error, Result};
 use crate::report::{Report, Totals};
 use crate::session::Text;
@@ -108,7 +108,7 @@ impl Seal {
 
 impl State {
     pub(crate) fn recorded_tip(&self) -> Result<Option<Tip>> {
-        Ok(load::<TipFile>(&self.data, TIP_FILE)?.tip)
+        Ok(load::<TipFile>(self.site(), TIP_FILE)?.tip)
     }
 
     /// What the next receipt follows. Damage to the chain stops no run: it is for an audit to report.
@@ -132,7 +132,7 @@ impl State {
     pub(super) fn move_tip(&self, seal: Seal, hash: blake3::Hash, files: usize) -> Result<()> {
         let moved = TipFile { tip: Some(seal.into_tip(hash, files)) };
         // The next run finds the receipt all the same.
-        save(&make_folder_in(&self.data)?, TIP_FILE, moved)
+        save(&self.site().make_top()?, TIP_FILE, moved)
             .or_else(|error: Error| error.is_disk_full().then_some(()).ok_or(error))
     }
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::folder::Site;
 use super::{State, load, rewrite};
 use crate::error::Result;
 use crate::fs::RawPath;
@@ -88,12 +89,12 @@ impl State {
 
     /// Every hold in the data directory, and those in the neighbours that are about this store.
     pub(super) fn hold_records(&self) -> Result<Vec<HoldRecord>> {
-        let read = |dir: &Dir, real: &Path| -> Result<Vec<_>> {
-            Ok(load::<HoldsFile>(dir, FILE)?.holds.into_iter().map(|record| record.read_in(real)).collect())
+        let read = |site: Site, real: &Path| -> Result<Vec<_>> {
+            Ok(load::<HoldsFile>(site, FILE)?.holds.into_iter().map(|record| record.read_in(real)).collect())
         };
-        let mut records = read(&self.data, &self.identity.data)?;
+        let mut records = read(self.site(), &self.identity.data)?;
         for neighbour in &self.identity.neighbours {
-            let found = read(&Dir::open(&neighbour.path)?, &neighbour.path)?;
+            let found = read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?;
             let found = found.into_iter().filter(|record| self.is_subject_of(record));
             records.extend(found.map(|record| HoldRecord { is_neighbours: true, ..record }));
         }
@@ -107,9 +108,9 @@ impl State {
         };
         let own =
             records.iter().filter(|record| !record.is_neighbours).map(|record| written_in(&self.identity.data, record));
-        rewrite(&self.data, FILE, host, |file: &mut HoldsFile| file.holds = own.collect())?;
+        rewrite(self.site(), FILE, host, |file: &mut HoldsFile| file.holds = own.collect())?;
         for neighbour in &self.identity.neighbours {
-            rewrite(&Dir::open(&neighbour.path)?, FILE, host, |file: &mut HoldsFile| {
+            rewrite(Site::Disk(&Dir::open(&neighbour.path)?), FILE, host, |file: &mut HoldsFile| {
                 let before = file.holds.len();
                 file.holds.retain(|record| !self.is_subject_of(&record.clone().read_in(&neighbour.path)));
                 if neighbour.has_database || file.holds.len() < before {

@@ -153,7 +153,7 @@ impl State {
             return Ok(EffectiveHolds::default());
         }
         self.add_missing_views(&mut recorded)?;
-        let homes = Homes::of(self.data.path(), host)?;
+        let homes = if self.server.is_some() { Homes::of_runner(host) } else { Homes::of(self.data.path(), host)? };
         let mut effective_holds = EffectiveHolds::of_policy(written, homes.owner.as_deref());
         effective_holds.settle_ends(&recorded, may_shorten, host.now);
         effective_holds.add_recorded(recorded, host.now);

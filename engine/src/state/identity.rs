@@ -47,13 +47,15 @@ pub(super) struct Neighbour {
 impl Identity {
     pub(super) fn of(store: &Store) -> Result<Self> {
         let real = |path: &Path| path.canonicalize().io_context("open", path);
-        let data = real(&store.data)?;
+        // Its holds lie with a store in a server, so all that it needs is a source which every host agrees on.
+        let table = store.server.as_ref().map(|server| server.store().map(PathBuf::from)).transpose()?;
+        let data = if table.is_some() { PathBuf::new() } else { real(&store.data)? };
         let database = store.database.as_deref().map(real).transpose()?;
         let transcripts = store.layout.files.iter().filter(|line| line.role == FileRole::Transcript);
         let patterns: Vec<_> = transcripts.map(|line| &line.pattern).collect();
         let trees: BTreeSet<_> = patterns.iter().map(|pattern| data.join(pattern.to_string())).collect();
 
-        let mut neighbours = nested_states(&data, &patterns)?;
+        let mut neighbours = if patterns.is_empty() { Vec::new() } else { nested_states(&data, &patterns)? };
         if let Some(folder) = database.as_deref().and_then(Path::parent).filter(|folder| *folder != data) {
             neighbours.retain(|neighbour| neighbour.path != folder);
             neighbours.push(Neighbour { path: folder.to_owned(), has_database: true });
@@ -66,7 +68,7 @@ impl Identity {
             data,
             ids: store.layout.databases.iter().filter_map(id_column).collect(),
             links: links.map(|link| link.says.kind.name().to_owned()).collect(),
-            sources: database.iter().cloned().chain(trees).collect(),
+            sources: database.iter().cloned().chain(trees).chain(table).collect(),
             database,
             neighbours,
             kind: store.layout.name.as_str().into(),

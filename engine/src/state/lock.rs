@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::{State, make_folder_in};
 use crate::error::{Error, IoContext, Refusal, Result};
 use crate::fs::dir::Dir;
+use crate::postgres::RunLock;
 
 /// The locks of one run. They are released when this is dropped.
 #[derive(Default)]
@@ -14,11 +15,15 @@ pub(crate) struct Locks {
     /// The real paths of the folders that are locked. Several stores can share one.
     folders: BTreeSet<PathBuf>,
     files: Vec<File>,
+    servers: Vec<RunLock>,
 }
 
 impl Locks {
     /// Locks a store under each of its names.
     pub(crate) fn take(&mut self, state: &State) -> Result<()> {
+        if let Some((server, _)) = &state.server {
+            return server.lock().map(|lock| self.servers.push(lock));
+        }
         state.identity.expect_all_names_known()?;
         let neighbours = state.identity.neighbours.iter().map(|neighbour| &neighbour.path);
         for path in [&state.identity.data].into_iter().chain(neighbours) {

@@ -1,19 +1,23 @@
-//! What retain knows about a store. It lives with the store, in `.retain/`, so that cron, sudo and CI all see the same.
+//! What retain knows about a store. It lives with the store, in `.retain/` or the schema `retain`, so that cron, sudo,
+//! CI and other hosts all see the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::folder::{Folder, Site};
 use self::identity::Identity;
 use crate::error::{Error, IfExists, IoContext, Result};
 use crate::fs::dir::{DRAFT, Dir};
 use crate::fs::{RawPath, probe};
 use crate::host::{Host, Step};
+use crate::postgres::{self, Server};
 use crate::rows::Edit;
 use crate::session::Text;
 use crate::store::files::claims::PendingClaims;
@@ -24,6 +28,7 @@ pub(crate) mod bundle;
 pub(crate) mod chain;
 pub(crate) mod compression;
 pub(crate) mod coverage;
+pub(crate) mod folder;
 mod hold_records;
 pub(crate) mod holds;
 mod identity;
@@ -47,6 +52,8 @@ pub(crate) struct State {
     /// The database of sessions, as it was named.
     database: Option<PathBuf>,
     identity: Identity,
+    /// For a store in a server: that, and what stands for `.retain/` there.
+    server: Option<(Arc<Server>, postgres::Folder)>,
 }
 
 /// What later runs must know.
@@ -133,7 +140,9 @@ pub(crate) fn parse_versioned<T: DeserializeOwned>(json: &[u8]) -> io::Result<T>
 impl State {
     pub(crate) fn of(store: &Store) -> Result<Self> {
         let (data, identity) = (store.open_data()?, Identity::of(store)?);
-        let mut state = Self { data, channel: store.channel(), database: store.database.clone(), identity };
+        let top = |server| postgres::Folder::top(server).map(|top| (Arc::clone(server), top));
+        let server = store.server.as_ref().map(top).transpose()?;
+        let mut state = Self { data, server, channel: store.channel(), database: store.database.clone(), identity };
         if store.database.as_ref().is_some_and(|database| database.ends_with(&state.channel)) {
             // Every name for a database comes to one channel: that on record, or else that of the file itself.
             let real = state.identity.database.as_ref().filter(|real| real.parent() == Some(&state.identity.data));
@@ -159,7 +168,16 @@ impl State {
         Ok(has(STATE_FILE)? || has(RUNS)?)
     }
 
-    /// `None` until retain has changed something here.
+    fn site(&self) -> Site<'_> {
+        self.server.as_ref().map_or(Site::Disk(&self.data), |(_, top)| Site::Schema(top))
+    }
+
+    /// Its files in a server's schema; `None` where they are on a disk.
+    pub(crate) fn in_schema(&self) -> Option<&postgres::Folder> {
+        self.server.as_ref().map(|(_, top)| top)
+    }
+
+    /// Its `.retain/` on the disk; `None` until retain has changed something there.
     pub(crate) fn folder(&self) -> Result<Option<Dir>> {
         self.data.child(STATE_FOLDER).if_exists()
     }
@@ -168,16 +186,20 @@ impl State {
         make_folder_in(&self.data)
     }
 
+    fn runs_path(&self) -> PathBuf {
+        self.in_schema().map_or_else(|| self.data.path().join(STATE_FOLDER), |top| top.path().to_owned()).join(RUNS)
+    }
+
     /// The folder of journals and receipts, if there is one, and the names in it that end in `suffix`.
-    fn runs(&self, suffix: &str) -> Result<Option<(Dir, Vec<String>)>> {
-        let Some(runs) = self.data.descend(&Path::new(STATE_FOLDER).join(RUNS)).if_exists()? else { return Ok(None) };
+    fn runs(&self, suffix: &str) -> Result<Option<(Folder, Vec<String>)>> {
+        let Some(runs) = self.site().child(RUNS)? else { return Ok(None) };
         let names = runs.names_ending(suffix)?;
         Ok(Some((runs, names)))
     }
 
     /// Removes the half-written files that a killed run has left. The lock must be held.
     pub(crate) fn discard_drafts(&self) -> Result<()> {
-        for folder in self.folder()?.into_iter().chain(self.runs(DRAFT)?.map(|(runs, _)| runs)) {
+        for folder in self.site().top()?.into_iter().chain(self.runs(DRAFT)?.map(|(runs, _)| runs)) {
             folder.names_ending(DRAFT)?.iter().try_for_each(|name| folder.remove(name))?;
         }
         self.discard_bundle_drafts()
@@ -197,7 +219,7 @@ impl State {
     }
 
     pub(crate) fn state_file(&self) -> Result<StateFile> {
-        load(&self.data, STATE_FILE)
+        load(self.site(), STATE_FILE)
     }
 
     pub(crate) fn store_state(&self) -> Result<StoreState> {
@@ -205,7 +227,7 @@ impl State {
     }
 
     pub(crate) fn update<R>(&self, host: &Host, change: impl FnOnce(&mut StateFile) -> R) -> Result<R> {
-        rewrite(&self.data, STATE_FILE, host, change)
+        rewrite(self.site(), STATE_FILE, host, change)
     }
 
     pub(crate) fn update_store_state<R>(&self, host: &Host, change: impl FnOnce(&mut StoreState) -> R) -> Result<R> {
@@ -217,7 +239,17 @@ impl State {
     }
 
     fn state_file_in(data: &Path) -> Result<StateFile> {
-        load(&Dir::open(data)?, STATE_FILE)
+        load(Site::Disk(&Dir::open(data)?), STATE_FILE)
+    }
+
+    /// The layouts of their own that policies have used in a server's database.
+    pub(crate) fn layouts_recorded_in(server: &Server) -> Result<Vec<String>> {
+        let mut layouts = Vec::new();
+        for json in server.file_of_each_store(STATE_FILE)? {
+            let stored: StateFile = parse_versioned(&json).io_context("read", STATE_FILE)?;
+            layouts.extend(stored.channels.into_values().filter_map(|channel| channel.layout));
+        }
+        Ok(layouts)
     }
 
     /// The layouts of their own that policies have used in the data directory `data`.
@@ -226,39 +258,35 @@ impl State {
     }
 }
 
-fn make_runs_folder(data: &Dir) -> Result<Dir> {
-    make_folder_in(data)?.make_child(RUNS, 0o700)
-}
-
 fn make_folder_in(data: &Dir) -> Result<Dir> {
     data.make_child(STATE_FOLDER, 0o700)
 }
 
-/// Reads the file `name` in the `.retain/` of `data`. One that has never been written is empty.
-fn load<T: DeserializeOwned + Default>(data: &Dir, name: &str) -> Result<T> {
-    let Some(folder) = data.child(STATE_FOLDER).if_exists()? else { return Ok(T::default()) };
-    let Some((file, _)) = folder.open_file(name).if_exists()? else { return Ok(T::default()) };
+/// Reads the file `name` in the top folder of `site`. One that has never been written is empty.
+fn load<T: DeserializeOwned + Default>(site: Site, name: &str) -> Result<T> {
+    let Some(folder) = site.top()? else { return Ok(T::default()) };
+    let Some((file, _)) = folder.open(name).if_exists()? else { return Ok(T::default()) };
     let json = io::read_to_string(BufReader::new(file));
     json.and_then(|json| parse_versioned(json.as_bytes())).io_context("read", folder.path().join(name))
 }
 
 /// Changes that file, and writes it only if that made a difference. The lock must be held.
-fn rewrite<T, R>(data: &Dir, name: &str, host: &Host, change: impl FnOnce(&mut T) -> R) -> Result<R>
+fn rewrite<T, R>(site: Site, name: &str, host: &Host, change: impl FnOnce(&mut T) -> R) -> Result<R>
 where
     T: Serialize + DeserializeOwned + Default + Clone + PartialEq,
 {
-    let before: T = load(data, name)?;
+    let before: T = load(site, name)?;
     let mut after = before.clone();
     let outcome = change(&mut after);
     if after != before {
-        let folder = make_folder_in(data)?;
+        let folder = site.make_top()?;
         host.before(Step::SaveState, folder.path())?;
         save(&folder, name, after)?;
     }
     Ok(outcome)
 }
 
-fn save(folder: &Dir, name: &str, content: impl Serialize) -> Result<()> {
+fn save(folder: &Folder, name: &str, content: impl Serialize) -> Result<()> {
     folder.replace(name, |file| Ok(serde_json::to_writer_pretty(file, &Versioned::new(content))?))
 }
 

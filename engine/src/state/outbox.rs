@@ -1,16 +1,16 @@
 //! The receipts of a data directory as files: to be audited, or delivered.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Seal, Tip};
 use super::receipt::{EXTENSION, read_bytes};
-use super::{RUNS, State, load, make_folder_in, save};
-use crate::error::Result;
+use super::{RUNS, State, load, save};
+use crate::error::{IoContext, Result};
 use crate::fs::platform;
-use crate::store::STATE_FOLDER;
 
 const DELIVERED_FILE: &str = "delivered.json";
 /// How many digits of a receipt's hash are in the key of its copy.
@@ -36,7 +36,7 @@ impl Outbox {
 
     /// The folder that has the receipts.
     pub fn folder(&self) -> PathBuf {
-        self.state.data.path().join(STATE_FOLDER).join(RUNS)
+        self.state.runs_path()
     }
 
     /// The names of their files, the oldest first.
@@ -46,7 +46,8 @@ impl Outbox {
 
     /// The content of one.
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
-        read_bytes(&self.state.data.child(STATE_FOLDER)?.child(RUNS)?, name)
+        let folder = self.state.site().child(RUNS)?.ok_or(ErrorKind::NotFound).io_context("open", self.folder())?;
+        read_bytes(&folder, name)
     }
 
     /// Where the store says that its chain ends.
@@ -65,12 +66,12 @@ impl Outbox {
         let mut delivered = self.delivered();
         let arrived = delivered.destinations.entry(destination.to_owned()).or_default();
         arrived.extend(names.iter().map(|name| (*name).to_owned()));
-        save(&make_folder_in(&self.state.data)?, DELIVERED_FILE, delivered)
+        save(&self.state.site().make_top()?, DELIVERED_FILE, delivered)
     }
 
     /// A record that is damaged only means that all are sent again.
     fn delivered(&self) -> Delivered {
-        load(&self.state.data, DELIVERED_FILE).unwrap_or_else(|_| Delivered::default())
+        load(self.state.site(), DELIVERED_FILE).unwrap_or_else(|_| Delivered::default())
     }
 
     /// Where the copy of a receipt goes: `HOST/CHAIN/NAME.HASH.json.zst`. No two contents have one key.

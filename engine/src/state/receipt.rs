@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{SEAL_KEY, Seal, Summary};
-use super::{RUNS, State, make_runs_folder, parse_versioned};
+use super::folder::Folder;
+use super::{RUNS, State, parse_versioned};
 use crate::error::{IfExists, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::host::{Host, Step};
@@ -81,7 +82,7 @@ impl State {
         report: &mut Report,
         host: &Host,
     ) -> Result<()> {
-        let folder = make_runs_folder(&self.data)?;
+        let folder = self.site().make_child(RUNS)?;
         host.before(Step::Receipt, folder.path())?;
         let names = folder.names_ending(EXTENSION)?;
         let mut file_name = format!("{name}{EXTENSION}");
@@ -115,13 +116,15 @@ impl State {
 }
 
 /// The receipts in the `.retain/` that has `trash`, which may be another machine's.
-pub(crate) fn receipts_beside(trash: &Dir, wanted: impl Fn(&str) -> bool) -> Result<Vec<ReceiptFile>> {
-    let Some(folder) = Dir::open(&trash.path().with_file_name(RUNS)).if_exists()? else { return Ok(Vec::new()) };
+pub(crate) fn receipts_beside(trash: &Folder, wanted: impl Fn(&str) -> bool) -> Result<Vec<ReceiptFile>> {
+    let Some(folder) = Dir::open(&trash.path().with_file_name(RUNS)).map(Folder::Disk).if_exists()? else {
+        return Ok(Vec::new());
+    };
     let names = folder.names_ending(EXTENSION)?;
     Ok(receipt_files(folder, names, wanted))
 }
 
-fn receipt_files(folder: Dir, mut names: Vec<String>, wanted: impl Fn(&str) -> bool) -> Vec<ReceiptFile> {
+fn receipt_files(folder: Folder, mut names: Vec<String>, wanted: impl Fn(&str) -> bool) -> Vec<ReceiptFile> {
     names.retain(|name| wanted(receipt_name(name)));
     names.reverse();
     names.dedup_by(|a, b| receipt_name(a) == receipt_name(b));
@@ -131,7 +134,7 @@ fn receipt_files(folder: Dir, mut names: Vec<String>, wanted: impl Fn(&str) -> b
 
 /// A receipt on the disk.
 pub(crate) struct ReceiptFile {
-    folder: Arc<Dir>,
+    folder: Arc<Folder>,
     name: String,
 }
 
@@ -152,9 +155,9 @@ fn receipt_name(file: &str) -> &str {
     file.split([AMENDED, '.']).next().unwrap_or(file)
 }
 
-pub(super) fn read_bytes(folder: &Dir, name: &str) -> Result<Vec<u8>> {
+pub(super) fn read_bytes(folder: &Folder, name: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    folder.open_file(name)?.0.read_to_end(&mut bytes).io_context("read the receipt", folder.path().join(name))?;
+    folder.open(name)?.0.read_to_end(&mut bytes).io_context("read the receipt", folder.path().join(name))?;
     Ok(bytes)
 }
 

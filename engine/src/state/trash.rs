@@ -9,6 +9,7 @@ use index_vec::IndexVec;
 use rayon::prelude::*;
 
 use super::bundle::{self, Manifest};
+use super::folder::Folder;
 use super::{State, StateFile, TrashFolder};
 use crate::error::{Error, IfExists, Result};
 use crate::fs::dir::{Dir, identity, is_same_file};
@@ -25,6 +26,9 @@ pub(crate) const EXTENSION: &str = ".tar.zst";
 
 /// A bundle has this after its name until its family is certainly gone from the store.
 pub(crate) const PENDING: &str = ".pending";
+
+/// More than the first compressed block of a bundle can take.
+const FIRST_BLOCK: u32 = 130 << 10;
 
 index_vec::define_index_type! {
     /// A bundle's place in the [`Trash`].
@@ -67,7 +71,7 @@ impl Shelf {
 /// A bundle in the trash, or a backup.
 #[derive(Clone, Debug)]
 pub(crate) struct Bundle {
-    pub(crate) folder: Arc<Dir>,
+    pub(crate) folder: Arc<Folder>,
     pub(crate) name: String,
     pub(crate) bytes: u64,
     pub(crate) manifest: Manifest,
@@ -84,10 +88,30 @@ pub(crate) struct Trash {
 }
 
 impl Bundle {
-    pub(crate) fn read(folder: &Arc<Dir>, name: String) -> Result<Self> {
-        let bytes = folder.meta(&name)?.bytes;
+    pub(crate) fn read(folder: &Arc<Folder>, name: String) -> Result<Self> {
+        let bytes = folder.size(&name)?;
         let manifest = bundle::read_manifest(folder, &name)?;
         Ok(Self { folder: Arc::clone(folder), name, bytes, manifest })
+    }
+
+    fn read_all(folder: &Arc<Folder>, names: Vec<String>) -> Vec<Result<Self>> {
+        let mut manifests = HashMap::new();
+        // One query brings the start of each. That has the manifest, unless it is very long.
+        if let Folder::Schema(schema) = &**folder
+            && let Err(error) = schema.heads(&names, FIRST_BLOCK, |name, bytes, start| {
+                let manifest = bundle::manifest_in((Box::new(start), bytes), name.as_ref());
+                manifests.extend(manifest.map(|manifest| (name.to_owned(), (bytes, manifest))));
+            })
+        {
+            return vec![Err(error)];
+        }
+        let count = names.len();
+        let found: Vec<_> = names.into_iter().map(|name| (manifests.remove(&name), name)).collect();
+        let read = |(known, name)| match known {
+            Some((bytes, manifest)) => Ok(Self { folder: Arc::clone(folder), name, bytes, manifest }),
+            None => Self::read(folder, name),
+        };
+        with_io_threads(count, || found.into_par_iter().map(read).collect())
     }
 
     pub(crate) fn entry(&self) -> TrashEntry {
@@ -113,16 +137,21 @@ impl Bundle {
     }
 
     pub(crate) fn is_gone(&self) -> bool {
-        matches!(self.folder.meta(&self.name).if_exists(), Ok(None))
+        matches!(self.folder.has(&self.name), Ok(false))
     }
 
     /// Removes bundles for good.
     pub(crate) fn remove_all(bundles: &[impl Borrow<Self> + Sync], host: &Host) -> Result<()> {
-        let remove = |Self { folder, name, .. }: &Self| {
-            host.before(Step::Unlink, folder.path())?;
-            folder.remove(name)
+        let remove_chunk = |chunk: &[_]| {
+            let chunk: Vec<&Self> = chunk.iter().map(Borrow::borrow).collect();
+            // A schema loses many in one statement.
+            let together =
+                |a: &&Self, b: &&Self| matches!(*a.folder, Folder::Schema(_)) && a.folder.path() == b.folder.path();
+            chunk.chunk_by(together).try_for_each(|alike| {
+                host.before(Step::Unlink, alike[0].folder.path())?;
+                alike[0].folder.remove_all(&alike.iter().map(|bundle| &bundle.name).collect::<Vec<_>>())
+            })
         };
-        let remove_chunk = |chunk: &[_]| chunk.iter().map(Borrow::borrow).try_for_each(remove);
         with_io_threads(bundles.len(), || bundles.par_chunks(64).try_for_each(remove_chunk))
     }
 }
@@ -176,13 +205,13 @@ impl Trash {
 
 impl State {
     /// Every folder that may hold bundles of this store.
-    pub(crate) fn trash_folders(&self) -> Result<Vec<Result<Dir>>> {
+    pub(crate) fn trash_folders(&self) -> Result<Vec<Result<Folder>>> {
         self.folders(Shelf::Trash)
     }
 
     /// Every folder of one shelf.
-    pub(super) fn folders(&self, shelf: Shelf) -> Result<Vec<Result<Dir>>> {
-        let own = self.folder()?.and_then(|folder| folder.child(shelf.name()).if_exists().transpose());
+    pub(super) fn folders(&self, shelf: Shelf) -> Result<Vec<Result<Folder>>> {
+        let own = self.site().top()?.and_then(|_| self.site().child(shelf.name()).transpose());
         let mut moved = std::mem::take(shelf.moved(&mut self.state_file()?));
         moved.retain(|folder| !self.is_of_original(shelf, folder));
         let mut beside = None;
@@ -194,7 +223,10 @@ impl State {
         let paths: BTreeSet<_> = moved.into_iter().map(|folder| folder.path.0).collect();
         let open =
             |path: &PathBuf| Dir::open_for(path, self.data.owner()).if_exists()?.ok_or_else(|| shelf.absent(path));
-        Ok(own.into_iter().chain(beside).chain(paths.iter().map(open)).collect())
+        Ok(own
+            .into_iter()
+            .chain(beside.into_iter().chain(paths.iter().map(open)).map(|dir| dir.map(Folder::Disk)))
+            .collect())
     }
 
     /// The folder in which the database really lies, if a run that named it there has left bundles that can be told
@@ -205,6 +237,14 @@ impl State {
         let namesake = folder.join(&self.channel);
         let is_clear = is_same_file(&namesake, database) || probe::metadata(&namesake)?.is_none();
         Ok((is_clear && Self::has_run_in(folder)?).then_some(folder))
+    }
+
+    /// Whether the bundle or the backup that a report names by `path` is still there.
+    pub(crate) fn has_bundle(&self, path: &Path) -> Result<bool> {
+        let Some(top) = self.in_schema() else { return Ok(probe::metadata(path)?.is_some()) };
+        let name =
+            |path: Option<&Path>| path.and_then(Path::file_name).unwrap_or_default().to_string_lossy().into_owned();
+        Folder::Schema(top.child(&name(path.parent()))).has(&name(Some(path)))
     }
 
     /// The paths of those folders of one shelf that can be reached.
@@ -223,8 +263,8 @@ impl State {
     }
 
     /// The folder for new bundles. Inside a policy's `trash=` or `backup=` folder, each store gets one of its own.
-    pub(crate) fn make_bundle_folder(&self, shelf: Shelf, moved_to: Option<&Path>, host: &Host) -> Result<Dir> {
-        let Some(moved_to) = moved_to else { return self.make_folder()?.make_child(shelf.name(), 0o700) };
+    pub(crate) fn make_bundle_folder(&self, shelf: Shelf, moved_to: Option<&Path>, host: &Host) -> Result<Folder> {
+        let Some(moved_to) = moved_to else { return self.site().make_child(shelf.name()) };
         let (existing, missing) = split_at_missing(moved_to)?.ok_or_else(|| shelf.absent(moved_to))?;
         let name = self.own_name(if shelf == Shelf::Trash { "" } else { shelf.name() });
         let parent = existing.join(&missing);
@@ -244,7 +284,7 @@ impl State {
         let folder = self.open_parent(moved_to)?.make_child(path.file_name().unwrap_or_default(), 0o700)?;
         let entry = TrashFolder { path: RawPath(folder.path().to_owned()), of: RawPath(self.identity.data.clone()) };
         self.update(host, |stored| shelf.moved(stored).insert(entry))?;
-        Ok(folder)
+        Ok(Folder::Disk(folder))
     }
 
     pub(crate) fn trash(&self) -> Result<Trash> {
@@ -257,9 +297,7 @@ impl State {
                 Ok((names, Arc::new(folder)))
             });
             let bundles: Vec<_> = match listed {
-                Ok((names, folder)) => with_io_threads(names.len(), || {
-                    names.into_par_iter().map(|name| Bundle::read(&folder, name)).collect()
-                }),
+                Ok((names, folder)) => Bundle::read_all(&folder, names),
                 Err(error) => vec![Err(error)],
             };
             for bundle in bundles {

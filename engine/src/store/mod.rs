@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
@@ -9,14 +10,18 @@ use jiff::Timestamp;
 use self::adapter::AgentAdapter;
 use self::damaged::Damaged;
 use self::files::listing::NamedRoot;
+use crate::database::Database;
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::fs::{FileInfo, probe};
 use crate::host::Host;
+use crate::host::homes::Homes;
 use crate::layout::{self, Gives, Layout, Pattern, Tables};
+use crate::postgres::Server;
 use crate::session::LinkKind;
+use crate::sql::Access;
 use crate::sqlite::space::via;
-use crate::sqlite::{self, Access, Database, FileFingerprint};
+use crate::sqlite::{self, FileFingerprint};
 
 pub(crate) mod damaged;
 pub(crate) mod debris;
@@ -39,9 +44,11 @@ pub(crate) struct Store {
     /// Lines that the policy adds to the layout.
     pub(crate) added: Tables,
     pub(crate) adapter: &'static dyn AgentAdapter,
-    /// The data directory.
+    /// The data directory. For a store in a server, only a name that no other store has.
     pub(crate) data: PathBuf,
-    /// The database of sessions, if there is one.
+    /// The server that has all of it, if one does.
+    pub(crate) server: Option<Arc<Server>>,
+    /// The file of the database of sessions, if there is one.
     pub(crate) database: Option<PathBuf>,
     /// A database, of any name and place, that the agent is told to use with this data directory.
     pub(crate) configured: Option<PathBuf>,
@@ -54,13 +61,34 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    pub(crate) fn in_server(server: Server, layout: Arc<Layout>, added: Tables) -> Self {
+        let data = format!("{}#{}", server.label(), layout.name).into();
+        let (server, adapter) = (Some(server.into()), &adapter::LayoutOnly);
+        let (database, configured, roots, damaged, takes_routes) = Default::default();
+        Self { layout, added, adapter, data, server, database, configured, roots, damaged, takes_routes }
+    }
+
+    /// Whether its sessions can have rows.
+    pub(crate) fn has_database(&self) -> bool {
+        self.database.is_some() || self.server.is_some()
+    }
+
+    /// What `~` means for it.
+    pub(crate) fn homes(&self, host: &Host) -> Result<Homes> {
+        if self.server.is_some() { Ok(Homes::of_runner(host)) } else { Homes::of(&self.data, host) }
+    }
+
     /// What reports call it.
     pub(crate) fn path(&self) -> &Path {
-        self.database.as_deref().unwrap_or(&self.data)
+        let server = self.server.as_ref().map(|server| server.label().as_ref());
+        server.or(self.database.as_deref()).unwrap_or(&self.data)
     }
 
     /// What tells it from the other stores in its data directory: its database's name, if it can have siblings.
     pub(crate) fn channel(&self) -> String {
+        if self.server.is_some() {
+            return crate::postgres::NAME.to_owned();
+        }
         let has_transcripts = self.layout.has_transcripts();
         let is_nested = |path: &&Path| {
             let mut patterns = self.layout.session_databases().map(|database| &database.file);
@@ -83,11 +111,15 @@ impl Store {
     }
 
     pub(crate) fn open_data(&self) -> Result<Dir> {
-        Dir::open(&self.data)
+        if self.server.is_some() { Ok(Dir::nowhere(&self.data)) } else { Dir::open(&self.data) }
     }
 
     /// Opens all of its databases, the one of sessions first, but for the others that are damaged.
     pub(crate) fn open_databases(&self, access: Access, now: Timestamp) -> Result<Vec<Database>> {
+        if let Some(server) = &self.server {
+            let database = server.open(&self.layout.session_databases().collect::<Vec<_>>(), &self.added, now)?;
+            return Ok(vec![Database::Postgres(database.into())]);
+        }
         let mut databases =
             Vec::from_iter(self.database.as_ref().map(|path| self.open_sessions(path, access, now)).transpose()?);
         let damaged = self.damaged_databases(now)?;
@@ -96,13 +128,20 @@ impl Store {
                 databases.push(self.open(&path, access, &[layout], now)?);
             }
         }
-        Ok(databases)
+        Ok(databases.into_iter().map(|database| Database::Sqlite(Rc::new(database))).collect())
     }
 
     /// Opens its databases to read. Where a reader is in nobody's way, all is read from one snapshot.
     pub(crate) fn snapshot(&self, now: Timestamp) -> Result<Vec<Database>> {
         let databases = self.open_databases(Access::Read, now)?;
         databases.iter().try_for_each(Database::begin_snapshot).map(|()| databases)
+    }
+
+    /// The same, while retain's own files are being written.
+    pub(crate) fn snapshot_apart(&self, now: Timestamp) -> Result<Vec<Database>> {
+        let Some(server) = &self.server else { return self.snapshot(now) };
+        let database = server.open_apart(&self.layout.session_databases().collect::<Vec<_>>(), &self.added, now)?;
+        database.begin_snapshot().map(|()| vec![Database::Postgres(database.into())])
     }
 
     /// Opens its databases to change them, unless an agent is using one in a way that makes every write unsafe.
@@ -130,6 +169,7 @@ impl Store {
             let databases = self.open_databases(Access::Read, host.now)?;
             databases
                 .iter()
+                .filter_map(Database::file)
                 .filter(|database| !database.is_primary())
                 .try_for_each(|database| database.check_health(host))?;
         }
@@ -140,7 +180,7 @@ impl Store {
     pub(crate) fn layout_faults(&self, now: Timestamp) -> Result<Vec<String>> {
         let mut faults = self.file_faults()?;
         for database in self.open_databases(Access::Read, now)? {
-            let path = database.path().display();
+            let path = database.file().map_or(self.path(), sqlite::Database::path).display();
             faults.extend(database.layout_faults()?.into_iter().map(|fault| format!("in `{path}`, {fault}")));
         }
         Ok(faults)
@@ -163,18 +203,25 @@ impl Store {
     /// `None` unless every one of its databases is at rest.
     #[expect(clippy::disallowed_methods, reason = "a store that is not shown to be at rest is checked again")]
     pub(crate) fn fingerprints(&self) -> Option<Vec<FileFingerprint>> {
+        self.server.is_none().then_some(())?;
         self.database_paths().ok()?.iter().map(|path| FileFingerprint::of(path)).collect()
     }
 
     /// Opens its database of sessions, or a sibling's.
-    pub(crate) fn open_sessions(&self, path: &Path, access: Access, now: Timestamp) -> Result<Database> {
+    pub(crate) fn open_sessions(&self, path: &Path, access: Access, now: Timestamp) -> Result<sqlite::Database> {
         self.open(path, access, &self.layout.session_databases().collect::<Vec<_>>(), now)
     }
 
-    fn open(&self, path: &Path, access: Access, layouts: &[&layout::Database], now: Timestamp) -> Result<Database> {
+    fn open(
+        &self,
+        path: &Path,
+        access: Access,
+        layouts: &[&layout::Database],
+        now: Timestamp,
+    ) -> Result<sqlite::Database> {
         probe::file(path)?;
         self.check_owner(path)?;
-        Database::open(path, access, layouts, &self.added, now).map_err(|error| match error {
+        sqlite::Database::open(path, access, layouts, &self.added, now).map_err(|error| match error {
             Error::Damaged(_) if let Some(copy) = via::unfinished(path) => Error::HalfOverwritten(copy),
             // Reports name the store by its database of sessions.
             Error::Damaged(why) if path != self.path() => Error::Damaged(format!("`{}`: {why}", path.display())),
@@ -195,6 +242,9 @@ impl Store {
 
     /// The other databases of sessions that share its files.
     pub(crate) fn siblings(&self) -> Result<Vec<PathBuf>> {
+        if self.server.is_some() {
+            return Ok(Vec::new());
+        }
         let own = self.database.as_deref().map(probe::real).transpose()?.flatten();
         let mut siblings = session_databases(&self.layout, &self.data)?;
         siblings.extend(self.configured.clone().filter(|path| !siblings.contains(path)));

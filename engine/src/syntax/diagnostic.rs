@@ -190,13 +190,13 @@ impl Diagnostics {
     }
 }
 
-/// The text with its control characters masked byte for byte, so that spans still fit.
+/// The text with its control characters and passwords masked byte for byte, so that spans still fit.
 fn quotable(source: &Source) -> Option<NamedSource<String>> {
     if source.text().lines().any(|line| line.len() > MAX_QUOTED_LINE) {
         return None;
     }
     let mut text = String::new();
-    for line in source.text().split_inclusive('\n') {
+    for line in super::mask_passwords(source.text()).split_inclusive('\n') {
         let content = line.trim_end_matches('\n');
         let content = content.strip_suffix('\r').unwrap_or(content);
         for character in content.chars() {

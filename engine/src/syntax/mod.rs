@@ -3,6 +3,7 @@
 mod code;
 mod diagnostic;
 mod format;
+mod passwords;
 mod reader;
 mod scan;
 mod source;
@@ -14,6 +15,7 @@ pub use code::{Code, Severity};
 pub(crate) use diagnostic::nearest;
 pub use diagnostic::{Diagnostic, Diagnostics, Finding, Fix};
 pub use format::format;
+pub use passwords::mask_passwords;
 pub(crate) use reader::{Entry, Line, Reader};
 pub(crate) use source::Joiner;
 pub use source::{Position, Source, Span};

@@ -1,4 +1,4 @@
-//! The shape of the engine: its modules form layers, and only one of them knows SQLite, one Unix, and one any agent.
+//! The shape of the engine: its modules form layers, and only one of them knows each database, one Unix, and one any agent.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 22] = [
+const LAYERS: [&str; 24] = [
     "syntax",
     "warning",
     "error",
@@ -21,6 +21,8 @@ const LAYERS: [&str; 22] = [
     "rows",
     "sql",
     "sqlite",
+    "postgres",
+    "database",
     "store",
     "agents",
     "state",
@@ -99,10 +101,12 @@ fn assert_only_in(owners: &[&str], marks: &[&str]) {
 }
 
 #[test]
-fn only_the_sqlite_module_knows_sqlite() {
-    assert_only_in(&["sqlite"], &["rusqlite", "PRAGMA", "VACUUM", "BEGIN", "INSERT ", "DELETE FROM"]);
+fn only_their_own_modules_know_the_databases() {
+    assert_only_in(&["sqlite"], &["rusqlite", "PRAGMA", "VACUUM"]);
+    assert_only_in(&["postgres"], &["use postgres", "rustls", "pg_"]);
+    assert_only_in(&["sqlite", "postgres"], &["BEGIN", "INSERT ", "DELETE FROM"]);
     // An adapter may ask its agent's database a question, and so may the report that is shaped for one agent.
-    assert_only_in(&["sqlite", "agents", "layout", "one_off"], &["SELECT "]);
+    assert_only_in(&["sqlite", "postgres", "agents", "layout", "one_off"], &["SELECT "]);
 }
 
 #[test]

@@ -3,5 +3,6 @@
 #![allow(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
 
 mod agents;
+mod postgres;
 mod safety;
 mod support;

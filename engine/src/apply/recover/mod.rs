@@ -5,7 +5,7 @@
 
 use super::{StoreRun, reclaim, restore};
 use crate::error::{Error, Result};
-use crate::fs::{RawPath, probe};
+use crate::fs::RawPath;
 use crate::host::Host;
 use crate::plan::LocatedStore;
 use crate::report::{Report, SessionReport, StoreReport};
@@ -131,7 +131,7 @@ fn finish(located: &LocatedStore, Unfinished { journal, entries }: Unfinished, h
     }
     // A purge is not carried on: the bundles that are left are judged afresh by the next plan.
     for purge in progress.purging {
-        if probe::metadata(purge.bundle.as_ref())?.is_none() {
+        if !store_run.state.has_bundle(purge.bundle.as_ref())? {
             report.purges.push(purge.into());
         }
     }

@@ -9,11 +9,13 @@ use crate::error::{IfExists, IoContext, Result};
 use crate::fs::dir::{Dir, split};
 use crate::host::{Host, Step};
 use crate::plan::LocatedStore;
+use crate::postgres;
 use crate::rows::ROWS_FOLDER;
 use crate::session::{FactName, FactSet, Session, SessionIdx};
-use crate::sqlite::Access;
+use crate::sql::Access;
 use crate::state::State;
 use crate::state::bundle::{self, FILES_FOLDER, Manifest};
+use crate::state::folder::Folder;
 use crate::state::trash::PENDING;
 use crate::store::files::Remover;
 use crate::store::survey::Survey;
@@ -63,7 +65,7 @@ pub(super) fn settle_unclaimed(located: &LocatedStore, state: &State, host: &Hos
     Ok((kept > 0).then(|| Warning::new(WarningCode::BundleRecovered, message)))
 }
 
-fn keep(folder: &Dir, pending: &str, host: &Host) -> Result<usize> {
+fn keep(folder: &Folder, pending: &str, host: &Host) -> Result<usize> {
     host.before(Step::PublishBundle, folder.path())?;
     folder.rename(pending, pending.trim_end_matches(PENDING)).map(|()| 1)
 }
@@ -74,8 +76,9 @@ fn keep(folder: &Dir, pending: &str, host: &Host) -> Result<usize> {
 /// |---|---|
 /// | rows of the database of sessions | Each session is there, with a row, and began when the bundle says. One transaction removes all of a family's rows, before any file, so the rest is there too. |
 /// | only files | Each file in the store still begins with what the bundle has of it. |
-pub(super) fn is_redundant(folder: &Dir, name: &str, manifest: &Manifest, survey: &Survey, data: &Dir) -> bool {
+pub(super) fn is_redundant(folder: &Folder, name: &str, manifest: &Manifest, survey: &Survey, data: &Dir) -> bool {
     let database = survey.store.database.as_deref().and_then(Path::file_name);
+    let database = survey.store.server.as_ref().map(|_| postgres::NAME.as_ref()).or(database);
     let own_rows = database.map(|name| format!("{ROWS_FOLDER}{}-", name.display()));
     let (mut has_rows, mut has_files) = (false, true);
     let read = bundle::read_entries(folder, name, |path, entry| {

@@ -8,9 +8,10 @@ use super::pending;
 use crate::apply::StoreRun;
 use crate::apply::retry::RetryLoop;
 use crate::apply::settle::{FamilyStatus, settle};
-use crate::error::{Error, IfExists, Result};
+use crate::database::Database;
+use crate::error::{Error, Result};
 use crate::session::{FactName, FactSet, Session, Text};
-use crate::sqlite::{Access, Database};
+use crate::sql::Access;
 use crate::state::bundle;
 use crate::state::journal::{FamilyIntent, SessionIntent};
 use crate::state::trash::PENDING;
@@ -141,13 +142,13 @@ fn copy(store_run: &StoreRun, name: &str, survey: &Survey) -> Result<BundleIs> {
     let pending = format!("{name}{PENDING}");
     for folder in store_run.state.trash_folders()? {
         let folder = folder?;
-        if folder.meta(&pending).if_exists()?.is_some() {
+        if folder.has(&pending)? {
             let is_redundant =
                 |manifest| pending::is_redundant(&folder, &pending, &manifest, survey, &store_run.state.data);
             let is_redundant = bundle::read_manifest(&folder, &pending).is_ok_and(is_redundant);
             return Ok(if is_redundant { BundleIs::Redundant } else { BundleIs::Needed });
         }
-        if folder.meta(name).if_exists()?.is_some() {
+        if folder.has(name)? {
             return Ok(BundleIs::Needed);
         }
     }

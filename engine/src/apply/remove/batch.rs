@@ -9,10 +9,14 @@ use super::Removal;
 use crate::apply::Progress;
 use crate::apply::recheck::{CHANGED, Recheck};
 use crate::apply::retry::BatchError;
+use crate::database::Footprint;
+use crate::database::WriteTx;
 use crate::plan::{Family, FamilyIdx, StorePlan};
 use crate::rows::Size;
 use crate::session::SessionIdx;
-use crate::sqlite::{Footprint, OwnerNumber};
+use crate::sql::LOCKED;
+use crate::sql::OwnerNumber;
+use crate::sqlite;
 use crate::store::files::aside::have_writers;
 use crate::store::files::locks::Exclusion;
 use crate::store::files::{FileState, Remover};
@@ -42,7 +46,7 @@ pub(super) struct Marked<'a> {
     /// One for each database.
     pub(super) footprint: Vec<Footprint<'a>>,
     pub(super) sizes: Vec<Vec<Size>>,
-    /// Each database's version when they were marked.
+    /// The version of each database that is a file, when they were marked.
     pub(super) versions: Vec<i64>,
     pub(super) recheck: Recheck,
 }
@@ -132,6 +136,16 @@ impl<'a> Removal<'a> {
         })
     }
 
+    /// Locks the batch's sessions in a server, and goes on only if they are still as planned. Their other rows are
+    /// compared as they are deleted.
+    pub(super) fn lock(&self, batch: &Batch, tx: WriteTx) -> Result<(), BatchError> {
+        let survey = &self.plan.survey;
+        let locked = tx.lock_sessions(batch.relatives.iter().map(|at| survey.id(*at)))?;
+        batch.expect_untouched(LOCKED, &locked.iter().filter_map(|id| survey.position(id)).collect())?;
+        let recheck = tx.change(|| self.plan.recheck(&self.writer.databases, &batch.relatives, &batch.sessions))?;
+        batch.expect_untouched(CHANGED, &recheck.changed)
+    }
+
     /// Marks the batch's rows, unless a family has changed or grown.
     pub(super) fn mark(&self, batch: &Batch) -> Result<Marked<'a>, BatchError> {
         let plan = self.plan;
@@ -148,14 +162,14 @@ impl<'a> Removal<'a> {
                 .flat_map(|blocked| blocked.owners)
                 .map(|owner| batch.sessions[owner as usize]);
             marked.recheck.changed.extend(blocked);
-            marked.versions.push(database.version()?);
+            marked.versions.extend(database.file().map(sqlite::Database::version).transpose()?);
             marked.footprint.push(footprint);
         }
         batch.expect_untouched(CHANGED, &marked.recheck.changed)?;
 
         // Measuring reads every row again, and the plan has done that.
         let is_whole_plan = batch.families.len() == plan.families().len()
-            && marked.footprint.iter().map(|footprint| footprint.orphans).sum::<u64>() == plan.tally.orphans;
+            && marked.footprint.iter().map(|footprint| footprint.orphans()).sum::<u64>() == plan.tally.orphans;
         if is_whole_plan && !batch.families.is_empty() && plan.is_undisturbed() {
             return Ok(Marked { sizes: plan.tally.nodes.clone(), ..marked });
         }

@@ -12,15 +12,16 @@ use crate::apply::describe::Describer;
 use crate::apply::recheck::CHANGED;
 use crate::apply::retry::BatchError;
 use crate::apply::{Progress, StoreRun};
+use crate::database::Exporter;
 use crate::error::{Error, IoContext, Result};
-use crate::fs::dir::Dir;
 use crate::plan::{FamilyIdx, StorePlan};
 use crate::policy::Fate;
 use crate::rows::Sink;
 use crate::session::{Session, SessionIdx};
-use crate::sqlite::{Exporter, OwnerNumber};
+use crate::sql::OwnerNumber;
 use crate::state::bundle::{BundleWriter, BundledItem, Manifest, copy_rows};
 use crate::state::compression::Compressor;
+use crate::state::folder::Folder;
 use crate::state::trash::{EXTENSION, PENDING, Shelf};
 use crate::store::files::claims::{LeftBehind, PlannedFile, RemovalReason};
 use crate::store::survey::primary;
@@ -28,7 +29,7 @@ use crate::store::survey::primary;
 pub(super) struct Bundler<'a> {
     store_run: &'a StoreRun<'a>,
     plan: &'a StorePlan<'a>,
-    folder: Dir,
+    folder: Folder,
     reserve: u64,
     left_behind: HashMap<SessionIdx, Vec<&'a LeftBehind>>,
     describer: Describer<'a>,
@@ -68,7 +69,7 @@ impl<'a> Bundler<'a> {
         Ok(Self {
             store_run,
             plan,
-            reserve: store_run.host.disk(folder.path())?.reserve(),
+            reserve: folder.disk(store_run.host)?.reserve(),
             folder,
             left_behind,
             describer: Describer::new(store_run, plan)?,
@@ -168,6 +169,17 @@ impl<'a> Bundler<'a> {
     /// Makes the bundles of a batch durable.
     pub(super) fn sync(&self, batch: &Batch) -> Result<()> {
         self.folder.sync_files(&trashed(batch).map(|member| self.pending_name(member.place)).collect::<Vec<_>>())
+    }
+
+    /// Gives the bundles of a batch their names, within the transaction that removes it from a server.
+    pub(super) fn publish(&self, batch: &Batch) -> Result<()> {
+        let names = trashed(batch).map(|member| (self.pending_name(member.place), self.name(member.place)));
+        self.folder.rename_all(&names.collect::<Vec<_>>())
+    }
+
+    /// Takes a family's bundle out of the trash again.
+    pub(super) fn withdraw(&self, place: FamilyIdx) -> Result<()> {
+        self.folder.remove(self.name(place))
     }
 
     /// Goes on only if the rows that are marked now are those in the bundles.

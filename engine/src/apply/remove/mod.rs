@@ -7,21 +7,26 @@ use foldhash::HashMap;
 
 use self::batch::{Batch, Marked, Member};
 use self::bundling::Bundler;
+use self::returns::Watch;
 use super::retry::{BatchError, RetryLoop, STOPPED};
 use super::settle::{FamilyStatus, settle};
 use super::{Progress, StoreRun};
+use crate::database::Writer;
 use crate::error::{DatabaseFailure, Error, Result};
 use crate::layout::FileRole;
 use crate::plan::{Family, FamilyIdx, StorePlan};
+use crate::postgres;
 use crate::report::SessionReport;
 use crate::session::SessionIdx;
-use crate::sqlite::{TxBudget, Writer};
+use crate::sql::TxBudget;
+use crate::sqlite;
 use crate::state::journal::{FamilyIntent, JournalLine, SessionIntent};
 use crate::store::files::claims::{FileIdx, RemovalReason};
 use crate::store::survey::primary;
 
 mod batch;
 mod bundling;
+mod returns;
 mod rewrite;
 
 /// What a row weighs in a batch beside its values, and a family beside its rows.
@@ -118,9 +123,12 @@ impl<'a> Removal<'a> {
         let families = self.plan.families();
         let weights = places.iter().map(|place| (*place, self.weigh(&families[*place]))).collect();
         let mut left = Vec::new();
+        let mut watch = if places.is_empty() { None } else { Watch::begin(self)? };
         let finished = self.batches().run(weights, &mut left, |places, tx_budget| {
-            self.remove_in_place(&Batch::of(self.plan, places.iter().copied()), tx_budget, progress)
+            self.remove_in_place(&Batch::of(self.plan, places.iter().copied()), tx_budget, progress)?;
+            Ok(watch.iter_mut().try_for_each(|watch| watch.add(places, progress))?)
         });
+        let finished = finished.and(watch.map_or(Ok(()), |watch| watch.finish(progress)));
         for (place, why) in left {
             progress.defer(&families[place].leaving, why);
         }
@@ -134,7 +142,10 @@ impl<'a> Removal<'a> {
     }
 
     fn remove_in_place(&self, batch: &Batch, tx_budget: TxBudget, progress: &mut Progress) -> Result<(), BatchError> {
-        self.attempt(batch, progress, |pending| self.delete(batch, pending, tx_budget))
+        self.attempt(batch, progress, |pending| match self.writer.files() {
+            Some(files) => self.delete(batch, pending, files, tx_budget),
+            None => self.delete_in_server(batch, pending, tx_budget),
+        })
     }
 
     fn batches(&self) -> RetryLoop<'a> {
@@ -257,11 +268,17 @@ impl<'a> Removal<'a> {
     }
 
     /// Deletes a batch's rows under the write lock, after checking them again if anyone has written.
-    fn delete(&self, batch: &Batch, pending: &mut PendingBatch<'a>, tx_budget: TxBudget) -> Result<(), BatchError> {
+    fn delete(
+        &self,
+        batch: &Batch,
+        pending: &mut PendingBatch<'a>,
+        files: &sqlite::Writer,
+        tx_budget: TxBudget,
+    ) -> Result<(), BatchError> {
         let databases = &self.writer.databases;
         self.writer.transaction(tx_budget, |tx| {
             tx.change(|| {
-                if self.writer.versions()? != pending.marked.versions {
+                if files.versions()? != pending.marked.versions {
                     pending.marked = self.mark(batch)?;
                     Bundler::compare(batch, &pending.marked, &pending.digests)?;
                 }
@@ -277,6 +294,24 @@ impl<'a> Removal<'a> {
             pending.note(of_sessions.iter().try_for_each(|database| tx.commit(database)))?;
             self.store_run.journal(&JournalLine::Committed)?;
             Ok(others.iter().try_for_each(|database| tx.commit(database))?)
+        })
+    }
+
+    /// Deletes a batch's rows in a server. Its bundles join the trash, and the journal learns of it, in the same commit.
+    fn delete_in_server(
+        &self,
+        batch: &Batch,
+        pending: &mut PendingBatch,
+        tx_budget: TxBudget,
+    ) -> Result<(), BatchError> {
+        self.writer.transaction(tx_budget, |tx| {
+            self.lock(batch, tx)?;
+            self.bundler.iter().try_for_each(|bundler| bundler.publish(batch))?;
+            self.store_run.journal(&JournalLine::Committed)?;
+            self.store_run.state.in_schema().map_or(Ok(()), postgres::Folder::sync)?;
+            // Last, so that no time passes between its look for other writers and the commit.
+            tx.change(|| pending.marked.footprint.iter().try_for_each(|footprint| footprint.remove(false)))?;
+            Ok(pending.note(tx.commit_all())?)
         })
     }
 

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use super::files::Destinations;
 use super::repoint::{Repointing, path_cells};
 use crate::apply::StoreRun;
+use crate::database::Importer;
 use crate::error::{IoContext, Result};
 use crate::rows::{Cell, EDITS_FOLDER, Edit, ROWS_FOLDER, RowsHeader, Special, VALUES_FOLDER};
-use crate::sqlite::Importer;
 use crate::state::bundle::{self, BundleEntry};
 use crate::state::trash::Bundle;
 
@@ -50,7 +50,7 @@ pub(super) fn load(
         Ok(())
     })?;
     for stage in loader.stages {
-        loader.loaded.unplaced.append(&mut stage.unplaced);
+        loader.loaded.unplaced.append(stage.unplaced());
     }
     Ok(loader.loaded)
 }
@@ -96,7 +96,7 @@ impl Loader<'_, '_> {
         for edit in serde_json::Deserializer::from_reader(BufReader::new(entry)).into_iter::<Edit>() {
             let edit = edit.io_context("read", path)?;
             for stage in self.stages.iter_mut().filter(|stage| stage.database().goes_by(&edit.database)) {
-                stage.edits.push(edit.clone());
+                stage.edits().push(edit.clone());
             }
         }
         Ok(())

@@ -10,12 +10,14 @@ use self::load::{Loaded, load};
 use self::repoint::Move;
 use super::StoreRun;
 use super::retry::{BatchError, RetryLoop};
+use crate::database::{Database, Importer, Writer};
 use crate::error::{Error, Result};
 use crate::fs::RawPath;
 use crate::fs::dir::{Dir, split};
 use crate::report::StoreReport;
-use crate::sqlite::{Database, Importer, TxBudget, Writer};
+use crate::sql::TxBudget;
 use crate::state::backups::BackupFile;
+use crate::state::folder::Folder;
 use crate::state::journal::{FamilyIntent, JournalLine};
 use crate::state::trash::{Bundle, Shelf};
 use crate::syntax::short_duration;
@@ -56,6 +58,8 @@ enum RowsAre {
     AsBundled,
     /// An interrupted restore brought them back, and the agent has used the session since.
     Changed,
+    /// A trigger changed them on their way in.
+    Altered,
 }
 
 impl StoreRun<'_> {
@@ -85,7 +89,7 @@ pub(super) fn resume_from(
 ) -> Result<()> {
     let mut bundles = Vec::new();
     for alike in paths.chunk_by(|a, b| a.0.parent() == b.0.parent()) {
-        let folder = Dir::open_for(split(&alike[0].0)?.0, store_run.state.data.owner()).map(Arc::new);
+        let folder = Dir::open_for(split(&alike[0].0)?.0, store_run.state.data.owner()).map(Folder::Disk).map(Arc::new);
         let names = alike.iter().filter_map(|path| path.0.file_name()?.to_str());
         bundles.extend(names.flat_map(|name| folder.iter().flat_map(|folder| Bundle::read(folder, name.to_owned()))));
     }
@@ -224,7 +228,7 @@ impl Restore<'_> {
 
     /// What recovery needs to finish restoring `bundles`.
     fn intent<F>(&self, bundles: &[&Bundle], is_foreign: bool) -> JournalLine<F> {
-        if !is_foreign && self.maps.is_empty() {
+        if !is_foreign && (self.maps.is_empty() || self.writer.server().is_some()) {
             return JournalLine::Restoring(bundles.iter().map(|bundle| bundle.name.clone()).collect());
         }
         JournalLine::RestoringFrom {
@@ -246,12 +250,12 @@ impl Restore<'_> {
         let stored = state.store_state()?;
         for stage in stages.iter_mut() {
             let database = stage.database();
-            stage.edits.extend(stored.loose.iter().filter(|edit| database.goes_by(&edit.database)).cloned());
+            stage.edits().extend(stored.loose.iter().filter(|edit| database.goes_by(&edit.database)).cloned());
         }
 
         let (rows, loose) = self.writer.transaction(tx_budget, |tx| {
             let rows = tx.change(|| self.insert(bundles, stages, tx_budget))?;
-            let loose: Vec<_> = stages.iter_mut().flat_map(|stage| std::mem::take(&mut stage.edits)).collect();
+            let loose: Vec<_> = stages.iter_mut().flat_map(|stage| std::mem::take(stage.edits())).collect();
             state.update_store_state(host, |stored| {
                 let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
                 stored.restored.extend(sessions.map(|session| (session.id.clone(), host.now)));
@@ -273,14 +277,18 @@ impl Restore<'_> {
         for stage in stages {
             let database = stage.database();
             let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
-            let found = database.footprint(sessions.map(|session| (0, &*session.id)), false)?;
-            let has_session = found.has_session();
+            let ids: Vec<_> = sessions.map(|session| &*session.id).collect();
+            let found = database.footprint(ids.iter().map(|id| (0, *id)), false)?;
+            let has_session = found.has_session()?;
             // An id proves nothing, since the agent can have used it again. Only the rows themselves do.
             if (has_session || !database.is_primary()) && stage.is_back()? {
                 continue;
             }
             if !has_session {
-                stage.insert(tx_budget == TxBudget::Idle)?;
+                if !stage.insert(tx_budget == TxBudget::Idle)? {
+                    return Ok(RowsAre::Altered);
+                }
+            } else if stage.merge_if_continued(&ids)? {
             } else if self.is_resuming && bundles.len() == 1 {
                 return Ok(RowsAre::Changed);
             } else {
@@ -293,6 +301,9 @@ impl Restore<'_> {
 
 /// Why a bundle stays in the trash though its sessions are back.
 fn reason_to_keep(rows: RowsAre, Loaded { unplaced, .. }: Loaded) -> Option<String> {
+    if rows == RowsAre::Altered {
+        return Some("a trigger has changed some rows as they were inserted".to_owned());
+    }
     if rows == RowsAre::Changed {
         return Some("the session has changed since the restore was interrupted".to_owned());
     }

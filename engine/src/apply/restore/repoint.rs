@@ -7,7 +7,7 @@ use crate::apply::StoreRun;
 use crate::error::Result;
 use crate::fs::RawPath;
 use crate::fs::dir::identity;
-use crate::host::homes::{Homes, enclosing_home};
+use crate::host::homes::enclosing_home;
 use crate::rows::Cell;
 use crate::session::Session;
 use crate::state::bundle::Manifest;
@@ -63,7 +63,7 @@ impl<'a> Move<'a> {
             let path = receipts.flat_map(|receipt| receipt.report.stores).next().map(|it| PathBuf::from(it.path));
             data_by_receipt = path.and_then(|path| Some(path.ancestors().nth(inside.iter().count())?.to_owned()));
         }
-        let home = Homes::of(&store.data, store_run.host)?.owner.map(PathBuf::from);
+        let home = store.homes(store_run.host)?.owner.map(PathBuf::from);
         Ok(Self { store_run, given, home, data_by_receipt, is_foreign })
     }
 

@@ -12,11 +12,11 @@ use super::{Job, Location};
 use crate::conversation::records::Records;
 use crate::conversation::source::Source;
 use crate::conversation::{Conversation, Match};
+use crate::database::Exporter;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::policy::Action;
 use crate::session::Text;
-use crate::sqlite::Exporter;
 use crate::state::trash::Bundle;
 use crate::store::files::Place;
 

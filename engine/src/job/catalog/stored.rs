@@ -10,6 +10,7 @@ use super::{Listed, Origin, Outlook, Whereabouts};
 use crate::conversation::records::Records;
 use crate::conversation::source::Source;
 use crate::conversation::{Match, Needle};
+use crate::database::{Database, Exporter};
 use crate::decide::Verdict;
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -17,10 +18,9 @@ use crate::plan::LocatedStore;
 use crate::policy::Action;
 use crate::session::FactName::{Branch, Cost, Created, Model, Project, Subagent, Title, Tokens, Updated, User};
 use crate::session::{FactSet, SessionIdx, Text};
-use crate::sqlite::{Database, Exporter};
 use crate::state::State;
 use crate::store::files::Place;
-use crate::store::survey::{Survey, primary};
+use crate::store::survey::{Survey, primary_file};
 
 /// What the ends of a transcript tell. They give a title too, which is nearly always the last.
 const AT_A_GLANCE: FactSet = FactSet::of(&[Project, Created, Updated, Subagent]);
@@ -60,7 +60,7 @@ impl Shelf<'_> {
         if reads_everything {
             self.errors.extend(store.damaged_databases(host.now)?.iter().map(|database| database.message()));
         }
-        let mut files = survey.files_by_session(primary(&databases).filter(|_| reads_everything))?;
+        let mut files = survey.files_by_session(primary_file(&databases).filter(|_| reads_everything))?;
         let mut matches = query.text.as_ref().map(|text| self.search(text, &survey, &databases, &files)).transpose()?;
         let is_chosen = |at: &SessionIdx| {
             survey.id(*at).starts_with(self.prefix) && matches.as_ref().is_none_or(|all| !all[*at].is_empty())

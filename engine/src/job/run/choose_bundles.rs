@@ -22,6 +22,7 @@ use crate::session::{FactSet, Inventory};
 use crate::state::State;
 use crate::state::bundle::Manifest;
 use crate::state::coverage::covered_by;
+use crate::state::folder::Folder;
 use crate::state::trash::{Bundle, BundleIdx, EXTENSION, Trash};
 use crate::store::survey::Survey;
 use crate::warning::{Warning, WarningCode};
@@ -125,13 +126,13 @@ fn bundles_in(path: &Path) -> Result<Trash> {
     let real = probe::real(path)?.ok_or_else(missing)?;
     let (parent, name) = split(&real)?;
     let mut found = Trash::default();
-    let mut open: Option<Arc<Dir>> = None;
+    let mut open: Option<Arc<Folder>> = None;
     Dir::open(parent)?.walk(name, &mut |entry| {
         let name = entry.name.to_str().filter(|name| name.ends_with(EXTENSION));
         let Some(name) = name.filter(|_| entry.meta.kind == FileType::RegularFile) else { return Ok(()) };
         let folder = match open.take().filter(|folder| folder.path() == entry.parent.path()) {
             Some(folder) => folder,
-            None => Arc::new(Dir::open(entry.parent.path())?),
+            None => Arc::new(Folder::Disk(Dir::open(entry.parent.path())?)),
         };
         match Bundle::read(open.insert(folder), name.to_owned()) {
             Ok(bundle) => found.bundles.raw.push(bundle),

@@ -5,14 +5,14 @@ use super::{Uses, pattern, text};
 use crate::layout::id::SEPARATOR;
 use crate::layout::sql::{self, Token};
 use crate::layout::{
-    self, Archive, Database, FactSource, Guard, GuardEffect, Key, LinkSource, Mention, Orphans, Pattern, Requirement,
-    Root, RowMessages, Search, TimeUnit, Trim,
+    self, Archive, Database, FactSource, Follows, Guard, GuardEffect, Key, LinkSource, Mention, Orphans, Pattern,
+    Requirement, Root, RowMessages, Search, TimeUnit, Trim,
 };
 use crate::session::{FactName, FactType, LinkKind};
 use crate::syntax::{Code, Entry, Line};
 
 /// The lines that only a database with `sessions=` can have.
-const SESSION_LINES: [&str; 12] = [
+const SESSION_LINES: [&str; 13] = [
     "query",
     "require",
     "fact",
@@ -24,6 +24,7 @@ const SESSION_LINES: [&str; 12] = [
     "root",
     "archive",
     "trim",
+    "follows",
     "orphans",
 ];
 const MAX_MENTION_LENGTH: usize = 128;
@@ -61,6 +62,7 @@ pub(super) fn read(line: &mut Line<'_>, uses: &mut Uses) -> Database {
             "root" => database.roots.extend(conditional(line, root)),
             "archive" => database.archive = archive(line.once(), &database.id),
             "trim" => database.trims.push(trim(line, &database)),
+            "follows" => database.follows = follows(line.once()),
             "orphans" => database.orphans.extend(orphans(line)),
             "messages" => database.messages.extend(RowMessages::read(line)),
             "search" => database.search.extend(search(line)),
@@ -151,6 +153,7 @@ fn fact(line: &mut Line<'_>) -> Option<FactSource> {
                 ("ms", TimeUnit::Milliseconds),
                 ("iso", TimeUnit::Iso),
                 ("s|iso", TimeUnit::SecondsOrIso),
+                ("local", TimeUnit::Local),
             ],
         ),
         (Some(unit), _) => unit.refuse(Code::Unexpected, "only a time has a unit", |finding| finding.help("remove it")),
@@ -241,6 +244,11 @@ fn trim(line: &mut Line<'_>, database: &Database) -> Trim {
         loses: line.text("loses"),
         unless: property(line, "unless", sql::expression),
     }
+}
+
+fn follows(line: &mut Line<'_>) -> Option<Follows> {
+    let usage = r#"follows "parent_step" "step""#;
+    text(line, "a column", usage).zip(text(line, "a column", usage)).map(|(column, target)| Follows { column, target })
 }
 
 fn orphans(line: &mut Line<'_>) -> Option<Orphans> {

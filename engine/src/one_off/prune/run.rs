@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::report::{Artifact, Artifacts, Excluded, Rows, Tokens, each_tokens, listed_tables};
 use crate::agents::Agent;
+use crate::database::Database;
 use crate::decide::{Cause, has_protection};
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -17,7 +18,7 @@ use crate::plan::tally::Tally;
 use crate::policy::{Action, Clock, Protection};
 use crate::report::{FileReport, Report, SessionReport, StoreReport, TableReport};
 use crate::session::{Fact, Inventory, Session, Text};
-use crate::sqlite::{Access, Database};
+use crate::sql::Access;
 use crate::store::survey::{Survey, primary};
 
 /// What the report needs to know and cannot ask once the sessions have gone.
@@ -133,11 +134,13 @@ fn selected(store: &StoreReport) -> impl Iterator<Item = &SessionReport> {
 impl Beforehand {
     /// Reads what the report says about the rows of the selected sessions.
     fn read_rows(&mut self, kind: &str, database: &Database) -> Result<()> {
-        self.listed = listed_tables(kind, database);
-        if Agent::named(kind).is_some() && !self.usage.is_empty() {
-            each_tokens(database, |id, tokens| {
-                self.usage.get_mut(id).into_iter().for_each(|usage| usage.tokens = tokens)
-            })?;
+        if let Some(file) = database.file() {
+            self.listed = listed_tables(kind, file);
+            if Agent::named(kind).is_some() && !self.usage.is_empty() {
+                each_tokens(file, |id, tokens| {
+                    self.usage.get_mut(id).into_iter().for_each(|usage| usage.tokens = tokens)
+                })?;
+            }
         }
         if self.action == Action::Archive {
             self.archived_rows = Some(Tally::of_ids(database, self.usage.keys().map(|id| &**id))?.reports().0);

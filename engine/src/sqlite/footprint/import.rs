@@ -49,10 +49,6 @@ impl<'a> Importer<'a> {
         Self { database, tables: Vec::new(), edits: Vec::new(), unplaced: BTreeSet::new() }
     }
 
-    pub(crate) fn database(&self) -> &'a Database {
-        self.database
-    }
-
     /// Stages one row: its rowid, then the values of the header's columns.
     pub(crate) fn add(&mut self, header: &RowsHeader, cells: Vec<Cell>) -> Result<()> {
         let Some(table) = self.database.schema.table(&header.table) else {
@@ -306,7 +302,7 @@ impl<'a> Importer<'a> {
     /// Loosens references whose target is not back yet, and refuses rows that cannot exist without theirs.
     /// Gives the edits that set them again.
     fn settle_missing_parents(&self, staged: &Staged, key: &ForeignKey) -> Result<Vec<Edit>> {
-        let Database { db, schema, name, .. } = self.database;
+        let (db, schema, name) = (&self.database.db, &self.database.schema, &self.database.name);
         let Some(parent) = schema.table(&key.parent) else { return Ok(Vec::new()) };
         let table = &staged.table;
         let from = format!("{} AS c", staged.name);
@@ -430,7 +426,7 @@ impl<'a> Importer<'a> {
 
     /// Undoes a detach. False while its row or its target is absent; a reference that the agent has set since stays.
     fn set_again(&self, edit: &Edit) -> Result<bool> {
-        let Database { db, schema, .. } = self.database;
+        let (db, schema) = (&self.database.db, &self.database.schema);
         let names = || edit.key.keys().chain(edit.was.keys());
         let Some(table) = schema.table(&edit.table).filter(|table| names().all(|column| table.has(column))) else {
             return Ok(true);

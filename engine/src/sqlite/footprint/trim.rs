@@ -17,7 +17,7 @@ const CHOSEN: &str = "retain_trimmed";
 /// The tables that the layout's `trim` lines name.
 pub(crate) struct Trimmable<'a> {
     database: &'a Database,
-    tables: &'a [TrimmedTable],
+    pub(crate) tables: &'a [TrimmedTable],
 }
 
 /// A row that a trim takes.
@@ -73,19 +73,6 @@ impl<'a> Trimmable<'a> {
     /// What reports call its tables.
     pub(crate) fn labels(&self) -> Vec<String> {
         self.tables().map(|table| self.database.label(&table.name)).collect()
-    }
-
-    /// What reports call those of its tables whose rows go with no loss.
-    pub(crate) fn redundant_tables(&self) -> Vec<String> {
-        let lossless = self.tables.iter().filter(|trimmed| trimmed.loses.is_none());
-        lossless.map(|trimmed| self.database.label(&trimmed.table.name)).collect()
-    }
-
-    /// What a trimmed session can no longer do, in the layout's words. A lossless trim has none.
-    pub(crate) fn losses(&self) -> Vec<&'a str> {
-        let mut losses: Vec<_> = self.tables.iter().filter_map(|trimmed| trimmed.loses.as_deref()).collect();
-        losses.dedup();
-        losses
     }
 
     pub(in crate::sqlite) fn tables(&self) -> impl Iterator<Item = &'a Table> {

@@ -1,14 +1,13 @@
 //! The journal of a run in one store. It exists from the run's first intent until its receipt is written.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 
+use super::folder::NewFile;
 use super::receipt::Provenance;
-use super::{RUNS, State, Versioned, make_runs_folder, parse_versioned};
+use super::{RUNS, State, Versioned, parse_versioned};
 use crate::error::{Error, IoContext, Result};
 use crate::host::{Host, Step};
 use crate::report::Report;
-use crate::store::STATE_FOLDER;
 
 mod entry;
 
@@ -23,7 +22,7 @@ pub(crate) struct Journal {
     /// What the run's journal, receipt and bundles in this store are named after.
     pub(crate) name: String,
     pub(crate) opening: Opening,
-    file: Option<File>,
+    file: Option<NewFile>,
     /// Lines that wait for room on the disk.
     waiting: Vec<u8>,
     is_deferring: bool,
@@ -54,7 +53,7 @@ impl Journal {
 
     /// Adds a line. An intent is durable when this returns; the other lines only save recovery work.
     pub(crate) fn write(&mut self, entry: &JournalLine<&[FamilyIntent]>, state: &State, host: &Host) -> Result<()> {
-        let path = state.data.path().join(STATE_FOLDER).join(RUNS).join(self.file_name());
+        let path = state.runs_path().join(self.file_name());
         host.before(Step::Journal, &path)?;
         let lines = lines_of(entry).io_context("write", &path)?;
         if self.is_deferring {
@@ -62,7 +61,7 @@ impl Journal {
         } else {
             let mut file = self.file.take().map_or_else(|| self.create(state), Ok)?;
             let written = file.write_all(&self.waiting).and_then(|()| file.write_all(&lines));
-            let synced = written.and_then(|()| if entry.is_intent() { file.sync_data() } else { Ok(()) });
+            let synced = written.and_then(|()| if entry.is_intent() { file.sync() } else { file.flush() });
             self.file = Some(file);
             synced.io_context("write", &path)?;
             self.waiting.clear();
@@ -72,9 +71,9 @@ impl Journal {
     }
 
     /// Makes the file, with its first line, or else leaves none.
-    fn create(&self, state: &State) -> Result<File> {
-        let (folder, name) = (make_runs_folder(&state.data)?, self.file_name());
-        let mut file = folder.create(&name, 0o600)?;
+    fn create(&self, state: &State) -> Result<NewFile> {
+        let (folder, name) = (state.site().make_child(RUNS)?, self.file_name());
+        let mut file = folder.create(&name)?;
         let opening = serde_json::to_vec(&Versioned::new(&self.opening)).map_err(io::Error::from);
         if let Err(cause) = opening.and_then(|line| file.write_all(&line)) {
             folder.remove(&name)?;
@@ -86,7 +85,7 @@ impl Journal {
     /// Writes the run's receipt. The journal goes, unless the next run has something to finish.
     pub(crate) fn close(self, report: &mut Report, state: &State, host: &Host) -> Result<()> {
         state.write_receipt(&self.name, &self.opening.provenance, report, host)?;
-        if self.is_unsettled { Ok(()) } else { make_runs_folder(&state.data)?.remove(self.file_name()) }
+        if self.is_unsettled { Ok(()) } else { state.site().make_child(RUNS)?.remove(self.file_name()) }
     }
 }
 
@@ -144,7 +143,7 @@ impl State {
         let mut unfinished = Vec::new();
         for name in names {
             let path = folder.path().join(&name);
-            let lines = BufReader::new(folder.open_file(&name)?.0).split(b'\n').collect::<io::Result<Vec<_>>>();
+            let lines = BufReader::new(folder.open(&name)?.0).split(b'\n').collect::<io::Result<Vec<_>>>();
             let lines = lines.io_context("read", &path)?;
             let (first, rest) = lines.split_first().map_or((&[][..], &[][..]), |(first, rest)| (first, rest));
             match parse_versioned::<Opening>(first) {

@@ -2,10 +2,12 @@
 
 use index_vec::{IndexVec, index_vec};
 
-use super::{Survey, primary};
+use super::{Survey, primary_file};
+use crate::database::Database;
 use crate::error::Result;
 use crate::session::{Fact, SessionIdx};
-use crate::sqlite::{Database, LabelledSize};
+use crate::sql::LabelledSize;
+use crate::sqlite;
 use crate::store::files::Extent;
 use crate::store::files::claims::last_holders;
 use crate::store::files::listing::{ItemIdx, inside_any};
@@ -55,8 +57,8 @@ impl Survey<'_> {
             .filter_map(|at| Some((at, self.claimants(&self.listing.items[at]).next()?)))
             .collect();
         let is_affordable =
-            |database: &&Database| sample.is_none() || database.disk_bytes() <= MOST_SEARCHED_IN_A_SAMPLE;
-        if let Some(primary) = primary(databases).filter(|_| self.is_complete).filter(is_affordable) {
+            |database: &&sqlite::Database| sample.is_none() || database.disk_bytes() <= MOST_SEARCHED_IN_A_SAMPLE;
+        if let Some(primary) = primary_file(databases).filter(|_| self.is_complete).filter(is_affordable) {
             owned.extend(last_holders(self, primary)?);
         }
         self.weigh(owned.iter().map(|(item, _)| *item))?;

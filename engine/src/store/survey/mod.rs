@@ -12,10 +12,12 @@ use super::damaged::Damaged;
 use super::files::Extent;
 use super::files::listing::{self, ItemIdx, Listing, NamedRoot};
 use super::records::RecordReader;
+use crate::database::Database;
 use crate::error::Result;
 use crate::host::Host;
 use crate::session::{Fact, FactName, FactSet, Inventory, LinkKind, Session, SessionIdx, Text};
-use crate::sqlite::{Database, SessionRow};
+use crate::sql::sessions::SessionRow;
+use crate::sqlite;
 use crate::warning::{Warning, WarningCode};
 
 mod bytes;
@@ -69,11 +71,11 @@ impl<'a> Survey<'a> {
         let mut found = Vec::new();
         let mut doubt = None;
 
-        let is_new = primary(databases).is_some_and(Database::is_empty);
+        let is_new = primary(databases).is_some_and(|database| database.is_empty());
         if let Some(primary) = primary(databases).filter(|_| !is_new) {
             doubt = survey.read_rows(primary, facts, &mut found)?;
             if doubt.is_none() {
-                roots.extend(listing::roots(primary)?);
+                roots.extend(primary.file().map(listing::roots).transpose()?.into_iter().flatten());
             } else {
                 // In an unfamiliar schema the marker may mean anything, so it is neither set nor cleared.
                 for (session, _) in &mut found {
@@ -89,11 +91,11 @@ impl<'a> Survey<'a> {
         survey.signals = store.signals(&data, host);
         doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
         doubt = doubt.or(survey.heed_damaged(store.damaged_databases(host.now)?));
-        store.adapter.supplement(store, primary(databases), &mut survey.inventory.sessions)?;
+        store.adapter.supplement(store, primary_file(databases), &mut survey.inventory.sessions)?;
         if doubt.is_none() {
             doubt = store
                 .adapter
-                .coverage_gap(store, primary(databases))?
+                .coverage_gap(store, primary_file(databases))?
                 .and_then(|coverage_gap| survey.note_coverage_gap(coverage_gap));
         }
         for database in databases {
@@ -144,7 +146,7 @@ impl<'a> Survey<'a> {
         query.all(|SessionRow { session, stamp, trimmable }| {
             found.push((session, Some(RowState { stamp, trimmable })));
         })?;
-        self.warnings.extend(query.problems);
+        self.warnings.extend(query.into_problems());
         Ok(database.unmet_requirement()?.map(str::to_owned))
     }
 
@@ -208,4 +210,9 @@ impl<'a> Survey<'a> {
 /// The database of sessions among a store's databases.
 pub(crate) fn primary(databases: &[Database]) -> Option<&Database> {
     databases.first().filter(|database| database.is_primary())
+}
+
+/// The same where it is a file, and so can have claims on the files beside it.
+pub(crate) fn primary_file(databases: &[Database]) -> Option<&sqlite::Database> {
+    primary(databases).and_then(Database::file)
 }

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::Survey;
+use crate::database::Database;
 use crate::session::{SessionIdx, Text};
-use crate::sqlite::Database;
 use crate::store::files::listing::Item;
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use crate::error::Error;
 use crate::fs::dir::Dir;
 use crate::host::Host;
 use crate::session::{Fact, FactName, Session, Value};
-use crate::sqlite::combine;
+use crate::sql::sessions::combine;
 use crate::store::Store;
 use crate::store::adapter::Signals;
 

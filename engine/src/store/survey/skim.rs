@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use index_vec::{IndexVec, index_vec};
 
-use super::{RowState, Survey, absorb_all, primary};
+use super::{RowState, Survey, absorb_all, primary, primary_file};
+use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::layout::{FileRole, ID_KEY};
 use crate::session::{FactName, FactSet, Session, SessionIdx, Text};
-use crate::sqlite::{Database, SessionRow};
+use crate::sql::sessions::SessionRow;
+use crate::sqlite;
 use crate::store::Store;
 use crate::store::files::Place;
 use crate::store::files::listing::{self, ItemIdx, Listing, inside_any};
@@ -23,7 +25,7 @@ impl<'a> Survey<'a> {
         let mut roots = store.roots.clone();
         if let Some(primary) = primary(databases).filter(|database| !database.is_empty()) {
             found = rows_from(primary, prefix, facts)?;
-            roots.extend(listing::roots(primary)?);
+            roots.extend(primary.file().map(listing::roots).transpose()?.into_iter().flatten());
         }
         survey.listing = Listing::take_bearing(&store.layout, &store.open_data()?, &roots, prefix);
         survey.extents = index_vec![None; survey.listing.items.len()];
@@ -64,7 +66,7 @@ impl<'a> Survey<'a> {
         for (owner, descriptions) in by_owner {
             absorb_all(&mut self.inventory.sessions[owner], descriptions);
         }
-        self.store.adapter.supplement(self.store, primary(databases), &mut self.inventory.sessions)?;
+        self.store.adapter.supplement(self.store, primary_file(databases), &mut self.inventory.sessions)?;
         self.complete(primary(databases), None);
         if facts.contains(FactName::Repo) {
             self.look_up_remotes(false, host);
@@ -73,7 +75,10 @@ impl<'a> Survey<'a> {
     }
 
     /// The files that bear each session's id. With `claims`, the database of sessions, also those that its rows name.
-    pub(crate) fn files_by_session(&self, claims: Option<&Database>) -> Result<IndexVec<SessionIdx, Vec<Place>>> {
+    pub(crate) fn files_by_session(
+        &self,
+        claims: Option<&sqlite::Database>,
+    ) -> Result<IndexVec<SessionIdx, Vec<Place>>> {
         let items = &self.listing.items;
         let mut owned: IndexVec<SessionIdx, _> = index_vec![BTreeSet::new(); self.inventory.sessions.len()];
         let mut by_key = HashMap::<&str, HashMap<&str, Vec<ItemIdx>>>::default();
@@ -109,8 +114,7 @@ impl<'a> Survey<'a> {
 }
 
 fn rows_from(database: &Database, prefix: &str, facts: FactSet) -> Result<Vec<(Session, Option<RowState>)>> {
-    let unknown = || Error::Unreadable(format!("`{}` has no table of sessions that this kind knows", database.name));
-    let query = database.session_query(facts)?.ok_or_else(unknown)?;
+    let query = database.session_query(facts)?.ok_or_else(|| database.lacks_sessions())?;
     let entry = |SessionRow { session, stamp, trimmable }| (session, Some(RowState { stamp, trimmable }));
     let mut found = Vec::new();
     if prefix.is_empty() {

@@ -13,7 +13,7 @@ use crate::fs::FileType;
 use crate::fs::dir::Dir;
 use crate::layout::FileRole;
 use crate::session::{Fact, FactName, FactSet, Session, SessionIdx, Text, Value};
-use crate::sqlite::combine;
+use crate::sql::sessions::combine;
 use crate::store::adapter::{Transcript, Unread};
 use crate::store::files::Extent;
 use crate::store::files::listing::{Item, ItemIdx, Listing};

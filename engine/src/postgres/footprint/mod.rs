@@ -1,0 +1,159 @@
+//! The footprint in one database: the rows of some sessions, as selections of each table.
+//!
+//! A preview sums the selections, a bundle copies them and a run deletes them, so the three cannot disagree.
+
+use std::cell::OnceCell;
+
+use self::marks::{Marks, MarksBy, Selection};
+use super::Database;
+use super::catalog::{Column, Relation};
+use crate::error::Result;
+use crate::layout::ID_KEY;
+use crate::report::DetachReport;
+use crate::rows::Size;
+use crate::sql::graph::{Edge, Referent};
+use crate::sql::{Blocked, NOBODY, OwnerNumber};
+
+mod export;
+mod find;
+mod import;
+mod marks;
+mod remove;
+
+pub(crate) use export::Exporter;
+pub(crate) use import::Importer;
+
+/// A number for row `c` that changes when anyone writes to it.
+const STAMP: &str = "hashtid(c.ctid) # c.xmin::text::int8";
+
+pub(crate) struct Footprint<'a> {
+    database: &'a Database,
+    ids: Marks,
+    takes_orphans: bool,
+    /// The values that go, by a key's name and its number of parts.
+    keys: MarksBy<(&'a str, usize)>,
+    /// The values that the sessions hold, whether they go or not. Several can hold one.
+    held: MarksBy<(&'a str, usize)>,
+    /// What rows that go have in the columns that others refer to.
+    parents: MarksBy<(&'a str, &'a [String])>,
+    /// The rows that each node of the graph loses.
+    nodes: Vec<Vec<Selection>>,
+    /// The rows that each detach of the graph changes, with their number.
+    detaches: Vec<Option<(Selection, u64)>>,
+    /// How many rows belong to nobody.
+    pub(crate) orphans: u64,
+    /// Each node's rows when they were measured.
+    measured: OnceCell<Vec<Versions>>,
+}
+
+/// A number of rows, and the sum of their stamps.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Versions {
+    rows: u64,
+    stamps: i64,
+}
+
+impl Versions {
+    fn add(&mut self, rows: i64, stamps: i64) {
+        (self.rows, self.stamps) = (self.rows + rows.unsigned_abs(), self.stamps.wrapping_add(stamps));
+    }
+}
+
+impl<'a> Footprint<'a> {
+    /// The table and the columns that hold what an edge refers to; `None` for a key other than the id.
+    fn source(&self, edge: &Edge) -> Result<Option<(&'a Relation, Vec<&'a Column>)>> {
+        let database = self.database;
+        match &edge.referent {
+            Referent::Key(key) => (key == ID_KEY).then(|| database.session_table()).transpose(),
+            Referent::Row { table, columns } => {
+                let parent = database.schema.table(table).map(|table| database.relation(table));
+                parent.map(|parent| Ok((parent, parent.columns_named(columns)?))).transpose()
+            }
+        }
+    }
+
+    /// The rows that refer, by `edge`, to something that goes. `None` where there can be none.
+    fn referrers(&self, edge: &'a Edge) -> Result<Option<Selection>> {
+        self.referrers_of(edge, &self.keys)
+    }
+
+    fn referrers_of(&self, edge: &'a Edge, keys: &MarksBy<(&'a str, usize)>) -> Result<Option<Selection>> {
+        let marks = match &edge.referent {
+            Referent::Key(key) if key == ID_KEY => Some(&self.ids),
+            Referent::Key(key) => keys.get(&(key.as_str(), edge.columns.len())),
+            Referent::Row { table, columns } => self.parents.get(&(table.as_str(), &columns[..])),
+        };
+        let columns = self.database.relation(&edge.table).columns_named(&edge.columns)?;
+        let sources = self.source(edge)?.map(|(_, columns)| columns).unwrap_or_default();
+        let fits = |marks: &&Marks| marks.0.first().is_some_and(|(parts, _)| parts.len() == columns.len());
+        Ok(marks.filter(fits).and_then(|marks| Selection::new(marks, &columns, &sources)))
+    }
+
+    /// Those of [`Self::referrers`] that do not go themselves.
+    fn staying_referrers(&self, edge: &'a Edge) -> Result<Option<Selection>> {
+        let going = self.database.graph.position(&edge.table.name).map_or(&[][..], |at| &self.nodes[at]);
+        Ok(self.referrers(edge)?.map(|selection| selection.without(going)))
+    }
+
+    /// Each selection of rows that go, after its node's place and table.
+    fn selections(&self) -> impl Iterator<Item = (usize, &'a Relation, &Selection)> {
+        let nodes = self.database.graph.nodes.iter().zip(&self.nodes).enumerate();
+        nodes.flat_map(move |(at, (node, own))| own.iter().map(move |it| (at, self.database.relation(&node.table), it)))
+    }
+
+    /// Whether it has a row of the table of sessions.
+    pub(crate) fn has_session(&self) -> Result<bool> {
+        let Some((_, table, selection)) = self.selections().next() else { return Ok(false) };
+        self.database.connection.value(&format!("EXISTS (SELECT FROM {})", selection.in_table(&table.sql)))
+    }
+
+    /// The sessions that a row which stays refers to, with the reason.
+    pub(crate) fn blocked(&self) -> Result<Vec<Blocked>> {
+        let mut blocked = Vec::new();
+        for blocker in &self.database.graph.blockers {
+            let edge = &blocker.edge;
+            let found = if blocker.remedy.is_some() { self.staying_referrers(edge) } else { self.referrers(edge) };
+            let Some(selection) = found? else { continue };
+            let from = selection.in_table(&self.database.relation(&edge.table).sql);
+            let sql = format!("SELECT DISTINCT g.owner FROM {from} AND g.owner <> {NOBODY}");
+            let owners = self.database.connection.column::<i64>(&sql)?.into_iter().map(|it| it as OwnerNumber);
+            blocked.extend(Blocked::by(blocker, owners.collect(), self.database));
+        }
+        Ok(blocked)
+    }
+
+    /// The size of what each node loses. Each session's own rows are added to its entry in `owners`.
+    pub(crate) fn measure(&self, owners: &mut [Size]) -> Result<Vec<Size>> {
+        let mut tables = vec![Size::default(); self.nodes.len()];
+        let mut versions = vec![Versions::default(); self.nodes.len()];
+        for (at, table, selection) in self.selections() {
+            let (size, from) = (table.size_sql(), selection.in_table(&table.sql));
+            let sql = format!("SELECT g.owner, count(*), sum({size})::int8, sum({STAMP})::int8 FROM {from} GROUP BY 1");
+            let is_shared = self.database.graph.nodes[at].shared;
+            self.database.connection.each(&sql, &[], |row| {
+                let (owner, rows, bytes): (i64, i64, i64) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+                let size = Size { rows: rows.unsigned_abs(), bytes: bytes.unsigned_abs() };
+                tables[at] += size;
+                owners.get_mut(owner as usize).filter(|_| !is_shared).into_iter().for_each(|own| *own += size);
+                versions[at].add(rows, row.try_get(3)?);
+                Ok(())
+            })?;
+        }
+        self.measured.get_or_init(|| versions);
+        Ok(tables)
+    }
+
+    /// What reports call each table that loses rows, with its entry in `sizes`, which [`Self::measure`] gave.
+    pub(crate) fn tables(&self, sizes: &[Size]) -> impl Iterator<Item = (String, Size)> {
+        let tables = self.database.graph.nodes.iter().zip(sizes).filter(|(_, size)| size.rows > 0);
+        tables.map(|(node, size)| (node.table.name.clone(), *size))
+    }
+
+    /// The references that are set to NULL.
+    pub(crate) fn cleared_references(&self) -> impl Iterator<Item = DetachReport> {
+        self.database.graph.detaches.iter().zip(&self.detaches).filter_map(|(detach, found)| {
+            let (table, column) = (detach.edge.table.name.clone(), detach.edge.columns.join(", "));
+            Some(DetachReport { table, column, rows: found.as_ref()?.1, note: detach.note.clone() })
+        })
+    }
+}

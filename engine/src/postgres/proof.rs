@@ -1,0 +1,92 @@
+//! Proves that a change has done what was meant and no more, whatever keys, triggers and rules it has set off.
+//!
+//! The server counts the rows that the open transaction has written to each table, its own catalogs among them.
+
+use std::collections::BTreeMap;
+
+use super::Database;
+use super::catalog::{Relation, name_of};
+use crate::error::{DatabaseFailure, Error, Result};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Written {
+    inserted: u64,
+    updated: u64,
+    deleted: u64,
+}
+
+/// What is written to each table, by what a layout calls that.
+#[derive(Default)]
+pub(super) struct Changes(BTreeMap<String, Written>);
+
+impl Changes {
+    pub(super) fn updating(mut self, table: &Relation, rows: u64) -> Self {
+        self.0.entry(table.name.clone()).or_default().updated += rows;
+        self
+    }
+
+    pub(super) fn deleting(mut self, table: &Relation, rows: u64) -> Self {
+        self.0.entry(table.name.clone()).or_default().deleted += rows;
+        self
+    }
+
+    fn of(&self, table: &str) -> Written {
+        self.0.get(table).copied().unwrap_or_default()
+    }
+}
+
+impl Database {
+    /// Runs `change`, which says what it has meant to write. Anything else is an [`Error::SideEffect`] to roll back.
+    pub(super) fn prove(&self, change: impl FnOnce() -> Result<Changes>) -> Result<()> {
+        let before = self.written()?;
+        // A deferred trigger would otherwise run after the count.
+        let made = change().and_then(|meant| self.connection.run("SET CONSTRAINTS ALL IMMEDIATE").map(|_| meant));
+        let meant = made.map_err(|error| match error {
+            Error::Database { kind: DatabaseFailure::Constraint | DatabaseFailure::BadStatement, message } => {
+                Error::SideEffect(format!("the database refuses the change ({message}); nothing was changed"))
+            }
+            other => other,
+        })?;
+        let after = self.written()?;
+        for table in after.0.keys().chain(meant.0.keys()).filter(|table| !self.graph.ignores(table)) {
+            let (before, meant) = (before.of(table), meant.of(table));
+            let expected =
+                Written { updated: before.updated + meant.updated, deleted: before.deleted + meant.deleted, ..before };
+            if after.of(table) != expected {
+                return Err(Error::SideEffect(match self.graph.accounts_for(table) {
+                    true => format!("a key or a trigger would change other rows of `{table}` than those planned"),
+                    false => format!(
+                        "a key or a trigger would also change `{table}`; under `store`, add `ignore \"{table}\"` to allow that"
+                    ),
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    /// The counts can include earlier transactions, so only their differences mean anything.
+    fn written(&self) -> Result<Changes> {
+        let sql = format!(
+            "SELECT {}, sum(inserted)::int8, sum(updated)::int8, sum(deleted)::int8 FROM (
+                SELECT oid, pg_stat_get_xact_tuples_inserted(oid) AS inserted,
+                    pg_stat_get_xact_tuples_updated(oid) AS updated, pg_stat_get_xact_tuples_deleted(oid) AS deleted
+                FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't'
+            ) counted WHERE inserted + updated + deleted > 0 GROUP BY 1",
+            name_of("coalesce(pg_partition_root(counted.oid), counted.oid)")
+        );
+        let counts = self.connection.all(&sql, &[], |row| {
+            let count = |at| row.try_get(at).map(i64::unsigned_abs);
+            Ok((row.try_get(0)?, Written { inserted: count(1)?, updated: count(2)?, deleted: count(3)? }))
+        })?;
+        Ok(Changes(counts.into_iter().collect()))
+    }
+
+    /// Fails on a server that keeps no counts.
+    pub(super) fn expect_counts(&self) -> Result<()> {
+        if !self.connection.value::<bool>("current_setting('track_counts')::bool")? {
+            let why = "`track_counts` is off, so retain cannot prove what it has changed; turn it on";
+            return Err(Error::Unreadable(why.to_owned()));
+        }
+        Ok(())
+    }
+}

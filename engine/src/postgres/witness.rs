@@ -1,0 +1,59 @@
+//! Guards sessions that have no row to lock against a writer that read one just before it was removed.
+//!
+//! A read leaves no trace, and the write that follows it succeeds: the session is then back without its past. So a second
+//! connection keeps a snapshot from before the removal, in which that past can still be read and put back.
+
+use super::connect::APPLICATION;
+use super::connection::Connection;
+use super::{Database, Exporter, Footprint, Importer};
+use crate::error::Result;
+use crate::rows::Size;
+use crate::sql::OwnerNumber;
+
+pub(crate) struct Witness<'a> {
+    now: &'a Database,
+    before: Database,
+}
+
+impl Database {
+    /// `None` where each session has a row that its writers lock.
+    pub(crate) fn witness(&self) -> Result<Option<Witness<'_>>> {
+        if self.layout.query.is_none() {
+            return Ok(None);
+        }
+        let before = Self::open(&Connection::to(&self.connection.address), &[&self.layout], &self.added, self.now)?;
+        before.begin_snapshot()?;
+        // A snapshot is taken by its first query.
+        before.connection.run("SELECT")?;
+        Ok(Some(Witness { now: self, before }))
+    }
+}
+
+impl<'a> Witness<'a> {
+    /// Whether anyone else is connected to the database, and so may be about to write.
+    pub(crate) fn has_company(&self) -> Result<bool> {
+        self.now.connection.value(&format!(
+            "EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL
+             AND pid <> pg_backend_pid() AND application_name IS DISTINCT FROM '{APPLICATION}')"
+        ))
+    }
+
+    /// For each of these removed sessions, whether it has rows again.
+    pub(crate) fn have_returned(&self, ids: &[&str]) -> Result<Vec<bool>> {
+        let mut sizes = vec![Size::default(); ids.len()];
+        Footprint::new(self.now, (0..).zip(ids.iter().copied()), false)?.measure(&mut sizes)?;
+        Ok(sizes.iter().map(|size| size.rows > 0).collect())
+    }
+
+    /// Stages the rows that these sessions had, to be [merged](Importer::merge) with those that they have, and gives the
+    /// size of those of each table.
+    pub(crate) fn past_of(&self, ids: &[&str]) -> Result<(Importer<'a>, Vec<(String, Size)>)> {
+        const ALL: std::ops::Range<OwnerNumber> = 0..1;
+        let footprint = Footprint::new(&self.before, ids.iter().map(|id| (ALL.start, *id)), false)?;
+        let exporter = Exporter::new(&footprint)?;
+        let mut importer = Importer::new(self.now);
+        exporter.each_row(&ALL, |header, cells| importer.add(header, cells))?;
+        importer.edits = exporter.edits(&ALL)?;
+        Ok((importer, footprint.tables(&footprint.measure(&mut [])?).collect()))
+    }
+}

@@ -1,0 +1,209 @@
+//! Layouts of one's own, and schemas that would make a removal do more or less than its plan.
+
+use retain_engine::job::Task;
+use retain_engine::{Job, Selection};
+use retain_synth::postgres::Framework::OpenAiAgents;
+
+use super::Site;
+use crate::support::{Check, DELETE, KEEP, TRASH, failure, only};
+
+const LAYOUT: &str = r#"
+    layout "own" {
+        database "app.db" sessions="chat" {
+            fact "updated" "updated" unit="iso"
+            fact "pinned" "meta::jsonb @> '{\"pinned\": true}'"
+            link "subagent-of" "parent"
+            archive "hidden" set="true" clear="false"
+        }
+    }"#;
+
+/// Chats 1 and 2 are old, and 3 is young.
+fn own(more: &str) -> Option<Site> {
+    let mut site = Site::of("own")?;
+    site.world.stores += LAYOUT;
+    site.sql(&format!(
+        "CREATE TABLE chat (id int PRIMARY KEY, parent int REFERENCES chat, updated timestamptz, meta json DEFAULT '{{}}',
+            hidden bool DEFAULT false);
+         INSERT INTO chat VALUES (1, NULL, '2026-01-01'), (2, NULL, '2026-02-01'), (3, NULL, '2026-12-25'); {more}"
+    ));
+    Some(site)
+}
+
+#[test]
+fn every_type_comes_back_exactly() {
+    let Some(site) = own(
+        r#"CREATE TYPE mood AS ENUM ('ok'); CREATE TYPE pair AS (a int, b text); CREATE DOMAIN short AS varchar(3);
+        CREATE TABLE "Odd ""one" (
+            n int GENERATED ALWAYS AS IDENTITY, twice int GENERATED ALWAYS AS (n * 2) STORED,
+            "user" bigint REFERENCES chat ON DELETE CASCADE, a bytea, b float8, c float4, d numeric, e json, f jsonb,
+            g timestamp, h timestamptz, i interval, j int[], k text[], l uuid, m mood, o pair, p short, q char(5), r bit(3),
+            s money, t inet, u int4range, v tsvector, w xml, x point, y bool, z text, aa date, ab bpchar);
+        INSERT INTO "Odd ""one" VALUES
+            (DEFAULT, DEFAULT, 1, '\x00ff5c', 0.1 + 0.2::float8, '-0', '1.50', '{"b": 1,  "a":"\u0000", "b":2}', '{"a": 1.0}',
+             '2026-03-04 05:06:07.000008', 'infinity', '-1 mon 2 days -00:00:00.5', '[2:3]={1,NULL}', '{"NULL","a\"b",""}',
+             gen_random_uuid(), 'ok', ROW(NULL, NULL), 'abc', 'a', '101', 12.34, '10.0.0.1', '[1,5)', 'a:1 b', 'x<b/>',
+             '(0.1,1e300)', true, E'\\x41 \r\n\t''"é😀', '0044-03-15 BC', 'a  '),
+            (DEFAULT, DEFAULT, 2, '', 'NaN', 'Infinity', 'NaN', 'null', 'null', NULL, NULL, NULL, '{}', NULL, NULL, NULL, NULL,
+             '', '', NULL, NULL, NULL, 'empty', '', NULL, NULL, NULL, '', NULL, NULL);
+        INSERT INTO "Odd ""one" ("user", a)
+            SELECT 2, string_agg(sha256(n::text::bytea), '') FROM generate_series(1, 60000) n"#,
+    ) else {
+        return;
+    };
+    let before = site.dump();
+    let odd = "-c extra_float_digits=-5 -c DateStyle=SQL,DMY -c IntervalStyle=sql_standard -c bytea_output=escape";
+    assert_eq!(site.with_var("PGOPTIONS", odd).apply(TRASH).rows("Odd \"one"), 3);
+    // The layout is on record, so a host without the policy can restore.
+    let stores = Job::for_stores(&[format!("own={}", site.database.url())], &site.host).unwrap();
+    only(
+        stores
+            .begin(&Task::Restore(Selection::All), "restore", &site.host)
+            .unwrap()
+            .execute(Default::default())
+            .unwrap(),
+    );
+    assert!(site.dump() == before && site.trash().is_empty());
+}
+
+#[test]
+fn keys_are_followed_through_partitions_schemas_and_cycles() {
+    let Some(site) =
+        own("INSERT INTO chat VALUES (4, 1, '2026-01-01', DEFAULT), (5, NULL, '2026-01-01', '{\"pinned\": true}');
+         CREATE TABLE turn (id int PRIMARY KEY, chat int REFERENCES chat ON DELETE CASCADE) PARTITION BY HASH (id);
+         CREATE TABLE turn0 PARTITION OF turn FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+         CREATE TABLE turn1 PARTITION OF turn FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+         CREATE SCHEMA other;
+         CREATE TABLE other.part (id int PRIMARY KEY, turn int REFERENCES turn ON DELETE CASCADE,
+            after int REFERENCES other.part ON DELETE CASCADE);
+         CREATE TABLE note (id int PRIMARY KEY, about int REFERENCES chat ON DELETE SET NULL);
+         INSERT INTO turn VALUES (10, 1), (11, 4), (12, 3);
+         INSERT INTO other.part VALUES (1, 10, NULL), (2, NULL, 1), (3, NULL, 2), (4, 12, NULL);
+         INSERT INTO note VALUES (1, 2), (2, 3)")
+    else {
+        return;
+    };
+    let before = site.dump();
+    let done = site.apply(TRASH);
+    assert_eq!(
+        (done.gone(), done.rows("turn"), done.rows("other.part")),
+        (vec!["1", "2", "4"], 2, 3),
+        "{:?}",
+        done.warnings
+    );
+    assert_eq!(site.sql("TABLE note ORDER BY 1"), ["1|NULL", "2|3"]);
+    site.restore_all();
+    assert_eq!(site.dump(), before);
+}
+
+#[test]
+fn archiving_sets_only_the_marker() {
+    let Some(site) = own("") else { return };
+    let before = site.dump();
+    site.apply(r#"rule "old" { archive after="90d" }"#);
+    assert_eq!(site.sql("SELECT id FROM chat WHERE hidden ORDER BY 1"), ["1", "2"]);
+    site.perform(&Task::Unarchive(Selection::All));
+    assert_eq!(site.dump(), before);
+}
+
+#[test]
+fn a_table_that_the_layout_does_not_know_keeps_the_sessions_that_it_names() {
+    let Some((site, [_, second, _])) = Site::filled(OpenAiAgents) else { return };
+    site.sql(
+        "CREATE TABLE billing (session_id text); INSERT INTO billing VALUES ('first');
+         CREATE TABLE logins (session_id uuid); INSERT INTO logins VALUES (gen_random_uuid())",
+    );
+    let done = site.apply(DELETE);
+    assert!(done.gone() == [&second] && done.warning("unknown-table").unwrap().contains("billing"));
+}
+
+fn trigger(when: &str, body: &str) -> String {
+    format!(
+        "CREATE TABLE audit (what text); INSERT INTO audit VALUES ('kept');
+         CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NEW; END $$;
+         CREATE {when} EXECUTE FUNCTION fire()"
+    )
+}
+
+#[test]
+fn a_trigger_that_does_more_or_less_keeps_only_its_own_session() {
+    let row = "ON agent_sessions FOR EACH ROW WHEN (OLD.session_id = 'first')";
+    let after = format!("TRIGGER t AFTER DELETE {row}");
+    let deferred =
+        format!("CONSTRAINT TRIGGER t AFTER DELETE {}", row.replace("FOR EACH", "INITIALLY DEFERRED FOR EACH"));
+    let cases = [
+        (&after, "INSERT INTO audit VALUES ('gone')", "`audit`"),
+        (&deferred, "DELETE FROM audit", "`audit`"),
+        (&after, "TRUNCATE audit", "would also change"),
+        (&after, "DELETE FROM agent_messages WHERE session_id = 'young'", "other rows of `agent_messages`"),
+        (&after, "RAISE 'under review'", "under review"),
+        (&format!("TRIGGER t BEFORE DELETE {row}"), "RETURN NULL", "a trigger keeps rows"),
+    ];
+    for (when, body, why) in cases {
+        let Some((site, [first, second, _])) = Site::filled(OpenAiAgents) else { return };
+        site.sql(&trigger(when, body));
+        let mut expected = site.dump();
+        expected.retain(|row| !row.contains("second"));
+        let done = site.apply(TRASH);
+        assert!(done.gone() == [&second] && done.session(&first).reason.contains(why), "{body}: {:?}", done.warnings);
+        assert_eq!((site.dump(), site.trash().len()), (expected, 1), "{body}");
+    }
+}
+
+#[test]
+fn a_trigger_may_write_to_a_table_that_is_ignored() {
+    let Some((site, _)) = Site::filled(OpenAiAgents) else { return };
+    site.sql(&trigger("TRIGGER t AFTER DELETE ON agent_sessions FOR EACH ROW", "INSERT INTO audit VALUES ('gone')"));
+    site.with_stores(&format!(r#"{} {{ ignore "audit" }}"#, site.stores)).apply(DELETE);
+    assert_eq!(site.sql("SELECT count(*) FROM audit; SELECT session_id FROM agent_sessions"), ["3", "young"]);
+}
+
+#[test]
+fn a_bundle_stays_if_a_trigger_changes_what_comes_back() {
+    let Some((site, _)) = Site::filled(OpenAiAgents) else { return };
+    site.apply(TRASH);
+    site.sql(&trigger("TRIGGER t BEFORE INSERT ON agent_messages FOR EACH ROW", "NEW.created_at = now()"));
+    assert!(site.restore_all().warning("bundle-kept").unwrap().contains("trigger"));
+    assert_eq!(site.trash().len(), 2);
+}
+
+#[test]
+fn a_restore_overwrites_no_new_session_of_the_same_id() {
+    let Some((site, [first, ..])) = Site::filled(OpenAiAgents) else { return };
+    site.apply(TRASH);
+    site.sql("INSERT INTO agent_sessions VALUES ('first')");
+    let before = site.dump();
+    assert!(failure(site.restore(&first)).contains("could not be restored"));
+    assert_eq!((site.dump(), site.trash().len()), (before, 2));
+}
+
+#[test]
+fn rows_that_may_be_hidden_keep_every_session() {
+    for table in ["agent_messages", "agent_sessions"] {
+        let Some((site, _)) = Site::filled(OpenAiAgents) else { return };
+        site.sql(&format!(
+            "ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+             CREATE POLICY p ON {table} USING (session_id <> 'young')"
+        ));
+        let before = site.dump();
+        let store = site.run(DELETE, &Task::Apply).unwrap().stores.remove(0);
+        let why = store.error.as_deref().or(store.warning("cannot-remove")).unwrap();
+        assert!(why.contains("row-level security") && site.dump() == before, "{why}");
+    }
+}
+
+#[test]
+fn a_role_needs_only_rights_on_rows_and_a_schema_of_its_own() {
+    let Some((site, _)) = Site::filled(OpenAiAgents) else { return };
+    let grants = format!(
+        "CREATE ROLE retain LOGIN; REVOKE TEMP ON DATABASE {} FROM PUBLIC; CREATE SCHEMA retain AUTHORIZATION retain;
+         GRANT SELECT, INSERT, UPDATE, DELETE ON agent_sessions, agent_messages TO retain",
+        site.database.name
+    );
+    site.database.connect_as("admin").unwrap().batch_execute(&grants).unwrap();
+    let (before, cleaner) = (site.dump(), site.with_var("DATABASE_URL", site.database.url_as("retain")));
+    assert_eq!(cleaner.apply(TRASH).gone().len(), 2);
+    // Holds that cannot be read are not absent.
+    assert!(failure(Ok(site.preview(KEEP))).contains("permission denied"));
+    cleaner.restore_all();
+    assert_eq!(site.dump(), before);
+}
