@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -17,10 +17,12 @@ use crate::fs::dir::{Dir, split};
 use crate::fs::{FileType, RawPath, platform, set_mode};
 use crate::host::Step;
 use crate::rows::{EDITS_FOLDER, ROWS_FOLDER, VALUES_FOLDER};
+use crate::session::Session;
 use crate::state::bundle::{self, BundleEntry, BundledItem};
 use crate::state::damaged;
 use crate::state::trash::Bundle;
 use crate::store::files::Place;
+use crate::store::records::moved::MovedProjects;
 
 /// From this many bundles on, one flush of the disk is faster than one for each file.
 const WORTH_ONE_FLUSH: usize = 32;
@@ -30,6 +32,7 @@ pub(super) struct Destinations<'a> {
     data: &'a Dir,
     items: &'a [BundledItem],
     repointing: &'a Repointing,
+    projects: MovedProjects<'a>,
     current: usize,
 }
 
@@ -39,22 +42,48 @@ struct Destination<'a> {
     /// `None` if it is outside the data directory, and cannot be reached.
     root: Option<Dir>,
     path: PathBuf,
+    /// What changes its records, if anything does.
+    moved: Option<&'a MovedProjects<'a>>,
+}
+
+impl Destination<'_> {
+    /// Whether `file`, of this many `bytes`, is what `entry` would put here.
+    fn matches(&self, entry: &mut BundleEntry, file: File, bytes: u64) -> io::Result<bool> {
+        match self.moved {
+            Some(moved) => bundle::same_content(moved.rewritten(BufReader::new(entry)), file),
+            None => Ok(bytes == entry.size() && bundle::same_content(entry, file)?),
+        }
+    }
+
+    fn write(&self, entry: &mut BundleEntry, file: &mut File) -> io::Result<u64> {
+        let size = entry.header().size()?;
+        match self.moved {
+            Some(moved) => io::copy(&mut moved.rewritten(BufReader::new(entry)), file),
+            None => io::copy(&mut bundle::buffered(entry, size), file),
+        }
+    }
 }
 
 impl<'a> Destinations<'a> {
     pub(super) fn new(store_run: &'a StoreRun, bundle: &'a Bundle, repointing: &'a Repointing) -> Self {
-        Self { data: &store_run.state.data, items: &bundle.manifest.items, repointing, current: 0 }
+        let projects = bundle.manifest.sessions.iter().flat_map(Session::projects).filter_map(|old| {
+            let new = repointing.root(&RawPath(PathBuf::from(&*old))).0;
+            Some((old.to_string(), new.to_str()?.to_owned()))
+        });
+        let projects = MovedProjects::new(&store_run.located.store.layout, projects);
+        Self { data: &store_run.state.data, items: &bundle.manifest.items, repointing, projects, current: 0 }
     }
 
-    fn find(&mut self, entry: &Path) -> Result<Destination<'a>> {
+    fn find(&mut self, entry: &Path) -> Result<Destination<'_>> {
         for (index, item) in self.items.iter().enumerate().skip(self.current) {
             if let Ok(path) = entry.strip_prefix(item.prefix(index))
                 && path.starts_with(&item.place.path.0)
             {
                 self.current = index;
                 let root = item.place.root.as_ref().map(|root| self.repointing.root(root));
-                let place = Place { root, path: RawPath(self.repointing.inside(path)) };
-                return Ok(Destination { item, root: place.open_root(self.data).ok(), path: place.path.0 });
+                let place = Place { root, path: RawPath(self.projects.inside(&self.repointing.inside(path))) };
+                let moved = self.projects.rewrites(path).then_some(&self.projects);
+                return Ok(Destination { item, root: place.open_root(self.data).ok(), path: place.path.0, moved });
             }
         }
         Err(damaged("the bundle", format!("its manifest does not list `{}`", entry.display())))
@@ -62,30 +91,31 @@ impl<'a> Destinations<'a> {
 
     /// Fails if something else is where an entry belongs. Gives the entry's root, if that cannot be reached.
     pub(super) fn check(&mut self, name: &Path, entry: &mut BundleEntry) -> Result<Option<String>> {
-        let Destination { item, root, path } = self.find(name)?;
+        let to = self.find(name)?;
+        let Destination { item, root, path, .. } = &to;
         let Some(root) = root else {
             return Ok(item.place.root.as_ref().map(|root| root.0.to_string_lossy().into_owned()));
         };
-        let (folder, name) = split(&path)?;
+        let (folder, name) = split(path)?;
         let Some(folder) = root.descend(folder).if_exists()? else { return Ok(None) };
         if folder.meta(name).if_exists()?.is_some() {
-            expect_same(&folder, name, item, entry)?;
+            expect_same(&folder, name, &to, entry)?;
         }
         Ok(None)
     }
 }
 
 /// Fails unless what is called `name` in `folder` is what a bundle's entry would put there, or is shared.
-fn expect_same(folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut BundleEntry) -> Result<()> {
+fn expect_same(folder: &Dir, name: &OsStr, to: &Destination, entry: &mut BundleEntry) -> Result<()> {
     let (found, path) = (folder.meta(name)?, folder.path().join(name));
     let is_same = match (entry.header().entry_type(), found.kind) {
         (EntryType::Directory, kind) => kind == FileType::Directory,
-        _ if item.shared => true,
+        _ if to.item.shared => true,
         (EntryType::Symlink, FileType::Symlink) => {
             matches!((entry.link_name(), folder.link_target(name)), (Ok(Some(ours)), Ok(theirs)) if ours == theirs)
         }
-        (EntryType::Regular, FileType::RegularFile) if found.bytes == entry.size() => {
-            bundle::same_content(entry, folder.open_file(name)?.0).io_context("read", &path)?
+        (EntryType::Regular, FileType::RegularFile) => {
+            to.matches(entry, folder.open_file(name)?.0, found.bytes).io_context("read", &path)?
         }
         _ => false,
     };
@@ -121,37 +151,38 @@ impl Unpacker<'_> {
         let mut destinations = Destinations::new(self.store_run, bundle, repointing);
         bundle::read_entries(&bundle.folder, &bundle.name, |name, entry| {
             let is_file = ![ROWS_FOLDER, VALUES_FOLDER, EDITS_FOLDER].iter().any(|folder| name.starts_with(folder));
-            if is_file { self.put(destinations.find(name)?, entry) } else { Ok(()) }
+            if is_file { self.put(&destinations.find(name)?, entry) } else { Ok(()) }
         })
     }
 
-    fn put(&self, Destination { item, root, path }: Destination, entry: &mut BundleEntry) -> Result<()> {
+    fn put(&self, to: &Destination, entry: &mut BundleEntry) -> Result<()> {
+        let Destination { item, root, path, .. } = to;
         let Some(root) = root else { return Ok(()) };
-        self.store_run.host.before(Step::RestoreFile, &path)?;
-        let (folder, name) = split(&path)?;
+        self.store_run.host.before(Step::RestoreFile, path)?;
+        let (folder, name) = split(path)?;
         let folder = root.make_path(folder)?;
         if folder.meta(name).if_exists()?.is_some() {
             // It may have appeared since the first reading. The bundle must then stay.
-            return expect_same(&folder, name, item, entry);
+            return expect_same(&folder, name, to, entry);
         }
         match entry.header().entry_type() {
             EntryType::Directory => {
                 folder.make_child(name, mode(entry.header()) | 0o700)?;
             }
             EntryType::Symlink => {
-                let link_target = entry.link_name().io_context("read", &path)?.unwrap_or_default();
+                let link_target = entry.link_name().io_context("read", path)?.unwrap_or_default();
                 folder.make_link(name, &link_target)?;
             }
-            _ => self.put_file(&folder, name, item, entry)?,
+            _ => self.put_file(&folder, name, to, entry)?,
         }
         if self.syncs_each(item) { folder.sync() } else { Ok(()) }
     }
 
-    fn put_file(&self, folder: &Dir, name: &OsStr, item: &BundledItem, entry: &mut BundleEntry) -> Result<()> {
+    fn put_file(&self, folder: &Dir, name: &OsStr, to: &Destination, entry: &mut BundleEntry) -> Result<()> {
         let draft_name = draft_name(name);
         folder.remove(&draft_name)?;
         let mut draft = folder.create(&draft_name, 0o600)?;
-        let filled = self.fill(&mut draft, item, entry).io_context("write", folder.path().join(name));
+        let filled = self.fill(&mut draft, to, entry).io_context("write", folder.path().join(name));
         let placed = filled.and_then(|()| folder.rename(&draft_name, name));
         if placed.is_err() {
             folder.remove(&draft_name)?;
@@ -159,9 +190,9 @@ impl Unpacker<'_> {
         placed
     }
 
-    fn fill(&self, file: &mut File, item: &BundledItem, entry: &mut BundleEntry) -> io::Result<()> {
-        let size = entry.header().size()?;
-        io::copy(&mut bundle::buffered(&mut *entry, size), file)?;
+    fn fill(&self, file: &mut File, to: &Destination, entry: &mut BundleEntry) -> io::Result<()> {
+        let item = to.item;
+        to.write(entry, file)?;
         set_mode(file, mode(entry.header()))?;
         // A fresh time keeps an agent's sweep from taking a transcript straight back.
         let old_time = if item.shows_activity { None } else { modified(entry.header()) };

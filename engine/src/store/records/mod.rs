@@ -20,6 +20,7 @@ pub(crate) mod cleanup;
 mod file;
 mod format;
 pub(crate) mod marks;
+pub(crate) mod moved;
 mod reading;
 mod tally;
 

@@ -82,7 +82,25 @@ fn a_project_folder_is_renamed_for_the_new_home(kind: Kind) {
     new.perform(&from(&old, &[]));
     assert_eq!(folder_of(&new, &id), folder_of(&new, &native));
 }
-for_each_kind!(a_project_folder_is_renamed_for_the_new_home: claude_code ClaudeCode, wave Wave);
+for_each_kind!(a_project_folder_is_renamed_for_the_new_home: claude_code ClaudeCode, wave Wave, qwen QwenCode, pi Pi);
+
+fn records_name_the_new_project_and_what_was_said_stays(kind: Kind) {
+    let (old, mut sample) = kind.empty();
+    let id = sample.add(Spec::new("old").days(200).project("billing"));
+    let path = sample.transcript(&id).unwrap();
+    let (new, _) = kind.empty();
+    let [then, now] = [&old, &new].map(|world| serde_json::json!(world.project("billing")).to_string());
+    let records = fs::read_to_string(&path).unwrap();
+    let last = |cwd| format!("{{\"args\":{{\"cwd\":{then}}}, \"type\":\"session\",\"cwd\":{cwd}}}\n{{\"cwd\":{then}");
+    old.put(&path, format!("{records}{}", last(&then)), 200).unwrap();
+    old.apply(TRASH);
+
+    new.perform(&from(&old, &[]));
+    let restored = new.paths().into_iter().find(|it| it.file_name() == path.file_name()).unwrap();
+    let expected = [records.replace(&then, &now), last(&now)].concat();
+    assert_eq!(fs::read_to_string(new.path.join(restored)).unwrap(), expected);
+}
+for_each_kind!(records_name_the_new_project_and_what_was_said_stays: qwen QwenCode, pi Pi);
 
 #[test]
 fn a_long_project_folder_is_cut_as_its_agent_cuts_it() {
