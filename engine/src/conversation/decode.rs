@@ -27,12 +27,33 @@ pub(super) struct Decoder<'a> {
     parents: HashMap<String, Value>,
     /// Whether [`Self::read`] has left any file to [`Self::read_subagent`].
     pub(super) has_passed_subagents: bool,
+    /// The records in the last row so far that holds the whole conversation, and how they read.
+    state: Option<(&'a RecordShape, Vec<Value>)>,
+    /// Whether every row is passed on raw, whatever the layout says.
+    is_raw: bool,
     emit: &'a mut dyn FnMut(Message) -> Result<()>,
 }
 
 impl<'a> Decoder<'a> {
     pub(super) fn new(layout: &'a Layout, id: &'a str, emit: &'a mut dyn FnMut(Message) -> Result<()>) -> Self {
-        Self { layout, id, database: None, parents: HashMap::new(), has_passed_subagents: false, emit }
+        Self {
+            layout,
+            id,
+            database: None,
+            parents: HashMap::new(),
+            has_passed_subagents: false,
+            state: None,
+            is_raw: false,
+            emit,
+        }
+    }
+
+    /// Passes on the messages of the last saved state. If that has none, the rows are all that there is to show, and this
+    /// is false: they must then be read again.
+    pub(super) fn finish_state(&mut self) -> Result<bool> {
+        let Some((shape, records)) = self.state.take() else { return Ok(true) };
+        self.is_raw = records.is_empty();
+        records.iter().try_for_each(|record| self.record(shape, record)).map(|()| !self.is_raw)
     }
 
     pub(super) fn read(&mut self, record: Record) -> Result<()> {
@@ -72,17 +93,27 @@ impl<'a> Decoder<'a> {
 
     /// Whether the layout says nothing of messages, so that every record stands for one.
     fn is_blind(&self) -> bool {
-        self.layout.messages.is_empty() && self.row_blocks().next().is_none()
+        self.is_raw || (self.layout.messages.is_empty() && self.row_blocks().next().is_none())
     }
 
     fn row(&mut self, row: &Row) -> Result<()> {
         let is_own = |database: &&Database| database.sessions.as_ref().is_some_and(|table| row.is_of(table));
-        self.database = self.database.or_else(|| self.layout.databases.iter().find(is_own));
+        // Blocks for two kinds of database can name the same table.
+        let own = self.layout.databases.iter().filter(is_own);
+        self.database = self.database.or_else(|| own.min_by_key(|database| database.messages.is_empty()));
         if self.row_blocks().flat_map(|block| &block.join).any(|(parent, _)| row.is_of(parent)) {
             let parent = object(row)?;
             self.parents.insert(parent["id"].to_string(), parent);
         }
-        match self.row_blocks().find(|block| row.is_of(&block.table)) {
+        match self.row_blocks().find(|block| !self.is_raw && row.is_of(&block.table)) {
+            Some(RowMessages { state: Some(state), shape, .. }) => {
+                let (row, (_, records)) = (object(row)?, self.state.get_or_insert((shape, Vec::new())));
+                if state.last.first(&row, |_| Some(())).is_some() {
+                    records.clear();
+                    state.each.select(&row, &mut |_, record| records.push(record.clone()));
+                }
+                return Ok(());
+            }
             Some(RowMessages { join, shape, .. }) => {
                 let mut record = object(row)?;
                 if let Some((table, column)) = join {

@@ -94,6 +94,9 @@ impl Conversation<'_> {
         let mut emit = |message| visit(message).io_context("write", OUTPUT);
         let mut decoder = decode::Decoder::new(self.records.layout, &self.records.members[self.member], &mut emit);
         self.each_record(&mut |record| decoder.read(record))?;
+        if !decoder.finish_state()? {
+            self.each_record(&mut |record| decoder.read(record))?;
+        }
         if decoder.has_passed_subagents {
             self.each_record(&mut |record| decoder.read_subagent(record))?;
         }

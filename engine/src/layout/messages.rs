@@ -16,15 +16,26 @@ pub struct FileMessages {
     pub shape: RecordShape,
 }
 
-/// `messages "TABLE" join="TABLE" on="COLUMN" { … }`, in a `database`
+/// `messages "TABLE" join="TABLE" on="COLUMN" each="PATH" last="PATH" { … }`, in a `database`
 #[derive(Clone, Debug, PartialEq)]
 pub struct RowMessages {
     /// The table, each row of which is a record with a key for each column.
     pub table: String,
     /// A parent table, and the column that holds its `id`. A record has that row under the table's name.
     pub join: Option<(String, String)>,
+    /// Where each row holds the whole conversation so far.
+    pub state: Option<SavedState>,
     /// What a record says.
     pub shape: RecordShape,
+}
+
+/// `each=` and `last=` on the `messages` of a table.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SavedState {
+    /// Only the last row in which this leads to something is read.
+    pub last: JsonPath,
+    /// Where the records are in that row.
+    pub each: JsonPath,
 }
 
 /// The lines of a `messages` block.
@@ -105,8 +116,13 @@ impl RowMessages {
         if parent.is_some() != column.is_some() {
             line.lacks("`join=` and `on=` together", usage);
         }
+        let (last, each) = (line.property("last"), line.property("each"));
+        if last.is_some() != each.is_some() {
+            line.lacks("`last=` and `each=` together", r#"messages "step" last="state" each="state.messages[]" { … }"#);
+        }
+        let state = last.and_then(path).zip(each.and_then(path)).map(|(last, each)| SavedState { last, each });
         let shape = RecordShape::read(line);
-        Some(Self { table: table?, join: parent.zip(column), shape })
+        Some(Self { table: table?, join: parent.zip(column), state, shape })
     }
 }
 

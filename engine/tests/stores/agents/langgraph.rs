@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use retain_engine::host::Step;
+use retain_engine::job::Query;
 use retain_engine::session::Fact;
 use retain_synth::{LangGraph, Spec, Store, inspect};
 use serde_json::json;
@@ -182,4 +183,26 @@ fn a_faulty_query_or_pick_is_named_and_takes_nothing() {
     let greedy = with_lines(&world, threads, r#"pick="SELECT id AS thread_id FROM trimmed""#);
     assert_eq!(greedy.apply(KEEP).totals.trimmed, 0);
     world.assert_is(&before);
+}
+
+#[test]
+fn a_thread_reads_as_the_messages_of_its_head_or_else_as_its_records() {
+    let (world, _) = threads(|graph| {
+        ["chat", "other"].iter().try_for_each(|name| graph.add(old(name)).map(drop))?;
+        graph.run(&old("chat").messages(1), "tools:1", None)?;
+        graph.database.execute("UPDATE checkpoints SET checkpoint = x'80' WHERE thread_id = 'other'")
+    });
+    let roles = |id: &str| {
+        let (job, mut roles) = (world.job(KEEP), Vec::new());
+        let listed = job.sessions(&Query::default(), &world.host).sessions;
+        let mut visit = |message: retain_engine::conversation::Message| {
+            roles.push(message.role);
+            Ok(())
+        };
+        let session = listed.iter().find(|session| &*session.id == id).unwrap();
+        job.open(session, &world.host, |thread| thread.messages(&mut visit)).unwrap().unwrap();
+        roles
+    };
+    assert_eq!(roles("chat"), ["user", "assistant", "user", "assistant"]);
+    assert_eq!(roles("other"), ["raw"; 7]);
 }
