@@ -120,6 +120,7 @@ impl AgentAdapter for Hermes {
             days.and_then(|days| if days < 1.0 { Some(SignedDuration::ZERO) } else { settings::window(days.trunc()) });
         let sweep = swept_after.filter(|_| auto_prune.is_none_or(is_on)).map(|after| Sweep {
             after,
+            most: None,
             counts_from: if auto_prune.is_some() { swept_from } else { swept_by_default_from },
             remedy: format!("set `sessions.auto_prune: false` in `{}`", switch_file.unwrap_or(&own).display()),
             is_certain: auto_prune.is_some(),

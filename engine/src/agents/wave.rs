@@ -210,6 +210,7 @@ impl AgentAdapter for Wave {
         // Wave runs on whatever it could read, even when the corrupt file held a longer period.
         let sweep = window.filter(|_| corrupt.is_none() || has_sound_file).map(|after| Sweep {
             after,
+            most: None,
             counts_from: |session| session.updated.known().copied(),
             remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
             is_certain: true,

@@ -183,7 +183,7 @@ impl Job {
     /// The kinds among its stores whose agents delete old sessions by themselves. No database is opened.
     pub fn kinds_with_own_cleanup(&self, host: &Host) -> Vec<Text> {
         let sweeps = |LocatedStore { store, .. }: &&LocatedStore| {
-            store.own_cleanup(host).sweeps.iter().any(|sweep| sweep.after < FAR_OFF)
+            store.own_cleanup(host).sweeps.iter().any(|sweep| sweep.after < FAR_OFF || sweep.most.is_some())
         };
         self.found.stores.iter().filter(sweeps).map(|located| located.spec.kind.clone()).collect()
     }

@@ -148,7 +148,7 @@ pub enum IdPath {
     },
 }
 
-/// `cleanup "FILE"… period="PATH" default="30d" enabled="PATH" root="NAME"`: the agent's own deletion of old sessions.
+/// `cleanup "FILE"… period="PATH" default="30d" enabled="PATH" count="PATH" root="NAME"`: the agent's own deletion of old sessions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cleanup {
     /// Its files of settings, the weakest first: from the data directory, or `./` from the working one, or `/`.
@@ -161,6 +161,8 @@ pub struct Cleanup {
     pub default: Option<SignedDuration>,
     /// The setting that turns it off when it is false.
     pub enabled: Option<Setting>,
+    /// The setting with the most sessions that the agent keeps of one project.
+    pub count: Option<Setting>,
 }
 
 /// A place in a file of settings.

@@ -164,20 +164,34 @@ pub(crate) fn threat_of<'a>(
     sessions: impl IntoIterator<Item = (&'a Session, &'a Verdict)>,
     now: Timestamp,
 ) -> Option<Warning> {
-    let staying = sessions.into_iter().filter(|(_, verdict)| !verdict.fate.action().removes());
-    let threatened = staying.filter_map(|(session, verdict)| {
-        let swept = (sweep.counts_from)(session)?.checked_add(sweep.after).ok()?;
+    let mut staying: Vec<_> = sessions.into_iter().filter(|(_, verdict)| !verdict.fate.action().removes()).collect();
+    if sweep.most.is_some() {
+        staying.sort_by_key(|(session, _)| std::cmp::Reverse((sweep.counts_from)(session)));
+    }
+    let mut counts = foldhash::HashMap::<_, usize>::default();
+    let threatened = staying.into_iter().filter_map(|(session, verdict)| {
+        let mut swept = (sweep.counts_from)(session)?.checked_add(sweep.after).ok()?;
+        if let Some((_, most)) = &sweep.most {
+            let count = counts.entry(session.project.known()).or_default();
+            *count += 1;
+            swept = if *count > *most { swept.min(now) } else { swept };
+        }
         verdict.removal.is_none_or(|removal| removal > swept).then_some((swept, verdict.held_by.is_some()))
     });
-    let threatened: Vec<_> = threatened.collect();
-    let first = threatened.iter().map(|(swept, _)| *swept).min().filter(|first| first.duration_since(now) < FAR_OFF)?;
+    let threatened: Vec<_> = threatened.filter(|(swept, _)| swept.duration_since(now) < FAR_OFF).collect();
+    let first = threatened.iter().map(|(swept, _)| *swept).min()?;
     let held = threatened.iter().filter(|(_, held)| *held).count();
     let (deletes, will) =
         if sweep.is_certain { ("deletes", "will") } else { ("is on by default in some builds, and deletes", "may") };
     let message = format!(
-        "{kind}'s own cleanup {deletes} sessions after {}: it {will} delete {} that retain would keep{}, the first {}. \
+        "{kind}'s own cleanup {deletes} sessions after {}{}: it {will} delete {} that retain would keep{}, the first {}. \
          To stop it, {}; or add `backup=#true` to the policy's `store` line",
         short_duration(sweep.after),
+        sweep
+            .most
+            .as_ref()
+            .map(|(name, most)| format!(", and all but each project's newest {most} (`{name}`)"))
+            .unwrap_or_default(),
         counted(threatened.len(), "session"),
         if held > 0 { format!(" ({held} on hold)") } else { String::new() },
         if first > now {

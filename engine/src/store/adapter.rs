@@ -265,6 +265,8 @@ pub(crate) struct OwnCleanup {
 #[derive(Clone, Debug)]
 pub(crate) struct Sweep {
     pub(crate) after: SignedDuration,
+    /// If it also deletes all but each project's newest sessions: the setting that says so, and their number.
+    pub(crate) most: Option<(String, usize)>,
     /// The time from which it counts, for a session that it does not spare.
     pub(crate) counts_from: fn(&Session) -> Option<Timestamp>,
     /// The setting that stops it, as an instruction.

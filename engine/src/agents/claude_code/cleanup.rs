@@ -121,7 +121,7 @@ fn shortest_sweep(periods: &[Period], counts_from: fn(&Session) -> Option<Timest
         } else {
             format!("set `{}` to 36500 in `{}`", period.key, period.file.display())
         };
-        Some(Sweep { after: period.window()?, counts_from, remedy, is_certain: true })
+        Some(Sweep { after: period.window()?, most: None, counts_from, remedy, is_certain: true })
     });
     sweeps.min_by_key(|sweep| sweep.after)
 }

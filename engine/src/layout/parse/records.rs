@@ -147,11 +147,12 @@ pub(super) fn cleanup(line: &mut Line<'_>, uses: &mut Uses) -> Option<Cleanup> {
     let root = fixed_root(line, uses);
     let default = line.property("default").and_then(Entry::duration);
     let enabled = line.property("enabled").and_then(setting);
+    let count = line.property("count").and_then(setting);
     let period = line.property("period");
     if period.is_none() {
         line.lacks("`period=`", usage);
     }
-    Some(Cleanup { files, root, period: setting(period?)?, default, enabled })
+    Some(Cleanup { files, root, period: setting(period?)?, default, enabled, count })
 }
 
 fn fixed_root(line: &mut Line<'_>, uses: &mut Uses) -> Option<String> {

@@ -91,7 +91,11 @@ fn sweep(line: &Cleanup, scopes: &[Scope]) -> Option<Sweep> {
         None => format!("raise `{}` in `{}`", line.period.name, file(set)?.display()),
     };
     let counts_from = |session: &Session| session.last_turn.or(session.updated.known().copied());
-    Some(Sweep { after, counts_from, remedy, is_certain: true })
+    let most = line.count.as_ref().and_then(|setting| {
+        let count = deciding(setting)?.1.as_u64().filter(|count| *count > 0)?;
+        Some((setting.name.clone(), count as usize))
+    });
+    Some(Sweep { after, most, counts_from, remedy, is_certain: true })
 }
 
 /// A number of days, or a whole number and `h`, `d`, `w` or `m`, a month of 30 days.

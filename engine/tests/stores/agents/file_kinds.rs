@@ -115,6 +115,21 @@ fn geminis_own_cleanup_gives_the_native_window_and_threatens_what_is_restored() 
 }
 
 #[test]
+fn the_warning_counts_what_gemini_will_delete_for_having_too_many() {
+    let (world, mut sample) = Kind::GeminiCli.empty();
+    for (name, project) in [("a", "shop"), ("b", "shop"), ("c", "shop"), ("d", "blog")] {
+        sample.add(Spec::new(name).days(2).project(project));
+    }
+    let warning = |count: u32| {
+        let settings = json!({"general": {"sessionRetention": {"maxAge": "9999d", "maxCount": count}}});
+        world.put(sample.data.join("settings.json"), settings.to_string(), 1).unwrap();
+        world.plan(KEEP).warning("own-cleanup").map(str::to_owned)
+    };
+    assert!(warning(1).unwrap().contains("newest 1 (`general.sessionRetention.maxCount`): it will delete 2 sessions"));
+    assert_eq!(warning(3), None);
+}
+
+#[test]
 fn qwen_is_in_use_only_while_its_process_may_run() {
     let (world, mut sample) = Kind::QwenCode.empty();
     let id = sample.add(Spec::new("old").days(200));

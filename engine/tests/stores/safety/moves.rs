@@ -30,7 +30,8 @@ fn rows(sample: &Sample, sql: &str) -> Vec<String> {
 
 /// The name of the folder that has a session's transcript.
 fn folder_of(world: &World, id: &str) -> String {
-    let transcript = world.paths().into_iter().find(|path| path.ends_with(format!("{id}.jsonl"))).unwrap();
+    let transcript =
+        world.paths().into_iter().find(|path| path.to_string_lossy().ends_with(&format!("{id}.jsonl"))).unwrap();
     transcript.parent().unwrap().file_name().unwrap().to_str().unwrap().to_owned()
 }
 
