@@ -114,9 +114,21 @@ impl Database {
         sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
         orphans: bool,
     ) -> Result<Footprint<'_>> {
+        self.footprint_erasing(sessions, orphans, &[])
+    }
+
+    /// Like [`Self::footprint`], with the rows that go only because the owners in `erased` are being erased.
+    pub(crate) fn footprint_erasing<'s>(
+        &self,
+        sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
+        orphans: bool,
+        erased: &[OwnerNumber],
+    ) -> Result<Footprint<'_>> {
         match self {
-            Self::Sqlite(database) => database.footprint(sessions, orphans).map(Footprint::Sqlite),
-            Self::Postgres(database) => postgres::Footprint::new(database, sessions, orphans).map(Footprint::Postgres),
+            Self::Sqlite(database) => database.footprint(sessions, orphans, erased).map(Footprint::Sqlite),
+            Self::Postgres(database) => {
+                postgres::Footprint::new(database, sessions, orphans, erased).map(Footprint::Postgres)
+            }
         }
     }
 

@@ -19,7 +19,7 @@ pub(crate) use debris::UID_KEY;
 pub use debris::{Area, Debris, Leftover};
 pub use json_path::JsonPath;
 pub(crate) use json_path::time_in;
-pub use messages::{Content, FileMessages, RecordShape, RowMessages};
+pub use messages::{Content, FileMessages, RecordShape, RowMessages, SavedState};
 pub use pattern::Pattern;
 pub(crate) use pattern::Segment;
 pub use place::{Candidate, FixedRoot, Place, UsualHome};
@@ -239,6 +239,8 @@ pub struct Key {
     pub query: String,
     /// `keeps=#true`: the values keep items for survivors and claim nothing for those that leave.
     pub only_keeps: bool,
+    /// `erase=#true`: the values outlive their sessions, and their rows go only when the last holders are erased.
+    pub needs_erasure: bool,
 }
 
 /// Values of a key that stand anywhere in the bytes of a column.

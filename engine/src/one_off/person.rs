@@ -43,8 +43,19 @@ impl Person {
                 None if with_users.is_empty() => "; none of these stores records users".to_owned(),
                 None => "; give the whole id, as `user` has it in `retain ls --format json`".to_owned(),
             };
-            return Err(Error::Usage(format!("the user `{user}` has no session in any store{advice}")));
+            let lasting = lasting_rows(job).unwrap_or_default();
+            return Err(Error::Usage(format!("the user `{user}` has no session in any store{advice}{lasting}")));
         }
         Ok(Self { sessions, doubts })
     }
+}
+
+/// A sentence on the rows that outlive sessions, where a store has such rows.
+fn lasting_rows(job: &Job) -> Option<String> {
+    let mut databases = job.found.stores.iter().flat_map(|located| &located.store.layout.databases);
+    let rows = databases.find_map(|database| {
+        let lasts = |name: &str| database.keys.iter().any(|key| key.says.needs_erasure && key.says.name == name);
+        database.tables.rows.iter().find(|rows| lasts(&rows.key))
+    })?;
+    Some(format!(". Any row of theirs in `{}` stays: retain takes that only with an erased session", rows.table))
 }

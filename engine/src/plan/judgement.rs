@@ -126,9 +126,13 @@ impl Planner<'_> {
                 continue;
             }
             let leaving: Vec<_> = judgement.leaving().collect();
-            if let Some(tally) =
-                Tally::of_leaving(&mut judgement.survey, databases, &leaving, self.scope.removes_orphans())?
-            {
+            if let Some(tally) = Tally::of_leaving(
+                &mut judgement.survey,
+                databases,
+                &leaving,
+                &judgement.verdicts,
+                self.scope.removes_orphans(),
+            )? {
                 return Ok(Judgement { tally, trash, ..judgement });
             }
         }

@@ -8,6 +8,7 @@ use index_vec::{IndexVec, index_vec};
 use crate::database::{Database, Footprint};
 use crate::decide::Verdicts;
 use crate::error::Result;
+use crate::policy::Fate;
 use crate::report::{DetachReport, FileReport, LARGEST, StoreReport, TableReport};
 use crate::rows::Size;
 use crate::session::{Fact, SessionIdx};
@@ -39,6 +40,7 @@ impl Tally {
         survey: &mut Survey,
         databases: &[Database],
         leaving: &[SessionIdx],
+        verdicts: &Verdicts,
         with_orphans: bool,
     ) -> Result<Option<Self>> {
         let mut tally = Self::default();
@@ -46,9 +48,11 @@ impl Tally {
             return Ok(Some(tally));
         }
         tally.sessions = index_vec![Size::default(); survey.inventory.sessions.len()];
+        let erased = leaving.iter().filter(|at| verdicts.sessions[at.index()].fate == Fate::Delete { erase: true });
+        let erased: Vec<_> = erased.map(|at| at.raw()).collect();
         for database in databases {
             let ids = leaving.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
-            let footprint = database.footprint(ids, with_orphans)?;
+            let footprint = database.footprint_erasing(ids, with_orphans, &erased)?;
             let blocked = footprint.blocked()?;
             if !blocked.is_empty() {
                 block(survey, blocked);

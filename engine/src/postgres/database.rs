@@ -216,7 +216,7 @@ impl Database {
     pub(crate) fn owned_sizes(&self, charge: Charge) -> Result<Vec<LabelledSize>> {
         let mut ids = Vec::new();
         self.each_id(|id| ids.push(id.to_owned()))?;
-        let footprint = Footprint::new(self, (0..).zip(ids.iter().map(String::as_str)), false)?;
+        let footprint = Footprint::new(self, (0..).zip(ids.iter().map(String::as_str)), false, &[])?;
         let mut sizes = vec![Size::default(); ids.len()];
         let tables = footprint.measure(&mut sizes)?;
         ids.iter().zip(sizes).for_each(|(id, size)| charge(id, size.bytes));

@@ -41,7 +41,7 @@ impl<'a> Witness<'a> {
     /// For each of these removed sessions, whether it has rows again.
     pub(crate) fn have_returned(&self, ids: &[&str]) -> Result<Vec<bool>> {
         let mut sizes = vec![Size::default(); ids.len()];
-        Footprint::new(self.now, (0..).zip(ids.iter().copied()), false)?.measure(&mut sizes)?;
+        Footprint::new(self.now, (0..).zip(ids.iter().copied()), false, &[])?.measure(&mut sizes)?;
         Ok(sizes.iter().map(|size| size.rows > 0).collect())
     }
 
@@ -49,7 +49,7 @@ impl<'a> Witness<'a> {
     /// size of those of each table.
     pub(crate) fn past_of(&self, ids: &[&str]) -> Result<(Importer<'a>, Vec<(String, Size)>)> {
         const ALL: std::ops::Range<OwnerNumber> = 0..1;
-        let footprint = Footprint::new(&self.before, ids.iter().map(|id| (ALL.start, *id)), false)?;
+        let footprint = Footprint::new(&self.before, ids.iter().map(|id| (ALL.start, *id)), false, &[])?;
         let exporter = Exporter::new(&footprint)?;
         let mut importer = Importer::new(self.now);
         exporter.each_row(&ALL, |header, cells| importer.add(header, cells))?;

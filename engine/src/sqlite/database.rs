@@ -159,8 +159,9 @@ impl Database {
         &self,
         sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
         orphans: bool,
+        erased: &[OwnerNumber],
     ) -> Result<Footprint<'_>> {
-        Footprint::new(self, sessions, orphans)
+        Footprint::new(self, sessions, orphans, erased)
     }
 
     /// Begins putting the rows of bundles back.

@@ -12,6 +12,7 @@ use crate::apply::retry::BatchError;
 use crate::database::Footprint;
 use crate::database::WriteTx;
 use crate::plan::{Family, FamilyIdx, StorePlan};
+use crate::policy::Fate;
 use crate::rows::Size;
 use crate::session::SessionIdx;
 use crate::sql::LOCKED;
@@ -152,10 +153,14 @@ impl<'a> Removal<'a> {
         let databases = &self.writer.databases;
         let recheck = plan.recheck(databases, &batch.relatives, &batch.sessions)?;
         let mut marked = Marked { footprint: Vec::new(), sizes: Vec::new(), versions: Vec::new(), recheck };
+        let erased =
+            batch.sessions.iter().enumerate().filter(|(_, at)| plan.fates[**at] == Fate::Delete { erase: true });
+        let erased: Vec<_> = erased.map(|(owner, _)| owner as OwnerNumber).collect();
         for database in databases {
             let ids_of =
                 |(at, owner): (&SessionIdx, OwnerNumber)| plan.survey.ids_in(database, *at).map(move |id| (owner, id));
-            let footprint = database.footprint(batch.sessions.iter().zip(0..).flat_map(ids_of), batch.takes_orphans)?;
+            let ids = batch.sessions.iter().zip(0..).flat_map(ids_of);
+            let footprint = database.footprint_erasing(ids, batch.takes_orphans, &erased)?;
             let blocked = footprint
                 .blocked()?
                 .into_iter()

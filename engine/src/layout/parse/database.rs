@@ -188,9 +188,10 @@ fn guard(line: &mut Line<'_>) -> Option<Guard> {
 
 fn key(line: &mut Line<'_>) -> Option<Key> {
     let only_keeps = line.flag("keeps");
+    let needs_erasure = line.flag("erase");
     let usage = r#"key "prompt" "SELECT id, prompt_hash FROM session""#;
     let (name, query) = text(line, "a name", usage).zip(query(line, usage))?;
-    Some(Key { name, query, only_keeps })
+    Some(Key { name, query, only_keeps, needs_erasure })
 }
 
 fn mention(line: &mut Line<'_>) -> Option<Mention> {

@@ -32,16 +32,22 @@ impl<'a> Footprint<'a> {
         database: &'a Database,
         sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
         orphans: bool,
+        erased: &[OwnerNumber],
     ) -> Result<Self> {
         let width = database.session_table()?.1.len();
         let parts = |(owner, id)| ((0..width).map(|at| part(id, at, width)).collect(), owner);
-        Self::of_ids(database, Marks(sessions.into_iter().map(parts).collect()).distinct(), orphans)
+        Self::of_ids(database, Marks(sessions.into_iter().map(parts).collect()).distinct(), orphans, erased.to_vec())
     }
 
-    pub(super) fn of_ids(database: &'a Database, ids: Marks, takes_orphans: bool) -> Result<Self> {
+    pub(super) fn of_ids(
+        database: &'a Database,
+        ids: Marks,
+        takes_orphans: bool,
+        erased: Vec<OwnerNumber>,
+    ) -> Result<Self> {
         let (keys, held, parents, nodes, detaches, measured) = Default::default();
         let mut footprint =
-            Self { database, ids, takes_orphans, keys, held, parents, nodes, detaches, orphans: 0, measured };
+            Self { database, ids, takes_orphans, erased, keys, held, parents, nodes, detaches, orphans: 0, measured };
         footprint.load_keys()?;
         footprint.mark_rows()?;
         for detach in &database.graph.detaches {
@@ -92,9 +98,14 @@ impl<'a> Footprint<'a> {
             held.0.sort_unstable();
             held.0.dedup();
             let mut free = held.clone().distinct();
-            for (_, table) in &tables {
+            for (line, table) in &tables {
                 let Some(marks) = free.sql() else { break };
-                let stays = format!("NOT EXISTS (SELECT FROM {ids} WHERE {is_leaving})");
+                let lets_go = if line.needs_erasure {
+                    format!("g.owner = ANY('{{{}}}')", joined(self.erased.iter().map(ToString::to_string), ","))
+                } else {
+                    "true".to_owned()
+                };
+                let stays = format!("NOT EXISTS (SELECT FROM {ids} WHERE {is_leaving} AND {lets_go})");
                 let kept = format!("SELECT FROM {table} WHERE {} AND {stays}", is_mark("k.v", width));
                 let sql = format!("SELECT * FROM {marks} WHERE NOT EXISTS ({kept})");
                 free = Marks::read(database, &sql, width)?.distinct();

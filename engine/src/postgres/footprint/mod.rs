@@ -30,6 +30,8 @@ pub(crate) struct Footprint<'a> {
     database: &'a Database,
     ids: Marks,
     takes_orphans: bool,
+    /// The owners that are being erased.
+    erased: Vec<OwnerNumber>,
     /// The values that go, by a key's name and its number of parts.
     keys: MarksBy<(&'a str, usize)>,
     /// The values that the sessions hold, whether they go or not. Several can hold one.

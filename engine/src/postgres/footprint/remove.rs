@@ -13,7 +13,7 @@ impl Footprint<'_> {
     /// make this do more or less than that.
     pub(crate) fn remove(&self) -> Result<()> {
         let database = self.database;
-        let now = Self::of_ids(database, self.ids.clone(), self.takes_orphans)?;
+        let now = Self::of_ids(database, self.ids.clone(), self.takes_orphans, self.erased.clone())?;
         if (&now.keys, &now.parents) != (&self.keys, &self.parents) || !now.blocked()?.is_empty() {
             return Err(changed());
         }

@@ -10,7 +10,7 @@ use crate::layout::{ID_KEY, Key};
 use crate::sqlite::Database;
 use crate::sqlite::connection::quoted;
 use crate::sqlite::graph::{Detach, Edge, Node, Referent};
-use crate::sqlite::schema::{Table, listed, qualified};
+use crate::sqlite::schema::{Table, joined, listed, qualified};
 
 /// What a mark in one node's table records of its row `c`.
 struct Marker {
@@ -30,10 +30,12 @@ impl Marker {
 
 impl<'a> Footprint<'a> {
     /// Marks all that belongs to `sessions`, and with `orphans` what the layout says belongs to nobody.
+    /// `erased` has the owners that are being erased.
     pub(crate) fn new<'s>(
         database: &'a Database,
         sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
         orphans: bool,
+        erased: &[OwnerNumber],
     ) -> Result<Self> {
         let db = &database.db;
         let graph = &database.graph;
@@ -47,13 +49,13 @@ impl<'a> Footprint<'a> {
         let gone = vec![0; graph.nodes.len()];
         let detached = vec![0; graph.detaches.len()];
         let mut marks = Self { database, db, ids, bounds, gone, orphans: 0, detached };
-        marks.load_keys()?;
+        marks.load_keys(erased)?;
         marks.mark_rows(orphans)?;
         marks.mark_detaches()?;
         Ok(marks)
     }
 
-    fn load_keys(&self) -> Result<()> {
+    fn load_keys(&self, erased: &[OwnerNumber]) -> Result<()> {
         for key in self.keys_of(self.database.graph.edges()) {
             let ids = free_values(ID_KEY);
             let free = free_values(key);
@@ -70,11 +72,16 @@ impl<'a> Footprint<'a> {
                 load_ids(self.db, &all_values(key), [])?;
                 self.db.change(&format!("INSERT INTO temp.{} SELECT * FROM temp.{free}", all_values(key)))?;
             }
-            for Key { query, .. } in lines() {
+            for Key { query, needs_erasure, .. } in lines() {
+                let lets_go = if *needs_erasure {
+                    format!("+g.owner IN ({})", joined(erased.iter().map(ToString::to_string), ", "))
+                } else {
+                    "1".to_owned()
+                };
                 self.db.change(&format!(
                     "WITH k(session, value) AS ({query}\n) DELETE FROM temp.{free} WHERE value IN (SELECT value FROM k
                      WHERE value IN (SELECT value FROM temp.{free})
-                     AND NOT EXISTS (SELECT 1 FROM temp.{ids} g WHERE g.value = +k.session))"
+                     AND NOT EXISTS (SELECT 1 FROM temp.{ids} g WHERE g.value = +k.session AND {lets_go}))"
                 ))?;
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_engine::session::Fact;
 use retain_synth::google_adk::Service;
 use retain_synth::{GoogleAdk, Spec, Store, inspect};
@@ -64,6 +65,20 @@ fn a_users_state_outlives_their_sessions() {
         assert_eq!(world.apply(rules).gone(), ["shop/ann/s1", "shop/bob/s1"]);
         assert_eq!(users_with_state(&adk), ["ann", "bob"]);
     }
+}
+
+#[test]
+fn a_users_state_goes_only_when_their_last_session_is_erased() {
+    let all = [("ann", "s1", 200), ("ann", "s2", 2), ("bob", "s1", 200), ("eve", "s1", 200)];
+    let (world, adk) = sessions(Service::Sqlite, &all);
+    let rules = format!(r#"rule "asked" {{ match {{ user "ann" "bob" }}; delete after="90d" erase=#true }}; {DELETE}"#);
+    assert_eq!(world.plan(&rules).rows("user_states"), 1);
+    assert_eq!(world.apply(&rules).gone().len(), 3);
+    assert_eq!(users_with_state(&adk), ["ann", "eve"]);
+
+    let request = RemoveRequest { user: Some("eve".into()), erase: true, ..RemoveRequest::default() };
+    let refusal = Remove::new(world.job(KEEP), request, &world.host).err().unwrap();
+    assert!(refusal.to_string().contains("`user_states` stays"));
 }
 
 #[test]

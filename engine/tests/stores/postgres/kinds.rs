@@ -86,7 +86,7 @@ fn erasing_a_user_takes_their_sessions_and_says_what_it_cannot_reach() {
     let request = RemoveRequest { user: Some("bobby".into()), erase: true, ..RemoveRequest::default() };
     let remove = Remove::new(site.job(KEEP), request, &site.host).unwrap();
     let done = only(remove.begin(&site.host).unwrap().execute(Approval::default()).unwrap());
-    assert_eq!((site.rows_with("bobby,s"), site.rows_with("carol")), (Vec::new(), others));
+    assert_eq!((site.rows_with("bobby"), site.rows_with("carol")), (Vec::new(), others));
     assert!(!done.erasure_pending && done.warnings.iter().any(|it| it.message.contains("replicas or backups")));
 }
 

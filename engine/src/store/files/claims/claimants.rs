@@ -235,7 +235,7 @@ impl<'a> ClaimIndex<'a> {
     fn each_claim(&mut self, database: &Database, mut note: impl FnMut(&mut Claimants, &str, ClaimKind)) -> Result<()> {
         for key in database.keys() {
             let Some(values) = self.0.get_mut(&*key.name) else { continue };
-            let kind = if key.only_keeps { ClaimKind::Keeps } else { ClaimKind::Claims };
+            let kind = if key.only_keeps || key.needs_erasure { ClaimKind::Keeps } else { ClaimKind::Claims };
             database.each_key_value(key, |session, value| {
                 if let Some(claimants) = values.get_mut(value) {
                     note(claimants, session, kind);
