@@ -97,8 +97,7 @@ impl Side {
         if first || job != Job::Read {
             self.prepare(lab)?;
         }
-        let survey =
-            || if matches!(job, Job::Read | Job::Write) { Ok(Vec::new()) } else { self.fixture.contents(&lab.home) };
+        let survey = || if matches!(job, Job::Read | Job::Write) { Ok(Vec::new()) } else { self.fixture.contents(lab) };
         let before = survey()?;
         let usage = self.timed.iter().map(|line| lab.run(line)).sum::<Result<Usage>>()?;
         let contents = survey()?;

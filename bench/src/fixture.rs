@@ -1,9 +1,8 @@
 //! The homes that the benchmark runs on. Sessions are spread evenly over the year before [`NOW`].
 
-use std::path::Path;
-
 use anyhow::Result;
 use jiff::Timestamp;
+use retain_synth::postgres::Framework;
 use retain_synth::{ClaudeCode, Codex, Hermes, OpenCode, Shape, Spec, Store, Wave, Zuno, hermes, inspect, opencode};
 
 use crate::case::line;
@@ -56,6 +55,8 @@ pub(crate) enum Fixture {
     HugeRow,
     /// An expired Claude Code session with a line of 500 MB.
     HugeTranscript,
+    /// A framework's tables, in the benchmark's server. The home is empty.
+    Postgres(Framework, usize),
     /// The home of `retain demo`.
     Demo,
     /// So many short sessions in each of the six kinds of store.
@@ -91,6 +92,7 @@ impl Fixture {
             | Self::ClaudeCode(_)
             | Self::Codex(_)
             | Self::HugeTranscript
+            | Self::Postgres(..)
             | Self::Demo
             | Self::Everything(_) => None,
         }
@@ -150,6 +152,7 @@ impl Fixture {
             }
             Self::HugeRow => add(zuno()?, huge()),
             Self::HugeTranscript => add(ClaudeCode::create(home, NOW)?, huge()),
+            Self::Postgres(..) => Ok(()),
             Self::Demo => {
                 retain_synth::demo(home, NOW)?;
                 add(Hermes::open(home, NOW), [Spec::new(KNOWN_SESSION).days(100)])
@@ -167,7 +170,11 @@ impl Fixture {
     }
 
     /// What two ways of doing a job must agree on: the row counts and the sessions, or else the transcripts.
-    pub(crate) fn contents(self, home: &Path) -> Result<Vec<String>> {
+    pub(crate) fn contents(self, lab: &Lab) -> Result<Vec<String>> {
+        if let Self::Postgres(framework, _) = self {
+            return lab.cluster()?.contents(framework);
+        }
+        let home = &lab.home;
         let Some(db) = self.database().map(|db| home.join(db)) else {
             let paths = inspect::tree(home)?.into_keys().map(|path| path.display().to_string());
             return Ok(paths.filter(|path| path.ends_with(".jsonl")).collect());

@@ -48,6 +48,9 @@ pub(crate) enum Helper {
     /// Fills the folder `fleet` with a chain of daily receipts for each host, all modelled on those in `runs`.
     #[command(hide = true)]
     Fleet { runs: PathBuf, fleet: PathBuf, hosts: usize, days: usize },
+    /// Runs SQL on the copy in the benchmark's PostgreSQL server.
+    #[command(hide = true)]
+    Postgres { sql: String },
     /// Compresses the given share of a file with zstd's default level, and discards the result.
     #[command(hide = true)]
     Compress { file: PathBuf, share: f64 },
@@ -99,6 +102,7 @@ impl Helper {
                 connection.execute_batch(&sql)?;
             }
             Self::Fleet { runs, fleet, hosts, days } => crate::fleet::generate(&runs, &fleet, hosts, days)?,
+            Self::Postgres { sql } => crate::postgres::run_sql(&sql)?,
             Self::Compress { file, share } => {
                 let file = File::open(file)?;
                 let bytes = (file.metadata()?.len() as f64 * share) as u64;

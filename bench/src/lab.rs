@@ -1,5 +1,6 @@
 //! The scratch folder: cached stores, fresh copies of them, and the processes that run there.
 
+use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::iter::Sum;
 use std::num::NonZero;
@@ -9,8 +10,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::case::Line;
-use crate::fixture::{Fixture, NOW};
+use crate::case::{Case, Line};
+use crate::fixture::{Fixture, NOW, scaled};
+use crate::postgres::Cluster;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -32,6 +34,9 @@ pub(crate) struct Options {
     /// The real OpenCode 1.x [default: from PATH]
     #[arg(long)]
     opencode: Option<PathBuf>,
+    /// A folder with a virtual environment for each library, as `interop/run` makes them
+    #[arg(long, default_value = "target/interop")]
+    libraries: PathBuf,
 }
 
 /// What a process took.
@@ -64,6 +69,8 @@ pub(crate) struct Lab {
     root: PathBuf,
     /// Where every store is generated and every copy goes, so that the paths in a copy are its own.
     pub(crate) home: PathBuf,
+    /// Started by the first row that needs it.
+    cluster: OnceCell<Cluster>,
     _lock: fs::File,
 }
 
@@ -74,7 +81,7 @@ impl Lab {
         let root = root.canonicalize()?;
         let lock = fs::File::create(root.join("lock"))?;
         lock.try_lock().with_context(|| format!("another benchmark is using {}", root.display()))?;
-        let lab = Self { options, home: root.join("home"), root, _lock: lock };
+        let lab = Self { options, home: root.join("home"), root, cluster: OnceCell::new(), _lock: lock };
         lab.program("retain").context("run `cargo build --release`, or set RETAIN")?;
         Ok(lab)
     }
@@ -88,7 +95,7 @@ impl Lab {
     }
 
     pub(crate) fn program(&self, name: &str) -> Result<PathBuf> {
-        let Options { retain, hermes, opencode, .. } = &self.options;
+        let Options { retain, hermes, opencode, libraries, .. } = &self.options;
         let given = match name {
             "bench" => Some(env::current_exe()?),
             "retain" => {
@@ -96,12 +103,35 @@ impl Lab {
             }
             "hermes" => hermes.clone(),
             "opencode" => opencode.clone(),
+            "langgraph" | "google-adk" | "openai-agents" => Some(libraries.join(name).join("bin/python")),
             _ => None,
         };
         let search = env::var_os("PATH").unwrap_or_default();
         let found =
             given.or_else(|| env::split_paths(&search).map(|folder| folder.join(name)).find(|path| path.is_file()));
         Ok(path::absolute(found.filter(|path| path.is_file()).with_context(|| format!("cannot find `{name}`"))?)?)
+    }
+
+    /// What a row needs and this machine does not have.
+    pub(crate) fn lacks_for(&self, case: &Case) -> Result<Option<String>> {
+        let fixture = case.ours.fixture;
+        let mut lines = case.peer.iter().flat_map(|peer| &peer.timed);
+        let library = lines.find(|line| line[0] == "self-timed").map(|line| &line[1]);
+        if let Some(agent) = fixture.agent().filter(|agent| self.program(agent).is_err()) {
+            return Ok(Some(format!("`{agent}` is not on PATH; pass --{agent}")));
+        }
+        if let Some(library) = library.filter(|library| self.program(library).is_err()) {
+            return Ok(Some(format!("`{library}` is not installed; run `interop/run {library}-postgres`")));
+        }
+        if matches!(fixture, Fixture::Postgres(..)) && self.cluster.get().is_none() {
+            let Some(cluster) = Cluster::start()? else { return Ok(Some("PostgreSQL is not installed".to_owned())) };
+            self.cluster.get_or_init(|| cluster);
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn cluster(&self) -> Result<&Cluster> {
+        self.cluster.get().context("no server has been started")
     }
 
     /// Replaces the home with a copy of `fixture`, which is generated if it is not cached.
@@ -116,6 +146,9 @@ impl Lab {
             fixture.generate(self)?;
             fs::rename(&self.home, &cached)?;
         }
+        if let Fixture::Postgres(framework, count) = fixture {
+            self.cluster()?.fresh_copy(framework, scaled(count, self.scale()))?;
+        }
         output(Command::new("cp").args(["--archive", "--reflink=never"]).args([&cached, &self.home])).map(drop)
     }
 
@@ -127,26 +160,29 @@ impl Lab {
     /// Runs a line in the home, with an emptied environment. Retain gets the stores' clock, and agents no network.
     ///
     /// After `beside DB ARRIVAL`, the time is that of an agent's longest write. After `changing FOLDER`, the
-    /// transcripts there are written to meanwhile.
+    /// transcripts there are written to meanwhile. After `self-timed`, the program prints its own seconds and peak bytes.
     pub(crate) fn run(&self, line: &Line) -> Result<Usage> {
         let (timer, line) = match &line[..] {
             [word, ..] if word == "beside" => (line[..3].iter().map(OsString::from).collect(), &line[3..]),
             [word, ..] if word == "changing" => (line[..2].iter().map(OsString::from).collect(), &line[2..]),
+            [word, ..] if word == "self-timed" => (Vec::new(), &line[1..]),
             line => (vec!["time".into(), self.root.join("stdout").into_os_string()], line),
         };
         let (name, arguments) = line.split_first().context("a line needs a program")?;
         let bench = env::current_exe()?;
-        let mut command = Command::new(&bench);
-        if matches!(name.as_str(), "hermes" | "opencode") {
-            command = Command::new("unshare");
-            command.args(["--net", "--map-root-user"]).arg(bench);
+        let mut words: Vec<OsString> = if timer.is_empty() { timer } else { [vec![bench.into()], timer].concat() };
+        if matches!(name.as_str(), "hermes" | "opencode" | "langgraph" | "google-adk" | "openai-agents") {
+            words.splice(..0, ["unshare", "--net", "--map-root-user"].map(OsString::from));
         }
-        command.args::<Vec<_>, _>(timer).arg(self.program(name)?).args(arguments);
+        words.push(self.program(name)?.into());
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args(arguments);
         if name == "retain" {
             command.arg(format!("--now={NOW}"));
         }
         command.current_dir(&self.home).env_clear().env("HOME", &self.home).env("TZ", "UTC");
         command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        command.envs(self.cluster.get().into_iter().flat_map(Cluster::variables));
         let usage =
             output(&mut command).with_context(|| format!("`{name} {}`", arguments.first().map_or("", |a| a)))?;
         let (seconds, peak_bytes) = serde_json::from_str(&usage)?;

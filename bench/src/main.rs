@@ -9,6 +9,7 @@ mod lab;
 mod layouts;
 mod limits;
 mod peers;
+mod postgres;
 mod report;
 mod seeing;
 mod waits;
@@ -57,8 +58,8 @@ fn main() -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     println!("{}", report::heading());
     for case in &cases {
-        if let Some(agent) = case.ours.fixture.agent().filter(|agent| lab.program(agent).is_err()) {
-            println!("{}", report::note(case, &format!("skipped: `{agent}` is not on PATH; pass --{agent}")));
+        if let Some(why) = lab.lacks_for(case)? {
+            println!("{}", report::note(case, &format!("skipped: {why}")));
             continue;
         }
         match case.measure(&lab) {
@@ -78,6 +79,7 @@ fn select(rows: &[String], scale: f64) -> Result<Vec<Case>> {
         limits::cases(),
         layouts::cases(),
         fleet::cases(scale),
+        postgres::cases(),
         waits::cases(),
         seeing::cases(),
         commands::cases(),

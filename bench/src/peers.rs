@@ -8,7 +8,7 @@ use crate::fixture::{Fixture, NOW, OPENCODE_DB, ZUNO_DB, scaled};
 /// Windows in days, by the share of a year's sessions that they expire.
 pub(crate) const THREE_QUARTERS: i64 = 91;
 const TWO_THIRDS: i64 = 122;
-const HALF: i64 = 182;
+pub(crate) const HALF: i64 = 182;
 const A_TENTH: i64 = 328;
 
 pub(crate) fn cases(scale: f64) -> Vec<Case> {
@@ -50,7 +50,7 @@ pub(crate) fn delete(fixture: Fixture, store: &str, days: i64) -> Side {
     Side::new(fixture, &policy(store, &format!("delete after=\"{days}d\"")), APPLY)
 }
 
-fn cutoff(days: i64) -> jiff::Timestamp {
+pub(crate) fn cutoff(days: i64) -> jiff::Timestamp {
     NOW - SignedDuration::from_hours(24 * days)
 }
 
