@@ -82,7 +82,7 @@ class LangGraph(Library):
 
 class GoogleAdk(Library):
     kind = "google-adk"
-    # Three users have the same id. Bob's state leaves with his only session, and must come back with it.
+    # Three users have the same id, and Bob has only that session.
     sessions: ClassVar = {200: ["shop/ann/s0", "shop/cy/s1"], 100: ["shop/ann/s2", "shop/bob/s1"], 2: ["shop/ann/s1"]}
 
     def times(self, session: str) -> list[tuple[str, str, str]]:

@@ -16,6 +16,7 @@ mod bucket;
 mod capture;
 mod cron;
 mod demo;
+mod deploy;
 mod diff;
 mod docs;
 mod erasure;
