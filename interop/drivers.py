@@ -59,6 +59,8 @@ class Agent(ABC):
     """What the check needs of an agent."""
 
     kind: str
+    # Below the home, for an agent that has one.
+    database: str
     # False where a transcript ties its session to the path of its project.
     resumes_elsewhere = True
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from drivers import DAY, Agent, Failure
 from model import Json
@@ -40,13 +41,16 @@ class FileAgent(Agent):
         raise NotImplementedError
 
     def shift_rows(self, database: str, key: str, session: str, columns: str, days: int) -> None:
-        changes = ", ".join(f"{name} = strftime('%Y-%m-%dT%H:%M:%fZ', {name}, '-{days} days')" for name in columns.split())
+        changes = ", ".join(
+            f"{name} = strftime('%Y-%m-%dT%H:%M:%fZ', {name}, '-{days} days')" for name in columns.split()
+        )
         self.home.query(database, f"UPDATE sessions SET {changes} WHERE {key} = :session", session=session)
 
     @contextmanager
     def server(self, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen([self.program, *arguments], env=self.home.env, cwd=self.home.project, **pipes) as server:
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        command = [str(self.program), *arguments]
+        with subprocess.Popen(command, env=self.home.env, cwd=self.home.project, **pipes) as server:
             try:
                 yield server
                 server.communicate(timeout=30)
@@ -119,7 +123,12 @@ class Pi(FileAgent):
     resumes_elsewhere = False
 
     def configure(self) -> None:
-        provider = {"baseUrl": self.model.url, "api": "openai-completions", "apiKey": "none", "models": [{"id": "mock"}]}
+        provider = {
+            "baseUrl": self.model.url,
+            "api": "openai-completions",
+            "apiKey": "none",
+            "models": [{"id": "mock"}],
+        }
         self.home.write(".pi/agent/models.json", json.dumps({"providers": {"mock": provider}}))
         self.home.write(".pi/agent/settings.json", json.dumps({"defaultProvider": "mock", "defaultModel": "mock"}))
         self.home.env["PI_OFFLINE"] = "1"
@@ -154,7 +163,11 @@ class CopilotCli(FileAgent):
     kind = "copilot-cli"
 
     def configure(self) -> None:
-        self.home.env |= {"COPILOT_OFFLINE": "true", "COPILOT_PROVIDER_BASE_URL": self.model.url, "COPILOT_MODEL": "mock"}
+        self.home.env |= {
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_PROVIDER_BASE_URL": self.model.url,
+            "COPILOT_MODEL": "mock",
+        }
 
     def turn(self, choice: str, prompt: str) -> None:
         self.home.run(self.program, "--silent", "--allow-all-tools", choice, "--prompt", prompt)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import urllib.request
+from typing import Any
 from urllib.parse import quote, unquote
 
 from google.adk.events import Event, EventActions
@@ -14,21 +15,23 @@ from google.genai.types import Content, Part
 database, model_url, command, *arguments = sys.argv[1:]
 
 
-async def say(service, whole_id, prompt):
+async def say(service: Any, whole_id: str, prompt: str) -> None:
     app, user, own_id = map(unquote, whole_id.split("/"))
     key = {"app_name": app, "user_id": user, "session_id": own_id}
     session = await service.get_session(**key) or await service.create_session(**key)
     turns = session.state.get("user:turns", 0)
     if turns != len(session.events):
         sys.exit(f"the user's state counts {turns} turns, and the session has {len(session.events)}")
-    content, actions = Content(role="user", parts=[Part(text=prompt)]), EventActions(state_delta={"user:turns": turns + 1})
+    content = Content(role="user", parts=[Part(text=prompt)])
+    actions = EventActions(state_delta={"user:turns": turns + 1})
     await service.append_event(session, Event(author="user", invocation_id="turn", content=content, actions=actions))
     messages = [{"role": "user", "content": event.content.parts[0].text} for event in session.events]
     body, headers = json.dumps({"model": "mock", "messages": messages}).encode(), {"content-type": "application/json"}
-    urllib.request.urlopen(urllib.request.Request(f"{model_url}/chat/completions", body, headers))
+    request = urllib.request.Request(f"{model_url}/chat/completions", body, headers)
+    await asyncio.to_thread(urllib.request.urlopen, request)
 
 
-async def main():
+async def main() -> None:
     service = DatabaseSessionService(database) if "://" in database else SqliteSessionService(database)
     if command == "say":
         await say(service, *arguments)

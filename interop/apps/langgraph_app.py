@@ -7,7 +7,7 @@ import sys
 import time
 import urllib.request
 import uuid
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -27,18 +27,18 @@ class DeltaChat(TypedDict):
     messages: Annotated[list[str], DeltaChannel(lambda said, writes: sum(writes, said or []))]
 
 
-def answer(state):
+def answer(state: Any) -> Chat:
     body = {"model": "mock", "messages": [{"role": "user", "content": text} for text in state["messages"]]}
     headers = {"content-type": "application/json"}
     urllib.request.urlopen(urllib.request.Request(f"{model_url}/chat/completions", json.dumps(body).encode(), headers))
     return {"messages": ["Noted."]}
 
 
-def ask(state):
+def ask(state: Any) -> Chat:
     return {"messages": [interrupt("May I?")]}
 
 
-def graph(state, *nodes, **options):
+def graph(state: type, *nodes: Any, **options: Any) -> Any:
     builder = StateGraph(state).add_sequence([(f"step{number}", node) for number, node in enumerate(nodes)])
     return builder.add_edge(START, "step0").compile(**options)
 
@@ -54,16 +54,16 @@ SHAPES = {
 }
 
 
-def config(thread):
+def config(thread: str) -> dict[str, object]:
     return {"configurable": {"thread_id": thread}}
 
 
-def described(state):
+def described(state: Any) -> list[object]:
     inner = [described(task.state) for task in state.tasks if task.state]
     return [state.values, state.next, [pause.value for pause in state.interrupts], inner]
 
 
-def backdate(thread, days):
+def backdate(thread: str, days: int) -> None:
     """The time is in each checkpoint's id, which other checkpoints and the writes name too."""
     for (old,) in connection.execute("SELECT checkpoint_id FROM checkpoints WHERE thread_id = ?", [thread]).fetchall():
         digits = uuid.UUID(old).hex
@@ -87,10 +87,11 @@ match command, arguments:
         backdate(thread, int(days))
     case "start-shapes", []:
         # A task's id derives from its checkpoint's, so these threads are written a day early and never backdated.
-        time.time_ns = lambda now=time.time_ns: now() - 86_400 * 10**9
+        now = time.time_ns
+        time.time_ns = lambda: now() - 86_400 * 10**9
         for name, shape in SHAPES.items():
-            for turn in range(3):
-                shape.invoke({"messages": [f"Turn {turn}"]}, config(name))
+            for number in range(3):
+                shape.invoke({"messages": [f"Turn {number}"]}, config(name))
     case "read-shapes", []:
         print(json.dumps({name: described(it.get_state(config(name), subgraphs=True)) for name, it in SHAPES.items()}))
     case "continue-shapes", []:
