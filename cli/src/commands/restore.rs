@@ -27,6 +27,10 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
+    // A path reaches the report, and an address may have a password.
+    if args.from.as_ref().is_some_and(|from| from.to_string_lossy().contains("://")) {
+        return Err(Usage("`--from` takes a folder; name a database with `--store KIND=URL`".into()).into());
+    }
     let usage = || Usage("give session ids, `--run RUN` or `--all`; `retain trash list` shows the trash".into());
     let selection = args.which.selection().or(args.from.is_some().then_some(Selection::All)).ok_or_else(usage)?;
     args.common.perform(

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anstyle::Style;
-use retain_engine::syntax::Diagnostics;
+use retain_engine::syntax::{Diagnostics, mask_passwords};
 use retain_engine::{Error, Refusal};
 
 use crate::render;
@@ -99,8 +99,10 @@ pub(crate) fn report_store_errors_unless_shown<'a>(errors: impl Iterator<Item = 
     if is_one_screen { Exit::failed_if(errors.count() > 0) } else { report_store_errors(errors) }
 }
 
-/// Later lines are indented, so that none can pass for a message of its own.
+/// Later lines are indented, so that none can pass for a message of its own. What it quotes as a path may have
+/// been meant as the address of a database.
 fn message(style: Style, label: &str, text: &str) -> String {
+    let text = mask_passwords(text);
     let lines: Vec<_> = text.lines().map(render::plain).collect();
     format!("{} {}\n", paint(style, format!("{label}:")), lines.join("\n  "))
 }

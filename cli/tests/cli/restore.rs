@@ -79,3 +79,13 @@ fn sizes_say_that_the_trash_uses_space_and_is_compressed() {
         .prints("1 compressed conversation, from the trash")
         .prints("by compressed size");
 }
+
+#[test]
+fn an_address_in_place_of_a_path_keeps_its_password() {
+    let world = World::new();
+    world.hermes([Spec::new("a")]);
+    for (command, status) in [("restore --from", 2), ("restore --all --policy", 1), ("plan", 1)] {
+        let outcome = world.run(&format!("{command} postgresql://app:hunter2@/app?host=/nonexistent")).exits(status);
+        assert!(!format!("{outcome:?}").contains("hunter2"), "{outcome:?}");
+    }
+}
