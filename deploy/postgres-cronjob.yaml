@@ -15,6 +15,8 @@ spec:
       template:
         spec:
           restartPolicy: Never
+          # Receipts name their host, and `retain audit` would take each pod for another.
+          hostname: retain-postgres
           automountServiceAccountToken: false
           terminationGracePeriodSeconds: 120
           securityContext:
