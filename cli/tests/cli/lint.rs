@@ -76,7 +76,7 @@ fn an_own_layout_is_checked_against_the_stores_that_exist() {
     world.run("lint own.kdl").exits(0);
     database.execute_batch("ALTER TABLE agent_messages RENAME TO agent_message").unwrap();
     let found = world.run("lint own.kdl --format github").exits(1);
-    found.prints("(schema-mismatch),file=own.kdl,line=4,").prints("did you mean `agent_message`?");
+    found.prints("(schema-mismatch),file=own.kdl,line=5,").prints("did you mean `agent_message`?");
 }
 
 #[test]

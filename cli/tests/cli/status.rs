@@ -26,7 +26,8 @@ fn shows_the_last_run_the_trash_and_recorded_holds() {
         .prints("apply, 1 trashed")
         .prints("trash 1 conversation")
         .prints("hold case, 1 session: Audit")
-        .prints("1 on hold");
+        .prints("1 backed up");
+    assert!(!status.stdout.contains("own cleanup"), "the held session has a backup");
 }
 
 #[test]
