@@ -22,12 +22,12 @@ fn shows_the_last_run_the_trash_and_recorded_holds() {
     world.write("policy.kdl", format!("store \"wave\"\n{hold}\nrule \"r\" {{ trash after=\"90d\" }}"));
     world.run("apply policy.kdl --yes").exits(0);
     let status = world.run("status --store wave").exits(0);
+    assert!(!status.stdout.contains("own cleanup"), "the held session has a backup");
     status
         .prints("apply, 1 trashed")
         .prints("trash 1 conversation")
         .prints("hold case, 1 session: Audit")
         .prints("1 backed up");
-    assert!(!status.stdout.contains("own cleanup"), "the held session has a backup");
 }
 
 #[test]
