@@ -62,7 +62,7 @@ impl Footprint<'_> {
     pub(crate) fn remove(&self, is_alone: bool) -> Result<()> {
         match self {
             Self::Sqlite(footprint) => footprint.remove(is_alone),
-            Self::Postgres(footprint) => footprint.remove(),
+            Self::Postgres(footprint) => footprint.remove(&mut []).map(drop),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::{FromSqlOwned, ToSql, Type};
@@ -14,13 +14,17 @@ use crate::error::{DatabaseFailure, Error, Result};
 use crate::sql::LOCKED;
 
 /// Values are written out in a form that reads back exactly, whatever the role's defaults are. With `row_security`
-/// off, a query fails where it would otherwise miss rows.
+/// off, a query fails where it would otherwise miss rows. Cheap random reads keep the planner from scanning a whole table
+/// for each batch.
 const SETTINGS: &str = "SET LOCAL row_security = off; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD';
     SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;
     SET LOCAL lc_monetary = 'C'; SET LOCAL xmloption = content; SET LOCAL array_nulls = on;
     SET LOCAL standard_conforming_strings = on; SET LOCAL jit = off; SET LOCAL cursor_tuple_fraction = 1;
     SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL lock_timeout = '5s'; SET LOCAL statement_timeout = '30min';
-    SET LOCAL idle_in_transaction_session_timeout = 0";
+    SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL random_page_cost = 1.1";
+
+/// How long a pooler may take to find a backend.
+const POOL_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -158,6 +162,18 @@ impl Connection {
     /// From now on, each transaction that writes must pass it.
     pub(super) fn set_fence(&self, fence: Option<Fence>) {
         self.link().fence = fence;
+    }
+
+    /// Fails where retain's other connections have taken a pooler's last backend, and this one would wait for ever.
+    pub(super) fn expect_backend(&self) -> Result<()> {
+        let asked = Instant::now();
+        match self.link().client.as_mut().map(|client| client.is_valid(POOL_WAIT)) {
+            Some(Err(_)) if asked.elapsed() >= POOL_WAIT => Err(Error::InUse(format!(
+                "a further connection got no answer for {POOL_WAIT:?}; a run needs up to 4 at once, so raise the pool's size"
+            ))),
+            // One that has been closed is opened again by its next transaction.
+            _ => Ok(()),
+        }
     }
 
     /// Runs `work`, whose statements fail with [`Error::Interrupted`] once the limit is reached.

@@ -28,7 +28,7 @@ pub(crate) const NAME: &str = "postgresql";
 pub(crate) struct Database {
     pub(super) connection: Arc<Connection>,
     shape: Shape,
-    pub(super) added: Tables,
+    added: Tables,
     relations: Vec<Relation>,
     pub(super) trimmed: TrimmedTables,
     pub(super) now: Timestamp,
@@ -50,20 +50,10 @@ impl Server {
     pub(crate) fn open(&self, candidates: &[&layout::Database], added: &Tables, now: Timestamp) -> Result<Database> {
         Database::open(&self.connection, candidates, added, now)
     }
-
-    /// The same on a connection of its own, so that retain's files can be written while it is read as of one moment.
-    pub(crate) fn open_apart(
-        &self,
-        candidates: &[&layout::Database],
-        added: &Tables,
-        now: Timestamp,
-    ) -> Result<Database> {
-        Database::open(&Connection::to(&self.connection.address), candidates, added, now)
-    }
 }
 
 impl Database {
-    pub(super) fn open(
+    fn open(
         connection: &Arc<Connection>,
         candidates: &[&layout::Database],
         added: &Tables,
@@ -89,6 +79,15 @@ impl Database {
         let transaction = self.connection.begin(Purpose::Read)?;
         self.snapshot.get_or_init(|| transaction);
         Ok(())
+    }
+
+    /// The same database as it is now, on a connection of its own. That goes on showing it so, whatever this one writes.
+    pub(crate) fn snapshot_apart(&self) -> Result<Self> {
+        let apart = Self::open(&Connection::to(&self.connection.address), &[&self.layout], &self.added, self.now)?;
+        apart.begin_snapshot()?;
+        // A snapshot is taken by its first query.
+        apart.connection.run("SELECT")?;
+        self.connection.expect_backend().map(|()| apart)
     }
 
     pub(super) fn relation(&self, table: &Table) -> &Relation {
@@ -165,11 +164,13 @@ impl Database {
         let of_table = |table: &Table| {
             let (relation, name) = (self.relation(table), &table.name);
             let loses_rows = self.graph.position(name).is_some();
-            let leave = format!("or under `store`, add `ignore \"{name}\"` to leave its rows");
+            let can_be_left = !loses_rows && table.foreign_keys.is_empty();
+            let leave =
+                if can_be_left { format!(", or under `store`, add `ignore \"{name}\"`") } else { String::new() };
             Some(if relation.has_row_security {
-                format!("row-level security may hide rows of `{name}`; use a role with BYPASSRLS, {leave}")
+                format!("row-level security may hide rows of `{name}`; use a role with BYPASSRLS{leave}")
             } else if !relation.is_readable {
-                format!("`{name}` names sessions, and the role may not read it; grant it SELECT, {leave}")
+                format!("`{name}` names sessions, and the role may not read it; grant it SELECT{leave}")
             } else if relation.has_heirs && loses_rows {
                 format!("other tables inherit from `{name}`, and their rows could not be restored")
             } else if self.relations.iter().filter(|other| same(&other.name, name)).count() > 1 {

@@ -68,6 +68,7 @@ impl Server {
         }
         self.connection.set_fence(Some(fence));
         let lock = RunLock { fenced: Arc::clone(&self.connection), _held: held };
+        self.connection.expect_backend()?;
         self.make_table_of_files().map(|()| lock)
     }
 }

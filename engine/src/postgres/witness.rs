@@ -4,7 +4,6 @@
 //! connection keeps a snapshot from before the removal, in which that past can still be read and put back.
 
 use super::connect::APPLICATION;
-use super::connection::Connection;
 use super::{Database, Exporter, Footprint, Importer};
 use crate::error::Result;
 use crate::rows::Size;
@@ -18,23 +17,18 @@ pub(crate) struct Witness<'a> {
 impl Database {
     /// `None` where each session has a row that its writers lock.
     pub(crate) fn witness(&self) -> Result<Option<Witness<'_>>> {
-        if self.layout.query.is_none() {
-            return Ok(None);
-        }
-        let before = Self::open(&Connection::to(&self.connection.address), &[&self.layout], &self.added, self.now)?;
-        before.begin_snapshot()?;
-        // A snapshot is taken by its first query.
-        before.connection.run("SELECT")?;
-        Ok(Some(Witness { now: self, before }))
+        self.layout.query.as_ref().map(|_| Ok(Witness { now: self, before: self.snapshot_apart()? })).transpose()
     }
 }
 
 impl<'a> Witness<'a> {
-    /// Whether anyone else is connected to the database, and so may be about to write.
+    /// Whether anyone else is connected to the database, and so may be about to write. A pooler hides its clients,
+    /// and shows itself by setting the application's name after it has connected.
     pub(crate) fn has_company(&self) -> Result<bool> {
         self.now.connection.value(&format!(
             "EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL
-             AND pid <> pg_backend_pid() AND application_name IS DISTINCT FROM '{APPLICATION}')"
+             AND pid <> pg_backend_pid() AND application_name IS DISTINCT FROM '{APPLICATION}')
+             OR (SELECT source <> 'client' FROM pg_settings WHERE name = 'application_name')"
         ))
     }
 

@@ -140,8 +140,8 @@ impl Store {
     /// The same, while retain's own files are being written.
     pub(crate) fn snapshot_apart(&self, now: Timestamp) -> Result<Vec<Database>> {
         let Some(server) = &self.server else { return self.snapshot(now) };
-        let database = server.open_apart(&self.layout.session_databases().collect::<Vec<_>>(), &self.added, now)?;
-        database.begin_snapshot().map(|()| vec![Database::Postgres(database.into())])
+        let database = server.open(&self.layout.session_databases().collect::<Vec<_>>(), &self.added, now)?;
+        Ok(vec![Database::Postgres(database.snapshot_apart()?.into())])
     }
 
     /// Opens its databases to change them, unless an agent is using one in a way that makes every write unsafe.

@@ -13,6 +13,7 @@ use crate::database::Footprint;
 use crate::database::WriteTx;
 use crate::plan::{Family, FamilyIdx, StorePlan};
 use crate::policy::Fate;
+use crate::postgres;
 use crate::rows::Size;
 use crate::session::SessionIdx;
 use crate::sql::LOCKED;
@@ -70,6 +71,15 @@ impl<'a> Batch<'a> {
     fn expect_none(&self, why: &str, is_affected: impl Fn(&Member) -> bool) -> Result<(), BatchError> {
         let affected = self.families.iter().filter(|member| is_affected(member));
         BatchError::unless_empty(affected.map(|member| (member.place, why.to_owned())).collect())
+    }
+
+    /// Sets back each family that is larger than planned, by the `sizes` of the owners.
+    fn expect_no_growth(&self, plan: &StorePlan, sizes: &[Size]) -> Result<(), BatchError> {
+        self.expect_none(CHANGED, |Member { family, owners, .. }| {
+            let now: Size = owners.clone().map(|owner| sizes[owner as usize]).sum();
+            let planned: Size = family.leaving.iter().map(|at| plan.tally.sessions[*at]).sum();
+            now.rows > planned.rows || now.bytes > planned.bytes
+        })
     }
 
     /// Sets back each family that has a member among `sessions`.
@@ -147,11 +157,26 @@ impl<'a> Removal<'a> {
         batch.expect_untouched(CHANGED, &recheck.changed)
     }
 
+    /// Removes the batch's rows from a server, and goes on only if no family had grown. Gives what each node has lost.
+    pub(super) fn remove_measuring(
+        &self,
+        batch: &Batch,
+        footprint: &postgres::Footprint,
+    ) -> Result<Vec<Size>, BatchError> {
+        let mut sizes = vec![Size::default(); batch.sessions.len()];
+        let nodes = footprint.remove(&mut sizes)?;
+        batch.expect_no_growth(self.plan, &sizes).map(|()| nodes)
+    }
+
     /// Marks the batch's rows, unless a family has changed or grown.
     pub(super) fn mark(&self, batch: &Batch) -> Result<Marked<'a>, BatchError> {
         let plan = self.plan;
         let databases = &self.writer.databases;
-        let recheck = plan.recheck(databases, &batch.relatives, &batch.sessions)?;
+        // A server checks and measures under its locks in any case, so only a bundle is a reason to do it now too.
+        let is_put_off =
+            self.writer.server().is_some() && batch.families.iter().all(|member| member.family.trashed == 0);
+        let recheck =
+            if is_put_off { Recheck::default() } else { plan.recheck(databases, &batch.relatives, &batch.sessions)? };
         let mut marked = Marked { footprint: Vec::new(), sizes: Vec::new(), versions: Vec::new(), recheck };
         let erased =
             batch.sessions.iter().enumerate().filter(|(_, at)| plan.fates[**at] == Fate::Delete { erase: true });
@@ -171,6 +196,9 @@ impl<'a> Removal<'a> {
             marked.footprint.push(footprint);
         }
         batch.expect_untouched(CHANGED, &marked.recheck.changed)?;
+        if is_put_off {
+            return Ok(marked);
+        }
 
         // Measuring reads every row again, and the plan has done that.
         let is_whole_plan = batch.families.len() == plan.families().len()
@@ -181,11 +209,7 @@ impl<'a> Removal<'a> {
         let mut sizes = vec![Size::default(); batch.sessions.len()];
         marked.sizes =
             marked.footprint.iter().map(|footprint| footprint.measure(&mut sizes)).collect::<Result<_, _>>()?;
-        batch.expect_none(CHANGED, |Member { family, owners, .. }| {
-            let now: Size = owners.clone().map(|owner| sizes[owner as usize]).sum();
-            let planned: Size = family.leaving.iter().map(|at| plan.tally.sessions[*at]).sum();
-            now.rows > planned.rows || now.bytes > planned.bytes
-        })?;
+        batch.expect_no_growth(plan, &sizes)?;
         Ok(marked)
     }
 }

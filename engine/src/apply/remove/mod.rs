@@ -11,7 +11,7 @@ use self::returns::Watch;
 use super::retry::{BatchError, RetryLoop, STOPPED};
 use super::settle::{FamilyStatus, settle};
 use super::{Progress, StoreRun};
-use crate::database::Writer;
+use crate::database::{Footprint, Writer};
 use crate::error::{DatabaseFailure, Error, Result};
 use crate::layout::FileRole;
 use crate::plan::{Family, FamilyIdx, StorePlan};
@@ -310,7 +310,9 @@ impl<'a> Removal<'a> {
             self.store_run.journal(&JournalLine::Committed)?;
             self.store_run.state.in_schema().map_or(Ok(()), postgres::Folder::sync)?;
             // Last, so that no time passes between its look for other writers and the commit.
-            tx.change(|| pending.marked.footprint.iter().try_for_each(|footprint| footprint.remove(false)))?;
+            if let [Footprint::Postgres(footprint)] = &pending.marked.footprint[..] {
+                pending.marked.sizes = vec![tx.change(|| self.remove_measuring(batch, footprint))?];
+            }
             Ok(pending.note(tx.commit_all())?)
         })
     }

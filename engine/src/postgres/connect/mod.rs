@@ -61,8 +61,15 @@ impl Address {
     }
 
     pub(super) fn connect(&self) -> Result<Client> {
-        let failed = |error| Error::Unreadable(format!("cannot connect to `{}`: {}", self.label, explained(&error)));
-        self.config.connect(self.tls.clone()).map_err(failed)
+        self.config.connect(self.tls.clone()).map_err(|error| {
+            let why = explained(&error);
+            let advice = match &why {
+                why if why.contains("password missing") => "; give it in the address, `PGPASSWORD` or `~/.pgpass`",
+                why if why.contains("UnsupportedCertVersion") => "; issue the certificate again, with a subjectAltName",
+                _ => "",
+            };
+            Error::Unreadable(format!("cannot connect to the server: {why}{advice}"))
+        })
     }
 }
 

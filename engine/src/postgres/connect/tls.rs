@@ -6,11 +6,14 @@ use std::sync::Arc;
 use postgres::config::SslMode;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use x509_cert::der::{Decode, Encode};
 
 use super::parameters::Parameters;
 use crate::error::{Error, Result};
@@ -92,6 +95,13 @@ impl Trusted {
     }
 }
 
+/// Unlike rustls, this reads a certificate of version 1, which is what OpenSSL makes when it is given no extension.
+fn decoded(certificate: &CertificateDer) -> Result<x509_cert::TbsCertificate, CertificateError> {
+    x509_cert::Certificate::from_der(certificate)
+        .map(|it| it.tbs_certificate)
+        .map_err(|_| CertificateError::BadEncoding)
+}
+
 /// Checks as much of a server's certificate as `sslmode` asks.
 #[derive(Debug)]
 struct Verifier {
@@ -110,19 +120,21 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some(Trusted { certificates, authorities }) = &self.trusted {
-            let parsed = ParsedCertificate::try_from(own)?;
+            let parsed = || ParsedCertificate::try_from(own);
             // A self-signed certificate is its own authority.
             if !certificates.iter().any(|trusted| trusted == own) {
                 verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
+                    &parsed()?,
                     authorities,
                     intermediates,
                     now,
                     self.algorithms.all,
                 )?;
+            } else if decoded(own)?.validity.not_after.to_unix_duration().as_secs() < now.as_secs() {
+                return Err(CertificateError::Expired.into());
             }
             if self.checks_name {
-                verify_server_name(&parsed, name)?;
+                verify_server_name(&parsed()?, name)?;
             }
         }
         Ok(ServerCertVerified::assertion())
@@ -143,7 +155,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let key = decoded(certificate)?.subject_public_key_info.to_der().map_err(|_| CertificateError::BadEncoding)?;
+        verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

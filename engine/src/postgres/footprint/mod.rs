@@ -56,8 +56,8 @@ struct Versions {
 }
 
 impl Versions {
-    fn add(&mut self, rows: i64, stamps: i64) {
-        (self.rows, self.stamps) = (self.rows + rows.unsigned_abs(), self.stamps.wrapping_add(stamps));
+    fn add(&mut self, rows: u64, stamps: i64) {
+        (self.rows, self.stamps) = (self.rows + rows, self.stamps.wrapping_add(stamps));
     }
 }
 
@@ -126,23 +126,49 @@ impl<'a> Footprint<'a> {
 
     /// The size of what each node loses. Each session's own rows are added to its entry in `owners`.
     pub(crate) fn measure(&self, owners: &mut [Size]) -> Result<Vec<Size>> {
-        let mut tables = vec![Size::default(); self.nodes.len()];
-        let mut versions = vec![Versions::default(); self.nodes.len()];
-        for (at, table, selection) in self.selections() {
-            let (size, from) = (table.size_sql(), selection.in_table(&table.sql));
-            let sql = format!("SELECT g.owner, count(*), sum({size})::int8, sum({STAMP})::int8 FROM {from} GROUP BY 1");
-            let is_shared = self.database.graph.nodes[at].shared;
-            self.database.connection.each(&sql, &[], |row| {
-                let (owner, rows, bytes): (i64, i64, i64) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-                let size = Size { rows: rows.unsigned_abs(), bytes: bytes.unsigned_abs() };
-                tables[at] += size;
-                owners.get_mut(owner as usize).filter(|_| !is_shared).into_iter().for_each(|own| *own += size);
-                versions[at].add(rows, row.try_get(3)?);
-                Ok(())
-            })?;
-        }
+        let select = |table: &Relation, selection: &Selection, list: &str| {
+            format!("SELECT {list} FROM {}", selection.in_table(&table.sql))
+        };
+        let (tables, versions) = self.sum(select, owners)?;
         self.measured.get_or_init(|| versions);
         Ok(tables)
+    }
+
+    /// Runs what `statement` makes of each selection, all as one, and sums the rows that this yields for each node.
+    fn sum(
+        &self,
+        statement: impl Fn(&Relation, &Selection, &str) -> String,
+        owners: &mut [Size],
+    ) -> Result<(Vec<Size>, Vec<Versions>)> {
+        let (mut parts, mut sums) = (Vec::new(), Vec::new());
+        for (nth, (at, table, selection)) in self.selections().enumerate() {
+            let list = format!("g.owner, {}, {STAMP}", table.size_sql());
+            parts.push(format!("rows{nth}(owner, size, stamp) AS ({})", statement(table, selection, &list)));
+            sums.push(format!(
+                "SELECT {at}::int8, owner, count(*), sum(size)::int8, sum(stamp)::int8 FROM rows{nth} GROUP BY 2"
+            ));
+        }
+        let mut tables = vec![Size::default(); self.nodes.len()];
+        let mut versions = vec![Versions::default(); self.nodes.len()];
+        if !parts.is_empty() {
+            self.database.connection.each(
+                &format!("WITH {} {}", parts.join(", "), sums.join(" UNION ALL ")),
+                &[],
+                |row| {
+                    let number = |at| row.try_get(at).map(i64::unsigned_abs);
+                    let (at, size) = (number(0)? as usize, Size { rows: number(2)?, bytes: number(3)? });
+                    tables[at] += size;
+                    if let Some(own) =
+                        owners.get_mut(number(1)? as usize).filter(|_| !self.database.graph.nodes[at].shared)
+                    {
+                        *own += size;
+                    }
+                    versions[at].add(size.rows, row.try_get(4)?);
+                    Ok(())
+                },
+            )?;
+        }
+        Ok((tables, versions))
     }
 
     /// What reports call each table that loses rows, with its entry in `sizes`, which [`Self::measure`] gave.

@@ -1,30 +1,52 @@
-//! Deletes the rows of a footprint, if they are exactly those that were measured.
+//! Deletes the rows of a footprint, and proves that they were all that changed.
 
-use super::{Footprint, STAMP, Versions};
+use super::Footprint;
+use super::marks::Selection;
 use crate::error::{Error, Result};
+use crate::postgres::catalog::Relation;
 use crate::postgres::proof::Changes;
 use crate::postgres::text::quoted;
+use crate::rows::Size;
 use crate::sql::CHANGED;
 use crate::sql::schema::joined;
 
 impl Footprint<'_> {
-    /// Removes its rows, in a transaction that has locked its sessions. They were [measured](Self::measure), and perhaps
-    /// bundled, in an earlier one. An [`Error::SideEffect`] says that they have changed since, or that the schema would
-    /// make this do more or less than that.
-    pub(crate) fn remove(&self) -> Result<()> {
+    /// Removes its rows, in a transaction that has locked its sessions, and gives what [`Self::measure`] would have. If it
+    /// was measured, and so perhaps bundled, they must be exactly those rows. An [`Error::SideEffect`] says that they have
+    /// changed, or that the schema would make this do more or less.
+    pub(crate) fn remove(&self, owners: &mut [Size]) -> Result<Vec<Size>> {
         let database = self.database;
         let now = Self::of_ids(database, self.ids.clone(), self.takes_orphans, self.erased.clone())?;
         if (&now.keys, &now.parents) != (&self.keys, &self.parents) || !now.blocked()?.is_empty() {
             return Err(changed());
         }
-        database.prove(|| self.delete(self.clear_references()?))?;
-        // With no row to lock, nothing has kept a writer from adding to a session meanwhile.
-        if database.layout.query.is_some() {
+        let delete = |table: &Relation, Selection { marks, condition }: &Selection, list: &str| {
+            format!("DELETE FROM {} c USING {marks} WHERE {condition} RETURNING {list}", table.sql)
+        };
+        let mut gone = Default::default();
+        database.prove(|| {
+            let changes = self.clear_references()?;
+            // One statement deletes from every table, so keys are checked and triggers run when all of it has gone.
+            gone = self.sum(delete, owners)?;
+            let tables = database.graph.nodes.iter().map(|node| database.relation(&node.table)).zip(&gone.0);
+            Ok(tables.fold(changes, |changes, (table, size)| changes.deleting(table, size.rows)))
+        })?;
+        self.expect_none_left()?;
+        let (tables, versions) = gone;
+        if self.measured.get().is_some_and(|measured| *measured != versions) { Err(changed()) } else { Ok(tables) }
+    }
+
+    /// A trigger can keep a row. And with no row to lock, nothing has kept a writer from adding one meanwhile.
+    fn expect_none_left(&self) -> Result<()> {
+        let (database, is_unlocked) = (self.database, self.database.layout.query.is_some());
+        if is_unlocked {
             database.await_writers()?;
-            for (_, table, selection) in self.selections() {
-                if database.connection.value(&format!("EXISTS (SELECT FROM {})", selection.in_table(&table.sql)))? {
-                    return Err(changed());
-                }
+        }
+        for (_, table, selection) in self.selections().filter(|(_, table, _)| is_unlocked || table.has_triggers) {
+            if database.connection.value(&format!("EXISTS (SELECT FROM {})", selection.in_table(&table.sql)))? {
+                let kept =
+                    || Error::SideEffect(format!("a trigger keeps rows of `{}`, or new ones have come", table.name));
+                return Err(if table.has_triggers { kept() } else { changed() });
             }
         }
         Ok(())
@@ -44,37 +66,6 @@ impl Footprint<'_> {
                 return Err(changed());
             }
             changes = changes.updating(table, rows);
-        }
-        Ok(changes)
-    }
-
-    /// One statement deletes from every table, so keys are checked and triggers run when all of it has gone.
-    fn delete(&self, mut changes: Changes) -> Result<Changes> {
-        let (mut deletes, mut sums) = (Vec::new(), Vec::new());
-        for (nth, (at, table, selection)) in self.selections().enumerate() {
-            let delete = format!("DELETE FROM {} c USING {} WHERE {}", table.sql, selection.marks, selection.condition);
-            deletes.push(format!("gone{nth} AS ({delete} RETURNING {STAMP} AS stamp)"));
-            sums.push(format!("SELECT {at}::int8, count(*), coalesce(sum(stamp), 0)::int8 FROM gone{nth}"));
-        }
-        let mut gone = vec![Versions::default(); self.nodes.len()];
-        if !deletes.is_empty() {
-            let sql = format!("WITH {} {}", deletes.join(", "), sums.join(" UNION ALL "));
-            self.database.connection.each(&sql, &[], |row| {
-                gone[row.try_get::<_, i64>(0)? as usize].add(row.try_get(1)?, row.try_get(2)?);
-                Ok(())
-            })?;
-        }
-        let measured = self.measured.get().expect("a footprint is measured before it is removed");
-        for ((node, gone), measured) in self.database.graph.nodes.iter().zip(gone).zip(measured) {
-            let table = self.database.relation(&node.table);
-            if gone.rows < measured.rows && table.has_triggers {
-                let why =
-                    format!("a trigger keeps rows of `{}`, or they have changed since they were planned", table.name);
-                return Err(Error::SideEffect(why));
-            } else if gone != *measured {
-                return Err(changed());
-            }
-            changes = changes.deleting(table, gone.rows);
         }
         Ok(changes)
     }

@@ -7,7 +7,7 @@ use retain_engine::{Selection, host::Step};
 use retain_synth::postgres::Framework::{LangGraph, OpenAiAgents};
 
 use super::{Site, start};
-use crate::support::{KEEP, TRASH, Watcher};
+use crate::support::{DELETE, KEEP, TRASH, Watcher};
 
 const DISCONNECT: &str = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
     WHERE datname = current_database() AND application_name = 'retain'";
@@ -78,5 +78,21 @@ fn a_crash_of_the_server_leaves_each_family_whole() {
         assert_eq!(site.trash().len(), if step == Step::Commit { 0 } else { 2 });
         site.assert_whole(&before, false);
         site.assert_recovers(&before);
+    }
+}
+
+#[test]
+fn a_deletion_that_loses_its_connection_is_whole_and_gets_its_receipt() {
+    for (step, deleted) in [(Step::Commit, 0), (Step::Receipt, 2)] {
+        let Some((site, _)) = Site::filled(OpenAiAgents) else { return };
+        let database = site.database.clone();
+        let watcher = Watcher::before(step, move |_| database.sql(DISCONNECT).map(drop).map_err(std::io::Error::other));
+        assert!(site.watched(watcher).run(DELETE, &Task::Apply).unwrap().failed());
+        assert_eq!(site.sql("SELECT count(*) FROM agent_messages"), [(4 * (3 - deleted)).to_string()]);
+        site.apply(KEEP);
+        assert_eq!(
+            site.job(KEEP).log("", 10).unwrap().runs.iter().map(|run| run.report.totals.deleted).sum::<u64>(),
+            deleted
+        );
     }
 }

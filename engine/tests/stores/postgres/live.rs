@@ -33,12 +33,12 @@ fn a_session_that_changes_before_its_lock_stays_whole() {
         "INSERT INTO agent_messages (session_id, message_data) VALUES ('first', 'more')",
         "UPDATE agent_messages SET message_data = message_data || ' ' WHERE session_id = 'first'",
     ];
-    for write in writes {
+    for (write, rules) in writes.into_iter().flat_map(|write| [(write, DELETE), (write, TRASH)]) {
         let Some((site, [first, second, _])) = Site::filled(OpenAiAgents) else { return };
         let rows = site.rows_with("first").len();
-        let done = site.with_write(Step::Lock, write.to_owned()).apply(TRASH);
+        let done = site.with_write(Step::Lock, write.to_owned()).apply(rules);
         assert!(done.gone() == [&second] && done.session(&first).reason.contains("changed"), "{write}");
-        assert!(site.rows_with("first").len() >= rows && site.trash().len() == 1, "{write}");
+        assert!(site.rows_with("first").len() >= rows && site.trash().len() == usize::from(rules == TRASH), "{write}");
     }
 }
 

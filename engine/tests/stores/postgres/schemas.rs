@@ -130,22 +130,23 @@ fn a_trigger_that_does_more_or_less_keeps_only_its_own_session() {
     let after = format!("TRIGGER t AFTER DELETE {row}");
     let deferred =
         format!("CONSTRAINT TRIGGER t AFTER DELETE {}", row.replace("FOR EACH", "INITIALLY DEFERRED FOR EACH"));
+    let before = format!("TRIGGER t BEFORE DELETE {row}");
     let cases = [
         (&after, "INSERT INTO audit VALUES ('gone')", "`audit`"),
         (&deferred, "DELETE FROM audit", "`audit`"),
         (&after, "TRUNCATE audit", "would also change"),
         (&after, "DELETE FROM agent_messages WHERE session_id = 'young'", "other rows of `agent_messages`"),
         (&after, "RAISE 'under review'", "under review"),
-        (&format!("TRIGGER t BEFORE DELETE {row}"), "RETURN NULL", "a trigger keeps rows"),
+        (&before, "RETURN NULL", "a trigger keeps rows"),
     ];
-    for (when, body, why) in cases {
+    for ((when, body, why), rules) in cases.into_iter().flat_map(|case| [(case, DELETE), (case, TRASH)]) {
         let Some((site, [first, second, _])) = Site::filled(OpenAiAgents) else { return };
         site.sql(&trigger(when, body));
         let mut expected = site.dump();
         expected.retain(|row| !row.contains("second"));
-        let done = site.apply(TRASH);
+        let done = site.apply(rules);
         assert!(done.gone() == [&second] && done.session(&first).reason.contains(why), "{body}: {:?}", done.warnings);
-        assert_eq!((site.dump(), site.trash().len()), (expected, 1), "{body}");
+        assert_eq!((site.dump(), site.trash().len()), (expected, usize::from(rules == TRASH)), "{body}");
     }
 }
 
