@@ -46,7 +46,7 @@ spec:
           containers:
             - name: retain
               # An image of yours that has the binary.
-              image: registry.example.com/retain:0.1.0
+              image: registry.example.com/retain:0.2.0
               command: [retain, apply, /etc/retain/policy.kdl, --yes, --metrics, /data/metrics/retain.prom]
               securityContext:
                 allowPrivilegeEscalation: false

@@ -28,7 +28,7 @@ spec:
           containers:
             - name: retain
               # An image of yours that has the binary and a shell.
-              image: registry.example.com/retain:0.1.0
+              image: registry.example.com/retain:0.2.0
               command:
                 - /bin/sh
                 - -c
