@@ -32,11 +32,13 @@ impl<'a> Witness<'a> {
         ))
     }
 
-    /// For each of these removed sessions, whether it has rows again.
+    /// For each of these removed sessions, whether it has been carried on: it has rows again, and is no new session
+    /// that only has the same id.
     pub(crate) fn have_returned(&self, ids: &[&str]) -> Result<Vec<bool>> {
         let mut sizes = vec![Size::default(); ids.len()];
         Footprint::new(self.now, (0..).zip(ids.iter().copied()), false, &[])?.measure(&mut sizes)?;
-        Ok(sizes.iter().map(|size| size.rows > 0).collect())
+        let is_continued = |id| Ok(self.now.layout.follows.is_none() || self.past_of(&[id])?.0.is_continued(&[id])?);
+        ids.iter().zip(sizes).map(|(id, size)| if size.rows > 0 { is_continued(*id) } else { Ok(false) }).collect()
     }
 
     /// Stages the rows that these sessions had, to be [merged](Importer::merge) with those that they have, and gives the

@@ -97,6 +97,15 @@ fn a_thread_is_put_back_for_a_writer_that_read_it_before_it_went() {
 }
 
 #[test]
+fn a_new_thread_with_the_id_of_one_that_just_went_gets_none_of_its_rows() {
+    let Some((site, [first, ..])) = Site::filled(LangGraph) else { return };
+    let write = "INSERT INTO checkpoints VALUES ('first', '', 'new', NULL, NULL, '{}')";
+    let done = site.with_write(Step::Commit, write.to_owned()).apply(TRASH);
+    assert_eq!((done.gone().len(), site.rows_with("(first,").len()), (2, 1));
+    assert!(site.trash().iter().any(|bundle| *bundle.sessions[0] == *first));
+}
+
+#[test]
 fn no_thread_goes_while_a_write_is_in_flight() {
     let Some((site, _)) = Site::filled(LangGraph) else { return };
     let (before, mut writer) = (site.dump(), site.database.connect().unwrap());
