@@ -8,7 +8,10 @@ use crate::world::World;
 fn shows_every_store_and_changes_nothing() {
     let world = World::demo();
     let before = world.tree();
-    world.run("status").exits(0).snapshot("status");
+    // Codex's compressed rollouts name the temporary folder, so their sizes differ by a few bytes from run to run.
+    insta::with_settings!({ filters => [(r"(\d{3})\.\d KiB", "$1.x KiB")] }, {
+        world.run("status").exits(0).snapshot("status");
+    });
     assert_eq!(world.json("status")["stores"].as_array().unwrap().len(), 6);
     assert_eq!(world.tree(), before);
     assert!(!world.home.join(".hermes/.retain").exists());
