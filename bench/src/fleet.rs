@@ -1,7 +1,6 @@
 //! Reading many receipts: an audit of a fleet's year, and a long log.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -27,12 +26,13 @@ pub(crate) fn cases(scale: f64) -> Vec<Case> {
     ]
 }
 
-/// Each receipt has a seal of its own, and the model's sessions in a second frame that is compressed only once.
+/// Each receipt has a seal of its own, and the model's sessions.
 pub(crate) fn generate(runs: &Path, fleet: &Path, hosts: usize, days: usize) -> Result<()> {
     let model = fs::read_dir(runs)?.next().context("there is no receipt to model the fleet on")??.path();
     let mut body: Value = serde_json::from_slice(&zstd::decode_all(fs::File::open(model)?)?)?;
     let mut seal = body.as_object_mut().and_then(|body| body.remove("seal")).context("the receipt has no seal")?;
-    let rest = zstd::encode_all(&serde_json::to_vec(&body)?[1..], 1)?;
+    let body = body.to_string();
+    let rest = &body[1..];
     let now = Timestamp::now();
     fs::create_dir_all(fleet)?;
     for host in 0..hosts {
@@ -47,8 +47,7 @@ pub(crate) fn generate(runs: &Path, fleet: &Path, hosts: usize, days: usize) -> 
             (summary["run"], summary["now"]) = (json!(run), json!(started));
             (summary["provenance"]["host"], summary["provenance"]["started"]) =
                 (json!(format!("host-{host}")), json!(started));
-            let mut file = zstd::encode_all(format!(r#"{{"seal":{seal},"#).as_bytes(), 1)?;
-            file.write_all(&rest)?;
+            let file = zstd::bulk::compress(format!(r#"{{"seal":{seal},{rest}"#).as_bytes(), 1)?;
             fs::write(fleet.join(format!("{run}-0.json.zst")), &file)?;
             previous = Some((blake3::hash(&file).to_string(), started));
         }
