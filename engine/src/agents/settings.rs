@@ -12,6 +12,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::is_same_file;
 use crate::fs::probe;
 use crate::host::Host;
+use crate::host::homes::Homes;
 
 /// The text of a file, or `None` if there is none.
 pub(super) fn read(path: &Path) -> Result<Option<String>> {
@@ -77,7 +78,9 @@ pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, 
     let real = probe::real(data)?;
     let in_a_home =
         [data].into_iter().chain(real.as_deref()).find(|it| it.ends_with(Path::new(".local/share").join(agent)));
-    let folder = match in_a_home.and_then(|data| data.ancestors().nth(3)) {
+    let owners =
+        Homes::of(data, host)?.owner.map(PathBuf::from).filter(|home| Some(home) != host.path_var("HOME").as_ref());
+    let folder = match in_a_home.and_then(|data| data.ancestors().nth(3)).or(owners.as_deref()) {
         Some(their_home) if !is_ours => their_home.join(default),
         _ => host.folder(variable, default).map_err(|_| {
             Error::Unreadable(format!("neither `HOME` nor `{variable}` is set, so `{default}/{agent}` cannot be found"))

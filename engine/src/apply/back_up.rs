@@ -167,6 +167,9 @@ impl<'a> Copier<'a> {
         let mut session = self.describer.session(copy.session, rows)?;
         // These say what is going on in the store now. They would keep a stand-in for ever.
         (session.active, session.blocked) = (None, None);
+        if !survey.is_complete {
+            session.blocked = Some("its backup was made while a part of the store could not be read".into());
+        }
         session.bytes = Fact::Known(copy.bytes);
         let trims = survey.store.layout.trims().filter(|trim| trim.pick.is_none() && trim.loses.is_none());
         Ok(Manifest {

@@ -11,7 +11,7 @@ use crate::host::{Host, Step};
 use crate::plan::StorePlan;
 use crate::policy::Action;
 use crate::state::State;
-use crate::state::backups::BackupFile;
+use crate::state::backups::{BackupFile, is_damage};
 use crate::state::bundle::{self, BundleWriter, Manifest};
 use crate::state::compression::Compressor;
 use crate::state::coverage::covered_by;
@@ -32,12 +32,18 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
     let mut spent: Vec<&BackupFile> = Vec::new();
     let mut trash = None;
     for family in families {
-        let files = |only_trashed: bool| {
-            let sessions = family.sessions.iter().filter(move |it| !only_trashed || it.report.action == Action::Trash);
-            sessions.flat_map(|session| backups.of(&session.report.id))
-        };
-        // A backup that cannot be read can never be restored.
-        let trashed: Vec<_> = files(true).flat_map(BackupFile::read).collect();
+        let mut trashed = Vec::new();
+        for session in &family.sessions {
+            for file in backups.of(&session.report.id) {
+                match (session.report.action == Action::Trash).then(|| file.read()) {
+                    Some(Ok(backup)) => trashed.push(backup),
+                    // It may have what the family's bundle lacks, so it stays, and stands in once it can be read.
+                    Some(Err(error)) if !is_damage(&error) => continue,
+                    _ => {}
+                }
+                spent.push(file);
+            }
+        }
         if let Some(name) = family.bundle.as_ref().filter(|_| !trashed.is_empty()) {
             let folders: &Vec<_> = match &mut trash {
                 Some(folders) => folders,
@@ -45,7 +51,6 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
             };
             trash_the_uncovered(&find(folders, name)?, &trashed, host)?;
         }
-        spent.extend(files(false));
     }
     for BackupFile { folder, name } in &spent {
         host.before(Step::Unlink, folder.path())?;
@@ -64,8 +69,14 @@ fn trash_the_uncovered(bundle: &Bundle, backups: &[Bundle], host: &Host) -> Resu
     let covered = covered_by(bundle, backups)?;
     let Manifest { run, purge, .. } = &bundle.manifest;
     let uncovered = backups.iter().filter(|backup| covered.iter().all(|it| it.name != backup.name));
-    let mut sound = uncovered.filter(|backup| backup.verify().is_ok());
-    sound.try_for_each(|backup| copy_to_trash(backup, &bundle.folder, run, *purge, host))
+    for backup in uncovered {
+        match backup.verify() {
+            Ok(()) => copy_to_trash(backup, &bundle.folder, run, *purge, host)?,
+            Err(error) if is_damage(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 /// Moves to the trash the backups of the vanished sessions that are due for it.

@@ -144,6 +144,9 @@ impl<'a> StoreRun<'a> {
             self.state.record_policy(holds, &self.located.spec.name, self.host)?;
             self.state.update(self.host, |stored| stored.last_run = Some(self.host.clock))?;
         }
+        if let Some(had) = &plan.survey.schema_had {
+            unless_disk_is_full(self.state.note_schema(had, self.host))?;
+        }
         self.save_pending_claims(plan)?;
         // Purges make room, so they come first, but for those that depend on a relative's removal.
         let is_left = |purge: &&Purge| progress.purged.is_empty() || !purge.bundle.is_gone();
@@ -167,11 +170,10 @@ impl<'a> StoreRun<'a> {
         for at in &progress.backed_up {
             exposed.remove(plan.survey.id(*at));
         }
-        let noted = self.state.update_store_state(self.host, |stored| {
+        unless_disk_is_full(self.state.update_store_state(self.host, |stored| {
             stored.exposed = exposed;
             stored.declines_backups = self.located.spec.backup == Backup::Never;
-        });
-        noted.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+        }))
     }
 
     /// Records the holds of `keep`, and then makes the backups of its `plan`.
@@ -265,4 +267,8 @@ impl<'a> StoreRun<'a> {
         report.purges.sort_by(|a, b| Path::new(&a.bundle).file_name().cmp(&Path::new(&b.bundle).file_name()));
         report.add_up(&plan.survey.inventory);
     }
+}
+
+fn unless_disk_is_full(noted: Result<()>) -> Result<()> {
+    noted.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
 }

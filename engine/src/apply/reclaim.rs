@@ -92,7 +92,8 @@ fn compact(store_run: &StoreRun, writer: &Writer, database: &Database) -> Result
     store_run.host.monitor.progress("Compacting", 0, 0);
     database.empty_log()?;
     check_room_in_place(database, writer.room()?)?;
-    space::compact(writer, database, &store_run.state.make_folder()?)
+    let erases = store_run.state.store_state()?.erasure_pending;
+    space::compact(writer, database, &store_run.state.make_folder()?, erases)
 }
 
 fn expect_alone(database: &Database) -> Result<()> {
@@ -193,7 +194,7 @@ impl StoreRun<'_> {
         for database in databases {
             let before = sizes(&database, database.disk_bytes());
             self.host.monitor.progress("Compacting", 0, 0);
-            via::compact_via(database, &folder, self.host)?;
+            via::compact_via(database, &folder, state.store_state()?.erasure_pending, self.host)?;
             let after = fs::metadata(&before.path).io_context("measure", &before.path)?.len();
             report.compacted.push(Compacted { after, ..before });
         }

@@ -159,3 +159,17 @@ pub(crate) fn account_name() -> String {
 pub(crate) fn home_of(uid: u32) -> io::Result<Option<PathBuf>> {
     Ok(nix::unistd::User::from_uid(uid.into())?.map(|account| account.dir))
 }
+
+/// Whether something is mounted on `path` itself.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_mount_point(path: &Path) -> io::Result<bool> {
+    use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+
+    Ok(statx(CWD, path, AtFlags::empty(), StatxFlags::empty())?.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// Only Linux can mount a single file, which is what this is asked of.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_mount_point(_path: &Path) -> io::Result<bool> {
+    Ok(false)
+}

@@ -98,8 +98,10 @@ pub(super) fn resolve(written: &str, base: &Path, host: &Host) -> Result<PathBuf
 }
 
 impl StoreLine<'_> {
+    /// A layout that is `like` a kind with transcripts has that kind's adapter too, which alone can read them.
     fn adapter(&self) -> &'static dyn AgentAdapter {
-        Agent::named(&self.spec.kind).map_or(&LayoutOnly, |agent| agent.adapter)
+        let original = || Agent::named(self.own_layout()?.like.as_ref()?).filter(|it| it.layout().has_transcripts());
+        Agent::named(&self.spec.kind).or_else(original).map_or(&LayoutOnly, |agent| agent.adapter)
     }
 
     /// The policy's layout of this kind, which wins over a built-in one.
@@ -294,12 +296,29 @@ impl StoreLine<'_> {
         databases.into_iter().map(store).collect()
     }
 
+    /// Fails for a copy that lies beside the real database, where a run would take the real one's rows for the copy's.
+    fn expect_no_rival(&self, data: &Path, database: &Path) -> Result<()> {
+        let layout = self.layout()?;
+        if !layout.has_transcripts() && layout.databases.iter().all(|database| database.sessions.is_some()) {
+            return Ok(());
+        }
+        match &session_databases(&layout, data)?[..] {
+            own @ [first, ..] if !own.iter().any(|path| is_same_file(path, database)) => Err(Error::Usage(format!(
+                "`{}` looks like a copy of `{}`, which owns the files around it; move it to a folder of its own",
+                database.display(),
+                first.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// The database of each store in a data directory; `None` stands for a store that has only transcripts.
     fn databases_in(&self, Home { data, database }: &Home, notes: &mut Vec<String>) -> Result<Vec<Option<PathBuf>>> {
         if probe::folder(data)?.is_none() {
             return Ok(Vec::new());
         }
         if let Some(database) = database {
+            self.expect_no_rival(data, database)?;
             return Ok(Vec::from_iter(probe::file(database)?.map(|_| Some(database.clone()))));
         }
         let layout = self.layout()?;

@@ -175,6 +175,14 @@ impl Job {
         &self.found.notes
     }
 
+    /// The error for a job without a store: why one cannot be used or was not found, or else `otherwise`.
+    pub(crate) fn no_store(&self, otherwise: &str) -> Error {
+        match (self.found.failures.first(), self.found.notes.first()) {
+            (Some(UnreachableStore { why, .. }), _) => Error::Unreadable(why.clone()),
+            (None, note) => Error::Usage(note.map_or(otherwise, String::as_str).to_owned()),
+        }
+    }
+
     /// Whether the user has told an agent itself to clean up, or not to. No database is opened.
     pub fn is_decided_in_agent(&self, host: &Host) -> bool {
         self.found.stores.iter().any(|LocatedStore { store, .. }| store.own_cleanup(host).decided)
@@ -270,7 +278,7 @@ impl Job {
         let policy = if home.as_deref().map(Path::new) == host.path_var("HOME").as_deref() {
             Cow::Borrowed(&self.policy)
         } else {
-            Cow::Owned(self.policy.clone().placed(Places { home: home.as_deref(), real: platform::real_path }))
+            Cow::Owned(self.policy.clone().placed(Places { home: home.as_deref(), real: &platform::real_path }))
         };
         Ok(Planner { policy, scope: &self.scope, facts: FactSet::default(), saved: None, host })
     }
@@ -314,7 +322,7 @@ impl LocatedStore {
 
 fn at_home(policy: Policy, host: &Host) -> Policy {
     let home = host.home().ok().map(|home| home.to_string_lossy().into_owned());
-    policy.placed(Places { home: home.as_deref(), real: platform::real_path })
+    policy.placed(Places { home: home.as_deref(), real: &platform::real_path })
 }
 
 /// The layout of a policy's own that a store was last run with.

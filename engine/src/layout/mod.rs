@@ -36,6 +36,8 @@ pub struct Layout {
     pub name: String,
     /// The block as it was written, so that a store can remember it.
     pub text: String,
+    /// The built-in kind that its `like` line names.
+    pub like: Option<String>,
     /// `home` lines: each is a data directory in which to look when a store has no `path`.
     pub homes: Vec<UsualHome>,
     /// `root` lines outside a database.

@@ -63,7 +63,7 @@ impl Free {
             return Err(Error::Usage(why.to_owned()));
         }
         if stores.found.stores.is_empty() {
-            return Err(Error::Usage("no store was found; `retain status` says where retain looks".to_owned()));
+            return Err(stores.no_store("no store was found; `retain status` says where retain looks"));
         }
         for located in &mut stores.found.stores {
             let (spec, trim) = (&mut located.spec, located.store.layout.trims_without_loss().then_some(DAY));

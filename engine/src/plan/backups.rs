@@ -15,7 +15,7 @@ use crate::policy::{Backup, Protection};
 use crate::rows::Size;
 use crate::session::{Fact, SessionIdx, Text};
 use crate::state::StoreState;
-use crate::state::backups::Backups;
+use crate::state::backups::{BackupFile, Backups};
 use crate::state::bundle::BundledItem;
 use crate::store::files::Extent;
 use crate::store::files::claims::needed_by;
@@ -78,7 +78,11 @@ impl Planner<'_> {
         let files = file_digests(survey);
         let (mut due, mut current) = (HashSet::default(), Vec::new());
         for at in wanted {
-            match backups.of(survey.id(at)).last().filter(|last| last.has_stamp(&stamp(survey, at, files[at]))) {
+            let is_current = |last: &&BackupFile| {
+                let has_stamp = |is_sure| last.has_stamp(&stamp(survey, at, files[at], is_sure));
+                has_stamp(true) || (!survey.is_complete && has_stamp(false))
+            };
+            match backups.of(survey.id(at)).last().filter(is_current) {
                 Some(last) => current.push((at, last)),
                 None => due.extend([at]),
             }
@@ -105,7 +109,8 @@ impl Planner<'_> {
             let items: Vec<_> = items.get(&session).into_iter().flatten().map(bundled).collect();
             let bytes =
                 rows[session.index()].bytes + items.iter().flat_map(weigh).flatten().map(|it| it.bytes).sum::<u64>();
-            let (root, stamp) = (verdicts.sessions[session].root(), stamp(survey, session, files[session]));
+            let (root, stamp) =
+                (verdicts.sessions[session].root(), stamp(survey, session, files[session], survey.is_complete));
             Copy { session, root, stamp, items, bytes }
         };
         let mut copies: Vec<_> = due.iter().map(copy).collect();
@@ -161,11 +166,14 @@ fn file_digests(survey: &Survey) -> IndexVec<SessionIdx, u64> {
     digests
 }
 
-/// Stands for the state of a session. It is made only of what is read under every policy.
-fn stamp(survey: &Survey, at: SessionIdx, files: u64) -> String {
+/// Stands for the state of a session. It is made only of what is read under every policy. A backup whose
+/// facts are not sure has another stamp, so that the next whole reading of the store replaces it.
+fn stamp(survey: &Survey, at: SessionIdx, files: u64, is_sure: bool) -> String {
     let session = &survey.inventory.sessions[at];
     let mut hasher = blake3::Hasher::new();
-    hasher.update(&files.to_le_bytes()).update(&[u8::from(session.pinned == Fact::Known(true))]);
+    hasher
+        .update(&files.to_le_bytes())
+        .update(&[u8::from(session.pinned == Fact::Known(true)) + 2 * u8::from(!is_sure)]);
     if survey.rows[at].is_some() {
         let (times, texts) = ([&session.created, &session.updated], [&session.title, &session.project]);
         let row = (times.map(Fact::known), texts.map(Fact::known), session.tokens.known(), session.open.known());

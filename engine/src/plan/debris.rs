@@ -112,12 +112,13 @@ impl Planner<'_> {
         databases: &[Database],
         state: &State,
     ) -> Result<()> {
-        let Judgement { survey, verdicts, effective_holds, .. } = judgement;
+        let Judgement { survey, verdicts, effective_holds, stand_ins, .. } = judgement;
         let now = self.host.now;
         let holds: Vec<_> = effective_holds.holds.iter().filter(|hold| hold.is_live(now)).collect();
         let trash = state.trash()?;
         let trashed = trash.bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
         let trashed: BTreeSet<_> = trashed.map(|session| &*session.id).collect();
+        let vanished: BTreeSet<_> = stand_ins.bundles.iter().map(|bundle| &*bundle.manifest.sessions[0].id).collect();
         // Of a session that is gone only the id is known. A hold on the whole store matches even an empty one.
         let is_held = |id: &str| {
             let session = Session { id: id.into(), ..blank() };
@@ -133,8 +134,9 @@ impl Planner<'_> {
             _ if survey.signals.active.contains_key(id) || survey.signals.kept.contains_key(id) => false,
             Some(_) => survey.named(id).all(is_free),
             None if trashed.contains(id) || !trash.unreadable.is_empty() => holds.is_empty() && trashed.contains(id),
+            None if !holds.is_empty() && (vanished.contains(id) || !stand_ins.unreadable.is_empty()) => false,
             // Several stores can share a temporary folder, so a session that this one lacks may be running in another.
-            None => *area == Area::Data && !is_held(id),
+            None => *area == Area::Data && survey.sees_all() && !is_held(id),
         };
         let claimed = survey.listing.items.iter().filter(|item| item.is_file() && !item.values.is_empty());
         let claimed: BTreeSet<_> = claimed.map(|item| item.place.absolute(&survey.store.data)).collect();

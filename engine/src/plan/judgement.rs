@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::tally::Tally;
 use super::trashed_families::{SessionLocation, TrashedFamilies, relatives_in_store};
-use super::{LocatedStore, Planner, stand_ins};
+use super::{LocatedStore, Planner};
 use crate::database::Database;
 use crate::decide::{Verdicts, decide};
 use crate::error::Result;
@@ -43,6 +43,8 @@ pub(crate) struct Judgement<'a> {
     pub(super) tally: Tally,
     /// The store's trash, if deciding had to read it.
     pub(super) trash: Option<Trash>,
+    /// Whether a bundle there, or a stand-in, cannot be read.
+    has_unreadable_bundle: bool,
 }
 
 impl Planner<'_> {
@@ -58,13 +60,16 @@ impl Planner<'_> {
         host.monitor.progress(&format!("Reading {}", located.spec.name), 0, 0);
         let StateFile { mut channels, .. } = state.state_file()?;
         let overlap = self.overlap(located);
-        let effective_holds =
+        let mut effective_holds =
             state.effective_holds(&self.policy.holds, |hold| self.scope.is_policy() && overlap.shortens(hold), host)?;
         let stored = channels.remove(&state.channel).unwrap_or_default();
         let asked = effective_holds.holds.iter().map(|hold| hold.facts()).chain([self.policy.facts(), self.facts]);
         let facts = asked.chain(store.has_database().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
 
         let mut survey = Survey::take(store, databases, facts, &stored.pending.roots, host)?;
+        if let Some(database) = primary(databases).filter(|database| !database.is_empty()) {
+            survey.heed_losses(database, stored.schema_had);
+        }
         if facts.contains(Bytes) {
             survey.measure_bytes(databases, None)?;
         }
@@ -76,6 +81,12 @@ impl Planner<'_> {
         }
         let own_cleanup = store.own_cleanup(host);
         let recorded_name = stored.name.or_else(|| channels.into_values().find_map(|channel| channel.name));
+        if recorded_name.is_some() && !self.scope.is_policy() {
+            // The store goes by the name on record, and a hold also binds under the one that this command gives it.
+            for hold in &mut effective_holds.holds {
+                hold.former_names.push((located.spec.name.clone(), located.spec.kind.clone()));
+            }
+        }
         let inventory = &mut survey.inventory;
         inventory.store =
             recorded_name.filter(|_| !self.scope.is_policy()).unwrap_or_else(|| located.spec.name.clone());
@@ -83,8 +94,19 @@ impl Planner<'_> {
         inventory.can_archive = primary(databases).is_some_and(|database| database.layout.archive.is_some());
         inventory.native_window = own_cleanup.window;
         inventory.restored = stored.restored;
-        let (verdicts, backups, stand_ins, tally, trash) = Default::default();
-        Ok(Judgement { survey, facts, effective_holds, verdicts, own_cleanup, backups, stand_ins, tally, trash })
+        let (verdicts, backups, stand_ins, tally, trash, has_unreadable_bundle) = Default::default();
+        Ok(Judgement {
+            survey,
+            facts,
+            effective_holds,
+            verdicts,
+            own_cleanup,
+            backups,
+            stand_ins,
+            tally,
+            trash,
+            has_unreadable_bundle,
+        })
     }
 
     /// Decides until no session that would leave turns out to be blocked by its rows, or by the saved plan.
@@ -96,23 +118,28 @@ impl Planner<'_> {
     ) -> Result<Judgement<'t>> {
         let mut judgement = self.survey(located, databases, state)?;
         let overlap = self.overlap(located);
-        let has_holds = judgement.effective_holds.holds.iter().any(|hold| hold.is_live(self.host.now));
+        let has_holds = judgement.has_holds(self.host.now);
         let trash = (has_holds || located.store.has_bases()).then(|| state.trash()).transpose()?;
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
         }
         judgement.backups = state.backups()?;
-        judgement.stand_ins = stand_ins::find(&judgement.backups, &judgement.survey);
+        // The backup of a session that is only out of sight is read too, for the relatives that it keeps.
+        if judgement.survey.sees_all() || trash.is_some() {
+            judgement.stand_ins =
+                judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
+        }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds && !judgement.stand_ins.bundles.is_empty()) {
             judgement.hold_relatives_of_stand_ins(trash, &state.channel, self.host.now);
         }
         if !judgement.backups.unreachable.is_empty() {
-            judgement.block_all("its backup must go with it, and a folder of backups cannot be read");
+            judgement.survey.block_all("its backup must go with it, and a folder of backups cannot be read");
         }
-        if trash.as_ref().is_some_and(|trash| !trash.unreadable.is_empty()) {
-            let why =
-                if has_holds { "a hold may cover it through the trash" } else { "a session in the trash may need it" };
-            judgement.block_all(&format!("{why}, of which a part cannot be read"));
+        judgement.has_unreadable_bundle =
+            trash.iter().chain([&judgement.stand_ins]).any(|shelf| !shelf.unreadable.is_empty());
+        if trash.is_some() && judgement.has_unreadable_bundle {
+            let why = if has_holds { "a hold may cover it through" } else { "it may be needed by" };
+            judgement.survey.block_all(&format!("{why} a session in the trash or the backups that cannot be read"));
         }
         loop {
             judgement.verdicts =
@@ -133,6 +160,9 @@ impl Planner<'_> {
                 &judgement.verdicts,
                 self.scope.removes_orphans(),
             )? {
+                if !judgement.survey.sees_all() {
+                    judgement.stand_ins.bundles.clear();
+                }
                 return Ok(Judgement { tally, trash, ..judgement });
             }
         }
@@ -150,11 +180,18 @@ fn block_bases_of_trashed(inventory: &mut Inventory, verdicts: &Verdicts, trash:
 }
 
 impl Judgement<'_> {
-    fn block_all(&mut self, why: &str) {
-        let why = Text::from(why);
-        for session in &mut self.survey.inventory.sessions {
-            session.blocked.get_or_insert_with(|| why.clone());
+    fn has_holds(&self, now: Timestamp) -> bool {
+        self.effective_holds.holds.iter().any(|hold| hold.is_live(now))
+    }
+
+    /// Why no bundle can go: a session that was not seen may be a held relative of any, or a fork that needs it.
+    pub(super) fn unseen_relative(&self, has_damaged_bundle: bool, now: Timestamp) -> Option<&'static str> {
+        let has_holds = self.has_holds(now);
+        if (self.has_unreadable_bundle || has_damaged_bundle) && (has_holds || self.survey.store.has_bases()) {
+            return Some("a bundle that cannot be read may hold or need it");
         }
+        (has_holds && !(self.survey.sees_all() && self.backups.unreachable.is_empty()))
+            .then_some("a hold may cover it through a session that cannot be read")
     }
 
     /// A hold on a session in the trash binds the rest of its family too.

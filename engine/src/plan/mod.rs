@@ -103,10 +103,14 @@ impl Planner<'_> {
         let shares = shares::of(&shared, &stored.revoked, &located.store, primary_file(&databases), self.host);
 
         report.warnings.extend(warnings::all(self, located, &judgement, &state, &purges.trash, erases_now)?);
+        if erases_now {
+            report.warnings.extend(warnings::indexes_beyond_erasure(&databases)?);
+        }
         report.warnings.extend(shares::warnings(&shares));
         report.warnings.append(&mut files.warnings);
         report.warnings.append(&mut stand_ins.warnings);
-        let exposed = (self.scope.is_policy() && stand_ins::sees_all(&judgement.survey)).then(|| judgement.exposed());
+        report.warnings.extend(purges.spared.clone());
+        let exposed = (self.scope.is_policy() && judgement.survey.sees_all()).then(|| judgement.exposed());
         report.warnings.extend(exposed.as_ref().and_then(|_| judgement.lost(&stored.exposed, now)));
         let bundles = purges.trash.bundles.iter().chain(&judgement.stand_ins.bundles);
         report.bundled_ids = bundles.flat_map(|bundle| &bundle.manifest.sessions).map(|it| it.id.clone()).collect();
@@ -166,7 +170,7 @@ impl Planner<'_> {
         judgement: &mut Judgement,
         databases: &[Database],
         mut pending: PendingClaims,
-        Purges { trash, chosen }: &Purges,
+        Purges { trash, chosen, .. }: &Purges,
         changes_rows: bool,
     ) -> Result<FilePlan> {
         if !self.scope.removes() {

@@ -17,6 +17,7 @@ use crate::report::TrashEntry;
 use crate::session::{SessionIdx, Text};
 use crate::state::bundle::Manifest;
 use crate::state::trash::{Bundle, BundleIdx, Trash};
+use crate::warning::{Warning, WarningCode, counted};
 
 /// Which bundles, or which archived sessions, a command is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +47,8 @@ impl Purge {
 pub(super) struct Purges {
     pub(super) trash: Trash,
     pub(super) chosen: BTreeMap<BundleIdx, BundleVerdict>,
+    /// Says why bundles that are due stay.
+    pub(super) spared: Option<Warning>,
 }
 
 impl Purges {
@@ -94,8 +97,8 @@ impl Planner<'_> {
         judgement: &Judgement,
         overlap: &Overlap,
     ) -> Result<Purges> {
-        let mut purges = Purges { trash, chosen: BTreeMap::new() };
-        let Purges { trash, chosen } = &mut purges;
+        let mut purges = Purges { trash, chosen: BTreeMap::new(), spared: None };
+        let Purges { trash, chosen, .. } = &mut purges;
         if !self.policy.reaches_trash() && !trash.manifests_of(channel).any(|(_, manifest)| self.is_due(manifest)) {
             return Ok(purges);
         }
@@ -118,17 +121,26 @@ impl Planner<'_> {
                 _ => {}
             }
         }
+        let was_readable = trash.unreadable.len();
         purges.spare_damaged();
 
-        let Purges { trash, chosen } = &mut purges;
-        // A bundle that cannot be read may be a held relative of any other, or a fork that needs it.
-        let has_holds = judgement.effective_holds.holds.iter().any(|hold| hold.is_live(self.host.now));
-        if !trash.unreadable.is_empty() && (has_holds || judgement.survey.store.has_bases()) {
+        let Purges { trash, chosen, spared } = &mut purges;
+        let has_damaged = trash.unreadable.len() > was_readable;
+        if let Some(why) = judgement.unseen_relative(has_damaged, self.host.now).filter(|_| !chosen.is_empty()) {
+            let message = format!("{} left in the trash for a later run: {why}", counted(chosen.len(), "bundle"));
+            *spared = Some(Warning::new(WarningCode::Deferred, message));
             chosen.clear();
         }
         // A fork that stays in the trash could not be resumed without its base.
         let needed = trash.with_bases(|at| !chosen.contains_key(&at));
-        chosen.retain(|at, it| it.is_erased || self.names(&trash.bundles[*at].manifest) || !needed.contains(at));
+        let held = trash.with_bases(|at| bundle_verdicts[at].held_by.is_some());
+        if let Some(at) = held.iter().find(|at| chosen.contains_key(at) && self.names(&trash.bundles[**at].manifest)) {
+            let id = &trash.bundles[*at].manifest.sessions[0].id;
+            return Err(Refusal::Unsafe(format!("a held session needs `{id}`; nothing was purged")).into());
+        }
+        chosen.retain(|at, it| {
+            !held.contains(at) && (it.is_erased || self.names(&trash.bundles[*at].manifest) || !needed.contains(at))
+        });
         Ok(purges)
     }
 

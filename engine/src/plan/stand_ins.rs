@@ -11,9 +11,9 @@ use super::{Judgement, Planner, RunScope};
 use crate::decide::Cause;
 use crate::policy::Fate;
 use crate::session::{SessionIdx, Text};
-use crate::state::backups::Backups;
+
 use crate::state::trash::Trash;
-use crate::store::survey::Survey;
+
 use crate::warning::{Warning, WarningCode, and_more};
 
 /// A backup that moves to the trash.
@@ -30,17 +30,6 @@ pub(super) struct StandInFates {
     /// One for each vanished session.
     pub(super) fates: Vec<Fate>,
     pub(super) warnings: Vec<Warning>,
-}
-
-/// Whether a session that the survey lacks is provably not in the store.
-pub(super) fn sees_all(survey: &Survey) -> bool {
-    survey.is_complete && survey.listing.diversions.is_empty()
-}
-
-/// The backups of the sessions that are provably not in the store.
-pub(super) fn find(backups: &Backups, survey: &Survey) -> Trash {
-    let ids = survey.inventory.sessions.iter().map(|session| &*session.id);
-    if sees_all(survey) { backups.stand_ins(ids) } else { Trash::default() }
 }
 
 impl Judgement<'_> {
@@ -71,7 +60,7 @@ impl Judgement<'_> {
         let binds = |name: &Text| self.effective_holds.holds.iter().any(|hold| hold.name == *name && hold.is_live(now));
         let is_gone = |id: &str| self.survey.position(id).is_none() && self.backups.of(id).is_empty();
         let lost: Vec<_> = exposed.iter().filter(|(id, hold)| is_gone(id) && binds(hold)).collect();
-        let (id, hold) = lost.first().filter(|_| sees_all(&self.survey) && self.backups.unreachable.is_empty())?;
+        let (id, hold) = lost.first().filter(|_| self.survey.sees_all() && self.backups.unreachable.is_empty())?;
         let message = format!(
             "`{id}`{}, under the hold `{hold}`, has vanished from the store, and retain has no backup of it",
             and_more(lost.len())
@@ -83,7 +72,7 @@ impl Judgement<'_> {
 impl Planner<'_> {
     /// Decides about each stand-in as if its session were in the store.
     pub(super) fn judge_stand_ins(&self, judgement: &Judgement, channel: &str, overlap: &Overlap) -> StandInFates {
-        let Judgement { survey, stand_ins, effective_holds, .. } = judgement;
+        let Judgement { survey, stand_ins, effective_holds, backups, .. } = judgement;
         let mut fates = StandInFates::default();
         if stand_ins.bundles.is_empty() || !matches!(self.scope, RunScope::Policy | RunScope::Remove) {
             return fates;
@@ -101,9 +90,7 @@ impl Planner<'_> {
                 in_store.entry(verdict.family).or_default().push(*at);
             }
         }
-        // A backup that cannot be read may be a held relative of any other, or a fork that needs it.
-        let is_in_doubt = !stand_ins.unreadable.is_empty()
-            && (survey.store.has_bases() || effective_holds.holds.iter().any(|hold| hold.is_live(self.host.now)));
+        let is_in_doubt = judgement.unseen_relative(false, self.host.now).is_some();
 
         let mut held = BTreeSet::new();
         for MemberVerdict { location, verdict, .. } in judged {
@@ -112,7 +99,9 @@ impl Planner<'_> {
             held.extend(verdict.held_by.map(|hold| (copies[0].manifest.sessions[0].id.clone(), hold)));
             // A size counts what is in the store, so it takes no backup.
             let is_due = verdict.fate.action().removes() && verdict.cause != Cause::OverBudget;
-            let mut goes = is_due && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
+            // A newer backup that cannot be read may show that the session was used since.
+            let has_all_copies = copies.len() == backups.of(&copies[0].manifest.sessions[0].id).len();
+            let mut goes = is_due && has_all_copies && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
             if goes && let Err(error) = copies.iter().try_for_each(|copy| copy.verify()) {
                 fates.warnings.push(super::warnings::unreadable_bundle(&error));
                 goes = false;

@@ -5,6 +5,7 @@ use std::cell::LazyCell;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Judgement, LocatedStore, Planner};
+use crate::database::Database;
 use crate::decide::{Cause, Verdict};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
@@ -141,6 +142,20 @@ fn no_archive(Judgement { survey, verdicts, .. }: &Judgement) -> Option<Warning>
 fn survivors_of_erasure(layout: &Layout) -> Option<Warning> {
     let message = format!("by design, erasing leaves {}", layout.survives.join("; "));
     (!layout.survives.is_empty()).then(|| Warning::new(WarningCode::SurvivesErasure, message))
+}
+
+pub(super) fn indexes_beyond_erasure(databases: &[Database]) -> Result<Vec<Warning>> {
+    let mut warnings = Vec::new();
+    for database in databases.iter().filter_map(Database::file) {
+        warnings.extend(database.indexes_beyond_erasure()?.into_iter().map(|index| {
+            let message = format!(
+                "erasing leaves words in the search index `{}`, which only the agent can rebuild",
+                database.label(index)
+            );
+            Warning::new(WarningCode::SurvivesErasure, message)
+        }));
+    }
+    Ok(warnings)
 }
 
 pub(crate) fn unfinished_run(state: &State) -> Result<Option<Warning>> {

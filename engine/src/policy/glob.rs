@@ -22,7 +22,7 @@ pub(crate) struct Places<'a> {
     /// What `~` stands for.
     pub(crate) home: Option<&'a str>,
     /// Where a directory is once its symlinks are followed.
-    pub(crate) real: fn(&str) -> std::io::Result<String>,
+    pub(crate) real: &'a dyn Fn(&str) -> std::io::Result<String>,
 }
 
 impl Places<'_> {
@@ -41,7 +41,7 @@ impl Places<'_> {
 
 impl Default for Places<'_> {
     fn default() -> Self {
-        Self { home: None, real: |path| Ok(path.to_owned()) }
+        Self { home: None, real: &|path| Ok(path.to_owned()) }
     }
 }
 

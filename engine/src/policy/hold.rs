@@ -33,9 +33,9 @@ pub struct Hold {
     /// What the hold was recorded with, and the store's present layout lacks. It then holds every session.
     #[serde(skip)]
     pub(crate) unanswerable: Option<String>,
-    /// Its condition with `~` standing for a second home that the store may belong to.
+    /// Its condition under each other meaning of its directories: a second home for `~`, or a symlink's former target.
     #[serde(skip)]
-    pub(crate) under_other_home: Option<Condition>,
+    pub(crate) other_meanings: Vec<Condition>,
     /// Sessions in the store that it holds through a member of their family in the trash.
     #[serde(skip)]
     pub(crate) relatives: BTreeSet<Text>,
@@ -84,7 +84,7 @@ impl Hold {
             return Vec::new();
         }
         let mut clues = self.condition.clues();
-        if self.under_other_home.is_some() {
+        if !self.other_meanings.is_empty() {
             clues.retain(|clue| clue.fact != FactName::Project);
         }
         clues
@@ -93,10 +93,10 @@ impl Hold {
     /// Whether its condition is true of a session in any directory that it worked in.
     pub(crate) fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
         let anywhere = |condition: &Condition| condition.holds_anywhere(subject, &subject.session.elsewhere);
-        match (anywhere(&self.condition), self.under_other_home.as_ref().map(anywhere)) {
-            (own @ Ok(true), _) | (own, None | Some(Ok(false))) => own,
-            (_, Some(other)) => other,
-        }
+        self.other_meanings.iter().map(anywhere).fold(anywhere(&self.condition), |own, other| match (own, other) {
+            (own @ Ok(true), _) | (own, Ok(false)) => own,
+            (_, other) => other,
+        })
     }
 
     /// The facts that its condition needs.
@@ -132,7 +132,7 @@ impl Hold {
             text: line.written().to_owned(),
             former_names: Vec::new(),
             unanswerable: None,
-            under_other_home: None,
+            other_meanings: Vec::new(),
             relatives: BTreeSet::new(),
             span: line.head(),
         }

@@ -9,6 +9,7 @@ use crate::rows::Size;
 mod absences;
 pub(crate) mod entries;
 pub(crate) mod graph;
+pub(crate) mod optional;
 pub(crate) mod schema;
 pub(crate) mod sessions;
 mod shape;
@@ -67,6 +68,13 @@ pub(crate) enum TxBudget {
 }
 
 impl Blocked {
+    /// For the owners whose cascade would take rows of `table` that name a session which stays. `None` if there are none.
+    pub(crate) fn by_survivors(table: &str, owners: Vec<OwnerNumber>, shape: &Shape) -> Option<Self> {
+        let table = shape.label(table);
+        let reason = format!("a session that stays has rows in `{table}` that would go with it");
+        (!owners.is_empty()).then_some(Self { owners, table, reason, remedy: None })
+    }
+
     /// `None` if the blocker keeps no session.
     pub(crate) fn by(
         Blocker { edge, reason, remedy }: &Blocker,

@@ -33,6 +33,8 @@ pub(crate) struct Schema {
     pub(crate) search_indexes: Vec<String>,
     /// Those of them that index another table's text.
     pub(crate) external_indexes: Vec<String>,
+    /// Whether the query planner keeps samples of indexed values, in `sqlite_stat4`.
+    pub(crate) has_samples: bool,
     /// The tables in which full-text tables keep their data.
     pub(crate) shadows: Vec<Arc<Table>>,
 }

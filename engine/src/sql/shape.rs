@@ -12,17 +12,20 @@ pub(crate) struct Shape {
     pub(crate) schema: Schema,
     pub(crate) layout: layout::Database,
     pub(crate) graph: Graph,
+    /// The tables of sessions of the blocks that the layout tries before this one.
+    pub(super) preferred_tables: Vec<String>,
 }
 
 impl Shape {
     /// Takes the first of `candidates` whose table of sessions and `needs` the schema has, or else the last.
     pub(crate) fn new(name: String, schema: Schema, candidates: &[&layout::Database], added: &Tables) -> Self {
-        let fits = |layout: &&&layout::Database| {
+        let fits = |layout: &&layout::Database| {
             layout.sessions.as_ref().is_some_and(|table| schema.table(table).is_some()) && schema.meets(&layout.needs)
         };
-        let layout =
-            candidates.iter().find(fits).or(candidates.last()).map(|&layout| layout.clone()).unwrap_or_default();
-        Self { graph: Graph::derive(&schema, &layout, added), name, schema, layout }
+        let at = candidates.iter().position(fits).unwrap_or(candidates.len().saturating_sub(1));
+        let layout = candidates.get(at).map_or_else(layout::Database::default, |&layout| layout.clone());
+        let preferred_tables = candidates[..at].iter().filter_map(|layout| layout.sessions.clone()).collect();
+        Self { graph: Graph::derive(&schema, &layout, added), name, schema, layout, preferred_tables }
     }
 
     /// The columns of a session's id, in its table of sessions.

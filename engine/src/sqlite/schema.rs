@@ -88,7 +88,8 @@ impl Schema {
             },
         )?;
         let is_utf8 = db.value::<String>("PRAGMA encoding")? == "UTF-8";
-        let mut schema = Self::default();
+        let mut schema =
+            Self { has_samples: db.connection.table_exists(Some("main"), "sqlite_stat4")?, ..Self::default() };
         let (mut shadows, mut others) = (Vec::new(), Vec::new());
         for entry in entries.iter().filter(|entry| entry.is_view || entry.is_virtual) {
             let mut kind = if entry.is_view { TableKind::View } else { TableKind::Virtual };

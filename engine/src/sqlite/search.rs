@@ -5,6 +5,8 @@ use super::connection::{Db, Write, literal, quoted};
 use super::schema::{Schema, Table, same};
 use crate::error::{Error, Result};
 use crate::layout::Search;
+use crate::layout::sql::{Token, tokens};
+use std::collections::BTreeSet;
 
 /// The memory in which FTS5 gathers terms during bulk work. Its default of 1 MB writes, and then merges, many segments.
 const BUFFER: u32 = 16 << 20;
@@ -28,11 +30,44 @@ impl Database {
                 && self.graph.position(index).is_none()
         };
         let indexes: Vec<_> = indexes.iter().filter(can_rebuild).map(String::as_str).collect();
+        // Without its triggers, an index loses its own copy of the text by rowid.
+        for (name, writes) in &triggers {
+            let has_own_text = writes.iter().any(|write| self.own_content(&write.table).is_some());
+            if has_own_text && !self.deletes_by_rowid(name, table)? {
+                return Ok(Vec::new());
+            }
+        }
         let is_written = |index: &&str| triggers.values().flatten().any(|write| same(&write.table, index));
         let is_upkeep =
             |write: &Write| same(&write.table, &table.name) || indexes.iter().any(|index| same(index, &write.table));
         let only_upkeep = triggers.values().all(|writes| !writes.is_empty() && writes.iter().all(is_upkeep));
         Ok(indexes.iter().copied().filter(is_written).filter(|_| only_upkeep).collect())
+    }
+
+    /// The indexes that hold words without their text, and that no trigger deletes from. Only the agent can.
+    pub(crate) fn indexes_beyond_erasure(&self) -> Result<Vec<&str>> {
+        let schema = &self.schema;
+        let kept_up = written_by_deletes(&self.db, schema)?;
+        let has_no_text =
+            |index: &&String| !schema.external_indexes.contains(index) && schema.relation(index).is_none();
+        Ok(schema
+            .search_indexes
+            .iter()
+            .filter(has_no_text)
+            .filter(|it| !kept_up.contains(*it))
+            .map(String::as_str)
+            .collect())
+    }
+
+    /// Whether the trigger `name` finds an index's row by the rowid of the deleted row of `table`.
+    fn deletes_by_rowid(&self, name: &str, table: &Table) -> Result<bool> {
+        let sql = self.db.trigger_sql(name)?;
+        let is_rowid =
+            |column: &str| table.is_rowid(column) || (table.key_is_rowid && same(column, &table.primary_key[0]));
+        Ok(tokens(&sql).collect::<Vec<_>>().windows(5).any(|it| {
+            matches!(it, [own, Token::Symbol('='), old, Token::Symbol('.'), column]
+                if own.name().is_some_and(|own| same(own, "rowid")) && old.is_word("old") && column.name().is_some_and(is_rowid))
+        }))
     }
 
     fn shadow(&self, index: &str, part: &str) -> Option<&Table> {
@@ -72,12 +107,29 @@ fn index_error(db: &Db, index: &str) -> Result<Option<String>> {
     }
 }
 
-/// Merges each search index, which drops what is left in it of removed rows.
-pub(crate) fn merge_indexes(db: &Db, schema: &Schema) -> Result<()> {
+/// The tables and indexes that the deletion of any row can write to.
+fn written_by_deletes(db: &Db, schema: &Schema) -> Result<BTreeSet<String>> {
+    let mut written = BTreeSet::new();
+    for table in schema.tables.iter().filter(|table| table.has_triggers) {
+        let delete = format!("DELETE FROM {}", table.sql());
+        if db.prepare_error(&delete)?.is_none() {
+            written.extend(db.triggers_of(&delete)?.into_values().flatten().map(|write| write.table));
+        }
+    }
+    Ok(written)
+}
+
+/// Drops what is left of removed rows in each search index, by merging it. An erasure also drops the query planner's
+/// samples of indexed values.
+pub(crate) fn merge_indexes(db: &Db, schema: &Schema, erases: bool) -> Result<()> {
+    if erases && schema.has_samples {
+        db.run("DELETE FROM main.sqlite_stat4")?;
+    }
+    let kept_up = written_by_deletes(db, schema)?;
     for index in &schema.search_indexes {
         if index_error(db, index)?.is_none() {
-            // An index that the agent keeps without triggers has not heard that rows went.
-            let is_stale = schema.external_indexes.contains(index) && !is_named_by_a_trigger(db, index)?;
+            // An index that no trigger deletes from has not heard that rows went.
+            let is_stale = schema.external_indexes.contains(index) && !kept_up.contains(index);
             command(db, index, if is_stale { "rebuild" } else { "optimize" })?;
         }
     }

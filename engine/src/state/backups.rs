@@ -54,12 +54,20 @@ impl BackupFile {
 
     /// Reads all of it. One that may not be read is not known to be damaged.
     pub(crate) fn is_damaged(&self) -> bool {
-        matches!(bundle::verify(&self.folder, &self.name), Err(error) if !error.is_io(ErrorKind::PermissionDenied))
+        matches!(bundle::verify(&self.folder, &self.name), Err(error) if is_damage(&error))
     }
 
     /// Whether it holds the state of its session that `stamp` stands for.
     pub(crate) fn has_stamp(&self, stamp: &str) -> bool {
         self.name.strip_suffix(EXTENSION).is_some_and(|stem| stem.ends_with(stamp))
+    }
+}
+
+/// Whether a bundle's bytes were read and are wrong. A failed read, or a newer format, says nothing about them.
+pub(crate) fn is_damage(error: &Error) -> bool {
+    match error {
+        Error::Io { cause, .. } => cause.raw_os_error().is_none() && cause.kind() != ErrorKind::Unsupported,
+        other => matches!(other, Error::Unreadable(_)),
     }
 }
 

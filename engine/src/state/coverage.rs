@@ -13,7 +13,7 @@ use super::trash::Bundle;
 use crate::error::{IoContext, Result};
 use crate::rows::{Cell, EDITS_FOLDER, ROWS_FOLDER, RowsHeader, Size, VALUES_FOLDER};
 
-/// Rows are updated in place all the time. Only one that loses this much, and half of itself, has lost content.
+/// Rows and side files are rewritten all the time. Only one that loses this much, and half of itself, has lost content.
 const SLACK: u64 = 256;
 
 /// The start of a file: its length and its hash.
@@ -27,6 +27,8 @@ type Cuts = HashMap<OsString, BTreeSet<u64>>;
 struct Outline {
     /// By their own names, since agents move transcripts between folders. Only what they append to is hashed.
     files: HashMap<OsString, Vec<Prefix>>,
+    /// The size of the largest file of each of those names.
+    sizes: HashMap<OsString, u64>,
     /// By a hash of the table and of the first column, which is as a rule the key. Row numbers do not last.
     rows: HashMap<blake3::Hash, Size>,
 }
@@ -68,6 +70,8 @@ impl Outline {
             } else if let Some(name) = path.file_name().filter(|_| entry.header().entry_type().is_file())
                 && !(path.starts_with(VALUES_FOLDER) || path.starts_with(EDITS_FOLDER))
             {
+                let largest = outline.sizes.entry(name.to_owned()).or_default();
+                *largest = entry.size().max(*largest);
                 let prefixes = outline.files.entry(name.to_owned()).or_default();
                 if is_appended_to(path) {
                     let size = entry.size();
@@ -100,10 +104,18 @@ impl Outline {
             self.files.get(name).is_some_and(|ours| theirs.iter().all(|prefix| ours.contains(prefix)))
         };
         let has_rows = |(key, theirs): (_, &Size)| {
-            self.rows.get(key).is_some_and(|ours| ours.rows >= theirs.rows && ours.bytes * 2 + SLACK >= theirs.bytes)
+            self.rows
+                .get(key)
+                .is_some_and(|ours| ours.rows >= theirs.rows && !has_lost_content(theirs.bytes, ours.bytes))
         };
-        other.files.iter().all(has_file) && other.rows.iter().all(has_rows)
+        let has_content =
+            |(name, theirs): (_, &u64)| self.sizes.get(name).is_some_and(|ours| !has_lost_content(*theirs, *ours));
+        other.files.iter().all(has_file) && other.sizes.iter().all(has_content) && other.rows.iter().all(has_rows)
     }
+}
+
+fn has_lost_content(bytes_before: u64, bytes_now: u64) -> bool {
+    bytes_now * 2 + SLACK < bytes_before || (bytes_now == 0 && bytes_before > 0)
 }
 
 /// The value after the row number in a line of rows.

@@ -29,6 +29,9 @@ pub(super) struct HoldRecord {
     pub(super) until: Option<Timestamp>,
     /// What `~` in it means.
     pub(super) home: Option<String>,
+    /// Each directory in it that has led through a symlink, with where it led. Agents record that path.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) followed: BTreeSet<(String, String)>,
     /// Each way in which a store was seen when the hold was recorded for it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) views: BTreeSet<View>,

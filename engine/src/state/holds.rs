@@ -1,5 +1,6 @@
 //! Joins a policy's holds with those that a store has on record, which bind every command.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
@@ -34,7 +35,7 @@ pub(crate) struct EffectiveHolds {
 }
 
 fn places(home: Option<&str>) -> Places<'_> {
-    Places { home, real: platform::real_path }
+    Places { home, real: &platform::real_path }
 }
 
 impl HoldRecord {
@@ -42,6 +43,20 @@ impl HoldRecord {
         let mut hold = Hold::parse(&self.text).map_err(|error| damaged("a hold in `.retain/holds.json`", error))?;
         hold.until = self.until;
         Ok(hold.placed(places(self.home.as_deref())))
+    }
+
+    /// Where the directories of its `hold` have led through symlinks, now included.
+    fn followed_by(&self, hold: &Hold) -> BTreeSet<(String, String)> {
+        let followed = RefCell::new(self.followed.clone());
+        let real = |folder: &str| {
+            let real = platform::real_path(folder)?;
+            followed.borrow_mut().extend((real != folder).then(|| (folder.to_owned(), real.clone())));
+            Ok(real)
+        };
+        if hold.facts().contains(FactName::Project) {
+            hold.clone().placed(Places { home: self.home.as_deref(), real: &real });
+        }
+        followed.into_inner()
     }
 }
 
@@ -67,6 +82,7 @@ impl EffectiveHolds {
             text: hold.text.clone(),
             until: hold.until,
             home: home.map(str::to_owned),
+            followed: Default::default(),
             views: Default::default(),
             keep: false,
             is_neighbours: false,
@@ -124,6 +140,7 @@ impl EffectiveHolds {
                     self.new.remove(&hold.name);
                 }
                 self.records[known].views.extend(record.views);
+                self.records[known].followed.extend(record.followed);
                 continue;
             }
             match written {
@@ -164,7 +181,12 @@ impl State {
                 hold.unanswerable = hold.unanswerable.take().or_else(|| self.lacks_of(view));
             }
             if let Some(home) = homes.enclosing.as_deref().filter(|_| hold.text.contains('~')) {
-                hold.under_other_home = Some(hold.clone().placed(places(Some(home))).condition);
+                hold.other_meanings.push(hold.clone().placed(places(Some(home))).condition);
+            }
+            for (folder, target) in &record.followed {
+                let real = |path: &str| if path == folder { Ok(target.clone()) } else { platform::real_path(path) };
+                hold.other_meanings
+                    .push(hold.clone().placed(Places { home: record.home.as_deref(), real: &real }).condition);
             }
         }
         Ok(effective_holds)
@@ -244,7 +266,7 @@ impl State {
             effective_holds.holds.iter().zip(&effective_holds.records).filter(|(hold, _)| hold.is_live(host.now));
         let record = |(hold, record): (&Hold, &HoldRecord)| {
             let views = record.views.iter().cloned().chain([self.view(hold, store, self.identity.facts)]).collect();
-            HoldRecord { until: hold.until, views, ..record.clone() }
+            HoldRecord { until: hold.until, views, followed: record.followed_by(hold), ..record.clone() }
         };
         self.replace_hold_records(&live.map(record).collect::<Vec<_>>(), host)?;
         self.update_store_state(host, |stored| {

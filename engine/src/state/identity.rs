@@ -10,12 +10,14 @@ use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::StoreState;
 use crate::agents::Agent;
 use crate::error::{Error, IoContext, Result};
-use crate::fs::FileInfo;
-use crate::layout::{Database, FileRole, Pattern};
+use crate::fs::{FileInfo, platform};
+use crate::layout::{Database, FileRole, Layout, Pattern};
 use crate::session::{FactSet, Text};
 use crate::store::{STATE_FOLDER, Store};
+use crate::syntax::Source;
 
 /// What every name for a store has in common, and what this name lets retain see of it.
 pub(super) struct Identity {
@@ -31,6 +33,8 @@ pub(super) struct Identity {
     pub(super) facts: FactSet,
     /// Each `TABLE.COLUMN` in which its layout looks for the ids of sessions.
     pub(super) ids: BTreeSet<String>,
+    /// The tables of those columns.
+    pub(super) tables: BTreeSet<String>,
     /// The kinds of link that its layout reads from the database.
     pub(super) links: BTreeSet<String>,
     /// Its layout's text, where that is a policy's own.
@@ -67,6 +71,7 @@ impl Identity {
         Ok(Self {
             data,
             ids: store.layout.databases.iter().filter_map(id_column).collect(),
+            tables: tables_of(&store.layout),
             links: links.map(|link| link.says.kind.name().to_owned()).collect(),
             sources: database.iter().cloned().chain(trees).chain(table).collect(),
             database,
@@ -77,23 +82,38 @@ impl Identity {
         })
     }
 
-    /// Fails for a database with a hard link, whose other name cannot be found, and so neither can its lock and holds.
+    /// Whether `stored` is the state of another kind, whose sessions are in other tables.
+    pub(super) fn is_other_than(&self, stored: &StoreState) -> bool {
+        let of_layout = || {
+            let layout =
+                Layout::parse(&Source::new("the recorded layout", stored.layout.clone()?)).into_iter().next()?;
+            Some((layout.name.as_str().into(), tables_of(&layout)))
+        };
+        let theirs = stored.tables.clone().or_else(of_layout);
+        theirs.is_some_and(|(kind, tables)| kind != self.kind && tables.is_disjoint(&self.tables))
+    }
+
+    /// Fails for a database whose other name cannot be found, and so neither can its lock and holds.
     pub(super) fn expect_all_names_known(&self) -> Result<()> {
-        match &self.database {
-            Some(path) if path.metadata().io_context("inspect", path)?.link_count() > 1 => {
-                Err(Error::Unreadable(format!(
-                    "`{}` has a hard link, under which it may be held or in use; replace the other name by a symlink or a copy",
-                    path.display()
-                )))
-            }
-            _ => Ok(()),
-        }
+        let Some(path) = &self.database else { return Ok(()) };
+        let (what, remedy) = if path.metadata().io_context("inspect", path)?.link_count() > 1 {
+            ("has a hard link", "replace the other name by a symlink or a copy")
+        } else if platform::is_mount_point(path).io_context("inspect", path)? {
+            ("is mounted by itself from another folder", "mount that whole folder")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Unreadable(format!("`{}` {what}, under which it may be held or in use; {remedy}", path.display())))
     }
 
     /// Whether a store with this `source` can have sessions in common with this one.
     pub(super) fn overlaps(&self, source: &Path) -> bool {
         self.sources.iter().any(|own| own.iter().zip(source).all(|(a, b)| may_be_one_name(a, b)))
     }
+}
+
+fn tables_of(layout: &Layout) -> BTreeSet<String> {
+    layout.databases.iter().filter_map(|database| Some(database.sessions.as_ref()?.to_ascii_lowercase())).collect()
 }
 
 /// Whether some name can match both of two names or patterns. It errs towards yes, by comparing only their ends.

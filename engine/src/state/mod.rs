@@ -39,6 +39,8 @@ pub(crate) mod receipt;
 pub(crate) mod trash;
 
 const STATE_FILE: &str = "state.json";
+/// Stands between a database's name and a kind, in the channel of any kind but the first to use that file.
+pub(crate) const KIND_MARK: &str = "#kind=";
 /// The folder of journals and receipts.
 pub(crate) const RUNS: &str = "runs";
 
@@ -88,6 +90,9 @@ pub(crate) struct StoreState {
     pub(crate) held_as: BTreeMap<Text, BTreeSet<Text>>,
     /// Its layout, where that is the policy's own.
     pub(crate) layout: Option<String>,
+    /// Its kind, and the tables in which that looks for sessions. Another kind may use other tables of the same file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tables: Option<(Text, BTreeSet<String>)>,
     #[serde(rename = "owed")]
     pub(crate) pending: PendingClaims,
     /// When each session came back from the trash.
@@ -106,6 +111,9 @@ pub(crate) struct StoreState {
     /// The hold on each held session without a backup, so that the next run notices if one has vanished.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) exposed: BTreeMap<Text, Text>,
+    /// The optional tables and columns that its database has had, so that a run notices if one is gone.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) schema_had: BTreeSet<String>,
 }
 
 /// A stored document with its format number.
@@ -149,9 +157,12 @@ impl State {
             let own = real.and_then(|real| Some(real.file_name()?.to_string_lossy().into_owned()));
             let recorded = state.state_file()?.channels;
             if !recorded.contains_key(&state.channel)
-                && let Some(name) = recorded.into_keys().chain(own).find(|name| state.is_own_channel(name))
+                && let Some(name) = recorded.keys().cloned().chain(own).find(|name| state.is_own_channel(name))
             {
                 state.channel = name;
+            }
+            if recorded.get(&state.channel).is_some_and(|stored| state.identity.is_other_than(stored)) {
+                state.channel = format!("{}{KIND_MARK}{}", state.channel, state.identity.kind);
             }
         }
         Ok(state)
@@ -159,7 +170,9 @@ impl State {
 
     /// Whether a bundle or a journal that was written for the channel `name` is this store's, under any of its names.
     pub(crate) fn is_own_channel(&self, name: &str) -> bool {
-        name == self.channel || self.database.as_ref().is_some_and(|database| probe::is_name_of(name, database))
+        let kind = self.channel.rfind(KIND_MARK).map_or("", |at| &self.channel[at..]);
+        let file = name.strip_suffix(kind).zip(self.database.as_ref());
+        name == self.channel || file.is_some_and(|(file, database)| probe::is_name_of(file, database))
     }
 
     /// Whether a run has had `folder` as its data directory. A neighbour has only a lock and holds.
@@ -235,6 +248,14 @@ impl State {
             let outcome = change(stored.channels.entry(self.channel.clone()).or_default());
             stored.channels.retain(|_, channel| *channel != StoreState::default());
             outcome
+        })
+    }
+
+    /// Notes what later runs must know of the store's schema. `had` is what a survey has seen of it.
+    pub(crate) fn note_schema(&self, had: &BTreeSet<String>, host: &Host) -> Result<()> {
+        self.update_store_state(host, |stored| {
+            stored.schema_had.clone_from(had);
+            stored.tables.get_or_insert_with(|| (self.identity.kind.clone(), self.identity.tables.clone()));
         })
     }
 

@@ -268,13 +268,16 @@ impl State {
         let (existing, missing) = split_at_missing(moved_to)?.ok_or_else(|| shelf.absent(moved_to))?;
         let name = self.own_name(if shelf == Shelf::Trash { "" } else { shelf.name() });
         let parent = existing.join(&missing);
-        let new = parent.join(name);
+        let new = parent.join(&name);
         // Release 0.1 named the folder for the data directory as that was spelt.
         let is_it = |TrashFolder { path, of }: &TrashFolder| {
             path.0 == new || (path.0.parent() == Some(&parent) && is_same_file(&of.0, self.data.path()))
         };
         let known = std::mem::take(shelf.moved(&mut self.state_file()?)).into_iter().find(is_it);
-        let path = known.as_ref().map_or(&new, |known| &known.path.0);
+        let path = &match &known {
+            Some(known) => known.path.0.clone(),
+            None => unused_path(&parent, &name)?,
+        };
         // Making it again would put new bundles on a bare mount point, and make the old ones look purged.
         if known.is_some() && probe::folder(path)?.is_none() {
             return Err(shelf.absent(path));
@@ -326,4 +329,15 @@ fn split_at_missing(path: &Path) -> Result<Option<(PathBuf, PathBuf)>> {
         }
     }
     Ok(None)
+}
+
+/// `name` in `parent`, with a number if that is taken. A folder that is there and not on record is another store's,
+/// which had the same path on another machine or before it was moved.
+fn unused_path(parent: &Path, name: &str) -> Result<PathBuf> {
+    let (mut path, mut number) = (parent.join(name), 1);
+    while probe::metadata(&path)?.is_some() {
+        number += 1;
+        path = parent.join(format!("{name}-{number}"));
+    }
+    Ok(path)
 }

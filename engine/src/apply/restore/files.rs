@@ -89,7 +89,8 @@ impl<'a> Destinations<'a> {
         Err(damaged("the bundle", format!("its manifest does not list `{}`", entry.display())))
     }
 
-    /// Fails if something else is where an entry belongs. Gives the entry's root, if that cannot be reached.
+    /// Fails if something else is where an entry belongs. Gives the place, if the entry cannot go there and the
+    /// rest of its bundle can.
     pub(super) fn check(&mut self, name: &Path, entry: &mut BundleEntry) -> Result<Option<String>> {
         let to = self.find(name)?;
         let Destination { item, root, path, .. } = &to;
@@ -98,19 +99,20 @@ impl<'a> Destinations<'a> {
         };
         let (folder, name) = split(path)?;
         let Some(folder) = root.descend(folder).if_exists()? else { return Ok(None) };
-        if folder.meta(name).if_exists()?.is_some() {
-            expect_same(&folder, name, &to, entry)?;
-        }
-        Ok(None)
+        let is_taken = folder.meta(name).if_exists()?.is_some() && !is_in_place(&folder, name, &to, entry)?;
+        Ok(is_taken.then(|| folder.path().join(name).to_string_lossy().into_owned()))
     }
 }
 
-/// Fails unless what is called `name` in `folder` is what a bundle's entry would put there, or is shared.
-fn expect_same(folder: &Dir, name: &OsStr, to: &Destination, entry: &mut BundleEntry) -> Result<()> {
+/// Whether what is called `name` in `folder` stands for a bundle's entry. If not, that is an error, unless the entry is
+/// shared: the other sessions' file must not keep this one from coming back.
+fn is_in_place(folder: &Dir, name: &OsStr, to: &Destination, entry: &mut BundleEntry) -> Result<bool> {
     let (found, path) = (folder.meta(name)?, folder.path().join(name));
+    // The agent goes on writing in a shared folder, such as a repository of snapshots.
+    let may_change = to.item.shared && to.path.file_name() != to.item.place.path.0.file_name();
     let is_same = match (entry.header().entry_type(), found.kind) {
-        (EntryType::Directory, kind) => kind == FileType::Directory,
-        _ if to.item.shared => true,
+        (EntryType::Directory, FileType::Directory) => true,
+        (EntryType::Regular, FileType::RegularFile) if may_change && found.bytes > 0 => true,
         (EntryType::Symlink, FileType::Symlink) => {
             matches!((entry.link_name(), folder.link_target(name)), (Ok(Some(ours)), Ok(theirs)) if ours == theirs)
         }
@@ -119,7 +121,11 @@ fn expect_same(folder: &Dir, name: &OsStr, to: &Destination, entry: &mut BundleE
         }
         _ => false,
     };
-    if is_same { Ok(()) } else { Err(Error::Conflict(format!("`{}` is in the way", path.display()))) }
+    if is_same || (to.item.shared && !entry.header().entry_type().is_dir()) {
+        Ok(is_same)
+    } else {
+        Err(Error::Conflict(format!("`{}` is in the way", path.display())))
+    }
 }
 
 /// Writes the files of a batch of bundles, and makes them durable.
@@ -163,7 +169,7 @@ impl Unpacker<'_> {
         let folder = root.make_path(folder)?;
         if folder.meta(name).if_exists()?.is_some() {
             // It may have appeared since the first reading. The bundle must then stay.
-            return expect_same(&folder, name, to, entry);
+            return is_in_place(&folder, name, to, entry).map(drop);
         }
         match entry.header().entry_type() {
             EntryType::Directory => {

@@ -19,6 +19,7 @@ use crate::plan::LocatedStore;
 use crate::plan::purge::Selection;
 use crate::plan::trashed_families::TrashedFamilies;
 use crate::session::{FactSet, Inventory};
+use crate::state::KIND_MARK;
 use crate::state::State;
 use crate::state::bundle::Manifest;
 use crate::state::coverage::covered_by;
@@ -84,7 +85,9 @@ impl Job {
 
     /// The store for a bundle from elsewhere. Of several, such as profiles, it is the one whose path ends most alike.
     fn home_of(&self, manifest: &Manifest) -> Option<&LocatedStore> {
-        let fits = |it: &&LocatedStore| it.spec.kind == manifest.kind && it.store.channel() == manifest.channel;
+        let fits = |it: &&LocatedStore| {
+            it.spec.kind == manifest.kind && manifest.channel.split(KIND_MARK).next() == Some(&it.store.channel())
+        };
         let old = manifest.origin.as_ref().map_or(Path::new(""), |origin| &origin.data.0);
         let likeness = |it: &&LocatedStore| {
             Reverse(old.iter().rev().zip(it.store.data.iter().rev()).take_while(|(old, new)| old == new).count())

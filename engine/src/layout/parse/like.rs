@@ -26,5 +26,5 @@ pub(super) fn read(line: &mut Line<'_>, layout: &mut Layout) {
         }
     }
     let Layout { name, text, homes, leftovers, survives, cleanup, .. } = std::mem::take(layout);
-    *layout = Layout { name, text, homes, leftovers, survives, cleanup, ..base };
+    *layout = Layout { name, text, like: Some(base.name.clone()), homes, leftovers, survives, cleanup, ..base };
 }

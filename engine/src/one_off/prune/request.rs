@@ -120,8 +120,7 @@ impl Prune {
 fn main_store(job: &Job) -> Result<&LocatedStore> {
     let stores = &job.found.stores;
     let Some(first) = stores.first() else {
-        let unexplained = || "no store was found; name one with `--store KIND=PATH`".to_owned();
-        return Err(Error::Usage(job.notes().first().cloned().unwrap_or_else(unexplained)));
+        return Err(job.no_store("no store was found; name one with `--store KIND=PATH`"));
     };
     let stem = |located: &LocatedStore| located.store.path().with_extension("").into_os_string().into_encoded_bytes();
     let is_channel = |other: &LocatedStore| {

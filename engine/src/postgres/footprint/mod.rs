@@ -7,11 +7,12 @@ use std::cell::OnceCell;
 use self::marks::{Marks, MarksBy, Selection};
 use super::Database;
 use super::catalog::{Column, Relation};
+use super::database::id_in;
 use crate::error::Result;
 use crate::layout::ID_KEY;
 use crate::report::DetachReport;
 use crate::rows::Size;
-use crate::sql::graph::{Edge, Referent};
+use crate::sql::graph::{Edge, Node, Referent};
 use crate::sql::{Blocked, NOBODY, OwnerNumber};
 
 mod export;
@@ -121,7 +122,31 @@ impl<'a> Footprint<'a> {
             let owners = self.database.connection.column::<i64>(&sql)?.into_iter().map(|it| it as OwnerNumber);
             blocked.extend(Blocked::by(blocker, owners.collect(), self.database));
         }
+        for node in &self.database.graph.nodes {
+            for edge in node.claims.iter().filter(|edge| node.can_cross(edge)) {
+                blocked.extend(Blocked::by_survivors(
+                    &node.table.name,
+                    self.takers_from_survivors(node, edge)?,
+                    self.database,
+                ));
+            }
+        }
         Ok(blocked)
+    }
+
+    /// The owners whose cascade by `edge` reaches rows that name a session which stays, and none that leaves.
+    fn takers_from_survivors(&self, node: &'a Node, edge: &'a Edge) -> Result<Vec<OwnerNumber>> {
+        let Some(cascade) = self.referrers(edge)? else { return Ok(Vec::new()) };
+        let (table, (sessions, id)) = (self.database.relation(&node.table), self.database.session_table()?);
+        let (mut own, mut names) = (Vec::new(), Vec::new());
+        for edge in node.claims_by_id() {
+            own.extend(self.referrers(edge)?);
+            let named = id_in("c", &table.columns_named(&edge.columns)?);
+            names.push(format!("{named} IN (SELECT {} FROM {} k)", id_in("k", &id), sessions.sql));
+        }
+        let from = cascade.without(&own).in_table(&table.sql);
+        let sql = format!("SELECT DISTINCT g.owner FROM {from} AND g.owner <> {NOBODY} AND ({})", names.join(" OR "));
+        Ok(self.database.connection.column::<i64>(&sql)?.into_iter().map(|it| it as OwnerNumber).collect())
     }
 
     /// The size of what each node loses. Each session's own rows are added to its entry in `owners`.

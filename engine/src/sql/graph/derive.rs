@@ -201,16 +201,35 @@ impl Builder<'_> {
         guards.any(|Blocker { edge, .. }| edge.table.name == table.name && same(&edge.columns[0], column))
     }
 
+    fn edges_of(&self, table: &Table) -> impl Iterator<Item = &Edge> {
+        self.graph.edges().filter(|edge| edge.table.name == table.name)
+    }
+
+    /// Whether a line, or a key to the sessions, says what becomes of a table's rows. A key to another table, such as
+    /// that of messages, says nothing of the rows in which it is NULL.
+    fn is_known(&self, table: &Table) -> bool {
+        let is_to_sessions = |edge: &Edge| match &edge.referent {
+            Referent::Key(_) => true,
+            Referent::Row { table, .. } => self.is_sessions(table),
+        };
+        let mut named =
+            self.lines.rows.iter().map(|it| &it.table).chain(self.lines.detaches.iter().map(|it| &it.table));
+        let has_line = self.edges_of(table).next().is_some() && named.any(|name| same(name, &table.name));
+        has_line || self.graph.ignores(&table.name) || self.edges_of(table).any(is_to_sessions)
+    }
+
     /// A table that nothing accounts for may be a newer agent's, and hold part of the session.
     fn add_unknown_tables(&mut self) {
         let may_hold_text = |table: &Table| table.kind == TableKind::FullText || !table.is_mirror;
         let virtuals = self.schema.others.iter().filter(|table| table.kind != TableKind::View && may_hold_text(table));
         for table in self.schema.tables.iter().chain(virtuals) {
-            if self.graph.ignores(&table.name) || self.graph.edges().any(|edge| edge.table.name == table.name) {
+            if self.is_known(table) {
                 continue;
             }
             for column in table.column_names() {
-                if !self.looks_like_session_id(column) {
+                if !self.looks_like_session_id(column)
+                    || self.edges_of(table).any(|edge| edge.columns.iter().any(|it| same(it, column)))
+                {
                     continue;
                 }
                 let Some(edge) = self.keyed(&table.name, column, ID_KEY).map(|edge| self.by_last_part(edge)) else {

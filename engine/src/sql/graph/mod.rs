@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::schema::{Table, same};
-use crate::layout::Rows;
+use crate::layout::{ID_KEY, Rows};
 
 mod derive;
 
@@ -76,6 +76,19 @@ impl Edge {
     }
 }
 
+impl Node {
+    /// The claims by which a row names its own session.
+    pub(crate) fn claims_by_id(&self) -> impl Iterator<Item = &Edge> {
+        self.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY))
+    }
+
+    /// Whether `edge`, one of its claims, can lead from one session's row to a row that names another session.
+    pub(crate) fn can_cross(&self, edge: &Edge) -> bool {
+        let is_within = |own: &Edge| own.columns.iter().all(|column| edge.columns.iter().any(|it| same(it, column)));
+        matches!(edge.referent, Referent::Row { .. }) && self.claims_by_id().any(|own| !is_within(own))
+    }
+}
+
 impl Graph {
     /// The place of a table among the nodes.
     pub(crate) fn position(&self, table: &str) -> Option<usize> {
@@ -103,9 +116,14 @@ impl Graph {
 
     /// The tables whose rows claim those of `node`.
     pub(crate) fn parents<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = usize> {
-        node.claims.iter().filter_map(|edge| match &edge.referent {
+        node.claims.iter().filter_map(|edge| self.parent(edge))
+    }
+
+    /// The place of the table whose rows `edge` refers to.
+    pub(crate) fn parent(&self, edge: &Edge) -> Option<usize> {
+        match &edge.referent {
             Referent::Row { table, .. } => self.position(table),
             Referent::Key(_) => None,
-        })
+        }
     }
 }

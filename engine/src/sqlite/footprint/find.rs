@@ -48,7 +48,7 @@ impl<'a> Footprint<'a> {
         }
         let gone = vec![0; graph.nodes.len()];
         let detached = vec![0; graph.detaches.len()];
-        let mut marks = Self { database, db, ids, bounds, gone, orphans: 0, detached };
+        let mut marks = Self { database, db, ids, bounds, gone, orphans: 0, detached, crossed: BTreeSet::new() };
         marks.load_keys(erased)?;
         marks.mark_rows(orphans)?;
         marks.mark_detaches()?;
@@ -117,11 +117,31 @@ impl<'a> Footprint<'a> {
         Ok(Marker { node, identity: qualified("c", &table.identity()), referred })
     }
 
+    /// Keys come first, so that a cascade shows whether it reaches any row that they have not marked.
     fn mark_claimed(&mut self, marker: &Marker) -> Result<()> {
-        for edge in &self.database.graph.nodes[marker.node].claims {
-            if let Some(from) = self.referrers(edge) {
-                self.gone[marker.node] += self.db.change(&marker.insert("g.owner", &from))?;
+        let graph = &self.database.graph;
+        let node = &graph.nodes[marker.node];
+        let (keyed, cascades): (Vec<_>, Vec<_>) =
+            node.claims.iter().partition(|edge| matches!(edge.referent, Referent::Key(_)));
+        for from in keyed.into_iter().filter_map(|edge| self.referrers(edge)).collect::<Vec<_>>() {
+            self.gone[marker.node] += self.db.change(&marker.insert("g.owner", &from))?;
+        }
+        for edge in cascades.into_iter().rev() {
+            let Some(from) = self.referrers(edge) else { continue };
+            // A row that two families claim is bundled with the one that it cannot be restored without.
+            let takes_over =
+                self.gone[marker.node] > 0 && graph.parent(edge).is_some_and(|parent| parent < marker.node);
+            let mut insert = marker.insert("g.owner", &from);
+            if takes_over {
+                insert += " WHERE 1 ON CONFLICT DO UPDATE SET owner = excluded.owner WHERE owner <> excluded.owner";
             }
+            let changed = self.db.change(&insert)?;
+            self.gone[marker.node] = if takes_over && changed > 0 {
+                self.db.value(&format!("SELECT count(*) FROM temp.{}", gone_table(marker.node)))?
+            } else {
+                self.gone[marker.node] + changed
+            };
+            self.crossed.extend((changed > 0 && node.can_cross(edge)).then_some(marker.node));
         }
         Ok(())
     }
@@ -137,6 +157,10 @@ impl<'a> Footprint<'a> {
             let is_keyed = |edge: &Edge| matches!(edge.referent, Referent::Key(_));
             for edge in claims.iter().filter(|edge| is_keyed(edge) || !claims.iter().any(is_keyed)) {
                 from = format!("{from} AND NOT {}", self.database.has_staying_holder(edge));
+            }
+            // A session whose id has an odd type matches none of its own rows.
+            if let Some(ids) = self.database.all_ids() {
+                from += &format!(" AND NOT EXISTS (SELECT 1 FROM ({ids}) WHERE typeof(id) IN ('blob', 'real'))");
             }
             let found = self.db.change(&marker.insert(NOBODY, &from))?;
             self.gone[marker.node] += found;

@@ -10,6 +10,7 @@ use self::tables::{all_values, edit_table, free_values, gone_table, is_marked, m
 use super::Database;
 use super::connection::{Db, quoted};
 use super::graph::{Detach, Edge, Node, Referent};
+use super::ids::id_in;
 use super::schema::{Table, joined};
 use crate::error::{Error, Result};
 use crate::layout::ID_KEY;
@@ -46,6 +47,8 @@ pub(crate) struct Footprint<'a> {
     pub(crate) orphans: u64,
     /// How many rows are marked for each detach of the graph.
     pub(crate) detached: Vec<u64>,
+    /// The nodes in which a cascade has marked rows that do not name the session it came from.
+    crossed: BTreeSet<usize>,
 }
 
 impl<'a> Footprint<'a> {
@@ -161,6 +164,22 @@ impl<'a> Footprint<'a> {
                 let owners = self.db.all(&sql, |row| row.get(0))?;
                 blocked.extend(Blocked::by(blocker, owners, self.database));
             }
+        }
+        for (at, node) in self.nodes().filter(|(at, _)| self.crossed.contains(at)) {
+            let tests = |test: &dyn Fn(&Edge) -> String| joined(node.claims_by_id().map(test), " OR ");
+            let stays = tests(&|edge| self.database.has_staying_holder(edge));
+            let leaves = tests(&|edge| {
+                format!("{} IN (SELECT value FROM temp.{})", id_in("c", &edge.columns), free_values(ID_KEY))
+            });
+            let from = marked_rows(&gone_table(at), &node.table);
+            let sql = format!(
+                "SELECT DISTINCT g.owner FROM {from} WHERE g.owner <> {NOBODY} AND ({stays}) AND ({leaves}) IS NOT TRUE"
+            );
+            blocked.extend(Blocked::by_survivors(
+                &node.table.name,
+                self.db.all(&sql, |row| row.get(0))?,
+                self.database,
+            ));
         }
         Ok(blocked)
     }

@@ -60,12 +60,12 @@ pub(super) fn estimate(database: &Database, lost: &BTreeMap<String, Size>) -> Re
 }
 
 /// Merges a database's search indexes and compacts it, with a copy in `folder`. It is interrupted if an agent arrives.
-pub(crate) fn compact(writer: &Writer, database: &Database, folder: &Dir) -> Result<()> {
+pub(crate) fn compact(writer: &Writer, database: &Database, folder: &Dir, erases: bool) -> Result<()> {
     let (host, db) = (writer.host, &database.db);
     writer.await_health(&mut Watchdog::when_cancelled(host))?;
-    if !database.schema.search_indexes.is_empty() {
+    if !database.schema.search_indexes.is_empty() || database.schema.has_samples {
         writer.transaction(TxBudget::Idle, |tx| {
-            tx.change(|| merge_indexes(db, &database.schema))?;
+            tx.change(|| merge_indexes(db, &database.schema, erases))?;
             tx.commit(database)
         })?;
     }

@@ -41,7 +41,7 @@ pub(crate) fn expect_lasting(folder: &Path, database: &Path) -> Result<()> {
 }
 
 /// Replaces the bytes of a database with a verified compact copy, built in `folder`.
-pub(crate) fn compact_via(database: Database, folder: &Dir, host: &Host) -> Result<()> {
+pub(crate) fn compact_via(database: Database, folder: &Dir, erases: bool, host: &Host) -> Result<()> {
     let db = &database.db;
     let path = db.path().to_owned();
     let is_wal = db.is_wal()?;
@@ -54,8 +54,8 @@ pub(crate) fn compact_via(database: Database, folder: &Dir, host: &Host) -> Resu
     scratch.fill_from(db)?;
     let copy = Db::write(&scratch.path, host.now)?;
     // Only in the copy is there room to merge the search indexes.
-    if !database.schema.search_indexes.is_empty() {
-        merge_indexes(&copy, &database.schema)?;
+    if !database.schema.search_indexes.is_empty() || database.schema.has_samples {
+        merge_indexes(&copy, &database.schema, erases)?;
         copy.run("VACUUM")?;
     }
     if is_wal {

@@ -18,7 +18,11 @@ use crate::store::adapter::{OwnCleanup, Sweep};
 impl Store {
     /// What the agent's settings say about its own cleanup.
     pub(crate) fn own_cleanup(&self, host: &Host) -> OwnCleanup {
-        let Some(line) = &self.layout.cleanup else { return self.adapter.own_cleanup(self, host) };
+        let Some(line) = &self.layout.cleanup else {
+            // A fork need not have its original's cleanup.
+            let is_fork = self.layout.like.as_ref().is_some_and(|original| *original != self.layout.name);
+            return if is_fork { OwnCleanup::default() } else { self.adapter.own_cleanup(self, host) };
+        };
         let folder = self.folder_of(line.root.as_deref());
         let path = |file: &String| match (file.strip_prefix("./"), file.strip_prefix('/')) {
             (Some(file), _) => host.cwd.join(file),

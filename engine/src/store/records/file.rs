@@ -10,7 +10,7 @@ use super::format::{self, Format};
 use super::tally::{Need, Tally};
 use crate::error::{IoContext, Result};
 use crate::fs::dir::Dir;
-use crate::layout::{FactsBlock, Gives, Take, ValueLine};
+use crate::layout::{FactsBlock, Gives, ValueLine};
 use crate::session::FactName;
 use crate::store::adapter::Transcript;
 use crate::store::jsonl::{self, WINDOW};
@@ -71,13 +71,17 @@ fn is_vital(line: &ValueLine, question: Question) -> bool {
     question.need_of(line) != Need::None && (is_last_turn(line) || !matches!(line.gives, Gives::Fact(_)))
 }
 
-/// YAML that is cut short is still YAML. So where its last line has no end, a flag that it lacks may have been cut off.
+/// YAML that is cut short is still YAML. So where its last line has no end, or it lacks the time that every whole file
+/// has, any other fact that it lacks may have been cut off.
 fn of_document(block: &FactsBlock, format: Format, bytes: &[u8], question: Question) -> io::Result<Vec<Tally>> {
     let record = object(format, bytes)?;
+    let lacks = |line: &ValueLine| line.paths.iter().all(|path| path.first(&record, |_| Some(())).is_none());
     let mut tallies = of_record(block, &record, question);
-    if format == Format::Yaml && !bytes.ends_with(b"\n") {
-        for (line, tally) in block.lines.iter().zip(&mut tallies).filter(|(line, _)| line.take == Take::Any) {
-            tally.is_doubtful |= line.paths.iter().all(|path| path.first(&record, |_| Some(())).is_none());
+    if format == Format::Yaml
+        && (!bytes.ends_with(b"\n") || block.lines.iter().filter(|it| is_last_turn(it)).any(lacks))
+    {
+        for (line, tally) in block.lines.iter().zip(&mut tallies) {
+            tally.is_doubtful |= lacks(line) && matches!(line.gives, Gives::Fact(_)) && !is_last_turn(line);
         }
     }
     Ok(tallies)

@@ -1,5 +1,6 @@
 //! Reads the files in which an agent notes which sessions are pinned or in use.
 
+use std::borrow::Cow;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
@@ -41,7 +42,9 @@ fn add(marks: &Marks, found: &Match, signals: &mut Signals) -> io::Result<()> {
     let has_paths =
         marks.pid.is_some() || marks.pid_namespace.is_some() || marks.lines.iter().any(|line| !line.paths.is_empty());
     let document = match has_paths.then(|| probe::read(&found.path)).transpose().map_err(cause)? {
-        Some(Some(bytes)) => Format::of(found.path.as_os_str()).document(&bytes)?,
+        Some(Some(bytes)) => Some(Format::of(found.path.as_os_str()).document(&bytes)?)
+            .filter(|document| !document.is_null())
+            .ok_or_else(|| io::Error::other("it holds only `null`"))?,
         Some(None) => return Ok(()),
         None => Value::Null,
     };
@@ -90,14 +93,17 @@ fn is_locked(path: &Path) -> io::Result<bool> {
 
 /// Whether the process that wrote a file is shown to be gone.
 fn has_ended(marks: &Marks, document: &Value, named_pid: Option<i32>) -> bool {
-    let text = |path: &Option<JsonPath>| path.as_ref()?.first(document, |value| Some(scalar(value)?.into_owned()));
-    let pid = text(&marks.pid).and_then(|pid| pid.parse::<i32>().if_valid()).or(named_pid);
+    // A value of another shape is there all the same, and matches no number.
+    let text =
+        |path: &Option<JsonPath>| path.as_ref()?.first(document, |value| Some(scalar(value).map(Cow::into_owned)));
+    let pid = text(&marks.pid).flatten().and_then(|pid| pid.parse::<i32>().if_valid()).or(named_pid);
     // Linux spells a namespace as its number, or as `pid:[NUMBER]`.
     let is_own = |namespace: String| {
         let number = namespace.trim_matches(|c: char| !c.is_ascii_digit());
         matches!(platform::pid_namespace(), Ok(own) if own.to_string() == number)
     };
-    text(&marks.pid_namespace).is_none_or(is_own) && pid.is_some_and(|pid| pid > 0 && !platform::is_running(pid))
+    text(&marks.pid_namespace).is_none_or(|namespace| namespace.is_some_and(is_own))
+        && pid.is_some_and(|pid| pid > 0 && !platform::is_running(pid))
 }
 
 /// `None` where the document has another shape than the path expects.
@@ -119,6 +125,8 @@ fn ids_at(path: &IdPath, document: &Value) -> Option<Vec<String>> {
         _ => fits = false,
     };
     match path {
+        // An agent always writes the object that its ids are the keys of.
+        IdPath::Keys { before: Some(path), .. } if path.first(document, |_| Some(())).is_none() => return None,
         IdPath::Values(path) | IdPath::Keys { before: Some(path), .. } => {
             path.fits(document).then_some(())?;
             path.select(document, &mut |_, value| add(value));

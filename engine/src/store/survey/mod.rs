@@ -21,6 +21,7 @@ use crate::sqlite;
 use crate::warning::{Warning, WarningCode};
 
 mod bytes;
+mod lost;
 mod names;
 mod remotes;
 mod signals;
@@ -45,7 +46,12 @@ pub(crate) struct Survey<'a> {
     /// For each item of the listing, its extent if that has been measured.
     pub(crate) extents: IndexVec<ItemIdx, Option<Extent>>,
     /// False where the schema is unfamiliar or something could not be read, so that not all who stay are known.
+    /// Every session is then blocked.
     pub(crate) is_complete: bool,
+    /// Whether a transcript belongs to a session whose id could not be read.
+    has_nameless: bool,
+    /// The optional tables and columns that its database has or has had, for the next run to compare with.
+    pub(crate) schema_had: Option<BTreeSet<String>>,
     pub(crate) signals: Signals,
     pub(crate) warnings: Vec<Warning>,
 }
@@ -101,6 +107,9 @@ impl<'a> Survey<'a> {
         for database in databases {
             doubt = doubt.map_or_else(|| database.obstacle(), |doubt| Ok(Some(doubt)))?;
         }
+        if let Some(primary) = primary(databases).filter(|_| is_new && !survey.inventory.sessions.is_empty()) {
+            doubt.get_or_insert_with(|| format!("`{}` is empty, so it cannot show which are pinned", primary.name));
+        }
         survey.is_complete = doubt.is_none() && !is_new;
         survey.complete(primary(databases), doubt);
         if facts.contains(FactName::Repo) {
@@ -109,10 +118,29 @@ impl<'a> Survey<'a> {
         Ok(survey)
     }
 
+    /// Whether a session that it lacks is provably not in the store.
+    pub(crate) fn sees_all(&self) -> bool {
+        self.is_complete && self.listing.diversions.is_empty() && !self.has_nameless
+    }
+
     fn empty(store: &'a Store) -> Self {
         let (inventory, rows, names, extents, warnings) = Default::default();
         let (roots, listing, signals, is_complete, records) = Default::default();
-        Self { store, inventory, rows, names, records, roots, listing, extents, is_complete, signals, warnings }
+        Self {
+            store,
+            inventory,
+            rows,
+            names,
+            records,
+            roots,
+            listing,
+            extents,
+            is_complete,
+            has_nameless: false,
+            schema_had: None,
+            signals,
+            warnings,
+        }
     }
 
     /// Takes the sessions of rows, and adds those of the listing's transcripts.

@@ -50,6 +50,7 @@ impl Survey<'_> {
         let is_sign = |item: &Item| item.line.role != FileRole::Side && self.claimants(item).next().is_some();
         let chosen: Vec<_> = self.listing.items.indices().filter(|at| is_sign(&self.listing.items[*at])).collect();
         let mut unreadable = std::mem::take(&mut self.listing.nameless);
+        self.has_nameless = !unreadable.is_empty();
         let counts = self.transcript_counts();
         // Which of a session's transcripts is the newest is known only once all have been read.
         let mut several: BTreeMap<SessionIdx, Vec<Session>> = BTreeMap::new();

@@ -64,11 +64,11 @@ fn gemini_sessions_are_told_apart_by_their_first_line() {
 fn a_gemini_id_never_claims_what_its_project_shares() {
     let (world, mut sample) = Kind::GeminiCli.empty();
     sample.add_with_files(Spec::new("new"), 2);
-    for name in ["memory/notes.md", "logs.json", "checkpoint-x.json"] {
+    for name in ["memory/notes.md", "plans/next.md", "logs.json", "checkpoint-x.json"] {
         world.put(sample.data.join("tmp/shop").join(name), "[]", 300).unwrap();
     }
     let before = world.tree();
-    let ids = ["chats", "logs", "tool-outputs", "memory", "logs.json", ".project_root", "checkpoint-x.json"];
+    let ids = ["chats", "logs", "tool-outputs", "memory", "plans", "logs.json", ".project_root", "checkpoint-x.json"];
     for id in ids {
         sample.add(Spec::new(id).days(200).set("sessionId", id));
     }
@@ -208,7 +208,12 @@ fn a_copilot_workspace_that_is_cut_short_may_have_had_a_pin() {
     let (world, mut sample) = Kind::CopilotCli.empty();
     let id = sample.add(Spec::new("named").days(200).pinned());
     let workspace = sample.transcript(&id).unwrap().with_file_name("workspace.yaml");
-    for (text, goes) in [("cwd: /srv/sh", false), ("cwd: /srv/shop\n", true), ("user_named: false", true)] {
+    for (text, goes) in [
+        ("cwd: /srv/sh", false),
+        ("cwd: /srv/shop\n", false),
+        ("updated_at: 2026-01-01T00:00:00Z\n", true),
+        ("updated_at: 2026-01-01T00:00:00Z\nuser_named: false", true),
+    ] {
         world.put(&workspace, text, 200).unwrap();
         assert_eq!(world.plan(DELETE).gone().len(), usize::from(goes), "{text}");
     }

@@ -208,3 +208,15 @@ fn a_role_needs_only_rights_on_rows_and_a_schema_of_its_own() {
     cleaner.restore_all();
     assert_eq!(site.dump(), before);
 }
+
+#[test]
+fn a_cascade_does_not_take_the_rows_of_a_session_that_stays() {
+    let Some(site) = own("CREATE TABLE turn (id int PRIMARY KEY, chat int REFERENCES chat ON DELETE CASCADE,
+            after int REFERENCES turn ON DELETE CASCADE);
+         INSERT INTO turn VALUES (10, 1, NULL), (11, 3, 10), (20, 2, NULL), (21, 2, 20), (22, NULL, 21)")
+    else {
+        return;
+    };
+    let done = site.apply(DELETE);
+    assert_eq!((done.gone(), done.rows("turn")), (vec!["2"], 3));
+}

@@ -28,11 +28,17 @@ pub(super) fn backups(world: &World) -> Vec<PathBuf> {
 
 /// Deletes the old families as an agent would: nothing in `.retain/` knows of it.
 pub(super) fn agent_deletes_the_old(world: &World) {
+    assert!(agent_deletes(world, DELETE) >= 2);
+}
+
+/// The same for the sessions that `rules` take. Gives their number.
+pub(super) fn agent_deletes(world: &World, rules: &str) -> u64 {
     let state = world.path.join(world.paths().into_iter().find(|path| path.ends_with(".retain")).unwrap());
     let aside = state.with_file_name("aside");
     fs::rename(&state, &aside).unwrap();
-    assert!(world.apply(DELETE).totals.deleted >= 2);
+    let deleted = world.apply(rules).totals.deleted;
     fs::remove_dir_all(&state).and_then(|()| fs::rename(&aside, &state)).unwrap();
+    deleted
 }
 
 fn warns(report: &StoreReport, code: WarningCode) -> bool {

@@ -14,7 +14,7 @@ use crate::support::{Check, DELETE, KEEP, Kind, World, failure, only, skip};
 
 const HOLD: &str = r#"hold "case" reason="Audit" { match { title "second" } };"#;
 
-fn prune(world: &World, stores: Job, action: Action) -> StoreReport {
+pub(super) fn prune(world: &World, stores: Job, action: Action) -> StoreReport {
     let request =
         PruneRequest { older_than: PruneRequest::days(90), scope: Projects::All, action, ..Default::default() };
     let prune = Prune::new(stores, request, &world.host).unwrap();

@@ -23,7 +23,7 @@ pub(super) fn store(sql: &str, lines: &str) -> World {
     world
 }
 
-fn chats(more: &str, lines: &str) -> World {
+pub(super) fn chats(more: &str, lines: &str) -> World {
     store(&format!("{CHATS} {more}"), lines)
 }
 
@@ -43,12 +43,12 @@ pub(super) fn db(world: &World) -> std::path::PathBuf {
     world.path.join("app/chats.db")
 }
 
-fn execute(world: &World, sql: &str) {
+pub(super) fn execute(world: &World, sql: &str) {
     let mut database = Database::at(&db(world));
     database.execute(sql).and_then(|()| database.close()).unwrap();
 }
 
-fn column(world: &World, sql: &str) -> Vec<String> {
+pub(super) fn column(world: &World, sql: &str) -> Vec<String> {
     inspect::column(&db(world), sql).unwrap()
 }
 
@@ -388,4 +388,59 @@ fn a_full_text_table_that_triggers_keep_is_bundled_if_it_names_sessions_and_spar
     world.assert_is(&before);
 
     assert_eq!(chats(notes, r#"ignore "notes""#).apply(TRASH).gone(), ["older"]);
+}
+
+#[test]
+fn a_cascade_does_not_take_the_rows_of_a_session_that_stays() {
+    for forks in [
+        "ALTER TABLE messages ADD after REFERENCES messages ON DELETE CASCADE; UPDATE messages SET after = 2 WHERE id = 1",
+        "CREATE TABLE quotes (chat REFERENCES chats ON DELETE CASCADE, message REFERENCES messages ON DELETE CASCADE);
+         INSERT INTO quotes VALUES ('young', 2), ('older', 3), ('older', 1), ('nobody', 3), (NULL, 3)",
+    ] {
+        let world = chats(&format!("PRAGMA foreign_keys = OFF; {forks}"), "");
+        let plan = world.plan(DELETE);
+        assert_eq!(plan.gone(), ["older"], "{forks}");
+        assert!(plan.session("old").reason.contains("a session that stays has rows"));
+    }
+}
+
+#[test]
+fn a_key_to_messages_does_not_account_for_the_rows_in_which_it_is_null() {
+    let attachments = "CREATE TABLE attachments (session_id, message REFERENCES messages ON DELETE CASCADE);
+        INSERT INTO attachments VALUES ('old', NULL), ('older', 3)";
+    assert!(round_trip(&chats(attachments, ""), &["older"]).contains("`attachments`"));
+}
+
+#[test]
+fn erasure_reaches_an_index_that_triggers_only_fill() {
+    let index = "CREATE VIRTUAL TABLE words USING fts5(body, content='messages'); INSERT INTO words (words) VALUES ('rebuild');
+        CREATE TRIGGER fill AFTER INSERT ON messages BEGIN INSERT INTO words (rowid, body) VALUES (new.id, new.body); END";
+    let world = chats(index, "");
+    world.apply(ERASE);
+    assert!(!has_traces(&world));
+}
+
+#[test]
+fn erasure_names_an_index_that_it_cannot_reach() {
+    let world = chats("CREATE VIRTUAL TABLE words USING fts5(body, content='')", "");
+    assert!(world.plan(ERASE).warning("survives-erasure").unwrap().contains("`words`"));
+}
+
+#[test]
+fn erasure_drops_the_query_planners_samples() {
+    let world = chats("CREATE INDEX by_body ON messages (body); ANALYZE", "");
+    assert_ne!(column(&world, "SELECT count(*) FROM sqlite_stat4"), ["0"]);
+    world.apply(ERASE);
+    assert!(!has_traces(&world));
+}
+
+#[test]
+fn an_index_with_row_numbers_of_its_own_is_left_to_its_triggers() {
+    let index = "CREATE VIRTUAL TABLE words USING fts5(message UNINDEXED, body);
+        INSERT INTO words SELECT id, body FROM messages ORDER BY id DESC;
+        CREATE TRIGGER fill AFTER INSERT ON messages BEGIN INSERT INTO words VALUES (new.id, new.body); END;
+        CREATE TRIGGER empty AFTER DELETE ON messages BEGIN DELETE FROM words WHERE message = old.id; END";
+    let world = chats(index, r#"search "words" of="messages""#);
+    world.apply(DELETE);
+    assert_eq!(column(&world, "SELECT body FROM words"), ["hello"]);
 }

@@ -12,7 +12,8 @@ use retain_engine::report::Report;
 use retain_synth::{Codex, Database, OpenCode, Spec, Store, Zuno, opencode};
 use serde_json::json;
 
-use crate::support::{Check, DELETE, Kind, NOW, Sample, Server, World, for_each_kind};
+use super::backups::agent_deletes;
+use crate::support::{Check, DELETE, KEEP, Kind, NOW, Sample, Server, World, for_each_kind};
 
 const HOLD: &str = r#"hold "case" reason="Legal" { match { repo "*audited*" } }"#;
 
@@ -21,22 +22,38 @@ enum Spoiling {
     Denied,
     DanglingLink,
     Garbage,
+    Empty,
     WrongJsonType,
+    Null,
     /// A file for a folder, or a folder for a file.
     WrongShape,
 }
 
 impl Spoiling {
-    const ALL: [Self; 5] = [Self::Denied, Self::DanglingLink, Self::Garbage, Self::WrongJsonType, Self::WrongShape];
+    const ALL: [Self; 7] = [
+        Self::Denied,
+        Self::DanglingLink,
+        Self::Garbage,
+        Self::Empty,
+        Self::WrongJsonType,
+        Self::Null,
+        Self::WrongShape,
+    ];
 
     fn suits(self, path: &Path) -> bool {
         let is_json = path.extension().is_some_and(|end| ["json", "jsonl", "yaml"].iter().any(|json| end == *json));
         match self {
             Self::Garbage => path.is_file(),
+            // An empty transcript, database or YAML file is one with nothing in it, and can be read.
+            Self::Empty => path.extension().is_some_and(|end| end == "json" || end == "zst"),
             Self::WrongJsonType => is_json,
+            Self::Null => is_json && path.extension().is_some_and(|end| end != "yaml"),
             // A plain file among the folders of projects is no project, and has nothing to hide.
             Self::WrongShape => {
-                !(path.is_dir() && ["projects", "agent/sessions"].iter().any(|it| path.parent().unwrap().ends_with(it)))
+                !(path.is_dir()
+                    && ["projects", "agent/sessions", ".gemini/tmp"]
+                        .iter()
+                        .any(|it| path.parent().unwrap().ends_with(it)))
             }
             Self::Denied | Self::DanglingLink => true,
         }
@@ -54,6 +71,8 @@ impl Spoiling {
             Self::Denied => fs::set_permissions(path, Permissions::from_mode(0o000)),
             Self::DanglingLink => symlink("nowhere", path),
             Self::Garbage => put(&b"\xff\0noise".repeat(100)),
+            Self::Empty => put(b""),
+            Self::Null => put(b"null\n"),
             Self::WrongJsonType => put(b"[7]\n"),
             Self::WrongShape if before.is_dir() => put(b""),
             Self::WrongShape => fs::create_dir(path),
@@ -175,8 +194,25 @@ fn add_the_wanted(world: &World, sample: &mut Sample) {
     }
 }
 
+/// Adds the backups of two sessions that the agent has deleted. One is due, and one is a held subagent.
+fn add_stand_ins(world: &World, sample: &mut Sample) {
+    let due = sample.add(Spec::new("vanished").days(200).project("billing"));
+    let root = sample.add(Spec::new("kept-by-a-backup").days(200).project("billing"));
+    let has_subagents = [Kind::Zuno, Kind::Hermes, Kind::OpenCode, Kind::Codex, Kind::Cline].contains(&sample.kind);
+    if has_subagents {
+        sample.add(Spec::new("vanished-helper").days(200).title("audit").parent(&root));
+    }
+    let backing_up = world.with_stores(&format!("store \"{}\" backup=#true", sample.kind.name()));
+    backing_up.later(-6).apply(KEEP);
+    let rules = format!(
+        r#"rule "helper" {{ match {{ subagent #true; title "audit" }}; delete after="1d" }}
+           rule "due" {{ match {{ id "{due}" }}; delete after="1d" }}"#
+    );
+    assert_eq!(agent_deletes(world, &rules), 1 + u64::from(has_subagents));
+}
+
 /// Root can read anything, so it has the test run again by a user who cannot. Says whether it did.
-fn is_run_as_nobody() -> bool {
+pub(super) fn is_run_as_nobody() -> bool {
     const NOBODY: u32 = 65_534;
     if !rustix::process::geteuid().is_root() {
         return false;
@@ -199,6 +235,7 @@ fn no_more_goes_when_any_one_file_or_folder_is_spoilt(kind: Kind) {
     for project in ["shop", "billing", "audited"] {
         checkout(&world, project);
     }
+    add_stand_ins(&world, &mut sample);
     // The trash has a bundle that is due, one that is not, and one that only a hold on record keeps.
     for (name, grace) in [("due", "1d"), ("waiting", "30d"), ("recorded", "1d")] {
         let id = sample.add_with_files(Spec::new(name).title(name).project("billing"), 300);

@@ -3,26 +3,23 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rusqlite::params_from_iter;
-
 use crate::error::{DatabaseFailure, Error, Result};
 use crate::rows::{Cell, Edit, RowsHeader};
 use crate::sqlite::Database;
 use crate::sqlite::connection::{Verb, Write, quoted};
-use crate::sqlite::graph::Referent;
+
 use crate::sqlite::schema::{Affinity, ForeignKey, Table, TableKind, joined, listed, qualified, same};
 use crate::sqlite::search::{flush_indexes, with_large_buffers};
 use crate::sqlite::triggers::Tripwire;
+
+mod reattach;
+mod renumber;
 
 /// The column of a staging table that holds a row's old rowid.
 const OLD_ROWID: &str = "`retain: rowid`";
 
 /// The staged parent rows that are needed, each by its staging table and its place there.
 const NEEDED: &str = "temp.retain_needed";
-
-/// Words in the name of a column whose small numbers are amounts, ranks or flags, which hold under any numbering.
-const AMOUNT_WORDS: &str =
-    "active bytes count depth has is length order ordinal position revision seq sequence size tokens total version";
 
 /// Rows on their way back into one database.
 pub(crate) struct Importer<'a> {
@@ -84,7 +81,11 @@ impl<'a> Importer<'a> {
     fn add_table(&mut self, header: &RowsHeader, table: &Arc<Table>) -> Result<usize> {
         let at = self.tables.len();
         let name = format!("temp.retain_stage_{at}");
-        let all = listed(&header.columns);
+        // A row's number may be held as text, and must compare equal to it here too.
+        let is_number =
+            |column: &str| table.column(column).affinity == Affinity::Text && self.refers_to_a_number(table, column);
+        let define = |column: &String| format!("{} {}", quoted(column), if is_number(column) { "INTEGER" } else { "" });
+        let all = joined(header.columns.iter().map(define), ", ");
         self.database.db.run(&format!("DROP TABLE IF EXISTS {name}; CREATE TABLE {name} ({OLD_ROWID}, {all})"))?;
         let columns = header.columns.iter().filter(|column| table.stores(column)).cloned().collect();
         self.tables.push(Staged { header: header.clone(), table: Arc::clone(table), name, columns });
@@ -93,6 +94,10 @@ impl<'a> Importer<'a> {
 
     /// Whether the database already has every staged row, apart from any numbers that a restore changes.
     pub(crate) fn is_back(&self) -> Result<bool> {
+        // Shared rows and references prove nothing, and putting them back twice does no harm.
+        if !self.database.is_primary() && self.tables.iter().all(|staged| staged.header.shared) {
+            return Ok(false);
+        }
         for Staged { table, name, columns, .. } in self.tables.iter().filter(|staged| !staged.header.shared) {
             let lasting = columns.iter().filter(|column| !self.may_be_renumbered(table, column));
             let tests = lasting.map(|column| format!("c.{0} IS s.{0}", quoted(column))).chain(["1".to_owned()]);
@@ -106,9 +111,15 @@ impl<'a> Importer<'a> {
 
     /// Whether a column holds the number of a row, its own or another's.
     fn may_be_renumbered(&self, table: &Table, column: &str) -> bool {
-        let keys = table.foreign_keys.iter().filter(|key| key.is_on(column));
-        let mut parents = keys.filter_map(|key| self.database.schema.table(&key.parent));
-        (table.key_is_rowid && same(column, &table.primary_key[0])) || parents.any(|parent| parent.key_is_rowid)
+        (table.key_is_rowid && same(column, &table.primary_key[0])) || self.refers_to_a_number(table, column)
+    }
+
+    fn refers_to_a_number(&self, table: &Table, column: &str) -> bool {
+        let is_to_rowid = |key: &ForeignKey| {
+            let parent = self.database.schema.table(&key.parent).filter(|parent| parent.key_is_rowid);
+            parent.is_some_and(|parent| key.targets(parent).iter().all(|target| same(target, &parent.primary_key[0])))
+        };
+        table.foreign_keys.iter().filter(|key| key.is_on(column)).any(is_to_rowid)
     }
 
     fn has_rows(&self, from: &str) -> Result<bool> {
@@ -120,6 +131,10 @@ impl<'a> Importer<'a> {
     pub(crate) fn insert(&mut self, is_alone: bool) -> Result<()> {
         let db = &self.database.db;
         let graph = &self.database.graph;
+        self.tables
+            .iter()
+            .filter(|staged| staged.header.shared)
+            .try_for_each(|staged| self.expect_same_rows(staged))?;
         self.drop_needless_parents()?;
         self.tables.sort_by_key(|it| (!it.header.parent, graph.position(&it.table.name).unwrap_or(usize::MAX)));
         for at in 0..self.tables.len() {
@@ -193,110 +208,6 @@ impl<'a> Importer<'a> {
             }
         }
         tests.join(" OR ")
-    }
-
-    /// Moves a table's numbered rows past the last one when the agent has used their numbers again. Their order stays.
-    fn renumber_if_taken(&mut self, at: usize) -> Result<()> {
-        let db = &self.database.db;
-        let Staged { table, name, header, .. } = &self.tables[at];
-        let names_sessions = self.database.graph.edges().any(|edge| {
-            edge.table.name == table.name
-                && matches!(edge.referent, Referent::Key(_))
-                && edge.columns == table.primary_key
-        });
-        if !table.key_is_rowid || header.shared || names_sessions || !self.tables[at].has(&table.primary_key[0]) {
-            return Ok(());
-        }
-        let id = quoted(&table.primary_key[0]);
-        let main = table.sql();
-        if !self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id}"))? {
-            return Ok(());
-        }
-        if let Some(column) = self.undeclared_reference(at)? {
-            return Err(Error::Conflict(format!(
-                "rows that are there now have the numbers of its rows in `{}`, and `{column}` may refer to those \
-                 without a foreign key",
-                table.name
-            )));
-        }
-        let shift: i64 = db.value(&format!("SELECT (SELECT max({id}) FROM {main}) + 1 - min({id}) FROM {name}"))?;
-        let moved: BTreeSet<i64> = db.all(&format!("SELECT {id} FROM {name}"), |row| row.get(0))?.into_iter().collect();
-        for child in &self.tables {
-            for column in references(&child.table, table).filter(|column| child.has(column)) {
-                let child = &child.name;
-                let column = quoted(column);
-                let is_moved = format!("{column} IN (SELECT {OLD_ROWID} FROM {name})");
-                db.run(&format!("UPDATE {child} SET {column} = {column} + {shift} WHERE {is_moved}"))?;
-            }
-        }
-        // A full-text table whose rowids are those of the moved rows is searched by them.
-        for Staged { name: text, .. } in self.tables.iter().filter(|staged| staged.table.kind == TableKind::FullText) {
-            if !self.has_rows(&format!("{text} WHERE {OLD_ROWID} NOT IN (SELECT {OLD_ROWID} FROM {name})"))? {
-                db.run(&format!("UPDATE {text} SET {OLD_ROWID} = {OLD_ROWID} + {shift}"))?;
-            }
-        }
-        for edit in &mut self.edits {
-            let Some(child) = self.database.schema.table(&edit.table) else { continue };
-            for column in references(child, table) {
-                if let Some(Cell::Integer(number)) = edit.was.get_mut(column)
-                    && moved.contains(number)
-                {
-                    *number += shift;
-                }
-            }
-        }
-        db.run(&format!("UPDATE {name} SET {id} = {id} + {shift}"))
-    }
-
-    /// A staged `table.column` that looks like a reference to the numbered rows at `at`, and that no key declares.
-    fn undeclared_reference(&self, at: usize) -> Result<Option<String>> {
-        for Staged { table, name, columns, .. } in &self.tables {
-            let is_known = |column: &str| {
-                (table.key_is_rowid && same(column, &table.primary_key[0]))
-                    || table.foreign_keys.iter().any(|key| key.is_on(column))
-                    || self.database.graph.edges().any(|edge| {
-                        edge.table.name == table.name
-                            && edge.columns.iter().any(|it| it == column)
-                            && (edge.columns.len() == 1 || edge.has_parts())
-                    })
-            };
-            for column in columns.iter().filter(|name| !is_known(name)) {
-                if self.may_refer_to(&self.tables[at], table, name, column)? {
-                    return Ok(Some(format!("{}.{column}", table.name)));
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// Whether a column holds numbers of the `numbered` rows, and either is named like an id or never holds anything else.
-    fn may_refer_to(&self, numbered: &Staged, table: &Table, staged: &str, column: &str) -> Result<bool> {
-        let value = format!("c.{}", quoted(column));
-        let number = format!("CAST({value} AS INTEGER)");
-        let is_among =
-            |numbers: &str| format!("(CAST({number} AS TEXT) = CAST({value} AS TEXT) AND {number} IN ({numbers}))");
-        let is_moved = is_among(&format!("SELECT {OLD_ROWID} FROM {}", numbered.name));
-        if !self.has_rows(&format!("{staged} c WHERE {is_moved}"))? {
-            return Ok(false);
-        }
-        // These are the usual ways to write "none".
-        let is_set = format!("coalesce(CAST({value} AS TEXT), '') NOT IN ('', '0', '-1')");
-        // Digits in a text that every one of the numbered rows has are their label: the first has nothing to refer to.
-        let is_own_text = table.name == numbered.table.name && table.column(column).affinity == Affinity::Text;
-        if is_own_text && !self.has_rows(&format!("{staged} c WHERE NOT {is_set}"))? {
-            return Ok(false);
-        }
-        let name = column.to_ascii_lowercase();
-        if name.ends_with("id") {
-            return Ok(true);
-        }
-        if name.split('_').any(|word| AMOUNT_WORDS.split(' ').any(|amount| amount == word)) {
-            return Ok(false);
-        }
-        let is_there = is_among(&format!("SELECT {} FROM {}", numbered.table.rowid, numbered.table.sql()));
-        let has_other =
-            |rows: &str| self.has_rows(&format!("{rows} c WHERE {is_set} AND NOT {is_moved} AND NOT {is_there}"));
-        Ok(!has_other(staged)? && !has_other(&table.sql())?)
     }
 
     /// Loosens references whose target is not back yet, and refuses rows that cannot exist without theirs.
@@ -389,72 +300,29 @@ impl<'a> Importer<'a> {
             db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {from} IS NOT NULL"))?
                 + db.change(&format!("{insert} INTO {table} ({columns}) SELECT {from} IS NULL"))?
         };
-        if !yields && inserted != db.value::<u64>(&format!("SELECT count(*) FROM {name}"))? {
+        if yields {
+            return self.expect_all_there(staged);
+        }
+        if inserted != db.value::<u64>(&format!("SELECT count(*) FROM {name}"))? {
             return Err(Error::Conflict(format!("a trigger keeps its rows out of `{}`", staged.table.name)));
         }
         Ok(())
     }
 
-    /// Undoes detaches of the same columns, with triggers held to upkeep. Gives those that must wait.
-    fn set_all_again(&self, edits: &[Edit]) -> Result<Vec<Edit>> {
-        let database = self.database;
-        let columns: Vec<_> = edits[0].was.keys().map(String::as_str).collect();
-        let mut wires = Vec::new();
-        if let Some(own) = database.schema.table(&edits[0].table).filter(|own| columns.iter().all(|it| own.stores(it)))
-        {
-            let set = joined(columns.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
-            for (table, verb) in
-                database.side_effects(&database.triggers(own, &format!("UPDATE {} SET {set}", own.sql()))?)
-            {
-                if table.kind != TableKind::Ordinary {
-                    return Err(Error::Conflict(format!("a trigger would also change `{}`", table.name)));
-                } else if table.name == own.name && verb == Verb::Update {
-                    wires.extend(Tripwire::skip_other_columns(table, &columns, "1"));
-                } else {
-                    wires.push(Tripwire::skip(verb.sql(), table, "1"));
-                }
-            }
+    /// A shared row may only yield to one with its key. `OR IGNORE` also passes over a row that breaks a constraint.
+    fn expect_all_there(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<()> {
+        let claims = self.database.graph.edges().filter(|edge| edge.table.name == table.name).map(|edge| &edge.columns);
+        let key = [&table.primary_key].into_iter().chain(claims).find(|key| !key.is_empty() && staged.has_all(key));
+        let key = key.unwrap_or(&staged.columns);
+        let twin =
+            format!("SELECT 1 FROM {} c WHERE ({}) IS ({})", table.sql(), qualified("c", key), qualified("s", key));
+        if self.has_rows(&format!("{name} s WHERE NOT EXISTS ({twin})"))? {
+            return Err(Error::Conflict(format!(
+                "`{}` no longer takes a row that it shares with other sessions",
+                table.name
+            )));
         }
-        Tripwire::around(&database.db, &wires, || {
-            let mut pending = Vec::new();
-            for edit in edits {
-                pending.extend((!self.set_again(edit)?).then(|| edit.clone()));
-            }
-            Ok(pending)
-        })
-    }
-
-    /// Undoes a detach. False while its row or its target is absent; a reference that the agent has set since stays.
-    fn set_again(&self, edit: &Edit) -> Result<bool> {
-        let (db, schema) = (&self.database.db, &self.database.schema);
-        let names = || edit.key.keys().chain(edit.was.keys());
-        let Some(table) = schema.table(&edit.table).filter(|table| names().all(|column| table.has(column))) else {
-            return Ok(true);
-        };
-        let slot = |column: &str| names().position(|name| same(name, column)).map(|at| format!("?{}", at + 1));
-        let equal = |column: &String| format!("{} = {}", quoted(column), slot(column).unwrap_or_default());
-        let row = joined(edit.key.keys().map(equal), " AND ");
-        let mut present = vec![format!("EXISTS (SELECT 1 FROM {} WHERE {row})", table.sql())];
-        for key in &table.foreign_keys {
-            if key.columns.iter().all(|column| edit.was.contains_key(column))
-                && let Some(parent) = schema.table(&key.parent)
-            {
-                let targets = listed(&key.targets(parent));
-                let values = joined(key.columns.iter().filter_map(|column| slot(column)), ", ");
-                present.push(format!("EXISTS (SELECT 1 FROM {} WHERE ({targets}) = ({values}))", parent.sql()));
-            }
-        }
-        let values = || params_from_iter(edit.key.values().chain(edit.was.values()));
-        // The last slot is named so that the statement takes every value.
-        let test = format!("SELECT {}, ?{}", present.join(" AND "), names().count());
-        if !db.connection.prepare_cached(&test)?.query_row(values(), |row| row.get(0))? {
-            return Ok(false);
-        }
-        let set = joined(edit.was.keys().map(equal), ", ");
-        let unset = joined(edit.was.keys().map(|column| format!("{} IS NULL", quoted(column))), " AND ");
-        let update = format!("UPDATE OR IGNORE {} SET {set} WHERE {row} AND {unset}", table.sql());
-        db.connection.prepare_cached(&update)?.execute(values())?;
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -473,12 +341,6 @@ impl Staged {
     fn has_all(&self, columns: &[String]) -> bool {
         columns.iter().all(|column| self.has(column))
     }
-}
-
-/// The columns of `child` that refer to the one-column primary key of `parent`.
-fn references<'t>(child: &'t Table, parent: &Table) -> impl Iterator<Item = &'t String> {
-    let is_to_parent = |key: &&ForeignKey| same(&key.parent, &parent.name) && key.targets(parent) == parent.primary_key;
-    child.foreign_keys.iter().filter(is_to_parent).map(|key| &key.columns[0])
 }
 
 fn explain_conflict(error: Error) -> Error {

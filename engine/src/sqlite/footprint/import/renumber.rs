@@ -1,0 +1,167 @@
+//! Row numbers that the agent has used again while a session was in the trash.
+
+use std::collections::BTreeSet;
+
+use super::{Importer, OLD_ROWID, Staged};
+use crate::error::{Error, Result};
+use crate::rows::Cell;
+use crate::sqlite::connection::quoted;
+use crate::sqlite::graph::Referent;
+use crate::sqlite::schema::{Affinity, Table, TableKind, joined, same};
+
+/// Words in the name of a column whose small numbers are amounts, ranks or flags, which hold under any numbering.
+const AMOUNT_WORDS: &str =
+    "active bytes count depth has is length order ordinal position revision seq sequence size tokens total version";
+
+impl<'a> Importer<'a> {
+    /// Fails if the number of a row that others share has come to mean another row. Such rows are updated in place, so
+    /// one is the same while it has its first text, such as a name, or most of its values.
+    pub(super) fn expect_same_rows(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<()> {
+        let Some(id) = table.primary_key.first().filter(|id| table.key_is_rowid && staged.has(id)) else {
+            return Ok(());
+        };
+        let others: Vec<_> = staged.columns.iter().filter(|column| !same(column, id)).collect();
+        let Some(text) = others.iter().find(|column| table.column(column).affinity != Affinity::Numeric) else {
+            return Ok(());
+        };
+        let agrees = |column: &&String| format!("(c.{0} IS s.{0})", quoted(column));
+        let is_same =
+            format!("{} OR 2 * ({}) > {}", agrees(text), joined(others.iter().map(agrees), " + "), others.len());
+        let (id, main) = (quoted(id), table.sql());
+        if self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id} WHERE NOT ({is_same})"))? {
+            let why =
+                format!("a row of `{}` that it needs has given its number to one with another `{text}`", table.name);
+            return Err(Error::Conflict(why));
+        }
+        Ok(())
+    }
+
+    /// Moves a table's numbered rows past the last one when the agent has used their numbers again. Their order stays.
+    pub(super) fn renumber_if_taken(&mut self, at: usize) -> Result<()> {
+        let db = &self.database.db;
+        let Staged { table, name, header, .. } = &self.tables[at];
+        let names_sessions = self.database.graph.edges().any(|edge| {
+            edge.table.name == table.name
+                && matches!(edge.referent, Referent::Key(_))
+                && edge.columns == table.primary_key
+        });
+        if !table.key_is_rowid || header.shared || names_sessions || !self.tables[at].has(&table.primary_key[0]) {
+            return Ok(());
+        }
+        // A key that is another row's number moves only with that row.
+        if self.refers_to_a_number(table, &table.primary_key[0]) {
+            return Ok(());
+        }
+        let id = quoted(&table.primary_key[0]);
+        let main = table.sql();
+        if !self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id}"))? {
+            return Ok(());
+        }
+        if let Some(column) = self.undeclared_reference(at)? {
+            return Err(Error::Conflict(format!(
+                "rows that are there now have the numbers of its rows in `{}`, and `{column}` may refer to those \
+                 without a foreign key",
+                table.name
+            )));
+        }
+        let shift: i64 = db.value(&format!("SELECT (SELECT max({id}) FROM {main}) + 1 - min({id}) FROM {name}"))?;
+        let moved: BTreeSet<i64> = db.all(&format!("SELECT {id} FROM {name}"), |row| row.get(0))?.into_iter().collect();
+        let referrers = self.referrers_of(table);
+        let references = |child: &str| {
+            referrers.iter().filter(|(table, _)| same(table, child)).map(|(_, column)| *column).collect::<Vec<_>>()
+        };
+        for child in &self.tables {
+            for column in references(&child.table.name).into_iter().filter(|column| child.has(column)) {
+                let child = &child.name;
+                let column = quoted(column);
+                let is_moved = format!("{column} IN (SELECT {OLD_ROWID} FROM {name})");
+                db.run(&format!("UPDATE {child} SET {column} = {column} + {shift} WHERE {is_moved}"))?;
+            }
+        }
+        // A full-text table whose rowids are those of the moved rows is searched by them.
+        for Staged { name: text, .. } in self.tables.iter().filter(|staged| staged.table.kind == TableKind::FullText) {
+            if !self.has_rows(&format!("{text} WHERE {OLD_ROWID} NOT IN (SELECT {OLD_ROWID} FROM {name})"))? {
+                db.run(&format!("UPDATE {text} SET {OLD_ROWID} = {OLD_ROWID} + {shift}"))?;
+            }
+        }
+        for edit in &mut self.edits {
+            for column in references(&edit.table) {
+                if let Some(Cell::Integer(number)) = edit.was.get_mut(column)
+                    && moved.contains(number)
+                {
+                    *number += shift;
+                }
+            }
+        }
+        db.run(&format!("UPDATE {name} SET {id} = {id} + {shift}"))
+    }
+
+    /// Each table and column that holds the numbers of the rows of `numbered`, by one foreign key or a chain of them.
+    fn referrers_of(&self, numbered: &Table) -> BTreeSet<(&'a str, &'a str)> {
+        let schema = &self.database.schema;
+        let mut found = BTreeSet::new();
+        let mut waiting = vec![(&*numbered.name, &*numbered.primary_key[0])];
+        while let Some((parent, target)) = waiting.pop() {
+            let Some(parent) = schema.table(parent) else { continue };
+            for child in &schema.tables {
+                for key in child.foreign_keys.iter().filter(|key| same(&key.parent, &parent.name)) {
+                    let at = key.targets(parent).iter().position(|column| same(column, target));
+                    let referrer = at.and_then(|at| Some((&*child.name, &**key.columns.get(at)?)));
+                    waiting.extend(referrer.filter(|referrer| found.insert(*referrer)));
+                }
+            }
+        }
+        found
+    }
+
+    /// A staged `table.column` that looks like a reference to the numbered rows at `at`, and that no key declares.
+    fn undeclared_reference(&self, at: usize) -> Result<Option<String>> {
+        for Staged { table, name, columns, .. } in &self.tables {
+            let is_known = |column: &str| {
+                (table.key_is_rowid && same(column, &table.primary_key[0]))
+                    || table.foreign_keys.iter().any(|key| key.is_on(column))
+                    || self.database.graph.edges().any(|edge| {
+                        edge.table.name == table.name
+                            && edge.columns.iter().any(|it| it == column)
+                            && (edge.columns.len() == 1 || edge.has_parts())
+                    })
+            };
+            for column in columns.iter().filter(|name| !is_known(name)) {
+                if self.may_refer_to(&self.tables[at], table, name, column)? {
+                    return Ok(Some(format!("{}.{column}", table.name)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a column holds numbers of the `numbered` rows, and either is named like an id or never holds anything else.
+    fn may_refer_to(&self, numbered: &Staged, table: &Table, staged: &str, column: &str) -> Result<bool> {
+        let value = format!("c.{}", quoted(column));
+        let number = format!("CAST({value} AS INTEGER)");
+        let is_among =
+            |numbers: &str| format!("(CAST({number} AS TEXT) = CAST({value} AS TEXT) AND {number} IN ({numbers}))");
+        let is_moved = is_among(&format!("SELECT {OLD_ROWID} FROM {}", numbered.name));
+        if !self.has_rows(&format!("{staged} c WHERE {is_moved}"))? {
+            return Ok(false);
+        }
+        // These are the usual ways to write "none".
+        let is_set = format!("coalesce(CAST({value} AS TEXT), '') NOT IN ('', '0', '-1')");
+        // Digits in a text that every one of the numbered rows has are their label: the first has nothing to refer to.
+        let is_own_text = table.name == numbered.table.name && table.column(column).affinity == Affinity::Text;
+        if is_own_text && !self.has_rows(&format!("{staged} c WHERE NOT {is_set}"))? {
+            return Ok(false);
+        }
+        let name = column.to_ascii_lowercase();
+        if name.ends_with("id") {
+            return Ok(true);
+        }
+        if name.split('_').any(|word| AMOUNT_WORDS.split(' ').any(|amount| amount == word)) {
+            return Ok(false);
+        }
+        let is_there = is_among(&format!("SELECT {} FROM {}", numbered.table.rowid, numbered.table.sql()));
+        let has_other =
+            |rows: &str| self.has_rows(&format!("{rows} c WHERE {is_set} AND NOT {is_moved} AND NOT {is_there}"));
+        Ok(!has_other(staged)? && !has_other(&table.sql())?)
+    }
+}

@@ -1,0 +1,54 @@
+//! Keeps whatever depends on a table or a column that the database has lost.
+
+use std::collections::BTreeSet;
+
+use super::Survey;
+use crate::session::{Fact, FactName, Text, Value};
+use crate::sql::Shape;
+use crate::sql::optional::Lost;
+use crate::warning::{Warning, WarningCode};
+
+impl Survey<'_> {
+    /// `had` is what earlier runs have seen of the schema of `database`.
+    pub(crate) fn heed_losses(&mut self, database: &Shape, had: BTreeSet<String>) {
+        let mut told = BTreeSet::new();
+        for Lost { name, fact } in database.lost(&had) {
+            let effect = match fact {
+                Some(fact) => {
+                    self.forget(fact);
+                    format!("whatever depends on `{}` stays", fact.name())
+                }
+                None => {
+                    self.is_complete = false;
+                    self.block_all("the schema is unfamiliar");
+                    "every session stays".to_owned()
+                }
+            };
+            let message = format!(
+                "`{name}` has been renamed or dropped, so {effect}. Upgrade retain; or, if nothing has taken its place, \
+                 add `ignore \"{name}\"` under `store`"
+            );
+            if told.insert(message.clone()) {
+                self.warnings.push(Warning::new(WarningCode::UnfamiliarSchema, message));
+            }
+        }
+        self.schema_had = Some(database.has_had(had));
+    }
+
+    /// Keeps every session, for this reason unless it has one already.
+    pub(crate) fn block_all(&mut self, why: &str) {
+        let why = Text::from(why);
+        for session in &mut self.inventory.sessions {
+            session.blocked.get_or_insert_with(|| why.clone());
+        }
+    }
+
+    /// No other source can make up for the lost one, unless it has already set a flag.
+    fn forget(&mut self, fact: FactName) {
+        for session in &mut self.inventory.sessions {
+            if session.stored(fact) != Fact::Known(Value::Flag(true)) {
+                session.set(fact, Fact::Unknown);
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Two stores that share a path, a file or a folder are still two, and a hold outlasts the way that it was spelt.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use retain_engine::Selection;
+use retain_engine::job::Task;
+use retain_engine::policy::Action;
+use retain_synth::Spec;
+
+use super::identity::prune;
+use super::schemas::{chats, execute};
+use crate::support::process::Mount;
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, failure, skip};
+
+#[test]
+fn a_new_store_at_the_same_path_does_not_take_over_the_old_ones_bundles() {
+    let (world, sample, _) = Kind::Wave.filled();
+    let world = world.with_stores(&format!(r#"store "wave" trash={:?}"#, world.outside("shelf")));
+    world.apply(TRASH);
+    let moved = world.path.join("wave.old");
+    fs::rename(&sample.data, &moved).unwrap();
+
+    Kind::Wave.create_in(&world).add(Spec::new("afresh").days(200));
+    world.apply(TRASH);
+    assert_eq!(world.perform(&Task::Purge(Some(Selection::All))).purges.len(), 1);
+    assert_eq!(world.with_stores(&format!(r#"store "wave" path={moved:?}"#)).trash().len(), 2);
+}
+
+#[test]
+fn kinds_with_different_tables_in_one_file_have_a_trash_each() {
+    let chats = chats("", "");
+    execute(&chats, "CREATE TABLE jobs (id TEXT PRIMARY KEY, at); INSERT INTO jobs VALUES ('job', '2026-01-01')");
+    let jobs = chats.with_stores(
+        r#"store "jobs" path="app"
+           layout "jobs" { database "chats.db" sessions="jobs" { fact "updated" "at" unit="iso"; ignore "messages" } }"#,
+    );
+    let before = chats.tree();
+    chats.apply(TRASH);
+    assert_eq!(jobs.plan(r#"rule "old" { delete after="7d" erase=#true }"#).purges, []);
+    jobs.apply(TRASH);
+    assert_eq!((chats.trash().len(), jobs.trash().len()), (2, 1));
+    assert_eq!((jobs.restore_all().restored.len(), chats.restore_all().restored.len()), (1, 2));
+    chats.assert_is(&before);
+}
+
+#[test]
+fn a_hold_on_a_stores_new_name_binds_before_that_is_on_record() {
+    let (world, ..) = Kind::Zuno.filled();
+    world.with_stores(r#"store "laptop" kind="zuno""#).apply(KEEP);
+    let renamed = world.with_stores(r#"store "work" kind="zuno""#);
+    let job = renamed.job(&format!(r#"hold "case" reason="Audit" {{ match {{ store "work" }} }}; {KEEP}"#));
+    assert_eq!(prune(&renamed, job, Action::Delete).gone(), [""; 0]);
+}
+
+#[test]
+fn a_copy_of_a_database_is_not_run_beside_the_one_that_owns_the_other_files() {
+    let (world, sample, _) = Kind::Codex.filled();
+    let copy = sample.data.join("state_5.backup.sqlite");
+    fs::copy(sample.db(), &copy).unwrap();
+    let before = world.tree();
+    let refused = world.with_stores(&format!(r#"store "codex" path={copy:?}"#)).run(DELETE, &Task::Apply);
+    assert!(failure(refused).contains("looks like a copy"));
+    world.assert_is(&before);
+}
+
+#[test]
+fn a_layout_like_codex_keeps_the_base_of_a_fork() {
+    let (world, mut sample) = Kind::Codex.empty();
+    let [base, plain] = ["base", "plain"].map(|name| sample.add(Spec::new(name).days(200)));
+    sample.add(Spec::new("fork").days(3).fork_of(base));
+    let fork = world.with_stores(&format!(r#"store "fork" path={:?}; layout "fork" {{ like "codex" }}"#, sample.data));
+    assert_eq!(fork.plan(DELETE).gone(), [plain]);
+}
+
+#[test]
+fn the_base_of_a_held_fork_cannot_be_purged_by_name() {
+    let (world, mut sample) = Kind::Codex.empty();
+    let base = sample.add(Spec::new("base").days(200));
+    let fork = sample.add(Spec::new("fork").days(200).fork_of(&base));
+    world.apply(TRASH);
+    world.apply(&format!(r#"hold "case" reason="Audit" {{ match {{ id "{fork}" }} }}; {KEEP}"#));
+    let refused = world.run(KEEP, &Task::Purge(Some(Selection::Ids([base].into()))));
+    assert!(failure(refused).contains("a held session needs"));
+    assert_eq!(world.trash().len(), 2);
+}
+
+#[test]
+fn a_hold_on_a_project_outlasts_the_symlink_that_named_it() {
+    let (world, _sample, [_, second, _]) = Kind::Zuno.filled();
+    let link = world.path.join("case");
+    symlink(world.project("billing"), &link).unwrap();
+    let hold = r#"hold "case" reason="Audit" { match { project "~/case" } };"#;
+    world.apply(&format!("{hold} {KEEP}"));
+    fs::remove_file(link).unwrap();
+    world.apply(&format!("{hold} {KEEP}"));
+    assert_eq!(world.apply(&format!("{hold} {DELETE}")).gone(), [second]);
+}
+
+#[test]
+fn a_database_that_is_mounted_by_itself_is_not_changed() {
+    let (world, sample, _) = Kind::Hermes.filled();
+    let alias = world.outside("container").join("state.db");
+    fs::write(&alias, "").unwrap();
+    let Some(_mount) = Mount::new(&["--bind", sample.db().to_str().unwrap()], &alias) else {
+        return skip("a file cannot be mounted here");
+    };
+    let container = world.with_var("HOME", world.outside("container"));
+    let refused = container.with_stores(&format!(r#"store "hermes" path={alias:?}"#)).run(DELETE, &Task::Apply);
+    assert!(failure(refused).contains("mount that whole folder"));
+}

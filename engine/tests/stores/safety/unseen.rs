@@ -1,0 +1,199 @@
+//! A session that cannot be seen has not gone, and a copy that cannot be read is not known to be spare.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use retain_engine::Selection;
+use retain_engine::job::Task;
+use retain_synth::{Spec, inspect};
+
+use super::backups::{agent_deletes, agent_deletes_the_old, backing_up, backups};
+use super::spoiling::is_run_as_nobody;
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World};
+
+const HOLD: &str = r#"hold "case" reason="Audit" { match { title "audit" } };"#;
+const SUBAGENTS: &str = r#"rule "helpers" { match { subagent #true }; ACTION after="30d" }"#;
+
+fn with_backups(world: &World, kind: Kind) -> World {
+    world.with_stores(&format!("store \"{}\" backup=#true", kind.name()))
+}
+
+#[test]
+fn an_emptied_database_keeps_every_transcript() {
+    for kind in [Kind::Codex, Kind::Cline, Kind::CopilotCli] {
+        let (world, sample, _) = kind.filled();
+        fs::write(sample.db(), "").unwrap();
+        assert_eq!(world.plan(DELETE).gone(), [""; 0], "{kind:?}");
+    }
+}
+
+#[test]
+fn no_bundle_is_purged_while_a_held_relative_may_be_out_of_sight() {
+    let (world, mut sample) = Kind::Zuno.empty();
+    // A backup of the root would show the hold.
+    let world = world.with_stores(r#"store "zuno" backup=#false"#);
+    let root = sample.add(Spec::new("root").days(60).title("audit"));
+    sample.add(Spec::new("helper").days(60).parent(&root));
+    assert_eq!(world.apply(&SUBAGENTS.replace("ACTION", r#"trash grace="30d""#)).gone().len(), 1);
+    world.apply(&format!("{HOLD} {KEEP}"));
+
+    sample.execute("ALTER TABLE session RENAME TO conversation");
+    let report = world.perform(&Task::Purge(Some(Selection::All)));
+    assert!(report.warning("deferred").unwrap().contains("a hold may cover it"));
+    assert_eq!(world.trash().len(), 1);
+}
+
+#[test]
+fn a_backup_holds_its_family_beside_a_symlinked_transcript() {
+    let (world, mut sample) = Kind::Codex.empty();
+    let world = with_backups(&world, Kind::Codex);
+    let root = sample.add(Spec::new("root").days(200));
+    sample.add(Spec::new("helper").days(200).title("audit").parent(&root));
+    let unrelated = sample.add(Spec::new("unrelated").days(300));
+    world.apply(KEEP);
+    assert_eq!(agent_deletes(&world, &SUBAGENTS.replace("ACTION", "delete")), 1);
+
+    let (rollout, moved) = (sample.transcript(&unrelated).unwrap(), world.outside("disk").join("rollout"));
+    fs::rename(&rollout, &moved).and_then(|()| symlink(&moved, &rollout)).unwrap();
+    assert_eq!(world.plan(&format!("{HOLD} {DELETE}")).gone(), [""; 0]);
+}
+
+#[test]
+fn a_transcript_that_has_lost_its_id_keeps_its_backup() {
+    let (world, sample, [first, ..]) = backing_up(Kind::GeminiCli);
+    world.apply(KEEP);
+    fs::write(sample.transcript(&first).unwrap(), "").unwrap();
+    assert_eq!(world.plan(DELETE).purges, []);
+}
+
+#[test]
+fn a_backup_that_may_not_be_read_outlasts_its_trashed_session() {
+    if is_run_as_nobody() {
+        return;
+    }
+    let (world, mut sample) = Kind::Wave.empty();
+    let world = with_backups(&world, Kind::Wave);
+    sample.add(Spec::new("old").days(200));
+    world.apply(KEEP);
+    let before = backups(&world);
+    fs::set_permissions(&before[0], Permissions::from_mode(0o000)).unwrap();
+    assert_eq!(world.apply(TRASH).gone().len(), 1);
+    assert_eq!(backups(&world), before);
+}
+
+#[test]
+fn a_vanished_session_is_not_judged_by_an_older_backup() {
+    let (world, mut sample) = Kind::Wave.empty();
+    let world = with_backups(&world, Kind::Wave);
+    let transcript = sample.add(Spec::new("old").days(200).messages(6));
+    let transcript = sample.transcript(&transcript).unwrap();
+    world.later(-1).apply(KEEP);
+    let lines = fs::read_to_string(&transcript).unwrap();
+    world.put(&transcript, format!("{}\n", lines.lines().last().unwrap()), 2).unwrap();
+    world.apply(KEEP);
+    fs::remove_file(transcript).unwrap();
+
+    let copies = backups(&world);
+    assert_eq!(copies.len(), 2);
+    fs::write(copies.iter().max().unwrap(), "noise").unwrap();
+    assert_eq!(world.plan(DELETE).purges, []);
+}
+
+#[test]
+fn a_backup_that_was_made_in_doubt_stays_until_a_sure_one_replaces_it() {
+    let (world, sample, [first, ..]) = backing_up(Kind::Codex);
+    let pins = sample.data.join(".codex-global-state.json");
+    world.put(&pins, format!(r#"{{"pinned-thread-ids": ["{first}"#), 1).unwrap();
+    world.later(-1).apply(KEEP);
+    fs::remove_file(pins).unwrap();
+    let in_doubt = world.image();
+    agent_deletes_the_old(&world);
+    assert_eq!(world.plan(DELETE).purges, []);
+
+    world.go_back_to(&in_doubt);
+    world.apply(KEEP);
+    agent_deletes_the_old(&world);
+    assert_eq!(world.plan(DELETE).purges.len(), 3);
+}
+
+#[test]
+fn a_side_file_that_has_been_emptied_does_not_replace_its_backup() {
+    let (world, sample, [first, ..]) = backing_up(Kind::Wave);
+    let snapshot = world.put(sample.data.join(format!("file-history/{first}/1@v1")), "fn main() {}", 200).unwrap();
+    world.later(-1).apply(KEEP);
+    let before = backups(&world);
+    world.put(snapshot, "", 200).unwrap();
+    sample.resume(&first);
+    assert_eq!(world.later(1).apply(KEEP).totals.backed_up, 1);
+    assert!(before.iter().all(|backup| backup.exists()));
+}
+
+#[test]
+fn a_shared_file_of_other_content_keeps_the_bundle_that_has_the_real_one() {
+    let (world, mut sample) = Kind::Zuno.empty();
+    let objective = "0".repeat(36);
+    let id = sample.add(Spec::new("old").days(200));
+    let file = world.put(sample.data.join("goal-objective").join(&objective), "Ship it", 200).unwrap();
+    sample.execute(&format!(
+        "DROP TABLE IF EXISTS goal; CREATE TABLE goal (session_id, status, objective);
+         INSERT INTO goal VALUES ('{id}', 'done', 'goal-objective/{objective}')"
+    ));
+    world.apply(TRASH);
+    assert!(!file.exists());
+    world.put(&file, "", 1).unwrap();
+    assert!(world.restore_all().warning("bundle-kept").unwrap().contains(&objective));
+    assert!(sample.has(&id) && world.trash().len() == 1);
+}
+
+#[test]
+fn json_that_is_cut_short_keeps_what_it_may_have_spoken_for() {
+    let (world, sample, [first, second, _]) = Kind::Zuno.filled();
+    sample.execute(&format!(r#"UPDATE session SET metadata = '{{"tags": ["le' WHERE id = '{first}'"#));
+    assert_eq!(world.plan(DELETE).gone(), [&second]);
+
+    let (world, sample, [_, second, _]) = Kind::Hermes.filled();
+    sample
+        .execute(r#"UPDATE sessions SET source = 'cli', model_config = '{"_dele' WHERE parent_session_id IS NOT NULL"#);
+    assert_eq!(world.plan(DELETE).gone(), [&second]);
+}
+
+#[test]
+fn the_rows_of_a_session_with_an_odd_id_are_no_orphans() {
+    let (world, sample, [.., new]) = Kind::Zuno.filled();
+    sample.execute(&format!("PRAGMA foreign_keys = OFF; UPDATE session SET id = CAST(id AS BLOB) WHERE id = '{new}'"));
+    let parts = || inspect::count(&sample.db(), &format!("part WHERE session_id = '{new}'")).unwrap();
+    let before = parts();
+    assert!(!world.apply(DELETE).gone().is_empty());
+    assert!(before > 0 && parts() == before);
+}
+
+#[test]
+fn the_debris_of_a_session_behind_a_symlink_stays() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    let world = world.with_stores(r#"store "claude-code" sweep="14d""#);
+    let id = sample.add(Spec::new("held").days(200).title("audit"));
+    world.put(sample.data.join(format!("debug/{id}.txt")), "log", 200).unwrap();
+    let (folder, moved) = (sample.transcript(&id).unwrap().with_file_name(""), world.outside("disk").join("project"));
+    let folder = folder.components().as_path();
+    fs::rename(folder, &moved).and_then(|()| symlink(&moved, folder)).unwrap();
+    assert_eq!(world.plan(&format!("{HOLD} {KEEP}")).files, []);
+}
+
+#[test]
+fn a_namespace_of_another_shape_is_not_this_one() {
+    let (world, mut sample) = Kind::QwenCode.empty();
+    let id = sample.add(Spec::new("loaded").days(200));
+    let mark = format!(r#"{{"pid": 2000000001, "pidNs": {{"inode": 7}}, "sessionId": "{id}"}}"#);
+    world.put(sample.data.join("sessions/2000000001.json"), mark, 1).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn a_list_of_pins_of_another_shape_is_not_an_empty_one() {
+    let (world, sample, [first, ..]) = Kind::QwenCode.filled();
+    let list = sample.transcript(&first).unwrap().parent().unwrap().with_file_name("session-organization.v1.json");
+    for (text, goes) in [("{}", false), (r#"{"entries": {}}"#, false), (r#"{"sessions": {}}"#, true)] {
+        world.put(&list, text, 1).unwrap();
+        assert_eq!(world.plan(DELETE).gone().contains(&&*first), goes, "{text}");
+    }
+}
