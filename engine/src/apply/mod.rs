@@ -142,12 +142,8 @@ impl<'a> StoreRun<'a> {
         full_disk::make_room(self, plan, &report.sessions, progress)?;
         if let Some(holds) = &plan.holds {
             self.state.record_policy(holds, &self.located.spec.name, self.host)?;
-            self.state.update(self.host, |stored| stored.last_run = Some(self.host.clock))?;
         }
-        if let Some(had) = &plan.survey.schema_had {
-            unless_disk_is_full(self.state.note_schema(had, self.host))?;
-        }
-        self.save_pending_claims(plan)?;
+        self.save_notes(plan)?;
         // Purges make room, so they come first, but for those that depend on a relative's removal.
         let is_left = |purge: &&Purge| progress.purged.is_empty() || !purge.bundle.is_gone();
         let waits = |purge: &&Purge| purge.relatives.iter().any(|at| plan.fates[*at].action().removes());
@@ -170,10 +166,11 @@ impl<'a> StoreRun<'a> {
         for at in &progress.backed_up {
             exposed.remove(plan.survey.id(*at));
         }
-        unless_disk_is_full(self.state.update_store_state(self.host, |stored| {
+        let noted = self.state.update_store_state(self.host, |stored| {
             stored.exposed = exposed;
             stored.declines_backups = self.located.spec.backup == Backup::Never;
-        }))
+        });
+        noted.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
     }
 
     /// Records the holds of `keep`, and then makes the backups of its `plan`.
@@ -189,14 +186,24 @@ impl<'a> StoreRun<'a> {
         self.state.remove_keeps(names, self.host).inspect_err(|_| report.released.clear())
     }
 
-    /// Saves the pending file claims before any delete, so that a run after a crash can still remove those files.
-    /// A claim has no effect while its session stays.
-    fn save_pending_claims(&self, plan: &StorePlan) -> Result<()> {
+    /// Saves what later runs must know, in one write before any delete. With the pending file claims, a run after a
+    /// crash can still remove those files; a claim has no effect while its session stays.
+    fn save_notes(&self, plan: &StorePlan) -> Result<()> {
+        let Self { state, host, .. } = self;
         let shared = plan.files.planned.iter().flat_map(|planned| planned.why.claims());
-        self.state.update_store_state(self.host, |stored| {
-            stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
-            stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
-            stored.erasure_pending |= plan.erases && self.located.store.database.is_some();
+        // The schema alone must not stop a run that is to make room.
+        let has_room = || state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
+        let schema_had = plan.survey.schema_had.as_ref().filter(|_| has_room());
+        state.update(host, |file| {
+            file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
+            file.update_channel(&state.channel, |stored| {
+                stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
+                stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
+                stored.erasure_pending |= plan.erases && self.located.store.database.is_some();
+                if let Some(had) = schema_had {
+                    state.note_schema(stored, had);
+                }
+            });
         })
     }
 
@@ -267,8 +274,4 @@ impl<'a> StoreRun<'a> {
         report.purges.sort_by(|a, b| Path::new(&a.bundle).file_name().cmp(&Path::new(&b.bundle).file_name()));
         report.add_up(&plan.survey.inventory);
     }
-}
-
-fn unless_disk_is_full(noted: Result<()>) -> Result<()> {
-    noted.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
 }

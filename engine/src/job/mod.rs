@@ -10,7 +10,7 @@ use self::locate::{FoundStores, UnreachableStore, locate};
 use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
 use crate::error::{Error, Result};
-use crate::fs::platform;
+use crate::fs::{open_files, platform};
 use crate::host::{Host, in_threads};
 use crate::layout::Layout;
 use crate::plan::warnings::{FAR_OFF, threat_of};
@@ -226,6 +226,7 @@ impl Job {
 
     /// Reads the stores of different kinds side by side. Those of one kind can open each other's databases.
     fn read_each<'a, T: Send>(&'a self, read: impl Fn(&'a LocatedStore) -> T + Sync) -> Vec<T> {
+        open_files::forget_last_look();
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
         for (at, located) in self.found.stores.iter().enumerate() {
             by_kind.entry(&located.spec.kind).or_default().push((at, located));

@@ -72,6 +72,15 @@ pub(crate) struct StateFile {
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 
+impl StateFile {
+    /// Changes the state of one store. One that says nothing is left out.
+    pub(crate) fn update_channel<R>(&mut self, channel: &str, change: impl FnOnce(&mut StoreState) -> R) -> R {
+        let outcome = change(self.channels.entry(channel.to_owned()).or_default());
+        self.channels.retain(|_, stored| *stored != StoreState::default());
+        outcome
+    }
+}
+
 /// A folder that `trash=` or `backup=` has named.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct TrashFolder {
@@ -244,19 +253,13 @@ impl State {
     }
 
     pub(crate) fn update_store_state<R>(&self, host: &Host, change: impl FnOnce(&mut StoreState) -> R) -> Result<R> {
-        self.update(host, |stored| {
-            let outcome = change(stored.channels.entry(self.channel.clone()).or_default());
-            stored.channels.retain(|_, channel| *channel != StoreState::default());
-            outcome
-        })
+        self.update(host, |file| file.update_channel(&self.channel, change))
     }
 
-    /// Notes what later runs must know of the store's schema. `had` is what a survey has seen of it.
-    pub(crate) fn note_schema(&self, had: &BTreeSet<String>, host: &Host) -> Result<()> {
-        self.update_store_state(host, |stored| {
-            stored.schema_had.clone_from(had);
-            stored.tables.get_or_insert_with(|| (self.identity.kind.clone(), self.identity.tables.clone()));
-        })
+    /// Notes in `stored` what later runs must know of the store's schema. `had` is what a survey has seen of it.
+    pub(crate) fn note_schema(&self, stored: &mut StoreState, had: &BTreeSet<String>) {
+        stored.schema_had.clone_from(had);
+        stored.tables.get_or_insert_with(|| (self.identity.kind.clone(), self.identity.tables.clone()));
     }
 
     fn state_file_in(data: &Path) -> Result<StateFile> {

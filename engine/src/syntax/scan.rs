@@ -1,9 +1,9 @@
-//! The check that runs before the `kdl` crate sees a text.
+//! Checks that a text is KDL, token by token.
 //!
-//! That parser recurses on nesting, on comments and on each error, and words its errors for those who know the grammar.
-//! So mistakes are found here, on tokens, and it is given only what is sound.
+//! The `kdl` crate's parser recurses on nesting, on comments and on each error, and words its errors for those who know
+//! the grammar. So mistakes are found here, and that crate is given only single values.
 
-use kdl::KdlEntry;
+use kdl::{KdlEntry, KdlValue};
 
 use super::token::{Kind, Token, tokenize};
 use super::{Code, Finding, Span, quote};
@@ -61,7 +61,18 @@ fn forbidden_character(text: &str) -> Option<Finding> {
     Some(finding.help(format!("remove it, or write `\\u{{{number:x}}}` in a string; the file must be UTF-8")))
 }
 
-pub(super) fn is_numeric(word: &str) -> bool {
+/// The value of a word or a string; `None` if it is not one.
+pub(super) fn decode(&Token { kind, text, .. }: &Token<'_>) -> Option<KdlValue> {
+    let quoted = || text.strip_prefix('"')?.strip_suffix('"').filter(|body| !body.contains(['"', '\\']));
+    match text {
+        "#true" | "#false" => Some((text == "#true").into()),
+        _ if kind == Kind::Word && !is_numeric(text) && !text.starts_with('#') => Some(text.into()),
+        _ if let Some(body) = quoted() => Some(body.into()),
+        _ => KdlEntry::parse(text).ok().map(|entry| entry.value().clone()),
+    }
+}
+
+fn is_numeric(word: &str) -> bool {
     let unsigned = word.strip_prefix(['+', '-']).unwrap_or(word);
     unsigned.strip_prefix('.').unwrap_or(unsigned).starts_with(|first: char| first.is_ascii_digit())
 }
@@ -90,9 +101,9 @@ fn check_word(&Token { text, span, .. }: &Token<'_>) -> Option<Finding> {
     }
 }
 
-fn check_string(&Token { text, span, .. }: &Token<'_>) -> Option<Finding> {
+fn check_string(token @ &Token { text, span, .. }: &Token<'_>) -> Option<Finding> {
     let multiline = text.trim_start_matches('#').starts_with("\"\"\"");
-    if !(multiline || text.contains('\\')) || KdlEntry::parse(text).is_ok() {
+    if decode(token).is_some() {
         return None;
     }
     Some(if multiline {

@@ -1,9 +1,11 @@
 //! A KDL document as plain nodes with exact spans.
 
-use kdl::{KdlDocument, KdlEntry, KdlNode, KdlValue};
-use miette::SourceSpan;
+use std::iter::Peekable;
+use std::vec;
 
-use super::scan::{is_numeric, scan};
+use kdl::KdlValue;
+
+use super::scan::{decode, scan};
 use super::token::{Kind, Token};
 use super::{Code, Finding, Span};
 
@@ -38,80 +40,121 @@ pub(super) fn parse(text: &str, findings: &mut Vec<Finding>) -> Option<Vec<Node>
         findings.push(finding.help("check that it is the right file; a glob can stand for many values"));
         return None;
     }
-    let skeleton = Skeleton::new(scan(text, findings)?);
-    let document = KdlDocument::parse_v2(&skeleton.text).map_err(|error| {
-        let first = error.diagnostics.first();
-        let span = first.map_or_else(Span::default, |first| skeleton.last_mark(first.span).span);
-        let finding = Finding::new(Code::Syntax, span, "this is not valid KDL 2");
-        findings.push(finding.help(first.map_or_else(|| error.to_string(), ToString::to_string)));
-    });
-    Some(skeleton.nodes(&document.ok()?))
+    Some(nodes(&mut scan(text, findings)?.into_iter().peekable()))
 }
 
-/// What the parser is given: no comments or spare space, and `_` for each text that needs no decoding. It takes about
-/// a microsecond a byte, and the built-in layouts are read on every run.
-struct Skeleton<'a> {
-    text: String,
-    /// The tokens that a node or an entry can end with, and where each is in `text`.
-    marks: Vec<(usize, Token<'a>)>,
-}
+/// The tokens are known to be in order. The `kdl` crate's own parser takes a microsecond a byte, and the built-in
+/// layouts are read on every run, so it only decodes the values that need it.
+type Tokens<'a> = Peekable<vec::IntoIter<Token<'a>>>;
 
-/// The text that `token` stands for, where that is written out as it is.
-fn verbatim<'a>(token: &Token<'a>) -> Option<&'a str> {
-    match token.kind {
-        Kind::Word if !is_numeric(token.text) && !token.text.starts_with('#') => Some(token.text),
-        Kind::Quoted => token.text.strip_prefix('"')?.strip_suffix('"').filter(|body| !body.contains(['"', '\\'])),
-        _ => None,
-    }
-}
-
-impl<'a> Skeleton<'a> {
-    fn new(tokens: Vec<Token<'a>>) -> Self {
-        let mut text = String::new();
-        let mut marks = Vec::new();
-        for token in tokens {
-            if !matches!(token.kind, Kind::Newline | Kind::Equals) && !text.ends_with(['\n', '=']) {
-                text.push(' ');
-            }
-            if matches!(token.kind, Kind::Word | Kind::Quoted | Kind::Malformed | Kind::Close) {
-                marks.push((text.len(), token));
-            }
-            text += match token.kind {
-                Kind::Newline => "\n",
-                _ if token.kind == Kind::Malformed || verbatim(&token).is_some() => "_",
-                _ => token.text,
-            };
-        }
-        Self { text, marks }
-    }
-
-    fn nodes(&self, document: &KdlDocument) -> Vec<Node> {
-        document.nodes().iter().map(|node| self.node(node)).collect()
-    }
-
-    fn node(&self, node: &KdlNode) -> Node {
-        let name = self.scalar(node.name().value().into(), node.name().span());
-        let value = |entry: &KdlEntry| self.scalar(entry.value().clone(), entry.span());
-        let property =
-            |entry: &KdlEntry| entry.name().map(|key| (self.scalar(key.value().into(), key.span()), value(entry)));
-        Node {
-            span: name.span.through(self.last_mark(node.span()).span),
-            name,
-            arguments: node.iter().filter(|entry| entry.name().is_none()).map(value).collect(),
-            properties: node.iter().filter_map(property).collect(),
-            children: node.children().map(|children| self.nodes(children)),
+/// Takes the nodes up to the `}` of their block, or to the end.
+fn nodes(tokens: &mut Tokens) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    let mut is_disabled = false;
+    while let Some(token) = tokens.next_if(|token| token.kind != Kind::Close) {
+        match token.kind {
+            Kind::Newline => {}
+            Kind::Slashdash => is_disabled = true,
+            _ => nodes.extend(Some(node(token, tokens)).filter(|_| !std::mem::take(&mut is_disabled))),
         }
     }
+    nodes
+}
 
-    fn scalar(&self, decoded: KdlValue, within: SourceSpan) -> Scalar {
-        let token = self.last_mark(within);
-        let value = (token.kind != Kind::Malformed).then(|| verbatim(&token).map_or(decoded, KdlValue::from));
-        Scalar { value, span: token.span }
+/// Takes the rest of the line that begins with `name`.
+fn node(name: Token, tokens: &mut Tokens) -> Node {
+    let mut node =
+        Node { span: name.span, name: scalar(name), arguments: Vec::new(), properties: Vec::new(), children: None };
+    let mut is_disabled = false;
+    while let Some(token) = tokens.next_if(|token| !matches!(token.kind, Kind::Newline | Kind::Close)) {
+        if token.kind == Kind::Slashdash {
+            is_disabled = true;
+            continue;
+        }
+        let children = (token.kind == Kind::Open).then(|| nodes(tokens));
+        let is_property = children.is_none() && tokens.next_if(|next| next.kind == Kind::Equals).is_some();
+        // The `}`, or the property's value.
+        let last = if children.is_some() || is_property { tokens.next().unwrap_or(token) } else { token };
+        node.span = node.span.through(last.span);
+        match children {
+            _ if std::mem::take(&mut is_disabled) => {}
+            Some(children) => node.children = Some(children),
+            None if is_property => node.properties.push((scalar(token), scalar(last))),
+            None => node.arguments.push(scalar(token)),
+        }
+    }
+    node
+}
+
+fn scalar(token: Token) -> Scalar {
+    Scalar { value: (token.kind != Kind::Malformed).then(|| decode(&token)).flatten(), span: token.span }
+}
+
+#[cfg(test)]
+mod tests {
+    use kdl::KdlDocument;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    const PIECES: [&str; 22] = [
+        " a",
+        " b",
+        " \"c d\"",
+        " k=",
+        "=",
+        " 7",
+        " -0x1f",
+        " #true",
+        " #null",
+        " #\"r\\\"#",
+        " \"\\t\"",
+        " \"\"",
+        " {",
+        "}",
+        ";",
+        "\n",
+        "\n",
+        " /-",
+        " /* c */",
+        " // c\n",
+        " \\\n",
+        " \"\"\"\n  x\n  \"\"\"",
+    ];
+
+    fn ours(nodes: &[Node]) -> String {
+        let value = |scalar: &Scalar| scalar.value.clone().unwrap();
+        let node = |node: &Node| {
+            let arguments: Vec<_> = node.arguments.iter().map(value).collect();
+            let properties: Vec<_> =
+                node.properties.iter().map(|(key, it)| (key.as_str().unwrap(), value(it))).collect();
+            format!("{:?};", (node.name.as_str().unwrap(), arguments, properties, node.children.as_deref().map(ours)))
+        };
+        nodes.iter().map(node).collect()
     }
 
-    /// The parser's spans take in keys and trailing space, but each has at least one mark.
-    fn last_mark(&self, within: SourceSpan) -> Token<'a> {
-        let after = self.marks.partition_point(|(at, _)| *at < within.offset() + within.len());
-        self.marks[after.saturating_sub(1)].1
+    fn theirs(document: &KdlDocument) -> String {
+        let node = |node: &kdl::KdlNode| {
+            let arguments: Vec<_> = node.iter().filter(|it| it.name().is_none()).map(|it| it.value()).collect();
+            let properties: Vec<_> = node.iter().filter_map(|it| Some((it.name()?.value(), it.value()))).collect();
+            format!("{:?};", (node.name().value(), arguments, properties, node.children().map(theirs)))
+        };
+        document.nodes().iter().map(node).collect()
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn the_tree_is_the_one_that_the_kdl_crate_reads(pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..9)) {
+            let mut findings = Vec::new();
+            for text in [format!("n{}", pieces.concat()), format!("n {{{}\n}}", pieces.concat())] {
+                if let (Some(nodes), [], Ok(document)) = (parse(&text, &mut findings), &findings[..], KdlDocument::parse_v2(&text)) {
+                    prop_assert_eq!(ours(&nodes), theirs(&document), "{}", text);
+                }
+                findings.clear();
+            }
+        }
     }
 }

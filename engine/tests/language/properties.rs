@@ -183,10 +183,7 @@ proptest! {
         prop_assert_eq!(policy::compile(&source(&text), &KINDS).is_err(), found.has_errors());
     }
 
-    #[test]
-    fn no_mistake_is_left_for_the_kdl_parser_to_find(text in prop_oneof![any_text(), any_soup()]) {
-        prop_assert!(lint(&text).iter().all(|found| found.finding.message != "this is not valid KDL 2"));
-    }
+
 
     #[test]
     fn formatting_is_idempotent_and_keeps_tree_and_comments(text in prop_oneof![any_text(), any_soup()]) {

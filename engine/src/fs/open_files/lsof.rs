@@ -28,6 +28,12 @@ pub(super) fn find(paths: &[PathBuf], wanted: &HashSet<FileId>) -> io::Result<Ve
     Ok(found)
 }
 
+/// `None`, since listing every open file takes `lsof` far longer than looking for a few.
+#[cfg(not(target_os = "linux"))]
+pub(super) fn all() -> io::Result<Option<HashSet<FileId>>> {
+    Ok(None)
+}
+
 pub(super) fn files_of(pid: u32) -> io::Result<Vec<OpenFile>> {
     list(&[OsStr::new("-p"), OsStr::new(&pid.to_string())])
 }

@@ -7,6 +7,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
@@ -22,6 +24,9 @@ use self::procfs as system;
 
 /// A file's device and inode.
 pub(crate) type FileId = (u64, u64);
+
+/// When the last look at all processes began, and the files that they had open.
+static LAST_LOOK: Mutex<Option<(Instant, HashSet<FileId>)>> = Mutex::new(None);
 
 /// A file that another process has open.
 #[derive(Debug, PartialEq, Eq)]
@@ -48,6 +53,26 @@ pub(crate) fn open_elsewhere(paths: &[PathBuf]) -> io::Result<Vec<bool>> {
     let found = if wanted.is_empty() { Vec::new() } else { system::find(paths, &wanted)? };
     let open: HashSet<_> = found.into_iter().map(|file| file.id).collect();
     Ok(ids.iter().map(|id| id.is_some_and(|id| open.contains(&id))).collect())
+}
+
+/// Whether another process has any of `paths` open, unless it opened it within the last `moment`. Looking at every
+/// process is slow and a run asks often, so one look serves all the questions of that moment.
+pub(crate) fn is_any_open_elsewhere(paths: &[PathBuf], moment: Duration) -> io::Result<bool> {
+    let mut last_look = LAST_LOOK.lock().unwrap_or_else(PoisonError::into_inner);
+    if last_look.as_ref().is_none_or(|(began, _)| began.elapsed() >= moment) {
+        let began = Instant::now();
+        *last_look = system::all()?.map(|open| (began, open));
+    }
+    let ids = paths.iter().map(|path| file_id(path)).collect::<io::Result<Vec<_>>>()?;
+    let may_be_open = last_look.as_ref().is_none_or(|(_, open)| ids.iter().flatten().any(|id| open.contains(id)));
+    drop(last_look);
+    // The process may have closed it since.
+    Ok(may_be_open && open_elsewhere(paths)?.contains(&true))
+}
+
+/// Has the next question look at the processes afresh. Each command begins with this.
+pub(crate) fn forget_last_look() {
+    *LAST_LOOK.lock().unwrap_or_else(PoisonError::into_inner) = None;
 }
 
 /// For each other process that has `path` open, all the files that it has open.

@@ -11,6 +11,7 @@ use rustix::fs::{self as sys, AtFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::{FileId, OpenFile};
+use crate::error::IfValid;
 
 /// The kernel's flag for a process that was forked and has not yet started a program.
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
@@ -19,9 +20,7 @@ const FORKED_WITHOUT_EXEC: u64 = 0x40;
 pub(super) fn find(_paths: &[PathBuf], wanted: &HashSet<FileId>) -> io::Result<Vec<OpenFile>> {
     let own = fs::read_link("/proc/self")?;
     let mut found = Vec::new();
-    for entry in fs::read_dir("/proc")? {
-        let name = entry?.file_name();
-        let Some(Ok(pid)) = name.to_str().filter(|_| name != own).map(str::parse) else { continue };
+    for pid in other_processes(own.as_os_str())? {
         let look = || descriptors(pid, |id| wanted.contains(&id));
         // The second look is for a child that has started its program since the first.
         if !look()?.is_empty() && !is_starting_child(pid, own.as_os_str()) {
@@ -29,6 +28,23 @@ pub(super) fn find(_paths: &[PathBuf], wanted: &HashSet<FileId>) -> io::Result<V
         }
     }
     Ok(found)
+}
+
+/// Every file that another process has open.
+pub(super) fn all() -> io::Result<Option<HashSet<FileId>>> {
+    let mut all = HashSet::default();
+    for pid in other_processes(fs::read_link("/proc/self")?.as_os_str())? {
+        descriptors(pid, |id| {
+            all.insert(id);
+            false
+        })?;
+    }
+    Ok(Some(all))
+}
+
+fn other_processes(own_pid: &OsStr) -> io::Result<Vec<u32>> {
+    let names = fs::read_dir("/proc")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    Ok(names.iter().filter(|name| *name != own_pid).filter_map(|name| name.to_str()?.parse().if_valid()).collect())
 }
 
 pub(super) fn files_of(pid: u32) -> io::Result<Vec<OpenFile>> {
@@ -43,7 +59,7 @@ fn is_starting_child(pid: u32, own_pid: &OsStr) -> bool {
     own_pid == parent && matches!(flags.parse::<u64>(), Ok(flags) if flags & FORKED_WITHOUT_EXEC != 0)
 }
 
-fn descriptors(pid: u32, is_wanted: impl Fn(FileId) -> bool) -> io::Result<Vec<OpenFile>> {
+fn descriptors(pid: u32, mut is_wanted: impl FnMut(FileId) -> bool) -> io::Result<Vec<OpenFile>> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let Some(folder) = if_visible(sys::open(format!("/proc/{pid}/fd"), flags, Mode::empty()))? else {
         return Ok(Vec::new());

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 use super::{KeepRequest, RestoreSource, Run, StoreTask, Task};
 use crate::error::{Error, Refusal, Result};
-use crate::fs::platform;
+use crate::fs::{open_files, platform};
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::LocatedStore;
@@ -35,6 +35,7 @@ impl Job {
         if host.is_forecast() || matches!(task, Task::ApplySaved(saved) if saved.forecast || saved.now > host.clock) {
             return Err(Refusal::Forecast.into());
         }
+        open_files::forget_last_look();
         let stores = &self.found.stores;
         let mut locks = Locks::default();
         let states = stores.iter().map(|located| refusing(lock(located, &mut locks))).collect::<Result<_>>()?;

@@ -9,6 +9,7 @@ use super::erasure::Erasure;
 use crate::apply::restore::PathMap;
 use crate::apply::{Progress, StoreRun, shares};
 use crate::error::{Error, Refusal, Result};
+use crate::fs::open_files;
 use crate::host::Host;
 use crate::plan::StorePlan;
 use crate::plan::purge::Selection;
@@ -163,6 +164,7 @@ impl<'a> Run<'a> {
             revoked => revoked?,
         }
 
+        open_files::forget_last_look();
         let id = run_id(self.host);
         let mut stores = std::mem::take(&mut self.report.stores);
         for store in stores.iter_mut().filter(|store| store.error.is_none()) {

@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Once;
 
 use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
-use rusqlite::{Connection, MAIN_DB, OpenFlags};
+use rusqlite::{Connection, MAIN_DB, OpenFlags, ffi};
 
 use super::mapping::ReadOnlyMapping;
 use super::{Db, bytes, hex_digest, uri};
@@ -15,15 +15,12 @@ use crate::error::{DatabaseFailure, Error, IfExists, IoContext, Result};
 use crate::fs::{Positioned, check_writable, open_to_read};
 use crate::sqlite::locks::handle::Handle;
 use crate::sqlite::locks::waiting::WaitingWriter;
-use crate::sqlite::locks::{BUSY_TIMEOUT, LockProbe, beside, bytes_beside};
+use crate::sqlite::locks::{BUSY_TIMEOUT, LockProbe, MOMENT, beside, bytes_beside};
 
 const WAL_HEADER: usize = 32;
 
 /// With these options, and in exclusive locking mode, SQLite keeps the WAL's index in memory.
 const PRIVATE_WAL_INDEX: &str = "mode=ro&vfs=unix-none";
-
-/// No agent starts, connects and loses its locks in less time than this.
-const MOMENT: Duration = Duration::from_millis(50);
 
 impl Db {
     /// Opens a database only to query it. `query_only` would also forbid the temporary tables that previews use.
@@ -132,7 +129,19 @@ fn without_shm(database: &Path) -> Result<&'static str> {
     Ok(if has_frames { PRIVATE_WAL_INDEX } else { "mode=ro&immutable=1" })
 }
 
+/// By default SQLite counts its memory under one lock, for which the threads that read different stores queue.
+fn stop_counting_memory() {
+    static ONCE: Once = Once::new();
+    #[expect(unsafe_code, reason = "rusqlite has no wrapper for this setting")]
+    // SAFETY: the option takes one `int`. No connection of this module is opened until the call has returned, and
+    // SQLite refuses it if anything else has opened one.
+    ONCE.call_once(|| unsafe {
+        ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
+    });
+}
+
 fn connect(real: &Path, options: &str, named: &Path) -> Result<Connection> {
+    stop_counting_memory();
     let handle = Handle::open(real).io_context("open", named)?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection =

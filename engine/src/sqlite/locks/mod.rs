@@ -9,7 +9,7 @@ use std::{io, thread};
 use self::handle::Handle;
 use self::waiting::WaitingWriter;
 use crate::error::{Error, IoContext, Result};
-use crate::fs::open_files::{OpenFile, file_id, files_of_openers, open_elsewhere};
+use crate::fs::open_files::{OpenFile, file_id, files_of_openers, is_any_open_elsewhere, open_elsewhere};
 use crate::fs::{FileInfo, open_to_read, platform, probe};
 
 pub(crate) mod handle;
@@ -20,6 +20,9 @@ pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How often long work looks for other processes.
 pub(crate) const POLL: Duration = Duration::from_millis(20);
+
+/// No agent starts, connects and loses its locks in less time than this.
+pub(super) const MOMENT: Duration = Duration::from_millis(50);
 
 /// In WAL mode every connection keeps a read lock on this byte of the `-shm` file.
 const CONNECTED_BYTE: u64 = 128;
@@ -123,7 +126,12 @@ impl LockProbe {
 
     /// False where open files cannot be seen: a process that keeps to SQLite's locks loses nothing by being overlooked.
     fn has_descriptor<'a>(databases: impl IntoIterator<Item = &'a Self>) -> bool {
-        let paths: Vec<_> = databases.into_iter().map(|probe| probe.path.clone()).collect();
+        let (paths, modes): (Vec<_>, Vec<_>) =
+            databases.into_iter().map(|probe| (probe.path.clone(), probe.wal)).unzip();
+        // In WAL mode, whoever has come within the last moment still has a lock.
+        if modes.contains(&true) && !modes.contains(&false) {
+            return matches!(is_any_open_elsewhere(&paths, MOMENT), Ok(true));
+        }
         matches!(open_elsewhere(&paths), Ok(open) if open.contains(&true))
     }
 
