@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Server;
-use super::policy::{names, select_stores};
+use super::policy::names;
 use super::response::{ApiError, expect_consent};
 use crate::run::outcome::failure_reason;
 
@@ -107,7 +107,7 @@ impl Selection {
             include: lifted.into_iter().filter_map(|(is_lifted, protection)| is_lifted.then_some(protection)).collect(),
             ..PruneRequest::default()
         };
-        let stores = select_stores(server.stores.job(host).map_err(ApiError::policy)?, self.store.as_deref())?;
+        let stores = server.job(self.store.as_deref(), host)?;
         let found = stores.locations();
         if found.iter().any(|store| store.data != found[0].data) {
             bail!(ApiError::invalid(format!("several stores were found; give `store` one of {}", names(&found))));

@@ -305,3 +305,16 @@ fn a_refusal_tells_the_notify_lines() {
     server.post("/api/apply", server.consent()).is(409);
     assert_eq!(serde_json::from_str::<Value>(&world.read("sent.json")).unwrap()["event"], "refused");
 }
+
+#[test]
+fn a_prune_heeds_a_hold_of_the_served_policy_before_that_is_applied() {
+    let (world, _) = world();
+    world.write(
+        world.home.join(".config/retain/auto.kdl").to_str().unwrap(),
+        r#"store "zuno"; hold "case" reason="Audit""#,
+    );
+    let server = Server::start(&world, "");
+    let before = world.tree();
+    server.post(PRUNE, json!({"olderThan": 90, "allProjects": true, "action": "delete", "apply": true})).is(200);
+    assert_eq!(world.tree(), before);
+}

@@ -72,6 +72,8 @@ struct Block {
 struct Reading<'a> {
     session: &'a mut Session,
     created: Option<Timestamp>,
+    /// Whether a line is no record, and so may have been any number of messages.
+    has_torn: bool,
     messages: u64,
     tokens: u64,
 }
@@ -90,6 +92,7 @@ impl Reading<'_> {
     fn add(&mut self, line: &[u8]) {
         let Some(record) = jsonl::record::<Record>(line) else {
             self.messages += u64::from(line.is_empty());
+            self.has_torn |= !line.trim_ascii().is_empty();
             // It may have been the first prompt.
             if self.session.title == Fact::NotApplicable && line != b"\n" {
                 self.session.title = Fact::Unknown;
@@ -129,13 +132,14 @@ impl AgentAdapter for Wave {
         session.project = Fact::Unknown;
         session.branch = Fact::Unknown;
         let counts = wanted.contains(Messages) || wanted.contains(Tokens);
-        let mut reading = Reading { session, created: None, messages: 0, tokens: 0 };
+        let mut reading = Reading { session, created: None, has_torn: false, messages: 0, tokens: 0 };
         if counts {
             jsonl::lines(&transcript.file, |line| reading.add(line))?;
         } else {
             jsonl::ends(&transcript, |line| reading.skim(line))?;
         }
-        let Reading { session, created, messages, tokens } = reading;
+        let Reading { session, created, has_torn, messages, tokens } = reading;
+        let counts = counts && !has_torn;
         session.created = Fact::or_unknown(created);
         session.messages = Fact::or_unknown(counts.then_some(messages));
         session.tokens = Fact::or_unknown(counts.then_some(tokens));

@@ -144,6 +144,7 @@ impl<'a> StoreRun<'a> {
             self.state.record_policy(holds, &self.located.spec.name, self.host)?;
         }
         self.save_notes(plan)?;
+        self.state.sign_inherited_folders()?;
         // Purges make room, so they come first, but for those that depend on a relative's removal.
         let is_left = |purge: &&Purge| progress.purged.is_empty() || !purge.bundle.is_gone();
         let waits = |purge: &&Purge| purge.relatives.iter().any(|at| plan.fates[*at].action().removes());
@@ -201,7 +202,8 @@ impl<'a> StoreRun<'a> {
                 stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
                 stored.erasure_pending |= plan.erases && self.located.store.database.is_some();
                 if let Some(had) = schema_had {
-                    state.note_schema(stored, had);
+                    stored.schema_had.clone_from(had);
+                    state.note_tables(stored);
                 }
             });
         })

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::postgres;
 use crate::report::DetachReport;
 use crate::rows::{Sink, Size};
-use crate::sql::{Blocked, OwnerNumber, Refusals};
+use crate::sql::{Blocked, Contested, OwnerNumber, Refusals};
 use crate::sqlite;
 
 pub(crate) enum Footprint<'a> {
@@ -31,6 +31,21 @@ impl Footprint<'_> {
     /// The sessions that a row which stays refers to, with the reason.
     pub(crate) fn blocked(&self) -> Result<Vec<Blocked>> {
         either!(self, it => it.blocked())
+    }
+
+    /// Whether [`Self::blocked_by_survivors`] can find any, for these sessions or some of them.
+    pub(crate) fn may_cross(&self) -> bool {
+        either!(self, it => it.may_cross())
+    }
+
+    /// Those of [`Self::blocked`] whose cascade would take rows of a session that stays.
+    pub(crate) fn blocked_by_survivors(&self) -> Result<Vec<Blocked>> {
+        either!(self, it => it.blocked_by_survivors())
+    }
+
+    /// The rows that are not `shared`, and that a key may give to several sessions all the same.
+    pub(crate) fn contested(&self) -> Result<Vec<Contested<'_>>> {
+        either!(self, it => it.contested())
     }
 
     /// The sessions whose removal a run would roll back. A server cannot try that without writing, so there only the run

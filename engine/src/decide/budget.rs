@@ -39,14 +39,11 @@ impl Decision<'_> {
             if self.imposed.get(head).is_some_and(|fate| fate.strength() >= step.fate.strength()) {
                 continue;
             }
+            // What stays because it cannot be read may be the oldest, so no other goes in its place.
+            let Ok(time) = self.units[unit].newest.by(step.by, self.inventory) else { continue };
             let (size, unsized_member) = self.size(unit);
             total += size;
-            let time = self.units[unit]
-                .newest
-                .by(step.by, self.inventory)
-                .ok()
-                .filter(|time| self.now.duration_since(*time) > min_age);
-            candidates.extend(time.map(|time| (time, unit, size, unsized_member)));
+            candidates.extend((self.now.duration_since(time) > min_age).then_some((time, unit, size, unsized_member)));
         }
         candidates.sort_unstable();
         for (_, unit, size, unsized_member) in candidates {
@@ -57,9 +54,11 @@ impl Decision<'_> {
             if let Some(member) = unsized_member.filter(|_| before.is_none()) {
                 self.units[unit].exempt_for(Obstacle::Unread(FactName::Bytes, member));
             }
-            if unsized_member.is_none() && self.outcome(&self.units[unit]).obstacle.is_none() {
+            let obstacle = self.outcome(&self.units[unit]).obstacle;
+            if matches!(obstacle, None | Some(Obstacle::Unread(..) | Obstacle::Blocked(_))) {
                 total -= size;
-            } else if before.is_some() {
+            }
+            if (unsized_member.is_some() || obstacle.is_some()) && before.is_some() {
                 self.units[unit].due = before;
             }
         }

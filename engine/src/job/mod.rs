@@ -136,6 +136,14 @@ impl Job {
         let mut policy = Policy::for_stores(specs);
         policy.layouts = layouts;
         let mut found = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
+        for LocatedStore { store, .. } in &mut found.stores {
+            // A policy's version of a built-in layout may know of more pins. State that cannot be read fails the run.
+            if let Ok(Some(text)) = State::recorded_layout_of(store)
+                && let Ok(layout) = layout_among(vec![text], &store.layout.name)
+            {
+                store.layout = layout.into();
+            }
+        }
         for located in in_servers {
             policy.stores.push(located.spec.clone());
             found.add_named(located)?;
@@ -226,13 +234,18 @@ impl Job {
 
     /// Reads the stores of different kinds side by side. Those of one kind can open each other's databases.
     fn read_each<'a, T: Send>(&'a self, read: impl Fn(&'a LocatedStore) -> T + Sync) -> Vec<T> {
+        self.read_each_at(|_, located| read(located))
+    }
+
+    /// The same, with each store's place.
+    fn read_each_at<'a, T: Send>(&'a self, read: impl Fn(usize, &'a LocatedStore) -> T + Sync) -> Vec<T> {
         open_files::forget_last_look();
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
         for (at, located) in self.found.stores.iter().enumerate() {
             by_kind.entry(&located.spec.kind).or_default().push((at, located));
         }
         let read_all =
-            |stores: Vec<(usize, &'a LocatedStore)>| Vec::from_iter(stores.iter().map(|(at, it)| (*at, read(it))));
+            |stores: Vec<(usize, &'a LocatedStore)>| Vec::from_iter(stores.iter().map(|(at, it)| (*at, read(*at, it))));
         let mut results = in_threads(by_kind.into_values(), read_all).into_iter().flatten().collect::<Vec<_>>();
         results.sort_by_key(|(at, _)| *at);
         results.into_iter().map(|(_, result)| result).collect()

@@ -27,7 +27,7 @@ pub(super) fn chosen(choice: &str, layouts: &mut Vec<Layout>, host: &Host) -> Re
     let layout = match Agent::named(kind) {
         Some(agent) => agent.layout(),
         None => {
-            let recorded = State::layouts_recorded_in(&Server::new(Address::read(written, host)?, Vec::new()))?;
+            let recorded = State::layouts_recorded_in(&Server::new(Address::read(written, host)?, &[]))?;
             layouts.push(super::layout_among(recorded, kind)?);
             Arc::new(layouts[layouts.len() - 1].clone())
         }
@@ -61,6 +61,6 @@ pub(super) fn store_at(address: Address, layout: Arc<Layout>, spec: &StoreSpec) 
     if !std::mem::take(&mut layout.files).is_empty() {
         layout.survives.push("its files, since a store in PostgreSQL has no folder".to_owned());
     }
-    let store = Store::in_server(Server::new(address, tables), layout.into(), spec.tables.clone());
+    let store = Store::in_server(Server::new(address, &layout.databases), layout.into(), spec.tables.clone());
     Ok(LocatedStore { store, spec: spec.clone(), trash: None, backups: None })
 }

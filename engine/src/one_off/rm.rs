@@ -110,8 +110,14 @@ impl Remove {
     /// Refuses a plan in which one of the sessions stays.
     pub fn check(&self, planned: &Report) -> Result<(), Refusal> {
         let wanted = self.wanted();
+        // A user's bundle can have the id of another user's session in the store.
+        let in_store = self.sessions.iter().filter(|it| it.whereabouts == Whereabouts::Store);
+        let in_store: BTreeSet<_> = in_store.map(|it| &*it.id).collect();
         let mut named = planned.stores.iter().flat_map(|store| {
-            let is_wanted = |id| [None, Some(store.path.clone())].into_iter().any(|path| wanted.contains(&(path, id)));
+            let is_wanted = |id| {
+                wanted.contains(&(None, id))
+                    || (wanted.contains(&(Some(store.path.clone()), id)) && in_store.contains(id))
+            };
             Vec::from_iter(store.sessions.iter().filter(|session| is_wanted(&session.id)))
         });
         let Some(kept) = named.find(|session| !session.action.removes()) else { return self.check_trash(planned) };

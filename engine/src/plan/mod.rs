@@ -20,6 +20,7 @@ mod audit;
 pub(crate) mod backups;
 mod bundle_sizes;
 pub(crate) mod debris;
+mod entangled;
 pub(crate) mod gain;
 mod judgement;
 mod located_store;

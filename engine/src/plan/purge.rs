@@ -14,7 +14,7 @@ use crate::decide::{Cause, Verdict};
 use crate::error::{Refusal, Result};
 use crate::policy::{Action, Fate, Policy};
 use crate::report::TrashEntry;
-use crate::session::{SessionIdx, Text};
+use crate::session::{LinkKind, Session, SessionIdx, Text};
 use crate::state::bundle::Manifest;
 use crate::state::trash::{Bundle, BundleIdx, Trash};
 use crate::warning::{Warning, WarningCode, counted};
@@ -85,6 +85,8 @@ pub(super) struct BundleVerdict {
     pub(super) is_erased: bool,
     /// Whether a mandatory rule deletes it, whatever grace another rule gave it.
     is_past_mandate: bool,
+    /// Whether its family links to a parent that was not found.
+    lacks_root: bool,
     relatives: Vec<SessionIdx>,
 }
 
@@ -105,7 +107,15 @@ impl Planner<'_> {
         if *self.scope == RunScope::Remove {
             recall_users(trash, judgement.survey.store);
         }
-        let bundle_verdicts = bundle_verdicts(trash, channel, &self.policy, judgement, self.host.now);
+        let mut bundle_verdicts = bundle_verdicts(trash, channel, &self.policy, judgement, self.host.now);
+        let sees_all =
+            judgement.survey.sees_all() && trash.unreadable.is_empty() && judgement.stand_ins.unreadable.is_empty();
+        if !sees_all && *self.scope != RunScope::Remove {
+            // A rule goes by the root of a family, and this one's may be out of sight.
+            for found in bundle_verdicts.iter_mut().filter(|found| found.lacks_root) {
+                (found.is_erased, found.is_past_mandate) = (false, false);
+            }
+        }
         for (at, manifest) in trash.manifests_of(channel) {
             let found = &bundle_verdicts[at];
             match &found.held_by {
@@ -180,7 +190,7 @@ fn bundle_verdicts(
     let members = survey.inventory.indices().filter(|at| families.contains(&in_store[*at].family));
     let trashed_families = TrashedFamilies::new(trash, channel, &survey.inventory, members);
 
-    let mut bundle_verdicts = index_vec![BundleVerdict { held_by: None, is_erased: true, is_past_mandate: true, relatives: Vec::new() }; trash.bundles.len()];
+    let mut bundle_verdicts = index_vec![BundleVerdict { held_by: None, is_erased: true, is_past_mandate: true, lacks_root: false, relatives: Vec::new() }; trash.bundles.len()];
     let judgements = trashed_families.judge(policy, &effective_holds.holds, now);
     let mut relatives = BTreeMap::<_, Vec<_>>::new();
     for MemberVerdict { location, verdict, .. } in &judgements {
@@ -193,6 +203,10 @@ fn bundle_verdicts(
         if let Some(relatives) = relatives.get(&verdict.family).filter(|_| bundle_verdicts[at].relatives.is_empty()) {
             bundle_verdicts[at].relatives.clone_from(relatives);
         }
+        let has_parent = |root: BundleIdx| {
+            trash.bundles[root].manifest.sessions[0].links.iter().any(|link| link.kind != LinkKind::Needs)
+        };
+        bundle_verdicts[at].lacks_root |= matches!(root, SessionLocation::Bundle(root) if has_parent(root));
         // A size counts what is in the store, so it erases a bundle only together with a root that is there.
         let has_expired = erases(&verdict) && verdict.cause == Cause::Expired;
         let follows_root = matches!(root, SessionLocation::Store(root) if erases(&in_store[root]));
@@ -204,11 +218,17 @@ fn bundle_verdicts(
     }
     // A bundle can be an earlier copy of a session that is in the store.
     for (at, manifest) in trash.manifests_of(channel) {
-        for namesake in manifest.sessions.iter().filter_map(|session| survey.position(&session.id)) {
-            bundle_verdicts[at].is_erased |= erases(&in_store[namesake]);
+        for (session, namesake) in manifest.sessions.iter().filter_map(|it| Some((it, survey.position(&it.id)?))) {
+            let is_copy = !are_of_different_users(session, &survey.inventory.sessions[namesake]);
+            bundle_verdicts[at].is_erased |= is_copy && erases(&in_store[namesake]);
             bundle_verdicts[at].relatives.push(namesake);
             bundle_verdicts[at].held_by = bundle_verdicts[at].held_by.take().or(in_store[namesake].held_by.clone());
         }
     }
     bundle_verdicts
+}
+
+/// An application can give one person's id for a conversation to another.
+fn are_of_different_users(a: &Session, b: &Session) -> bool {
+    a.user.known().zip(b.user.known()).is_some_and(|(a, b)| a != b)
 }

@@ -72,7 +72,7 @@ impl Judgement<'_> {
 impl Planner<'_> {
     /// Decides about each stand-in as if its session were in the store.
     pub(super) fn judge_stand_ins(&self, judgement: &Judgement, channel: &str, overlap: &Overlap) -> StandInFates {
-        let Judgement { survey, stand_ins, effective_holds, backups, .. } = judgement;
+        let Judgement { survey, stand_ins, effective_holds, .. } = judgement;
         let mut fates = StandInFates::default();
         if stand_ins.bundles.is_empty() || !matches!(self.scope, RunScope::Policy | RunScope::Remove) {
             return fates;
@@ -90,7 +90,8 @@ impl Planner<'_> {
                 in_store.entry(verdict.family).or_default().push(*at);
             }
         }
-        let is_in_doubt = judgement.unseen_relative(false, self.host.now).is_some();
+        // A backup that cannot be read may be a newer copy of any other, or the pinned or recent part of its family.
+        let is_in_doubt = !stand_ins.unreadable.is_empty() || judgement.unseen_relative(false, self.host.now).is_some();
 
         let mut held = BTreeSet::new();
         for MemberVerdict { location, verdict, .. } in judged {
@@ -99,9 +100,7 @@ impl Planner<'_> {
             held.extend(verdict.held_by.map(|hold| (copies[0].manifest.sessions[0].id.clone(), hold)));
             // A size counts what is in the store, so it takes no backup.
             let is_due = verdict.fate.action().removes() && verdict.cause != Cause::OverBudget;
-            // A newer backup that cannot be read may show that the session was used since.
-            let has_all_copies = copies.len() == backups.of(&copies[0].manifest.sessions[0].id).len();
-            let mut goes = is_due && has_all_copies && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
+            let mut goes = is_due && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
             if goes && let Err(error) = copies.iter().try_for_each(|copy| copy.verify()) {
                 fates.warnings.push(super::warnings::unreadable_bundle(&error));
                 goes = false;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use index_vec::{IndexVec, index_vec};
 
+use super::entangled;
 use crate::database::{Database, Footprint};
 use crate::decide::Verdicts;
 use crate::error::Result;
@@ -53,7 +54,10 @@ impl Tally {
         for database in databases {
             let ids = leaving.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
             let footprint = database.footprint_erasing(ids, with_orphans, &erased)?;
-            let blocked = footprint.blocked()?;
+            let mut blocked = footprint.blocked()?;
+            if blocked.is_empty() {
+                blocked = entangled::blocked(survey, database, &footprint, leaving, verdicts)?;
+            }
             if !blocked.is_empty() {
                 block(survey, blocked);
                 return Ok(None);

@@ -45,6 +45,8 @@ struct Reference {
     parent_columns: Vec<String>,
     /// `pg_constraint.confdeltype`.
     on_delete: char,
+    /// The columns that `SET NULL` names, if any.
+    cleared: Vec<String>,
 }
 
 /// SQL for what a layout calls the relation `oid`.
@@ -64,6 +66,8 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
     };
     let (name, parent) = (name_of("c.oid"), name_of("k.confrelid"));
     let (own, theirs) = (names("k.conrelid", "k.conkey"), names("k.confrelid", "k.confkey"));
+    // Servers before version 15 have no such column.
+    let cleared = names("k.conrelid", "translate(to_jsonb(k) ->> 'confdelsetcols', '[]', '{}')::int2[]");
     let sql = format!(
         "WITH RECURSIVE reached(oid) AS (
             SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -85,7 +89,8 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
             'primary_key', coalesce((SELECT {own} FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), '{{}}'),
             'foreign_keys', ARRAY(
                 SELECT json_build_object(
-                    'columns', {own}, 'parent', {parent}, 'parent_columns', {theirs}, 'on_delete', confdeltype)
+                    'columns', {own}, 'parent', {parent}, 'parent_columns', {theirs}, 'on_delete', confdeltype,
+                    'cleared', {cleared})
                 FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'f' AND conparentid = 0 ORDER BY conname)
         )::text FROM pg_class c JOIN reached USING (oid) WHERE NOT relispartition ORDER BY relname, c.oid"
     );
@@ -116,7 +121,8 @@ pub(super) fn schema(relations: &[Relation]) -> Schema {
 
 impl Relation {
     fn table(&self) -> Table {
-        let key = |Reference { columns, parent, parent_columns, on_delete }: &Reference| ForeignKey {
+        let key = |Reference { columns, parent, parent_columns, on_delete, cleared }: &Reference| ForeignKey {
+            cleared: (!cleared.is_empty()).then(|| cleared.clone()),
             columns: columns.clone(),
             parent: parent.clone(),
             parent_columns: parent_columns.clone(),

@@ -79,6 +79,23 @@ impl Server {
             .column(&format!("SELECT {whole} FROM {TABLE} WHERE folder = '' AND name = {name} GROUP BY store"))
     }
 
+    /// The file `name` of each other store whose sessions this one may reach: one whose table this layout names, in a
+    /// schema where it finds any of its tables, or one whose table of that name has since been moved or dropped.
+    pub(crate) fn files_of_neighbours(&self, name: &str) -> Result<Vec<Vec<u8>>> {
+        if !self.has_table_of_files()? {
+            return Ok(Vec::new());
+        }
+        let (name, own, named) = (literal(name), literal(self.store()?), array(self.named.iter().map(String::as_str)));
+        self.connection.column(&format!(
+            "WITH known AS (SELECT concat(nspname, '.', relname) COLLATE \"C\" AS store, nspname, relname, c.oid
+                FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE lower(relname) = ANY({named}))
+             SELECT string_agg(content, '' ORDER BY part) FROM {TABLE} LEFT JOIN known USING (store)
+             WHERE folder = '' AND name = {name} AND store <> {own} AND lower(substring(store FROM '[^.]*$')) = ANY({named})
+                AND (oid IS NULL OR nspname IN (SELECT nspname FROM known WHERE pg_table_is_visible(oid)))
+             GROUP BY store"
+        ))
+    }
+
     fn outbox(&self) -> MutexGuard<'_, Outbox> {
         self.files.outbox.lock().unwrap_or_else(PoisonError::into_inner)
     }

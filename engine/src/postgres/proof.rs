@@ -48,20 +48,38 @@ impl Database {
             other => other,
         })?;
         let after = self.written()?;
-        for table in after.0.keys().chain(meant.0.keys()).filter(|table| !self.graph.ignores(table)) {
+        for table in after.0.keys().chain(meant.0.keys()) {
             let (before, meant) = (before.of(table), meant.of(table));
+            let loses_rows = after.of(table).deleted != before.deleted + meant.deleted;
+            if self.graph.ignores(table) && !loses_rows {
+                continue;
+            }
             let expected =
                 Written { updated: before.updated + meant.updated, deleted: before.deleted + meant.deleted, ..before };
             if after.of(table) != expected {
-                return Err(Error::SideEffect(match self.graph.accounts_for(table) {
-                    true => format!("a key or a trigger would change other rows of `{table}` than those planned"),
-                    false => format!(
+                return Err(Error::SideEffect(match (self.graph.accounts_for(table), loses_rows) {
+                    (true, _) => format!("a key or a trigger would change other rows of `{table}` than those planned"),
+                    (false, true) => format!(
+                        "a key or a trigger would also delete rows of `{table}`; under `store`, add a `rows` line for it"
+                    ),
+                    (false, false) => format!(
                         "a key or a trigger would also change `{table}`; under `store`, add `ignore \"{table}\"` to allow that"
                     ),
                 }));
             }
         }
         Ok(())
+    }
+
+    /// Runs `insert`, and says whether its triggers have updated no row. It is a conflict if they have deleted any.
+    pub(super) fn watch_inserts(&self, insert: impl FnOnce() -> Result<()>) -> Result<bool> {
+        let before = self.written()?;
+        insert()?;
+        let after = self.written()?;
+        if let Some((table, _)) = after.0.iter().find(|(table, now)| now.deleted != before.of(table).deleted) {
+            return Err(Error::Conflict(format!("a trigger would delete rows of `{table}`")));
+        }
+        Ok(after.0.iter().all(|(table, now)| now.updated == before.of(table).updated || self.graph.ignores(table)))
     }
 
     /// The counts can include earlier transactions, so only their differences mean anything.

@@ -7,6 +7,7 @@ use super::connection::Connection;
 use super::files::Files;
 use super::text::array;
 use crate::error::Result;
+use crate::layout;
 
 /// The store's rows and retain's files share its connection, so one transaction can change both.
 pub(crate) struct Server {
@@ -14,13 +15,19 @@ pub(crate) struct Server {
     pub(super) files: Files,
     /// What the layout may call the table of sessions.
     tables: Vec<String>,
+    /// Those and every other table that it takes rows from, in lower case.
+    pub(super) named: Vec<String>,
     store: OnceLock<String>,
 }
 
 impl Server {
-    /// `tables` are those that the layout's blocks name as that of sessions. Nothing is connected to yet.
-    pub(crate) fn new(address: Address, tables: Vec<String>) -> Self {
-        Self { connection: Connection::to(&address.into()), files: Files::default(), tables, store: OnceLock::new() }
+    /// `blocks` are those of a layout. Nothing is connected to yet.
+    pub(crate) fn new(address: Address, blocks: &[layout::Database]) -> Self {
+        let tables: Vec<_> = blocks.iter().filter_map(|block| block.sessions.clone()).collect();
+        let others = blocks.iter().flat_map(|block| &block.tables.rows).map(|rows| &rows.table);
+        let named = tables.iter().chain(others).map(|table| table.to_lowercase()).collect();
+        let connection = Connection::to(&address.into());
+        Self { connection, files: Files::default(), tables, named, store: OnceLock::new() }
     }
 
     /// Its URL, without a password.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use self::graph::Blocker;
+use self::graph::{Blocker, Edge};
 use crate::rows::Size;
 
 mod absences;
@@ -53,6 +53,13 @@ pub(crate) struct Blocked {
     pub(crate) reason: String,
     /// For a table that the layout does not know: the lines that would settle it.
     pub(crate) remedy: Option<String>,
+}
+
+/// Rows that several sessions hold by a key, and that only one can take.
+pub(crate) struct Contested<'a> {
+    pub(crate) edge: &'a Edge,
+    /// Each leaving holder, with the owner whose marks have the rows. None has them if a survivor holds them too.
+    pub(crate) holders: Vec<(OwnerNumber, Option<OwnerNumber>)>,
 }
 
 /// The sessions that cannot go, by the reason.

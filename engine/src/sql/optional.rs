@@ -21,19 +21,31 @@ impl Shape {
     /// What the database has lost: it is among those that it `had`, or a column seems to be renamed.
     /// An `ignore` line accepts a loss.
     pub(crate) fn lost<'a>(&'a self, had: &BTreeSet<String>) -> Vec<Lost<'a>> {
+        // A table that is gone with no new one in its place was dropped, or the database has been begun afresh.
+        let has_new_table = self.table_names().any(|name| !had.contains(&name));
+        let may_have_moved =
+            |name: &str| has_new_table || name.split_once('.').is_some_and(|(table, _)| self.has(table));
         let is_lost = |Lost { name, .. }: &Lost| {
             (!self.has(name) && !self.graph.ignores(name))
-                && (had.contains(&name.to_ascii_lowercase()) || self.has_namesake_of(name))
+                && ((had.contains(&name.to_ascii_lowercase()) && may_have_moved(name)) || self.has_namesake_of(name))
         };
         self.optional().filter(is_lost).collect()
     }
 
-    /// What to remember for [`Self::lost`], given what it `had` before.
-    pub(crate) fn has_had(&self, mut had: BTreeSet<String>) -> BTreeSet<String> {
-        had.retain(|name| !self.graph.ignores(name));
-        let names = self.optional().map(|it| it.name).chain(self.layout.sessions.as_deref());
-        had.extend(names.filter(|name| self.has(name)).map(str::to_ascii_lowercase));
-        had
+    /// What to remember for [`Self::lost`], given what it `had` before. A loss is remembered until it is accepted.
+    pub(crate) fn has_had(&self, had: BTreeSet<String>) -> BTreeSet<String> {
+        let present = self.optional().map(|it| it.name).filter(|name| self.has(name)).map(str::to_ascii_lowercase);
+        let mut has_had: BTreeSet<_> = present.collect();
+        if self.lost(&had).is_empty() {
+            has_had.extend(self.table_names());
+        } else {
+            has_had.extend(had.into_iter().filter(|name| !self.graph.ignores(name)));
+        }
+        has_had
+    }
+
+    fn table_names(&self) -> impl Iterator<Item = String> {
+        self.schema.tables.iter().map(|table| table.name.to_ascii_lowercase())
     }
 
     /// All whose absence changes what the layout reads, as it would be if it were lost.

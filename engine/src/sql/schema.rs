@@ -105,6 +105,8 @@ pub(crate) struct ForeignKey {
     /// Empty where the key refers to the parent's primary key.
     pub(crate) parent_columns: Vec<String>,
     pub(crate) on_delete: OnDelete,
+    /// The columns that `SET NULL` clears, where it names some.
+    pub(crate) cleared: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

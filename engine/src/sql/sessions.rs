@@ -207,7 +207,9 @@ fn number(value: Raw) -> Option<f64> {
 
 fn decode_fact(line: &FactSource, value: Raw, texts: &mut HashSet<Text>) -> Fact<Value> {
     let fact_type = line.fact.fact_type();
-    if fact_type != FactType::Flag && matches!(value, Raw::Null | Raw::Text(b"")) {
+    // Text is greater than any number, so an empty one can be the `max` that hides a recent time.
+    let is_blank = value == Raw::Text(b"") && fact_type != FactType::Time;
+    if fact_type != FactType::Flag && (value == Raw::Null || is_blank) {
         return Fact::NotApplicable;
     }
     let mut text = || {

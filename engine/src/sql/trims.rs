@@ -7,7 +7,7 @@ use crate::layout::sql::tokens;
 use crate::layout::{ID_KEY, Trim};
 use crate::session::FactName;
 use crate::sql::Shape;
-use crate::sql::graph::{Edge, Referent};
+use crate::sql::graph::{Edge, Node, Referent};
 use crate::sql::schema::{Table, same};
 
 /// The tables that a trim takes rows from, or why it takes none.
@@ -82,6 +82,7 @@ impl Shape {
         let mut counts = self.layout.facts.iter().filter(|line| line.says.fact == FactName::Messages);
         let holds_messages = counts.any(|line| tokens(&line.says.sql).any(|token| token.name().is_some_and(is_table)))
             || self.graph.nodes.iter().skip(1).all(|node| is_table(&node.table.name));
+        let mut by_id = self.graph.nodes.iter().filter(|node| is_table(&node.table.name)).flat_map(Node::claims_by_id);
         let picked = pick.as_ref().map(|pick| &pick.columns[..]);
 
         Ok(Some(if self.is_sessions(&table.name) && (pick.is_none() || self.layout.query.is_none()) {
@@ -98,6 +99,8 @@ impl Shape {
             format!(
                 "its `{column}` is not known to hold session ids; name the column of its `rows` line without `key=`"
             )
+        } else if let Some(other) = by_id.find(|edge| !is_on_column(edge)) {
+            format!("its rows also belong to the session in `{}`", other.columns.join("/"))
         } else if let Some(child) =
             self.schema.tables.iter().find(|it| it.foreign_keys.iter().any(|key| is_table(&key.parent)))
         {

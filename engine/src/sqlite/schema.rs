@@ -217,7 +217,13 @@ impl Table {
                     _ => OnDelete::Block,
                 };
                 let (columns, parent_columns) = (Vec::new(), Vec::new());
-                table.foreign_keys.push(ForeignKey { columns, parent: row.get(2)?, parent_columns, on_delete });
+                table.foreign_keys.push(ForeignKey {
+                    columns,
+                    parent: row.get(2)?,
+                    parent_columns,
+                    on_delete,
+                    cleared: None,
+                });
             }
             if let Some(key) = table.foreign_keys.last_mut() {
                 key.columns.push(row.get(3)?);

@@ -1,6 +1,7 @@
 //! A trash bundle: one family as a tar archive in a checksummed zstd frame. `docs/formats.md` describes it.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::ops::Range;
@@ -183,19 +184,21 @@ impl<'a> BundleWriter<'a> {
         self.archive.append_data(&mut header, name, bytes).io_context("write", &self.path)
     }
 
-    /// Adds the rows of `owners` and then the manifest's `items`, and gives the digest of the rows.
+    /// Adds the rows of `owners` and then the manifest's `items`, less the `unbundled` paths in them, and
+    /// gives the digest of the rows.
     pub(crate) fn add_family(
         &mut self,
         exporters: &[Exporter],
         owners: &Range<OwnerNumber>,
         data: &Dir,
         items: &[BundledItem],
+        unbundled: &BTreeSet<PathBuf>,
     ) -> Result<blake3::Hash> {
         let digest = copy_rows(exporters, owners, &mut |name, size, bytes| self.add(name, size, bytes))?;
         for exporter in exporters {
             exporter.copy_parents(owners, &mut |name, size, bytes| self.add(name, size, bytes))?;
         }
-        items.iter().enumerate().try_for_each(|(index, item)| self.add_item(data, index, item))?;
+        items.iter().enumerate().try_for_each(|(index, item)| self.add_item(data, index, item, unbundled))?;
         Ok(digest)
     }
 
@@ -210,12 +213,17 @@ impl<'a> BundleWriter<'a> {
     }
 
     /// Adds the item at `index` of the manifest, and all below it.
-    fn add_item(&mut self, data: &Dir, index: usize, item: &BundledItem) -> Result<()> {
+    fn add_item(&mut self, data: &Dir, index: usize, item: &BundledItem, unbundled: &BTreeSet<PathBuf>) -> Result<()> {
         let folder = item.place.open_folder(data)?;
         let start = item.prefix(index).join(item.place.path.0.parent().unwrap_or(Path::new("")));
         folder.walk(item.place.name(), &mut |Visit { parent, name, meta }| {
             let path =
                 start.join(parent.path().strip_prefix(folder.path()).if_valid().unwrap_or(Path::new(""))).join(name);
+            if let Ok(inside) = path.strip_prefix(FILES_FOLDER)
+                && inside.ancestors().any(|it| unbundled.contains(it))
+            {
+                return Ok(());
+            }
             let header = |kind, size| header(kind, meta.mode, meta.modified, size);
             let added = match meta.kind {
                 FileType::Directory => {

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Site;
-use super::{State, load, rewrite};
-use crate::error::Result;
-use crate::fs::RawPath;
+use super::{State, load, parse_versioned, rewrite};
+use crate::error::{IoContext, Result};
 use crate::fs::dir::Dir;
+use crate::fs::{RawPath, probe};
 use crate::host::Host;
 use crate::session::Text;
 
@@ -41,6 +41,9 @@ pub(super) struct HoldRecord {
     /// Whether only a neighbour has it. It then stays there alone, so that whoever placed it can end it.
     #[serde(skip)]
     pub(super) is_neighbours: bool,
+    /// Whether it was placed only on other databases in the data directory. It binds this one, which cannot end it.
+    #[serde(skip)]
+    pub(super) is_siblings: bool,
 }
 
 /// A store as one policy saw it. The hold must mean as much when the same sessions are reached in another way.
@@ -80,9 +83,13 @@ impl HoldRecord {
 }
 
 impl State {
-    /// Whether a view is of this store's sessions.
+    /// Whether a view is of this store's sessions, or of a database beside it that may have been renamed to this one.
     pub(super) fn is_seen_in(&self, view: &View) -> bool {
-        view.sources.iter().any(|source| self.identity.overlaps(&source.0))
+        let is_renamed = |source: &Path| {
+            let is_beside = self.identity.database.as_ref().is_some_and(|own| own.parent() == source.parent());
+            is_beside && view.kind == self.identity.kind && !matches!(probe::metadata(source), Ok(Some(_)))
+        };
+        view.sources.iter().any(|source| self.identity.overlaps(&source.0) || is_renamed(&source.0))
     }
 
     /// Whether a record in a neighbour is about this store. One without views does not say, so it may be.
@@ -96,6 +103,18 @@ impl State {
             Ok(load::<HoldsFile>(site, FILE)?.holds.into_iter().map(|record| record.read_in(real)).collect())
         };
         let mut records = read(self.site(), &self.identity.data)?;
+        for record in &mut records {
+            let exists = |source: &RawPath| matches!(probe::metadata(&source.0), Ok(Some(_)));
+            record.is_siblings =
+                !self.is_subject_of(record) && record.views.iter().flat_map(|it| &it.sources).any(exists);
+        }
+        if let Some((server, _)) = &self.server {
+            for json in server.files_of_neighbours(FILE)? {
+                let found = parse_versioned::<HoldsFile>(&json).io_context("read", FILE)?.holds.into_iter();
+                let seen_here = found.map(|record| record.with_sources(|_| RawPath(self.identity.sources[0].clone())));
+                records.extend(seen_here.map(|record| HoldRecord { is_neighbours: true, ..record }));
+            }
+        }
         for neighbour in &self.identity.neighbours {
             let found = read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?;
             let found = found.into_iter().filter(|record| self.is_subject_of(record));
@@ -107,7 +126,7 @@ impl State {
     /// Replaces what [`Self::hold_records`] gave. The locks must be held.
     pub(super) fn replace_hold_records(&self, records: &[HoldRecord], host: &Host) -> Result<()> {
         let written_in = |folder: &Path, record: &HoldRecord| {
-            HoldRecord { is_neighbours: false, ..record.clone() }.written_in(folder)
+            HoldRecord { is_neighbours: false, is_siblings: false, ..record.clone() }.written_in(folder)
         };
         let own =
             records.iter().filter(|record| !record.is_neighbours).map(|record| written_in(&self.identity.data, record));

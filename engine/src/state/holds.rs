@@ -60,14 +60,14 @@ impl HoldRecord {
     }
 }
 
-/// Takes out of `records` those of `keep` that have one of these names.
+/// Takes out of `records` those of `keep` on this store that have one of these names.
 fn take_keeps<'a>(
     records: &mut Vec<HoldRecord>,
     names: impl IntoIterator<Item = &'a Text>,
 ) -> Result<HashMap<&'a Text, Vec<HoldRecord>>> {
     let mut taken: HashMap<_, _> = names.into_iter().map(|name| (name, Vec::new())).collect();
     for record in std::mem::take(records) {
-        let namesakes = if record.keep { taken.get_mut(&record.compile()?.name) } else { None };
+        let namesakes = if record.keep && !record.is_siblings { taken.get_mut(&record.compile()?.name) } else { None };
         namesakes.unwrap_or(records).push(record);
     }
     Ok(taken)
@@ -86,6 +86,7 @@ impl EffectiveHolds {
             views: Default::default(),
             keep: false,
             is_neighbours: false,
+            is_siblings: false,
         };
         Self {
             holds: written.iter().map(place).collect(),
@@ -97,7 +98,7 @@ impl EffectiveHolds {
     /// Compares the ends of the policy's holds, which are all that it has so far, with their namesakes on record.
     fn settle_ends(&mut self, recorded: &[(Hold, HoldRecord)], may_shorten: impl Fn(&HoldEnd) -> bool, now: Timestamp) {
         let mut latest = HashMap::<&str, &Hold>::default();
-        for (hold, _) in recorded.iter().filter(|(hold, _)| hold.is_live(now)) {
+        for (hold, _) in recorded.iter().filter(|(hold, record)| hold.is_live(now) && !record.is_siblings) {
             let known = latest.entry(&hold.name).or_insert(hold);
             if known.ends_before(hold.until) {
                 *known = hold;
@@ -125,7 +126,8 @@ impl EffectiveHolds {
             let namesakes = by_name.entry(hold.name.clone()).or_default();
             let written = namesakes.first().copied().filter(|first| *first < in_policy);
             let is_extended = written.is_some_and(|written| hold.ends_before(self.holds[written].until));
-            hold.until = written.map_or(hold.until, |written| self.holds[written].until);
+            hold.until =
+                written.filter(|_| !record.is_siblings).map_or(hold.until, |written| self.holds[written].until);
             if !hold.is_live(now) {
                 continue;
             }
@@ -133,7 +135,9 @@ impl EffectiveHolds {
                 let means_the_same = self.records[*known].home == record.home || !record.text.contains('~');
                 let says_the_same =
                     self.records[*known].text == record.text || self.holds[*known].same_conditions(&hold);
-                means_the_same && says_the_same && !self.holds[*known].ends_before(hold.until)
+                // Two databases can each have a kept session of one id.
+                let is_placed_alike = !record.keep || self.records[*known].views == record.views;
+                means_the_same && says_the_same && is_placed_alike && !self.holds[*known].ends_before(hold.until)
             };
             if let Some(known) = namesakes.iter().copied().find(is_same) {
                 if Some(known) == written && !is_extended {
@@ -234,7 +238,11 @@ impl State {
 
     /// The holds on record that `keep` has placed.
     pub(crate) fn keeps(&self) -> Result<Vec<Hold>> {
-        self.hold_records()?.iter().filter(|record| record.keep).map(HoldRecord::compile).collect()
+        self.hold_records()?
+            .iter()
+            .filter(|record| record.keep && !record.is_siblings)
+            .map(HoldRecord::compile)
+            .collect()
     }
 
     /// Records holds for `keep`. Each replaces its namesake, whose end it never brings forward: only a removal asks.
@@ -265,7 +273,8 @@ impl State {
         let live =
             effective_holds.holds.iter().zip(&effective_holds.records).filter(|(hold, _)| hold.is_live(host.now));
         let record = |(hold, record): (&Hold, &HoldRecord)| {
-            let views = record.views.iter().cloned().chain([self.view(hold, store, self.identity.facts)]).collect();
+            let own = (!record.is_siblings).then(|| self.view(hold, store, self.identity.facts));
+            let views = record.views.iter().cloned().chain(own).collect();
             HoldRecord { until: hold.until, views, followed: record.followed_by(hold), ..record.clone() }
         };
         self.replace_hold_records(&live.map(record).collect::<Vec<_>>(), host)?;

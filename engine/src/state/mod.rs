@@ -120,7 +120,7 @@ pub(crate) struct StoreState {
     /// The hold on each held session without a backup, so that the next run notices if one has vanished.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) exposed: BTreeMap<Text, Text>,
-    /// The optional tables and columns that its database has had, so that a run notices if one is gone.
+    /// The tables and the optional columns that its database has had, so that a run notices if one is gone.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) schema_had: BTreeSet<String>,
 }
@@ -256,9 +256,8 @@ impl State {
         self.update(host, |file| file.update_channel(&self.channel, change))
     }
 
-    /// Notes in `stored` what later runs must know of the store's schema. `had` is what a survey has seen of it.
-    pub(crate) fn note_schema(&self, stored: &mut StoreState, had: &BTreeSet<String>) {
-        stored.schema_had.clone_from(had);
+    /// Notes in `stored` whose channel it is, unless that is on record.
+    pub(crate) fn note_tables(&self, stored: &mut StoreState) {
         stored.tables.get_or_insert_with(|| (self.identity.kind.clone(), self.identity.tables.clone()));
     }
 
@@ -274,6 +273,11 @@ impl State {
             layouts.extend(stored.channels.into_values().filter_map(|channel| channel.layout));
         }
         Ok(layouts)
+    }
+
+    /// The layout of its own that a policy has last used for `store`.
+    pub(crate) fn recorded_layout_of(store: &Store) -> Result<Option<String>> {
+        Ok(Self::state_file_in(&store.data)?.channels.remove(&store.channel()).and_then(|stored| stored.layout))
     }
 
     /// The layouts of their own that policies have used in the data directory `data`.

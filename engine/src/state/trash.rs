@@ -13,7 +13,7 @@ use super::folder::Folder;
 use super::{State, StateFile, TrashFolder};
 use crate::error::{Error, IfExists, Result};
 use crate::fs::dir::{Dir, identity, is_same_file};
-use crate::fs::{RawPath, probe};
+use crate::fs::{RawPath, path_from_bytes, probe};
 use crate::host::{Host, Step};
 use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
@@ -26,6 +26,9 @@ pub(crate) const EXTENSION: &str = ".tar.zst";
 
 /// A bundle has this after its name until its family is certainly gone from the store.
 pub(crate) const PENDING: &str = ".pending";
+
+/// In a folder outside `.retain/`: the path of the data directory that owns it, if it was made for another.
+const OWNER: &str = "owner";
 
 /// More than the first compressed block of a bundle can take.
 const FIRST_BLOCK: u32 = 130 << 10;
@@ -254,12 +257,32 @@ impl State {
 
     /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
     fn is_of_original(&self, shelf: Shelf, folder: &TrashFolder) -> bool {
-        let lists_it = match Self::state_file_in(&folder.of.0).if_exists() {
+        let owner = match probe::read(&folder.path.0.join(OWNER)) {
+            Ok(Some(path)) => path_from_bytes(&path).to_owned(),
+            Ok(None) | Err(_) => folder.of.0.clone(),
+        };
+        let lists_it = match Self::state_file_in(&owner).if_exists() {
             Ok(stored) => stored.is_some_and(|mut stored| shelf.moved(&mut stored).contains(folder)),
             // An original that cannot be asked may still own the bundles.
             Err(_) => true,
         };
-        lists_it && identity(&folder.of.0) != identity(self.data.path())
+        lists_it && identity(&owner) != identity(self.data.path())
+    }
+
+    /// Once the store has been moved, signs the folders that it had before, so that no later copy of it takes them.
+    pub(crate) fn sign_inherited_folders(&self) -> Result<()> {
+        let (mut stored, own) = (self.state_file()?, self.identity.data.as_os_str().as_encoded_bytes());
+        for shelf in [Shelf::Trash, Shelf::Backups] {
+            let inherited =
+                shelf.moved(&mut stored).iter().filter(|folder| !is_same_file(&folder.of.0, self.data.path()));
+            for folder in inherited.filter(|folder| !self.is_of_original(shelf, folder)) {
+                let Some(dir) = Dir::open_for(&folder.path.0, self.data.owner()).if_exists()? else { continue };
+                if probe::read(&dir.path().join(OWNER))?.as_deref() != Some(own) {
+                    dir.replace(OWNER, |file| file.write_all(own))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The folder for new bundles. Inside a policy's `trash=` or `backup=` folder, each store gets one of its own.

@@ -105,6 +105,10 @@ struct Reading {
     tag_is_torn: bool,
     /// The strongest of `titles` that such a line may hold, where the first prompt comes after them all.
     torn_title: Option<usize>,
+    /// Whether there is such a line, which may have been any number of messages.
+    has_torn: bool,
+    /// Whether such a line, with no whole record after it, may name another branch.
+    branch_is_torn: bool,
     /// Whether such a line breaks off within a directory.
     cwd_is_torn: bool,
     /// Whether such a line, with no whole turn after it, may be Desktop's.
@@ -152,12 +156,12 @@ impl Reading {
         let title = self.titles.into_iter().flatten().next().or(self.first_prompt);
         session.title = if title_is_torn { Fact::Unknown } else { Fact::or_not_applicable(title) };
         session.tags = Fact::or_unknown((is_whole && !self.tag_is_torn).then(|| Arc::from_iter(self.tag)));
-        session.messages = Fact::or_unknown(is_whole.then_some(self.messages));
-        session.tokens = Fact::or_unknown(is_whole.then_some(self.tokens));
+        session.messages = Fact::or_unknown((is_whole && !self.has_torn).then_some(self.messages));
+        session.tokens = Fact::or_unknown((is_whole && !self.has_torn).then_some(self.tokens));
         session.subagent = Fact::Known(read.subagent == Fact::Known(true));
         session.source = if_said(read.source);
         session.model = if_said(read.model);
-        session.branch = if_said(read.branch);
+        session.branch = if self.branch_is_torn { Fact::Unknown } else { if_said(read.branch) };
         session.project = if self.cwd_is_torn { Fact::Unknown } else { read.project };
         session.elsewhere = read.elsewhere;
         session.created = read.created;
@@ -181,6 +185,7 @@ impl Reading {
             let parent = record.session_id.filter(|_| record.is_sidechain == Some(true));
             session.links.extend(parent.map(|to| Link { kind: LinkKind::SubagentOf, to: to.into() }));
         }
+        self.branch_is_torn &= record.git_branch.is_none();
         if let Some(branch) = record.git_branch
             && session.branch.known().is_none_or(|known| **known != *branch)
         {
@@ -227,8 +232,12 @@ impl Reading {
         self.torn_title = self.torn_title.into_iter().chain(titles.iter().position(|is_there| *is_there)).min();
         for cwd in jsonl::salvage(line, r#""cwd""#) {
             self.cwd_is_torn |= cwd.is_none();
+            keep_first(&mut self.session.project, cwd.clone());
             self.session.add_workplaces(cwd);
         }
+        self.branch_is_torn |= jsonl::salvage(line, r#""gitBranch""#)
+            .any(|said| said.is_none() || said.as_ref() != self.session.branch.known());
+        self.has_torn |= !line.trim_ascii().is_empty();
         if jsonl::salvage(line, r#""entrypoint""#).any(|said| said.is_none_or(|said| *said == *DESKTOP)) {
             self.entrypoint_is_torn = true;
             self.first_entrypoint_is_torn |= self.entrypoints == 0;

@@ -37,13 +37,16 @@ enum BundleIs {
     Redundant,
     /// It has its name already, or may hold something that the store does not.
     Needed,
+    /// It cannot be read to its end, so the files that are left may be the only copy.
+    Damaged,
 }
 
 /// What has become of a family. Only `Stayed` drops a bundle, and only `Gone` removes files.
 ///
 /// | the journal says committed | the store has | the bundle is | status | why |
 /// |---|---|---|---|---|
-/// | either | nothing | any | `Gone` | The commit happened. |
+/// | either | any | damaged | `Replaced` | The files and the backups stay, and the next plan judges them afresh. |
+/// | either | nothing | any other | `Gone` | The commit happened. |
 /// | yes | something | any | `Replaced` | It happened, and the agent has used the id again. |
 /// | no | something | needed | `Replaced` | In doubt, both the store's sessions and the bundle stay. |
 /// | no | something | redundant | `Stayed` | The commit did not happen. |
@@ -51,6 +54,7 @@ enum BundleIs {
 /// | no | namesakes | absent | `Replaced` | It happened, and the agent has used the id again. |
 fn status(is_committed: bool, in_store: InStore, copy: BundleIs) -> FamilyStatus {
     match (is_committed, in_store, copy) {
+        (.., BundleIs::Damaged) => FamilyStatus::Replaced,
         (_, InStore::Nothing, _) => FamilyStatus::Gone,
         (true, ..) | (false, _, BundleIs::Needed) | (false, InStore::Namesakes, BundleIs::Absent) => {
             FamilyStatus::Replaced
@@ -76,6 +80,7 @@ pub(super) fn finish(store_run: &StoreRun, families: &[FamilyIntent], is_committ
             Some(name) if in_store != InStore::Nothing => {
                 copy(store_run, name, survey.as_ref().map_err(|error| Error::Incomplete(error.to_string()))?)?
             }
+            Some(name) if is_damaged(store_run, name)? => BundleIs::Damaged,
             _ => BundleIs::Absent,
         };
         statuses.push(status(is_committed, in_store, copy));
@@ -155,6 +160,18 @@ fn copy(store_run: &StoreRun, name: &str, survey: &Survey) -> Result<BundleIs> {
     Ok(BundleIs::Absent)
 }
 
+/// Whether the bundle `name` is there, pending or not, and fails its checksum.
+fn is_damaged(store_run: &StoreRun, name: &str) -> Result<bool> {
+    for folder in store_run.state.trash_folders()?.into_iter().flatten() {
+        for name in [&format!("{name}{PENDING}"), name] {
+            if folder.has(name)? {
+                return Ok(bundle::verify(&folder, name).is_err());
+            }
+        }
+    }
+    Ok(false)
+}
+
 /// Removes what these families still have in the databases beside that of sessions.
 fn remove_other_rows(store_run: &StoreRun, families: &[&FamilyIntent]) -> Result<()> {
     let writer = store_run.writer()?;
@@ -203,6 +220,7 @@ mod tests {
             let found = [BundleIs::Absent, BundleIs::Redundant, BundleIs::Needed]
                 .map(|copy| status(is_committed, in_store, copy));
             assert_eq!(found, expected, "{is_committed} {in_store:?}");
+            assert_eq!(status(is_committed, in_store, BundleIs::Damaged), Replaced);
         }
     }
 }

@@ -227,7 +227,7 @@ impl<'a> Bundler<'a> {
             compressor,
             host,
         )?;
-        let digest = bundle.add_family(exporters, &job.owners, &state.data, &job.items)?;
+        let digest = bundle.add_family(exporters, &job.owners, &state.data, &job.items, &self.plan.files.unbundled)?;
         bundle.finish()?;
         Ok(digest)
     }

@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 
 use super::{KeepRequest, RestoreSource, Run, StoreTask, Task};
 use crate::error::{Error, Refusal, Result};
+use crate::fs::dir::identity;
 use crate::fs::{open_files, platform};
 use crate::host::Host;
 use crate::job::Job;
@@ -38,7 +39,19 @@ impl Job {
         open_files::forget_last_look();
         let stores = &self.found.stores;
         let mut locks = Locks::default();
-        let states = stores.iter().map(|located| refusing(lock(located, &mut locks))).collect::<Result<_>>()?;
+        let file_of = |located: &LocatedStore| identity(located.store.database.as_ref()?);
+        let files: Vec<_> = stores.iter().filter_map(file_of).collect();
+        let shares_file =
+            |located| file_of(located).is_some_and(|own| files.iter().filter(|it| **it == own).count() > 1);
+        let mut open = |located| {
+            let state = lock(located, &mut locks)?;
+            // The next kind in this file must find the channel taken.
+            if shares_file(located) {
+                state.update_store_state(host, |stored| state.note_tables(stored))?;
+            }
+            Ok(state)
+        };
+        let states = stores.iter().map(|located| refusing(open(located))).collect::<Result<_>>()?;
         let mut run = Run {
             job: self,
             host,
@@ -67,8 +80,7 @@ impl Job {
             if is_standing { self.record_in_each(&mut states, host)? } else { Recording::default() };
 
         let (mut steps, mut reports) = (Vec::new(), Vec::new());
-        for (located, state) in stores.iter().zip(states) {
-            let prepared = state.and_then(|state| self.prepare(task, located, &state, host));
+        for (located, prepared) in stores.iter().zip(self.prepare(task, states, host)) {
             let (step, report) =
                 refusing(prepared)?.unwrap_or_else(|error| (StoreTask::Nothing, located.failure(&error)));
             alarms.extend(report.over_limit.iter().map(|why| format!("{}: {why}", report.name)));

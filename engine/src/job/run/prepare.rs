@@ -20,24 +20,32 @@ use crate::state::State;
 pub(super) type Prepared<'a> = (StoreTask<'a>, StoreReport);
 
 impl Job {
-    /// Recovers the store, and plans `task` for it.
+    /// Recovers each store that has a state, one at a time since two can share their files. Then plans `task` for all.
     pub(super) fn prepare<'a>(
-        &self,
+        &'a self,
         task: &Task,
-        located: &'a LocatedStore,
-        state: &State,
+        states: Vec<Result<State>>,
         host: &Host,
-    ) -> Result<Prepared<'a>> {
-        let attempt = || {
-            let recovered = recover::recover(located, state, host)?;
-            let (step, mut report) = self.plan_task(task, located, state, host)?;
-            report.warnings.extend(recovered);
+    ) -> Vec<Result<Prepared<'a>>> {
+        let stores = &self.found.stores;
+        let recover = |(state, located): (Result<State>, _)| {
+            let state = state?;
+            let warnings = finishing_overwrites(located, &state, host, || recover::recover(located, &state, host))?;
+            Ok((state, warnings))
+        };
+        let recovered: Vec<Result<_>> = states.into_iter().zip(stores).map(recover).collect();
+        let plans = self.read_each_at(|at, located| {
+            let (state, _) = recovered[at].as_ref().ok()?;
+            Some(self.plan_task(task, located, state, host))
+        });
+        let complete = |((recovered, mut plan), located): ((Result<(State, _)>, Option<_>), _)| {
+            let (state, warnings) = recovered?;
+            let attempt = || plan.take().unwrap_or_else(|| self.plan_task(task, located, &state, host));
+            let (step, mut report) = finishing_overwrites(located, &state, host, attempt)?;
+            report.warnings.extend::<Vec<_>>(warnings);
             Ok((step, report))
         };
-        match attempt() {
-            Err(Error::HalfOverwritten(_)) if recover::finish_overwrites(located, state, host)? => attempt(),
-            outcome => outcome,
-        }
+        recovered.into_iter().zip(plans).zip(stores).map(complete).collect()
     }
 
     fn plan_task<'a>(
@@ -95,6 +103,19 @@ impl Job {
             StoreTask::Unarchive(report.unarchived.clone())
         };
         Ok((step, report))
+    }
+}
+
+/// Runs `attempt` again if it has met a database that an interrupted `optimize --via` can finish.
+fn finishing_overwrites<T>(
+    located: &LocatedStore,
+    state: &State,
+    host: &Host,
+    mut attempt: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    match attempt() {
+        Err(Error::HalfOverwritten(_)) if recover::finish_overwrites(located, state, host)? => attempt(),
+        outcome => outcome,
     }
 }
 

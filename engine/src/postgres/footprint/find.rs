@@ -50,6 +50,9 @@ impl<'a> Footprint<'a> {
             Self { database, ids, takes_orphans, erased, keys, held, parents, nodes, detaches, orphans: 0, measured };
         footprint.load_keys()?;
         footprint.mark_rows()?;
+        if footprint.orphans > 0 && footprint.blocked_by_survivors()?.iter().any(|it| it.owners.contains(&NOBODY)) {
+            return Self::of_ids(database, footprint.ids, false, footprint.erased);
+        }
         for detach in &database.graph.detaches {
             let mut found = None;
             if let Some(selection) = footprint.staying_referrers(&detach.edge)? {

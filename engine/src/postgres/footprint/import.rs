@@ -12,7 +12,7 @@ use crate::postgres::connection::Parameter;
 use crate::postgres::database::id_in;
 use crate::postgres::text::{literal, quoted};
 use crate::rows::{Cell, Edit, RowsHeader, Special};
-use crate::sql::schema::joined;
+use crate::sql::schema::{joined, same};
 
 /// Rows on their way back into one database.
 pub(crate) struct Importer<'a> {
@@ -48,6 +48,11 @@ impl Staged<'_> {
         let names = joined(self.columns().map(|column| quoted(&column.name)), ", ");
         let typed = joined(self.columns().map(|column| format!("{}::{}", column.of("s"), column.type_name)), ", ");
         format!("SELECT {typed} FROM unnest({arrays}) s({names})")
+    }
+
+    /// The row `alias` as one text. Not every type has an equality, and some that have one ignore a part of the value.
+    fn as_text(&self, alias: &str) -> String {
+        format!("ROW({})::text", joined(self.columns().map(|it| it.of(alias)), ", "))
     }
 
     fn parameters(&self) -> impl Iterator<Item = Parameter<'_>> {
@@ -108,18 +113,13 @@ impl<'a> Importer<'a> {
 
     fn has_all(&self, of: impl Fn(&Relation) -> bool) -> Result<bool> {
         for staged in self.tables.iter().filter(|staged| !staged.header.shared && of(staged.table)) {
-            // Not every type has an equality, and some that have one ignore a part of the value.
-            let row = |alias| format!("ROW({})::text", joined(staged.columns().map(|it| it.of(alias)), ", "));
             let key = staged.columns().filter(|column| staged.table.primary_key.contains(&column.name));
             let tests = key.map(|it| format!("{} = {}", it.of("c"), it.of("b"))).chain([format!(
                 "{} = {}",
-                row("c"),
-                row("b")
+                staged.as_text("c"),
+                staged.as_text("b")
             )]);
-            let twin = format!("SELECT FROM {} c WHERE {}", staged.table.sql, joined(tests, " AND "));
-            let parameters: Vec<_> = staged.parameters().collect();
-            let sql = format!("SELECT FROM ({}) b WHERE NOT EXISTS ({twin}) LIMIT 1", staged.query(parameters.len()));
-            if !self.database.connection.all(&sql, &parameters, |_| Ok(()))?.is_empty() {
+            if self.lacks_any(staged, &joined(tests, " AND "))? {
                 return Ok(false);
             }
         }
@@ -129,8 +129,7 @@ impl<'a> Importer<'a> {
     /// Inserts the staged rows and sets references again, in a transaction that writes. A conflict is an error.
     /// Says whether the rows are now as they were staged: triggers run as for any insert, and may change them.
     pub(crate) fn insert(&mut self) -> Result<bool> {
-        self.insert_rows(false)?;
-        self.has_all(|table| table.has_triggers)
+        Ok(self.insert_rows(false)? && self.has_all(|table| table.has_triggers)?)
     }
 
     /// Whether each of these sessions that is in the store has a row that, by the layout's `follows` line, follows a
@@ -156,10 +155,11 @@ impl<'a> Importer<'a> {
 
     /// Inserts them for sessions that are in the store again. A row that is there wins over one with its key.
     pub(crate) fn merge(&mut self) -> Result<()> {
-        self.insert_rows(true)
+        self.insert_rows(true).map(drop)
     }
 
-    fn insert_rows(&mut self, all_yield: bool) -> Result<()> {
+    /// Says whether triggers have updated no row.
+    fn insert_rows(&mut self, all_yield: bool) -> Result<bool> {
         let (connection, graph) = (&self.database.connection, &self.database.graph);
         self.tables.sort_by_key(|staged| graph.position(&staged.table.name).unwrap_or(usize::MAX));
         let yields = |staged: &Staged| all_yield || staged.header.shared;
@@ -170,7 +170,14 @@ impl<'a> Importer<'a> {
             let names = joined(staged.columns().map(|column| quoted(&column.name)), ", ");
             let insert = format!("INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE", staged.table.sql);
             let conflict = if yields(staged) { "ON CONFLICT DO NOTHING" } else { "" };
-            inserts.push(format!("back{at} AS ({insert} {} {conflict} RETURNING 1)", staged.query(parameters.len())));
+            let mut rows = staged.query(parameters.len());
+            if staged.header.shared && staged.table.primary_key.is_empty() {
+                // No constraint may tell that a row is there already, or is in several of the bundles.
+                let (there, bundled) = (staged.as_text("c"), staged.as_text("b"));
+                let twin = format!("SELECT FROM {} c WHERE {there} = {bundled}", staged.table.sql);
+                rows = format!("SELECT DISTINCT ON ({bundled}) * FROM ({rows}) b WHERE NOT EXISTS ({twin})");
+            }
+            inserts.push(format!("back{at} AS ({insert} {rows} {conflict} RETURNING 1)"));
             counts.push(format!("SELECT {at}::int8, count(*) FROM back{at}"));
         }
         let sql = format!("WITH {} {}", inserts.join(", "), counts.join(" UNION ALL "));
@@ -181,19 +188,52 @@ impl<'a> Importer<'a> {
             }
             Ok(())
         };
-        let inserted = if inserts.is_empty() { Ok(()) } else { connection.each(&sql, &parameters, check) };
-        inserted.and_then(|()| connection.run("SET CONSTRAINTS ALL IMMEDIATE")).map_err(|error| match error {
+        let insert = || {
+            let inserted = if inserts.is_empty() { Ok(()) } else { connection.each(&sql, &parameters, check) };
+            inserted.and_then(|()| connection.run("SET CONSTRAINTS ALL IMMEDIATE")).map(drop)
+        };
+        let is_untouched = self.database.watch_inserts(insert).map_err(|error| match error {
             Error::Database { kind: DatabaseFailure::Constraint | DatabaseFailure::BadValue, message } => {
                 Error::Conflict(format!("the database refuses its rows ({message})"))
             }
             other => other,
         })?;
+        self.tables
+            .iter()
+            .filter(|staged| staged.header.shared)
+            .try_for_each(|staged| self.expect_all_there(staged))?;
         for edit in std::mem::take(&mut self.edits) {
             if !self.set_again(&edit)? {
                 self.edits.push(edit);
             }
         }
+        Ok(is_untouched)
+    }
+
+    /// A shared row may only yield to one with its key, and not to one that has taken another of its unique values.
+    fn expect_all_there(&self, staged: &Staged) -> Result<()> {
+        let claims =
+            self.database.graph.edges().filter(|edge| edge.table.name == staged.table.name).map(|edge| &edge.columns);
+        let Some(key) = [&staged.table.primary_key].into_iter().chain(claims).find(|key| !key.is_empty()) else {
+            return Ok(());
+        };
+        let key = staged.columns().filter(|column| key.iter().any(|name| same(name, &column.name)));
+        let tests = key.map(|it| format!("{} = {}", it.of("c"), it.of("b"))).chain(["true".to_owned()]);
+        if self.lacks_any(staged, &joined(tests, " AND "))? {
+            return Err(Error::Conflict(format!(
+                "`{}` no longer takes a row that it shares with other sessions",
+                staged.table.name
+            )));
+        }
         Ok(())
+    }
+
+    /// Whether some staged row `b` has no row `c` in its table for which `is_twin` holds.
+    fn lacks_any(&self, staged: &Staged, is_twin: &str) -> Result<bool> {
+        let parameters: Vec<_> = staged.parameters().collect();
+        let twin = format!("SELECT FROM {} c WHERE {is_twin}", staged.table.sql);
+        let sql = format!("SELECT FROM ({}) b WHERE NOT EXISTS ({twin}) LIMIT 1", staged.query(parameters.len()));
+        Ok(!self.database.connection.all(&sql, &parameters, |_| Ok(()))?.is_empty())
     }
 
     /// Sets a reference that is still NULL. False if its row, or what it refers to, is not there yet.

@@ -13,7 +13,7 @@ use crate::layout::ID_KEY;
 use crate::report::DetachReport;
 use crate::rows::Size;
 use crate::sql::graph::{Edge, Node, Referent};
-use crate::sql::{Blocked, NOBODY, OwnerNumber};
+use crate::sql::{Blocked, Contested, NOBODY, OwnerNumber};
 
 mod export;
 mod find;
@@ -122,6 +122,33 @@ impl<'a> Footprint<'a> {
             let owners = self.database.connection.column::<i64>(&sql)?.into_iter().map(|it| it as OwnerNumber);
             blocked.extend(Blocked::by(blocker, owners.collect(), self.database));
         }
+        blocked.extend(self.blocked_by_survivors()?);
+        Ok(blocked)
+    }
+
+    /// Whether a cascade can reach rows that do not name the session which it came from.
+    pub(crate) fn may_cross(&self) -> bool {
+        self.database.graph.nodes.iter().any(|node| node.claims.iter().any(|edge| node.can_cross(edge)))
+    }
+
+    /// The rows that are not `shared`, and that a key gives to several sessions all the same.
+    pub(crate) fn contested(&self) -> Result<Vec<Contested<'a>>> {
+        let mut contested = Vec::new();
+        for (edge, key) in self.database.graph.unshared_keys() {
+            let key = (key, edge.columns.len());
+            let (Some(held), Some(free)) = (self.held.get(&key), self.keys.get(&key)) else { continue };
+            let taker = |value| {
+                free.0.binary_search_by_key(&value, |(value, _)| value).map(|at| free.0[at].1).into_iter().next()
+            };
+            let holders = held.0.iter().map(|(value, holder)| (*holder, taker(value)));
+            contested.push(Contested { edge, holders: holders.collect() });
+        }
+        Ok(contested)
+    }
+
+    /// The owners, [`NOBODY`] among them, whose cascade takes rows of a session that stays.
+    pub(crate) fn blocked_by_survivors(&self) -> Result<Vec<Blocked>> {
+        let mut blocked = Vec::new();
         for node in &self.database.graph.nodes {
             for edge in node.claims.iter().filter(|edge| node.can_cross(edge)) {
                 blocked.extend(Blocked::by_survivors(
@@ -145,7 +172,7 @@ impl<'a> Footprint<'a> {
             names.push(format!("{named} IN (SELECT {} FROM {} k)", id_in("k", &id), sessions.sql));
         }
         let from = cascade.without(&own).in_table(&table.sql);
-        let sql = format!("SELECT DISTINCT g.owner FROM {from} AND g.owner <> {NOBODY} AND ({})", names.join(" OR "));
+        let sql = format!("SELECT DISTINCT g.owner FROM {from} AND ({})", names.join(" OR "));
         Ok(self.database.connection.column::<i64>(&sql)?.into_iter().map(|it| it as OwnerNumber).collect())
     }
 

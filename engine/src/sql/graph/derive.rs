@@ -166,7 +166,14 @@ impl Builder<'_> {
         let is_declared = is_declared && !self.graph.ignores(&child.name);
 
         if detach.is_some() || (key.on_delete == OnDelete::SetNull && !is_declared) {
-            let cleared = key.columns.iter().cloned().chain(detach.and_then(|line| line.also.clone())).collect();
+            let cleared = key
+                .cleared
+                .as_ref()
+                .unwrap_or(&key.columns)
+                .iter()
+                .cloned()
+                .chain(detach.and_then(|line| line.also.clone()))
+                .collect();
             self.graph.detaches.push(Detach { edge, cleared, note: detach.and_then(|line| line.note.clone()) });
         } else if may_cascade && (is_declared || key.on_delete == OnDelete::Cascade) {
             self.graph.claim(edge, false);

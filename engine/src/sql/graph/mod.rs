@@ -114,6 +114,15 @@ impl Graph {
         claims.chain(detaches).chain(self.blockers.iter().map(|blocker| &blocker.edge))
     }
 
+    /// The claims by a key other than the id, with that key, on rows that go into only one bundle.
+    pub(crate) fn unshared_keys(&self) -> impl Iterator<Item = (&Edge, &str)> {
+        let claims = self.nodes.iter().filter(|node| !node.shared).flat_map(|node| &node.claims);
+        claims.filter_map(|edge| match &edge.referent {
+            Referent::Key(key) if key != ID_KEY => Some((edge, key.as_str())),
+            _ => None,
+        })
+    }
+
     /// The tables whose rows claim those of `node`.
     pub(crate) fn parents<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = usize> {
         node.claims.iter().filter_map(|edge| self.parent(edge))

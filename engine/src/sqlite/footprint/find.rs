@@ -48,18 +48,34 @@ impl<'a> Footprint<'a> {
         }
         let gone = vec![0; graph.nodes.len()];
         let detached = vec![0; graph.detaches.len()];
-        let mut marks = Self { database, db, ids, bounds, gone, orphans: 0, detached, crossed: BTreeSet::new() };
+        let mut marks = Self {
+            database,
+            db,
+            ids,
+            bounds,
+            gone,
+            orphans: 0,
+            detached,
+            crossed: BTreeSet::new(),
+            contested_keys: BTreeSet::new(),
+        };
         marks.load_keys(erased)?;
         marks.mark_rows(orphans)?;
+        if marks.orphans > 0 && marks.blocked_by_survivors()?.iter().any(|it| it.owners.contains(&NOBODY)) {
+            marks.gone.fill(0);
+            marks.orphans = 0;
+            marks.mark_rows(false)?;
+        }
         marks.mark_detaches()?;
         Ok(marks)
     }
 
-    fn load_keys(&self, erased: &[OwnerNumber]) -> Result<()> {
+    fn load_keys(&mut self, erased: &[OwnerNumber]) -> Result<()> {
         for key in self.keys_of(self.database.graph.edges()) {
             let ids = free_values(ID_KEY);
             let free = free_values(key);
-            let lines = || self.database.keys().filter(|line| line.name == key);
+            let database = self.database;
+            let lines = || database.keys().filter(|line| line.name == key);
             load_ids(self.db, &free, [])?;
             for Key { query, .. } in lines().filter(|line| !line.only_keeps) {
                 self.db.change(&format!(
@@ -68,10 +84,8 @@ impl<'a> Footprint<'a> {
                      WHERE session IN (SELECT value FROM temp.{ids})"
                 ))?;
             }
-            if self.shared_keys().contains(key) {
-                load_ids(self.db, &all_values(key), [])?;
-                self.db.change(&format!("INSERT INTO temp.{} SELECT * FROM temp.{free}", all_values(key)))?;
-            }
+            load_ids(self.db, &all_values(key), [])?;
+            let held = self.db.change(&format!("INSERT INTO temp.{} SELECT * FROM temp.{free}", all_values(key)))?;
             for Key { query, needs_erasure, .. } in lines() {
                 let lets_go = if *needs_erasure {
                     format!("+g.owner IN ({})", joined(erased.iter().map(ToString::to_string), ", "))
@@ -83,6 +97,9 @@ impl<'a> Footprint<'a> {
                      WHERE value IN (SELECT value FROM temp.{free})
                      AND NOT EXISTS (SELECT 1 FROM temp.{ids} g WHERE g.value = +k.session AND {lets_go}))"
                 ))?;
+            }
+            if self.db.value::<u64>(&format!("SELECT count(DISTINCT value) FROM temp.{free}"))? < held {
+                self.contested_keys.insert(key);
             }
         }
         Ok(())

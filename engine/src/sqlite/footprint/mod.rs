@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::layout::ID_KEY;
 use crate::report::DetachReport;
 use crate::rows::Size;
-use crate::sql::{Blocked, NOBODY, OwnerNumber};
+use crate::sql::{Blocked, Contested, NOBODY, OwnerNumber};
 
 mod change;
 mod compare;
@@ -49,6 +49,8 @@ pub(crate) struct Footprint<'a> {
     pub(crate) detached: Vec<u64>,
     /// The nodes in which a cascade has marked rows that do not name the session it came from.
     crossed: BTreeSet<usize>,
+    /// The keys of which a leaving session has a value that another session has too.
+    contested_keys: BTreeSet<&'a str>,
 }
 
 impl<'a> Footprint<'a> {
@@ -165,6 +167,18 @@ impl<'a> Footprint<'a> {
                 blocked.extend(Blocked::by(blocker, owners, self.database));
             }
         }
+        blocked.extend(self.blocked_by_survivors()?);
+        Ok(blocked)
+    }
+
+    /// Whether a cascade has reached rows that do not name the session which it came from.
+    pub(crate) fn may_cross(&self) -> bool {
+        !self.crossed.is_empty()
+    }
+
+    /// The owners, [`NOBODY`] among them, whose cascade takes rows that name a session which stays, and none that leaves.
+    pub(crate) fn blocked_by_survivors(&self) -> Result<Vec<Blocked>> {
+        let mut blocked = Vec::new();
         for (at, node) in self.nodes().filter(|(at, _)| self.crossed.contains(at)) {
             let tests = |test: &dyn Fn(&Edge) -> String| joined(node.claims_by_id().map(test), " OR ");
             let stays = tests(&|edge| self.database.has_staying_holder(edge));
@@ -172,9 +186,7 @@ impl<'a> Footprint<'a> {
                 format!("{} IN (SELECT value FROM temp.{})", id_in("c", &edge.columns), free_values(ID_KEY))
             });
             let from = marked_rows(&gone_table(at), &node.table);
-            let sql = format!(
-                "SELECT DISTINCT g.owner FROM {from} WHERE g.owner <> {NOBODY} AND ({stays}) AND ({leaves}) IS NOT TRUE"
-            );
+            let sql = format!("SELECT DISTINCT g.owner FROM {from} WHERE ({stays}) AND ({leaves}) IS NOT TRUE");
             blocked.extend(Blocked::by_survivors(
                 &node.table.name,
                 self.db.all(&sql, |row| row.get(0))?,
@@ -182,6 +194,18 @@ impl<'a> Footprint<'a> {
             ));
         }
         Ok(blocked)
+    }
+
+    /// The rows that are not `shared`, and that a key gives to several sessions all the same.
+    pub(crate) fn contested(&self) -> Result<Vec<Contested<'a>>> {
+        let mut contested = Vec::new();
+        for (edge, key) in self.database.graph.unshared_keys().filter(|(_, key)| self.contested_keys.contains(key)) {
+            let Some(from) = self.join(edge, &all_values(key), &["value".to_owned()], self.ids) else { continue };
+            let taker = format!("SELECT min(owner) FROM temp.{} f WHERE f.value = g.value", free_values(key));
+            let sql = format!("SELECT DISTINCT g.owner, ({taker}) FROM {from}");
+            contested.push(Contested { edge, holders: self.db.all(&sql, |row| row.try_into())? });
+        }
+        Ok(contested)
     }
 
     /// The size of what each node loses. Each session's own rows are added to its entry in `owners`.

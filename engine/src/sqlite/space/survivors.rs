@@ -181,6 +181,8 @@ impl<'a> Survivors<'a> {
         for table in db.all(own_tables, |row| row.get::<_, String>(0).map(|name| quoted(&name)))? {
             db.run(&format!("DELETE FROM {COPY}.{table}; INSERT INTO {COPY}.{table} SELECT * FROM main.{table}"))?;
         }
+        // The rows were sound where they came from, but clearing a reference can break a check.
+        db.run("PRAGMA ignore_check_constraints = OFF")?;
         self.footprint.edits().try_for_each(|edit| db.change(&edit.sql(COPY)).map(drop))?;
         db.run("COMMIT")
     }

@@ -50,7 +50,7 @@ pub(crate) struct Survey<'a> {
     pub(crate) is_complete: bool,
     /// Whether a transcript belongs to a session whose id could not be read.
     has_nameless: bool,
-    /// The optional tables and columns that its database has or has had, for the next run to compare with.
+    /// The tables and the optional columns that its database has or has had, for the next run to compare with.
     pub(crate) schema_had: Option<BTreeSet<String>>,
     pub(crate) signals: Signals,
     pub(crate) warnings: Vec<Warning>,

@@ -267,3 +267,14 @@ fn clines_folders_are_found_from_its_database() {
     assert_eq!(world.plan(DELETE).paths().len(), 1);
     assert_eq!(Job::for_stores(&[], &world.host).unwrap().locations().len(), 0);
 }
+
+#[test]
+fn an_erased_cline_subagent_does_not_come_back_with_its_parents_folder() {
+    let (world, sample, [first, ..]) = Kind::Cline.filled();
+    let of_subagents = || world.paths().into_iter().filter(|path| path.to_string_lossy().contains("/agent_")).count();
+    assert_eq!(of_subagents(), 1);
+    world
+        .apply(&format!(r#"rule "helpers" {{ match {{ subagent #true }}; delete after="90d" erase=#true }}; {TRASH}"#));
+    world.restore_all();
+    assert!(sample.has(&first) && of_subagents() == 0);
+}

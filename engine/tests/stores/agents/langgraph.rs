@@ -206,3 +206,26 @@ fn a_thread_reads_as_the_messages_of_its_head_or_else_as_its_records() {
     assert_eq!(roles("chat"), ["user", "assistant", "user", "assistant"]);
     assert_eq!(roles("other"), ["raw"; 7]);
 }
+
+#[test]
+fn a_thread_whose_head_is_damaged_is_neither_removed_nor_trimmed() {
+    for damage in ["substr(checkpoint, 1, 9)", "zeroblob(99)", "NULL"] {
+        let (world, graph) = threads(|graph| {
+            graph.run(&old("paused"), "", Some("approve"))?;
+            let head = "checkpoint_id = (SELECT max(checkpoint_id) FROM checkpoints)";
+            graph.database.execute(&format!("UPDATE checkpoints SET checkpoint = {damage} WHERE {head}"))
+        });
+        let before = counts(&graph, "checkpoints");
+        trimming(&world).apply(DELETE);
+        assert_eq!(counts(&graph, "checkpoints"), before, "{damage}");
+    }
+}
+
+#[test]
+fn metadata_that_is_no_object_hides_the_user() {
+    let (world, _) = threads(|graph| {
+        graph.add(old("one").set("user_id", "ann"))?;
+        graph.database.execute("UPDATE checkpoints SET metadata = json_quote(CAST(metadata AS TEXT))")
+    });
+    assert_eq!(world.facts("one").user, Fact::Unknown);
+}

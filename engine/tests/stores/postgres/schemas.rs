@@ -220,3 +220,78 @@ fn a_cascade_does_not_take_the_rows_of_a_session_that_stays() {
     let done = site.apply(DELETE);
     assert_eq!((done.gone(), done.rows("turn")), (vec!["2"], 3));
 }
+
+/// Chats 1 and 3 have a turn each, and `body` runs after each `event` on a turn.
+fn with_trigger(event: &str, body: &str) -> Option<Site> {
+    own(&format!(
+        "CREATE TABLE turn (chat int REFERENCES chat ON DELETE CASCADE); INSERT INTO turn VALUES (1), (3);
+         CREATE TABLE invoice (total int); INSERT INTO invoice VALUES (100);
+         CREATE FUNCTION act() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
+         CREATE TRIGGER act AFTER {event} ON turn FOR EACH ROW EXECUTE FUNCTION act()"
+    ))
+}
+
+#[test]
+fn a_trigger_may_not_delete_the_rows_of_an_ignored_table() {
+    let Some(mut site) = with_trigger("DELETE", "DELETE FROM invoice") else { return };
+    site.world.stores = site.stores.replace("archive ", "ignore \"invoice\"; archive ");
+    assert_eq!(site.apply(DELETE).gone(), ["2"]);
+    assert_eq!(site.sql("SELECT total FROM invoice"), ["100"]);
+}
+
+#[test]
+fn a_restore_keeps_its_bundle_if_a_trigger_reaches_other_rows() {
+    for (body, is_back) in [("UPDATE invoice SET total = 99", true), ("DELETE FROM turn WHERE chat = 3", false)] {
+        let Some(site) = with_trigger("INSERT", body) else { return };
+        site.apply(TRASH);
+        let report = site.restore("1").unwrap().stores.remove(0);
+        assert_eq!((report.restored.len(), site.trash().len()), (usize::from(is_back), 2), "{body}");
+        assert_eq!(site.sql("SELECT count(*) FROM turn WHERE chat = 3"), ["1"]);
+    }
+}
+
+#[test]
+fn a_key_that_clears_some_of_its_columns_keeps_the_others() {
+    let Some(site) = own("CREATE TABLE run (tenant int, id int, chat int REFERENCES chat ON DELETE CASCADE, PRIMARY KEY (tenant, id));
+         CREATE TABLE note (id int PRIMARY KEY, tenant int, run int, FOREIGN KEY (tenant, run) REFERENCES run ON DELETE SET NULL (run));
+         INSERT INTO run VALUES (7, 1, 1); INSERT INTO note VALUES (1, 7, 1)")
+    else {
+        return;
+    };
+    let before = site.dump();
+    site.apply(TRASH);
+    assert_eq!(site.sql("SELECT tenant FROM note WHERE run IS NULL"), ["7"]);
+    site.restore_all();
+    assert_eq!(site.dump(), before);
+}
+
+#[test]
+fn a_hold_binds_its_rows_from_another_schema() {
+    for change in [
+        "ALTER TABLE agent_sessions SET SCHEMA other; ALTER TABLE agent_messages SET SCHEMA other",
+        "CREATE TABLE other.agent_sessions (LIKE agent_sessions INCLUDING ALL); INSERT INTO other.agent_sessions TABLE agent_sessions",
+    ] {
+        let Some((site, _)) = Site::filled(OpenAiAgents) else { return };
+        site.apply(&format!(r#"hold "case" reason="Audit"; {KEEP}"#));
+        site.sql(&format!("CREATE SCHEMA other; {change}"));
+        assert_eq!(site.with_var("PGOPTIONS", "-c search_path=other,public").plan(DELETE).gone(), [""; 0], "{change}");
+    }
+}
+
+#[test]
+fn a_shared_row_comes_back_once_and_yields_to_no_other() {
+    for (columns, meanwhile, left) in [
+        ("hash text, body text", "", 0),
+        ("hash text PRIMARY KEY, body text UNIQUE", "INSERT INTO blob VALUES ('new', 'x')", 2),
+    ] {
+        let Some(mut site) = own(&format!("CREATE TABLE blob ({columns}); INSERT INTO blob VALUES ('h', 'x')")) else {
+            return;
+        };
+        let lines = r#"key "blob" "SELECT id, 'h' FROM chat WHERE id < 3"; rows "blob" column="hash" key="blob" shared=#true; archive "#;
+        site.world.stores = site.stores.replace("archive ", lines);
+        site.apply(TRASH);
+        site.sql(meanwhile);
+        site.run(KEEP, &Task::Restore(Selection::All)).unwrap();
+        assert_eq!((site.sql("SELECT body FROM blob"), site.trash().len()), (vec!["x".to_owned()], left));
+    }
+}

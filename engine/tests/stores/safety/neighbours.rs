@@ -2,16 +2,19 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
 
-use retain_engine::Selection;
-use retain_engine::job::Task;
+use retain_engine::job::{KeepRequest, Task};
+use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_engine::policy::Action;
-use retain_synth::Spec;
+use retain_engine::{Job, Selection, built_in_layout};
+use retain_synth::{OpenAiAgents, Spec, Store};
 
 use super::identity::prune;
 use super::schemas::{chats, execute};
 use crate::support::process::Mount;
-use crate::support::{Check, DELETE, KEEP, Kind, TRASH, failure, skip};
+use crate::support::{Check, DELETE, KEEP, Kind, NOW, TRASH, World, failure, only, skip};
 
 #[test]
 fn a_new_store_at_the_same_path_does_not_take_over_the_old_ones_bundles() {
@@ -108,4 +111,101 @@ fn a_database_that_is_mounted_by_itself_is_not_changed() {
     let container = world.with_var("HOME", world.outside("container"));
     let refused = container.with_stores(&format!(r#"store "hermes" path={alias:?}"#)).run(DELETE, &Task::Apply);
     assert!(failure(refused).contains("mount that whole folder"));
+}
+
+/// Two databases of one application in one folder, each with the old sessions `default` and `other`.
+fn two_databases() -> [World; 2] {
+    let world = World::new("");
+    let mut sdk = OpenAiAgents::create(&world.path, NOW).unwrap();
+    ["default", "other"]
+        .iter()
+        .try_for_each(|name| sdk.add(Spec::new(*name).days(200)).map(drop))
+        .and(sdk.close())
+        .unwrap();
+    let worlds = ["a", "b"].map(|name| {
+        let path = sdk.db.with_file_name(format!("{name}.db"));
+        fs::copy(&sdk.db, &path).unwrap();
+        world.with_stores(&format!(r#"store "{name}" kind="openai-agents" path={path:?}"#))
+    });
+    fs::remove_file(sdk.db).map(|()| worlds).unwrap()
+}
+
+#[test]
+fn ending_a_keep_in_one_database_leaves_that_of_its_neighbour() {
+    let [a, b] = two_databases();
+    let ids = || ["default".to_owned()].into();
+    for world in [&a, &b] {
+        world.perform(&Task::Keep(KeepRequest { ids: ids(), ..KeepRequest::default() }));
+        world.apply(KEEP);
+    }
+    b.perform(&Task::Release(ids()));
+    assert_eq!(a.plan(DELETE).gone(), ["other"]);
+    a.perform(&Task::Release(ids()));
+    assert_eq!(a.plan(DELETE).gone(), ["default", "other"]);
+}
+
+#[test]
+fn a_policy_ends_no_hold_of_a_database_that_it_does_not_name() {
+    let [a, b] = two_databases();
+    a.apply(&format!(r#"hold "legal" reason="Audit" {{ match {{ id "default" }} }}; {KEEP}"#));
+    b.apply(&format!(r#"hold "legal" reason="Over" until="2026-01-01" {{ match {{ id "other" }} }}; {KEEP}"#));
+    assert_eq!(prune(&a, a.job(KEEP), Action::Delete).gone(), ["other"]);
+}
+
+#[test]
+fn a_hold_on_a_stores_name_follows_its_renamed_database() {
+    let [a, b] = two_databases();
+    let both = a.with_stores(&format!("{}; {}", a.stores, b.stores));
+    both.run(&format!(r#"hold "legal" reason="Audit" {{ match {{ store "b" }} }}; {KEEP}"#), &Task::Apply).unwrap();
+    let old = a.paths().into_iter().find(|path| path.ends_with("b.db")).unwrap();
+    let new = old.with_file_name("renamed.db");
+    fs::rename(old, &new).unwrap();
+    let renamed = a.with_stores(&format!(r#"store "openai-agents" path={new:?}"#));
+    assert_eq!(prune(&renamed, renamed.job(KEEP), Action::Delete).gone(), [""; 0]);
+}
+
+#[test]
+fn a_copy_of_a_moved_store_leaves_its_bundles_alone() {
+    let (world, sample, _) = Kind::Wave.filled();
+    let shelf = world.outside("shelf");
+    let at = |path: &Path| world.with_stores(&format!(r#"store "wave" path={path:?} trash={shelf:?}"#));
+    at(&sample.data).apply(TRASH);
+    let [moved, copy] = ["moved", "copy"].map(|name| world.path.join(name));
+    fs::rename(&sample.data, &moved).unwrap();
+    at(&moved).apply(KEEP);
+    assert!(Command::new("cp").arg("-a").args([&moved, &copy]).status().unwrap().success());
+    assert_eq!((at(&moved).trash().len(), at(&copy).trash().len()), (2, 0));
+}
+
+#[test]
+fn a_command_without_the_policy_uses_its_version_of_a_built_in_layout() {
+    let [a, _] = two_databases();
+    let layout = built_in_layout("openai-agents").unwrap().replacen(
+        "fact ",
+        "fact \"pinned\" \"session_id = 'default'\"; fact ",
+        1,
+    );
+    a.apply(&format!("{layout}\n{KEEP}"));
+    let path = a.paths().into_iter().find(|path| path.ends_with("a.db")).unwrap();
+    let found = Job::for_stores(&[format!("openai-agents={}", path.display())], &a.host).unwrap();
+    assert_eq!(prune(&a, found, Action::Delete).gone(), ["other"]);
+}
+
+#[test]
+fn erasing_a_user_spares_another_users_bundle_of_the_same_id() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    let room = |user: &str| Spec::new("room").days(200).set("user_id", user);
+    sample.add(room("ana"));
+    world.apply(TRASH);
+    sample.add(room("ben"));
+    let erase = |user: &str| {
+        let request = RemoveRequest { user: Some(user.to_owned()), erase: true, ..RemoveRequest::default() };
+        let remove = Remove::new(world.job(KEEP), request, &world.host).unwrap();
+        let report = only(remove.begin(&world.host).unwrap().execute(Default::default()).unwrap());
+        (report.gone().len(), report.purges.len())
+    };
+    let start = world.image();
+    assert_eq!(erase("ben"), (1, 0));
+    world.go_back_to(&start);
+    assert_eq!(erase("ana"), (0, 1));
 }

@@ -181,3 +181,16 @@ fn a_file_that_appears_during_a_restore_does_not_cost_the_bundle() {
     assert!(failure(watched.run(KEEP, &Task::Restore(Selection::Ids([second].into())))).contains("in the way"));
     assert_eq!(world.trash().len(), 2);
 }
+
+#[test]
+fn a_transcript_stays_if_its_pending_bundle_has_been_damaged() {
+    let (world, sample, [first, ..]) = Kind::Codex.filled();
+    let rollout = sample.transcript(&first).unwrap();
+    kill(&world, &Order::Apply(TRASH.into()), Step::MoveAside, true);
+    for bundle in files(&world, ".pending") {
+        let bytes = fs::read(&bundle).unwrap();
+        fs::write(bundle, &bytes[..bytes.len() / 2]).unwrap();
+    }
+    world.apply(KEEP);
+    assert!(rollout.exists() && files(&world, ".journal").is_empty());
+}

@@ -97,3 +97,14 @@ fn a_column_with_a_like_name_shows_a_renaming_before_any_run() {
         assert_eq!(world.plan(DELETE).gone(), [""; 0], "{rename}");
     }
 }
+
+#[test]
+fn a_table_that_is_gone_with_none_in_its_place_keeps_nothing() {
+    let (world, sample, _) = Kind::Zuno.filled();
+    sample.execute("CREATE TABLE goal (session_id, status)");
+    world.apply(KEEP);
+    sample.execute("ALTER TABLE goal RENAME TO aim");
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    sample.execute("DROP TABLE aim");
+    assert_eq!(world.plan(DELETE).gone().len(), 3);
+}

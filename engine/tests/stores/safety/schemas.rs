@@ -444,3 +444,57 @@ fn an_index_with_row_numbers_of_its_own_is_left_to_its_triggers() {
     world.apply(DELETE);
     assert_eq!(column(&world, "SELECT body FROM words"), ["hello"]);
 }
+
+#[test]
+fn an_orphan_stays_if_its_cascade_would_take_a_survivors_row() {
+    let notes = "INSERT INTO messages VALUES (4, 'nobody', 'stray');
+        CREATE TABLE notes (session_id, message REFERENCES messages ON DELETE CASCADE); INSERT INTO notes VALUES ('young', 4)";
+    let world = chats(notes, r#"rows "notes"; orphans "messages" "session_id = 'nobody' AND :now""#);
+    assert_eq!(world.apply(DELETE).gone(), ["old", "older"]);
+    assert_eq!(column(&world, "SELECT body FROM notes JOIN messages ON id = message"), ["stray"]);
+}
+
+/// `older` is deleted, and `old` is trashed.
+const MIXED: &str = r#"rule "old" { trash after="90d"; delete after="500d" }"#;
+
+#[test]
+fn a_deleted_sessions_cascade_takes_no_row_of_a_trashed_one() {
+    let notes = "CREATE TABLE notes (session_id, message REFERENCES messages ON DELETE CASCADE); INSERT INTO notes VALUES ('old', 3)";
+    let world = chats(notes, r#"rows "notes""#);
+    let before = world.tree();
+    assert_eq!(world.apply(MIXED).gone(), ["old"]);
+    world.restore_all();
+    world.assert_is(&before);
+}
+
+#[test]
+fn a_row_that_several_hold_must_be_shared_before_one_of_them_is_trashed() {
+    let blobs = "CREATE TABLE blobs (hash); INSERT INTO blobs VALUES ('h')";
+    let lines = |holders| {
+        format!(
+            r#"key "blob" "SELECT id, 'h' FROM chats WHERE id IN {holders}"; rows "blobs" column="hash" key="blob""#
+        )
+    };
+    let with_a_survivor = lines("('old', 'young')");
+    let plan = chats(blobs, &with_a_survivor).plan(TRASH);
+    assert!(plan.gone() == ["older"] && plan.session("old").reason.contains("`shared=#true`"));
+    assert_eq!(chats(blobs, &with_a_survivor).plan(DELETE).gone(), ["old", "older"]);
+    round_trip(&chats(blobs, &format!("{with_a_survivor} shared=#true")), &["old", "older"]);
+    assert_eq!(chats(blobs, &lines("('old', 'older')")).plan(TRASH).gone(), ["old"]);
+}
+
+#[test]
+fn a_copy_of_the_survivors_breaks_no_check() {
+    let notes = "UPDATE messages SET body = zeroblob(500000) WHERE id = 2;
+        CREATE TABLE notes (chat REFERENCES chats ON DELETE SET NULL CHECK (chat NOTNULL)); INSERT INTO notes VALUES ('old')";
+    let world = chats(notes, "");
+    assert_eq!(world.apply(DELETE).gone(), ["older"]);
+    assert_eq!(column(&world, "PRAGMA quick_check"), ["ok"]);
+}
+
+#[test]
+fn a_row_of_two_sessions_is_not_trimmed_for_one() {
+    let events = "CREATE TABLE events (session_id, other); INSERT INTO events VALUES ('old', 'young')";
+    let world = chats(events, r#"rows "events"; rows "events" column="other"; trim "events""#);
+    assert!(faults(&world).contains("also belong to the session in `other`"));
+}

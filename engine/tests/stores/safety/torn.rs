@@ -50,3 +50,21 @@ fn a_turn_that_breaks_off_in_its_directory_may_have_been_anywhere() {
     assert!(!goes(Kind::Codex, hold, |text| text + turn + "bil"));
     assert!(goes(Kind::Codex, hold, |text| text + turn + r#"other","mod"#));
 }
+
+#[test]
+fn torn_lines_make_the_count_of_messages_unknown() {
+    let rules = r#"rule "long" { when "session.messages > 5"; keep "forever" }"#;
+    for kind in [Kind::ClaudeCode, Kind::Wave] {
+        assert!(goes(kind, rules, |text| text + "\n"));
+        assert!(!goes(kind, rules, |text| text + "\0\0\0\0\n"), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_torn_line_still_counts_for_its_branch_and_for_the_first_directory() {
+    let hold = r#"hold "h" reason="Audit" { match { branch "release" } }"#;
+    assert!(!goes(Kind::ClaudeCode, hold, |text| text + r#"{"gitBranch":"release","type":"user""#));
+
+    let rule = r#"rule "dear" { match { project "/srv/billing" }; delete after="900d" }"#;
+    assert!(!goes(Kind::ClaudeCode, rule, |text| format!("{}\n{text}", r#"{"cwd":"/srv/billing","mess"#)));
+}

@@ -197,3 +197,52 @@ fn a_list_of_pins_of_another_shape_is_not_an_empty_one() {
         assert_eq!(world.plan(DELETE).gone().contains(&&*first), goes, "{text}");
     }
 }
+
+#[test]
+fn no_session_goes_for_the_size_of_one_that_cannot_be_read() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    let large = sample.add(Spec::new("large").days(300).text("x".repeat(100_000)));
+    sample.add(Spec::new("small").days(200));
+    let rule = r#"rule "size" { delete over="50KB" }"#;
+    assert_eq!(world.plan(rule).gone(), [&large]);
+    world.put(sample.transcript(&large).unwrap(), vec![0; 100_000], 300).unwrap();
+    assert_eq!(world.plan(rule).gone(), [""; 0]);
+}
+
+#[test]
+fn an_unreadable_backup_keeps_those_of_its_family() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    let world = with_backups(&world, Kind::Hermes);
+    let root = sample.add(Spec::new("root").days(3));
+    world.later(-1).apply(KEEP);
+    let roots = backups(&world).remove(0);
+    sample.add(Spec::new("helper").days(200).parent(&root));
+    world.apply(KEEP);
+    sample.execute("DELETE FROM messages; DELETE FROM sessions");
+    assert_eq!(world.plan(DELETE).purges, []);
+    fs::write(roots, "noise").unwrap();
+    assert_eq!(world.plan(DELETE).purges, []);
+}
+
+#[test]
+fn a_subagents_bundle_is_not_erased_by_its_own_age_while_its_root_is_out_of_sight() {
+    let (world, mut sample) = Kind::Zuno.empty();
+    let root = sample.add(Spec::new("root").days(3));
+    sample.add(Spec::new("helper").days(200).parent(&root));
+    world.apply(&SUBAGENTS.replace("ACTION", r#"trash grace="forever""#));
+    fs::write(sample.db(), "").unwrap();
+    assert_eq!(
+        (world.trash().len(), world.plan(r#"rule "old" { delete after="90d" erase=#true }"#).purges.len()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn an_empty_text_among_the_times_does_not_hide_the_newest() {
+    let (world, sample, [.., new]) = Kind::Hermes.filled();
+    sample.execute(&format!(
+        "UPDATE sessions SET started_at = 1e9, last_activity_at = NULL WHERE id = '{new}';
+         INSERT INTO messages (session_id, role, timestamp) VALUES ('{new}', 'user', '')"
+    ));
+    assert!(!world.plan(DELETE).gone().contains(&&*new));
+}

@@ -287,6 +287,16 @@ impl<'a> Importer<'a> {
         let columns = listed(&staged.columns);
         // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`.
         let yields = staged.header.shared && !staged.header.parent;
+        if yields && staged.table.primary_key.is_empty() {
+            // No constraint may tell that a row is there already, or is in several of the bundles.
+            let twin = format!(
+                "SELECT 1 FROM {table} c WHERE ({}) IS ({})",
+                qualified("c", &staged.columns),
+                qualified("s", &staged.columns)
+            );
+            let firsts = format!("SELECT min(_rowid_) FROM {name} GROUP BY {columns}");
+            db.change(&format!("DELETE FROM {name} AS s WHERE _rowid_ NOT IN ({firsts}) OR EXISTS ({twin})"))?;
+        }
         let insert = if yields { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
         let inserted = if !staged.table.has_rowid || staged.table.key_is_rowid {
             // A search index is written out whenever a rowid is lower than the last.

@@ -2,6 +2,7 @@
 //! not in a sibling, not in the trash.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use index_vec::IndexVec;
@@ -120,6 +121,8 @@ pub(crate) struct LeftBehind {
 pub(crate) struct FilePlan {
     pub(crate) planned: IndexVec<FileIdx, PlannedFile>,
     pub(crate) left_behind: Vec<LeftBehind>,
+    /// Deleted sessions' files in the data directory that go with a folder around them, and not into its bundle.
+    pub(crate) unbundled: BTreeSet<PathBuf>,
     /// The claims that are still pending once `planned` has gone.
     pub(crate) pending: PendingClaims,
     pub(crate) warnings: Vec<Warning>,
@@ -264,7 +267,10 @@ impl FilePlanner<'_> {
             };
             let age = extent.newest.map(|newest| self.now.duration_since(newest));
             let is_young = matches!(why, RemovalReason::Unclaimed(_)) && age <= item.line.unclaimed;
-            if !is_young && !is_inside_another(item) {
+            if is_inside_another(item) {
+                let is_deleted = why.owner().and_then(|owner| self.departures[owner]).is_some_and(|it| !it.to_trash);
+                plan.unbundled.extend((is_deleted && item.place.root.is_none()).then(|| item.place.path.0.clone()));
+            } else if !is_young {
                 let file = survey.listing.to_remove(item, extent);
                 plan.planned.push(PlannedFile { file, role: item.line.role, label: item.line.label.clone(), why });
             }
