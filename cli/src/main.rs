@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use retain_engine::syntax::mask_passwords;
 
 use crate::commands::Cli;
@@ -19,9 +19,11 @@ mod run;
 mod serve;
 
 fn main() -> ExitCode {
-    let words = args::order::subcommands_first(&Cli::command(), std::env::args_os().collect());
+    let commands = Cli::command();
+    let words = args::order::subcommands_first(&commands, std::env::args_os().collect());
     let command = words.get(1).map(|name| name.to_string_lossy()).unwrap_or_default();
-    let cli = Cli::try_parse_from(&words).unwrap_or_else(|error| {
+    let parsed = commands.try_get_matches_from(&words).and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches));
+    let cli = parsed.unwrap_or_else(|error| {
         // The error quotes the word that is out of place, which may be the address of a database.
         let masked = words.iter().map(|word| mask_passwords(&word.to_string_lossy()));
         args::tips::with_tip(Cli::try_parse_from(masked).err().unwrap_or(error), &command).exit()

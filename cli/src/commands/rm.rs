@@ -51,10 +51,12 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let host = &context.host;
     let RunArgs { stores, consent, output } = &args.common;
     let job = stores.job(host)?;
-    let ids = whole_ids(&job, &args.ids, consent.yes && !args.trash, host)?.into_iter().collect();
+    // Where only whole ids count, looking up a short one can wait until it has been refused.
+    let destroys_unasked = consent.yes && !args.trash;
+    let ids = if destroys_unasked { args.ids.clone() } else { whole_ids(&job, &args.ids, false, host)? };
     let include = args.protections.lifted();
     let request = RemoveRequest {
-        ids,
+        ids: ids.into_iter().collect(),
         user: args.user,
         skip_held: args.skip_held,
         reason: args.reason,
@@ -62,7 +64,8 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
         erase: args.erase,
         include,
     };
-    let remove = Remove::new(job, request, host)?;
+    let remove = Remove::new(job, request, host)
+        .or_else(|error| whole_ids(&stores.job(host)?, &args.ids, destroys_unasked, host).and(Err(error.into())))?;
     let can_have_learnt = remove.job.locations().iter().any(|store| &*store.kind == "zuno");
     if can_have_learnt && !args.keep_derived_experiences && !args.cleanup_derived_experiences {
         let usage = "say what happens to the Experiences that Zuno derived from these sessions: pass \

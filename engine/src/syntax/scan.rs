@@ -68,8 +68,19 @@ pub(super) fn decode(&Token { kind, text, .. }: &Token<'_>) -> Option<KdlValue> 
         "#true" | "#false" => Some((text == "#true").into()),
         _ if kind == Kind::Word && !is_numeric(text) && !text.starts_with('#') => Some(text.into()),
         _ if let Some(body) = quoted() => Some(body.into()),
+        _ if let Some(lines) = plain_lines(text) => Some(lines.into()),
         _ => KdlEntry::parse(text).ok().map(|entry| entry.value().clone()),
     }
+}
+
+/// The value of a multi-line string that only has to lose its indent, as does the SQL of the built-in layouts.
+fn plain_lines(text: &str) -> Option<String> {
+    let (body, indent) = text.strip_prefix("\"\"\"\n")?.strip_suffix("\"\"\"")?.rsplit_once('\n')?;
+    let is_plain = |line: &&str| {
+        !line.trim().is_empty() && line.bytes().all(|byte| (b' '..=b'~').contains(&byte) && byte != b'\\')
+    };
+    let lines: Option<Vec<_>> = body.split('\n').map(|line| line.strip_prefix(indent).filter(is_plain)).collect();
+    lines.filter(|_| indent.bytes().all(|byte| byte == b' ')).map(|lines| lines.join("\n"))
 }
 
 fn is_numeric(word: &str) -> bool {

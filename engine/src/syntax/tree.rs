@@ -98,7 +98,9 @@ mod tests {
 
     use super::*;
 
-    const PIECES: [&str; 22] = [
+    const PIECES: [&str; 24] = [
+        " \"\"\"\n  \"a\" \n    b\n  \"\"\"",
+        " \"\"\"\n  a\n\n  \\tb\n  \"\"\"",
         " a",
         " b",
         " \"c d\"",

@@ -28,24 +28,27 @@ impl Job {
         host: &Host,
     ) -> Vec<Result<Prepared<'a>>> {
         let stores = &self.found.stores;
-        let recover = |(state, located): (Result<State>, _)| {
-            let state = state?;
-            let warnings = finishing_overwrites(located, &state, host, || recover::recover(located, &state, host))?;
-            Ok((state, warnings))
-        };
-        let recovered: Vec<Result<_>> = states.into_iter().zip(stores).map(recover).collect();
-        let plans = self.read_each_at(|at, located| {
-            let (state, _) = recovered[at].as_ref().ok()?;
-            Some(self.plan_task(task, located, state, host))
+        let recover =
+            |(state, located): (Result<State>, _)| state.map(|state| (recover::recover(located, &state, host), state));
+        let recovered: Vec<_> = states.into_iter().zip(stores).map(recover).collect();
+        let plans = self.read_each_at(|at, located| match &recovered[at] {
+            Ok((Ok(_), state)) => self.plan_task(task, located, state, host),
+            _ => Ok((StoreTask::Nothing, located.blank_report())),
         });
-        let complete = |((recovered, mut plan), located): ((Result<(State, _)>, Option<_>), _)| {
-            let (state, warnings) = recovered?;
-            let attempt = || plan.take().unwrap_or_else(|| self.plan_task(task, located, &state, host));
-            let (step, mut report) = finishing_overwrites(located, &state, host, attempt)?;
-            report.warnings.extend::<Vec<_>>(warnings);
-            Ok((step, report))
-        };
-        recovered.into_iter().zip(plans).zip(stores).map(complete).collect()
+        let mut prepared = Vec::new();
+        for ((recovered, plan), located) in recovered.into_iter().zip(plans).zip(stores) {
+            prepared.push(recovered.and_then(|(warnings, state)| {
+                let (warnings, (step, mut report)) = match warnings.and_then(|warnings| Ok((warnings, plan?))) {
+                    Err(Error::HalfOverwritten(_)) if recover::finish_overwrites(located, &state, host)? => {
+                        (recover::recover(located, &state, host)?, self.plan_task(task, located, &state, host)?)
+                    }
+                    outcome => outcome?,
+                };
+                report.warnings.extend(warnings);
+                Ok((step, report))
+            }));
+        }
+        prepared
     }
 
     fn plan_task<'a>(
@@ -103,19 +106,6 @@ impl Job {
             StoreTask::Unarchive(report.unarchived.clone())
         };
         Ok((step, report))
-    }
-}
-
-/// Runs `attempt` again if it has met a database that an interrupted `optimize --via` can finish.
-fn finishing_overwrites<T>(
-    located: &LocatedStore,
-    state: &State,
-    host: &Host,
-    mut attempt: impl FnMut() -> Result<T>,
-) -> Result<T> {
-    match attempt() {
-        Err(Error::HalfOverwritten(_)) if recover::finish_overwrites(located, state, host)? => attempt(),
-        outcome => outcome,
     }
 }
 

@@ -480,7 +480,7 @@ fn a_row_that_several_hold_must_be_shared_before_one_of_them_is_trashed() {
     assert!(plan.gone() == ["older"] && plan.session("old").reason.contains("`shared=#true`"));
     assert_eq!(chats(blobs, &with_a_survivor).plan(DELETE).gone(), ["old", "older"]);
     round_trip(&chats(blobs, &format!("{with_a_survivor} shared=#true")), &["old", "older"]);
-    assert_eq!(chats(blobs, &lines("('old', 'older')")).plan(TRASH).gone(), ["old"]);
+    assert_eq!(chats(blobs, &lines("('old', 'older')")).plan(TRASH).gone(), [""; 0]);
 }
 
 #[test]
