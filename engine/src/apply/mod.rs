@@ -81,15 +81,8 @@ impl Progress {
 }
 
 impl<'a> StoreRun<'a> {
-    pub(crate) fn new(located: &'a LocatedStore, run: &'a str, journal: Journal, host: &'a Host) -> Result<Self> {
-        Ok(Self {
-            located,
-            state: State::of(&located.store)?,
-            host,
-            run,
-            journal_name: journal.name.clone(),
-            journal: journal.into(),
-        })
+    pub(crate) fn new(located: &'a LocatedStore, state: State, run: &'a str, journal: Journal, host: &'a Host) -> Self {
+        Self { located, state, host, run, journal_name: journal.name.clone(), journal: journal.into() }
     }
 
     fn writer(&self) -> Result<Writer<'a>> {

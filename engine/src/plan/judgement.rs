@@ -110,11 +110,13 @@ impl Planner<'_> {
     }
 
     /// Decides until no session that would leave turns out to be blocked by its rows, or by the saved plan.
+    /// The tally is empty unless it `measures`.
     pub(super) fn decide<'t>(
         &self,
         located: &'t LocatedStore,
         databases: &[Database],
         state: &State,
+        measures: bool,
     ) -> Result<Judgement<'t>> {
         let mut judgement = self.survey(located, databases, state)?;
         let overlap = self.overlap(located);
@@ -159,6 +161,7 @@ impl Planner<'_> {
                 &leaving,
                 &judgement.verdicts,
                 self.scope.removes_orphans(),
+                measures,
             )? {
                 if !judgement.survey.sees_all() {
                     judgement.stand_ins.bundles.clear();

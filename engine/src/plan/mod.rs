@@ -61,7 +61,9 @@ impl Planner<'_> {
     /// Decides the fate of each session, and measures nothing more than that needs.
     pub(crate) fn judge<'t>(&self, located: &'t LocatedStore) -> Result<Judgement<'t>> {
         let state = State::of(&located.store)?;
-        located.store.reading(self.host, || self.decide(located, &located.store.snapshot(self.host.now)?, &state))
+        located
+            .store
+            .reading(self.host, || self.decide(located, &located.store.snapshot(self.host.now)?, &state, false))
     }
 
     fn plan_once<'t>(&self, located: &'t LocatedStore) -> Result<(StorePlan<'t>, StoreReport)> {
@@ -70,7 +72,7 @@ impl Planner<'_> {
         let fingerprints = located.store.fingerprints();
         let stored = state.store_state()?;
         let databases = located.store.snapshot(now)?;
-        let mut judgement = self.decide(located, &databases, &state)?;
+        let mut judgement = self.decide(located, &databases, &state, true)?;
         let overlap = self.overlap(located);
 
         let mut trims = judgement.trimmable(located.spec.trim.filter(|_| self.scope.trims()), now);

@@ -36,13 +36,15 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// Measures the leaving sessions. `None` if rows that stay block some: those are then marked as blocked.
+    /// Marks the leaving sessions, and `measures` them if asked. `None` if rows that stay block some: those are then
+    /// marked as blocked.
     pub(super) fn of_leaving(
         survey: &mut Survey,
         databases: &[Database],
         leaving: &[SessionIdx],
         verdicts: &Verdicts,
         with_orphans: bool,
+        measures: bool,
     ) -> Result<Option<Self>> {
         let mut tally = Self::default();
         if leaving.is_empty() {
@@ -67,9 +69,11 @@ impl Tally {
                 keep_refused(survey, refusals);
                 return Ok(None);
             }
-            let sizes = footprint.measure(&mut tally.sessions.raw)?;
-            tally.add(&footprint, &sizes);
-            tally.nodes.push(sizes);
+            if measures {
+                let sizes = footprint.measure(&mut tally.sessions.raw)?;
+                tally.add(&footprint, &sizes);
+                tally.nodes.push(sizes);
+            }
         }
         Ok(Some(tally))
     }

@@ -1,8 +1,10 @@
 //! Rollouts in the store that are no session's transcript. One would outlive its rows, and may build on another.
 
 use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use foldhash::HashSet;
 use walkdir::WalkDir;
 
 use crate::error::{IfValid, IoContext, Result};
@@ -18,9 +20,9 @@ use crate::warning::{Warning, WarningCode, and_more};
 const TREES: [&str; 2] = ["sessions", "archived_sessions"];
 
 pub(super) fn coverage_gap(store: &Store, database: Option<&Database>) -> Result<Option<CoverageGap>> {
-    let mut strays = in_trees(store)?;
+    let (mut strays, transcripts) = in_trees(store)?;
     if let Some(database) = database.filter(|database| database.has("threads.rollout_path")) {
-        strays.extend(named_by_rows(store, database)?);
+        strays.extend(named_by_rows(store, database, &transcripts)?);
     }
     let Some(first) = strays.first() else { return Ok(None) };
     let data = store.open_data()?;
@@ -55,9 +57,9 @@ fn is_transcript(store: &Store, rollout: &Path) -> bool {
     id.is_some_and(|id| Codex.is_session(&String::from_utf8_lossy(id)))
 }
 
-/// The strays in the two trees, and the folders there that cannot be searched.
-fn in_trees(store: &Store) -> Result<BTreeSet<PathBuf>> {
-    let mut found = BTreeSet::new();
+/// The strays in the two trees, and the folders there that cannot be searched; and then the other rollouts.
+fn in_trees(store: &Store) -> Result<(BTreeSet<PathBuf>, HashSet<OsString>)> {
+    let (mut found, mut transcripts) = (BTreeSet::new(), HashSet::default());
     for tree in TREES.map(|tree| store.data.join(tree)) {
         if probe::folder(&tree)?.is_none() {
             continue;
@@ -68,11 +70,13 @@ fn in_trees(store: &Store) -> Result<BTreeSet<PathBuf>> {
                 Ok(entry) => entry.path(),
                 Err(error) => error.path().unwrap_or(&tree),
             };
-            let inside = path.strip_prefix(&store.data).if_valid();
-            found.extend(inside.filter(|inside| !is_transcript(store, inside)).map(Path::to_owned));
+            match path.strip_prefix(&store.data) {
+                Ok(inside) if is_transcript(store, inside) => transcripts.extend([path.into()]),
+                inside => found.extend(inside.map(Path::to_owned)),
+            }
         }
     }
-    Ok(found)
+    Ok((found, transcripts))
 }
 
 fn is_rollout(path: &Path) -> bool {
@@ -81,10 +85,13 @@ fn is_rollout(path: &Path) -> bool {
 }
 
 /// The rollouts that rows name in the store, that the layout cannot have found, and that are not shown to be gone.
-fn named_by_rows(store: &Store, database: &Database) -> Result<Vec<PathBuf>> {
+fn named_by_rows(store: &Store, database: &Database, transcripts: &HashSet<OsString>) -> Result<Vec<PathBuf>> {
     let homes = [store.data.clone(), store.data.canonicalize().io_context("follow", &store.data)?];
     let (mut found, mut sound_folders) = (Vec::new(), BTreeSet::new());
     for [named] in database.query("SELECT CAST(rollout_path AS TEXT) FROM threads WHERE rollout_path NOT NULL", &[])? {
+        if transcripts.contains(OsStr::new(&named)) {
+            continue;
+        }
         let Some(inside) = homes.iter().find_map(|home| Path::new(&named).strip_prefix(home).if_valid()) else {
             continue;
         };

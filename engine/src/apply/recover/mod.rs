@@ -112,7 +112,7 @@ impl Replay {
 /// Completes the last step of one run, and writes its receipt.
 fn finish(located: &LocatedStore, Unfinished { journal, entries }: Unfinished, host: &Host) -> Result<()> {
     let (name, run, now) = (journal.name.clone(), journal.opening.run.clone(), journal.opening.now);
-    let store_run = StoreRun::new(located, &run, journal, host)?;
+    let store_run = StoreRun::new(located, State::of(&located.store)?, &run, journal, host);
     let earlier_receipt = store_run.state.receipts(|found| found == name)?.next().transpose()?;
     let progress = Replay::of(entries);
 

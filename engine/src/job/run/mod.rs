@@ -178,24 +178,28 @@ impl<'a> Run<'a> {
 
     /// Takes each store's step, in the order that needs the least room: first all that frees space without writing,
     /// and last the compactions that had no room in their turn.
-    fn execute_all(&self, id: &str, steps: Vec<StoreTask>, stores: &mut [StoreReport]) {
-        let head_start = |(place, step): (usize, &StoreTask)| match step {
-            StoreTask::Apply(plan) => self.open_site(place, id).map(|run| run.free_without_writing(plan)).ok(),
-            _ => None,
+    fn execute_all(&self, id: &str, steps: Vec<StoreTask<'a>>, stores: &mut [StoreReport]) {
+        let open = |(place, step): (usize, StoreTask<'a>)| {
+            let store_run = self.open_site(place, id);
+            let progress = match (&store_run, &step) {
+                (Ok(store_run), StoreTask::Apply(plan)) => store_run.free_without_writing(plan),
+                _ => Progress::default(),
+            };
+            (place, (step, store_run, progress))
         };
-        let head_starts: Vec<_> = steps.iter().enumerate().map(head_start).collect();
-        let mut steps: Vec<_> = steps.into_iter().zip(head_starts).enumerate().collect();
-        steps.retain(|(place, (step, _))| !matches!(step, StoreTask::Nothing) || stores[*place].error.is_some());
+        let has_work =
+            |(place, step): &(usize, _)| !matches!(step, StoreTask::Nothing) || stores[*place].error.is_some();
+        let mut steps: Vec<_> = steps.into_iter().enumerate().filter(has_work).map(open).collect();
         steps.sort_by_cached_key(|(place, _)| self.room_needed(*place));
 
         let mut cramped = Vec::new();
-        for (place, (step, progress)) in steps {
+        for (place, (step, store_run, progress)) in steps {
             let store = &mut stores[place];
-            match self.open_site(place, id) {
+            match store_run {
                 Ok(store_run) => {
                     let unrouted = self.erasure.as_ref().map_or(Ok(()), |it| it.unroute(self.job, place, store));
                     // Routes that cannot be dropped fail the run, and do not keep the sessions.
-                    let taken = step.take(&store_run, progress.unwrap_or_default(), store).and(unrouted);
+                    let taken = step.take(&store_run, progress, store).and(unrouted);
                     self.note_failure(taken, store);
                     if store.cramped.is_empty() {
                         *store = self.close(store_run, id, std::mem::take(store));
@@ -251,8 +255,9 @@ impl<'a> Run<'a> {
     /// Opens the run's record in one store.
     fn open_site<'s>(&'s self, place: usize, id: &'s str) -> Result<StoreRun<'s>> {
         let located = &self.job.found.stores[place];
-        let journal = State::of(&located.store)?.begin_journal(id, place, &self.provenance, self.host);
-        StoreRun::new(located, id, journal, self.host)
+        let state = State::of(&located.store)?;
+        let journal = state.begin_journal(id, place, &self.provenance, self.host);
+        Ok(StoreRun::new(located, state, id, journal, self.host))
     }
 
     /// The report of what was done in these stores.

@@ -150,19 +150,22 @@ impl Db {
         &self.path
     }
 
-    /// A copy of the database, in memory, to try changes on.
-    pub(crate) fn copy_to_memory(&self) -> Result<Self> {
-        let mut copy = Connection::open_in_memory()?;
+    /// An empty database in memory, with the same encoding and size of pages, to try changes on.
+    pub(crate) fn empty_twin(&self) -> Result<Self> {
+        let copy = Connection::open_in_memory()?;
         let encoding = literal(&self.value::<String>("PRAGMA encoding")?);
         let page_size: u32 = self.value("PRAGMA main.page_size")?;
         copy.execute_batch(&format!(
             "PRAGMA encoding = {encoding}; PRAGMA page_size = {page_size}; PRAGMA foreign_keys = OFF;
              PRAGMA temp_store = MEMORY"
         ))?;
-        if Backup::new(&self.connection, &mut copy)?.step(-1)? != StepResult::Done {
-            return Err(Error::Interrupted);
-        }
         Self::new(copy, PathBuf::new(), self.now, None)
+    }
+
+    /// Fills an [empty twin](Self::empty_twin) with all of this database.
+    pub(crate) fn copy_into(&self, mut twin: Self) -> Result<Self> {
+        let step = Backup::new(&self.connection, &mut twin.connection)?.step(-1)?;
+        if step == StepResult::Done { Ok(twin) } else { Err(Error::Interrupted) }
     }
 
     /// Runs statements of retain's own.

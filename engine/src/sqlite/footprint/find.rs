@@ -76,12 +76,13 @@ impl<'a> Footprint<'a> {
             let free = free_values(key);
             let database = self.database;
             let lines = || database.keys().filter(|line| line.name == key);
+            let is_in_use = self.is_in_use_sql(key);
             load_ids(self.db, &free, [])?;
             for Key { query, .. } in lines().filter(|line| !line.only_keeps) {
                 self.db.change(&format!(
                     "WITH k(session, value) AS ({query}\n) INSERT OR IGNORE INTO temp.{free}
                      SELECT value, (SELECT owner FROM temp.{ids} g WHERE g.value = +k.session) FROM k
-                     WHERE session IN (SELECT value FROM temp.{ids})"
+                     WHERE {is_in_use} AND session IN (SELECT value FROM temp.{ids})"
                 ))?;
             }
             load_ids(self.db, &all_values(key), [])?;
@@ -103,6 +104,20 @@ impl<'a> Footprint<'a> {
             }
         }
         Ok(())
+    }
+
+    /// SQL that is true at least where a row has the `value` of `key`. Most sessions have no such row, and leaving their
+    /// values out pays where the tables are small.
+    fn is_in_use_sql(&self, key: &str) -> String {
+        let edges =
+            self.database.graph.edges().filter(|edge| matches!(&edge.referent, Referent::Key(own) if own == key));
+        let test = |edge: &Edge| {
+            let is_plain =
+                !edge.has_parts() && !self.database.is_loose(edge) && self.bounds[&*edge.table.name] <= self.ids;
+            let (column, table) = (quoted(&edge.columns[0]), edge.table.sql());
+            if is_plain { format!("+k.value IN (SELECT c.{column} FROM {table} c)") } else { "1".to_owned() }
+        };
+        format!("({})", joined(edges.map(test), " OR "))
     }
 
     fn mark_rows(&mut self, takes_orphans: bool) -> Result<()> {
