@@ -85,7 +85,7 @@ impl<'a> Describer<'a> {
         }
         let mut session = survey.inventory.sessions[at].clone();
         for &fact in FactName::STORED.iter().filter(|fact| !facts.contains(**fact) && **fact != FactName::Bytes) {
-            session.set(fact, whole.stored(fact));
+            session.set(fact, if survey.lost_facts.contains(fact) { Fact::Unknown } else { whole.stored(fact) });
         }
         if !facts.includes(FactSet::ELSEWHERE) {
             session.add_workplaces(whole.projects());

@@ -134,7 +134,7 @@ impl<'a> StoreRun<'a> {
         report.cramped.clear();
         full_disk::make_room(self, plan, &report.sessions, progress)?;
         if let Some(holds) = &plan.holds {
-            self.state.record_policy(holds, &self.located.spec.name, self.host)?;
+            self.state.record_policy(holds, &self.located.spec.name, true, self.host)?;
         }
         self.save_notes(plan)?;
         self.state.sign_inherited_folders()?;

@@ -1,6 +1,6 @@
 //! Finds the stores that `store` lines mean.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -15,6 +15,7 @@ use crate::layout::{FixedRoot, Layout};
 use crate::plan::LocatedStore;
 use crate::policy::{Policy, StoreSpec};
 use crate::session::Text;
+use crate::state::State;
 use crate::store::adapter::{AgentAdapter, Home, LayoutOnly};
 use crate::store::files::listing::NamedRoot;
 use crate::store::{Store, session_databases};
@@ -67,7 +68,37 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
         .iter()
         .try_for_each(|spec| StoreLine { spec, policy, base, host, notes_absence }.locate(&mut found))?;
     found.note_absent();
+    found.note_companions();
     Ok(found)
+}
+
+/// Makes a store that a command has found without a policy look as it did to the last `apply`, whose layout and `store`
+/// lines may know of more pins, and of rows that must stay.
+pub(super) fn recall_policy(located: &mut LocatedStore, policy: &mut Policy, host: &Host) -> Result<()> {
+    let LocatedStore { store, spec, .. } = located;
+    let stored = State::of(store)?.store_state()?;
+    let mut recorded = Vec::from_iter(stored.layout);
+    if store.layout.has_transcripts() {
+        // A layout that is `like` this kind has its state under a name of its own.
+        recorded.extend(State::recorded_layouts(&store.data)?);
+    }
+    let name = store.layout.name.clone();
+    let is_version = |layout: &Layout| layout.name == name || layout.like.as_ref() == Some(&name);
+    if let Some(layout) = super::parse_recorded(recorded).find(is_version) {
+        // A policy that the command prints needs it too.
+        if layout.name == name && policy.layouts.iter().all(|known| known.name != name) {
+            policy.layouts.push(layout.clone());
+        }
+        let layout = Layout { name: name.clone(), ..layout };
+        if store.server.is_none() {
+            let line = StoreLine { spec, policy, base: &host.cwd, host, notes_absence: false };
+            store.roots = line.roots(&layout, &store.data)?;
+        }
+        store.layout = if store.server.is_some() { servers::without_files(layout) } else { layout }.into();
+    }
+    spec.tables = stored.added.unwrap_or_default();
+    store.added = spec.tables.clone();
+    Ok(())
 }
 
 /// Every folder in which a built-in kind of store is looked for. Quicker than finding the stores: no layout is parsed.
@@ -287,6 +318,7 @@ impl StoreLine<'_> {
                 configured: usual.and_then(|usual| usual.database.clone()),
                 data,
                 database,
+                companions: Arc::default(),
                 takes_routes: false,
                 server: None,
                 damaged: OnceLock::new(),
@@ -352,6 +384,23 @@ impl FoundStores {
             absent.iter().map(|(name, path)| format!("{name}: no store at `{}`", path.display())).collect()
         };
         self.notes.splice(..0, notes);
+    }
+
+    /// Tells each store of the other databases that were found in its data directory.
+    fn note_companions(&mut self) {
+        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+        for LocatedStore { store, .. } in &mut self.stores {
+            by_folder.entry(identity(&store.data)).or_default().push(store);
+        }
+        for stores in by_folder.into_values().filter(|stores| stores.len() > 1) {
+            // One that cannot be followed fails by itself.
+            let name = |store: &&mut Store| {
+                let database = store.database.as_ref()?;
+                Some((store.layout.name.as_str().into(), database.canonicalize().unwrap_or(database.clone())))
+            };
+            let companions: Arc<[_]> = stores.iter().filter_map(name).collect();
+            stores.into_iter().for_each(|store| store.companions = Arc::clone(&companions));
+        }
     }
 
     pub(super) fn add_named(&mut self, located: LocatedStore) -> Result<()> {

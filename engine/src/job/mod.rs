@@ -136,18 +136,20 @@ impl Job {
         let mut policy = Policy::for_stores(specs);
         policy.layouts = layouts;
         let mut found = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
-        for LocatedStore { store, .. } in &mut found.stores {
-            // A policy's version of a built-in layout may know of more pins. State that cannot be read fails the run.
-            if let Ok(Some(text)) = State::recorded_layout_of(store)
-                && let Ok(layout) = layout_among(vec![text], &store.layout.name)
-            {
-                store.layout = layout.into();
-            }
-        }
+
         for located in in_servers {
             policy.stores.push(located.spec.clone());
             found.add_named(located)?;
         }
+        found.stores.retain_mut(|located| match locate::recall_policy(located, &mut policy, host) {
+            Err(error) if located.store.server.is_some() => {
+                let (spec, path) = (located.spec.clone(), located.store.path().to_owned());
+                found.failures.push(UnreachableStore { spec, path, why: error.to_string() });
+                false
+            }
+            // State on a disk that cannot be read fails any run, and the store can still be looked at.
+            _ => true,
+        });
         Ok(Self { policy, destinations: Vec::new(), origin: None, scope: RunScope::Marker, found })
     }
 
@@ -347,9 +349,12 @@ fn recorded_layout(kind: &str, path: Option<&str>, host: &Host) -> Result<Layout
     layout_among(recorded, kind)
 }
 
+fn parse_recorded(layouts: Vec<String>) -> impl Iterator<Item = Layout> {
+    layouts.into_iter().flat_map(|text| Layout::parse(&Source::new("the recorded layout", text)))
+}
+
 fn layout_among(recorded: Vec<String>, kind: &str) -> Result<Layout> {
-    let mut layouts = recorded.into_iter().flat_map(|text| Layout::parse(&Source::new("the recorded layout", text)));
-    layouts.find(|layout| layout.name == kind).ok_or_else(|| {
+    parse_recorded(recorded).find(|layout| layout.name == kind).ok_or_else(|| {
         let built_in = kinds().iter().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
         Error::Usage(format!(
             "`{kind}` is no kind of store; the built-in ones are {built_in}, and a policy's own needs `--policy`"

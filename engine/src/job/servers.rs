@@ -57,10 +57,16 @@ pub(super) fn store_at(address: Address, layout: Arc<Layout>, spec: &StoreSpec) 
             spec.kind
         )));
     }
-    let mut layout = Layout { debris: Vec::new(), leftovers: Vec::new(), ..Arc::unwrap_or_clone(layout) };
+    let layout = without_files(Arc::unwrap_or_clone(layout));
+    let store = Store::in_server(Server::new(address, &layout.databases), layout.into(), spec.tables.clone());
+    Ok(LocatedStore { store, spec: spec.clone(), trash: None, backups: None })
+}
+
+/// A layout as it is for a store in a server.
+pub(super) fn without_files(layout: Layout) -> Layout {
+    let mut layout = Layout { debris: Vec::new(), leftovers: Vec::new(), ..layout };
     if !std::mem::take(&mut layout.files).is_empty() {
         layout.survives.push("its files, since a store in PostgreSQL has no folder".to_owned());
     }
-    let store = Store::in_server(Server::new(address, &layout.databases), layout.into(), spec.tables.clone());
-    Ok(LocatedStore { store, spec: spec.clone(), trash: None, backups: None })
+    layout
 }

@@ -1,7 +1,7 @@
 //! Layouts: what belongs to a session in one kind of store. KDL names things here; SQL computes them.
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::session::{FactName, LinkKind};
 
@@ -154,7 +154,7 @@ pub struct Line<T> {
 }
 
 /// The lines that a policy may also add under `store`. A table that the database lacks is passed over.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tables {
     /// `rows "TABLE"… column="COLUMN" key="KEY" shared=#true`, one entry for each table.
     pub rows: Vec<Rows>,
@@ -272,7 +272,7 @@ pub struct Root {
 }
 
 /// Rows that belong to the holder of a key.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rows {
     /// The table.
     pub table: String,
@@ -285,7 +285,7 @@ pub struct Rows {
 }
 
 /// A reference that is set to NULL when its target goes, and set again by a restore.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Detach {
     /// The table whose rows stay.
     pub table: String,

@@ -176,7 +176,7 @@ impl Search<'_> {
                 (None, Backup::Held) => {}
                 (None, backup) => text += &format!(" backup=#{}", backup == Backup::All),
             }
-            text += "\n";
+            text += &format!("{}\n", spec.tables.block());
         }
         for layout in &self.job.policy().layouts {
             text += &format!("\n{}\n", layout.text);

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::tally::Tally;
 use super::trashed_families::{SessionLocation, TrashedFamilies, relatives_in_store};
-use super::{LocatedStore, Planner};
+use super::{LocatedStore, Planner, emptied};
 use crate::database::Database;
 use crate::decide::{Verdicts, decide};
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::session::FactName::{
 use crate::session::{Fact, FactSet, Inventory, SessionIdx, Subject, Text};
 use crate::state::backups::Backups;
 use crate::state::holds::EffectiveHolds;
-use crate::state::trash::Trash;
+use crate::state::trash::{Shelf, Trash};
 use crate::state::{State, StateFile};
 use crate::store::adapter::OwnCleanup;
 use crate::store::survey::{Survey, primary};
@@ -120,12 +120,14 @@ impl Planner<'_> {
     ) -> Result<Judgement<'t>> {
         let mut judgement = self.survey(located, databases, state)?;
         let overlap = self.overlap(located);
+        judgement.backups = state.backups()?;
+        emptied::recall(&mut judgement.survey, &judgement.backups, judgement.facts);
         let has_holds = judgement.has_holds(self.host.now);
         let trash = (has_holds || located.store.has_bases()).then(|| state.trash()).transpose()?;
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
         }
-        judgement.backups = state.backups()?;
+
         // The backup of a session that is only out of sight is read too, for the relatives that it keeps.
         if judgement.survey.sees_all() || trash.is_some() {
             judgement.stand_ins =
@@ -149,8 +151,8 @@ impl Planner<'_> {
             let inventory = &mut judgement.survey.inventory;
             let verdicts = &judgement.verdicts;
             if overlap.block_the_rest(inventory, verdicts)
-                || block_bases_of_trashed(inventory, verdicts, &judgement.stand_ins)
-                || trash.as_ref().is_some_and(|trash| block_bases_of_trashed(inventory, verdicts, trash))
+                || block_bases(inventory, verdicts, &judgement.stand_ins, Shelf::Backups)
+                || trash.as_ref().is_some_and(|trash| block_bases(inventory, verdicts, trash, Shelf::Trash))
             {
                 continue;
             }
@@ -172,12 +174,15 @@ impl Planner<'_> {
     }
 }
 
-/// Keeps from deletion what a session in the trash needs, and says whether there is any such.
-fn block_bases_of_trashed(inventory: &mut Inventory, verdicts: &Verdicts, trash: &Trash) -> bool {
-    let bases = trash.bases().filter_map(|id| inventory.find(id));
-    let to_remove: Vec<_> = bases.filter(|at| verdicts.sessions[*at].fate.action() == Action::Delete).collect();
+/// Keeps what the sessions in `bundles` need, and says whether any of that would have gone. The base of a session in
+/// the trash may follow it there.
+fn block_bases(inventory: &mut Inventory, verdicts: &Verdicts, bundles: &Trash, shelf: Shelf) -> bool {
+    let (spared, place) = if shelf == Shelf::Trash { (Some(Action::Trash), "trash") } else { (None, "backups") };
+    let goes = |action: Action| action.removes() && Some(action) != spared;
+    let bases = bundles.bases().filter_map(|id| inventory.find(id));
+    let to_remove: Vec<_> = bases.filter(|at| goes(verdicts.sessions[*at].fate.action())).collect();
     for at in &to_remove {
-        inventory.sessions[*at].blocked = Some("a session in the trash cannot be resumed without it".into());
+        inventory.sessions[*at].blocked = Some(format!("a session in the {place} cannot be resumed without it").into());
     }
     !to_remove.is_empty()
 }

@@ -20,6 +20,7 @@ mod audit;
 pub(crate) mod backups;
 mod bundle_sizes;
 pub(crate) mod debris;
+mod emptied;
 mod entangled;
 pub(crate) mod gain;
 mod judgement;
@@ -86,7 +87,7 @@ impl Planner<'_> {
             None if may_purge || changes_rows || !stored.pending.claims.is_empty() => state.trash()?,
             read => read.unwrap_or_default(),
         };
-        let mut stand_ins = self.judge_stand_ins(&judgement, &state.channel, &overlap);
+        let mut stand_ins = self.judge_stand_ins(&judgement, &trash, &state.channel, &overlap);
         let backup_mode = self.backup_mode(located, &stored);
         let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
         let mut files = self.plan_files(&mut judgement, &databases, stored.pending, &purges, changes_rows)?;

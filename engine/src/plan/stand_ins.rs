@@ -9,7 +9,7 @@ use super::purge::Purge;
 use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, relatives_in_store};
 use super::{Judgement, Planner, RunScope};
 use crate::decide::Cause;
-use crate::policy::Fate;
+use crate::policy::{Action, Fate};
 use crate::session::{SessionIdx, Text};
 
 use crate::state::trash::Trash;
@@ -71,7 +71,13 @@ impl Judgement<'_> {
 
 impl Planner<'_> {
     /// Decides about each stand-in as if its session were in the store.
-    pub(super) fn judge_stand_ins(&self, judgement: &Judgement, channel: &str, overlap: &Overlap) -> StandInFates {
+    pub(super) fn judge_stand_ins(
+        &self,
+        judgement: &Judgement,
+        trash: &Trash,
+        channel: &str,
+        overlap: &Overlap,
+    ) -> StandInFates {
         let Judgement { survey, stand_ins, effective_holds, .. } = judgement;
         let mut fates = StandInFates::default();
         if stand_ins.bundles.is_empty() || !matches!(self.scope, RunScope::Policy | RunScope::Remove) {
@@ -91,7 +97,10 @@ impl Planner<'_> {
             }
         }
         // A backup that cannot be read may be a newer copy of any other, or the pinned or recent part of its family.
-        let is_in_doubt = !stand_ins.unreadable.is_empty() || judgement.unseen_relative(false, self.host.now).is_some();
+        let is_in_doubt = !stand_ins.unreadable.is_empty()
+            || survey.has_unread_ties
+            || judgement.unseen_relative(false, self.host.now).is_some();
+        let bases_of_trashed: BTreeSet<_> = trash.bases().collect();
 
         let mut held = BTreeSet::new();
         for MemberVerdict { location, verdict, .. } in judged {
@@ -100,7 +109,9 @@ impl Planner<'_> {
             held.extend(verdict.held_by.map(|hold| (copies[0].manifest.sessions[0].id.clone(), hold)));
             // A size counts what is in the store, so it takes no backup.
             let is_due = verdict.fate.action().removes() && verdict.cause != Cause::OverBudget;
-            let mut goes = is_due && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
+            let is_needed = verdict.fate.action() == Action::Delete
+                && bases_of_trashed.contains(&copies[0].manifest.sessions[0].id);
+            let mut goes = is_due && !is_needed && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
             if goes && let Err(error) = copies.iter().try_for_each(|copy| copy.verify()) {
                 fates.warnings.push(super::warnings::unreadable_bundle(&error));
                 goes = false;

@@ -15,14 +15,24 @@ use crate::layout::id;
 /// What a layout's SQL calls a row of its `query` line.
 const QUERY_ROW: &str = "session";
 
-/// Adds `id_of(PART, …)`, which layouts have too, and `id_part(ID, N)`.
+/// Adds `id_of(PART, …)`, which layouts have too, `id_part(ID, N)` and `respelled(VALUE)`.
 pub(super) fn add_functions(connection: &Connection) -> Result<()> {
     let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC | FunctionFlags::SQLITE_DIRECTONLY;
     connection.create_scalar_function("id_of", -1, flags, |call| Ok(id_of(call)))?;
+    connection.create_scalar_function("respelled", 1, flags, |call| Ok(respelled(call.get_raw(0))))?;
     Ok(connection.create_scalar_function("id_part", 2, flags, |call| {
         let at = call.get(1)?;
         Ok(call.get_raw(0).as_str().if_valid().and_then(|whole| id::part(whole, at)))
     })?)
+}
+
+/// 7 for `'7'`, and the reverse. SQLite takes them for one value or for two, by the types of the columns compared.
+pub(super) fn respelled(value: ValueRef) -> Option<Value> {
+    if let ValueRef::Integer(number) = value {
+        return Some(Value::Text(number.to_string()));
+    }
+    let text = value.as_str().if_valid()?;
+    text.parse::<i64>().if_valid().filter(|number| number.to_string() == text).map(Value::Integer)
 }
 
 /// A part that is neither text nor an integer cannot be found again by its spelling. The id is then a blob, which keeps

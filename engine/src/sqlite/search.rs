@@ -128,9 +128,10 @@ pub(crate) fn merge_indexes(db: &Db, schema: &Schema, erases: bool) -> Result<()
     let kept_up = written_by_deletes(db, schema)?;
     for index in &schema.search_indexes {
         if index_error(db, index)?.is_none() {
-            // An index that no trigger deletes from has not heard that rows went.
+            // An index that no trigger deletes from has not heard that rows went. Only an erasure is worth a rebuild,
+            // since the agent may have indexed other words than its table has.
             let is_stale = schema.external_indexes.contains(index) && !kept_up.contains(index);
-            command(db, index, if is_stale { "rebuild" } else { "optimize" })?;
+            command(db, index, if is_stale && erases { "rebuild" } else { "optimize" })?;
         }
     }
     Ok(())

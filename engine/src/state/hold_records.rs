@@ -97,17 +97,38 @@ impl State {
         record.views.is_empty() || record.views.iter().any(|view| self.is_seen_in(view))
     }
 
+    /// Whether a view in `record` is of other sessions in the data directory, whose holds this command cannot end.
+    fn is_of_sibling(&self, view: &View, record: &HoldRecord) -> bool {
+        let own = &self.identity;
+        if self.is_seen_in(view) {
+            return record.keep && view.kind != own.kind && !view.ids.is_empty() && view.ids.is_disjoint(&own.ids);
+        }
+        let is_companion = |source: &RawPath| own.companions.iter().any(|it| it.0 == view.kind && it.1 == source.0);
+        // A policy speaks for all its stores, while `keep` is about one session.
+        (record.keep || !view.sources.iter().any(is_companion))
+            && view.sources.iter().any(|source| matches!(probe::metadata(&source.0), Ok(Some(_))))
+    }
+
+    /// Marks a record that only siblings have placed. Of one that they share with this store, takes their part away.
+    fn split_off_siblings(&self, record: &mut HoldRecord) -> Option<HoldRecord> {
+        let (theirs, others): (BTreeSet<_>, BTreeSet<_>) =
+            record.views.iter().cloned().partition(|view| self.is_of_sibling(view, record));
+        if theirs.is_empty() || others.is_empty() {
+            record.is_siblings = !theirs.is_empty();
+            return None;
+        }
+        record.views = others;
+        Some(HoldRecord { views: theirs, is_siblings: true, ..record.clone() })
+    }
+
     /// Every hold in the data directory, and those in the neighbours that are about this store.
     pub(super) fn hold_records(&self) -> Result<Vec<HoldRecord>> {
         let read = |site: Site, real: &Path| -> Result<Vec<_>> {
             Ok(load::<HoldsFile>(site, FILE)?.holds.into_iter().map(|record| record.read_in(real)).collect())
         };
         let mut records = read(self.site(), &self.identity.data)?;
-        for record in &mut records {
-            let exists = |source: &RawPath| matches!(probe::metadata(&source.0), Ok(Some(_)));
-            record.is_siblings =
-                !self.is_subject_of(record) && record.views.iter().flat_map(|it| &it.sources).any(exists);
-        }
+        let of_siblings: Vec<_> = records.iter_mut().filter_map(|record| self.split_off_siblings(record)).collect();
+        records.extend(of_siblings);
         if let Some((server, _)) = &self.server {
             for json in server.files_of_neighbours(FILE)? {
                 let found = parse_versioned::<HoldsFile>(&json).io_context("read", FILE)?.holds.into_iter();

@@ -137,10 +137,14 @@ impl EffectiveHolds {
                     self.records[*known].text == record.text || self.holds[*known].same_conditions(&hold);
                 // Two databases can each have a kept session of one id.
                 let is_placed_alike = !record.keep || self.records[*known].views == record.views;
-                means_the_same && says_the_same && is_placed_alike && !self.holds[*known].ends_before(hold.until)
+                let (known, has_siblings) =
+                    (&self.holds[*known], record.is_siblings || self.records[*known].is_siblings);
+                // The end of a sibling's hold is the sibling's to move, either way.
+                let ends_alike = if has_siblings { known.until == hold.until } else { !known.ends_before(hold.until) };
+                means_the_same && says_the_same && is_placed_alike && ends_alike
             };
             if let Some(known) = namesakes.iter().copied().find(is_same) {
-                if Some(known) == written && !is_extended {
+                if Some(known) == written && !is_extended && !record.is_siblings {
                     self.new.remove(&hold.name);
                 }
                 self.records[known].views.extend(record.views);
@@ -148,6 +152,7 @@ impl EffectiveHolds {
                 continue;
             }
             match written {
+                Some(_) if record.is_siblings => {}
                 Some(_) => self.changed.push(hold.name.clone()),
                 None if record.keep => {}
                 None => self.dropped.push(hold.clone()),
@@ -268,8 +273,15 @@ impl State {
     }
 
     /// Records what commands without the policy must know of it: its live holds, and the name and layout that it
-    /// gives this store. Holds that have ended come off the record.
-    pub(crate) fn record_policy(&self, effective_holds: &EffectiveHolds, store: &Text, host: &Host) -> Result<()> {
+    /// gives this store. Holds that have ended come off the record. A layout on record may know of more pins, so only a
+    /// run that `is_approved` replaces it.
+    pub(crate) fn record_policy(
+        &self,
+        effective_holds: &EffectiveHolds,
+        store: &Text,
+        is_approved: bool,
+        host: &Host,
+    ) -> Result<()> {
         let live =
             effective_holds.holds.iter().zip(&effective_holds.records).filter(|(hold, _)| hold.is_live(host.now));
         let record = |(hold, record): (&Hold, &HoldRecord)| {
@@ -280,7 +292,10 @@ impl State {
         self.replace_hold_records(&live.map(record).collect::<Vec<_>>(), host)?;
         self.update_store_state(host, |stored| {
             stored.name = (*store != self.identity.kind).then(|| store.clone());
-            stored.layout.clone_from(&self.identity.own_layout);
+            if is_approved || (stored.layout.is_none() && stored.added.is_none()) {
+                stored.layout.clone_from(&self.identity.own_layout);
+                stored.added.clone_from(&self.identity.added);
+            }
         })
     }
 }

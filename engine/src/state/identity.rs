@@ -9,12 +9,13 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::StoreState;
 use crate::agents::Agent;
 use crate::error::{Error, IoContext, Result};
 use crate::fs::{FileInfo, platform};
-use crate::layout::{Database, FileRole, Layout, Pattern};
+use crate::layout::{Database, FileRole, Layout, Pattern, Tables};
 use crate::session::{FactSet, Text};
 use crate::store::{STATE_FOLDER, Store};
 use crate::syntax::Source;
@@ -39,6 +40,10 @@ pub(super) struct Identity {
     pub(super) links: BTreeSet<String>,
     /// Its layout's text, where that is a policy's own.
     pub(super) own_layout: Option<String>,
+    /// The lines that the policy adds to that, if any.
+    pub(super) added: Option<Tables>,
+    /// The kind and the real database of each store that the same command has in the data directory.
+    pub(super) companions: Arc<[(Text, PathBuf)]>,
 }
 
 /// A folder, other than the data directory, from which a store's sessions can be reached.
@@ -78,6 +83,8 @@ impl Identity {
             neighbours,
             kind: store.layout.name.as_str().into(),
             facts: store.layout.facts().union(agent.map(|agent| agent.facts_beside(&store.layout)).unwrap_or_default()),
+            added: Some(store.added.clone()).filter(|added| *added != Tables::default()),
+            companions: store.companions.clone(),
             own_layout: (!is_built_in).then(|| store.layout.text.clone()),
         })
     }

@@ -17,6 +17,7 @@ use crate::error::{Error, IfExists, IoContext, Result};
 use crate::fs::dir::{DRAFT, Dir};
 use crate::fs::{RawPath, probe};
 use crate::host::{Host, Step};
+use crate::layout::Tables;
 use crate::postgres::{self, Server};
 use crate::rows::Edit;
 use crate::session::Text;
@@ -99,6 +100,9 @@ pub(crate) struct StoreState {
     pub(crate) held_as: BTreeMap<Text, BTreeSet<Text>>,
     /// Its layout, where that is the policy's own.
     pub(crate) layout: Option<String>,
+    /// The lines that its policy adds to the layout under `store`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) added: Option<Tables>,
     /// Its kind, and the tables in which that looks for sessions. Another kind may use other tables of the same file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) tables: Option<(Text, BTreeSet<String>)>,
@@ -273,11 +277,6 @@ impl State {
             layouts.extend(stored.channels.into_values().filter_map(|channel| channel.layout));
         }
         Ok(layouts)
-    }
-
-    /// The layout of its own that a policy has last used for `store`.
-    pub(crate) fn recorded_layout_of(store: &Store) -> Result<Option<String>> {
-        Ok(Self::state_file_in(&store.data)?.channels.remove(&store.channel()).and_then(|stored| stored.layout))
     }
 
     /// The layouts of their own that policies have used in the data directory `data`.

@@ -19,6 +19,7 @@ use crate::host::homes::Homes;
 use crate::layout::{self, Gives, Layout, Pattern, Tables};
 use crate::postgres::Server;
 use crate::session::LinkKind;
+use crate::session::Text;
 use crate::sql::Access;
 use crate::sqlite::space::via;
 use crate::sqlite::{self, FileFingerprint};
@@ -52,6 +53,8 @@ pub(crate) struct Store {
     pub(crate) database: Option<PathBuf>,
     /// A database, of any name and place, that the agent is told to use with this data directory.
     pub(crate) configured: Option<PathBuf>,
+    /// The kind and the real database of each store that the same command has in this data directory.
+    pub(crate) companions: Arc<[(Text, PathBuf)]>,
     /// Where the `root` lines outside its database lead.
     pub(crate) roots: BTreeSet<NamedRoot>,
     /// Whether the run erases a person, and so takes the routes to their chats if the gateway is stopped.
@@ -64,8 +67,8 @@ impl Store {
     pub(crate) fn in_server(server: Server, layout: Arc<Layout>, added: Tables) -> Self {
         let data = format!("{}#{}", server.label(), layout.name).into();
         let (server, adapter) = (Some(server.into()), &adapter::LayoutOnly);
-        let (database, configured, roots, damaged, takes_routes) = Default::default();
-        Self { layout, added, adapter, data, server, database, configured, roots, damaged, takes_routes }
+        let (database, configured, companions, roots, damaged, takes_routes) = Default::default();
+        Self { layout, added, adapter, data, server, database, configured, companions, roots, damaged, takes_routes }
     }
 
     /// Whether its sessions can have rows.

@@ -210,3 +210,14 @@ fn of_several_databases_only_a_main_one_is_taken_unasked() {
     }
     prune("").complains("looks like a copy");
 }
+
+#[test]
+fn an_emitted_policy_has_the_lines_that_the_last_apply_had_under_its_store() {
+    let world = with([old("a")]);
+    let block = " {\n    rows \"notes\" column=\"chat\"\n    detach \"bills\" \"chat\"\n    ignore \"audit\"\n}\n";
+    world.write("policy.kdl", format!("store \"zuno\"{block}rule \"all\" {{ keep \"forever\" }}"));
+    world.run("apply policy.kdl --yes").exits(0);
+    for command in ["prune --older-than 90 --all-projects --trash", "free 1KiB"] {
+        assert!(world.run(&format!("{command} --emit-policy")).exits(0).stdout.contains(block), "{command}");
+    }
+}

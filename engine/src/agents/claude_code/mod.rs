@@ -225,8 +225,10 @@ impl Reading {
     /// A write that was cut short shares its line with the next record.
     fn add_torn(&mut self, line: &[u8]) {
         let has = |text: &str| memchr::memmem::find(line, text.as_bytes()).is_some();
-        self.title_is_torn |= has(r#""customTitle""#);
-        self.tag_is_torn |= has(r#""tag""#);
+        // A crash can leave zeros in the place of any number of records.
+        let has_hole = has("\0");
+        self.title_is_torn |= has_hole || has(r#""customTitle""#);
+        self.tag_is_torn |= has_hole || has(r#""tag""#);
         let is_first_prompt = self.first_prompt.is_none() && has(r#""user""#);
         let titles = [false, has(r#""aiTitle""#), has(r#""lastPrompt""#), has(r#""summary""#), is_first_prompt];
         self.torn_title = self.torn_title.into_iter().chain(titles.iter().position(|is_there| *is_there)).min();

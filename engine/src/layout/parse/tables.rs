@@ -3,6 +3,7 @@
 use super::{Uses, mention, text};
 use crate::layout::id::SEPARATOR;
 use crate::layout::{Detach, ID_KEY, Layout, Rows, Tables};
+use crate::syntax::quote;
 use crate::syntax::{Code, Entry, Line};
 
 /// The names of the lines that [`Tables`] holds.
@@ -18,6 +19,22 @@ impl Tables {
             super::check_declared(line.reader, "key", &uses.row_keys, &layout.row_keys());
         }
         tables
+    }
+
+    /// What follows a `store` line that adds these, if there are any.
+    pub(crate) fn block(&self) -> String {
+        let optional = |name, value: &Option<String>| value.as_ref().map(|value| format!(" {name}={}", quote(value)));
+        let rows = self.rows.iter().map(|Rows { table, column, key, shared }| {
+            let key = optional("key", &(key != ID_KEY).then(|| key.clone())).unwrap_or_default();
+            format!("rows {} column={}{key}{}", quote(table), quote(column), if *shared { " shared=#true" } else { "" })
+        });
+        let detaches = self.detaches.iter().map(|Detach { table, column, also, note }| {
+            let more: String = optional("also", also).into_iter().chain(optional("note", note)).collect();
+            format!("detach {} {}{more}", quote(table), quote(column))
+        });
+        let ignored = self.ignored.iter().map(|table| format!("ignore {}", quote(table)));
+        let lines: String = rows.chain(detaches).chain(ignored).map(|line| format!("    {line}\n")).collect();
+        if lines.is_empty() { lines } else { format!(" {{\n{lines}}}") }
     }
 
     pub(super) fn read_line(&mut self, line: &mut Line<'_>, uses: &mut Uses) {

@@ -85,6 +85,10 @@ impl<'a> Footprint<'a> {
                      WHERE {is_in_use} AND session IN (SELECT value FROM temp.{ids})"
                 ))?;
             }
+            self.db.change(&format!(
+                "INSERT OR IGNORE INTO temp.{free} SELECT respelled(value), owner FROM temp.{free}
+                 WHERE respelled(value) NOT NULL"
+            ))?;
             load_ids(self.db, &all_values(key), [])?;
             let held = self.db.change(&format!("INSERT INTO temp.{} SELECT * FROM temp.{free}", all_values(key)))?;
             for Key { query, needs_erasure, .. } in lines() {
@@ -99,6 +103,11 @@ impl<'a> Footprint<'a> {
                      AND NOT EXISTS (SELECT 1 FROM temp.{ids} g WHERE g.value = +k.session AND {lets_go}))"
                 ))?;
             }
+            // A survivor that holds a value in one spelling holds it in both.
+            self.db.change(&format!(
+                "DELETE FROM temp.{free} WHERE respelled(value) NOT NULL
+                 AND respelled(value) NOT IN (SELECT value FROM temp.{free})"
+            ))?;
             if self.db.value::<u64>(&format!("SELECT count(DISTINCT value) FROM temp.{free}"))? < held {
                 self.contested_keys.insert(key);
             }

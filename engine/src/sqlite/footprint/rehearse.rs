@@ -1,6 +1,7 @@
 //! Lets a preview know what triggers will do, by making the changes to a copy in memory.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use rusqlite::params_from_iter;
 
@@ -11,7 +12,7 @@ use crate::layout::sql::tokens;
 use crate::rows::Cell;
 use crate::sql::Refusals;
 use crate::sqlite::connection::{Db, literal, quoted};
-use crate::sqlite::schema::{joined, listed};
+use crate::sqlite::schema::{Table, joined, listed};
 
 /// The largest database that is copied.
 const LARGEST: u64 = 32 << 20;
@@ -74,28 +75,41 @@ impl Footprint<'_> {
 
     /// A database in memory with at least the tables that have these `names`. The `upkeep` triggers only cost time.
     fn copy_of(&self, names: &BTreeSet<String>, upkeep: &BTreeSet<String>) -> Result<Db> {
-        let (schema, copy) = (&self.database.schema, self.db.empty_twin()?);
+        let schema = &self.database.schema;
         let is_named = |name: &str| names.contains(&name.to_ascii_lowercase());
         // A view or a virtual table stands on others that no trigger names.
-        if schema.others.iter().map(|table| &table.name).chain(&schema.search_indexes).any(|name| is_named(name)) {
-            let copy = self.db.copy_into(copy)?;
-            for trigger in upkeep {
-                copy.run(&format!("DROP TRIGGER {}", quoted(trigger)))?;
+        if !schema.others.iter().map(|table| &table.name).chain(&schema.search_indexes).any(|name| is_named(name)) {
+            match self.copy_of_tables(schema.tables.iter().filter(|table| is_named(&table.name)), upkeep) {
+                // Only the agent can create a table with its own collations or functions.
+                Err(Error::Database { .. }) => {}
+                copied => return copied,
             }
-            return Ok(copy);
         }
+        let copy = self.db.copy_into(self.db.empty_twin()?)?;
+        for trigger in upkeep {
+            copy.run(&format!("DROP TRIGGER {}", quoted(trigger)))?;
+        }
+        Ok(copy)
+    }
+
+    fn copy_of_tables<'t>(
+        &self,
+        tables: impl Iterator<Item = &'t Arc<Table>>,
+        upkeep: &BTreeSet<String>,
+    ) -> Result<Db> {
+        let copy = self.db.empty_twin()?;
         copy.run("PRAGMA ignore_check_constraints = ON")?;
-        for table in schema.tables.iter().filter(|table| is_named(&table.name)) {
+        for table in tables {
             let entries = format!(
-                "SELECT name, sql FROM main.sqlite_schema WHERE tbl_name = {} COLLATE NOCASE AND sql NOT NULL
+                "SELECT type, name, sql FROM main.sqlite_schema WHERE tbl_name = {} COLLATE NOCASE AND sql NOT NULL
                  ORDER BY type <> 'table'",
                 literal(&table.name)
             );
-            for (name, sql) in self.db.all(&entries, |row| <(String, String)>::try_from(row))? {
-                if !upkeep.contains(&name) {
+            for (kind, name, sql) in self.db.all(&entries, |row| <(String, String, String)>::try_from(row))? {
+                if kind != "trigger" || !upkeep.contains(&name) {
                     copy.run(&sql)?;
                 }
-                if name == table.name {
+                if kind == "table" {
                     let rowid = (table.has_rowid && !table.key_is_rowid).then(|| format!("{}, ", table.rowid));
                     let columns = format!("{}{}", rowid.unwrap_or_default(), listed(&table.columns));
                     copy_rows(self.db, &copy, &table.sql(), &columns)?;

@@ -3,9 +3,10 @@
 use rusqlite::{ToSql, params_from_iter};
 
 use super::OwnerNumber;
-use crate::error::{IfValid, Result};
+use crate::error::Result;
 use crate::layout::ID_KEY;
 use crate::sqlite::connection::{Db, quoted};
+use crate::sqlite::ids::respelled;
 use crate::sqlite::schema::{Table, joined, listed, qualified};
 
 /// Starting a statement costs more than inserting a row.
@@ -27,9 +28,8 @@ pub(crate) fn load_ids<'a>(db: &Db, name: &str, ids: impl IntoIterator<Item = (O
     for pair in rest {
         insert_one.execute(*pair)?;
     }
-    // SQLite holds 7 and '7' apart in a column with no type.
     for &(id, owner) in &ids {
-        if let Some(number) = id.parse::<i64>().if_valid().filter(|number| number.to_string() == id) {
+        if let Some(number) = respelled(id.into()) {
             insert_one.execute((number, owner))?;
         }
     }

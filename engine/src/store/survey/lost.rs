@@ -45,6 +45,7 @@ impl Survey<'_> {
 
     /// No other source can make up for the lost one, unless it has already set a flag.
     fn forget(&mut self, fact: FactName) {
+        self.lost_facts = self.lost_facts.with(fact);
         for session in &mut self.inventory.sessions {
             if session.stored(fact) != Fact::Known(Value::Flag(true)) {
                 session.set(fact, Fact::Unknown);

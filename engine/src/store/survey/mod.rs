@@ -50,6 +50,10 @@ pub(crate) struct Survey<'a> {
     pub(crate) is_complete: bool,
     /// Whether a transcript belongs to a session whose id could not be read.
     has_nameless: bool,
+    /// Whether a transcript that cannot be read may need a session, which may also be one that has vanished.
+    pub(crate) has_unread_ties: bool,
+    /// The facts whose columns the database has lost.
+    pub(crate) lost_facts: FactSet,
     /// The tables and the optional columns that its database has or has had, for the next run to compare with.
     pub(crate) schema_had: Option<BTreeSet<String>>,
     pub(crate) signals: Signals,
@@ -137,6 +141,8 @@ impl<'a> Survey<'a> {
             extents,
             is_complete,
             has_nameless: false,
+            has_unread_ties: false,
+            lost_facts: FactSet::default(),
             schema_had: None,
             signals,
             warnings,

@@ -36,7 +36,9 @@ impl Survey<'_> {
         let mut latest: Option<(Timestamp, &Path)> = None;
         let mut searched = Vec::new();
         for Unread { path, why } in unread {
-            match self.ties_of_unread(path) {
+            let ties = self.ties_of_unread(path);
+            self.has_unread_ties |= !matches!(ties, Ties::None);
+            match ties {
                 Ties::None => {}
                 Ties::Namesakes => self.keep(self.namesakes(path), path),
                 Ties::Beside(role) if searched.contains(&(path.parent(), role)) => {}

@@ -2,14 +2,14 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use retain_engine::job::{KeepRequest, Task};
 use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_engine::policy::Action;
 use retain_engine::{Job, Selection, built_in_layout};
-use retain_synth::{OpenAiAgents, Spec, Store};
+use retain_synth::{Database, OpenAiAgents, Spec, Store, inspect};
 
 use super::identity::prune;
 use super::schemas::{chats, execute};
@@ -180,15 +180,77 @@ fn a_copy_of_a_moved_store_leaves_its_bundles_alone() {
 #[test]
 fn a_command_without_the_policy_uses_its_version_of_a_built_in_layout() {
     let [a, _] = two_databases();
-    let layout = built_in_layout("openai-agents").unwrap().replacen(
-        "fact ",
-        "fact \"pinned\" \"session_id = 'default'\"; fact ",
-        1,
+    let pin = r#"fact "pinned" "session_id = 'default'"; fact "#;
+    a.apply(&format!("{}\n{KEEP}", built_in_layout("openai-agents").unwrap().replacen("fact ", pin, 1)));
+    // A run that is never approved replaces no layout.
+    drop(a.job(DELETE).begin(&Task::Apply, "apply", &a.host).unwrap());
+    let link = database_of(&a).with_file_name("current");
+    symlink("a.db", &link).unwrap();
+    assert_eq!(prune(&a, without_policy(&a, &link), Action::Delete).gone(), ["other"]);
+}
+
+fn database_of(a: &World) -> PathBuf {
+    a.path.join(a.paths().into_iter().find(|path| path.ends_with("a.db")).unwrap())
+}
+
+fn without_policy(world: &World, database: &Path) -> Job {
+    Job::for_stores(&[format!("openai-agents={}", database.display())], &world.host).unwrap()
+}
+
+#[test]
+fn a_command_without_the_policy_heeds_the_lines_under_its_store() {
+    let [a, _] = two_databases();
+    let path = database_of(&a);
+    let invoices = "CREATE TABLE invoices (session_id REFERENCES agent_sessions ON DELETE CASCADE);
+        INSERT INTO invoices VALUES ('default')";
+    let mut database = Database::at(&path);
+    database.execute(invoices).and_then(|()| database.close()).unwrap();
+    a.with_stores(&format!(r#"{} {{ detach "invoices" "session_id" }}"#, a.stores)).apply(KEEP);
+    assert_eq!(prune(&a, without_policy(&a, &path), Action::Delete).gone(), ["default", "other"]);
+    assert_eq!(inspect::column(&path, "SELECT quote(session_id) FROM invoices").unwrap(), ["NULL"]);
+}
+
+#[test]
+fn a_command_without_the_policy_heeds_the_pins_of_a_layout_like_its_kind() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    let [pinned, plain] = ["pinned", "plain"].map(|name| sample.add(Spec::new(name).days(200)));
+    world.put(world.path.join(".config/mine/pins.json"), format!(r#"{{"pinned": ["{pinned}"]}}"#), 200).unwrap();
+    let layout = r#"layout "mine" {
+        like "claude-code"; root "mine" "~/.config/mine"; marks "pins.json" root="mine" { pin "pinned" }
+    }"#;
+    world.with_stores(&format!(r#"store "mine" path={:?}; {layout}"#, sample.data)).apply(KEEP);
+    let found = Job::for_stores(&["claude-code".to_owned()], &world.host).unwrap();
+    assert_eq!(prune(&world, found, Action::Delete).gone(), [plain]);
+}
+
+#[test]
+fn a_run_does_not_move_the_end_of_a_siblings_hold_of_the_same_words() {
+    let hold =
+        |until: &str| format!(r#"hold "freeze" reason="Audit" until="{until}" {{ match {{ id "*" }} }}; {KEEP}"#);
+    for ends_in_a in ["2028-01-01", "2030-01-01"] {
+        let [a, b] = two_databases();
+        a.apply(&hold(ends_in_a));
+        b.apply(&hold("2030-01-01"));
+        a.apply(&hold("2020-01-01"));
+        assert_eq!(prune(&b, b.job(KEEP), Action::Delete).gone(), [""; 0]);
+        // A policy for both ends it in both.
+        let both = a.with_stores(&format!("{}; {}", a.stores, b.stores));
+        both.run(&hold("2020-01-01"), &Task::Apply).unwrap();
+        assert_eq!(prune(&b, b.job(KEEP), Action::Delete).gone(), ["default", "other"]);
+    }
+}
+
+#[test]
+fn ending_a_keep_leaves_that_of_another_kind_in_the_same_file() {
+    let chats = chats("CREATE TABLE jobs (id TEXT PRIMARY KEY, at); INSERT INTO jobs VALUES ('old', '2026-01-01')", "");
+    let jobs = chats.with_stores(
+        r#"store "jobs" path="app"
+           layout "jobs" { database "chats.db" sessions="jobs" { fact "updated" "at" unit="iso"; ignore "messages" } }"#,
     );
-    a.apply(&format!("{layout}\n{KEEP}"));
-    let path = a.paths().into_iter().find(|path| path.ends_with("a.db")).unwrap();
-    let found = Job::for_stores(&[format!("openai-agents={}", path.display())], &a.host).unwrap();
-    assert_eq!(prune(&a, found, Action::Delete).gone(), ["other"]);
+    let ids = || ["old".to_owned()].into();
+    chats.perform(&Task::Keep(KeepRequest { ids: ids(), ..KeepRequest::default() }));
+    assert!(jobs.run(KEEP, &Task::Release(ids())).is_err());
+    assert_eq!(chats.plan(DELETE).gone(), ["older"]);
 }
 
 #[test]

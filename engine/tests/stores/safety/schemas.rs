@@ -498,3 +498,71 @@ fn a_row_of_two_sessions_is_not_trimmed_for_one() {
     let world = chats(events, r#"rows "events"; rows "events" column="other"; trim "events""#);
     assert!(faults(&world).contains("also belong to the session in `other`"));
 }
+
+#[test]
+fn a_restore_keeps_up_an_index_whose_trigger_also_fills_a_bundled_one() {
+    let indexes = "CREATE VIRTUAL TABLE words USING fts5 (body, session_id UNINDEXED);
+        CREATE VIRTUAL TABLE parts USING fts5 (body, content = messages, content_rowid = id);
+        INSERT INTO words (rowid, body, session_id) SELECT id, body, session_id FROM messages;
+        INSERT INTO parts (parts) VALUES ('rebuild');
+        CREATE TRIGGER begin AFTER INSERT ON messages BEGIN
+            INSERT INTO words (rowid, body, session_id) VALUES (new.id, new.body, new.session_id); -- one; of two
+            INSERT INTO parts (rowid, body) VALUES (new.id, new.body);
+        END;
+        CREATE TRIGGER forget AFTER DELETE ON messages BEGIN
+            DELETE FROM words WHERE rowid = old.id;
+            INSERT INTO parts (parts, rowid, body) VALUES ('delete', old.id, old.body);
+        END;";
+    let world = chats(indexes, "");
+    round_trip(&world, &["old", "older"]);
+    assert_eq!(column(&world, "SELECT body FROM parts WHERE parts MATCH 'goodbye'"), ["goodbye"]);
+}
+
+#[test]
+fn after_a_migration_a_trigger_fills_only_the_new_columns_of_restored_rows() {
+    let world = chats("", "");
+    world.apply(TRASH);
+    execute(
+        &world,
+        "ALTER TABLE chats ADD colour DEFAULT 'none';
+         CREATE TRIGGER fill AFTER INSERT ON chats BEGIN
+             UPDATE chats SET colour = 'red'; UPDATE chats SET at = 'now' WHERE id = new.id;
+         END",
+    );
+    world.restore_all();
+    let rows = column(&world, "SELECT id || ' ' || at || ' ' || colour FROM chats ORDER BY id");
+    assert_eq!(rows, ["old 2026-01-01 red", "older 2025-01-01 red", "young 2026-12-30 none"]);
+}
+
+#[test]
+fn a_keys_value_is_the_same_as_a_number_and_as_text() {
+    let tables = r#"CREATE TABLE files (number TEXT PRIMARY KEY); INSERT INTO files VALUES ('5'), ('6'), ('7');
+        UPDATE messages SET body = CASE session_id WHEN 'old' THEN '"5"' WHEN 'young' THEN '5' ELSE '6' END"#;
+    let lines = r#"key "file" "SELECT session_id, body ->> '$' FROM messages"
+        rows "files" column="number" key="file" shared=#true"#;
+    let world = chats(tables, lines);
+    round_trip(&world, &["old", "older"]);
+    let world = chats(tables, lines);
+    world.apply(DELETE);
+    assert_eq!(column(&world, "SELECT number FROM files ORDER BY 1"), ["5", "7"]);
+}
+
+#[test]
+fn only_an_erasure_rebuilds_an_index_that_the_agent_fills() {
+    let index = "CREATE VIRTUAL TABLE words USING fts5 (body, content = messages, content_rowid = id);
+        INSERT INTO words (rowid, body) VALUES (1, 'greeting')";
+    let world = chats(index, "");
+    world.perform(&Task::Optimize { via: None });
+    assert_eq!(column(&world, "SELECT body FROM words WHERE words MATCH 'greeting'"), ["hello"]);
+}
+
+#[test]
+fn a_table_that_only_the_agent_can_create_is_rehearsed_too() {
+    let more = "CREATE TABLE notes (session_id, body CHECK (length(body))); INSERT INTO notes VALUES ('old', 'x');
+        CREATE TRIGGER chats AFTER DELETE ON chats BEGIN DELETE FROM notes WHERE session_id = old.id; END;";
+    let own_function = "PRAGMA writable_schema = ON; UPDATE sqlite_schema SET sql = replace(sql, 'length', 'its_own')";
+    for change in ["", own_function] {
+        let world = chats(&format!("{more} {change}"), r#"rows "notes""#);
+        assert_eq!(world.plan(DELETE).gone(), ["old", "older"]);
+    }
+}

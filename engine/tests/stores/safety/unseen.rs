@@ -9,7 +9,7 @@ use retain_synth::{Spec, inspect};
 
 use super::backups::{agent_deletes, agent_deletes_the_old, backing_up, backups};
 use super::spoiling::is_run_as_nobody;
-use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World};
+use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, World};
 
 const HOLD: &str = r#"hold "case" reason="Audit" { match { title "audit" } };"#;
 const SUBAGENTS: &str = r#"rule "helpers" { match { subagent #true }; ACTION after="30d" }"#;
@@ -245,4 +245,75 @@ fn an_empty_text_among_the_times_does_not_hide_the_newest() {
          INSERT INTO messages (session_id, role, timestamp) VALUES ('{new}', 'user', '')"
     ));
     assert!(!world.plan(DELETE).gone().contains(&&*new));
+}
+
+#[test]
+fn a_session_whose_transcript_is_emptied_keeps_the_hold_and_the_pin_of_its_backup() {
+    for (spec, hold) in [(Spec::new("dear").title("audit"), HOLD), (Spec::new("dear").pinned(), "")] {
+        let (world, mut sample) = Kind::ClaudeCode.empty();
+        let world = with_backups(&world, Kind::ClaudeCode);
+        let [dear, plain] = [spec, Spec::new("plain")].map(|spec| sample.add(spec.days(200)));
+        world.apply(&format!("{hold} {KEEP}"));
+        for id in [&dear, &plain] {
+            world.put(sample.transcript(id).unwrap(), "", 100).unwrap();
+        }
+        assert_eq!(world.apply(&format!("{hold} {DELETE}")).gone(), [plain]);
+        fs::remove_file(sample.transcript(&dear).unwrap()).unwrap();
+        assert_eq!(world.plan(&format!("{hold} {DELETE}")).purges, []);
+    }
+}
+
+#[test]
+fn zeros_in_a_transcript_may_have_been_its_title() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    let transcript = sample.add(Spec::new("crashed").days(200));
+    let transcript = sample.transcript(&transcript).unwrap();
+    world.put(&transcript, &(fs::read_to_string(&transcript).unwrap() + "\0\0\0"), 200).unwrap();
+    assert_eq!(world.plan(&format!("{HOLD} {DELETE}")).gone(), [""; 0]);
+}
+
+/// A Codex store in which a young fork and its old base are backed up.
+fn backed_up_fork() -> (World, Sample, [String; 2]) {
+    let (world, mut sample) = Kind::Codex.empty();
+    let world = with_backups(&world, Kind::Codex);
+    let base = sample.add(Spec::new("base").days(200));
+    let fork = sample.add(Spec::new("fork").days(5).fork_of(&base));
+    world.apply(KEEP);
+    (world, sample, [base, fork])
+}
+
+fn vanish(sample: &Sample, id: &str) {
+    fs::remove_file(sample.transcript(id).unwrap()).unwrap();
+    sample.execute(&format!("DELETE FROM threads WHERE id = '{id}'"));
+}
+
+#[test]
+fn the_backup_of_a_fork_keeps_its_base() {
+    let (world, sample, [_, fork]) = backed_up_fork();
+    world.put(sample.transcript(&fork).unwrap(), "", 5).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    vanish(&sample, &fork);
+    assert_eq!(world.plan(TRASH).gone(), [""; 0]);
+}
+
+#[test]
+fn the_backup_of_a_base_stays_for_a_fork_that_is_torn_or_in_the_trash() {
+    let (world, sample, [base, fork]) = backed_up_fork();
+    vanish(&sample, &base);
+    let start = world.image();
+    world.put(sample.transcript(&fork).unwrap(), "{\"torn", 5).unwrap();
+    assert_eq!(world.plan(DELETE).purges, []);
+    world.go_back_to(&start);
+    assert_eq!(world.apply(&format!(r#"rule "one" {{ match {{ id "{fork}" }}; trash after="1d" }}"#)).gone(), [fork]);
+    assert_eq!(world.plan(DELETE).purges, []);
+}
+
+#[test]
+fn a_later_hold_covers_a_bundle_that_was_made_while_its_fact_was_lost() {
+    let (world, sample, _) = Kind::Codex.filled();
+    world.apply(KEEP);
+    sample.execute("ALTER TABLE threads RENAME git_branch TO line_of_work");
+    assert_ne!(world.apply(TRASH).gone(), [""; 0]);
+    world.apply(&format!(r#"hold "case" reason="Audit" {{ match {{ branch "release" }} }}; {KEEP}"#));
+    assert_eq!(world.perform(&Task::Purge(Some(Selection::All))).purges, []);
 }

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use crate::error::{DatabaseFailure, Error, Result};
 use crate::rows::{Cell, Edit, RowsHeader};
 use crate::sqlite::Database;
-use crate::sqlite::connection::{Verb, Write, quoted};
-
-use crate::sqlite::schema::{Affinity, ForeignKey, Table, TableKind, joined, listed, qualified, same};
+use crate::sqlite::connection::quoted;
+use crate::sqlite::schema::{Affinity, ForeignKey, Table, joined, listed, qualified, same};
 use crate::sqlite::search::{flush_indexes, with_large_buffers};
-use crate::sqlite::triggers::Tripwire;
 
 mod reattach;
 mod renumber;
+mod upkeep;
 
 /// The column of a staging table that holds a row's old rowid.
 const OLD_ROWID: &str = "`retain: rowid`";
@@ -244,40 +243,6 @@ impl<'a> Importer<'a> {
             tests.push(format!("({ours}) IN (SELECT {} FROM {}) IS NOT TRUE", listed(&targets), staged.name));
         }
         tests.join(" AND ")
-    }
-
-    /// Runs `insert` so that triggers keep search indexes and write nothing else: the bundle has all that went.
-    fn with_upkeep_only(&self, staged: &Staged, insert: impl FnOnce() -> Result<()>) -> Result<()> {
-        let database = self.database;
-        let db = &database.db;
-        let triggers =
-            database.triggers(&staged.table, &format!("INSERT INTO {} DEFAULT VALUES", staged.table.sql()))?;
-        // After a migration, a table's triggers may be what fills its new columns.
-        let is_migrated = staged.columns.len() < staged.table.columns.len();
-        let is_own = |table: &Table| table.name == staged.table.name;
-        let can_trip =
-            |table: &Table, verb| table.kind == TableKind::Ordinary && !(is_own(table) && verb == Verb::Insert);
-        let wires: Vec<_> = (database.side_effects(&triggers).into_iter())
-            .filter(|(table, verb)| can_trip(table, *verb) && !(is_migrated && is_own(table) && *verb == Verb::Update))
-            .map(|(table, verb)| Tripwire::skip(verb.sql(), table, "1"))
-            .collect();
-        let insert = || Tripwire::around(db, &wires, insert);
-
-        // What no tripwire can stop takes its whole trigger off.
-        let is_unstoppable = |write: &Write| match database.side_effect(write) {
-            Some(table) => !can_trip(table, write.verb),
-            None => self.tables.iter().any(|staged| same(&staged.table.name, &write.table)),
-        };
-        let (unwanted, wanted): (Vec<_>, Vec<_>) =
-            triggers.keys().partition(|name| triggers[*name].iter().any(is_unstoppable));
-        if unwanted.is_empty() {
-            return insert();
-        }
-        for trigger in &wanted {
-            db.change(&db.trigger_sql(trigger)?.replacen("CREATE TRIGGER", "CREATE TEMP TRIGGER", 1))?;
-        }
-        db.without_triggers(insert)?;
-        wanted.iter().try_for_each(|trigger| db.run(&format!("DROP TRIGGER temp.{}", quoted(trigger))))
     }
 
     fn insert_table(&self, staged: &Staged) -> Result<()> {

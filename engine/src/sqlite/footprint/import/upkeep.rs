@@ -1,0 +1,90 @@
+//! Holds triggers to the upkeep of search indexes while rows are put back: the bundle has all else that went.
+
+use std::collections::BTreeSet;
+
+use super::{Importer, Staged};
+use crate::error::Result;
+use crate::layout::sql::{Token, scan, tokens};
+use crate::sqlite::connection::{Verb, Write, quoted};
+use crate::sqlite::schema::{Table, TableKind, joined, listed, same};
+use crate::sqlite::triggers::Tripwire;
+
+impl Importer<'_> {
+    /// Runs `insert`, which puts the `staged` rows back, so that triggers keep search indexes and write nothing else.
+    pub(super) fn with_upkeep_only(&self, staged: &Staged, insert: impl FnOnce() -> Result<()>) -> Result<()> {
+        let database = self.database;
+        let db = &database.db;
+        let triggers =
+            database.triggers(&staged.table, &format!("INSERT INTO {} DEFAULT VALUES", staged.table.sql()))?;
+        let is_migrated = staged.columns.len() < staged.table.columns.len();
+        let is_own = |table: &Table| table.name == staged.table.name;
+        let can_trip =
+            |table: &Table, verb| table.kind == TableKind::Ordinary && !(is_own(table) && verb == Verb::Insert);
+        let mut wires = Vec::new();
+        for (table, verb) in database.side_effects(&triggers) {
+            if is_migrated && is_own(table) && verb == Verb::Update && can_trip(table, verb) {
+                wires.push(self.only_new_columns(staged)?);
+            } else if can_trip(table, verb) {
+                wires.push(Tripwire::skip(verb.sql(), table, "1"));
+            }
+        }
+        let insert = || Tripwire::around(db, &wires, insert);
+
+        let is_unstoppable = |write: &Write| match database.side_effect(write) {
+            Some(table) => !can_trip(table, write.verb),
+            None => self.tables.iter().any(|staged| same(&staged.table.name, &write.table)),
+        };
+        if !triggers.values().flatten().any(is_unstoppable) {
+            return insert();
+        }
+        // Copies of the triggers stand in for them, without the statements that no tripwire can stop.
+        for (name, writes) in &triggers {
+            let is_wanted = |statement: &str| !writes_of(statement, writes).any(is_unstoppable);
+            let copy = with_statements(&db.trigger_sql(name)?, is_wanted);
+            db.change(&copy.replacen("CREATE TRIGGER", "CREATE TEMP TRIGGER", 1))?;
+        }
+        db.without_triggers(insert)?;
+        triggers.keys().try_for_each(|trigger| db.run(&format!("DROP TRIGGER temp.{}", quoted(trigger))))
+    }
+
+    /// Lets a trigger fill the columns that a migration has added to the `staged` rows, and change nothing else.
+    fn only_new_columns(&self, staged @ Staged { table, name, columns, .. }: &Staged) -> Result<Tripwire> {
+        let has_key = !table.primary_key.is_empty() && staged.has_all(&table.primary_key);
+        let key = if has_key { &table.primary_key } else { columns };
+        let stage = name.trim_start_matches("temp.");
+        self.database.db.run(&format!("CREATE INDEX IF NOT EXISTS {name}_key ON {stage}({})", listed(key)))?;
+        let is_staged = joined(key.iter().map(|column| format!("s.{0} IS +old.{0}", quoted(column))), " AND ");
+        let differs = |column: &String| format!("old.{0} IS NOT new.{0} COLLATE BINARY", quoted(column));
+        let differs = joined(columns.iter().map(differs), " OR ");
+        Ok(Tripwire::skip(
+            "UPDATE",
+            table,
+            &format!("{differs} OR NOT EXISTS (SELECT 1 FROM {name} s WHERE {is_staged})"),
+        ))
+    }
+}
+
+/// Those of a trigger's `writes` that are to the table which one of its statements changes.
+fn writes_of<'a>(statement: &'a str, writes: &'a BTreeSet<Write>) -> impl Iterator<Item = &'a Write> {
+    let is_written = |name: &&str| writes.iter().any(|write| same(&write.table, name));
+    let is_query = tokens(statement).next().is_some_and(|first| first.is_word("select") || first.is_word("with"));
+    let target = tokens(statement).filter_map(Token::name).find(is_written).filter(|_| !is_query);
+    writes.iter().filter(move |write| target.is_some_and(|target| same(&write.table, target)))
+}
+
+/// The definition of a trigger, with only the statements of its body that are wanted.
+fn with_statements(trigger: &str, is_wanted: impl Fn(&str) -> bool) -> String {
+    let scanned: Vec<_> = scan(trigger).collect();
+    // `begin` may also be a name, but then no statement follows it.
+    let starts_statement = |token: Token| {
+        ["insert", "replace", "update", "delete", "select", "with", "values"].iter().any(|word| token.is_word(word))
+    };
+    let body = scanned.windows(2).skip(3).find(|pair| pair[0].0.is_word("begin") && starts_statement(pair[1].0));
+    let mut start = body.map_or(0, |pair| pair[0].1);
+    let mut kept = format!("{} SELECT 1;", &trigger[..start]);
+    for &(_, end) in scanned.iter().filter(|(token, _)| *token == Token::Symbol(';')) {
+        kept.extend(Some(&trigger[start..end]).filter(|statement| is_wanted(statement)));
+        start = end;
+    }
+    kept + " END"
+}
