@@ -35,6 +35,7 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     let free = Free::new(stores.job(host)?, FreeRequest { bytes: args.size, keep_last_in: &KEEP_LAST_IN }, host)?;
     context.terminal.clear();
     if args.emit_policy {
+        free.job.expect_whole_layouts()?;
         return output.show_text("policy", &free.policy_text).map(|()| Exit::Done);
     }
     let run = free.job.begin(&Task::Apply, "free", host)?;

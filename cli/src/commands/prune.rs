@@ -123,7 +123,11 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
     if !is_agreed && !args.emit_policy {
         expect_terminal()?;
     }
-    let prune = prepare(stores.job(host)?, args.request(), host)?;
+    let job = stores.job(host)?;
+    if args.emit_policy {
+        job.expect_whole_layouts()?;
+    }
+    let prune = prepare(job, args.request(), host)?;
     if args.emit_policy {
         return output.show_text("policy", &prune.policy_text).map(|()| Exit::Done);
     }

@@ -49,6 +49,8 @@ pub(crate) struct StoreRun<'a> {
     run: &'a str,
     /// What its journal, its receipt and its bundles are named after.
     journal_name: String,
+    /// The file of its policy; empty where it has none.
+    policy: String,
     journal: Mutex<Journal>,
 }
 
@@ -82,7 +84,8 @@ impl Progress {
 
 impl<'a> StoreRun<'a> {
     pub(crate) fn new(located: &'a LocatedStore, state: State, run: &'a str, journal: Journal, host: &'a Host) -> Self {
-        Self { located, state, host, run, journal_name: journal.name.clone(), journal: journal.into() }
+        let policy = journal.opening.provenance.policy.clone().unwrap_or_default();
+        Self { located, state, host, run, policy, journal_name: journal.name.clone(), journal: journal.into() }
     }
 
     fn writer(&self) -> Result<Writer<'a>> {
@@ -134,7 +137,8 @@ impl<'a> StoreRun<'a> {
         report.cramped.clear();
         full_disk::make_room(self, plan, &report.sessions, progress)?;
         if let Some(holds) = &plan.holds {
-            self.state.record_policy(holds, &self.located.spec.name, true, self.host)?;
+            self.state.record_policy(holds, &self.located.spec.name, self.host)?;
+            self.state.record_layout(&self.policy, &self.located.spec.name, self.host)?;
         }
         self.save_notes(plan)?;
         self.state.sign_inherited_folders()?;

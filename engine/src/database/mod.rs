@@ -176,6 +176,10 @@ impl SessionQuery<'_> {
         either!(self, it => it.around(ids, visit))
     }
 
+    pub(crate) fn is_unfamiliar(&self) -> bool {
+        either!(self, it => it.columns.is_unfamiliar())
+    }
+
     /// What the layout asks of the schema in vain.
     pub(crate) fn into_problems(self) -> Vec<Warning> {
         either!(self, it => it.problems)

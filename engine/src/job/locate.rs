@@ -15,7 +15,7 @@ use crate::layout::{FixedRoot, Layout};
 use crate::plan::LocatedStore;
 use crate::policy::{Policy, StoreSpec};
 use crate::session::Text;
-use crate::state::State;
+use crate::state::{State, StoreState};
 use crate::store::adapter::{AgentAdapter, Home, LayoutOnly};
 use crate::store::files::listing::NamedRoot;
 use crate::store::{Store, session_databases};
@@ -72,33 +72,33 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
     Ok(found)
 }
 
-/// Makes a store that a command has found without a policy look as it did to the last `apply`, whose layout and `store`
-/// lines may know of more pins, and of rows that must stay.
-pub(super) fn recall_policy(located: &mut LocatedStore, policy: &mut Policy, host: &Host) -> Result<()> {
+/// Gives a store that a command has found without a policy the layout and the `store` lines of the last `apply`, if
+/// that knew it as the same kind. Says why no session can go, if a policy has seen the store otherwise.
+pub(super) fn recall_policy(located: &mut LocatedStore, policy: &mut Policy, host: &Host) -> Result<Option<String>> {
     let LocatedStore { store, spec, .. } = located;
-    let stored = State::of(store)?.store_state()?;
-    let mut recorded = Vec::from_iter(stored.layout);
-    if store.layout.has_transcripts() {
-        // A layout that is `like` this kind has its state under a name of its own.
-        recorded.extend(State::recorded_layouts(&store.data)?);
-    }
-    let name = store.layout.name.clone();
-    let is_version = |layout: &Layout| layout.name == name || layout.like.as_ref() == Some(&name);
-    if let Some(layout) = super::parse_recorded(recorded).find(is_version) {
-        // A policy that the command prints needs it too.
-        if layout.name == name && policy.layouts.iter().all(|known| known.name != name) {
-            policy.layouts.push(layout.clone());
+    let mut state = State::of(store)?;
+    let StoreState { layout, added, .. } = state.store_state()?;
+    let recorded = layout.map(super::parse_recorded).transpose()?;
+    let is_same_kind = recorded.as_ref().is_none_or(|layout| layout.name == store.layout.name);
+    if is_same_kind && (recorded.is_some() || added.is_some()) {
+        if let Some(layout) = recorded {
+            // A policy that the command prints needs it too.
+            if policy.layouts.iter().all(|known| known.name != layout.name) {
+                policy.layouts.push(layout.clone());
+            }
+            if store.server.is_none() {
+                let line = StoreLine { spec, policy, base: &host.cwd, host, notes_absence: false };
+                store.roots = line.roots(&layout, &store.data)?;
+            }
+            store.layout = if store.server.is_some() { servers::without_files(layout) } else { layout }.into();
         }
-        let layout = Layout { name: name.clone(), ..layout };
-        if store.server.is_none() {
-            let line = StoreLine { spec, policy, base: &host.cwd, host, notes_absence: false };
-            store.roots = line.roots(&layout, &store.data)?;
-        }
-        store.layout = if store.server.is_some() { servers::without_files(layout) } else { layout }.into();
+        spec.tables = added.unwrap_or_default();
+        store.added = spec.tables.clone();
+        state = State::of(store)?;
     }
-    spec.tables = stored.added.unwrap_or_default();
-    store.added = spec.tables.clone();
-    Ok(())
+    let why =
+        |policy| format!("`{policy}` gives this store another layout, which may keep more; pass that as `--policy`");
+    Ok(state.policy_with_other_layout()?.map(why))
 }
 
 /// Every folder in which a built-in kind of store is looked for. Quicker than finding the stores: no layout is parsed.
@@ -319,6 +319,7 @@ impl StoreLine<'_> {
                 data,
                 database,
                 companions: Arc::default(),
+                doubt: None,
                 takes_routes: false,
                 server: None,
                 damaged: OnceLock::new(),

@@ -141,15 +141,10 @@ impl Job {
             policy.stores.push(located.spec.clone());
             found.add_named(located)?;
         }
-        found.stores.retain_mut(|located| match locate::recall_policy(located, &mut policy, host) {
-            Err(error) if located.store.server.is_some() => {
-                let (spec, path) = (located.spec.clone(), located.store.path().to_owned());
-                found.failures.push(UnreachableStore { spec, path, why: error.to_string() });
-                false
-            }
-            // State on a disk that cannot be read fails any run, and the store can still be looked at.
-            _ => true,
-        });
+        for located in &mut found.stores {
+            let doubt = locate::recall_policy(located, &mut policy, host);
+            located.store.doubt = doubt.unwrap_or_else(|error| Some(error.to_string()));
+        }
         Ok(Self { policy, destinations: Vec::new(), origin: None, scope: RunScope::Marker, found })
     }
 
@@ -183,6 +178,12 @@ impl Job {
     /// The stores that were looked for and are absent.
     pub fn notes(&self) -> &[String] {
         &self.found.notes
+    }
+
+    /// Fails if a policy knows more of one of its stores than it does, which a policy printed from it would lack too.
+    pub fn expect_whole_layouts(&self) -> Result<()> {
+        let doubt = self.found.stores.iter().find_map(|located| located.store.doubt.clone());
+        doubt.map_or(Ok(()), |why| Err(Error::Usage(why)))
     }
 
     /// The error for a job without a store: why one cannot be used or was not found, or else `otherwise`.
@@ -349,12 +350,14 @@ fn recorded_layout(kind: &str, path: Option<&str>, host: &Host) -> Result<Layout
     layout_among(recorded, kind)
 }
 
-fn parse_recorded(layouts: Vec<String>) -> impl Iterator<Item = Layout> {
-    layouts.into_iter().flat_map(|text| Layout::parse(&Source::new("the recorded layout", text)))
+fn parse_recorded(text: String) -> Result<Layout> {
+    Layout::parse(&Source::new("the recorded layout", text)).map_err(|_| {
+        Error::Unreadable("this retain cannot read the layout of the last `apply`; pass `--policy`".to_owned())
+    })
 }
 
 fn layout_among(recorded: Vec<String>, kind: &str) -> Result<Layout> {
-    parse_recorded(recorded).find(|layout| layout.name == kind).ok_or_else(|| {
+    recorded.into_iter().flat_map(parse_recorded).find(|layout| layout.name == kind).ok_or_else(|| {
         let built_in = kinds().iter().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
         Error::Usage(format!(
             "`{kind}` is no kind of store; the built-in ones are {built_in}, and a policy's own needs `--policy`"

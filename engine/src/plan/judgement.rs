@@ -67,8 +67,9 @@ impl Planner<'_> {
         let facts = asked.chain(store.has_database().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
 
         let mut survey = Survey::take(store, databases, facts, &stored.pending.roots, host)?;
-        if let Some(database) = primary(databases).filter(|database| !database.is_empty()) {
-            survey.heed_losses(database, stored.schema_had);
+        survey.heed_losses(primary(databases), stored.schema_had);
+        if let Some(why) = &store.doubt {
+            survey.block_all(why);
         }
         if facts.contains(Bytes) {
             survey.measure_bytes(databases, None)?;

@@ -20,6 +20,11 @@ struct Written {
 pub(super) struct Changes(BTreeMap<String, Written>);
 
 impl Changes {
+    pub(super) fn inserting(mut self, table: &Relation, rows: u64) -> Self {
+        self.0.entry(table.name.clone()).or_default().inserted += rows;
+        self
+    }
+
     pub(super) fn updating(mut self, table: &Relation, rows: u64) -> Self {
         self.0.entry(table.name.clone()).or_default().updated += rows;
         self
@@ -71,15 +76,30 @@ impl Database {
         Ok(())
     }
 
-    /// Runs `insert`, and says whether its triggers have updated no row. It is a conflict if they have deleted any.
-    pub(super) fn watch_inserts(&self, insert: impl FnOnce() -> Result<()>) -> Result<bool> {
+    /// Runs `restore`, which says what it has meant to write, and says whether triggers have changed nothing more.
+    /// It is a conflict if they have deleted any row, or added one to a table that the layout does not know.
+    pub(super) fn watch_restore(&self, restore: impl FnOnce() -> Result<Changes>) -> Result<bool> {
         let before = self.written()?;
-        insert()?;
-        let after = self.written()?;
-        if let Some((table, _)) = after.0.iter().find(|(table, now)| now.deleted != before.of(table).deleted) {
-            return Err(Error::Conflict(format!("a trigger would delete rows of `{table}`")));
+        let meant = restore()?;
+        self.connection.run("SET CONSTRAINTS ALL IMMEDIATE")?;
+        let mut is_exact = true;
+        for (table, now) in self.written()?.0 {
+            let (before, meant) = (before.of(&table), meant.of(&table));
+            if now.deleted != before.deleted {
+                return Err(Error::Conflict(format!("a trigger would delete rows of `{table}`")));
+            }
+            if self.graph.ignores(&table) {
+                continue;
+            }
+            let has_more = now.inserted > before.inserted + meant.inserted;
+            if has_more && !self.graph.accounts_for(&table) {
+                return Err(Error::Conflict(format!(
+                    "a trigger would add rows to `{table}`; under `store`, add `ignore \"{table}\"` to allow that"
+                )));
+            }
+            is_exact &= !has_more && now.updated <= before.updated + meant.updated;
         }
-        Ok(after.0.iter().all(|(table, now)| now.updated == before.of(table).updated || self.graph.ignores(table)))
+        Ok(is_exact)
     }
 
     /// The counts can include earlier transactions, so only their differences mean anything.

@@ -19,7 +19,7 @@ const QUERY_ROW: &str = "session";
 /// The query for a set of facts.
 pub(crate) struct SessionQuery<'a> {
     rows: SessionRows<'a>,
-    columns: SessionColumns<'a>,
+    pub(crate) columns: SessionColumns<'a>,
     /// What the layout asks of the schema in vain.
     pub(crate) problems: Vec<Warning>,
 }

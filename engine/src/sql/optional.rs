@@ -44,6 +44,14 @@ impl Shape {
         has_had
     }
 
+    /// A table with mentions that `other`, a database of the same layout, has, and that this one seems to have renamed.
+    pub(crate) fn renamed_beside(&self, other: &Self) -> Option<&str> {
+        let may_have_moved =
+            self.layout.sessions == other.layout.sessions && self.table_names().any(|name| !other.has(&name));
+        let mut tables = self.applicable(&self.layout.mentions).map(|mention| &*mention.table);
+        tables.find(|table| may_have_moved && other.has(table) && !self.has(table) && !self.graph.ignores(table))
+    }
+
     fn table_names(&self) -> impl Iterator<Item = String> {
         self.schema.tables.iter().map(|table| table.name.to_ascii_lowercase())
     }
@@ -58,6 +66,7 @@ impl Shape {
         let others = (needs(&layout.links).chain(needs(&layout.guards)).chain(needs(&layout.keys)))
             .chain(needs(&layout.mentions).chain(needs(&layout.roots)))
             .chain(layout.guards.iter().filter_map(|line| line.says.table.as_ref()))
+            .chain(layout.mentions.iter().map(|line| &line.says.table))
             .chain(&self.preferred_tables);
         let all = facts.chain(others.map(|name| (name, None)));
         all.filter(|(name, _)| !name.starts_with('@')).map(|(name, fact)| Lost { name, fact })

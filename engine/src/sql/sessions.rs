@@ -100,6 +100,11 @@ impl<'a> SessionColumns<'a> {
         self.columns.iter().map(|(_, sql)| sql.as_str()).collect()
     }
 
+    /// Whether the schema lacks something that could keep a session.
+    pub(crate) fn is_unfamiliar(&self) -> bool {
+        self.blank.blocked.is_some()
+    }
+
     /// An unreadable fact becomes unknown. Anything else that cannot be read keeps every session.
     fn drop_what_cannot_be_read(&mut self, shape: &Shape, prepare_error: PrepareError) -> Result<()> {
         if prepare_error(&self.expressions())?.is_none() {

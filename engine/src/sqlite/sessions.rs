@@ -31,7 +31,7 @@ impl<'a> From<ValueRef<'a>> for Raw<'a> {
 pub(crate) struct SessionQuery<'a> {
     database: &'a Database,
     rows: SessionRows<'a>,
-    columns: SessionColumns<'a>,
+    pub(crate) columns: SessionColumns<'a>,
     /// What the layout asks of the schema in vain.
     pub(crate) problems: Vec<Warning>,
 }

@@ -1,7 +1,7 @@
 //! `holds.json`: the holds on record for a store, in its data directory and in each [neighbour](super::identity).
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -63,22 +63,34 @@ pub(super) struct View {
     pub(super) links: BTreeSet<String>,
 }
 
+impl View {
+    fn with_sources(self, change: impl Fn(&Path) -> PathBuf) -> Self {
+        Self { sources: self.sources.iter().map(|path| RawPath(change(&path.0))).collect(), ..self }
+    }
+
+    pub(super) fn read_in(self, folder: &Path) -> Self {
+        self.with_sources(|source| folder.join(source))
+    }
+
+    pub(super) fn written_in(self, folder: &Path) -> Self {
+        self.with_sources(|source| match source.strip_prefix(folder) {
+            Ok(inside) => inside.to_owned(),
+            Err(_) => source.to_owned(),
+        })
+    }
+}
+
 impl HoldRecord {
-    fn with_sources(mut self, change: impl Fn(&Path) -> RawPath) -> Self {
-        let changed = |view: View| View { sources: view.sources.iter().map(|path| change(&path.0)).collect(), ..view };
-        self.views = self.views.into_iter().map(changed).collect();
-        self
+    fn with_views(self, change: impl Fn(View) -> View) -> Self {
+        Self { views: self.views.into_iter().map(change).collect(), ..self }
     }
 
     fn read_in(self, folder: &Path) -> Self {
-        self.with_sources(|source| RawPath(folder.join(source)))
+        self.with_views(|view| view.read_in(folder))
     }
 
     fn written_in(self, folder: &Path) -> Self {
-        self.with_sources(|source| match source.strip_prefix(folder) {
-            Ok(inside) => RawPath(inside.to_owned()),
-            Err(_) => RawPath(source.to_owned()),
-        })
+        self.with_views(|view| view.written_in(folder))
     }
 }
 
@@ -92,6 +104,11 @@ impl State {
         view.sources.iter().any(|source| self.identity.overlaps(&source.0) || is_renamed(&source.0))
     }
 
+    /// Whether a view is of another kind, whose sessions are in other tables.
+    pub(super) fn has_other_tables_than(&self, view: &View) -> bool {
+        view.kind != self.identity.kind && !view.ids.is_empty() && view.ids.is_disjoint(&self.identity.ids)
+    }
+
     /// Whether a record in a neighbour is about this store. One without views does not say, so it may be.
     fn is_subject_of(&self, record: &HoldRecord) -> bool {
         record.views.is_empty() || record.views.iter().any(|view| self.is_seen_in(view))
@@ -101,7 +118,7 @@ impl State {
     fn is_of_sibling(&self, view: &View, record: &HoldRecord) -> bool {
         let own = &self.identity;
         if self.is_seen_in(view) {
-            return record.keep && view.kind != own.kind && !view.ids.is_empty() && view.ids.is_disjoint(&own.ids);
+            return record.keep && self.has_other_tables_than(view);
         }
         let is_companion = |source: &RawPath| own.companions.iter().any(|it| it.0 == view.kind && it.1 == source.0);
         // A policy speaks for all its stores, while `keep` is about one session.
@@ -132,7 +149,8 @@ impl State {
         if let Some((server, _)) = &self.server {
             for json in server.files_of_neighbours(FILE)? {
                 let found = parse_versioned::<HoldsFile>(&json).io_context("read", FILE)?.holds.into_iter();
-                let seen_here = found.map(|record| record.with_sources(|_| RawPath(self.identity.sources[0].clone())));
+                let seen_here = found
+                    .map(|record| record.with_views(|view| view.with_sources(|_| self.identity.sources[0].clone())));
                 records.extend(seen_here.map(|record| HoldRecord { is_neighbours: true, ..record }));
             }
         }

@@ -231,11 +231,16 @@ impl State {
         // A hold covers whole families, so it also needs to know which sessions are subagents.
         let needed = hold.facts().with(FactName::Subagent);
         let facts = FactName::STORED.iter().filter(|fact| needed.contains(**fact) && facts.contains(**fact));
+        View { facts: facts.map(|fact| fact.name().to_owned()).collect(), ..self.view_as(store) }
+    }
+
+    /// This store under the name `store`.
+    pub(super) fn view_as(&self, store: &Text) -> View {
         View {
             sources: self.identity.sources.iter().cloned().map(RawPath).collect(),
             store: store.clone(),
             kind: self.identity.kind.clone(),
-            facts: facts.map(|fact| fact.name().to_owned()).collect(),
+            facts: Vec::new(),
             ids: self.identity.ids.clone(),
             links: self.identity.links.clone(),
         }
@@ -272,16 +277,9 @@ impl State {
         self.replace_hold_records(&records, host)
     }
 
-    /// Records what commands without the policy must know of it: its live holds, and the name and layout that it
-    /// gives this store. Holds that have ended come off the record. A layout on record may know of more pins, so only a
-    /// run that `is_approved` replaces it.
-    pub(crate) fn record_policy(
-        &self,
-        effective_holds: &EffectiveHolds,
-        store: &Text,
-        is_approved: bool,
-        host: &Host,
-    ) -> Result<()> {
+    /// Records what commands without the policy must know of it: its live holds, and the name that it gives this store.
+    /// Holds that have ended come off the record.
+    pub(crate) fn record_policy(&self, effective_holds: &EffectiveHolds, store: &Text, host: &Host) -> Result<()> {
         let live =
             effective_holds.holds.iter().zip(&effective_holds.records).filter(|(hold, _)| hold.is_live(host.now));
         let record = |(hold, record): (&Hold, &HoldRecord)| {
@@ -290,12 +288,6 @@ impl State {
             HoldRecord { until: hold.until, views, followed: record.followed_by(hold), ..record.clone() }
         };
         self.replace_hold_records(&live.map(record).collect::<Vec<_>>(), host)?;
-        self.update_store_state(host, |stored| {
-            stored.name = (*store != self.identity.kind).then(|| store.clone());
-            if is_approved || (stored.layout.is_none() && stored.added.is_none()) {
-                stored.layout.clone_from(&self.identity.own_layout);
-                stored.added.clone_from(&self.identity.added);
-            }
-        })
+        self.update_store_state(host, |stored| stored.name = (*store != self.identity.kind).then(|| store.clone()))
     }
 }

@@ -34,6 +34,7 @@ mod hold_records;
 pub(crate) mod holds;
 mod identity;
 pub(crate) mod journal;
+mod layouts;
 pub(crate) mod lock;
 pub(crate) mod outbox;
 pub(crate) mod receipt;

@@ -55,6 +55,8 @@ pub(crate) struct Store {
     pub(crate) configured: Option<PathBuf>,
     /// The kind and the real database of each store that the same command has in this data directory.
     pub(crate) companions: Arc<[(Text, PathBuf)]>,
+    /// Why no session can go, if the command lacks what a policy knows of the store.
+    pub(crate) doubt: Option<String>,
     /// Where the `root` lines outside its database lead.
     pub(crate) roots: BTreeSet<NamedRoot>,
     /// Whether the run erases a person, and so takes the routes to their chats if the gateway is stopped.
@@ -67,8 +69,21 @@ impl Store {
     pub(crate) fn in_server(server: Server, layout: Arc<Layout>, added: Tables) -> Self {
         let data = format!("{}#{}", server.label(), layout.name).into();
         let (server, adapter) = (Some(server.into()), &adapter::LayoutOnly);
-        let (database, configured, companions, roots, damaged, takes_routes) = Default::default();
-        Self { layout, added, adapter, data, server, database, configured, companions, roots, damaged, takes_routes }
+        let (database, configured, companions, doubt, roots, damaged, takes_routes) = Default::default();
+        Self {
+            layout,
+            added,
+            adapter,
+            data,
+            server,
+            database,
+            configured,
+            companions,
+            doubt,
+            roots,
+            damaged,
+            takes_routes,
+        }
     }
 
     /// Whether its sessions can have rows.

@@ -239,10 +239,14 @@ fn problems_of(store: &StoreReport, is_applied: bool) -> Vec<Problem<'_>> {
 
 /// What the search after an erasure read, and where it found text.
 fn found_by(search: &SearchReport) -> String {
-    let read =
-        format!("{}, for {} of what was erased", counted(search.files, "file"), counted(search.phrases, "phrase"));
+    let phrases = counted(search.phrases, "phrase");
+    // A store in a server has no file, and its other tables are not read.
+    let (read, nothing) = match search.files {
+        0 => (format!("the other sessions, but no other table, for {phrases} of what was erased"), "none has any"),
+        files => (format!("{}, for {phrases} of what was erased", counted(files, "file")), "nothing remains"),
+    };
     if search.remains.is_empty() {
-        return format!("{read}; nothing remains");
+        return format!("{read}; {nothing}");
     }
     let count = counted(search.remains.len() as u64, "place");
     let places: Vec<_> =

@@ -136,7 +136,8 @@ impl Job {
     /// Gives the holds that are new.
     fn record(&self, located: &LocatedStore, state: &State, host: &Host) -> Result<BTreeSet<Text>> {
         let effective_holds = state.effective_holds(&self.policy.holds, |_| false, host)?;
-        let recorded = state.record_policy(&effective_holds, &located.spec.name, false, host);
+        let recorded =
+            state.record_policy(&effective_holds, &located.spec.name, host).and_then(|()| state.record_new_kind(host));
         if let Some(hold) = effective_holds.dropped.first() {
             let store = located.store.path().to_string_lossy().into_owned();
             return Err(Refusal::DroppedHold { hold: hold.name.to_string(), text: hold.text.clone(), store }.into());

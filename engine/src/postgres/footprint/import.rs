@@ -10,6 +10,7 @@ use crate::postgres::Database;
 use crate::postgres::catalog::{Column, Relation};
 use crate::postgres::connection::Parameter;
 use crate::postgres::database::id_in;
+use crate::postgres::proof::Changes;
 use crate::postgres::text::{literal, quoted};
 use crate::rows::{Cell, Edit, RowsHeader, Special};
 use crate::sql::schema::{joined, same};
@@ -158,7 +159,7 @@ impl<'a> Importer<'a> {
         self.insert_rows(true).map(drop)
     }
 
-    /// Says whether triggers have updated no row.
+    /// Says whether triggers have changed nothing more.
     fn insert_rows(&mut self, all_yield: bool) -> Result<bool> {
         let (connection, graph) = (&self.database.connection, &self.database.graph);
         self.tables.sort_by_key(|staged| graph.position(&staged.table.name).unwrap_or(usize::MAX));
@@ -181,18 +182,18 @@ impl<'a> Importer<'a> {
             counts.push(format!("SELECT {at}::int8, count(*) FROM back{at}"));
         }
         let sql = format!("WITH {} {}", inserts.join(", "), counts.join(" UNION ALL "));
-        let check = |row: &postgres::Row| {
-            let staged = &self.tables[row.try_get::<_, i64>(0)? as usize];
-            if row.try_get::<_, i64>(1)?.unsigned_abs() != staged.rows && !yields(staged) {
-                return Err(Error::Conflict(format!("a trigger keeps its rows out of `{}`", staged.table.name)));
-            }
-            Ok(())
-        };
         let insert = || {
-            let inserted = if inserts.is_empty() { Ok(()) } else { connection.each(&sql, &parameters, check) };
-            inserted.and_then(|()| connection.run("SET CONSTRAINTS ALL IMMEDIATE")).map(drop)
+            let count = |row: &postgres::Row| Ok((row.try_get::<_, i64>(0)? as usize, row.try_get::<_, i64>(1)?));
+            let counts = if inserts.is_empty() { Vec::new() } else { connection.all(&sql, &parameters, count)? };
+            counts.into_iter().try_fold(Changes::default(), |changes, (at, count)| {
+                let staged = &self.tables[at];
+                if count.unsigned_abs() != staged.rows && !yields(staged) {
+                    return Err(Error::Conflict(format!("a trigger keeps its rows out of `{}`", staged.table.name)));
+                }
+                Ok(changes.inserting(staged.table, count.unsigned_abs()))
+            })
         };
-        let is_untouched = self.database.watch_inserts(insert).map_err(|error| match error {
+        let is_untouched = self.database.watch_restore(insert).map_err(|error| match error {
             Error::Database { kind: DatabaseFailure::Constraint | DatabaseFailure::BadValue, message } => {
                 Error::Conflict(format!("the database refuses its rows ({message})"))
             }
@@ -202,10 +203,16 @@ impl<'a> Importer<'a> {
             .iter()
             .filter(|staged| staged.header.shared)
             .try_for_each(|staged| self.expect_all_there(staged))?;
-        for edit in std::mem::take(&mut self.edits) {
-            if !self.set_again(&edit)? {
-                self.edits.push(edit);
-            }
+        if !self.edits.is_empty() {
+            // Updates are what this is for, and a trigger that follows one runs as it did when the reference was cleared.
+            self.database.watch_restore(|| {
+                for edit in std::mem::take(&mut self.edits) {
+                    if !self.set_again(&edit)? {
+                        self.edits.push(edit);
+                    }
+                }
+                Ok(Changes::default())
+            })?;
         }
         Ok(is_untouched)
     }

@@ -25,6 +25,8 @@ pub(crate) struct Place {
     pub(crate) path: RawPath,
 }
 
+pub(crate) type PlaceKey<'a> = (Option<&'a OsStr>, &'a [u8]);
+
 impl Place {
     pub(crate) fn absolute(&self, data: &Path) -> PathBuf {
         self.root.as_ref().map_or(data, |root| &root.0).join(&self.path.0)
@@ -32,6 +34,17 @@ impl Place {
 
     pub(crate) fn name(&self) -> &OsStr {
         self.path.0.file_name().unwrap_or_default()
+    }
+
+    /// What a map of places knows it by. Hashing the bytes is much quicker than hashing a path's parts.
+    pub(crate) fn key(&self) -> PlaceKey<'_> {
+        (self.root.as_ref().map(|root| root.0.as_os_str()), self.path.0.as_os_str().as_encoded_bytes())
+    }
+
+    /// The key of each folder that it lies in, below its root.
+    pub(crate) fn keys_of_folders(&self) -> impl Iterator<Item = PlaceKey<'_>> {
+        let (root, path) = self.key();
+        memchr::memchr_iter(b'/', path).map(move |end| (root, &path[..end]))
     }
 
     pub(crate) fn has_same_folder(&self, other: &Self) -> bool {

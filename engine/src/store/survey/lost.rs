@@ -3,14 +3,19 @@
 use std::collections::BTreeSet;
 
 use super::Survey;
+use crate::database::Database;
 use crate::session::{Fact, FactName, Text, Value};
-use crate::sql::Shape;
+use crate::store::Store;
+
 use crate::sql::optional::Lost;
 use crate::warning::{Warning, WarningCode};
 
 impl Survey<'_> {
     /// `had` is what earlier runs have seen of the schema of `database`.
-    pub(crate) fn heed_losses(&mut self, database: &Shape, had: BTreeSet<String>) {
+    pub(crate) fn heed_losses(&mut self, database: Option<&Database>, had: BTreeSet<String>) {
+        let Some(database) = database.filter(|database| !database.is_empty()) else {
+            return self.heed_lost_database(database.is_none() && !had.is_empty());
+        };
         let mut told = BTreeSet::new();
         for Lost { name, fact } in database.lost(&had) {
             let effect = match fact {
@@ -33,6 +38,22 @@ impl Survey<'_> {
             }
         }
         self.schema_had = Some(database.has_had(had));
+    }
+
+    /// A database that `is_gone` may come back, with its pins.
+    fn heed_lost_database(&mut self, is_gone: bool) {
+        let Store { layout, added, .. } = self.store;
+        let tables: Vec<_> = layout.session_databases().filter_map(|database| database.sessions.as_ref()).collect();
+        let is_accepted = tables.iter().any(|table| added.ignored.contains(table));
+        if let Some(table) = tables.first().filter(|_| is_gone && !is_accepted) {
+            self.is_complete = false;
+            self.block_all("its database, which may pin it, is gone");
+            let message = format!(
+                "the database that earlier runs saw is gone, so every session stays. Put it back; or, if it is gone \
+                 for good, add `ignore \"{table}\"` under `store`"
+            );
+            self.warnings.push(Warning::new(WarningCode::UnfamiliarSchema, message));
+        }
     }
 
     /// Keeps every session, for this reason unless it has one already.

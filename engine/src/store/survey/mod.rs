@@ -23,6 +23,7 @@ use crate::warning::{Warning, WarningCode};
 mod bytes;
 mod lost;
 mod names;
+mod nesting;
 mod remotes;
 mod signals;
 mod skim;
@@ -75,7 +76,7 @@ impl<'a> Survey<'a> {
         more_roots: &BTreeSet<NamedRoot>,
         host: &Host,
     ) -> Result<Self> {
-        let mut survey = Self::empty(store);
+        let mut survey = Self { is_complete: true, ..Self::empty(store) };
         let data = store.open_data()?;
         let mut roots = more_roots | &store.roots;
         let mut found = Vec::new();
@@ -114,7 +115,8 @@ impl<'a> Survey<'a> {
         if let Some(primary) = primary(databases).filter(|_| is_new && !survey.inventory.sessions.is_empty()) {
             doubt.get_or_insert_with(|| format!("`{}` is empty, so it cannot show which are pinned", primary.name));
         }
-        survey.is_complete = doubt.is_none() && !is_new;
+        survey.is_complete &= doubt.is_none() && !is_new;
+        survey.heed_nesting();
         survey.complete(primary(databases), doubt);
         if facts.contains(FactName::Repo) {
             survey.look_up_remotes(facts.includes(FactSet::ELSEWHERE), host);
@@ -180,6 +182,7 @@ impl<'a> Survey<'a> {
         query.all(|SessionRow { session, stamp, trimmable }| {
             found.push((session, Some(RowState { stamp, trimmable })));
         })?;
+        self.is_complete = !query.is_unfamiliar();
         self.warnings.extend(query.into_problems());
         Ok(database.unmet_requirement()?.map(str::to_owned))
     }

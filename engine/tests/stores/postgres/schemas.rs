@@ -241,7 +241,11 @@ fn a_trigger_may_not_delete_the_rows_of_an_ignored_table() {
 
 #[test]
 fn a_restore_keeps_its_bundle_if_a_trigger_reaches_other_rows() {
-    for (body, is_back) in [("UPDATE invoice SET total = 99", true), ("DELETE FROM turn WHERE chat = 3", false)] {
+    for (body, is_back) in [
+        ("UPDATE invoice SET total = 99", true),
+        ("DELETE FROM turn WHERE chat = 3", false),
+        ("INSERT INTO invoice (total) VALUES (99)", false),
+    ] {
         let Some(site) = with_trigger("INSERT", body) else { return };
         site.apply(TRASH);
         let report = site.restore("1").unwrap().stores.remove(0);

@@ -211,16 +211,39 @@ fn a_command_without_the_policy_heeds_the_lines_under_its_store() {
 }
 
 #[test]
-fn a_command_without_the_policy_heeds_the_pins_of_a_layout_like_its_kind() {
+fn a_command_without_the_policy_removes_nothing_from_a_store_that_a_policy_knows_as_another_kind() {
     let (world, mut sample) = Kind::ClaudeCode.empty();
-    let [pinned, plain] = ["pinned", "plain"].map(|name| sample.add(Spec::new(name).days(200)));
-    world.put(world.path.join(".config/mine/pins.json"), format!(r#"{{"pinned": ["{pinned}"]}}"#), 200).unwrap();
-    let layout = r#"layout "mine" {
-        like "claude-code"; root "mine" "~/.config/mine"; marks "pins.json" root="mine" { pin "pinned" }
-    }"#;
-    world.with_stores(&format!(r#"store "mine" path={:?}; {layout}"#, sample.data)).apply(KEEP);
-    let found = Job::for_stores(&["claude-code".to_owned()], &world.host).unwrap();
-    assert_eq!(prune(&world, found, Action::Delete).gone(), [plain]);
+    let id = sample.add(Spec::new("old").days(200));
+    let found = || Job::for_stores(&["claude-code".to_owned()], &world.host).unwrap();
+    let mine = format!(r#"store "mine" path={:?}; layout "mine" {{ like "claude-code" }}"#, sample.data);
+    world.with_stores(&mine).apply(KEEP);
+    assert!(found().expect_whole_layouts().is_err());
+    assert_eq!(prune(&world, found(), Action::Delete).gone(), [""; 0]);
+    world.apply(KEEP);
+    assert_eq!(prune(&world, found(), Action::Delete).gone(), [id]);
+}
+
+#[test]
+fn a_policys_layout_also_guards_its_database_by_the_real_path_and_after_a_rename() {
+    let [a, _] = two_databases();
+    let (real, link) = (database_of(&a), a.outside("app").join("chats.db"));
+    symlink(&real, &link).unwrap();
+    a.with_stores(&format!(r#"store "openai-agents" path={link:?} {{ ignore "notes" }}"#)).apply(KEEP);
+    assert_eq!(prune(&a, without_policy(&a, &real), Action::Delete).gone(), [""; 0]);
+    let renamed = real.with_file_name("renamed.db");
+    fs::rename(&real, &renamed).unwrap();
+    assert_eq!(prune(&a, without_policy(&a, &renamed), Action::Delete).gone(), [""; 0]);
+}
+
+#[test]
+fn the_layout_of_a_run_that_was_never_approved_drops_no_built_in_pin() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    sample.add(Spec::new("dear").days(200).pinned());
+    let draft = built_in_layout("hermes").unwrap().replace(r#"fact "pinned""#, r#"fact "shared""#);
+    drop(world.job(&format!("{draft}\n{DELETE}")).begin(&Task::Apply, "apply", &world.host).unwrap());
+    let found = Job::for_stores(&["hermes".to_owned()], &world.host).unwrap();
+    assert_eq!(found.policy().layouts.len(), 0);
+    assert_eq!(prune(&world, found, Action::Delete).gone(), [""; 0]);
 }
 
 #[test]

@@ -148,3 +148,22 @@ fn a_trash_folder_that_root_makes_in_a_home_is_the_users() {
         assert!(world.paths().iter().all(|path| path.metadata().unwrap().uid() == USER));
     }
 }
+
+#[test]
+fn a_folder_takes_no_file_along_that_is_to_stay() {
+    let world = World::new(
+        r#"store "runs" path="runs"
+           layout "runs" {
+               transcripts "{id}.jsonl"; transcripts "*/{id}.jsonl"; facts { key "image" "image" }
+               files "{id}"; files "*/images/{image}"; spare "*/NOTES.md"
+           }"#,
+    );
+    let put = |path: &str, text: &str, days| world.put(world.path.join("runs").join(path), text, days).unwrap();
+    for id in ["outer", "noted", "shares", "plain"] {
+        put(&format!("{id}.jsonl"), "{}\n", 200);
+    }
+    let young = put("outer/inner.jsonl", r#"{"image": "logo"}"#, 2);
+    let kept = [young, put("noted/NOTES.md", "mine", 200), put("shares/images/logo", "pixels", 200)];
+    assert_eq!(world.apply(DELETE).gone(), ["plain", "shares"]);
+    assert!(kept.iter().all(|path| path.exists()));
+}

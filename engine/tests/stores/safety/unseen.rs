@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use retain_engine::Selection;
 use retain_engine::job::Task;
-use retain_synth::{Spec, inspect};
+use retain_synth::{Database, Spec, inspect};
 
 use super::backups::{agent_deletes, agent_deletes_the_old, backing_up, backups};
 use super::spoiling::is_run_as_nobody;
@@ -316,4 +316,42 @@ fn a_later_hold_covers_a_bundle_that_was_made_while_its_fact_was_lost() {
     assert_ne!(world.apply(TRASH).gone(), [""; 0]);
     world.apply(&format!(r#"hold "case" reason="Audit" {{ match {{ branch "release" }} }}; {KEEP}"#));
     assert_eq!(world.perform(&Task::Purge(Some(Selection::All))).purges, []);
+}
+
+#[test]
+fn a_database_that_has_gone_since_the_last_run_keeps_every_transcript() {
+    let (world, sample, _) = Kind::Cline.filled();
+    world.apply(KEEP);
+    fs::remove_file(sample.db()).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    assert_ne!(world.with_stores(r#"store "cline" { ignore "sessions" }"#).plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn a_file_stays_when_the_table_that_names_it_is_renamed_here_or_in_a_sibling() {
+    for renamed in ["main.db", "beta.db"] {
+        let world = World::new(
+            r#"store "app" path="app"
+               layout "app" {
+                   database "*.db" sessions="chats" {
+                       fact "updated" "at" unit="iso"; mention "output" "parts" "body" prefix="out/"
+                   }
+                   files "out/{output}" unclaimed="1d"
+               }"#,
+        );
+        let file = world.put(world.path.join("app/out/result"), "text", 200).unwrap();
+        let execute = |name: &str, sql: &str| {
+            let mut database = Database::at(&world.path.join("app").join(name));
+            database.execute(sql).and_then(|()| database.close()).unwrap();
+        };
+        for name in ["main.db", "beta.db"] {
+            execute(name, "CREATE TABLE chats (id TEXT PRIMARY KEY, at); CREATE TABLE parts (session_id, body)");
+            execute(name, &format!("INSERT INTO chats VALUES ('{name}', '2026-12-30')"));
+        }
+        execute(renamed, &format!("INSERT INTO parts VALUES ('{renamed}', 'out/result')"));
+        world.run(DELETE, &Task::Apply).unwrap();
+        execute(renamed, "ALTER TABLE parts RENAME TO pieces");
+        world.run(DELETE, &Task::Apply).unwrap();
+        assert!(file.exists(), "{renamed}");
+    }
 }

@@ -10,9 +10,9 @@ use super::{Claim, Departure, Departures, FilePlanner};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::layout::{FileRole, Gives, ID_KEY, ValueLine};
-use crate::session::SessionIdx;
+use crate::session::{FactSet, SessionIdx};
 use crate::sql::Access;
-use crate::sqlite::Database;
+use crate::sqlite::{Database, SessionQuery};
 use crate::store::Store;
 use crate::store::files::listing::{ItemIdx, Listing};
 use crate::store::records::{Question, RecordReader};
@@ -106,7 +106,7 @@ impl<'a> ClaimIndex<'a> {
         index.add_trash(planner.in_trash.as_ref());
         let siblings = if index.0.is_empty() { Vec::new() } else { survey.store.siblings()? };
         for sibling in &siblings {
-            if let Err(error) = index.add_sibling(survey, sibling, planner.now) {
+            if let Err(error) = index.add_sibling(survey, primary, sibling, planner.now) {
                 let sibling = sibling.display();
                 let message = format!("`{sibling}` cannot be read, so the files that it may share stay: {error}");
                 warnings.push(Warning::new(WarningCode::SiblingUnreadable, message));
@@ -217,10 +217,16 @@ impl<'a> ClaimIndex<'a> {
     }
 
     /// Every session of a sibling database is a survivor.
-    fn add_sibling(&mut self, survey: &Survey, path: &Path, now: Timestamp) -> Result<()> {
+    fn add_sibling(&mut self, survey: &Survey, own: Option<&Database>, path: &Path, now: Timestamp) -> Result<()> {
         let sibling = survey.store.open_sessions(path, Access::Read, now)?;
         if sibling.is_empty() {
             return Ok(());
+        }
+        if let Some(table) = own.and_then(|own| sibling.renamed_beside(own)) {
+            return Err(Error::Unreadable(format!("its table `{table}` has been renamed or dropped")));
+        }
+        if SessionQuery::new(&sibling, FactSet::default())?.is_some_and(|query| query.columns.is_unfamiliar()) {
+            return Err(Error::Unreadable("its schema is not the one that the layout describes".to_owned()));
         }
         sibling.each_id(|id| {
             self.keep(ID_KEY, id);

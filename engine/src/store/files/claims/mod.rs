@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use foldhash::HashSet;
 use index_vec::IndexVec;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -151,6 +152,12 @@ impl ClaimedValue<'_> {
     }
 }
 
+impl Item<'_> {
+    fn claims(&self) -> impl Iterator<Item = Claim> {
+        self.values.iter().map(|(key, value)| ((*key).to_owned(), value.to_string()))
+    }
+}
+
 impl FilePlanner<'_> {
     /// Decides the fate of each item of the survey, and weighs those that go.
     pub(crate) fn plan(&self, survey: &mut Survey, primary: Option<&Database>) -> Result<FilePlan> {
@@ -170,10 +177,14 @@ impl FilePlanner<'_> {
         let mut candidates = Vec::new();
         let mut only_mentioned = Vec::new();
         let mut without_survivor = BTreeSet::new();
+        let mut around_held = HashSet::default();
         for (at, item) in survey.listing.items.iter_enumerated() {
             let values = item.values.iter();
             let claimed: Vec<_> =
                 values.map(|(key, value)| ClaimedValue { key, value, claimants: index.of(key, value) }).collect();
+            if claimed.iter().any(|value| value.key != ID_KEY && !value.claimants.is_released()) {
+                around_held.extend(item.place.keys_of_folders());
+            }
             let lacks_survivor = item.line.needs_survivor && !has_survivor;
             match self.judge(item, &claimed, lacks_survivor, &mut plan) {
                 ItemFate::Goes(why) => candidates.push((at, why)),
@@ -184,6 +195,13 @@ impl FilePlanner<'_> {
                 ItemFate::Stays => {}
             }
         }
+        // A folder waits until nobody needs a shared file in it. A transcript cannot, since it is the session.
+        candidates.retain(|(at, _)| {
+            let item = &survey.listing.items[*at];
+            let waits = item.line.role != FileRole::Transcript && around_held.contains(&item.place.key());
+            plan.pending.claims.extend(waits.then(|| item.claims()).into_iter().flatten());
+            !waits
+        });
         let mut weighed: Vec<_> = candidates.iter().map(|(at, _)| *at).chain(only_mentioned.iter().copied()).collect();
         weighed.sort_unstable();
         survey.weigh(weighed.into_iter())?;
@@ -260,9 +278,7 @@ impl FilePlanner<'_> {
         for (at, why) in candidates {
             let item = &items[at];
             let Some(extent) = survey.extents[at] else {
-                plan.pending
-                    .claims
-                    .extend(item.values.iter().map(|(key, value)| ((*key).to_owned(), value.to_string())));
+                plan.pending.claims.extend(item.claims());
                 continue;
             };
             let age = extent.newest.map(|newest| self.now.duration_since(newest));

@@ -22,6 +22,7 @@ use crate::store::STATE_FOLDER;
 use crate::store::adapter::{AgentAdapter, Unread};
 use crate::store::records::id_of;
 use crate::warning::{Warning, WarningCode};
+use foldhash::HashSet;
 
 mod links;
 
@@ -101,11 +102,8 @@ pub(crate) fn roots(database: &Database) -> Result<BTreeSet<NamedRoot>> {
 
 /// A test of whether an item lies inside one of `items`, which already counts it.
 pub(crate) fn inside_any<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> impl Fn(&Item) -> bool {
-    let folders: BTreeSet<_> =
-        items.filter(|item| !item.is_file()).map(|item| (&item.place.root, &*item.place.path.0)).collect();
-    move |Item { place, .. }| {
-        !folders.is_empty() && place.path.0.ancestors().skip(1).any(|folder| folders.contains(&(&place.root, folder)))
-    }
+    let folders: HashSet<_> = items.filter(|item| !item.is_file()).map(|item| item.place.key()).collect();
+    move |item| !folders.is_empty() && item.place.keys_of_folders().any(|key| folders.contains(&key))
 }
 
 impl<'a> Listing<'a> {

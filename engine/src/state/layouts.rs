@@ -1,0 +1,104 @@
+//! The layouts of their own that policies give a store. They may know of more pins, and of rows that must stay, so a
+//! command without the policy either uses the same layout or removes no session.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::folder::Site;
+use super::hold_records::View;
+use super::{State, load, rewrite};
+use crate::agents::Agent;
+use crate::error::Result;
+use crate::fs::dir::Dir;
+use crate::fs::probe;
+use crate::host::Host;
+use crate::layout::Tables;
+use crate::session::Text;
+
+const FILE: &str = "layouts.json";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct LayoutsFile {
+    layouts: Vec<LayoutRecord>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct LayoutRecord {
+    /// The policy's file.
+    policy: String,
+    view: View,
+    /// Stands for the layout and the lines under `store`. `None` outside the data directory, where its patterns would
+    /// find other files.
+    digest: Option<String>,
+}
+
+impl State {
+    /// Stands for the store's layout, unless that is a built-in one with nothing added.
+    fn layout_digest(&self) -> Option<String> {
+        let added = self.identity.added.as_ref().map(Tables::block);
+        let text =
+            self.identity.own_layout.iter().cloned().chain(added).reduce(|layout, added| layout + added.as_str())?;
+        Some(blake3::hash(text.as_bytes()).to_hex().to_string())
+    }
+
+    fn is_about_this_store(&self, record: &LayoutRecord, folder: &Path) -> bool {
+        let view = record.view.clone().read_in(folder);
+        self.is_seen_in(&view) && !self.has_other_tables_than(&view)
+    }
+
+    /// Records the layout of a kind that has none yet, by which `--store` finds it. That changes no other command.
+    pub(crate) fn record_new_kind(&self, host: &Host) -> Result<()> {
+        if Agent::named(&self.identity.kind).is_some() || self.store_state()?.layout.is_some() {
+            return Ok(());
+        }
+        self.replace_layout(host)
+    }
+
+    fn replace_layout(&self, host: &Host) -> Result<()> {
+        self.update_store_state(host, |stored| {
+            stored.layout.clone_from(&self.identity.own_layout);
+            stored.added.clone_from(&self.identity.added);
+        })
+    }
+
+    /// Records the layout that an approved run of the file `policy` gives this store, in place of any that it gave
+    /// before. That of another policy stays for as long as its file is there.
+    pub(crate) fn record_layout(&self, policy: &str, store: &Text, host: &Host) -> Result<()> {
+        let digest = self.layout_digest();
+        let is_replaced = |record: &LayoutRecord| {
+            (record.policy == policy || (digest.is_some() && record.digest == digest))
+                || matches!(probe::metadata(Path::new(&record.policy)), Ok(None))
+        };
+        let record_in = |site: Site, folder: &Path, own: Option<Option<String>>| {
+            rewrite(site, FILE, host, |file: &mut LayoutsFile| {
+                file.layouts.retain(|record| !(self.is_about_this_store(record, folder) && is_replaced(record)));
+                let view = self.view_as(store).written_in(folder);
+                file.layouts.extend(own.map(|digest| LayoutRecord { policy: policy.to_owned(), view, digest }));
+                file.layouts.sort_by(|a, b| (&a.view, &a.policy).cmp(&(&b.view, &b.policy)));
+            })
+        };
+        record_in(self.site(), &self.identity.data, digest.clone().map(Some))?;
+        for neighbour in &self.identity.neighbours {
+            let own = (neighbour.has_database && digest.is_some()).then_some(None);
+            record_in(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path, own)?;
+        }
+        self.replace_layout(host)
+    }
+
+    /// The file of a policy that gives this store another layout than it has now.
+    pub(crate) fn policy_with_other_layout(&self) -> Result<Option<String>> {
+        let find = |site: Site, folder: &Path, digest: Option<String>| -> Result<_> {
+            let is_other = |record: &LayoutRecord| digest.is_none() || record.digest != digest;
+            let mut records = load::<LayoutsFile>(site, FILE)?.layouts.into_iter();
+            Ok(records.find(|it| is_other(it) && self.is_about_this_store(it, folder)).map(|it| it.policy))
+        };
+        let digest = self.layout_digest();
+        let mut found = find(self.site(), &self.identity.data, digest.clone())?;
+        // With a layout from the data directory, the copy beside the database is of the record just compared.
+        for neighbour in self.identity.neighbours.iter().filter(|it| !(it.has_database && digest.is_some())) {
+            found = found.or(find(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path, None)?);
+        }
+        Ok(found)
+    }
+}
