@@ -2,12 +2,14 @@
 //!
 //! It weighs what the run touches, before and after. The disk's own free space would also count every other process.
 
+use std::path::Path;
+
 use super::{Progress, StoreRun};
 use crate::error::Result;
 use crate::fs::dir::{Dir, split};
-use crate::fs::in_blocks;
+
 use crate::plan::StorePlan;
-use crate::plan::gain::share_a_disk;
+use crate::plan::gain::{room_on_disk_of, share_a_disk};
 use crate::report::{Compacted, StoreReport};
 use crate::sqlite::file_bytes;
 use crate::state::trash::Shelf;
@@ -72,11 +74,10 @@ pub(super) fn measure(store_run: &StoreRun, before: Option<Result<Sizes>>, freed
     match before.and_then(|before| Ok((before, Sizes::of(store_run)?))) {
         Ok((before, after)) => {
             gain += before.total() - after.total();
-            let data = &store_run.located.store.data;
-            let purged =
-                report.purges.iter().filter(|entry| !entry.backup && share_a_disk(entry.bundle.as_ref(), data));
-            let purged: u64 = purged.map(|entry| in_blocks(entry.bytes)).sum();
             if report.totals.trashed > 0 {
+                let purged = report.purges.iter().filter(|entry| !entry.backup);
+                let purged = purged.filter_map(|entry| Some((Path::new(&entry.bundle).parent()?, entry.bytes)));
+                let purged = room_on_disk_of(&store_run.located.store.data, purged);
                 report.totals.bytes_bundled = (after.trash + purged).saturating_sub(before.trash);
             }
         }

@@ -46,7 +46,7 @@ pub(crate) struct StoreRun<'a> {
     state: State,
     host: &'a Host,
     /// The run's id.
-    run: &'a str,
+    pub(crate) run: &'a str,
     /// What its journal, its receipt and its bundles are named after.
     journal_name: String,
     /// The file of its policy; empty where it has none.

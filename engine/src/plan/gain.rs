@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use foldhash::HashMap;
+
 use super::{LocatedStore, StorePlan};
 use crate::database::Database;
 use crate::error::Result;
@@ -15,6 +17,15 @@ use crate::store::files::claims::PlannedFile;
 pub(crate) fn share_a_disk(one: &Path, other: &Path) -> bool {
     let device = |path: &Path| path.ancestors().find_map(identity).map(|(device, _)| device);
     device(one).is_some_and(|one| Some(one) == device(other))
+}
+
+/// What bundles, each given by its folder and its size, take of the disk of `data`.
+pub(crate) fn room_on_disk_of<'b>(data: &Path, bundles: impl Iterator<Item = (&'b Path, u64)>) -> u64 {
+    let mut by_folder = HashMap::<_, u64>::default();
+    for (folder, bytes) in bundles {
+        *by_folder.entry(folder.as_os_str()).or_default() += in_blocks(bytes);
+    }
+    by_folder.into_iter().filter(|(folder, _)| share_a_disk(folder.as_ref(), data)).map(|(_, bytes)| bytes).sum()
 }
 
 impl LocatedStore {
@@ -41,13 +52,11 @@ impl StorePlan<'_> {
 
     /// What the store's disk gains when all its files, debris and old bundles go, and the backups of what leaves.
     pub(super) fn gain_of_unlinking(&self) -> u64 {
-        let data = &self.survey.store.data;
-        let purged = self.purges.iter().map(|purge| purge.entry());
-        let purged = purged.filter(|entry| share_a_disk(entry.bundle.as_ref(), data));
+        let purged = self.purges.iter().map(|purge| (purge.bundle.folder.path(), purge.bundle.bytes));
         let leaving = self.fates.indices().filter(|at| self.fates[*at].action().removes());
         self.gain_of(self.files.planned.iter(), 0..self.debris.len())
             + self.room_of(leaving.flat_map(|at| self.backups.existing.of(self.survey.id(at))))
-            + purged.map(|entry| in_blocks(entry.bytes)).sum::<u64>()
+            + room_on_disk_of(&self.survey.store.data, purged)
     }
 
     /// How much more of the store's disk its backups take, once each new one has replaced its session's last.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -333,9 +333,12 @@ pub(super) fn manifest_in(start: (Box<dyn Read + '_>, u64), path: &Path) -> Resu
 
 /// Fails unless a bundle's checksum is right.
 pub(crate) fn verify(folder: &Folder, name: &str) -> Result<()> {
-    let _window = WideWindow::for_frame(folder.open(name)?.0);
-    decompressing(folder.open(name)?, |mut bytes| {
-        io::copy(&mut bytes, &mut io::sink()).map(drop).io_context("read the bundle", folder.path().join(name))
+    let unreadable = |cause| Error::Io { doing: "read the bundle", path: folder.path().join(name), cause };
+    let (file, size) = folder.open(name)?;
+    let mut file = buffered(file, size.max(1));
+    let _window = WideWindow::for_frame(file.fill_buf().map_err(unreadable)?);
+    decompressing((Box::new(file), size), |mut bytes| {
+        io::copy(&mut bytes, &mut io::sink()).map(drop).map_err(unreadable)
     })
 }
 

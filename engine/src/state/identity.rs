@@ -15,7 +15,7 @@ use super::StoreState;
 use crate::agents::Agent;
 use crate::error::{Error, IoContext, Result};
 use crate::fs::{FileInfo, platform};
-use crate::layout::{Database, FileRole, Layout, Pattern, Tables};
+use crate::layout::{Database, FileRole, Layout, Pattern, Segment, Tables};
 use crate::session::{FactSet, Text};
 use crate::store::{STATE_FOLDER, Store};
 use crate::syntax::Source;
@@ -146,19 +146,22 @@ fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
 fn nested_states(data: &Path, patterns: &[&Pattern]) -> Result<Vec<Neighbour>> {
     let owner = data.metadata().io_context("inspect", data)?.owner_id();
     let is_owners = |folder: &&Path| matches!(folder.metadata(), Ok(folder) if folder.owner_id() == owner);
-    let mut folders = BTreeSet::new();
-    for pattern in patterns {
-        folders.extend(data.ancestors().skip(1).filter(is_owners).map(Path::to_owned));
-        folders.extend(folders_below(data, pattern)?);
+    let mut folders: BTreeSet<_> = data.ancestors().skip(1).filter(is_owners).map(Path::to_owned).collect();
+    let mut searched = Vec::new();
+    for (_, above) in patterns.iter().filter_map(|pattern| pattern.segments().split_last()) {
+        if !searched.contains(&above) {
+            folders.extend(folders_below(data, above)?);
+            searched.push(above);
+        }
     }
     let has_state = |folder: &PathBuf| !folder.join(STATE_FOLDER).symlink_metadata().is_err_and(|it| hides_all(&it));
     Ok(folders.into_iter().filter(has_state).map(|path| Neighbour { path, has_database: false }).collect())
 }
 
-/// The folders at every level below `data` that lead to matches of `pattern`. No session goes from behind a symlink.
-fn folders_below(data: &Path, pattern: &Pattern) -> Result<Vec<PathBuf>> {
+/// The folders at every level below `data` that match `segments`. No session goes from behind a symlink.
+fn folders_below(data: &Path, segments: &[Segment]) -> Result<Vec<PathBuf>> {
     let (mut found, mut level) = (Vec::new(), vec![data.to_owned()]);
-    for segment in pattern.segments().split_last().map_or(&[][..], |(_, folders)| folders) {
+    for segment in segments {
         for parent in std::mem::take(&mut level) {
             if let Some(name) = segment.literal() {
                 let path = parent.join(name);

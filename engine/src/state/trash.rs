@@ -92,8 +92,8 @@ pub(crate) struct Trash {
 
 impl Bundle {
     pub(crate) fn read(folder: &Arc<Folder>, name: String) -> Result<Self> {
-        let bytes = folder.size(&name)?;
-        let manifest = bundle::read_manifest(folder, &name)?;
+        let (file, bytes) = folder.open(&name)?;
+        let manifest = bundle::manifest_in((file, bytes), &folder.path().join(&name))?;
         Ok(Self { folder: Arc::clone(folder), name, bytes, manifest })
     }
 

@@ -58,6 +58,7 @@ impl Job {
             provenance: self.provenance(command, host),
             is_locked: Vec::new(),
             steps: Vec::new(),
+            only_purges: matches!(task, Task::Purge(_)),
             report: Report::new(host.now, Vec::new()),
             alarms: Vec::new(),
             new_holds: BTreeSet::new(),

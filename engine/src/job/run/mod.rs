@@ -1,6 +1,6 @@
 //! A run: lock the stores, recover them, plan, pass the gates, and do it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -9,8 +9,9 @@ use super::erasure::Erasure;
 use crate::apply::restore::PathMap;
 use crate::apply::{Progress, StoreRun, shares};
 use crate::error::{Error, Refusal, Result};
+use crate::fs::dir::identity;
 use crate::fs::open_files;
-use crate::host::Host;
+use crate::host::{Host, in_threads};
 use crate::plan::StorePlan;
 use crate::plan::purge::Selection;
 use crate::policy::Hold;
@@ -77,6 +78,7 @@ pub struct Run<'a> {
     is_locked: Vec<bool>,
     /// One for each of the job's targets, and of the first stores of the report.
     steps: Vec<StoreTask<'a>>,
+    only_purges: bool,
     report: Report,
     alarms: Vec<String>,
     new_holds: BTreeSet<Text>,
@@ -192,34 +194,50 @@ impl<'a> Run<'a> {
         let mut steps: Vec<_> = steps.into_iter().enumerate().filter(has_work).map(open).collect();
         steps.sort_by_cached_key(|(place, _)| self.room_needed(*place));
 
+        // A purge needs no room and keeps no agent waiting, so data directories need not take turns.
+        let mut lanes = BTreeMap::<_, Vec<_>>::new();
+        for (place, step) in steps {
+            let lane = identity(&self.job.found.stores[place].store.data).filter(|_| self.only_purges);
+            lanes.entry(lane).or_default().push((place, step, std::mem::take(&mut stores[place])));
+        }
+        let take = |(place, (step, store_run, progress), store)| match store_run {
+            Ok(store_run) => (place, self.take_step(place, step, store_run, progress, store)),
+            Err(error) => (place, (self.unopened(place, store, &error), None)),
+        };
+        let taken = in_threads(lanes.into_values(), |lane| Vec::from_iter(lane.into_iter().map(take)));
         let mut cramped = Vec::new();
-        for (place, (step, store_run, progress)) in steps {
-            let store = &mut stores[place];
-            match store_run {
-                Ok(store_run) => {
-                    let unrouted = self.erasure.as_ref().map_or(Ok(()), |it| it.unroute(self.job, place, store));
-                    // Routes that cannot be dropped fail the run, and do not keep the sessions.
-                    let taken = step.take(&store_run, progress, store).and(unrouted);
-                    self.note_failure(taken, store);
-                    if store.cramped.is_empty() {
-                        *store = self.close(store_run, id, std::mem::take(store));
-                    } else {
-                        cramped.push((place, store_run));
-                    }
-                }
-                Err(error) => {
-                    let error = store.error.take().or(Some(error.to_string()));
-                    *store = StoreReport { error, ..self.job.found.stores[place].blank_report() };
-                }
-            }
+        for (place, (store, waiting)) in taken.into_iter().flatten() {
+            stores[place] = store;
+            cramped.extend(waiting.map(|store_run| (place, store_run)));
         }
         cramped.sort_by_key(|(place, _)| stores[*place].cramped.iter().map(|cramped| cramped.lacking).min());
         for (place, store_run) in cramped {
             let store = &mut stores[place];
             self.note_failure(store_run.compact_cramped(store), store);
             store.cramped.clear();
-            *store = self.close(store_run, id, std::mem::take(store));
+            *store = self.close(store_run, std::mem::take(store));
         }
+    }
+
+    /// Takes one store's step and writes its receipt, unless a compaction must wait for room. Then it gives the run back.
+    fn take_step<'s>(
+        &self,
+        place: usize,
+        step: StoreTask<'a>,
+        store_run: StoreRun<'s>,
+        progress: Progress,
+        mut store: StoreReport,
+    ) -> (StoreReport, Option<StoreRun<'s>>) {
+        let unrouted = self.erasure.as_ref().map_or(Ok(()), |it| it.unroute(self.job, place, &store));
+        // Routes that cannot be dropped fail the run, and do not keep the sessions.
+        let taken = step.take(&store_run, progress, &mut store).and(unrouted);
+        self.note_failure(taken, &mut store);
+        if store.cramped.is_empty() { (self.close(store_run, store), None) } else { (store, Some(store_run)) }
+    }
+
+    /// The report of a store in which the run's record could not be opened.
+    fn unopened(&self, place: usize, planned: StoreReport, error: &Error) -> StoreReport {
+        StoreReport { error: planned.error.or(Some(error.to_string())), ..self.job.found.stores[place].blank_report() }
     }
 
     /// On a tight disk, a measure of what a store writes before it frees anything: rows free nothing until their
@@ -240,10 +258,10 @@ impl<'a> Run<'a> {
     }
 
     /// Writes a store's receipt.
-    fn close(&self, store_run: StoreRun, id: &str, mut store: StoreReport) -> StoreReport {
+    fn close(&self, store_run: StoreRun, mut store: StoreReport) -> StoreReport {
         let erasure = self.erasure.as_ref().filter(|_| !self.host.monitor.cancelled());
         store.searched = erasure.map(|erasure| erasure.search(self.job, &store, self.host));
-        let mut receipt = self.applied(id, vec![store]);
+        let mut receipt = self.applied(store_run.run, vec![store]);
         let closed = store_run.close(&mut receipt);
         let mut store = receipt.stores.remove(0);
         if let Err(error) = closed {
