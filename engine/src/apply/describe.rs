@@ -85,7 +85,8 @@ impl<'a> Describer<'a> {
         }
         let mut session = survey.inventory.sessions[at].clone();
         for &fact in FactName::STORED.iter().filter(|fact| !facts.contains(**fact) && **fact != FactName::Bytes) {
-            session.set(fact, if survey.lost_facts.contains(fact) { Fact::Unknown } else { whole.stored(fact) });
+            let is_lost = survey.lost_facts.contains(fact) || survey.recalled.contains(&at);
+            session.set(fact, if is_lost { Fact::Unknown } else { whole.stored(fact) });
         }
         if !facts.includes(FactSet::ELSEWHERE) {
             session.add_workplaces(whole.projects());

@@ -182,7 +182,17 @@ impl Job {
 
     /// Fails if a policy knows more of one of its stores than it does, which a policy printed from it would lack too.
     pub fn expect_whole_layouts(&self) -> Result<()> {
-        let doubt = self.found.stores.iter().find_map(|located| located.store.doubt.clone());
+        let stores = &self.found.stores;
+        let is_unlike = |[a, b]: &[LocatedStore; 2]| {
+            a.spec.name == b.spec.name && (a.spec.tables != b.spec.tables || a.store.layout.text != b.store.layout.text)
+        };
+        let unlike = stores.array_windows().find(|pair| is_unlike(pair)).map(|[a, _]| {
+            format!(
+                "the last `apply` saw the stores of `{}` in different ways; pass its policy as `--policy`",
+                a.spec.name
+            )
+        });
+        let doubt = stores.iter().find_map(|located| located.store.doubt.clone()).or(unlike);
         doubt.map_or(Ok(()), |why| Err(Error::Usage(why)))
     }
 

@@ -72,7 +72,7 @@ impl Free {
         let policy = stores.policy().clone();
         let mut search = Search { job: stores.with_rules(policy, RunScope::Free, host), request, host };
         let cut = search.shallowest()?;
-        let policy_text = search.text(cut);
+        let policy_text = search.text(cut) + super::holds_text(&search.job).as_str();
         search.job.policy = search.policy(cut)?;
         Ok(Self { job: search.job, policy_text })
     }

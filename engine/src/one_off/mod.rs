@@ -39,6 +39,11 @@ fn policy_text(job: &Job, stores: &[StoreSpec], name: &str, conditions: &[String
     text + "\nlimit percent=100\n"
 }
 
+/// What a policy made from flags ends in when it is shown: the holds of any policy that named the stores.
+fn holds_text(job: &Job) -> String {
+    job.policy().holds.iter().flat_map(|hold| ["\n", hold.text.trim(), "\n"]).collect()
+}
+
 fn include_line(lifted: &[Protection]) -> Option<String> {
     let names: Vec<_> = lifted.iter().map(|protection| quote(protection.name())).collect();
     (!names.is_empty()).then(|| format!("include {}", names.join(" ")))

@@ -78,11 +78,7 @@ impl Planner<'_> {
         let files = file_digests(survey);
         let (mut due, mut current) = (HashSet::default(), Vec::new());
         for at in wanted {
-            let is_current = |last: &&BackupFile| {
-                let has_stamp = |is_sure| last.has_stamp(&stamp(survey, at, files[at], is_sure));
-                has_stamp(true) || (!survey.is_complete && has_stamp(false))
-            };
-            match backups.of(survey.id(at)).last().filter(is_current) {
+            match backups.of(survey.id(at)).last().filter(|last| is_current(last, survey, at, files[at])) {
                 Some(last) => current.push((at, last)),
                 None => due.extend([at]),
             }
@@ -148,7 +144,7 @@ fn busy_families(Judgement { survey, verdicts, .. }: &Judgement, now: Timestamp)
 
 /// For each session, a sum over the names of its files and the extents of those that show activity.
 /// Every survey measures those, and so this costs no reading.
-fn file_digests(survey: &Survey) -> IndexVec<SessionIdx, u64> {
+pub(super) fn file_digests(survey: &Survey) -> IndexVec<SessionIdx, u64> {
     let mut digests: IndexVec<SessionIdx, _> = index_vec![0_u64; survey.inventory.sessions.len()];
     for (item, extent) in survey.listing.items.iter().zip(&survey.extents) {
         let mut hasher = blake3::Hasher::new();
@@ -164,6 +160,12 @@ fn file_digests(survey: &Survey) -> IndexVec<SessionIdx, u64> {
         }
     }
     digests
+}
+
+/// Whether a backup is of the session as it is now, with this digest of its `files`.
+pub(super) fn is_current(backup: &BackupFile, survey: &Survey, at: SessionIdx, files: u64) -> bool {
+    let has_stamp = |is_sure| backup.has_stamp(&stamp(survey, at, files, is_sure));
+    has_stamp(true) || (!survey.is_complete && has_stamp(false))
 }
 
 /// Stands for the state of a session. It is made only of what is read under every policy. A backup whose

@@ -70,6 +70,10 @@ impl Planner<'_> {
         if !sweeps && judgement.leaving().next().is_none() {
             return Ok(Vec::new());
         }
+        if let Some(why) = &store.doubt {
+            files.warnings.push(Warning::new(WarningCode::Deferred, format!("no file is swept: {why}")));
+            return Ok(Vec::new());
+        }
         let (mut chosen, mut unread) = (Vec::new(), Vec::new());
         let sweep = located.spec.sweep.filter(|_| sweeps);
         let mut found = Vec::new();

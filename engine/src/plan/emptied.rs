@@ -1,38 +1,61 @@
-//! Sessions that have lost their transcripts, and with those their pins, tags and links. Their backups still tell.
+//! Sessions that have lost a transcript, and with it their pins, tags and links. Their backups still tell.
 
 use index_vec::{IndexVec, index_vec};
 
-use crate::layout::FileRole;
+use super::backups::{file_digests, is_current};
+use crate::layout::{FileRole, Layout};
 use crate::session::FactName::{Archived, Bytes, Created, Open, Updated};
 use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
 use crate::state::backups::Backups;
+use crate::state::bundle::{BundledItem, Manifest};
 use crate::store::survey::Survey;
 
 /// The facts that are about a session as it is now, and not about what it has been.
 const OF_THE_PRESENT: FactSet = FactSet::of(&[Created, Updated, Bytes, Archived, Open]);
 
-/// Gives each session whose transcripts are empty or gone the `facts` and links that its backups have.
+/// Gives each session the `facts` and the links of those of its backups that have a transcript which it has lost.
 pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
-    if backups.is_empty() || !survey.store.layout.has_transcripts() {
+    let layout = &survey.store.layout;
+    if backups.is_empty() || !layout.has_transcripts() {
         return;
     }
-    let mut has_text: IndexVec<SessionIdx, _> = index_vec![false; survey.inventory.sessions.len()];
+    let mut transcripts: IndexVec<SessionIdx, _> = index_vec![0; survey.inventory.sessions.len()];
     for (item, extent) in survey.listing.items.iter().zip(&survey.extents) {
         if item.line.role == FileRole::Transcript && extent.is_none_or(|extent| extent.bytes > 0) {
-            survey.claimants(item).for_each(|at| has_text[at] = true);
+            survey.claimants(item).for_each(|at| transcripts[at] += 1);
         }
     }
-    for (session, _) in survey.inventory.sessions.iter_mut().zip(has_text).filter(|(_, has_text)| !has_text) {
-        for backup in backups.of(&session.id) {
+    let files = file_digests(survey);
+    for at in survey.inventory.indices() {
+        let own = backups.of(survey.id(at));
+        if matches!(own, [only] if transcripts[at] > 0 && is_current(only, survey, at, files[at])) {
+            continue;
+        }
+        let session = &mut survey.inventory.sessions[at];
+        for backup in own {
             match backup.read() {
-                Ok(backup) if backup.manifest.items.iter().any(|item| item.shows_activity) => {
+                Ok(backup) if has_lost(session, transcripts[at], &backup.manifest, layout) => {
                     add_earlier(session, &backup.manifest.sessions[0], facts);
+                    survey.recalled.insert(at);
                 }
-                Ok(_) => {}
-                Err(_) => session.blocked = Some("it has no transcript, and its backup cannot be read".into()),
+                Err(_) if transcripts[at] == 0 => {
+                    session.blocked = Some("it has no transcript, and its backup cannot be read".into());
+                }
+                _ => {}
             }
         }
     }
+}
+
+/// Whether a session with so many `transcripts` that are not empty has fewer than its `backup`, or has begun anew.
+fn has_lost(session: &Session, transcripts: usize, backup: &Manifest, layout: &Layout) -> bool {
+    let is_transcript = |item: &&BundledItem| {
+        let mut lines = layout.files.iter().filter(|line| line.role == FileRole::Transcript);
+        !item.shared && lines.any(|line| line.pattern.matches(item.place.key().1))
+    };
+    let began = backup.sessions[0].created.known();
+    transcripts < backup.items.iter().filter(is_transcript).count()
+        || began.is_some_and(|began| session.created.known().is_none_or(|created| created > began))
 }
 
 /// A fact on which the two disagree is unknown, since either may be what has been lost.

@@ -70,6 +70,7 @@ impl Planner<'_> {
         survey.heed_losses(primary(databases), stored.schema_had);
         if let Some(why) = &store.doubt {
             survey.block_all(why);
+            survey.is_complete &= !self.scope.removes();
         }
         if facts.contains(Bytes) {
             survey.measure_bytes(databases, None)?;

@@ -88,6 +88,8 @@ impl Planner<'_> {
         let copies: Vec<_> = copies.collect();
         let mut newest = Trash::default();
         newest.bundles.extend(copies.iter().filter_map(|copies| copies.last()).cloned());
+        // The agent's lists can have pinned it since.
+        newest.bundles.iter_mut().for_each(|bundle| survey.signals.apply_to(&mut bundle.manifest.sessions[0]));
         let families = TrashedFamilies::new(&newest, channel, &survey.inventory, survey.inventory.indices());
         let judged = families.judge(&self.policy, &effective_holds.holds, self.host.now);
         let mut in_store = BTreeMap::<_, Vec<SessionIdx>>::new();

@@ -67,8 +67,7 @@ impl State {
     pub(crate) fn record_layout(&self, policy: &str, store: &Text, host: &Host) -> Result<()> {
         let digest = self.layout_digest();
         let is_replaced = |record: &LayoutRecord| {
-            (record.policy == policy || (digest.is_some() && record.digest == digest))
-                || matches!(probe::metadata(Path::new(&record.policy)), Ok(None))
+            record.policy == policy || matches!(probe::metadata(Path::new(&record.policy)), Ok(None))
         };
         let record_in = |site: Site, folder: &Path, own: Option<Option<String>>| {
             rewrite(site, FILE, host, |file: &mut LayoutsFile| {
@@ -88,17 +87,17 @@ impl State {
 
     /// The file of a policy that gives this store another layout than it has now.
     pub(crate) fn policy_with_other_layout(&self) -> Result<Option<String>> {
-        let find = |site: Site, folder: &Path, digest: Option<String>| -> Result<_> {
-            let is_other = |record: &LayoutRecord| digest.is_none() || record.digest != digest;
-            let mut records = load::<LayoutsFile>(site, FILE)?.layouts.into_iter();
-            Ok(records.find(|it| is_other(it) && self.is_about_this_store(it, folder)).map(|it| it.policy))
+        let read = |site: Site, folder: &Path| -> Result<Vec<_>> {
+            let records = load::<LayoutsFile>(site, FILE)?.layouts.into_iter();
+            Ok(records.filter(|record| self.is_about_this_store(record, folder)).collect())
         };
         let digest = self.layout_digest();
-        let mut found = find(self.site(), &self.identity.data, digest.clone())?;
-        // With a layout from the data directory, the copy beside the database is of the record just compared.
-        for neighbour in self.identity.neighbours.iter().filter(|it| !(it.has_database && digest.is_some())) {
-            found = found.or(find(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path, None)?);
+        let (alike, mut others): (Vec<_>, Vec<_>) =
+            read(self.site(), &self.identity.data)?.into_iter().partition(|it| digest.is_some() && it.digest == digest);
+        for neighbour in &self.identity.neighbours {
+            let found = read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?;
+            others.extend(found.into_iter().filter(|record| alike.iter().all(|own| own.policy != record.policy)));
         }
-        Ok(found)
+        Ok(others.into_iter().next().map(|record| record.policy))
     }
 }

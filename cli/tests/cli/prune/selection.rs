@@ -221,3 +221,13 @@ fn an_emitted_policy_has_the_lines_that_the_last_apply_had_under_its_store() {
         assert!(world.run(&format!("{command} --emit-policy")).exits(0).stdout.contains(block), "{command}");
     }
 }
+
+#[test]
+fn an_emitted_policy_has_the_holds_of_the_policy_that_named_the_stores() {
+    let world = with([old("a")]);
+    let hold = r#"hold "case" reason="Audit" { match { id "*" } }"#;
+    world.write("policy.kdl", format!("store \"zuno\"\n{hold}\nrule \"all\" {{ keep \"forever\" }}"));
+    for command in ["prune --older-than 90 --all-projects --trash", "free 1KiB"] {
+        assert!(world.run(&format!("{command} --policy policy.kdl --emit-policy")).stdout.contains(hold), "{command}");
+    }
+}

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
-use crate::one_off::{compile_flags, include_line, policy_text};
+use crate::one_off::{compile_flags, holds_text, include_line, policy_text};
 use crate::plan::{LocatedStore, RunScope};
 use crate::policy::{Action, Clock, Protection, StoreSpec, escape_glob};
 use crate::session::{FactName, FactSet, Session};
@@ -108,6 +108,7 @@ impl Prune {
         let store = StoreSpec { path: Some(located.store.path().to_string_lossy().into_owned()), ..located.spec };
         let policy_text = policy_text(&stores, &[store], "prune", &conditions, &request.rule_lines());
         let mut policy = compile_flags(&stores, &policy_text)?;
+        let policy_text = policy_text + holds_text(&stores).as_str();
         if request.older_than.is_zero() {
             policy = policy.at_any_age();
         }

@@ -53,6 +53,8 @@ pub(crate) struct Survey<'a> {
     has_nameless: bool,
     /// Whether a transcript that cannot be read may need a session, which may also be one that has vanished.
     pub(crate) has_unread_ties: bool,
+    /// The sessions that have lost a transcript, so that their files no longer show all their facts.
+    pub(crate) recalled: BTreeSet<SessionIdx>,
     /// The facts whose columns the database has lost.
     pub(crate) lost_facts: FactSet,
     /// The tables and the optional columns that its database has or has had, for the next run to compare with.
@@ -144,6 +146,7 @@ impl<'a> Survey<'a> {
             is_complete,
             has_nameless: false,
             has_unread_ties: false,
+            recalled: BTreeSet::new(),
             lost_facts: FactSet::default(),
             schema_had: None,
             signals,

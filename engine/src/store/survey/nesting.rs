@@ -1,15 +1,17 @@
 //! A session's folder goes whole, so it must not go while it holds what is to stay.
 
+use std::iter::successors;
+
 use foldhash::HashMap;
 use walkdir::WalkDir;
 
 use super::Survey;
 use crate::layout::Pattern;
-use crate::session::{Link, LinkKind};
+use crate::session::SessionIdx;
 use crate::store::files::listing::Item;
 
 impl Survey<'_> {
-    /// Makes each session need those in whose folders it has a file, and keeps those whose folders hold a spared one.
+    /// Keeps each session whose folder has a spared file, or one of a session that is not its descendant.
     pub(super) fn heed_nesting(&mut self) {
         let items = &self.listing.items;
         let folders: HashMap<_, _> =
@@ -17,28 +19,31 @@ impl Survey<'_> {
         if folders.is_empty() {
             return;
         }
-        let mut needs = Vec::new();
+        let mut kept = Vec::new();
         for item in items {
             for folder in item.place.keys_of_folders().filter_map(|key| folders.get(&key)) {
-                let owners = || self.claimants(folder).filter(|owner| self.claimants(item).all(|it| it != *owner));
-                needs.extend(self.claimants(item).flat_map(|inner| owners().map(move |owner| (inner, owner))));
+                let is_owners = |owner| self.claimants(item).any(|inner| self.descends_from(inner, owner));
+                let owners = self.claimants(folder).filter(|owner| !is_owners(*owner));
+                let why = |inner| format!("its folder has a file of `{}`, which must go first", self.id(inner));
+                kept.extend(owners.filter_map(|owner| Some((owner, why(self.claimants(item).next()?)))));
             }
         }
         let with_spared = folders.values().filter(|folder| self.has_spared(folder));
-        for owner in with_spared.flat_map(|folder| self.claimants(folder)).collect::<Vec<_>>() {
-            self.inventory.sessions[owner].blocked = Some("its folder has a file that the layout spares".into());
-        }
-        for (inner, owner) in needs {
-            let to = self.inventory.sessions[owner].id.clone();
-            let links = &mut self.inventory.sessions[inner].links;
-            if !links.iter().any(|link| link.to == to) {
-                links.push(Link { kind: LinkKind::Needs, to });
-            }
+        let owners = with_spared.flat_map(|folder| self.claimants(folder));
+        kept.extend(owners.map(|owner| (owner, "its folder has a file that the layout spares".to_owned())));
+        for (owner, why) in kept {
+            self.inventory.sessions[owner].blocked = Some(why.into());
         }
     }
 
+    /// Whether `session` is `ancestor`, or is below it by links to parents. Those can form a cycle.
+    fn descends_from(&self, session: SessionIdx, ancestor: SessionIdx) -> bool {
+        let parent = |at: &SessionIdx| self.inventory.sessions[*at].parents().find_map(|id| self.named(id).next());
+        successors(Some(session), parent).take(self.inventory.sessions.len()).any(|at| at == ancestor)
+    }
+
     /// What cannot be listed may be spared.
-    fn has_spared(&self, Item { place, .. }: &Item) -> bool {
+    pub(crate) fn has_spared(&self, Item { place, .. }: &Item) -> bool {
         let folder = &place.path.0;
         let reaches_inside = |pattern: &&Pattern| {
             let mut segments = pattern.segments().iter();

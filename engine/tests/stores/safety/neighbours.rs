@@ -7,8 +7,9 @@ use std::process::Command;
 
 use retain_engine::job::{KeepRequest, Task};
 use retain_engine::one_off::{Remove, RemoveRequest};
-use retain_engine::policy::Action;
-use retain_engine::{Job, Selection, built_in_layout};
+use retain_engine::policy::{Action, compile};
+use retain_engine::syntax::Source;
+use retain_engine::{Job, Selection, built_in_layout, kinds};
 use retain_synth::{Database, OpenAiAgents, Spec, Store, inspect};
 
 use super::identity::prune;
@@ -233,6 +234,20 @@ fn a_policys_layout_also_guards_its_database_by_the_real_path_and_after_a_rename
     let renamed = real.with_file_name("renamed.db");
     fs::rename(&real, &renamed).unwrap();
     assert_eq!(prune(&a, without_policy(&a, &renamed), Action::Delete).gone(), [""; 0]);
+}
+
+#[test]
+fn lines_under_a_links_store_do_not_hide_the_layout_of_the_real_path() {
+    let [a, _] = two_databases();
+    let (real, link) = (database_of(&a), a.outside("app").join("chats.db"));
+    symlink(&real, &link).unwrap();
+    for (name, path) in [("real.kdl", &real), ("link.kdl", &link)] {
+        let text = format!(r#"store "openai-agents" path={path:?} {{ ignore "{name}" }}; {KEEP}"#);
+        let file = a.put(a.path.join(name), &text, 1).unwrap();
+        let job = Job::new(compile(&Source::new(name, text), kinds()).unwrap(), &file, &a.host).unwrap();
+        job.begin(&Task::Apply, "apply", &a.host).unwrap().execute(Default::default()).unwrap();
+    }
+    assert_eq!(prune(&a, without_policy(&a, &link), Action::Delete).gone(), [""; 0]);
 }
 
 #[test]

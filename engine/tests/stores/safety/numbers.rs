@@ -89,3 +89,26 @@ fn a_reference_in_a_database_with_no_other_row_of_the_session_is_set_again() {
     world.restore_all();
     world.assert_is(&before);
 }
+
+#[test]
+fn rows_keep_their_order_when_one_rowid_is_taken() {
+    let events = "CREATE TABLE events (name TEXT PRIMARY KEY, session_id);
+        INSERT INTO events VALUES ('a', 'young'), ('first', 'old'), ('second', 'old'), ('third', 'old')";
+    let world = chats(events, r#"rows "events""#);
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO events VALUES ('b', 'young')");
+    world.restore_all();
+    let names = column(&world, "SELECT name FROM events WHERE session_id = 'old' ORDER BY rowid");
+    assert_eq!(names, ["first", "second", "third"]);
+}
+
+#[test]
+fn rows_whose_numbers_a_key_yields_are_not_renumbered() {
+    let parts = "CREATE TABLE parts (message, body); INSERT INTO parts VALUES (2, 'part of old')";
+    let lines = r#"key "message" "SELECT session_id, id FROM messages"; rows "parts" column="message" key="message""#;
+    let world =
+        chats(&format!("DELETE FROM chats WHERE id = 'older'; DELETE FROM messages WHERE id = 3; {parts}"), lines);
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO messages (session_id, body) VALUES ('young', 'again')");
+    assert_old_stays_in_the_trash(&world);
+}

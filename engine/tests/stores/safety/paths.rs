@@ -166,4 +166,26 @@ fn a_folder_takes_no_file_along_that_is_to_stay() {
     let kept = [young, put("noted/NOTES.md", "mine", 200), put("shares/images/logo", "pixels", 200)];
     assert_eq!(world.apply(DELETE).gone(), ["plain", "shares"]);
     assert!(kept.iter().all(|path| path.exists()));
+    // Once both are due, the inner session goes first, so that it has a bundle of its own.
+    let later = world.later(100);
+    assert_eq!((later.apply(TRASH).gone(), later.apply(TRASH).gone()), (vec!["inner"], vec!["outer"]));
+}
+
+#[test]
+fn a_shared_folder_waits_for_what_others_have_in_it() {
+    let world = World::new(
+        r#"store "runs" path="runs"
+           layout "runs" {
+               transcripts "{id}.jsonl"; facts { key "place" "place" }
+               files "work/{place}"; files "work/*/{id}.out"; spare "work/*/NOTES.md"
+           }"#,
+    );
+    let put = |path: &str, text: &str, days| world.put(world.path.join("runs").join(path), text, days).unwrap();
+    for id in ["noted", "visited", "plain"] {
+        put(&format!("{id}.jsonl"), &format!(r#"{{"place": "{id}"}}"#), 200);
+    }
+    put("young.jsonl", "{}\n", 2);
+    let files = ["work/noted/NOTES.md", "work/visited/young.out", "work/plain/log"].map(|path| put(path, "text", 200));
+    assert_eq!(world.apply(DELETE).gone(), ["noted", "plain", "visited"]);
+    assert_eq!(files.map(|path| path.exists()), [true, true, false]);
 }

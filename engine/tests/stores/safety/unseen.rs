@@ -355,3 +355,27 @@ fn a_file_stays_when_the_table_that_names_it_is_renamed_here_or_in_a_sibling() {
         assert!(file.exists(), "{renamed}");
     }
 }
+
+#[test]
+fn a_hold_outlasts_a_transcript_that_has_begun_anew() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    let id = sample.add(Spec::new("dear").title("audit").days(300));
+    world.apply(&format!("{HOLD} {KEEP}"));
+    let turn = r#"{"type":"user","timestamp":"2026-07-01T00:00:00Z","message":{"content":"Where were we?"}}"#;
+    world.put(sample.transcript(&id).unwrap(), format!("{turn}\n"), 150).unwrap();
+    assert_eq!(world.plan(&format!("{HOLD} {DELETE}")).gone(), [""; 0]);
+}
+
+#[test]
+fn a_later_rule_keeps_the_backups_of_a_session_that_was_emptied_and_has_vanished() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    let world = with_backups(&world, Kind::ClaudeCode);
+    let id = sample.add(Spec::new("dear").title("audit").days(200));
+    let transcript = sample.transcript(&id).unwrap();
+    world.apply(KEEP);
+    world.put(&transcript, "", 150).unwrap();
+    world.apply(KEEP);
+    fs::remove_file(transcript).unwrap();
+    let keep = r#"rule "audits" { match { title "audit" }; keep "forever" };"#;
+    assert_eq!((world.plan(&format!("{keep} {DELETE}")).purges.len(), world.plan(DELETE).purges.len()), (0, 2));
+}

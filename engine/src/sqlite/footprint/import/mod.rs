@@ -267,13 +267,17 @@ impl<'a> Importer<'a> {
             // A search index is written out whenever a rowid is lower than the last.
             db.change(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"))?
         } else {
-            // A row gets its old rowid where that is still free.
+            // Rows get their old rowids up to the first that is taken. The rest go last, so that they keep their order.
             let rowid = staged.table.rowid;
             let is_taken = format!("EXISTS (SELECT 1 FROM {table} c WHERE c.{rowid} = {OLD_ROWID})");
-            db.change(&format!("UPDATE {name} SET {OLD_ROWID} = NULL WHERE {is_taken}"))?;
-            let from = format!("{columns} FROM {name} WHERE {OLD_ROWID}");
-            db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {from} IS NOT NULL"))?
-                + db.change(&format!("{insert} INTO {table} ({columns}) SELECT {from} IS NULL"))?
+            let first_taken: Option<i64> =
+                db.value(&format!("SELECT min({OLD_ROWID}) FROM {name} WHERE {is_taken}"))?;
+            let is_kept = first_taken.map_or(format!("{OLD_ROWID} NOT NULL"), |first| format!("{OLD_ROWID} < {first}"));
+            let from = format!("{columns} FROM {name} WHERE ({is_kept})");
+            db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {from}"))?
+                + db.change(&format!(
+                    "{insert} INTO {table} ({columns}) SELECT {from} IS NOT TRUE ORDER BY {OLD_ROWID}"
+                ))?
         };
         if yields {
             return self.expect_all_there(staged);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Importer, OLD_ROWID, Staged};
 use crate::error::{Error, Result};
+use crate::layout::sql::{Token, tokens};
 use crate::rows::Cell;
 use crate::sqlite::connection::quoted;
 use crate::sqlite::graph::Referent;
@@ -62,6 +63,12 @@ impl<'a> Importer<'a> {
                 "rows that are there now have the numbers of its rows in `{}`, and `{column}` may refer to those \
                  without a foreign key",
                 table.name
+            )));
+        }
+        if let Some(key) = self.database.keys().find(|key| may_yield_number(&key.query, table)) {
+            return Err(Error::Conflict(format!(
+                "rows that are there now have the numbers of its rows in `{}`, which the key `{}` may refer to",
+                table.name, key.name
             )));
         }
         let shift: i64 = db.value(&format!("SELECT (SELECT max({id}) FROM {main}) + 1 - min({id}) FROM {name}"))?;
@@ -164,4 +171,11 @@ impl<'a> Importer<'a> {
             |rows: &str| self.has_rows(&format!("{rows} c WHERE {is_set} AND NOT {is_moved} AND NOT {is_there}"));
         Ok(!has_other(staged)? && !has_other(&table.sql())?)
     }
+}
+
+/// Whether a query names `table` and its number. The rows and files that such a key finds cannot be renumbered.
+fn may_yield_number(query: &str, table: &Table) -> bool {
+    let names = || tokens(query).filter_map(Token::name);
+    names().any(|name| same(name, &table.name))
+        && names().any(|name| same(name, &table.primary_key[0]) || table.is_rowid(name))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use index_vec::IndexVec;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -177,16 +177,21 @@ impl FilePlanner<'_> {
         let mut candidates = Vec::new();
         let mut only_mentioned = Vec::new();
         let mut without_survivor = BTreeSet::new();
-        let mut around_held = HashSet::default();
+        let mut wanted = Vec::new();
         for (at, item) in survey.listing.items.iter_enumerated() {
             let values = item.values.iter();
             let claimed: Vec<_> =
                 values.map(|(key, value)| ClaimedValue { key, value, claimants: index.of(key, value) }).collect();
-            if claimed.iter().any(|value| value.key != ID_KEY && !value.claimants.is_released()) {
-                around_held.extend(item.place.keys_of_folders());
-            }
+
             let lacks_survivor = item.line.needs_survivor && !has_survivor;
-            match self.judge(item, &claimed, lacks_survivor, &mut plan) {
+            let fate = self.judge(item, &claimed, lacks_survivor, &mut plan);
+            let is_wanted = |value: &ClaimedValue| {
+                !value.claimants.is_released() || value.claimants.leaving.iter().any(|it| it.departure.to_trash)
+            };
+            if claimed.iter().any(is_wanted) {
+                wanted.push((at, if let ItemFate::Goes(why) = &fate { self.family_of(why) } else { None }));
+            }
+            match fate {
                 ItemFate::Goes(why) => candidates.push((at, why)),
                 ItemFate::OnlyMentioned => only_mentioned.push(at),
                 ItemFate::NoSurvivor => {
@@ -195,13 +200,7 @@ impl FilePlanner<'_> {
                 ItemFate::Stays => {}
             }
         }
-        // A folder waits until nobody needs a shared file in it. A transcript cannot, since it is the session.
-        candidates.retain(|(at, _)| {
-            let item = &survey.listing.items[*at];
-            let waits = item.line.role != FileRole::Transcript && around_held.contains(&item.place.key());
-            plan.pending.claims.extend(waits.then(|| item.claims()).into_iter().flatten());
-            !waits
-        });
+        self.hold_back_folders(survey, &mut candidates, &wanted, &mut plan);
         let mut weighed: Vec<_> = candidates.iter().map(|(at, _)| *at).chain(only_mentioned.iter().copied()).collect();
         weighed.sort_unstable();
         survey.weigh(weighed.into_iter())?;
@@ -211,6 +210,38 @@ impl FilePlanner<'_> {
         plan.warnings.extend(without_survivor.iter().map(|noun| no_survivor_warning(noun)));
         gaps::note(self, survey, &mut plan);
         Ok(plan)
+    }
+
+    fn family_of(&self, why: &RemovalReason) -> Option<SessionIdx> {
+        Some(self.departures[why.owner()?]?.family)
+    }
+
+    /// Leaves for a later run each folder with a file that is spared, or `wanted` by others than the family that takes
+    /// the folder. Each wanted file has the family that it goes with, if it goes. A transcript cannot wait, since it is
+    /// the session.
+    fn hold_back_folders(
+        &self,
+        survey: &Survey,
+        candidates: &mut Vec<(ItemIdx, RemovalReason)>,
+        wanted: &[(ItemIdx, Option<SessionIdx>)],
+        plan: &mut FilePlan,
+    ) {
+        let items = &survey.listing.items;
+        let can_wait = |at: ItemIdx| !items[at].is_file() && items[at].line.role != FileRole::Transcript;
+        let folders = candidates.iter().filter(|(at, _)| can_wait(*at));
+        let folders: HashMap<_, _> =
+            folders.map(|(at, why)| (items[*at].place.key(), (*at, self.family_of(why)))).collect();
+        if folders.is_empty() {
+            return;
+        }
+        let mut waiting: HashSet<_> =
+            folders.values().map(|it| it.0).filter(|at| survey.has_spared(&items[*at])).collect();
+        for (inner, family) in wanted {
+            let around = items[*inner].place.keys_of_folders().filter_map(|key| folders.get(&key));
+            waiting.extend(around.filter(|(_, own)| family.is_none() || own != family).map(|(at, _)| *at));
+        }
+        plan.pending.claims.extend(waiting.iter().flat_map(|at| items[*at].claims()));
+        candidates.retain(|(at, _)| !waiting.contains(at));
     }
 
     /// Decides one item's fate. If it stays, notes in `plan` who will still want it.
