@@ -56,8 +56,9 @@ impl AutoPolicy {
                 return saved(file);
             }
         }
-        let text = starter_policy(&stores.job(host)?, &stores.store, host);
-        let job = compile_job(&Source::new(file.to_string_lossy(), text), &file, host)?;
+        let found = stores.job(host)?;
+        let text = starter_policy(&found, &stores.store, host);
+        let job = compile_job(&Source::new(file.to_string_lossy(), text), &file, host)?.in_place_of(&found);
         Ok(Self { job, file, is_new: true })
     }
 
@@ -65,6 +66,7 @@ impl AutoPolicy {
     pub(super) fn expect_readable_daily(&self) -> Result<()> {
         let file = self.file.display();
         if self.is_new {
+            self.job.expect_whole_layouts()?;
             let is_other = std::fs::read(&self.file).is_ok_and(|saved| saved != self.job.policy().text.as_bytes());
             ensure!(!is_other, "`{file}` already has another policy; add the store there, or remove that file");
         } else {

@@ -60,7 +60,7 @@ pub(crate) fn starter_policy(job: &Job, choices: &[String], host: &Host) -> Stri
     let has_path = |kind: &str| choices.iter().any(|choice| choice.split_once('=').is_some_and(|(own, _)| own == kind));
     let mut lines = String::new();
     let mut names = BTreeSet::new();
-    for Location { kind, path, .. } in found {
+    for Location { kind, path, block, .. } in found {
         let is_first = names.insert(kind.to_string());
         if is_first && can_trim(kind) {
             lines += TRIM;
@@ -72,11 +72,16 @@ pub(crate) fn starter_policy(job: &Job, choices: &[String], host: &Host) -> Stri
         if has_path(kind) {
             let name = if is_first { kind.to_string() } else { format!("{kind}-{}", names.len()) };
             let path = path.to_string_lossy();
-            lines +=
-                &format!("store {} kind={} path={}{}{backup}\n", quote(&name), quote(kind), quote(&path), sweep(kind));
+            lines += &format!(
+                "store {} kind={} path={}{}{backup}{block}\n",
+                quote(&name),
+                quote(kind),
+                quote(&path),
+                sweep(kind)
+            );
             names.insert(name);
         } else if is_first {
-            lines += &format!("store {}{}{backup}\n", quote(kind), sweep(kind));
+            lines += &format!("store {}{}{backup}{block}\n", quote(kind), sweep(kind));
         }
     }
     if found.is_empty() {
@@ -84,7 +89,8 @@ pub(crate) fn starter_policy(job: &Job, choices: &[String], host: &Host) -> Stri
     }
     let has_opencode = found.is_empty() || found.iter().any(|store| &*store.kind == "opencode");
     let note = if lines.contains(SWEEP) { SWEEP_NOTE } else { "" };
-    format!("{HEAD}{note}{lines}{}{RULES}", if has_opencode { OPENCODE_RULE } else { "" })
+    let layouts: String = job.policy().layouts.iter().flat_map(|layout| ["\n", &layout.text, "\n"]).collect();
+    format!("{HEAD}{note}{lines}{}{RULES}{layouts}", if has_opencode { OPENCODE_RULE } else { "" })
 }
 
 /// The `sweep=` of a kind's `store` line, if its layout has debris.

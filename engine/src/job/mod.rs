@@ -68,6 +68,8 @@ pub struct Location {
     pub path: PathBuf,
     /// Its data directory.
     pub data: PathBuf,
+    /// The block of its `store` line, as a policy has it; empty if it has none.
+    pub block: String,
 }
 
 /// A store's sessions, with all that was used to decide their fates.
@@ -178,6 +180,22 @@ impl Job {
     /// The stores that were looked for and are absent.
     pub fn notes(&self) -> &[String] {
         &self.found.notes
+    }
+
+    /// For a policy that was written for the stores of `found`: keeps every session of a store that it sees otherwise.
+    pub fn in_place_of(mut self, found: &Self) -> Self {
+        for LocatedStore { store, .. } in &mut self.found.stores {
+            let mut originals = found.found.stores.iter().map(|located| &located.store);
+            if let Some(original) =
+                originals.find(|it| it.path() == store.path() && it.layout.name == store.layout.name)
+            {
+                let is_other = original.layout.text != store.layout.text || original.added != store.added;
+                let why =
+                    || "the last `apply` gave this store another layout; pass its policy as `--policy`".to_owned();
+                store.doubt = original.doubt.clone().or(is_other.then(why));
+            }
+        }
+        self
     }
 
     /// Fails if a policy knows more of one of its stores than it does, which a policy printed from it would lack too.
@@ -339,6 +357,7 @@ impl LocatedStore {
             kind: self.spec.kind.clone(),
             path: self.store.path().to_owned(),
             data: self.store.data.clone(),
+            block: self.spec.tables.block(),
         }
     }
 

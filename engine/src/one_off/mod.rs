@@ -23,7 +23,8 @@ fn policy_text(job: &Job, stores: &[StoreSpec], name: &str, conditions: &[String
         let places = [("url-env", &store.url_env), ("url", &store.url), ("path", &store.path)];
         let place = places.iter().find_map(|(name, value)| Some(format!(" {name}={}", quote(value.as_ref()?))));
         let path = place.unwrap_or_default();
-        text += &format!("store {}{path}{}\n", quote(&store.kind), store.tables.block());
+        let kind = if store.name == store.kind { String::new() } else { format!(" kind={}", quote(&store.kind)) };
+        text += &format!("store {}{kind}{path}{}\n", quote(&store.name), store.tables.block());
     }
     for layout in &job.policy().layouts {
         text += &format!("\n{}\n", layout.text);

@@ -38,10 +38,8 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
                     add_earlier(session, &backup.manifest.sessions[0], facts);
                     survey.recalled.insert(at);
                 }
-                Err(_) if transcripts[at] == 0 => {
-                    session.blocked = Some("it has no transcript, and its backup cannot be read".into());
-                }
-                _ => {}
+                Ok(_) => {}
+                Err(error) => session.blocked = Some(format!("it may have lost what its backup has: {error}").into()),
             }
         }
     }

@@ -1,5 +1,6 @@
 //! retain's own files, as rows of one table in the schema `retain`. `docs/formats.md` describes it.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -79,21 +80,30 @@ impl Server {
             .column(&format!("SELECT {whole} FROM {TABLE} WHERE folder = '' AND name = {name} GROUP BY store"))
     }
 
-    /// The file `name` of each other store whose sessions this one may reach: one whose table this layout names, in a
-    /// schema where it finds any of its tables, or one whose table of that name has since been moved or dropped.
-    pub(crate) fn files_of_neighbours(&self, name: &str) -> Result<Vec<Vec<u8>>> {
+    /// The file `name` of each other store, and whether this one may reach its sessions going by names: this layout names
+    /// its table, in a schema where it finds any of its tables, or that table has since been moved or dropped.
+    pub(crate) fn files_of_others(&self, name: &str) -> Result<Vec<(Vec<u8>, bool)>> {
         if !self.has_table_of_files()? {
             return Ok(Vec::new());
         }
         let (name, own, named) = (literal(name), literal(self.store()?), array(self.named.iter().map(String::as_str)));
-        self.connection.column(&format!(
+        let sql = format!(
             "WITH known AS (SELECT concat(nspname, '.', relname) COLLATE \"C\" AS store, nspname, relname, c.oid
                 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE lower(relname) = ANY({named}))
-             SELECT string_agg(content, '' ORDER BY part) FROM {TABLE} LEFT JOIN known USING (store)
-             WHERE folder = '' AND name = {name} AND store <> {own} AND lower(substring(store FROM '[^.]*$')) = ANY({named})
-                AND (oid IS NULL OR nspname IN (SELECT nspname FROM known WHERE pg_table_is_visible(oid)))
+             SELECT string_agg(content, '' ORDER BY part), bool_or(lower(substring(store FROM '[^.]*$')) = ANY({named})
+                AND (oid IS NULL OR nspname IN (SELECT nspname FROM known WHERE pg_table_is_visible(oid))))
+             FROM {TABLE} LEFT JOIN known USING (store) WHERE folder = '' AND name = {name} AND store <> {own}
              GROUP BY store"
-        ))
+        );
+        self.connection.all(&sql, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?)))
+    }
+
+    /// The server's own numbers for the tables that the layout takes rows from. They outlast a rename and a move.
+    pub(crate) fn table_numbers(&self) -> Result<BTreeSet<i64>> {
+        let named = array(self.named.iter().map(String::as_str));
+        let sql =
+            format!("SELECT oid::int8 FROM pg_class WHERE lower(relname) = ANY({named}) AND pg_table_is_visible(oid)");
+        Ok(self.connection.column(&sql)?.into_iter().collect())
     }
 
     fn outbox(&self) -> MutexGuard<'_, Outbox> {

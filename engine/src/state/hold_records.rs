@@ -19,6 +19,9 @@ const FILE: &str = "holds.json";
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct HoldsFile {
     holds: Vec<HoldRecord>,
+    /// In a server, its numbers for the tables that the holds protect.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    tables: BTreeSet<i64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -147,8 +150,12 @@ impl State {
         let of_siblings: Vec<_> = records.iter_mut().filter_map(|record| self.split_off_siblings(record)).collect();
         records.extend(of_siblings);
         if let Some((server, _)) = &self.server {
-            for json in server.files_of_neighbours(FILE)? {
-                let found = parse_versioned::<HoldsFile>(&json).io_context("read", FILE)?.holds.into_iter();
+            for (json, is_named) in server.files_of_others(FILE)? {
+                let HoldsFile { holds, tables } = parse_versioned(&json).io_context("read", FILE)?;
+                if !is_named && (tables.is_empty() || tables.is_disjoint(&server.table_numbers()?)) {
+                    continue;
+                }
+                let found = holds.into_iter();
                 let seen_here = found
                     .map(|record| record.with_views(|view| view.with_sources(|_| self.identity.sources[0].clone())));
                 records.extend(seen_here.map(|record| HoldRecord { is_neighbours: true, ..record }));
@@ -169,7 +176,10 @@ impl State {
         };
         let own =
             records.iter().filter(|record| !record.is_neighbours).map(|record| written_in(&self.identity.data, record));
-        rewrite(self.site(), FILE, host, |file: &mut HoldsFile| file.holds = own.collect())?;
+        let holds: Vec<_> = own.collect();
+        let server = self.server.as_ref().filter(|_| !holds.is_empty());
+        let tables = server.map(|(server, _)| server.table_numbers()).transpose()?.unwrap_or_default();
+        rewrite(self.site(), FILE, host, |file| *file = HoldsFile { holds, tables })?;
         for neighbour in &self.identity.neighbours {
             rewrite(Site::Disk(&Dir::open(&neighbour.path)?), FILE, host, |file: &mut HoldsFile| {
                 let before = file.holds.len();

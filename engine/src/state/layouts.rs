@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::Site;
 use super::hold_records::View;
-use super::{State, load, rewrite};
+use super::{State, load, parse_versioned, rewrite};
 use crate::agents::Agent;
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::fs::probe;
 use crate::host::Host;
@@ -94,10 +94,17 @@ impl State {
         let digest = self.layout_digest();
         let (alike, mut others): (Vec<_>, Vec<_>) =
             read(self.site(), &self.identity.data)?.into_iter().partition(|it| digest.is_some() && it.digest == digest);
+        let mut elsewhere = Vec::new();
         for neighbour in &self.identity.neighbours {
-            let found = read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?;
-            others.extend(found.into_iter().filter(|record| alike.iter().all(|own| own.policy != record.policy)));
+            elsewhere.extend(read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?);
         }
+        if let Some((server, _)) = &self.server {
+            for (json, _) in server.files_of_others(FILE)?.into_iter().filter(|(_, is_named)| *is_named) {
+                let found = parse_versioned::<LayoutsFile>(&json).io_context("read", FILE)?.layouts.into_iter();
+                elsewhere.extend(found.filter(|record| !self.has_other_tables_than(&record.view)));
+            }
+        }
+        others.extend(elsewhere.into_iter().filter(|record| alike.iter().all(|own| own.policy != record.policy)));
         Ok(others.into_iter().next().map(|record| record.policy))
     }
 }

@@ -231,3 +231,12 @@ fn an_emitted_policy_has_the_holds_of_the_policy_that_named_the_stores() {
         assert!(world.run(&format!("{command} --policy policy.kdl --emit-policy")).stdout.contains(hold), "{command}");
     }
 }
+
+#[test]
+fn a_starter_policy_has_the_lines_that_the_last_apply_had_under_its_store() {
+    let world = with([old("a")]);
+    let block = " {\n    ignore \"audit\"\n}\n";
+    world.write("policy.kdl", format!("store \"zuno\"{block}rule \"all\" {{ keep \"forever\" }}"));
+    world.run("apply policy.kdl --yes").exits(0);
+    assert!(world.run("init -").exits(0).stdout.contains(block));
+}

@@ -66,7 +66,7 @@ fn status(is_committed: bool, in_store: InStore, copy: BundleIs) -> FamilyStatus
 /// Settles an intent, and gives the places of the families that stayed.
 pub(super) fn finish(store_run: &StoreRun, families: &[FamilyIntent], is_committed: bool) -> Result<Vec<usize>> {
     let mut remover = Remover::new(&store_run.state.data);
-    families.iter().try_for_each(|family| put_back(family, &mut remover))?;
+    families.iter().try_for_each(|family| put_back(store_run, family, &mut remover))?;
     let databases = store_run.located.store.open_databases(Access::Read, store_run.host.now)?;
     let rows = rows_now(&databases, families)?;
     let has_other_databases = databases.iter().any(|database| !database.is_primary());
@@ -80,7 +80,7 @@ pub(super) fn finish(store_run: &StoreRun, families: &[FamilyIntent], is_committ
             Some(name) if in_store != InStore::Nothing => {
                 copy(store_run, name, survey.as_ref().map_err(|error| Error::Incomplete(error.to_string()))?)?
             }
-            Some(name) if is_damaged(store_run, name)? => BundleIs::Damaged,
+            Some(name) if is_whole(store_run, name)? == Some(false) => BundleIs::Damaged,
             _ => BundleIs::Absent,
         };
         statuses.push(status(is_committed, in_store, copy));
@@ -93,15 +93,20 @@ pub(super) fn finish(store_run: &StoreRun, families: &[FamilyIntent], is_committ
 }
 
 /// Undoes the moves that precede the removal of a family's transcripts.
-fn put_back(family: &FamilyIntent, remover: &mut Remover) -> Result<()> {
+fn put_back(store_run: &StoreRun, family: &FamilyIntent, remover: &mut Remover) -> Result<()> {
     for (index, file) in family.files.iter().enumerate().filter(|(_, file)| file.shows_activity) {
-        // An agent that has made the first file anew has seen the session go, and so it goes.
-        if index == 0 && remover.finds(&file.place)? {
+        // An agent that has made the first file anew has seen the session go, and so it goes, unless the trash lacks it.
+        if index == 0 && remover.finds(&file.place)? && has_its_bundle(store_run, family)? {
             remover.remove(&file.aside())?;
         }
         remover.put_back(&file.place)?;
     }
     Ok(())
+}
+
+/// Whether a family needs no bundle, or has a whole one.
+fn has_its_bundle(store_run: &StoreRun, family: &FamilyIntent) -> Result<bool> {
+    family.bundle.as_ref().map_or(Ok(true), |name| Ok(is_whole(store_run, name)? == Some(true)))
 }
 
 /// The sessions that have the ids of these families now.
@@ -160,16 +165,16 @@ fn copy(store_run: &StoreRun, name: &str, survey: &Survey) -> Result<BundleIs> {
     Ok(BundleIs::Absent)
 }
 
-/// Whether the bundle `name` is there, pending or not, and fails its checksum.
-fn is_damaged(store_run: &StoreRun, name: &str) -> Result<bool> {
+/// Whether the bundle `name`, pending or not, passes its checksum; `None` if it is not there.
+fn is_whole(store_run: &StoreRun, name: &str) -> Result<Option<bool>> {
     for folder in store_run.state.trash_folders()?.into_iter().flatten() {
         for name in [&format!("{name}{PENDING}"), name] {
             if folder.has(name)? {
-                return Ok(bundle::verify(&folder, name).is_err());
+                return Ok(Some(bundle::verify(&folder, name).is_ok()));
             }
         }
     }
-    Ok(false)
+    Ok(None)
 }
 
 /// Removes what these families still have in the databases beside that of sessions.

@@ -108,11 +108,15 @@ impl<'a> Destinations<'a> {
 /// shared: the other sessions' file must not keep this one from coming back.
 fn is_in_place(folder: &Dir, name: &OsStr, to: &Destination, entry: &mut BundleEntry) -> Result<bool> {
     let (found, path) = (folder.meta(name)?, folder.path().join(name));
-    // The agent goes on writing in a shared folder, such as a repository of snapshots.
-    let may_change = to.item.shared && to.path.file_name() != to.item.place.path.0.file_name();
+    // The agent goes on writing in a shared repository of snapshots, whose objects never change.
+    let may_change = || {
+        let top: PathBuf = to.path.iter().take(to.item.place.path.0.iter().count()).collect();
+        let root = to.root.as_ref().filter(|_| to.item.shared && top != to.path);
+        root.map_or(Ok(false), |root| root.descend(&top.join("objects")).if_exists().map(|objects| objects.is_some()))
+    };
     let is_same = match (entry.header().entry_type(), found.kind) {
         (EntryType::Directory, FileType::Directory) => true,
-        (EntryType::Regular, FileType::RegularFile) if may_change && found.bytes > 0 => true,
+        (EntryType::Regular, FileType::RegularFile) if found.bytes > 0 && may_change()? => true,
         (EntryType::Symlink, FileType::Symlink) => {
             matches!((entry.link_name(), folder.link_target(name)), (Ok(Some(ours)), Ok(theirs)) if ours == theirs)
         }

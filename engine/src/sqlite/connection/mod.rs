@@ -73,6 +73,8 @@ struct Hooks {
     interrupter: Option<Interrupter>,
     /// Filled in while it is `Some`.
     triggers: Option<Triggers>,
+    /// Each table and column that is read. Filled in while it is `Some`.
+    reads: Option<Vec<(String, String)>>,
     /// Whether the running statement may hold a layout's SQL.
     is_confined: bool,
 }
@@ -117,6 +119,9 @@ impl Db {
             if let Some((trigger, triggers)) = context.accessor.zip(hooks.triggers.as_mut()) {
                 triggers.entry(trigger.to_owned()).or_default().extend(Write::of(context.action));
             }
+            if let (AuthAction::Read { table_name, column_name }, Some(reads)) = (context.action, &mut hooks.reads) {
+                reads.push((table_name.to_owned(), column_name.to_owned()));
+            }
             let is_denied = hooks.is_confined && confine::has_side_effect(context.action);
             if is_denied { Authorization::Deny } else { Authorization::Allow }
         }))?;
@@ -139,6 +144,14 @@ impl Db {
             self.all("SELECT name FROM main.sqlite_schema WHERE type = 'trigger'", |row| row.get::<_, String>(0))?;
         triggers.retain(|name, _| names.contains(name));
         Ok(triggers)
+    }
+
+    /// Each table and column that a layout's `query` reads. Nothing is run.
+    pub(crate) fn reads_of(&self, query: &str) -> Result<Vec<(String, String)>> {
+        locked(&self.hooks).reads = Some(Vec::new());
+        let prepared = self.prepare_error(&format!("SELECT 1 FROM ({query}\n)"));
+        let reads = locked(&self.hooks).reads.take().unwrap_or_default();
+        prepared.map(|_| reads)
     }
 
     /// The statement that made a trigger.

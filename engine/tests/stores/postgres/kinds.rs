@@ -162,3 +162,14 @@ fn what_makes_no_sense_in_a_server_says_why() {
     let wrong_kind = host_for(&site.database, "langgraph").preview(DELETE);
     assert!(failure(Ok(wrong_kind)).contains("there is no table `checkpoints`"));
 }
+
+#[test]
+fn langgraphs_json_of_another_shape_is_not_taken_to_say_nothing() {
+    let Some(site) = Site::of("langgraph") else { return };
+    site.add(LangGraph, ["plain", "metadata", "checkpoint"].map(|name| Spec::new(name).days(200)));
+    for column in ["metadata", "checkpoint"] {
+        site.sql(&format!("UPDATE checkpoints SET {column} = to_jsonb({column}::text) WHERE thread_id = '{column}'"));
+    }
+    let hold = r#"hold "case" reason="Audit" { match { user "ana" } }"#;
+    assert_eq!(site.plan(&format!("{hold}; {DELETE}")).gone(), ["plain"]);
+}

@@ -273,6 +273,8 @@ fn a_key_that_clears_some_of_its_columns_keeps_the_others() {
 fn a_hold_binds_its_rows_from_another_schema() {
     for change in [
         "ALTER TABLE agent_sessions SET SCHEMA other; ALTER TABLE agent_messages SET SCHEMA other",
+        "ALTER TABLE agent_sessions SET SCHEMA other; ALTER TABLE agent_messages SET SCHEMA other;
+         CREATE TABLE public.agent_sessions (LIKE other.agent_sessions)",
         "CREATE TABLE other.agent_sessions (LIKE agent_sessions INCLUDING ALL); INSERT INTO other.agent_sessions TABLE agent_sessions",
     ] {
         let Some((site, _)) = Site::filled(OpenAiAgents) else { return };
@@ -298,4 +300,14 @@ fn a_shared_row_comes_back_once_and_yields_to_no_other() {
         site.run(KEEP, &Task::Restore(Selection::All)).unwrap();
         assert_eq!((site.sql("SELECT body FROM blob"), site.trash().len()), (vec!["x".to_owned()], left));
     }
+}
+
+#[test]
+fn a_hold_follows_its_table_to_a_new_name() {
+    let Some(mut site) = own("") else { return };
+    site.apply(&format!(r#"hold "case" reason="Audit"; {KEEP}"#));
+    site.sql("ALTER TABLE chat RENAME TO talk");
+    site.world.stores = site.stores.replace(r#"sessions="chat""#, r#"sessions="talk""#);
+    let plan = site.plan(DELETE);
+    assert_eq!((plan.gone(), &plan.error), (vec![], &None));
 }

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use retain_engine::host::Step;
 
+use retain_synth::Spec;
+
 use crate::support::process::Order;
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, Watcher, for_each_kind};
 
@@ -90,4 +92,22 @@ fn a_transcript_that_a_kill_leaves_aside_comes_back_even_without_the_journal() {
 
     world.assert_is(&before);
     assert_eq!(world.trash(), []);
+}
+
+#[test]
+fn a_transcript_that_is_aside_rejoins_its_new_turn_if_its_bundle_is_damaged() {
+    let (world, mut sample) = Kind::Wave.empty();
+    let id = sample.add(Spec::new("old").days(200));
+    let path = sample.transcript(&id).unwrap();
+    let (before, start) = (fs::read_to_string(&path).unwrap(), world.image());
+    let order = Order::Apply(TRASH.into());
+    let counter = std::sync::Arc::new(Watcher::default());
+    order.run(&world.watched(counter.clone())).unwrap();
+    world.go_back_to(&start);
+    order.die_at(counter.steps().iter().position(|step| *step == Step::Unlink).unwrap(), &world);
+
+    let pending = world.paths().into_iter().find(|path| path.parent().is_some_and(|it| it.ends_with("trash"))).unwrap();
+    fs::write(world.path.join(pending), "").and_then(|()| fs::write(&path, "{}\n")).unwrap();
+    world.apply(KEEP);
+    assert_eq!(fs::read_to_string(&path).unwrap(), before + "{}\n");
 }

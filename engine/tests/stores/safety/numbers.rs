@@ -112,3 +112,12 @@ fn rows_whose_numbers_a_key_yields_are_not_renumbered() {
     execute(&world, "INSERT INTO messages (session_id, body) VALUES ('young', 'again')");
     assert_old_stays_in_the_trash(&world);
 }
+
+#[test]
+fn a_key_that_reads_no_number_stops_no_renumbering() {
+    let lines = r#"key "text" "SELECT c.id, m.body FROM chats c JOIN messages m ON m.session_id = c.id""#;
+    let world = chats("", lines);
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO messages (session_id, body) VALUES ('young', 'again')");
+    assert_eq!(world.restore_all().restored.len(), 2);
+}

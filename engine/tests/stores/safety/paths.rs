@@ -186,6 +186,16 @@ fn a_shared_folder_waits_for_what_others_have_in_it() {
     }
     put("young.jsonl", "{}\n", 2);
     let files = ["work/noted/NOTES.md", "work/visited/young.out", "work/plain/log"].map(|path| put(path, "text", 200));
+    let start = world.image();
+    assert!(world.apply(TRASH).warning("deferred").unwrap().contains("stays whole"));
+    // What waits is still needed by the trash, also once the other file has gone.
+    fs::remove_file(&files[1]).unwrap();
+    world.apply(TRASH);
+    assert!(files[1].parent().unwrap().exists());
+    // A file of the same name in a shared folder is not the one in the bundle.
+    put("work/plain/log", "other text", 1);
+    assert!(world.restore("plain").unwrap().stores[0].warning("bundle-kept").is_some());
+    world.go_back_to(&start);
     assert_eq!(world.apply(DELETE).gone(), ["noted", "plain", "visited"]);
     assert_eq!(files.map(|path| path.exists()), [true, true, false]);
 }

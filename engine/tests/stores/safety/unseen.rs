@@ -364,6 +364,8 @@ fn a_hold_outlasts_a_transcript_that_has_begun_anew() {
     let turn = r#"{"type":"user","timestamp":"2026-07-01T00:00:00Z","message":{"content":"Where were we?"}}"#;
     world.put(sample.transcript(&id).unwrap(), format!("{turn}\n"), 150).unwrap();
     assert_eq!(world.plan(&format!("{HOLD} {DELETE}")).gone(), [""; 0]);
+    fs::write(&backups(&world)[0], "damaged").unwrap();
+    assert_eq!(world.plan(&format!("{HOLD} {DELETE}")).gone(), [""; 0]);
 }
 
 #[test]

@@ -272,6 +272,9 @@ impl<'a> Importer<'a> {
             let is_taken = format!("EXISTS (SELECT 1 FROM {table} c WHERE c.{rowid} = {OLD_ROWID})");
             let first_taken: Option<i64> =
                 db.value(&format!("SELECT min({OLD_ROWID}) FROM {name} WHERE {is_taken}"))?;
+            if first_taken.is_some() && !yields {
+                self.expect_no_key_on_numbers(&staged.table)?;
+            }
             let is_kept = first_taken.map_or(format!("{OLD_ROWID} NOT NULL"), |first| format!("{OLD_ROWID} < {first}"));
             let from = format!("{columns} FROM {name} WHERE ({is_kept})");
             db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {from}"))?

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Importer, OLD_ROWID, Staged};
 use crate::error::{Error, Result};
-use crate::layout::sql::{Token, tokens};
+
 use crate::rows::Cell;
 use crate::sqlite::connection::quoted;
 use crate::sqlite::graph::Referent;
@@ -65,12 +65,7 @@ impl<'a> Importer<'a> {
                 table.name
             )));
         }
-        if let Some(key) = self.database.keys().find(|key| may_yield_number(&key.query, table)) {
-            return Err(Error::Conflict(format!(
-                "rows that are there now have the numbers of its rows in `{}`, which the key `{}` may refer to",
-                table.name, key.name
-            )));
-        }
+        self.expect_no_key_on_numbers(table)?;
         let shift: i64 = db.value(&format!("SELECT (SELECT max({id}) FROM {main}) + 1 - min({id}) FROM {name}"))?;
         let moved: BTreeSet<i64> = db.all(&format!("SELECT {id} FROM {name}"), |row| row.get(0))?.into_iter().collect();
         let referrers = self.referrers_of(table);
@@ -101,6 +96,23 @@ impl<'a> Importer<'a> {
             }
         }
         db.run(&format!("UPDATE {name} SET {id} = {id} + {shift}"))
+    }
+
+    /// Fails if a key reads the numbers of the rows of `table`, since what it finds by them cannot be renumbered.
+    pub(super) fn expect_no_key_on_numbers(&self, table: &Table) -> Result<()> {
+        let mut numbers = if table.key_is_rowid { self.referrers_of(table) } else { BTreeSet::new() };
+        numbers.insert((&table.name, if table.key_is_rowid { &table.primary_key[0] } else { "rowid" }));
+        for key in self.database.keys() {
+            let is_number =
+                |read: &(String, String)| numbers.iter().any(|it| same(it.0, &read.0) && same(it.1, &read.1));
+            if self.database.db.reads_of(&key.query)?.iter().any(is_number) {
+                return Err(Error::Conflict(format!(
+                    "rows that are there now have the numbers of its rows in `{}`, which the key `{}` may refer to",
+                    table.name, key.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Each table and column that holds the numbers of the rows of `numbered`, by one foreign key or a chain of them.
@@ -171,11 +183,4 @@ impl<'a> Importer<'a> {
             |rows: &str| self.has_rows(&format!("{rows} c WHERE {is_set} AND NOT {is_moved} AND NOT {is_there}"));
         Ok(!has_other(staged)? && !has_other(&table.sql())?)
     }
-}
-
-/// Whether a query names `table` and its number. The rows and files that such a key finds cannot be renumbered.
-fn may_yield_number(query: &str, table: &Table) -> bool {
-    let names = || tokens(query).filter_map(Token::name);
-    names().any(|name| same(name, &table.name))
-        && names().any(|name| same(name, &table.primary_key[0]) || table.is_rowid(name))
 }

@@ -19,7 +19,7 @@ use crate::session::SessionIdx;
 use crate::sqlite::Database;
 use crate::store::survey::Survey;
 use crate::syntax::short_duration;
-use crate::warning::{Warning, WarningCode, counted};
+use crate::warning::{Warning, WarningCode, and_more, counted};
 
 mod claimants;
 mod gaps;
@@ -240,8 +240,25 @@ impl FilePlanner<'_> {
             let around = items[*inner].place.keys_of_folders().filter_map(|key| folders.get(&key));
             waiting.extend(around.filter(|(_, own)| family.is_none() || own != family).map(|(at, _)| *at));
         }
-        plan.pending.claims.extend(waiting.iter().flat_map(|at| items[*at].claims()));
-        candidates.retain(|(at, _)| !waiting.contains(at));
+        let held_back: Vec<_> = candidates.extract_if(.., |(at, _)| waiting.contains(at)).collect();
+        for (at, why) in &held_back {
+            let trashed = why.owner().filter(|owner| self.departures[*owner].is_some_and(|it| it.to_trash));
+            for claim in items[*at].claims() {
+                plan.left_behind.extend(trashed.map(|session| LeftBehind {
+                    session,
+                    claim: claim.clone(),
+                    only_keeps: false,
+                }));
+                plan.pending.claims.insert(claim);
+            }
+        }
+        plan.warnings.extend(held_back.first().map(|(at, _)| {
+            let first =
+                format!("`{}`{}", items[*at].place.absolute(&survey.store.data).display(), and_more(held_back.len()));
+            let message =
+                format!("{first} stays whole, since a file in it is spared or belongs to another conversation");
+            Warning::new(WarningCode::Deferred, message)
+        }));
     }
 
     /// Decides one item's fate. If it stays, notes in `plan` who will still want it.
