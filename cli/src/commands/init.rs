@@ -35,6 +35,7 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
     if !job.notes().is_empty() && args.store.iter().any(is_missing) {
         bail!("{}; give its place with `--store KIND=PATH`", job.notes().join("; "));
     }
+    job.expect_whole_layouts()?;
     let policy = starter_policy(&job, &args.store, host);
     if args.file == Path::new("-") {
         return args.output.show_text("policy", &policy).map(|()| Exit::Done);

@@ -67,3 +67,14 @@ fn a_dormant_opencode_project_keeps_its_last_session() {
     world.run("lint retain.kdl --deny-warnings").exits(0);
     assert_eq!(chosen(&world.json("plan retain.kdl"), "trash"), ["ses_earlier", "ses_elsewhere"]);
 }
+
+#[test]
+fn writes_no_policy_that_knows_less_of_a_store_than_its_own() {
+    let world = World::new();
+    world.hermes([Spec::new("old").days(91)]);
+    let layout =
+        retain_engine::built_in_layout("hermes").unwrap().replacen(r#"layout "hermes""#, r#"layout "mine""#, 1);
+    world.write("mine.kdl", format!("{layout}\nstore \"mine\" path=\"~/.hermes\""));
+    world.run("apply mine.kdl --yes").exits(0);
+    world.run("init").exits(1).complains("gives this store another layout");
+}

@@ -19,6 +19,7 @@ use crate::plan::StorePlan;
 use crate::plan::backups::Copy;
 use crate::session::{Fact, Session, SessionIdx};
 use crate::sql::OwnerNumber;
+
 use crate::state::bundle::{BackupMark, BundleWriter, Manifest};
 use crate::state::compression::Compressor;
 use crate::state::coverage::covered_by;
@@ -175,7 +176,11 @@ impl<'a> Copier<'a> {
         let trims = survey.store.layout.trims().filter(|trim| trim.pick.is_none() && trim.loses.is_none());
         Ok(Manifest {
             items: copy.items.clone(),
-            backup: Some(BackupMark { redundant: trims.flat_map(|trim| trim.tables.clone()).collect() }),
+            keeps: copy.keeps.clone(),
+            backup: Some(BackupMark {
+                redundant: trims.flat_map(|trim| trim.tables.clone()).collect(),
+                transcript_bytes: copy.transcript_bytes,
+            }),
             ..self.describer.manifest(vec![session])
         })
     }

@@ -48,6 +48,7 @@ impl<'a> Describer<'a> {
             backdated: host.clock.duration_since(host.now),
             purge: None,
             sessions,
+            unsupplied: state.unsupplied_facts(),
             items: Vec::new(),
             claims: Vec::new(),
             keeps: Vec::new(),
@@ -76,8 +77,13 @@ impl<'a> Describer<'a> {
         let mut whole = rows.get(&at).cloned().unwrap_or_else(blank);
         let mut descriptions = Vec::new();
         for item in self.transcripts.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
-            descriptions
-                .push(survey.describe(&item.place.open_folder(&self.store_run.state.data)?, item, FactSet::ALL)?.0);
+            descriptions.push(
+                match survey.describe(&item.place.open_folder(&self.store_run.state.data)?, item, FactSet::ALL) {
+                    // The plan could make no sense of it either, and has said so. Its bytes are still worth a backup.
+                    Err(_) if survey.inventory.sessions[at].updated == Fact::Unknown => Session::default(),
+                    described => described?.0,
+                },
+            );
         }
         absorb_all(&mut whole, descriptions);
         if whole.repo == Fact::NotApplicable {

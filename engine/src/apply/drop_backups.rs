@@ -49,7 +49,10 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
                 Some(folders) => folders,
                 none => none.insert(state.trash_folders()?.into_iter().flatten().map(Arc::new).collect()),
             };
-            trash_the_uncovered(&find(folders, name)?, &trashed, host)?;
+            let damaged = trash_the_uncovered(&find(folders, name)?, &trashed, host)?;
+            if !damaged.is_empty() {
+                spent.retain(|file| !damaged.contains(&&file.name));
+            }
         }
     }
     for BackupFile { folder, name } in &spent {
@@ -65,18 +68,20 @@ fn find(trash: &[Arc<Folder>], name: &str) -> Result<Bundle> {
     found.next().unwrap_or_else(|| Err(Error::Unreadable(format!("the bundle `{name}` is in no trash folder"))))
 }
 
-fn trash_the_uncovered(bundle: &Bundle, backups: &[Bundle], host: &Host) -> Result<()> {
+/// Gives the names of the backups that are damaged. Those may have what the bundle lacks, and so stay where they are.
+fn trash_the_uncovered<'a>(bundle: &Bundle, backups: &'a [Bundle], host: &Host) -> Result<Vec<&'a String>> {
+    let mut damaged = Vec::new();
     let covered = covered_by(bundle, backups)?;
     let Manifest { run, purge, .. } = &bundle.manifest;
     let uncovered = backups.iter().filter(|backup| covered.iter().all(|it| it.name != backup.name));
     for backup in uncovered {
         match backup.verify() {
             Ok(()) => copy_to_trash(backup, &bundle.folder, run, *purge, host)?,
-            Err(error) if is_damage(&error) => {}
+            Err(error) if is_damage(&error) => damaged.push(&backup.name),
             Err(error) => return Err(error),
         }
     }
-    Ok(())
+    Ok(damaged)
 }
 
 /// Moves to the trash the backups of the vanished sessions that are due for it.

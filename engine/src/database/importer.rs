@@ -58,6 +58,15 @@ impl<'a> Importer<'a> {
         }
     }
 
+    /// Stages one reference to set again.
+    pub(crate) fn add_edit(&mut self, edit: Edit) {
+        let table = self.database.schema.table(&edit.table);
+        match edit.key.keys().chain(edit.was.keys()).find(|column| !table.is_some_and(|table| table.has(column))) {
+            Some(column) => self.unplaced().extend([format!("{}.{column}", edit.table)]),
+            None => self.edits().push(edit),
+        }
+    }
+
     /// Whether the database already has every staged row.
     pub(crate) fn is_back(&self) -> Result<bool> {
         match &self.staged {

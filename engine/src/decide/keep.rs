@@ -44,6 +44,11 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
             if *kept == keep.count {
                 continue;
             }
+            // It ranks by the time of a file, which whatever emptied that has set.
+            if unit.newest.lacks_turns(inventory) {
+                unit.exempt_for(Obstacle::Kept(Some(index)));
+                continue;
+            }
             let bucket = bucket(keep.period, time);
             if bucket.is_none() || bucket != *last_bucket {
                 *kept += 1;

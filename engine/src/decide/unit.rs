@@ -79,6 +79,11 @@ impl Newest {
         Subject { updated, ..Subject::new(inventory, &inventory.sessions[head], now) }
     }
 
+    /// Whether a file's time stands for [`Self::last_turn`].
+    pub(super) fn lacks_turns(self, inventory: &Inventory) -> bool {
+        inventory.sessions[self.0[2]].lacks_turns
+    }
+
     /// What `keep` ranks by.
     pub(super) fn last_turn(self, inventory: &Inventory) -> Option<Timestamp> {
         TIMES[2](&inventory.sessions[self.0[2]])

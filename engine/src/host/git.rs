@@ -61,7 +61,12 @@ impl<'a> Repository<'a> {
             let (key, url) = setting.split_once('\n')?;
             Some(Remote { name: key.strip_prefix("remote.")?.strip_suffix(".url")?.into(), url: url.trim().into() })
         };
-        Ok(settings.split('\0').filter_map(remote).collect())
+        let remotes: Vec<_> = settings.split('\0').filter_map(remote).collect();
+        // Git passes over an included file that it cannot find.
+        if remotes.is_empty() && settings.split('\0').any(|setting| setting.starts_with("include.path\n")) {
+            return Err(self.failure("it has no remote, unless one is in an included file that is gone"));
+        }
+        Ok(remotes)
     }
 
     /// Whether the folder is shown to be a part of this checkout. If not, it may have been a checkout of its own.

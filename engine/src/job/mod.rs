@@ -29,6 +29,7 @@ pub(crate) mod erasure;
 mod history;
 mod idle_lines;
 mod locate;
+mod overlapping;
 mod real_home;
 mod run;
 mod saved;

@@ -6,6 +6,7 @@ use foldhash::HashSet;
 use index_vec::{IndexVec, index_vec};
 use jiff::Timestamp;
 
+use super::emptied::transcript_sizes;
 use super::{Judgement, LocatedStore, Planner, RunScope, audit};
 use crate::database::Database;
 use crate::decide::has_protection;
@@ -18,7 +19,7 @@ use crate::state::StoreState;
 use crate::state::backups::{BackupFile, Backups};
 use crate::state::bundle::BundledItem;
 use crate::store::files::Extent;
-use crate::store::files::claims::needed_by;
+use crate::store::files::claims::{Claim, needed_by};
 use crate::store::files::listing::Item;
 use crate::store::survey::{Survey, primary_file};
 
@@ -44,8 +45,11 @@ pub(crate) struct Copy {
     /// Stands for its state as planned.
     pub(crate) stamp: String,
     pub(crate) items: Vec<BundledItem>,
+    /// What else it needs of the store's files.
+    pub(crate) keeps: Vec<Claim>,
     /// The size of its rows and of those files.
     pub(crate) bytes: u64,
+    pub(crate) transcript_bytes: u64,
 }
 
 impl Planner<'_> {
@@ -87,7 +91,8 @@ impl Planner<'_> {
         if due.is_empty() {
             return Ok(Vec::new());
         }
-        let items = needed_by(&due, survey, primary_file(databases), self.host.now)?;
+        let transcripts = transcript_sizes(survey);
+        let needed = needed_by(&due, survey, primary_file(databases), self.host.now)?;
         let mut rows = vec![Size::default(); survey.inventory.sessions.len()];
         for database in databases {
             let ids = due.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
@@ -102,12 +107,14 @@ impl Planner<'_> {
                 shows_activity: item.line.role != FileRole::Side,
                 shared: !survey.claimants(item).eq([session]),
             };
-            let items: Vec<_> = items.get(&session).into_iter().flatten().map(bundled).collect();
+            let needed = needed.get(&session);
+            let items: Vec<_> = needed.into_iter().flat_map(|it| &it.items).map(bundled).collect();
+            let keeps = needed.into_iter().flat_map(|it| &it.keeps).cloned().collect();
             let bytes =
                 rows[session.index()].bytes + items.iter().flat_map(weigh).flatten().map(|it| it.bytes).sum::<u64>();
             let (root, stamp) =
                 (verdicts.sessions[session].root(), stamp(survey, session, files[session], survey.is_complete));
-            Copy { session, root, stamp, items, bytes }
+            Copy { session, root, stamp, items, keeps, bytes, transcript_bytes: transcripts[session].bytes }
         };
         let mut copies: Vec<_> = due.iter().map(copy).collect();
         copies.sort_by_key(|copy| (copy.root, copy.session));

@@ -138,7 +138,7 @@ impl Planner<'_> {
             _ if survey.signals.active.contains_key(id) || survey.signals.kept.contains_key(id) => false,
             Some(_) => survey.named(id).all(is_free),
             None if trashed.contains(id) || !trash.unreadable.is_empty() => holds.is_empty() && trashed.contains(id),
-            None if !holds.is_empty() && (vanished.contains(id) || !stand_ins.unreadable.is_empty()) => false,
+            None if !holds.is_empty() && (vanished.contains(id) || !judgement.sees_all_backups()) => false,
             // Several stores can share a temporary folder, so a session that this one lacks may be running in another.
             None => *area == Area::Data && survey.sees_all() && !is_held(id),
         };

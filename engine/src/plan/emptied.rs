@@ -13,22 +13,37 @@ use crate::store::survey::Survey;
 /// The facts that are about a session as it is now, and not about what it has been.
 const OF_THE_PRESENT: FactSet = FactSet::of(&[Created, Updated, Bytes, Archived, Open]);
 
+/// A session's transcripts that are not empty.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Transcripts {
+    count: usize,
+    pub(super) bytes: u64,
+}
+
+pub(super) fn transcript_sizes(survey: &Survey) -> IndexVec<SessionIdx, Transcripts> {
+    let mut transcripts = index_vec![Transcripts::default(); survey.inventory.sessions.len()];
+    for (item, extent) in survey.listing.items.iter().zip(&survey.extents) {
+        if item.line.role == FileRole::Transcript && extent.is_none_or(|extent| extent.bytes > 0) {
+            for at in survey.claimants(item) {
+                transcripts[at].count += 1;
+                transcripts[at].bytes += extent.map_or(0, |extent| extent.bytes);
+            }
+        }
+    }
+    transcripts
+}
+
 /// Gives each session the `facts` and the links of those of its backups that have a transcript which it has lost.
 pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
     let layout = &survey.store.layout;
     if backups.is_empty() || !layout.has_transcripts() {
         return;
     }
-    let mut transcripts: IndexVec<SessionIdx, _> = index_vec![0; survey.inventory.sessions.len()];
-    for (item, extent) in survey.listing.items.iter().zip(&survey.extents) {
-        if item.line.role == FileRole::Transcript && extent.is_none_or(|extent| extent.bytes > 0) {
-            survey.claimants(item).for_each(|at| transcripts[at] += 1);
-        }
-    }
+    let transcripts = transcript_sizes(survey);
     let files = file_digests(survey);
     for at in survey.inventory.indices() {
         let own = backups.of(survey.id(at));
-        if matches!(own, [only] if transcripts[at] > 0 && is_current(only, survey, at, files[at])) {
+        if matches!(own, [only] if transcripts[at].count > 0 && is_current(only, survey, at, files[at])) {
             continue;
         }
         let session = &mut survey.inventory.sessions[at];
@@ -45,14 +60,15 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
     }
 }
 
-/// Whether a session with so many `transcripts` that are not empty has fewer than its `backup`, or has begun anew.
-fn has_lost(session: &Session, transcripts: usize, backup: &Manifest, layout: &Layout) -> bool {
+/// Whether a session has fewer or shorter `transcripts` than its `backup`, or has begun anew.
+fn has_lost(session: &Session, transcripts: Transcripts, backup: &Manifest, layout: &Layout) -> bool {
     let is_transcript = |item: &&BundledItem| {
         let mut lines = layout.files.iter().filter(|line| line.role == FileRole::Transcript);
         !item.shared && lines.any(|line| line.pattern.matches(item.place.key().1))
     };
     let began = backup.sessions[0].created.known();
-    transcripts < backup.items.iter().filter(is_transcript).count()
+    transcripts.count < backup.items.iter().filter(is_transcript).count()
+        || backup.backup.as_ref().is_some_and(|mark| transcripts.bytes < mark.transcript_bytes)
         || began.is_some_and(|began| session.created.known().is_none_or(|created| created > began))
 }
 
@@ -66,6 +82,8 @@ fn add_earlier(session: &mut Session, earlier: &Session, facts: FactSet) {
             _ => {}
         }
     }
+    session.updated = session.updated.map(|updated| earlier.updated.known().map_or(updated, |was| updated.max(*was)));
+    session.last_turn = session.last_turn.max(earlier.last_turn);
     session.add_workplaces(earlier.projects());
     let lost: Vec<_> = earlier.links.iter().filter(|link| !session.links.contains(link)).cloned().collect();
     session.links.extend(lost);

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::moved_projects;
+use super::purge::Purge;
 use super::tally::Tally;
 use super::trashed_families::{SessionLocation, TrashedFamilies, relatives_in_store};
 use super::{LocatedStore, Planner, emptied};
@@ -21,6 +23,7 @@ use crate::state::holds::EffectiveHolds;
 use crate::state::trash::{Shelf, Trash};
 use crate::state::{State, StateFile};
 use crate::store::adapter::OwnCleanup;
+use crate::store::files::claims::Claim;
 use crate::store::survey::{Survey, primary};
 
 /// The facts that families, protections and the report need under any policy.
@@ -125,18 +128,23 @@ impl Planner<'_> {
         judgement.backups = state.backups()?;
         emptied::recall(&mut judgement.survey, &judgement.backups, judgement.facts);
         let has_holds = judgement.has_holds(self.host.now);
-        let trash = (has_holds || located.store.has_bases()).then(|| state.trash()).transpose()?;
-        if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
-            judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
-        }
+        let mut trash = (has_holds || located.store.has_bases()).then(|| state.trash()).transpose()?;
 
         // The backup of a session that is only out of sight is read too, for the relatives that it keeps.
         if judgement.survey.sees_all() || trash.is_some() {
             judgement.stand_ins =
                 judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
         }
-        if let Some(trash) = trash.as_ref().filter(|_| has_holds && !judgement.stand_ins.bundles.is_empty()) {
-            judgement.hold_relatives_of_stand_ins(trash, &state.channel, self.host.now);
+        if judgement.effective_holds.holds.iter().any(|hold| hold.facts().contains(Project)) {
+            let bundles = trash.iter_mut().chain([&mut judgement.stand_ins]).flat_map(|shelf| &mut shelf.bundles);
+            let bundled = bundles.flat_map(|bundle| &mut bundle.manifest.sessions);
+            moved_projects::follow(judgement.survey.inventory.sessions.iter_mut().chain(bundled));
+        }
+        if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
+            judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
+            if !judgement.stand_ins.bundles.is_empty() {
+                judgement.hold_relatives_of_stand_ins(trash, &state.channel, self.host.now);
+            }
         }
         if !judgement.backups.unreachable.is_empty() {
             judgement.survey.block_all("its backup must go with it, and a folder of backups cannot be read");
@@ -192,6 +200,25 @@ fn block_bases(inventory: &mut Inventory, verdicts: &Verdicts, bundles: &Trash, 
 impl Judgement<'_> {
     fn has_holds(&self, now: Timestamp) -> bool {
         self.effective_holds.holds.iter().any(|hold| hold.is_live(now))
+    }
+
+    /// Whether no backup is out of sight. One that is may be the pinned or recent part of any family.
+    pub(super) fn sees_all_backups(&self) -> bool {
+        self.backups.unreachable.is_empty() && self.stand_ins.unreadable.is_empty()
+    }
+
+    /// What the backups of vanished sessions, and of those that have lost a transcript, need of the store's files.
+    pub(super) fn needs_of_backups(&self, deleted: &[Purge]) -> Result<Vec<Claim>> {
+        let deleted: BTreeSet<_> = deleted.iter().map(|purge| &purge.bundle.name).collect();
+        let staying = self.stand_ins.bundles.iter().filter(|bundle| !deleted.contains(&bundle.name));
+        let mut needs: Vec<_> = staying.flat_map(|bundle| &bundle.manifest.keeps).cloned().collect();
+        for at in self.survey.recalled.iter().filter(|at| self.verdicts.sessions[**at].fate.action() != Action::Delete)
+        {
+            for backup in self.backups.of(self.survey.id(*at)) {
+                needs.extend(backup.read()?.manifest.keeps);
+            }
+        }
+        Ok(needs)
     }
 
     /// Why no bundle can go: a session that was not seen may be a held relative of any, or a fork that needs it.

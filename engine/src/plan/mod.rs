@@ -25,6 +25,7 @@ mod entangled;
 pub(crate) mod gain;
 mod judgement;
 mod located_store;
+mod moved_projects;
 mod overlap;
 pub(crate) mod purge;
 mod scope;
@@ -90,7 +91,8 @@ impl Planner<'_> {
         let mut stand_ins = self.judge_stand_ins(&judgement, &trash, &state.channel, &overlap);
         let backup_mode = self.backup_mode(located, &stored);
         let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
-        let mut files = self.plan_files(&mut judgement, &databases, stored.pending, &purges, changes_rows)?;
+        let mut files =
+            self.plan_files(&mut judgement, &databases, stored.pending, &purges, &stand_ins.deleted, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
         let debris = self.plan_debris(located, &judgement, &databases, &state, &mut files)?;
         debris::unlist(&debris, &mut judgement.survey);
@@ -110,6 +112,7 @@ impl Planner<'_> {
         if erases_now {
             report.warnings.extend(warnings::indexes_beyond_erasure(&databases)?);
         }
+        report.warnings.extend(warnings::beyond_backups(&judgement.survey).filter(|_| !copies.is_empty()));
         report.warnings.extend(shares::warnings(&shares));
         report.warnings.append(&mut files.warnings);
         report.warnings.append(&mut stand_ins.warnings);
@@ -175,6 +178,7 @@ impl Planner<'_> {
         databases: &[Database],
         mut pending: PendingClaims,
         Purges { trash, chosen, .. }: &Purges,
+        deleted_stand_ins: &[Purge],
         changes_rows: bool,
     ) -> Result<FilePlan> {
         if !self.scope.removes() {
@@ -190,7 +194,10 @@ impl Planner<'_> {
         let leaves = |id: &str| {
             judgement.survey.position(id).is_some_and(|at| judgement.verdicts.sessions[at].fate.action().removes())
         };
-        let in_trash = trash.needs(|at| !chosen.contains_key(&at), leaves);
+        let mut in_trash = trash.needs(|at| !chosen.contains_key(&at), leaves).filter(|_| judgement.sees_all_backups());
+        if let Some(needs) = &mut in_trash {
+            needs.extend(judgement.needs_of_backups(deleted_stand_ins)?);
+        }
         let planner = FilePlanner {
             departures: &judgement.verdicts.sessions.iter().map(departure).collect(),
             in_trash: &in_trash,

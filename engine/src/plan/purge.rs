@@ -108,8 +108,7 @@ impl Planner<'_> {
             recall_users(trash, judgement.survey.store);
         }
         let mut bundle_verdicts = bundle_verdicts(trash, channel, &self.policy, judgement, self.host.now);
-        let sees_all =
-            judgement.survey.sees_all() && trash.unreadable.is_empty() && judgement.stand_ins.unreadable.is_empty();
+        let sees_all = judgement.survey.sees_all() && trash.unreadable.is_empty() && judgement.sees_all_backups();
         if !sees_all && *self.scope != RunScope::Remove {
             // A rule goes by the root of a family, and this one's may be out of sight.
             for found in bundle_verdicts.iter_mut().filter(|found| found.lacks_root) {

@@ -98,8 +98,7 @@ impl Planner<'_> {
                 in_store.entry(verdict.family).or_default().push(*at);
             }
         }
-        // A backup that cannot be read may be a newer copy of any other, or the pinned or recent part of its family.
-        let is_in_doubt = !stand_ins.unreadable.is_empty()
+        let is_in_doubt = !judgement.sees_all_backups()
             || survey.has_unread_ties
             || judgement.unseen_relative(false, self.host.now).is_some();
         let bases_of_trashed: BTreeSet<_> = trash.bases().collect();

@@ -16,6 +16,7 @@ use crate::state::State;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::Trash;
 use crate::store::adapter::Sweep;
+use crate::store::survey::Survey;
 use crate::syntax::short_duration;
 use crate::warning::{Warning, WarningCode, counted};
 
@@ -65,6 +66,11 @@ pub(super) fn unreadable_bundle(error: &Error) -> Warning {
         WarningCode::TrashUnreadable,
         format!("{error}; it stays, and so does whatever it may need or hold, until it can be read or you remove it"),
     )
+}
+
+pub(super) fn beyond_backups(survey: &Survey) -> Option<Warning> {
+    let message = format!("`{}` is behind a symlink, so no backup has it", survey.behind_symlink.as_ref()?.display());
+    Some(Warning::new(WarningCode::BackupSkipped, message))
 }
 
 fn unanswerable_hold(hold: &Hold) -> Option<Warning> {

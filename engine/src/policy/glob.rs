@@ -26,6 +26,12 @@ pub(crate) struct Places<'a> {
 }
 
 impl Places<'_> {
+    /// The glob with the home in the place of a leading `~`; `None` if that is unknown.
+    pub(super) fn with_home(self, pattern: &str) -> Option<String> {
+        let Some(rest) = pattern.strip_prefix('~') else { return Some(pattern.to_owned()) };
+        Some(tidy_directory(&(escape_glob(self.home.filter(|home| home.starts_with('/'))?) + rest)))
+    }
+
     /// The glob with the symlinks in its leading folders followed, if there are any. Agents record real paths.
     fn followed(self, pattern: &str) -> Result<Option<String>, Doubt> {
         let ends = pattern.match_indices('/').map(|(end, _)| end).chain([pattern.len()]);
@@ -68,16 +74,9 @@ impl Globs {
         let mut alternatives = Vec::new();
         for pattern in &patterns {
             globs.shorten_head(pattern);
-            let pattern = match (
-                pattern.strip_prefix('~').filter(|_| directories),
-                places.home.filter(|home| home.starts_with('/')),
-            ) {
-                (Some(rest), Some(home)) => tidy_directory(&(escape_glob(home) + rest)),
-                (Some(_), None) => {
-                    globs.doubt = Some(Doubt::NoHome);
-                    continue;
-                }
-                (None, _) => pattern.clone(),
+            let Some(pattern) = (if directories { places.with_home(pattern) } else { Some(pattern.clone()) }) else {
+                globs.doubt = Some(Doubt::NoHome);
+                continue;
             };
             let followed = places.followed(&pattern).unwrap_or_else(|doubt| {
                 globs.doubt = Some(doubt);

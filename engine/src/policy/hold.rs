@@ -33,7 +33,7 @@ pub struct Hold {
     /// What the hold was recorded with, and the store's present layout lacks. It then holds every session.
     #[serde(skip)]
     pub(crate) unanswerable: Option<String>,
-    /// Its condition under each other meaning of its directories: a second home for `~`, or a symlink's former target.
+    /// Its condition under each other meaning: a second home for `~`, a symlink's former target, or [`super::aliases`].
     #[serde(skip)]
     pub(crate) other_meanings: Vec<Condition>,
     /// Sessions in the store that it holds through a member of their family in the trash.
@@ -85,7 +85,7 @@ impl Hold {
         }
         let mut clues = self.condition.clues();
         if !self.other_meanings.is_empty() {
-            clues.retain(|clue| clue.fact != FactName::Project);
+            clues.retain(|clue| !matches!(clue.fact, FactName::Project | FactName::Repo));
         }
         clues
     }

@@ -1,6 +1,7 @@
 //! The policy language: KDL text compiled into a typed [`Policy`]. No I/O.
 
 mod action;
+pub(crate) mod aliases;
 mod compile;
 mod condition;
 mod glob;

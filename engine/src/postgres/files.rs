@@ -98,11 +98,17 @@ impl Server {
         self.connection.all(&sql, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?)))
     }
 
-    /// The server's own numbers for the tables that the layout takes rows from. They outlast a rename and a move.
+    /// The server's own numbers for the tables that the layout takes rows from, by name or through a cascade. They
+    /// outlast a rename and a move.
     pub(crate) fn table_numbers(&self) -> Result<BTreeSet<i64>> {
         let named = array(self.named.iter().map(String::as_str));
-        let sql =
-            format!("SELECT oid::int8 FROM pg_class WHERE lower(relname) = ANY({named}) AND pg_table_is_visible(oid)");
+        let sql = format!(
+            "WITH RECURSIVE reached(number) AS (
+                SELECT oid FROM pg_class WHERE lower(relname) = ANY({named}) AND pg_table_is_visible(oid)
+                UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = number
+                    WHERE confdeltype = 'c' AND conparentid = 0)
+             SELECT number::int8 FROM reached"
+        );
         Ok(self.connection.column(&sql)?.into_iter().collect())
     }
 

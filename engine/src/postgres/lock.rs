@@ -18,6 +18,8 @@ const SETTINGS: &str = "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepal
 /// It is released when this is dropped.
 pub(crate) struct RunLock {
     fenced: Arc<Connection>,
+    /// The locks of its tables, which keep out a run that reaches them through another layout.
+    tables: Vec<i64>,
     _held: Transaction,
 }
 
@@ -49,14 +51,22 @@ pub(super) fn key(purpose: &str, store: &str) -> i64 {
 }
 
 impl Server {
-    /// Takes the store's lock, and makes the table of retain's files if that is absent.
-    pub(crate) fn lock(&self) -> Result<RunLock> {
+    /// Takes the lock of the store and of each of its tables that the run's `others` lack, and makes the table of
+    /// retain's files if that is absent.
+    pub(crate) fn lock(&self, others: &[RunLock]) -> Result<RunLock> {
+        let database: String =
+            self.connection.value("concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database())")?;
+        let mut tables: Vec<_> =
+            self.table_numbers()?.iter().map(|it| key("table", &format!("{database} {it}"))).collect();
+        tables.retain(|table| others.iter().all(|other| !other.tables.contains(table)));
         let store = self.store()?;
         let fence = Fence { writing: key("writing", store), token: RandomState::new().hash_one(store).cast_signed() };
         let connection = Connection::to(&self.connection.address);
         let held = connection.begin(Purpose::Lock)?;
         connection.run(SETTINGS)?;
-        let is_free = connection.value(&format!("pg_try_advisory_xact_lock({})", key("run", store)))?;
+        let keys = [key("run", store)].into_iter().chain(tables.iter().copied());
+        let is_free = connection
+            .value(&Vec::from_iter(keys.map(|key| format!("pg_try_advisory_xact_lock({key})"))).join(" AND "))?;
         let Fence { writing, token } = fence;
         let outwait_writes = format!(
             "SELECT pg_advisory_xact_lock({token}); SAVEPOINT wait; SELECT pg_advisory_xact_lock({writing}); ROLLBACK TO wait"
@@ -67,7 +77,7 @@ impl Server {
             _ => return Err(Refusal::Locked(self.label().into()).into()),
         }
         self.connection.set_fence(Some(fence));
-        let lock = RunLock { fenced: Arc::clone(&self.connection), _held: held };
+        let lock = RunLock { fenced: Arc::clone(&self.connection), tables, _held: held };
         self.connection.expect_backend()?;
         self.make_table_of_files().map(|()| lock)
     }

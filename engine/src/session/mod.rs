@@ -153,6 +153,8 @@ macro_rules! facts {
             pub ends_with_parent: bool,
             /// Its last turn, where `updated` also counts file times. `keep` ranks by this.
             pub last_turn: Option<Timestamp>,
+            /// Whether its transcript shows no turn, where others do. It then takes no other's place under `keep`.
+            pub lacks_turns: bool,
             /// Whether its title outranks those of other sources, as one that the user chose does.
             pub is_named_by_user: bool,
             /// Why it counts as in use. Nothing lifts this.

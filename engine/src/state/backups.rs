@@ -15,6 +15,7 @@ use super::trash::{Bundle, EXTENSION, Shelf, Trash};
 use super::{State, bundle};
 use crate::error::{Error, Result};
 use crate::fs::dir::{DRAFT, Meta};
+use crate::session::FactSet;
 
 /// How many hexadecimal digits of a hash stand for a session in a name.
 const KEY_DIGITS: usize = 24;
@@ -31,6 +32,8 @@ pub(crate) struct BackupFile {
 #[derive(Debug, Default)]
 pub(crate) struct Backups {
     channel: String,
+    /// The facts that the store's layout supplies.
+    facts: FactSet,
     /// By the key of their session, the oldest first. Those of the other stores in the data directory are here too.
     files: BTreeMap<String, Vec<BackupFile>>,
     /// The folders that cannot be read.
@@ -116,7 +119,10 @@ impl Backups {
         let files: Vec<_> = self.files.iter().filter(|(key, _)| !present.contains(*key)).flat_map(|it| it.1).collect();
         for bundle in files.into_par_iter().map(BackupFile::read).collect::<Vec<_>>() {
             match bundle {
-                Ok(bundle) if bundle.manifest.channel == self.channel => stand_ins.bundles.raw.push(bundle),
+                Ok(mut bundle) if bundle.manifest.channel == self.channel => {
+                    bundle.manifest.doubt_new(self.facts);
+                    stand_ins.bundles.raw.push(bundle);
+                }
                 Ok(_) => {}
                 Err(error) => stand_ins.unreadable.push(error),
             }
@@ -128,7 +134,7 @@ impl Backups {
 impl State {
     /// Lists the store's backups, and opens none.
     pub(crate) fn backups(&self) -> Result<Backups> {
-        let mut backups = Backups { channel: self.channel.clone(), ..Backups::default() };
+        let mut backups = Backups { channel: self.channel.clone(), facts: self.identity.facts, ..Backups::default() };
         for folder in self.folders(Shelf::Backups)? {
             match folder.and_then(|folder| Ok((folder.names_ending(EXTENSION)?, Arc::new(folder)))) {
                 Ok((names, folder)) => {

@@ -21,7 +21,7 @@ use crate::fs::dir::{Dir, Visit};
 use crate::fs::{FileType, RawPath};
 use crate::host::{Host, Step};
 use crate::rows::Sink;
-use crate::session::{Session, Text};
+use crate::session::{Fact, FactName, FactSet, Session, Text};
 use crate::sql::OwnerNumber;
 use crate::store::files::Place;
 use crate::store::files::claims::Claim;
@@ -59,6 +59,9 @@ pub(crate) struct Manifest {
     pub(crate) backdated: SignedDuration,
     /// The root first.
     pub(crate) sessions: Vec<Session>,
+    /// The facts that the store's layout did not have. Under a layout that has one, it is unknown for these sessions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unsupplied: Vec<String>,
     pub(crate) items: Vec<BundledItem>,
     /// What it claims of the files that stayed in the store. They become pending once it is purged.
     pub(crate) claims: Vec<Claim>,
@@ -79,12 +82,24 @@ pub(crate) struct Origin {
 pub(crate) struct BackupMark {
     /// The tables that a trim empties. A later copy without their rows has lost nothing.
     pub(crate) redundant: Vec<String>,
+    /// The size of its transcripts. A session that has less now has lost something.
+    #[serde(default)]
+    pub(crate) transcript_bytes: u64,
 }
 
 impl Manifest {
     /// The size of its family before compression, as far as that is known.
     fn bytes(&self) -> u64 {
         self.sessions.iter().filter_map(|session| session.bytes.known()).sum()
+    }
+
+    /// Makes unknown each of these `facts` that its layout did not have.
+    pub(super) fn doubt_new(&mut self, facts: FactSet) {
+        for fact in self.unsupplied.iter().filter_map(|name| FactName::parse(name)).filter(|it| facts.contains(*it)) {
+            for session in self.sessions.iter_mut().filter(|session| session.stored(fact) == Fact::NotApplicable) {
+                session.set(fact, Fact::Unknown);
+            }
+        }
     }
 
     /// When its grace ends. A run by the real clock gives it the whole of that, however it was dated.

@@ -8,7 +8,7 @@ use std::path::Path;
 use foldhash::HashMap;
 use serde::de::IgnoredAny;
 
-use super::bundle::{self, BundleEntry, FILES_FOLDER};
+use super::bundle::{self, FILES_FOLDER};
 use super::trash::Bundle;
 use crate::error::{IoContext, Result};
 use crate::rows::{Cell, EDITS_FOLDER, ROWS_FOLDER, RowsHeader, Size, VALUES_FOLDER};
@@ -29,9 +29,12 @@ struct Outline {
     files: HashMap<OsString, Vec<Prefix>>,
     /// The size of the largest file of each of those names.
     sizes: HashMap<OsString, u64>,
-    /// By a hash of the table and of the first column, which is as a rule the key. Row numbers do not last.
-    rows: HashMap<blake3::Hash, Size>,
+    rows: RowOutline,
 }
+
+/// Rows by a hash of the table and of the first column, which is as a rule the key. Row numbers do not last.
+#[derive(Default)]
+pub(crate) struct RowOutline(HashMap<blake3::Hash, Size>);
 
 /// Those of `others` that have no session, row, file or part of a transcript that `bundle` lacks.
 /// What cannot be read is not among them.
@@ -66,7 +69,7 @@ impl Outline {
         };
         bundle::read_entries(folder, name, |path, entry| {
             if path.starts_with(ROWS_FOLDER) {
-                outline.add_rows(entry, redundant).io_context("read", path)?;
+                outline.rows.add(entry, redundant).io_context("read", path)?;
             } else if let Some(name) = path.file_name().filter(|_| entry.header().entry_type().is_file())
                 && !(path.starts_with(VALUES_FOLDER) || path.starts_with(EDITS_FOLDER))
             {
@@ -84,7 +87,23 @@ impl Outline {
         Ok(outline)
     }
 
-    fn add_rows(&mut self, entry: &mut BundleEntry, redundant: &[String]) -> io::Result<()> {
+    fn includes(&self, other: &Self) -> bool {
+        let has_file = |(name, theirs): (_, &Vec<Prefix>)| {
+            self.files.get(name).is_some_and(|ours| theirs.iter().all(|prefix| ours.contains(prefix)))
+        };
+        let has_content =
+            |(name, theirs): (_, &u64)| self.sizes.get(name).is_some_and(|ours| !has_lost_content(*theirs, *ours));
+        other.files.iter().all(has_file) && other.sizes.iter().all(has_content) && self.rows.includes(&other.rows)
+    }
+}
+
+impl RowOutline {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds one entry of rows, unless those are shared or in a `redundant` table.
+    pub(crate) fn add(&mut self, entry: impl Read, redundant: &[String]) -> io::Result<()> {
         let mut lines = BufReader::new(entry).lines();
         let header: RowsHeader = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
         if header.shared || redundant.contains(&header.table) {
@@ -94,23 +113,15 @@ impl Outline {
             let line = line?;
             let FirstColumn(first) = serde_json::from_str(&line)?;
             let key = blake3::hash(&serde_json::to_vec(&(&header.database, &header.table, first))?);
-            *self.rows.entry(key).or_default() += Size { rows: 1, bytes: line.len() as u64 };
+            *self.0.entry(key).or_default() += Size { rows: 1, bytes: line.len() as u64 };
         }
         Ok(())
     }
 
-    fn includes(&self, other: &Self) -> bool {
-        let has_file = |(name, theirs): (_, &Vec<Prefix>)| {
-            self.files.get(name).is_some_and(|ours| theirs.iter().all(|prefix| ours.contains(prefix)))
-        };
-        let has_rows = |(key, theirs): (_, &Size)| {
-            self.rows
-                .get(key)
-                .is_some_and(|ours| ours.rows >= theirs.rows && !has_lost_content(theirs.bytes, ours.bytes))
-        };
-        let has_content =
-            |(name, theirs): (_, &u64)| self.sizes.get(name).is_some_and(|ours| !has_lost_content(*theirs, *ours));
-        other.files.iter().all(has_file) && other.sizes.iter().all(has_content) && other.rows.iter().all(has_rows)
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        other.0.iter().all(|(key, theirs)| {
+            self.0.get(key).is_some_and(|ours| ours.rows >= theirs.rows && !has_lost_content(theirs.bytes, ours.bytes))
+        })
     }
 }
 

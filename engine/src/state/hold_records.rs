@@ -1,14 +1,16 @@
 //! `holds.json`: the holds on record for a store, in its data directory and in each [neighbour](super::identity).
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Site;
+use super::identity::Part;
 use super::{State, load, parse_versioned, rewrite};
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::fs::{RawPath, probe};
 use crate::host::Host;
@@ -61,6 +63,9 @@ pub(super) struct View {
     /// Each `TABLE.COLUMN` that could hold the ids of its sessions.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) ids: BTreeSet<String>,
+    /// Each pattern of a name from which a transcript's session took its id.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) file_ids: BTreeSet<String>,
     /// The kinds of link that made its families.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) links: BTreeSet<String>,
@@ -161,7 +166,7 @@ impl State {
                 records.extend(seen_here.map(|record| HoldRecord { is_neighbours: true, ..record }));
             }
         }
-        for neighbour in &self.identity.neighbours {
+        for neighbour in self.identity.neighbours.iter().filter(|neighbour| neighbour.has_lock()) {
             let found = read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?;
             let found = found.into_iter().filter(|record| self.is_subject_of(record));
             records.extend(found.map(|record| HoldRecord { is_neighbours: true, ..record }));
@@ -180,14 +185,19 @@ impl State {
         let server = self.server.as_ref().filter(|_| !holds.is_empty());
         let tables = server.map(|(server, _)| server.table_numbers()).transpose()?.unwrap_or_default();
         rewrite(self.site(), FILE, host, |file| *file = HoldsFile { holds, tables })?;
-        for neighbour in &self.identity.neighbours {
-            rewrite(Site::Disk(&Dir::open(&neighbour.path)?), FILE, host, |file: &mut HoldsFile| {
+        for neighbour in self.identity.neighbours.iter().filter(|it| it.has_lock() || !records.is_empty()) {
+            let copied = rewrite(Site::Disk(&Dir::open(&neighbour.path)?), FILE, host, |file: &mut HoldsFile| {
                 let before = file.holds.len();
                 file.holds.retain(|record| !self.is_subject_of(&record.clone().read_in(&neighbour.path)));
-                if neighbour.has_database || file.holds.len() < before {
+                if neighbour.has != Part::State || file.holds.len() < before {
                     file.holds.extend(records.iter().map(|record| written_in(&neighbour.path, record)));
                 }
-            })?;
+            });
+            // No run can lock a store in a folder that takes no `.retain/`.
+            let is_closed = |error: &Error| {
+                [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem].into_iter().any(|kind| error.is_io(kind))
+            };
+            copied.or_else(|error| if is_closed(&error) && !neighbour.has_lock() { Ok(()) } else { Err(error) })?;
         }
         Ok(())
     }

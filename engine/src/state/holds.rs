@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::fs::{RawPath, platform};
 use crate::host::Host;
 use crate::host::homes::Homes;
-use crate::policy::{Hold, Places};
+use crate::policy::{Hold, Places, aliases};
 use crate::report::HoldEnd;
 use crate::session::{FactName, FactSet, Text};
 
@@ -184,7 +184,7 @@ impl State {
         effective_holds.settle_ends(&recorded, may_shorten, host.now);
         effective_holds.add_recorded(recorded, host.now);
 
-        for (hold, record) in effective_holds.holds.iter_mut().zip(&effective_holds.records) {
+        for (hold, record) in effective_holds.holds.iter_mut().zip(&mut effective_holds.records) {
             for view in record.views.iter().filter(|view| self.is_seen_in(view)) {
                 hold.former_names.push((view.store.clone(), view.kind.clone()));
                 hold.unanswerable = hold.unanswerable.take().or_else(|| self.lacks_of(view));
@@ -197,6 +197,7 @@ impl State {
                 hold.other_meanings
                     .push(hold.clone().placed(Places { home: record.home.as_deref(), real: &real }).condition);
             }
+            aliases::add_to(hold, places(record.home.as_deref()), &mut record.followed)?;
         }
         Ok(effective_holds)
     }
@@ -206,8 +207,10 @@ impl State {
         let own = &self.identity;
         let fact = view.facts.iter().find(|name| FactName::parse(name).is_some_and(|fact| !own.facts.contains(fact)));
         let ids = view.ids.first().filter(|_| view.ids.is_disjoint(&own.ids));
+        let file_ids =
+            view.file_ids.first().filter(|_| !own.file_ids.is_empty() && view.file_ids.is_disjoint(&own.file_ids));
         let link = view.links.difference(&own.links).next();
-        [("the fact", fact), ("the id column", ids), ("the link", link)]
+        [("the fact", fact), ("the id column", ids), ("the ids in", file_ids), ("the link", link)]
             .into_iter()
             .find_map(|(what, name)| Some(format!("{what} `{}`", name?)))
     }
@@ -242,6 +245,7 @@ impl State {
             kind: self.identity.kind.clone(),
             facts: Vec::new(),
             ids: self.identity.ids.clone(),
+            file_ids: self.identity.file_ids.clone(),
             links: self.identity.links.clone(),
         }
     }

@@ -2,11 +2,13 @@
 //!
 //! A store's lock and holds lie in the `.retain/` of its data directory, but the same sessions can be reached from
 //! another data directory: through a link or a variable that puts the database elsewhere, or through a second layout
-//! that starts higher or lower in the tree. So a store is known by its *sources*, the real path of its database and the
-//! patterns of its transcripts, and its lock and holds also count in each folder from which those can be reached.
+//! that starts higher or lower in the tree. So a store is known by its *sources*: the real path of its database, the
+//! patterns of its transcripts and other databases, and where symlinks on the way to those lead. Its lock and holds also
+//! count in each folder from which a source can be reached.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::fs::FileType;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,7 +36,9 @@ pub(super) struct Identity {
     pub(super) facts: FactSet,
     /// Each `TABLE.COLUMN` in which its layout looks for the ids of sessions.
     pub(super) ids: BTreeSet<String>,
-    /// The tables of those columns.
+    /// Each pattern of a name from which its layout takes the id of a transcript's session.
+    pub(super) file_ids: BTreeSet<String>,
+    /// The tables in which its layout looks for sessions.
     pub(super) tables: BTreeSet<String>,
     /// The kinds of link that its layout reads from the database.
     pub(super) links: BTreeSet<String>,
@@ -49,8 +53,25 @@ pub(super) struct Identity {
 /// A folder, other than the data directory, from which a store's sessions can be reached.
 pub(super) struct Neighbour {
     pub(super) path: PathBuf,
-    /// Whether the database really lies here. Every name for it leads to this folder, so its holds are copied here.
-    pub(super) has_database: bool,
+    pub(super) has: Part,
+}
+
+/// What a neighbour has of a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Part {
+    /// Only a `.retain/` on the way to its transcripts.
+    State,
+    /// The database. Every name for that leads to this folder, so the store's lock and holds are here too.
+    Database,
+    /// Transcripts behind a symlink, or another of its databases. Nothing is put here until there is a hold.
+    Rest,
+}
+
+impl Neighbour {
+    /// Whether a run must lock it.
+    pub(super) fn has_lock(&self) -> bool {
+        self.has == Part::Database || has_state(&self.path)
+    }
 }
 
 impl Identity {
@@ -62,13 +83,29 @@ impl Identity {
         let database = store.database.as_deref().map(real).transpose()?;
         let transcripts = store.layout.files.iter().filter(|line| line.role == FileRole::Transcript);
         let patterns: Vec<_> = transcripts.map(|line| &line.pattern).collect();
-        let trees: BTreeSet<_> = patterns.iter().map(|pattern| data.join(pattern.to_string())).collect();
+        let beside = store.layout.databases.iter().filter(|it| it.sessions.is_none()).map(|it| &it.file);
+        let beside: Vec<_> = beside.collect();
+        let trees: BTreeSet<_> = patterns.iter().chain(&beside).map(|it| data.join(it.to_string())).collect();
 
-        let mut neighbours = if patterns.is_empty() { Vec::new() } else { nested_states(&data, &patterns)? };
-        if let Some(folder) = database.as_deref().and_then(Path::parent).filter(|folder| *folder != data) {
-            neighbours.retain(|neighbour| neighbour.path != folder);
-            neighbours.push(Neighbour { path: folder.to_owned(), has_database: true });
+        let (mut neighbours, mut linked) = (BTreeMap::new(), Vec::new());
+        if !(patterns.is_empty() && beside.is_empty()) {
+            let owner = data.metadata().io_context("inspect", &data)?.owner_id();
+            let is_owners =
+                |folder: &PathBuf| matches!(folder.metadata(), Ok(it) if it.is_dir() && it.owner_id() == owner);
+            let mut way = Way::to(&data, &patterns)?;
+            // A link that leads nowhere has no session behind it, and the survey names it.
+            linked.extend(way.links.iter().flat_map(|link| link.canonicalize()).filter(is_owners));
+            let above = [&data].into_iter().chain(&linked).flat_map(|folder| folder.ancestors().skip(1));
+            way.folders.extend(above.map(Path::to_owned).filter(is_owners));
+            neighbours.extend(way.folders.into_iter().filter(|it| has_state(it)).map(|path| (path, Part::State)));
+            let of_databases = Way::to(&data, &beside)?.folders.into_iter();
+            neighbours.extend(of_databases.chain(linked.clone()).map(|path| (path, Part::Rest)));
         }
+        neighbours.extend(database.as_deref().and_then(Path::parent).map(|folder| (folder.to_owned(), Part::Database)));
+        neighbours.remove(&data);
+        let id_names = patterns
+            .iter()
+            .filter_map(|it| Some(it.to_string().split('/').find(|name| name.contains('{'))?.to_owned()));
         let agent = Agent::named(&store.layout.name);
         let is_built_in = agent.is_some_and(|agent| agent.layout().text == store.layout.text);
         let id_column = |it: &Database| Some(format!("{}.{}", it.sessions.as_ref()?, it.id).to_ascii_lowercase());
@@ -78,9 +115,10 @@ impl Identity {
             ids: store.layout.databases.iter().filter_map(id_column).collect(),
             tables: tables_of(&store.layout),
             links: links.map(|link| link.says.kind.name().to_owned()).collect(),
-            sources: database.iter().cloned().chain(trees).chain(table).collect(),
+            file_ids: id_names.collect(),
+            sources: database.iter().cloned().chain(trees).chain(linked).chain(table).collect(),
             database,
-            neighbours,
+            neighbours: neighbours.into_iter().map(|(path, has)| Neighbour { path, has }).collect(),
             kind: store.layout.name.as_str().into(),
             facts: store.layout.facts().union(agent.map(|agent| agent.facts_beside(&store.layout)).unwrap_or_default()),
             added: Some(store.added.clone()).filter(|added| *added != Tables::default()),
@@ -124,7 +162,7 @@ fn tables_of(layout: &Layout) -> BTreeSet<String> {
 }
 
 /// Whether some name can match both of two names or patterns. It errs towards yes, by comparing only their ends.
-fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
+pub(crate) fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
     /// What stands before the first wildcard or placeholder, and after the last.
     fn ends(pattern: &[u8]) -> Option<(&[u8], &[u8])> {
         let is_special = |byte: &u8| b"*?{}".contains(byte);
@@ -142,50 +180,62 @@ fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
     }
 }
 
-/// The folders with a `.retain/` on the way to any transcript: those below `data`, and those above it of the same owner.
-fn nested_states(data: &Path, patterns: &[&Pattern]) -> Result<Vec<Neighbour>> {
-    let owner = data.metadata().io_context("inspect", data)?.owner_id();
-    let is_owners = |folder: &&Path| matches!(folder.metadata(), Ok(folder) if folder.owner_id() == owner);
-    let mut folders: BTreeSet<_> = data.ancestors().skip(1).filter(is_owners).map(Path::to_owned).collect();
-    let mut searched = Vec::new();
-    for (_, above) in patterns.iter().filter_map(|pattern| pattern.segments().split_last()) {
-        if !searched.contains(&above) {
-            folders.extend(folders_below(data, above)?);
-            searched.push(above);
-        }
-    }
-    let has_state = |folder: &PathBuf| !folder.join(STATE_FOLDER).symlink_metadata().is_err_and(|it| hides_all(&it));
-    Ok(folders.into_iter().filter(has_state).map(|path| Neighbour { path, has_database: false }).collect())
+fn has_state(folder: &Path) -> bool {
+    !folder.join(STATE_FOLDER).symlink_metadata().is_err_and(|error| hides_all(&error))
 }
 
-/// The folders at every level below `data` that match `segments`. No session goes from behind a symlink.
-fn folders_below(data: &Path, segments: &[Segment]) -> Result<Vec<PathBuf>> {
-    let (mut found, mut level) = (Vec::new(), vec![data.to_owned()]);
-    for segment in segments {
-        for parent in std::mem::take(&mut level) {
-            if let Some(name) = segment.literal() {
-                let path = parent.join(name);
-                match path.symlink_metadata() {
-                    Err(error) if hides_all(&error) => {}
-                    entry => level.extend(entry.io_context("inspect", &path)?.is_dir().then_some(path)),
-                }
-                continue;
-            }
-            let entries = match parent.read_dir() {
-                Err(error) if hides_all(&error) => continue,
-                entries => entries.io_context("list", &parent)?,
-            };
-            for entry in entries {
-                let entry = entry.io_context("list", &parent)?;
-                let is_folder = entry.file_type().io_context("list", &parent)?.is_dir();
-                if is_folder && segment.matches(entry.file_name().as_encoded_bytes()) {
-                    level.push(entry.path());
-                }
+/// What lies between a data directory and some of its files.
+#[derive(Default)]
+struct Way {
+    /// The folders at every level.
+    folders: BTreeSet<PathBuf>,
+    /// The symlinks in the place of such a folder. They are not entered.
+    links: BTreeSet<PathBuf>,
+}
+
+impl Way {
+    fn to(data: &Path, patterns: &[&Pattern]) -> Result<Self> {
+        let (mut way, mut searched) = (Self::default(), Vec::new());
+        for (_, above) in patterns.iter().filter_map(|pattern| pattern.segments().split_last()) {
+            if !searched.contains(&above) {
+                way.add(data, above)?;
+                searched.push(above);
             }
         }
-        found.extend_from_slice(&level);
+        Ok(way)
+    }
+
+    fn add(&mut self, parent: &Path, segments: &[Segment]) -> Result<()> {
+        let Some((segment, below)) = segments.split_first() else { return Ok(()) };
+        for (path, kind) in entries(parent, segment).or_else(none_if_hidden).io_context("list", parent)? {
+            if kind.is_dir() {
+                self.add(&path, below)?;
+                self.folders.insert(path);
+            } else if kind.is_symlink() {
+                self.links.insert(path);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What in `parent` matches `segment`.
+fn entries(parent: &Path, segment: &Segment) -> io::Result<Vec<(PathBuf, FileType)>> {
+    if let Some(name) = segment.literal() {
+        return Ok(vec![(parent.join(name), parent.join(name).symlink_metadata()?.file_type())]);
+    }
+    let mut found = Vec::new();
+    for entry in parent.read_dir()? {
+        let entry = entry?;
+        if segment.matches(entry.file_name().as_encoded_bytes()) {
+            found.push((entry.path(), entry.file_type()?));
+        }
     }
     Ok(found)
+}
+
+fn none_if_hidden<T>(error: io::Error) -> io::Result<Vec<T>> {
+    if hides_all(&error) { Ok(Vec::new()) } else { Err(error) }
 }
 
 /// Whether a folder is absent or closed. It then shows no session either, and the survey says so.

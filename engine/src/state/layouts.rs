@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::Site;
 use super::hold_records::View;
+use super::identity::Part;
 use super::{State, load, parse_versioned, rewrite};
 use crate::agents::Agent;
 use crate::error::{IoContext, Result};
@@ -78,8 +79,8 @@ impl State {
             })
         };
         record_in(self.site(), &self.identity.data, digest.clone().map(Some))?;
-        for neighbour in &self.identity.neighbours {
-            let own = (neighbour.has_database && digest.is_some()).then_some(None);
+        for neighbour in self.identity.neighbours.iter().filter(|neighbour| neighbour.has_lock()) {
+            let own = (neighbour.has == Part::Database && digest.is_some()).then_some(None);
             record_in(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path, own)?;
         }
         self.replace_layout(host)
@@ -95,7 +96,7 @@ impl State {
         let (alike, mut others): (Vec<_>, Vec<_>) =
             read(self.site(), &self.identity.data)?.into_iter().partition(|it| digest.is_some() && it.digest == digest);
         let mut elsewhere = Vec::new();
-        for neighbour in &self.identity.neighbours {
+        for neighbour in self.identity.neighbours.iter().filter(|neighbour| neighbour.has_lock()) {
             elsewhere.extend(read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?);
         }
         if let Some((server, _)) = &self.server {

@@ -22,10 +22,10 @@ impl Locks {
     /// Locks a store under each of its names.
     pub(crate) fn take(&mut self, state: &State) -> Result<()> {
         if let Some((server, _)) = &state.server {
-            return server.lock().map(|lock| self.servers.push(lock));
+            return server.lock(&self.servers).map(|lock| self.servers.push(lock));
         }
         state.identity.expect_all_names_known()?;
-        let neighbours = state.identity.neighbours.iter().map(|neighbour| &neighbour.path);
+        let neighbours = state.identity.neighbours.iter().filter(|it| it.has_lock()).map(|neighbour| &neighbour.path);
         for path in [&state.identity.data].into_iter().chain(neighbours) {
             if !self.folders.contains(path) {
                 self.take_folder(&Dir::open(path)?)?;

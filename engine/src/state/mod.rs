@@ -20,7 +20,7 @@ use crate::host::{Host, Step};
 use crate::layout::Tables;
 use crate::postgres::{self, Server};
 use crate::rows::Edit;
-use crate::session::Text;
+use crate::session::{FactName, Text};
 use crate::store::files::claims::PendingClaims;
 use crate::store::{STATE_FOLDER, Store};
 
@@ -32,7 +32,7 @@ pub(crate) mod coverage;
 pub(crate) mod folder;
 mod hold_records;
 pub(crate) mod holds;
-mod identity;
+pub(crate) mod identity;
 pub(crate) mod journal;
 mod layouts;
 pub(crate) mod lock;
@@ -259,6 +259,12 @@ impl State {
 
     pub(crate) fn update_store_state<R>(&self, host: &Host, change: impl FnOnce(&mut StoreState) -> R) -> Result<R> {
         self.update(host, |file| file.update_channel(&self.channel, change))
+    }
+
+    /// The names of the facts that the store's layout does not have.
+    pub(crate) fn unsupplied_facts(&self) -> Vec<String> {
+        let lacking = FactName::STORED.iter().filter(|fact| !self.identity.facts.contains(**fact));
+        lacking.map(|fact| fact.name().to_owned()).collect()
     }
 
     /// Notes in `stored` whose channel it is, unless that is on record.

@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::folder::Folder;
 use super::{State, StateFile, TrashFolder};
 use crate::error::{Error, IfExists, Result};
 use crate::fs::dir::{Dir, identity, is_same_file};
-use crate::fs::{RawPath, path_from_bytes, probe};
+use crate::fs::{FileInfo, RawPath, path_from_bytes, probe};
 use crate::host::{Host, Step};
 use crate::layout::ID_KEY;
 use crate::report::TrashEntry;
@@ -215,8 +216,13 @@ impl State {
     /// Every folder of one shelf.
     pub(super) fn folders(&self, shelf: Shelf) -> Result<Vec<Result<Folder>>> {
         let own = self.site().top()?.and_then(|_| self.site().child(shelf.name()).transpose());
-        let mut moved = std::mem::take(shelf.moved(&mut self.state_file()?));
-        moved.retain(|folder| !self.is_of_original(shelf, folder));
+        let (mut moved, mut in_doubt) = (BTreeSet::new(), Vec::new());
+        for folder in std::mem::take(shelf.moved(&mut self.state_file()?)) {
+            match self.is_of_original(shelf, &folder) {
+                Ok(is_of_original) => moved.extend((!is_of_original).then_some(folder)),
+                Err(error) => in_doubt.push(Err(error)),
+            }
+        }
         let mut beside = None;
         if let Some(folder) = self.former_data_directory()? {
             beside = Dir::open(folder)?.descend(&Path::new(STATE_FOLDER).join(shelf.name())).if_exists().transpose();
@@ -229,6 +235,7 @@ impl State {
         Ok(own
             .into_iter()
             .chain(beside.into_iter().chain(paths.iter().map(open)).map(|dir| dir.map(Folder::Disk)))
+            .chain(in_doubt)
             .collect())
     }
 
@@ -256,17 +263,29 @@ impl State {
     }
 
     /// Whether this store is a copy, and the one that it was copied from still has `folder`. A moved store keeps it.
-    fn is_of_original(&self, shelf: Shelf, folder: &TrashFolder) -> bool {
-        let owner = match probe::read(&folder.path.0.join(OWNER)) {
-            Ok(Some(path)) => path_from_bytes(&path).to_owned(),
+    fn is_of_original(&self, shelf: Shelf, folder: &TrashFolder) -> Result<bool> {
+        let signature = folder.path.0.join(OWNER);
+        let owner = match probe::read(&signature) {
+            Ok(Some(path)) => path_from_bytes(path.strip_suffix(b"\n").unwrap_or(&path)).to_owned(),
             Ok(None) | Err(_) => folder.of.0.clone(),
         };
-        let lists_it = match Self::state_file_in(&owner).if_exists() {
-            Ok(stored) => stored.is_some_and(|mut stored| shelf.moved(&mut stored).contains(folder)),
-            // An original that cannot be asked may still own the bundles.
-            Err(_) => true,
-        };
-        lists_it && identity(&owner) != identity(self.data.path())
+        if identity(&owner) == identity(self.data.path()) {
+            return Ok(false);
+        }
+        let user = |path: &Path| path.metadata().map(|folder| folder.owner_id());
+        match Self::state_file_in(&owner).if_exists() {
+            Ok(stored) => Ok(stored.is_some_and(|mut stored| shelf.moved(&mut stored).contains(folder))),
+            Err(error) if error.is_io(ErrorKind::NotADirectory) => Ok(false),
+            // A store's folders belong to its owner.
+            Err(_) if matches!((user(&folder.path.0), user(self.data.path())), (Ok(a), Ok(b)) if a != b) => Ok(true),
+            Err(error) => Err(Error::Unreadable(format!(
+                "the {} folder `{}` may be another store's: {error}. If this store was moved from there, write its \
+                 path to `{}`; if it is a copy, take the folder out of its `state.json`",
+                shelf.name(),
+                folder.path.0.display(),
+                signature.display()
+            ))),
+        }
     }
 
     /// Once the store has been moved, signs the folders that it had before, so that no later copy of it takes them.
@@ -275,7 +294,7 @@ impl State {
         for shelf in [Shelf::Trash, Shelf::Backups] {
             let inherited =
                 shelf.moved(&mut stored).iter().filter(|folder| !is_same_file(&folder.of.0, self.data.path()));
-            for folder in inherited.filter(|folder| !self.is_of_original(shelf, folder)) {
+            for folder in inherited.filter(|folder| matches!(self.is_of_original(shelf, folder), Ok(false))) {
                 let Some(dir) = Dir::open_for(&folder.path.0, self.data.owner()).if_exists()? else { continue };
                 if probe::read(&dir.path().join(OWNER))?.as_deref() != Some(own) {
                     dir.replace(OWNER, |file| file.write_all(own))?;
@@ -337,6 +356,7 @@ impl State {
         for Bundle { manifest, .. } in &mut trash.bundles {
             if *is_own.entry(manifest.channel.clone()).or_insert_with_key(|name| self.is_own_channel(name)) {
                 manifest.channel.clone_from(&self.channel);
+                manifest.doubt_new(self.identity.facts);
             }
         }
         trash.bundles.sort_by(|a, b| a.name.cmp(&b.name));

@@ -237,10 +237,13 @@ impl Reading {
             keep_first(&mut self.session.project, cwd.clone());
             self.session.add_workplaces(cwd);
         }
-        self.branch_is_torn |= jsonl::salvage(line, r#""gitBranch""#)
-            .any(|said| said.is_none() || said.as_ref() != self.session.branch.known());
+        // An empty directory stands for an unknown one.
+        self.session.add_workplaces(has_hole.then(Text::default));
+        self.branch_is_torn |= has_hole
+            || jsonl::salvage(line, r#""gitBranch""#)
+                .any(|said| said.is_none() || said.as_ref() != self.session.branch.known());
         self.has_torn |= !line.trim_ascii().is_empty();
-        if jsonl::salvage(line, r#""entrypoint""#).any(|said| said.is_none_or(|said| *said == *DESKTOP)) {
+        if has_hole || jsonl::salvage(line, r#""entrypoint""#).any(|said| said.is_none_or(|said| *said == *DESKTOP)) {
             self.entrypoint_is_torn = true;
             self.first_entrypoint_is_torn |= self.entrypoints == 0;
         }

@@ -3,8 +3,10 @@
 //! Otherwise it gets its name and joins the trash, where a needless copy does no harm.
 
 use std::io::{ErrorKind, Read};
+use std::iter::repeat;
 use std::path::Path;
 
+use crate::database::{Database, Exporter};
 use crate::error::{IfExists, IoContext, Result};
 use crate::fs::dir::{Dir, split};
 use crate::host::{Host, Step};
@@ -12,20 +14,21 @@ use crate::plan::LocatedStore;
 use crate::postgres;
 use crate::rows::ROWS_FOLDER;
 use crate::session::{FactName, FactSet, Session, SessionIdx};
-use crate::sql::Access;
+use crate::sql::OwnerNumber;
 use crate::state::State;
 use crate::state::bundle::{self, FILES_FOLDER, Manifest};
+use crate::state::coverage::RowOutline;
 use crate::state::folder::Folder;
 use crate::state::trash::PENDING;
 use crate::store::files::Remover;
-use crate::store::survey::Survey;
+use crate::store::survey::{Survey, primary};
 use crate::warning::{Warning, WarningCode, counted};
 
-/// Reads the store's sessions, as a bundle's manifest describes them.
-pub(super) fn survey<'a>(located: &'a LocatedStore, host: &Host) -> Result<Survey<'a>> {
-    let databases = located.store.open_databases(Access::Read, host.now)?;
-    let facts = FactSet::of(&[FactName::Created, FactName::Updated]);
-    Survey::take(&located.store, &databases, facts, &Default::default(), host)
+/// A pending bundle whose manifest can be read.
+pub(super) struct Pending<'a> {
+    pub(super) folder: &'a Folder,
+    pub(super) name: String,
+    pub(super) manifest: Manifest,
 }
 
 /// Drops or names each pending bundle of a store that no journal accounts for.
@@ -37,7 +40,9 @@ pub(super) fn settle_unclaimed(located: &LocatedStore, state: &State, host: &Hos
     for folder in &folders {
         for name in folder.names_ending(PENDING)? {
             match bundle::read_manifest(folder, &name) {
-                Ok(manifest) if state.is_own_channel(&manifest.channel) => ours.push((folder, name, manifest)),
+                Ok(manifest) if state.is_own_channel(&manifest.channel) => {
+                    ours.push(Pending { folder, name, manifest })
+                }
                 Ok(_) => {}
                 // It ends before its manifest does, so it was never finished, and nothing was removed on its account.
                 Err(error) if error.is_io(ErrorKind::UnexpectedEof) => folder.remove(name)?,
@@ -47,11 +52,10 @@ pub(super) fn settle_unclaimed(located: &LocatedStore, state: &State, host: &Hos
     }
     if !ours.is_empty() {
         let mut remover = Remover::new(&state.data);
-        let mut items = ours.iter().flat_map(|(.., manifest)| &manifest.items).filter(|item| item.shows_activity);
+        let mut items = ours.iter().flat_map(|pending| &pending.manifest.items).filter(|item| item.shows_activity);
         items.try_for_each(|item| remover.put_back(&item.place))?;
-        let survey = survey(located, host)?;
-        for (folder, name, manifest) in &ours {
-            if is_redundant(folder, name, manifest, &survey, &state.data) {
+        for (Pending { folder, name, .. }, is_redundant) in ours.iter().zip(redundant(&ours, located, host)?) {
+            if is_redundant {
                 folder.remove(name)?;
             } else {
                 kept += keep(folder, name, host)?;
@@ -70,21 +74,58 @@ fn keep(folder: &Folder, pending: &str, host: &Host) -> Result<usize> {
     folder.rename(pending, pending.trim_end_matches(PENDING)).map(|()| 1)
 }
 
-/// Whether the store provably has all that a bundle has.
+/// For each of `bundles`, whether the store provably has all that is in it.
+pub(super) fn redundant(bundles: &[Pending], located: &LocatedStore, host: &Host) -> Result<Vec<bool>> {
+    if bundles.is_empty() {
+        return Ok(Vec::new());
+    }
+    let store = &located.store;
+    store.reading(host, || {
+        let (databases, data) = (store.snapshot(host.now)?, store.open_data()?);
+        let facts = FactSet::of(&[FactName::Created, FactName::Updated]);
+        let survey = Survey::take(store, &databases, facts, &Default::default(), host)?;
+        let members = bundles.iter().zip(0..).flat_map(|(pending, owner)| {
+            pending.manifest.sessions.iter().filter_map(|session| survey.position(&session.id)).zip(repeat(owner))
+        });
+        let mark = |database| {
+            let ids = members.flat_map(|(at, owner)| repeat(owner).zip(survey.ids_in(database, at)));
+            Database::footprint(database, ids, false)
+        };
+        let footprint = primary(&databases).map(mark).transpose()?;
+        let exporter = footprint.as_ref().map(Exporter::new).transpose()?;
+        let judge = |(pending, owner)| Ok(is_redundant(pending, &rows_of(exporter.as_ref(), owner)?, &survey, &data));
+        bundles.iter().zip(0..).map(judge).collect()
+    })
+}
+
+/// The rows that the database of sessions has for one family.
+fn rows_of(exporter: Option<&Exporter>, owner: OwnerNumber) -> Result<RowOutline> {
+    let mut rows = RowOutline::default();
+    if let Some(exporter) = exporter {
+        exporter.copy(&(owner..owner + 1), &mut blake3::Hasher::new(), &mut |name, _, entry| {
+            if name.starts_with(ROWS_FOLDER) { rows.add(entry, &[]).io_context("read", name) } else { Ok(()) }
+        })?;
+    }
+    Ok(rows)
+}
+
+/// Whether the store, which has the rows `in_store` for a bundle's family, has all that is in the bundle.
 ///
 /// | the bundle has | the proof |
 /// |---|---|
-/// | rows of the database of sessions | Each session is there, with a row, and began when the bundle says. One transaction removes all of a family's rows, before any file, so the rest is there too. |
+/// | rows of the database of sessions | Each session is there and began when the bundle says, and each of those rows is there. They go before all else, so the rest is there too. |
 /// | only files | Each file in the store still begins with what the bundle has of it. |
-pub(super) fn is_redundant(folder: &Folder, name: &str, manifest: &Manifest, survey: &Survey, data: &Dir) -> bool {
+fn is_redundant(pending: &Pending, in_store: &RowOutline, survey: &Survey, data: &Dir) -> bool {
+    let Pending { folder, name, manifest } = pending;
     let database = survey.store.database.as_deref().and_then(Path::file_name);
     let database = survey.store.server.as_ref().map(|_| postgres::NAME.as_ref()).or(database);
     let own_rows = database.map(|name| format!("{ROWS_FOLDER}{}-", name.display()));
-    let (mut has_rows, mut has_files) = (false, true);
+    let (mut rows, mut has_files) = (RowOutline::default(), true);
     let read = bundle::read_entries(folder, name, |path, entry| {
-        has_rows |= own_rows.as_ref().is_some_and(|start| path.to_string_lossy().starts_with(start));
-        if let Ok(path) = path.strip_prefix(FILES_FOLDER)
-            && !has_rows
+        if own_rows.as_ref().is_some_and(|start| path.to_string_lossy().starts_with(start)) {
+            rows.add(entry, &[]).io_context("read", path)?;
+        } else if let Ok(path) = path.strip_prefix(FILES_FOLDER)
+            && rows.is_empty()
             && entry.header().entry_type().is_file()
         {
             has_files &= begins_with(data, path, entry.size(), entry)?;
@@ -100,7 +141,7 @@ pub(super) fn is_redundant(folder: &Folder, name: &str, manifest: &Manifest, sur
         // A bundle that breaks off was never finished, or can never be restored.
         Err(error) if error.is_io(ErrorKind::UnexpectedEof) => found.iter().all(Option::is_some),
         Err(_) => false,
-        Ok(()) if has_rows => has_a_row && manifest.sessions.iter().zip(&found).all(is_same),
+        Ok(()) if !rows.is_empty() => in_store.includes(&rows) && manifest.sessions.iter().zip(&found).all(is_same),
         Ok(()) => {
             has_files && found.iter().all(Option::is_some) && (has_a_row || survey.store.layout.has_transcripts())
         }

@@ -1,10 +1,10 @@
 //! Settles the last intent of an interrupted run, by what the store shows now.
 
-use std::cell::LazyCell;
+use std::iter::repeat;
 
 use foldhash::HashMap;
 
-use super::pending;
+use super::pending::{self, Pending};
 use crate::apply::StoreRun;
 use crate::apply::retry::RetryLoop;
 use crate::apply::settle::{FamilyStatus, settle};
@@ -16,7 +16,7 @@ use crate::state::bundle;
 use crate::state::journal::{FamilyIntent, SessionIntent};
 use crate::state::trash::PENDING;
 use crate::store::files::{FileState, Remover};
-use crate::store::survey::{Survey, primary};
+use crate::store::survey::primary;
 
 /// What the store has under a family's ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,19 +72,11 @@ pub(super) fn finish(store_run: &StoreRun, families: &[FamilyIntent], is_committ
     let has_other_databases = databases.iter().any(|database| !database.is_primary());
     drop(databases);
 
-    let survey = LazyCell::new(|| pending::survey(store_run.located, store_run.host));
-    let mut statuses = Vec::new();
-    for family in families {
-        let in_store = in_store(family, is_committed, &rows, &mut remover)?;
-        let copy = match &family.bundle {
-            Some(name) if in_store != InStore::Nothing => {
-                copy(store_run, name, survey.as_ref().map_err(|error| Error::Incomplete(error.to_string()))?)?
-            }
-            Some(name) if is_whole(store_run, name)? == Some(false) => BundleIs::Damaged,
-            _ => BundleIs::Absent,
-        };
-        statuses.push(status(is_committed, in_store, copy));
-    }
+    let in_store = families.iter().map(|family| in_store(family, is_committed, &rows, &mut remover));
+    let in_store = in_store.collect::<Result<Vec<_>>>()?;
+    let copies = copies(store_run, families, &in_store)?;
+    let statuses: Vec<_> =
+        in_store.into_iter().zip(copies).map(|(has, copy)| status(is_committed, has, copy)).collect();
     if has_other_databases {
         let gone = families.iter().zip(&statuses).filter(|(_, status)| **status == FamilyStatus::Gone);
         remove_other_rows(store_run, &gone.map(|(family, _)| family).collect::<Vec<_>>())?;
@@ -148,21 +140,36 @@ fn in_store(
     })
 }
 
-fn copy(store_run: &StoreRun, name: &str, survey: &Survey) -> Result<BundleIs> {
-    let pending = format!("{name}{PENDING}");
-    for folder in store_run.state.trash_folders()? {
-        let folder = folder?;
-        if folder.has(&pending)? {
-            let is_redundant =
-                |manifest| pending::is_redundant(&folder, &pending, &manifest, survey, &store_run.state.data);
-            let is_redundant = bundle::read_manifest(&folder, &pending).is_ok_and(is_redundant);
-            return Ok(if is_redundant { BundleIs::Redundant } else { BundleIs::Needed });
-        }
-        if folder.has(name)? {
-            return Ok(BundleIs::Needed);
+/// What the bundle of each family is to its sessions.
+fn copies(store_run: &StoreRun, families: &[FamilyIntent], in_store: &[InStore]) -> Result<Vec<BundleIs>> {
+    let mut copies = vec![BundleIs::Absent; families.len()];
+    let mut to_find = Vec::new();
+    for (at, name) in families.iter().enumerate().filter_map(|(at, family)| Some((at, family.bundle.as_ref()?))) {
+        if in_store[at] != InStore::Nothing {
+            to_find.push((at, name));
+        } else if is_whole(store_run, name)? == Some(false) {
+            copies[at] = BundleIs::Damaged;
         }
     }
-    Ok(BundleIs::Absent)
+    let folders = if to_find.is_empty() { Vec::new() } else { store_run.state.trash_folders()? };
+    let folders = folders.into_iter().collect::<Result<Vec<_>>>()?;
+    let (mut places, mut to_judge) = (Vec::new(), Vec::new());
+    for ((at, named), folder) in to_find.into_iter().flat_map(|it| repeat(it).zip(&folders)) {
+        let name = format!("{named}{PENDING}");
+        if folder.has(&name)? || folder.has(named)? {
+            copies[at] = BundleIs::Needed;
+            if let Ok(manifest) = bundle::read_manifest(folder, &name) {
+                places.push(at);
+                to_judge.push(Pending { folder, name, manifest });
+            }
+        }
+    }
+    let redundant = pending::redundant(&to_judge, store_run.located, store_run.host);
+    let redundant = redundant.map_err(|error| Error::Incomplete(error.to_string()))?;
+    for (at, _) in places.into_iter().zip(redundant).filter(|(_, is_redundant)| *is_redundant) {
+        copies[at] = BundleIs::Redundant;
+    }
+    Ok(copies)
 }
 
 /// Whether the bundle `name`, pending or not, passes its checksum; `None` if it is not there.

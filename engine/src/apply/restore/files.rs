@@ -108,10 +108,12 @@ impl<'a> Destinations<'a> {
 /// shared: the other sessions' file must not keep this one from coming back.
 fn is_in_place(folder: &Dir, name: &OsStr, to: &Destination, entry: &mut BundleEntry) -> Result<bool> {
     let (found, path) = (folder.meta(name)?, folder.path().join(name));
-    // The agent goes on writing in a shared repository of snapshots, whose objects never change.
+    // The agent goes on writing in a shared repository of snapshots. What it holds is in its objects and references.
     let may_change = || {
         let top: PathBuf = to.path.iter().take(to.item.place.path.0.iter().count()).collect();
-        let root = to.root.as_ref().filter(|_| to.item.shared && top != to.path);
+        let is_in = |part: &str| to.path.starts_with(top.join(part));
+        let is_content = ["objects", "refs", "packed-refs"].into_iter().any(is_in) && !is_in("objects/info");
+        let root = to.root.as_ref().filter(|_| to.item.shared && top != to.path && !is_content);
         root.map_or(Ok(false), |root| root.descend(&top.join("objects")).if_exists().map(|objects| objects.is_some()))
     };
     let is_same = match (entry.header().entry_type(), found.kind) {

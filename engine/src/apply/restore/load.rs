@@ -95,8 +95,9 @@ impl Loader<'_, '_> {
     fn stage_edits(&mut self, path: &Path, entry: &mut BundleEntry) -> Result<()> {
         for edit in serde_json::Deserializer::from_reader(BufReader::new(entry)).into_iter::<Edit>() {
             let edit = edit.io_context("read", path)?;
-            for stage in self.stages.iter_mut().filter(|stage| stage.database().goes_by(&edit.database)) {
-                stage.edits().push(edit.clone());
+            match self.stages.iter_mut().find(|stage| stage.database().goes_by(&edit.database)) {
+                Some(stage) => stage.add_edit(edit),
+                None => self.loaded.unplaced.extend([edit.database]),
             }
         }
         Ok(())

@@ -73,18 +73,25 @@ impl<'a> Move<'a> {
         let mut repointing = Repointing { maps: self.given.to_vec(), ..Repointing::default() };
         repointing.maps.sort_by_key(|map| std::cmp::Reverse(map.old.iter().count()));
 
+        let own_files =
+            || manifest.items.iter().filter(|item| item.place.root.is_none()).map(|item| &item.place.path.0);
         let origin = manifest.origin.as_ref();
         let old_home = match origin.map(|origin| &origin.data.0).or(self.data_by_receipt.as_ref()) {
             Some(old) if identity(old) == identity(&store.data) => None,
+            // The store has been moved out of a project, which has stayed.
+            Some(old) if !self.is_foreign && old.exists() && projects.iter().any(|it| Path::new(&**it) == old) => {
+                let moved = |path: &PathBuf| PathMap { old: old.join(path), new: store.data.join(path) };
+                repointing.maps.splice(..0, own_files().map(moved));
+                None
+            }
             Some(old) => {
                 // Rows name the store's own files by this, so no wider map may send them elsewhere.
                 repointing.maps.insert(0, PathMap { old: old.clone(), new: store.data.clone() });
                 origin.map_or_else(|| enclosing_home(old), |origin| origin.home.as_ref().map(PathBuf::from))
             }
             None if self.is_foreign => {
-                let own = manifest.items.iter().filter(|item| item.place.root.is_none()).map(|item| &item.place.path.0);
                 repointing.own_files =
-                    own.map(|path| PathMap { old: path.clone(), new: store.data.join(path) }).collect();
+                    own_files().map(|path| PathMap { old: path.clone(), new: store.data.join(path) }).collect();
                 projects.iter().find_map(|project| usual_home(Path::new(&**project)))
             }
             None => None,

@@ -37,8 +37,9 @@ impl Database {
     /// The keys by which `table` needs rows of a table that no session owns. A copy of another session's row would
     /// outlast that session's erasure.
     fn needs_of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = (&'a ForeignKey, &'a Table)> {
-        let needed = table.foreign_keys.iter().filter(|key| self.clearable(table, key).is_none());
-        let keys = needed.filter_map(|key| Some((key, &**self.schema.table(&key.parent)?)));
+        let keys = table.foreign_keys.iter().filter_map(|key| Some((key, &**self.schema.table(&key.parent)?)));
+        // A row that it can do without is copied only to tell whether its number has been used again.
+        let keys = keys.filter(|(key, parent)| parent.key_is_rowid || self.clearable(table, key).is_none());
         keys.filter(|(key, parent)| {
             let targets = key.targets(parent);
             let is_sound = targets.len() == key.columns.len() && targets.iter().all(|column| parent.has(column));

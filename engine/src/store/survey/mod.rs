@@ -1,6 +1,7 @@
 //! Reads a store's sessions from its database, its transcripts and what its adapter knows.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use index_vec::{IndexVec, index_vec};
 use rayon::prelude::*;
@@ -53,6 +54,8 @@ pub(crate) struct Survey<'a> {
     has_nameless: bool,
     /// Whether a transcript that cannot be read may need a session, which may also be one that has vanished.
     pub(crate) has_unread_ties: bool,
+    /// The first transcript that only a symlink leads to.
+    pub(crate) behind_symlink: Option<PathBuf>,
     /// The sessions that have lost a transcript, so that their files no longer show all their facts.
     pub(crate) recalled: BTreeSet<SessionIdx>,
     /// The facts whose columns the database has lost.
@@ -146,6 +149,7 @@ impl<'a> Survey<'a> {
             is_complete,
             has_nameless: false,
             has_unread_ties: false,
+            behind_symlink: None,
             recalled: BTreeSet::new(),
             lost_facts: FactSet::default(),
             schema_had: None,
@@ -196,6 +200,7 @@ impl<'a> Survey<'a> {
             CoverageGap::Harmless(warning) => self.warnings.push(warning),
             CoverageGap::Keeps { warning, names, why, unread } => {
                 self.warnings.push(warning);
+                self.has_unread_ties |= names.iter().any(|name| self.named(name).next().is_none());
                 for at in names.iter().flat_map(|name| self.named(name)).collect::<Vec<_>>() {
                     self.inventory.sessions[at].blocked = Some(why.into());
                 }

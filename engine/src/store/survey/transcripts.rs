@@ -80,6 +80,11 @@ impl Survey<'_> {
             }
             absorb_all(session, descriptions);
         }
+        if self.inventory.sessions.iter().any(|session| session.last_turn.is_some()) {
+            for (session, row) in self.inventory.sessions.iter_mut().zip(&self.rows) {
+                session.lacks_turns = row.is_none() && session.last_turn.is_none();
+            }
+        }
         if let Some(Unread { why, .. }) = unreadable.first() {
             let others = and_more(unreadable.len());
             let message = format!("{why}{others}; its session stays until it is repaired or moved away");

@@ -93,6 +93,7 @@ impl Survey<'_> {
     /// Gives those of them whose ties to other sessions are not known.
     pub(super) fn note_hidden(&mut self, data: &Dir) -> Vec<Unread> {
         let mut unread = Vec::new();
+        self.behind_symlink = self.listing.hidden.iter().find(|it| it.is_transcript).map(|it| it.path.clone());
         for Hidden { path, ids, is_transcript } in std::mem::take(&mut self.listing.hidden) {
             let claimants: Vec<_> = ids.iter().flat_map(|id| self.named(id)).collect();
             if !is_transcript && claimants.is_empty() {

@@ -170,3 +170,19 @@ fn a_session_comes_back_from_the_trash_with_its_snapshots_whoever_left_first() {
         assert!(!world.restore(&later).unwrap().failed() && snapshot.exists(), "{order:?}");
     }
 }
+
+#[test]
+fn snapshots_stay_for_the_backup_of_a_session_that_names_them() {
+    for is_emptied in [true, false] {
+        let (world, first, snapshot, later) = sharing_a_folder();
+        let world = world.with_stores(r#"store "wave" backup=#true"#);
+        world.apply(KEEP);
+        let transcript = world.paths().into_iter().find(|path| path.ends_with(format!("{later}.jsonl"))).unwrap();
+        if is_emptied {
+            world.put(transcript, "", 50).map(drop).unwrap()
+        } else {
+            fs::remove_file(transcript).unwrap()
+        }
+        assert_eq!((world.apply(DELETE).gone(), snapshot.exists()), (vec![&*first], true));
+    }
+}

@@ -6,6 +6,7 @@ use retain_synth::postgres::Framework::OpenAiAgents;
 
 use super::Site;
 use crate::support::{Check, DELETE, KEEP, TRASH, failure, only};
+use retain_engine::{Error, Refusal};
 
 const LAYOUT: &str = r#"
     layout "own" {
@@ -310,4 +311,23 @@ fn a_hold_follows_its_table_to_a_new_name() {
     site.world.stores = site.stores.replace(r#"sessions="chat""#, r#"sessions="talk""#);
     let plan = site.plan(DELETE);
     assert_eq!((plan.gone(), &plan.error), (vec![], &None));
+}
+
+#[test]
+fn the_lock_and_the_holds_bind_a_layout_whose_table_a_cascade_reaches() {
+    let runs = "CREATE TABLE run (id int PRIMARY KEY REFERENCES chat ON DELETE CASCADE, at timestamptz);
+        INSERT INTO run VALUES (1, '2026-01-01')";
+    for is_held_below in [false, true] {
+        let Some(site) = own(runs) else { return };
+        let layout = r#"layout "own" { database "app.db" sessions="run" { fact "updated" "at" unit="iso" } }"#;
+        let below = site.with_stores(&site.stores.replace(LAYOUT, &format!("\n{layout}")));
+        let (holding, other) = if is_held_below { (&below, &site.world) } else { (&site.world, &below) };
+        assert!(!other.plan(DELETE).gone().is_empty());
+
+        let job = holding.job(&format!(r#"hold "case" reason="Audit" {{ match {{ id "1" }} }}; {KEEP}"#));
+        let run = job.begin(&Task::Apply, "test", &holding.host).unwrap();
+        assert!(matches!(other.run(KEEP, &Task::Apply), Err(Error::Refused(Refusal::Locked(_)))));
+        drop(run);
+        assert_eq!(other.plan(DELETE).gone(), [""; 0]);
+    }
 }

@@ -1,5 +1,6 @@
 //! The promises of `docs/safety.md`.
 
+mod aliases;
 mod appends;
 mod backups;
 mod crashes;
@@ -21,6 +22,7 @@ mod recovery;
 mod renames;
 mod rewrites;
 mod schemas;
+mod shortened;
 mod space;
 mod split_families;
 mod spoiling;

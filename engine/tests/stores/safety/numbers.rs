@@ -3,8 +3,10 @@
 use retain_engine::Selection;
 use retain_engine::job::Task;
 
-use super::schemas::{chats, column, execute};
-use crate::support::{KEEP, TRASH, World, failure};
+use retain_synth::inspect;
+
+use super::schemas::{chats, column, execute, store};
+use crate::support::{Check, KEEP, TRASH, World, failure};
 
 /// The chat `old` has prompt 1, which chats can share.
 fn with_a_shared_prompt() -> World {
@@ -120,4 +122,107 @@ fn a_key_that_reads_no_number_stops_no_renumbering() {
     world.apply(TRASH);
     execute(&world, "INSERT INTO messages (session_id, body) VALUES ('young', 'again')");
     assert_eq!(world.restore_all().restored.len(), 2);
+}
+
+#[test]
+fn one_text_in_common_does_not_make_two_rows_the_same() {
+    for on_delete in ["", "ON DELETE SET NULL"] {
+        let people = format!(
+            "CREATE TABLE people (id INTEGER PRIMARY KEY, role TEXT, email TEXT, name TEXT);
+             INSERT INTO people VALUES (1, 'member', 'a@example.com', 'Ana');
+             ALTER TABLE chats ADD person REFERENCES people {on_delete}; UPDATE chats SET person = 1 WHERE id = 'old'"
+        );
+        let world = chats(&people, "");
+        world.apply(TRASH);
+        execute(&world, "DELETE FROM people");
+        let without = world.image();
+        execute(&world, "INSERT INTO people VALUES (1, 'member', 'b@example.com', 'Ben')");
+        assert_old_stays_in_the_trash(&world);
+
+        world.go_back_to(&without);
+        world.restore_all();
+        assert_eq!(column(&world, "SELECT name FROM people").len(), usize::from(on_delete.is_empty()));
+    }
+}
+
+#[test]
+fn a_shared_row_that_is_there_with_another_text_keeps_the_bundle() {
+    let world = chats(
+        "CREATE TABLE files (name TEXT PRIMARY KEY, body); INSERT INTO files VALUES ('a.txt', 'first')",
+        r#"key "file" "SELECT 'old', 'a.txt' FROM chats WHERE id = 'old'"; rows "files" column="name" key="file" shared=#true"#,
+    );
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO files VALUES ('a.txt', 'second')");
+    assert!(world.restore_all().warning("bundle-kept").unwrap().contains("`files`"));
+    assert_eq!(world.trash().len(), 1);
+}
+
+#[test]
+fn a_full_text_table_moves_with_the_rows_whose_text_it_has() {
+    let tables = "DELETE FROM messages WHERE id <> 2;
+        CREATE TABLE parts (id INTEGER PRIMARY KEY, message REFERENCES messages ON DELETE CASCADE);
+        INSERT INTO parts VALUES (1, 2), (2, 2), (3, 2);
+        CREATE VIRTUAL TABLE words USING fts5(body, session_id UNINDEXED);
+        INSERT INTO words (rowid, body, session_id) SELECT id, body, session_id FROM messages";
+    let world = chats(tables, r#"rows "words""#);
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO messages VALUES (2, 'young', 'again'); INSERT INTO parts VALUES (1, 2), (7, 2)");
+    world.restore_all();
+    assert_eq!(column(&world, "SELECT m.body FROM words JOIN messages m ON m.id = words.rowid"), ["zqxjkvbw"]);
+}
+
+#[test]
+fn another_sessions_row_in_a_second_database_is_not_taken_for_its_own() {
+    let world = store(
+        "CREATE TABLE chats (id INTEGER PRIMARY KEY, at, hidden DEFAULT 0);
+         INSERT INTO chats (id, at) VALUES (1, '2026-01-01'), (2, '2026-12-30')",
+        r#"}; database "settings.db" { rows "settings" column="chat""#,
+    );
+    let settings = world.path.join("app/settings.db");
+    let rows =
+        "CREATE TABLE settings (chat INTEGER PRIMARY KEY, model); INSERT INTO settings VALUES (1, 'm'), (2, 'm')";
+    rusqlite::Connection::open(&settings).unwrap().execute_batch(rows).unwrap();
+    assert_eq!(world.apply(TRASH).gone(), ["1"]);
+    world.restore_all();
+    assert_eq!(inspect::count(&settings, "settings").unwrap(), 2);
+}
+
+#[test]
+fn a_cleared_reference_whose_column_is_gone_keeps_the_bundle() {
+    let notes = "CREATE TABLE notes (id INTEGER PRIMARY KEY, chat REFERENCES chats ON DELETE SET NULL);
+        INSERT INTO notes VALUES (1, 'old')";
+    let world = chats(notes, "");
+    world.apply(TRASH);
+    execute(&world, "ALTER TABLE notes RENAME chat TO source");
+    assert!(world.restore_all().warning("bundle-kept").unwrap().contains("`notes.chat`"));
+}
+
+#[test]
+fn a_shared_repository_with_other_references_keeps_the_bundle() {
+    for (file, left) in [("index", 0), ("packed-refs", 1), ("objects/ab/cdef", 1)] {
+        let world = chats("", r#"key "repo" "SELECT id, 'shop' FROM chats WHERE id = 'old'""#);
+        let layout = world.stores.strip_suffix('}').unwrap();
+        let world = world.with_stores(&format!(r#"{layout} files "repos/{{repo}}" }}"#));
+        let put = |file, text| world.put(world.path.join("app/repos/shop").join(file), text, 200).unwrap();
+        let fill = |text| [put("objects/12/3456", "same"), put(file, text)];
+        let files = fill("then");
+        world.apply(TRASH);
+        assert!(!files[0].exists());
+        fill("now");
+        world.restore_all();
+        assert_eq!(world.trash().len(), left, "{file}");
+    }
+}
+
+#[test]
+fn a_store_that_has_moved_out_of_its_project_does_not_take_that_along() {
+    let world = chats("ALTER TABLE chats ADD cwd", r#"fact "project" "cwd""#);
+    let (project, data) = (world.path.join("app"), world.path.join("app/data"));
+    execute(&world, &format!("UPDATE chats SET cwd = '{}'", project.display()));
+    world.apply(TRASH);
+    std::fs::create_dir(&data).unwrap();
+    ["chats.db", ".retain"].iter().for_each(|name| std::fs::rename(project.join(name), data.join(name)).unwrap());
+    world.with_stores(&world.stores.replace(r#"path="app""#, r#"path="app/data""#)).restore_all();
+    let folders = inspect::column(&data.join("chats.db"), "SELECT cwd FROM chats").unwrap();
+    assert_eq!(folders, [project.to_str().unwrap(); 3]);
 }

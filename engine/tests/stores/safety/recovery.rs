@@ -194,3 +194,15 @@ fn a_transcript_stays_if_its_pending_bundle_has_been_damaged() {
     world.apply(KEEP);
     assert!(rollout.exists() && files(&world, ".journal").is_empty());
 }
+
+#[test]
+fn a_session_that_is_made_anew_with_its_old_time_does_not_stand_for_its_messages() {
+    let (world, sample, [_, second, _]) = Kind::Zuno.filled();
+    sample.execute("CREATE TABLE remembered AS SELECT * FROM session");
+    kill(&world, &Order::Apply(TRASH.into()), Step::PublishBundle, true);
+    fs::remove_file(files(&world, ".journal").remove(0)).unwrap();
+    sample.execute(&format!("INSERT INTO session SELECT * FROM remembered WHERE id = '{second}'"));
+
+    world.apply(KEEP);
+    assert!(world.trash().iter().any(|bundle| *bundle.sessions[0] == second));
+}

@@ -27,7 +27,7 @@ pub(super) fn chats(more: &str, lines: &str) -> World {
     store(&format!("{CHATS} {more}"), lines)
 }
 
-fn with_lines(world: &World, lines: &str) -> World {
+pub(super) fn with_lines(world: &World, lines: &str) -> World {
     world.with_stores(&format!(
         r#"store "app" path="app"
            layout "app" {{

@@ -100,7 +100,7 @@ fn losses(report: &Report) -> BTreeMap<String, u64> {
     losses
 }
 
-fn checkout(world: &World, project: &str) {
+pub(super) fn checkout(world: &World, project: &str) {
     let git = world.project(project).join(".git");
     let config = format!("[remote \"origin\"]\nurl = https://git.example/{project}.git\n");
     world.put(git.join("HEAD"), "ref: refs/heads/main\n", 1).and(world.put(git.join("config"), config, 1)).unwrap();

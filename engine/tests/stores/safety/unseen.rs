@@ -381,3 +381,35 @@ fn a_later_rule_keeps_the_backups_of_a_session_that_was_emptied_and_has_vanished
     let keep = r#"rule "audits" { match { title "audit" }; keep "forever" };"#;
     assert_eq!((world.plan(&format!("{keep} {DELETE}")).purges.len(), world.plan(DELETE).purges.len()), (0, 2));
 }
+
+#[test]
+fn no_backup_goes_while_a_folder_of_backups_is_away() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    let root = sample.add(Spec::new("root").days(200));
+    with_backups(&world, Kind::Hermes).apply(KEEP);
+    sample.add(Spec::new("helper").days(5).parent(&root));
+    let disk = world.outside("disk");
+    let world = world.with_stores(&format!(r#"store "hermes" backup={disk:?}"#));
+    world.apply(KEEP);
+    sample.execute("DELETE FROM messages; DELETE FROM sessions");
+    fs::rename(&disk, disk.with_extension("away")).unwrap();
+    assert_eq!((backups(&world).len(), world.plan(DELETE).purges), (1, vec![]));
+}
+
+#[test]
+fn a_moved_store_whose_old_place_is_closed_keeps_what_its_trash_may_need() {
+    if is_run_as_nobody() {
+        return;
+    }
+    let (world, mut sample) = Kind::Codex.empty();
+    let base = sample.add(Spec::new("base").days(200));
+    let fork = sample.add(Spec::new("fork").days(150).fork_of(base));
+    let (shelf, moved) = (world.outside("shelf"), world.path.join("moved"));
+    let at = |path: &std::path::Path| world.with_stores(&format!(r#"store "codex" path={path:?} trash={shelf:?}"#));
+    at(&sample.data).apply(&format!(r#"rule "fork" {{ match {{ id "{fork}" }}; trash after="90d" }}"#));
+    fs::rename(&sample.data, &moved).and_then(|()| fs::create_dir(&sample.data)).unwrap();
+    fs::set_permissions(&sample.data, Permissions::from_mode(0o000)).unwrap();
+    let plan = at(&moved).plan(DELETE);
+    fs::remove_dir(&sample.data).unwrap();
+    assert!(plan.gone().is_empty() && plan.warning("trash-unreadable").unwrap().contains("may be another store's"));
+}

@@ -12,6 +12,7 @@ use crate::sqlite::search::{flush_indexes, with_large_buffers};
 
 mod reattach;
 mod renumber;
+mod shared;
 mod upkeep;
 
 /// The column of a staging table that holds a row's old rowid.
@@ -73,6 +74,9 @@ impl<'a> Importer<'a> {
             insert.raw_bind_parameter(number, &cell)?;
         }
         insert.raw_execute()?;
+        if header.shared && !header.parent && self.has_rival_of_last(staged)? {
+            self.unplaced.insert(table.name.clone());
+        }
         Ok(())
     }
 
@@ -97,8 +101,10 @@ impl<'a> Importer<'a> {
         if !self.database.is_primary() && self.tables.iter().all(|staged| staged.header.shared) {
             return Ok(false);
         }
+        let renumbered = self.columns_that_may_be_renumbered();
         for Staged { table, name, columns, .. } in self.tables.iter().filter(|staged| !staged.header.shared) {
-            let lasting = columns.iter().filter(|column| !self.may_be_renumbered(table, column));
+            let lasting =
+                columns.iter().filter(|column| !renumbered.iter().any(|it| it.0 == table.name && same(it.1, column)));
             let tests = lasting.map(|column| format!("c.{0} IS s.{0}", quoted(column))).chain(["1".to_owned()]);
             let twin = format!("SELECT 1 FROM {} c WHERE {}", table.sql(), joined(tests, " AND "));
             if self.has_rows(&format!("{name} s WHERE NOT EXISTS ({twin})"))? {
@@ -106,11 +112,6 @@ impl<'a> Importer<'a> {
             }
         }
         Ok(true)
-    }
-
-    /// Whether a column holds the number of a row, its own or another's.
-    fn may_be_renumbered(&self, table: &Table, column: &str) -> bool {
-        (table.key_is_rowid && same(column, &table.primary_key[0])) || self.refers_to_a_number(table, column)
     }
 
     fn refers_to_a_number(&self, table: &Table, column: &str) -> bool {
@@ -136,9 +137,7 @@ impl<'a> Importer<'a> {
             .try_for_each(|staged| self.expect_same_rows(staged))?;
         self.drop_needless_parents()?;
         self.tables.sort_by_key(|it| (!it.header.parent, graph.position(&it.table.name).unwrap_or(usize::MAX)));
-        for at in 0..self.tables.len() {
-            self.renumber_if_taken(at)?;
-        }
+        self.renumber()?;
         for staged in &self.tables {
             for key in staged.table.foreign_keys.iter().filter(|key| staged.has_all(&key.columns)) {
                 let loosened = self.settle_missing_parents(staged, key)?;
@@ -193,7 +192,8 @@ impl<'a> Importer<'a> {
     fn is_needed_sql(&self, parent: &Staged) -> String {
         let mut tests = vec!["0".to_owned()];
         for child in &self.tables {
-            for key in child.table.foreign_keys.iter().filter(|key| same(&key.parent, &parent.table.name)) {
+            let keys = child.table.foreign_keys.iter().filter(|key| same(&key.parent, &parent.table.name));
+            for key in keys.filter(|key| self.database.clearable(&child.table, key).is_none()) {
                 let targets = key.targets(&parent.table);
                 if child.has_all(&key.columns) && parent.has_all(&targets) && targets.len() == key.columns.len() {
                     let (ours, theirs) = (qualified("s", &targets), qualified("p", &targets));

@@ -75,7 +75,12 @@ impl Importer<'_> {
         let set = joined(edit.was.keys().map(equal), ", ");
         let unset = joined(edit.was.keys().map(|column| format!("{} IS NULL", quoted(column))), " AND ");
         let update = format!("UPDATE OR IGNORE {} SET {set} WHERE {row} AND {unset}", table.sql());
-        db.connection.prepare_cached(&update)?.execute(values())?;
-        Ok(true)
+        if db.connection.prepare_cached(&update)?.execute(values())? > 0 {
+            return Ok(true);
+        }
+        // A constraint is in the way if the reference is still unset.
+        let is_set =
+            format!("SELECT NOT EXISTS (SELECT 1 FROM {} WHERE {row} AND {unset}), ?{}", table.sql(), names().count());
+        Ok(db.connection.prepare_cached(&is_set)?.query_row(values(), |row| row.get(0))?)
     }
 }

@@ -7,56 +7,78 @@ use crate::error::{Error, Result};
 
 use crate::rows::Cell;
 use crate::sqlite::connection::quoted;
-use crate::sqlite::graph::Referent;
-use crate::sqlite::schema::{Affinity, Table, TableKind, joined, same};
+use crate::sqlite::graph::{Edge, Referent};
+use crate::sqlite::schema::{Affinity, Table, TableKind, joined, qualified, same};
 
 /// Words in the name of a column whose small numbers are amounts, ranks or flags, which hold under any numbering.
 const AMOUNT_WORDS: &str =
     "active bytes count depth has is length order ordinal position revision seq sequence size tokens total version";
 
 impl<'a> Importer<'a> {
-    /// Fails if the number of a row that others share has come to mean another row. Such rows are updated in place, so
-    /// one is the same while it has its first text, such as a name, or most of its values.
-    pub(super) fn expect_same_rows(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<()> {
-        let Some(id) = table.primary_key.first().filter(|id| table.key_is_rowid && staged.has(id)) else {
-            return Ok(());
-        };
-        let others: Vec<_> = staged.columns.iter().filter(|column| !same(column, id)).collect();
-        let Some(text) = others.iter().find(|column| table.column(column).affinity != Affinity::Numeric) else {
-            return Ok(());
-        };
-        let agrees = |column: &&String| format!("(c.{0} IS s.{0})", quoted(column));
-        let is_same =
-            format!("{} OR 2 * ({}) > {}", agrees(text), joined(others.iter().map(agrees), " + "), others.len());
-        let (id, main) = (quoted(id), table.sql());
-        if self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id} WHERE NOT ({is_same})"))? {
-            let why =
-                format!("a row of `{}` that it needs has given its number to one with another `{text}`", table.name);
-            return Err(Error::Conflict(why));
-        }
-        Ok(())
+    /// Gives new numbers to the staged rows whose own are taken, and to all that refers to those.
+    pub(super) fn renumber(&mut self) -> Result<()> {
+        let shifts = (0..self.tables.len()).map(|at| self.renumber_if_taken(at)).collect::<Result<Vec<_>>>()?;
+        let mut texts = self.tables.iter().filter(|staged| staged.table.kind == TableKind::FullText);
+        texts.try_for_each(|text| self.renumber_full_text(text, &shifts))
     }
 
-    /// Moves a table's numbered rows past the last one when the agent has used their numbers again. Their order stays.
-    pub(super) fn renumber_if_taken(&mut self, at: usize) -> Result<()> {
-        let db = &self.database.db;
-        let Staged { table, name, header, .. } = &self.tables[at];
-        let names_sessions = self.database.graph.edges().any(|edge| {
+    /// Whether the key of a table's rows is a number of their own: no session's id, and no other row's number.
+    fn has_own_numbers(&self, table: &Table) -> bool {
+        let names_sessions = |edge: &Edge| {
             edge.table.name == table.name
                 && matches!(edge.referent, Referent::Key(_))
                 && edge.columns == table.primary_key
-        });
-        if !table.key_is_rowid || header.shared || names_sessions || !self.tables[at].has(&table.primary_key[0]) {
-            return Ok(());
+        };
+        table.key_is_rowid
+            && !self.database.graph.edges().any(names_sessions)
+            && !self.refers_to_a_number(table, &table.primary_key[0])
+    }
+
+    /// Each table and column whose values a restore may change.
+    pub(super) fn columns_that_may_be_renumbered(&self) -> BTreeSet<(&str, &str)> {
+        let own = self.tables.iter().filter(|staged| !staged.header.shared).map(|staged| &*staged.table);
+        let numbered = own.filter(|table| self.has_own_numbers(table));
+        numbered.flat_map(|it| self.referrers_of(it).into_iter().chain([(&*it.name, &*it.primary_key[0])])).collect()
+    }
+
+    /// A full-text table whose rowids are those of another table's rows is searched by them, and so moves with those.
+    fn renumber_full_text(&self, text: &Staged, shifts: &[i64]) -> Result<()> {
+        let name = &text.name;
+        let (mut by_numbers, mut by_text) = (BTreeSet::new(), BTreeSet::new());
+        for (rows, shift) in self.tables.iter().zip(shifts).filter(|(rows, _)| rows.table.key_is_rowid) {
+            if self.has_rows(&format!("{name} WHERE {OLD_ROWID} NOT IN (SELECT {OLD_ROWID} FROM {})", rows.name))? {
+                continue;
+            }
+            by_numbers.insert(*shift);
+            let has = |column: &String| format!("t.{} IN ({})", quoted(column), qualified("r", &rows.columns));
+            let is_copy = |column: &String| format!("(typeof(t.{}) = 'text' AND {})", quoted(column), has(column));
+            let is_copy = joined(text.columns.iter().map(is_copy), " OR ");
+            if self.has_rows(&format!("{name} t JOIN {} r USING ({OLD_ROWID}) WHERE {is_copy}", rows.name))? {
+                by_text.insert(*shift);
+            }
         }
-        // A key that is another row's number moves only with that row.
-        if self.refers_to_a_number(table, &table.primary_key[0]) {
-            return Ok(());
+        match Vec::from_iter(if by_text.is_empty() { by_numbers } else { by_text })[..] {
+            [] | [0] => Ok(()),
+            [shift] => self.database.db.run(&format!("UPDATE {name} SET {OLD_ROWID} = {OLD_ROWID} + {shift}")),
+            _ => Err(Error::Conflict(format!(
+                "rows that are there now have the numbers of its rows, and it is unclear which of those `{}` refers to",
+                text.table.name
+            ))),
+        }
+    }
+
+    /// Moves a table's numbered rows past the last one when the agent has used their numbers again, and says by how
+    /// much. Their order stays.
+    fn renumber_if_taken(&mut self, at: usize) -> Result<i64> {
+        let db = &self.database.db;
+        let Staged { table, name, header, .. } = &self.tables[at];
+        if header.shared || !self.has_own_numbers(table) || !self.tables[at].has(&table.primary_key[0]) {
+            return Ok(0);
         }
         let id = quoted(&table.primary_key[0]);
         let main = table.sql();
         if !self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id}"))? {
-            return Ok(());
+            return Ok(0);
         }
         if let Some(column) = self.undeclared_reference(at)? {
             return Err(Error::Conflict(format!(
@@ -80,12 +102,6 @@ impl<'a> Importer<'a> {
                 db.run(&format!("UPDATE {child} SET {column} = {column} + {shift} WHERE {is_moved}"))?;
             }
         }
-        // A full-text table whose rowids are those of the moved rows is searched by them.
-        for Staged { name: text, .. } in self.tables.iter().filter(|staged| staged.table.kind == TableKind::FullText) {
-            if !self.has_rows(&format!("{text} WHERE {OLD_ROWID} NOT IN (SELECT {OLD_ROWID} FROM {name})"))? {
-                db.run(&format!("UPDATE {text} SET {OLD_ROWID} = {OLD_ROWID} + {shift}"))?;
-            }
-        }
         for edit in &mut self.edits {
             for column in references(&edit.table) {
                 if let Some(Cell::Integer(number)) = edit.was.get_mut(column)
@@ -95,7 +111,7 @@ impl<'a> Importer<'a> {
                 }
             }
         }
-        db.run(&format!("UPDATE {name} SET {id} = {id} + {shift}"))
+        db.run(&format!("UPDATE {name} SET {id} = {id} + {shift}")).map(|()| shift)
     }
 
     /// Fails if a key reads the numbers of the rows of `table`, since what it finds by them cannot be renumbered.
@@ -138,7 +154,10 @@ impl<'a> Importer<'a> {
         for Staged { table, name, columns, .. } in &self.tables {
             let is_known = |column: &str| {
                 (table.key_is_rowid && same(column, &table.primary_key[0]))
-                    || table.foreign_keys.iter().any(|key| key.is_on(column))
+                    || table
+                        .foreign_keys
+                        .iter()
+                        .any(|key| key.is_on(column) && self.database.schema.table(&key.parent).is_some())
                     || self.database.graph.edges().any(|edge| {
                         edge.table.name == table.name
                             && edge.columns.iter().any(|it| it == column)

@@ -1,0 +1,135 @@
+//! The other names of what a hold's `project` and `repo` lines name. A hold covers those too.
+//!
+//! A rule does not, since there a wider glob would remove more.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::condition::Test;
+use super::glob::{Glob, Globs, Places, escape_glob, tidy_directory, translate};
+use super::hold::Hold;
+use crate::error::{IoContext, Result};
+use crate::session::FactName;
+
+/// Symlinks, each with where it leads or has led.
+type Links = BTreeSet<(String, String)>;
+
+/// Gives `hold` one more meaning, if its globs have other names. The symlinks that they match now are added to `links`.
+pub(crate) fn add_to(hold: &mut Hold, places: Places, links: &mut Links) -> Result<()> {
+    let mut wider = None;
+    for (at, clause) in hold.condition.clauses.iter().enumerate() {
+        let Test::Text { fact, globs } = &clause.test else { continue };
+        let mut aliases = BTreeSet::new();
+        for pattern in globs.patterns() {
+            match fact {
+                FactName::Repo => aliases.extend(any_spelling(pattern)),
+                FactName::Project => aliases.extend(behind_links(pattern, places, links)?),
+                _ => {}
+            }
+        }
+        if !aliases.is_empty()
+            && let Ok(globs) = Globs::new(&aliases | globs.patterns(), *fact == FactName::Project, places)
+        {
+            let wider = wider.get_or_insert_with(|| hold.condition.clone());
+            wider.clauses[at].test = Test::Text { fact: *fact, globs: globs.into() };
+        }
+    }
+    hold.other_meanings.extend(wider);
+    Ok(())
+}
+
+/// A glob for the remotes of `pattern` by any protocol, user and port, with or without `.git`.
+fn any_spelling(pattern: &str) -> Option<String> {
+    let (scheme, address) = pattern.split_once("://").map_or((None, pattern), |(scheme, rest)| (Some(scheme), rest));
+    let (host, path) = if scheme.is_some() { address.split_once('/') } else { address.split_once([':', '/']) }?;
+    let host = host.rsplit('@').next()?.split(':').next().filter(|host| !host.is_empty())?;
+    let path = path.trim_matches('/');
+    let path = path.strip_suffix(".git").unwrap_or(path);
+    let glob = format!("{{*://,}}{{*@,}}{host}{{:,/,:*/}}{path}{{.git,}}{{/,}}");
+    translate(&glob, false).is_ok().then_some(glob)
+}
+
+/// What `pattern` stands for behind each symlink that it matches at or after its first wildcard, and before any `**`.
+fn behind_links(pattern: &str, places: Places, links: &mut Links) -> Result<Vec<String>> {
+    let Some(pattern) = places.with_home(pattern).filter(|pattern| pattern.starts_with('/')) else {
+        return Ok(Vec::new());
+    };
+    let names: Vec<_> = pattern.split('/').skip(1).collect();
+    let (mut aliases, mut level, mut is_wild) = (Vec::new(), vec![String::new()], false);
+    for (depth, name) in names.iter().enumerate().take_while(|(_, name)| !name.contains("**")) {
+        level = match translate(name, false) {
+            Ok(Glob::Literal(name)) => level.iter().map(|folder| format!("{folder}/{name}")).collect(),
+            Ok(Glob::Wild { .. }) => {
+                is_wild = true;
+                matching(&level, name, links)?
+            }
+            // Its braces have a slash in them.
+            Err(_) => break,
+        };
+        for path in level.iter().filter(|_| is_wild) {
+            if Path::new(path).is_symlink() {
+                links.extend((places.real)(path).into_iter().map(|target| (path.clone(), target)));
+            }
+            let targets = links.range((path.clone(), String::new())..).take_while(|(link, _)| link == path);
+            let rest = names[depth + 1..].join("/");
+            aliases.extend(targets.map(|(_, target)| tidy_directory(&format!("{}/{rest}", escape_glob(target)))));
+        }
+    }
+    Ok(aliases)
+}
+
+/// The paths in `folders` whose names match `glob`, and those on the way to `links` that are gone.
+fn matching(folders: &[String], glob: &str, links: &Links) -> Result<Vec<String>> {
+    let mut found = BTreeSet::new();
+    for folder in folders {
+        let start = format!("{folder}/");
+        let former = links.iter().filter_map(|(link, _)| link.strip_prefix(&start)?.split('/').next());
+        found.extend(former.map(|name| (folder, name.to_owned())));
+        match Path::new(&start).read_dir() {
+            // No agent of this user has come through a folder that is closed to it.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied
+                ) => {}
+            entries => {
+                for entry in entries.io_context("list", &start)? {
+                    let entry = entry.io_context("list", &start)?;
+                    if !entry.file_type().io_context("list", &start)?.is_file() {
+                        found.insert((folder, entry.file_name().to_string_lossy().into_owned()));
+                    }
+                }
+            }
+        }
+    }
+    if !found.is_empty()
+        && let Ok(globs) = Globs::new([glob.to_owned()].into(), false, Places::default())
+    {
+        found.retain(|(_, name)| globs.matches(name) == Ok(true));
+    }
+    Ok(found.into_iter().map(|(folder, name)| format!("{folder}/{name}")).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_is_known_by_its_host_and_its_path() {
+        let spellings = [
+            "https://example.com/acme/billing.git",
+            "https://ana@example.com/acme/billing/",
+            "git@example.com:acme/billing.git",
+            "ssh://git@example.com:2222/acme/billing",
+        ];
+        for written in spellings.into_iter().chain(["example.com/acme/billing"]) {
+            let globs = Globs::new(any_spelling(written).into_iter().collect(), false, Places::default()).unwrap();
+            assert_eq!(spellings.map(|url| globs.matches(url)), [const { Ok(true) }; 4], "{written}");
+            for other in ["https://example.com/acme/billing-2.git", "git@example.org:acme/billing.git"] {
+                assert_eq!(globs.matches(other), Ok(false), "{written} {other}");
+            }
+        }
+        assert_eq!(any_spelling("/srv/git/billing.git"), None);
+    }
+}
