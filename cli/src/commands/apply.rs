@@ -64,7 +64,10 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Exit> {
 }
 
 fn apply(args: &Args, context: &Context) -> Result<(Input, Report)> {
-    let input = read_input(&args.file, &context.host)?;
+    let mut input = read_input(&args.file, &context.host)?;
+    if args.consent.yes {
+        input.job = input.job.without_preview();
+    }
     let approval = Approval { force: args.force, over_limit: args.over_limit };
     let report =
         Gate::at_terminal(args.consent.yes, approval, context).apply(&input.job, &input.task, &context.host)?;

@@ -35,7 +35,12 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
     if !job.notes().is_empty() && args.store.iter().any(is_missing) {
         bail!("{}; give its place with `--store KIND=PATH`", job.notes().join("; "));
     }
-    job.expect_whole_layouts()?;
+    if job.expect_whole_layouts().is_err() {
+        bail!(
+            "a policy already gives one of these stores a layout of its own, which may keep more; extend that policy, \
+             or choose the other stores with `--store`"
+        );
+    }
     let policy = starter_policy(&job, &args.store, host);
     if args.file == Path::new("-") {
         return args.output.show_text("policy", &policy).map(|()| Exit::Done);

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::fs::RawPath;
 use crate::layout::FileRole;
 use crate::plan::StorePlan;
-use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
+use crate::session::{Fact, FactName, FactSet, Session, SessionIdx, Workplace};
 use crate::state::bundle::{Manifest, Origin};
 use crate::store::files::listing::ItemIdx;
 use crate::store::survey::{Survey, absorb_all, blank};
@@ -96,6 +96,13 @@ impl<'a> Describer<'a> {
         }
         if !facts.includes(FactSet::ELSEWHERE) {
             session.add_workplaces(whole.projects());
+            // Git was asked only for `origin`, and a later hold may be about another remote.
+            if let Some(project) =
+                session.project.known().filter(|_| whole.repo == Fact::Unknown && session.repo != Fact::Unknown)
+            {
+                let other = Workplace { project: project.clone(), repo: Fact::Unknown };
+                session.elsewhere = session.elsewhere.iter().cloned().chain([other]).collect();
+            }
         }
         Ok(session)
     }

@@ -19,10 +19,10 @@ enum Staged<'a> {
 }
 
 impl Database {
-    /// Begins putting the rows of bundles back.
-    pub(crate) fn importer(&self) -> Importer<'_> {
+    /// Begins putting the rows of bundles back. `is_elsewhere` says that they come from another store.
+    pub(crate) fn importer(&self, is_elsewhere: bool) -> Importer<'_> {
         let staged = match self {
-            Self::Sqlite(database) => Staged::Sqlite(database.importer()),
+            Self::Sqlite(database) => Staged::Sqlite(database.importer(is_elsewhere)),
             Self::Postgres(database) => Staged::Postgres(postgres::Importer::new(database)),
         };
         Importer { database: self, staged }
@@ -76,10 +76,10 @@ impl<'a> Importer<'a> {
     }
 
     /// Inserts the staged rows and sets references again, within a transaction. A conflict is an error. False where a
-    /// trigger has changed a row on its way. With no agent waiting (`is_alone`), search indexes are written in large pieces.
+    /// row has changed on its way. With no agent waiting (`is_alone`), search indexes are written in large pieces.
     pub(crate) fn insert(&mut self, is_alone: bool) -> Result<bool> {
         match &mut self.staged {
-            Staged::Sqlite(staged) => staged.insert(is_alone).map(|()| true),
+            Staged::Sqlite(staged) => staged.insert(is_alone),
             Staged::Postgres(staged) => staged.insert(),
         }
     }

@@ -63,10 +63,21 @@ impl<'a> Repository<'a> {
         };
         let remotes: Vec<_> = settings.split('\0').filter_map(remote).collect();
         // Git passes over an included file that it cannot find.
-        if remotes.is_empty() && settings.split('\0').any(|setting| setting.starts_with("include.path\n")) {
-            return Err(self.failure("it has no remote, unless one is in an included file that is gone"));
+        for path in settings.split('\0').filter_map(|setting| setting.strip_prefix("include.path\n")) {
+            if remotes.is_empty()
+                && !path.starts_with('~')
+                && probe::file(&self.path(&["--git-common-dir"])?.join(path))?.is_none()
+            {
+                return Err(self.failure(&format!("it has no remote, unless one is in `{path}`, which is gone")));
+            }
         }
         Ok(remotes)
+    }
+
+    /// The addresses that git fetches from and pushes to, once it has applied `insteadOf`.
+    pub(crate) fn urls_in_use(&self) -> Result<Vec<String>> {
+        let url = |line: &str| Some(line.split_once('\t')?.1.split(" (").next()?.to_owned());
+        Ok(self.ask(&["remote", "--verbose"])?.lines().filter_map(url).collect())
     }
 
     /// Whether the folder is shown to be a part of this checkout. If not, it may have been a checkout of its own.

@@ -10,6 +10,7 @@ use super::Job;
 use crate::error::Result;
 use crate::host::Host;
 use crate::plan::LocatedStore;
+use crate::plan::moved_projects;
 use crate::plan::trashed_families::{SessionLocation, TrashedFamilies};
 use crate::policy::Destination;
 use crate::report::TrashEntry;
@@ -59,11 +60,14 @@ impl Job {
 
     pub(super) fn trash_of(&self, located: &LocatedStore, host: &Host) -> Result<(Vec<TrashEntry>, Vec<String>)> {
         let state = State::of(&located.store)?;
-        let trash = state.trash()?;
+        let mut trash = state.trash()?;
         let holds = state.effective_holds(&self.policy.holds, |_| false, host)?.holds;
         let mut held_by: IndexVec<BundleIdx, _> = index_vec![None; trash.bundles.len()];
         if !holds.is_empty() {
-            let store = state.store_state()?.name.unwrap_or_else(|| located.spec.name.clone());
+            let mut stored = state.store_state()?;
+            let sessions = trash.bundles.iter_mut().flat_map(|bundle| &mut bundle.manifest.sessions);
+            moved_projects::follow(sessions, &mut stored.moved_projects);
+            let store = stored.name.unwrap_or_else(|| located.spec.name.clone());
             let empty = Inventory { store, kind: located.spec.kind.clone(), ..Inventory::default() };
             for (location, hold) in TrashedFamilies::new(&trash, &state.channel, &empty, []).held(&holds, host.now) {
                 if let SessionLocation::Bundle(at) = location {

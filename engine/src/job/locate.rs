@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::real_home::Resolver;
-use super::servers;
+use super::{overlapping, servers};
 use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::{identity, is_same_file};
@@ -26,7 +26,7 @@ use crate::warning::and_more;
 pub(crate) struct FoundStores {
     pub(crate) stores: Vec<LocatedStore>,
     /// For each target, how its line led to it.
-    pub(super) routes: Vec<Route>,
+    routes: Vec<Route>,
     /// Stores that were looked for in vain, and copies that were passed over.
     pub(super) notes: Vec<String>,
     /// The lines whose agents are not here, with where each was looked for.
@@ -44,7 +44,7 @@ pub(crate) struct UnreachableStore {
 
 /// How a `store` line leads to a store.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Route {
+enum Route {
     /// The line names just it.
     Named,
     /// It is found by a glob, as a profile, or as one of several databases.
@@ -67,7 +67,7 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
         .stores
         .iter()
         .try_for_each(|spec| StoreLine { spec, policy, base, host, notes_absence }.locate(&mut found))?;
-    found.set_overlapping_aside();
+    overlapping::keep_all_in(&mut found.stores);
     found.note_absent();
     found.note_companions();
     Ok(found)

@@ -53,6 +53,7 @@ pub struct Job {
     /// The policy's file, where it has one.
     origin: Option<PathBuf>,
     scope: RunScope,
+    is_previewed: bool,
     /// The policy's `receipts` lines, with each folder's whole path.
     destinations: Vec<Destination>,
     pub(crate) found: FoundStores,
@@ -112,7 +113,14 @@ impl Job {
             Destination::Bucket { .. } => Ok(destination.clone()),
         };
         let destinations = policy.receipts.iter().map(place).collect::<Result<_>>()?;
-        Ok(Self { policy: at_home(policy, host), destinations, origin: Some(origin), scope: RunScope::Policy, found })
+        Ok(Self {
+            policy: at_home(policy, host),
+            destinations,
+            origin: Some(origin),
+            scope: RunScope::Policy,
+            is_previewed: true,
+            found,
+        })
     }
 
     /// A job with no rules for the stores that `choices` name, each `KIND`, `KIND=PATH` or `KIND=URL`.
@@ -146,9 +154,9 @@ impl Job {
         }
         for located in &mut found.stores {
             let doubt = locate::recall_policy(located, &mut policy, host);
-            located.store.doubt = doubt.unwrap_or_else(|error| Some(error.to_string()));
+            located.store.doubt = doubt.unwrap_or_else(|error| Some(error.to_string())).or(located.store.doubt.take());
         }
-        Ok(Self { policy, destinations: Vec::new(), origin: None, scope: RunScope::Marker, found })
+        Ok(Self { policy, destinations: Vec::new(), origin: None, scope: RunScope::Marker, is_previewed: true, found })
     }
 
     /// The same stores under a policy that a command's flags stand for.
@@ -181,6 +189,11 @@ impl Job {
     /// The stores that were looked for and are absent.
     pub fn notes(&self) -> &[String] {
         &self.found.notes
+    }
+
+    /// For a run that has consent already: its plan does not estimate what the run will measure.
+    pub fn without_preview(self) -> Self {
+        Self { is_previewed: false, ..self }
     }
 
     /// For a policy that was written for the stores of `found`: keeps every session of a store that it sees otherwise.
@@ -326,7 +339,14 @@ impl Job {
         } else {
             Cow::Owned(self.policy.clone().placed(Places { home: home.as_deref(), real: &platform::real_path }))
         };
-        Ok(Planner { policy, scope: &self.scope, facts: FactSet::default(), saved: None, host })
+        Ok(Planner {
+            policy,
+            scope: &self.scope,
+            facts: FactSet::default(),
+            is_previewed: self.is_previewed,
+            saved: None,
+            host,
+        })
     }
 
     fn unreachable_stores(&self) -> impl Iterator<Item = StoreReport> {

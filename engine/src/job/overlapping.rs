@@ -3,61 +3,65 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::locate::{FoundStores, UnreachableStore};
-use crate::fs::dir::is_same_file;
+use crate::fs::dir::identity;
 use crate::layout::FileRole;
 use crate::plan::LocatedStore;
-use crate::state::identity::may_be_one_name;
+use crate::state::identity::{Way, may_overlap};
 use crate::store::Store;
 
-impl FoundStores {
-    /// Turns the stores of such lines into failures.
-    pub(super) fn set_overlapping_aside(&mut self) {
-        if self.stores.array_windows().all(|[a, b]| a.spec.name == b.spec.name) {
-            return;
-        }
-        // A store that cannot be followed fails by itself.
-        let real = |located: &LocatedStore| located.store.data.canonicalize().unwrap_or(located.store.data.clone());
-        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
-        for (at, located) in self.stores.iter().enumerate().filter(|(_, it)| it.store.server.is_none()) {
-            by_folder.entry(real(located)).or_default().push(at);
-        }
-        let mut rivals = BTreeMap::new();
-        for (inner, own) in &by_folder {
-            for (outer, others) in inner.ancestors().filter_map(|folder| by_folder.get_key_value(folder)) {
-                for (&one, &other) in own.iter().flat_map(|one| others.iter().map(move |other| (one, other))) {
-                    let (a, b) = (&self.stores[one], &self.stores[other]);
-                    if a.spec.name != b.spec.name && overlap((&a.store, inner), (&b.store, outer)) {
-                        rivals.extend([(one, b.spec.name.clone()), (other, a.spec.name.clone())]);
-                    }
-                }
+/// Keeps every session in the stores of such lines. Their holds are still recorded, and their backups made.
+pub(super) fn keep_all_in(stores: &mut [LocatedStore]) {
+    let is_usual = |located: &LocatedStore| located.spec.path.is_none() && located.spec.name == located.spec.kind;
+    if stores.iter().all(is_usual) || stores.array_windows().all(|[a, b]| a.spec.name == b.spec.name) {
+        return;
+    }
+    for (one, other) in [with_one_table(stores), with_one_transcript(stores)].concat() {
+        let (a, b) = (&stores[one].spec.name, &stores[other].spec.name);
+        if a != b {
+            let why = format!("the stores `{a}` and `{b}` can have the same sessions; keep one of their lines");
+            for at in [one, other] {
+                stores[at].store.doubt = Some(why.clone());
             }
-        }
-        for (at, rival) in rivals.into_iter().rev() {
-            let LocatedStore { store, spec, .. } = self.stores.remove(at);
-            self.routes.remove(at);
-            let why = format!("the stores `{}` and `{rival}` can have the same sessions; keep one", spec.name);
-            self.failures.push(UnreachableStore { path: store.path().to_owned(), spec, why });
         }
     }
 }
 
-/// Whether two stores, each with its real data directory, can have a transcript or a table of sessions in common.
-fn overlap(a: (&Store, &Path), b: (&Store, &Path)) -> bool {
-    let may_be_one = |a: &PathBuf, b: &PathBuf| {
-        a.iter().count() == b.iter().count() && a.iter().zip(b).all(|(a, b)| may_be_one_name(a, b))
-    };
-    let theirs = transcripts(b);
-    let has_one_database = a.0.database.as_ref().zip(b.0.database.as_ref()).is_some_and(|(a, b)| is_same_file(a, b));
-    transcripts(a).iter().any(|own| theirs.iter().any(|other| may_be_one(own, other)))
-        || (has_one_database && tables(a.0).any(|own| tables(b.0).any(|other| own.eq_ignore_ascii_case(other))))
+/// The pairs that look for sessions in the same table of the same file.
+fn with_one_table(stores: &[LocatedStore]) -> Vec<(usize, usize)> {
+    let (mut first, mut pairs) = (BTreeMap::new(), Vec::new());
+    for (at, LocatedStore { store, .. }) in stores.iter().enumerate() {
+        let Some(file) = store.database.as_deref().and_then(identity) else { continue };
+        for table in store.layout.databases.iter().filter_map(|database| database.sessions.as_ref()) {
+            pairs.push((*first.entry((file, table.to_ascii_lowercase())).or_insert(at), at));
+        }
+    }
+    pairs
 }
 
-fn transcripts((store, data): (&Store, &Path)) -> Vec<PathBuf> {
+/// The pairs whose patterns can match one transcript. Only those that begin in one another's folders are compared.
+fn with_one_transcript(stores: &[LocatedStore]) -> Vec<(usize, usize)> {
+    let mut by_start = BTreeMap::<PathBuf, Vec<_>>::new();
+    for (at, located) in stores.iter().enumerate() {
+        for pattern in transcripts(&located.store) {
+            let start = pattern.iter().take_while(|name| !name.to_string_lossy().contains(['*', '?', '{'])).collect();
+            by_start.entry(start).or_default().push((at, pattern));
+        }
+    }
+    let mut pairs = Vec::new();
+    for (start, inner) in &by_start {
+        for (other, theirs) in start.ancestors().filter_map(|folder| by_start.get(folder)).flatten() {
+            pairs.extend(inner.iter().filter(|(_, own)| may_overlap(own, theirs)).map(|(one, _)| (*one, *other)));
+        }
+    }
+    pairs
+}
+
+/// The real patterns of a store's transcripts, also behind symlinks. A store that cannot be followed fails by itself.
+fn transcripts(store: &Store) -> Vec<PathBuf> {
     let lines = store.layout.files.iter().filter(|line| line.role == FileRole::Transcript);
-    lines.map(|line| data.join(line.pattern.to_string())).collect()
-}
-
-fn tables(store: &Store) -> impl Iterator<Item = &String> {
-    store.layout.databases.iter().filter_map(|database| database.sessions.as_ref())
+    let patterns: Vec<_> = lines.map(|line| &line.pattern).collect();
+    let Ok(data) = store.data.canonicalize() else { return Vec::new() };
+    let links = Way::to(&data, &patterns).into_iter().flat_map(|way| way.links);
+    let linked = links.flat_map(|link| Path::canonicalize(&link)).filter(|target| target.is_dir());
+    patterns.iter().map(|pattern| data.join(pattern.to_string())).chain(linked).collect()
 }

@@ -114,7 +114,15 @@ impl Planner<'_> {
                 rows[session.index()].bytes + items.iter().flat_map(weigh).flatten().map(|it| it.bytes).sum::<u64>();
             let (root, stamp) =
                 (verdicts.sessions[session].root(), stamp(survey, session, files[session], survey.is_complete));
-            Copy { session, root, stamp, items, keeps, bytes, transcript_bytes: transcripts[session].bytes }
+            Copy {
+                session,
+                root,
+                stamp,
+                items,
+                keeps,
+                bytes,
+                transcript_bytes: transcripts[session].bytes.unwrap_or(0),
+            }
         };
         let mut copies: Vec<_> = due.iter().map(copy).collect();
         copies.sort_by_key(|copy| (copy.root, copy.session));

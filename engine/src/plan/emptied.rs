@@ -14,19 +14,22 @@ use crate::store::survey::Survey;
 const OF_THE_PRESENT: FactSet = FactSet::of(&[Created, Updated, Bytes, Archived, Open]);
 
 /// A session's transcripts that are not empty.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Transcripts {
     count: usize,
-    pub(super) bytes: u64,
+    /// Their size; `None` unless all are files of lines, which only grow. A folder or a compressed file can shrink.
+    pub(super) bytes: Option<u64>,
 }
 
 pub(super) fn transcript_sizes(survey: &Survey) -> IndexVec<SessionIdx, Transcripts> {
-    let mut transcripts = index_vec![Transcripts::default(); survey.inventory.sessions.len()];
+    let mut transcripts = index_vec![Transcripts { count: 0, bytes: Some(0) }; survey.inventory.sessions.len()];
     for (item, extent) in survey.listing.items.iter().zip(&survey.extents) {
         if item.line.role == FileRole::Transcript && extent.is_none_or(|extent| extent.bytes > 0) {
+            let only_grows = item.is_file() && item.place.path.0.extension().is_some_and(|it| it == "jsonl");
+            let bytes = extent.filter(|_| only_grows).map(|extent| extent.bytes);
             for at in survey.claimants(item) {
                 transcripts[at].count += 1;
-                transcripts[at].bytes += extent.map_or(0, |extent| extent.bytes);
+                transcripts[at].bytes = transcripts[at].bytes.zip(bytes).map(|(sum, more)| sum + more);
             }
         }
     }
@@ -68,7 +71,7 @@ fn has_lost(session: &Session, transcripts: Transcripts, backup: &Manifest, layo
     };
     let began = backup.sessions[0].created.known();
     transcripts.count < backup.items.iter().filter(is_transcript).count()
-        || backup.backup.as_ref().is_some_and(|mark| transcripts.bytes < mark.transcript_bytes)
+        || transcripts.bytes.is_some_and(|now| backup.backup.as_ref().is_some_and(|then| now < then.transcript_bytes))
         || began.is_some_and(|began| session.created.known().is_none_or(|created| created > began))
 }
 

@@ -25,6 +25,7 @@ use crate::state::{State, StateFile};
 use crate::store::adapter::OwnCleanup;
 use crate::store::files::claims::Claim;
 use crate::store::survey::{Survey, primary};
+use crate::warning::{Warning, WarningCode};
 
 /// The facts that families, protections and the report need under any policy.
 const ALWAYS: FactSet = FactSet::of(&[Project, Created, Updated, Subagent, Archived, Pinned, Shared, Open]);
@@ -71,7 +72,10 @@ impl Planner<'_> {
 
         let mut survey = Survey::take(store, databases, facts, &stored.pending.roots, host)?;
         survey.heed_losses(primary(databases), stored.schema_had);
+        survey.moved_projects = stored.moved_projects;
         if let Some(why) = &store.doubt {
+            let warning = Warning::new(WarningCode::CannotRemove, format!("no session can be removed: {why}"));
+            survey.warnings.extend(self.scope.is_policy().then_some(warning));
             survey.block_all(why);
             survey.is_complete &= !self.scope.removes();
         }
@@ -135,10 +139,11 @@ impl Planner<'_> {
             judgement.stand_ins =
                 judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
         }
-        if judgement.effective_holds.holds.iter().any(|hold| hold.facts().contains(Project)) {
+        if judgement.facts.includes(FactSet::ELSEWHERE) {
             let bundles = trash.iter_mut().chain([&mut judgement.stand_ins]).flat_map(|shelf| &mut shelf.bundles);
             let bundled = bundles.flat_map(|bundle| &mut bundle.manifest.sessions);
-            moved_projects::follow(judgement.survey.inventory.sessions.iter_mut().chain(bundled));
+            let Survey { inventory, moved_projects, .. } = &mut judgement.survey;
+            moved_projects::follow(inventory.sessions.iter_mut().chain(bundled), moved_projects);
         }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
@@ -208,17 +213,18 @@ impl Judgement<'_> {
     }
 
     /// What the backups of vanished sessions, and of those that have lost a transcript, need of the store's files.
-    pub(super) fn needs_of_backups(&self, deleted: &[Purge]) -> Result<Vec<Claim>> {
+    /// `None` if one cannot be read.
+    pub(super) fn needs_of_backups(&self, deleted: &[Purge]) -> Option<Vec<Claim>> {
         let deleted: BTreeSet<_> = deleted.iter().map(|purge| &purge.bundle.name).collect();
         let staying = self.stand_ins.bundles.iter().filter(|bundle| !deleted.contains(&bundle.name));
-        let mut needs: Vec<_> = staying.flat_map(|bundle| &bundle.manifest.keeps).cloned().collect();
-        for at in self.survey.recalled.iter().filter(|at| self.verdicts.sessions[**at].fate.action() != Action::Delete)
-        {
-            for backup in self.backups.of(self.survey.id(*at)) {
-                needs.extend(backup.read()?.manifest.keeps);
-            }
+        let needs = staying.flat_map(|bundle| &bundle.manifest.keeps).chain(&self.stand_ins.needs_of_others);
+        let mut needs: Vec<_> = needs.cloned().collect();
+        let stays = |at: &&SessionIdx| self.verdicts.sessions[**at].fate.action() != Action::Delete;
+        for backup in self.survey.recalled.iter().filter(stays).flat_map(|at| self.backups.of(self.survey.id(*at))) {
+            let Ok(backup) = backup.read() else { return None };
+            needs.extend(backup.manifest.keeps);
         }
-        Ok(needs)
+        self.sees_all_backups().then_some(needs)
     }
 
     /// Why no bundle can go: a session that was not seen may be a held relative of any, or a fork that needs it.

@@ -25,7 +25,7 @@ mod entangled;
 pub(crate) mod gain;
 mod judgement;
 mod located_store;
-mod moved_projects;
+pub(crate) mod moved_projects;
 mod overlap;
 pub(crate) mod purge;
 mod scope;
@@ -49,6 +49,8 @@ pub(crate) struct Planner<'a> {
     pub(crate) scope: &'a RunScope,
     /// Facts that the output needs, beside those that the policy does.
     pub(crate) facts: FactSet,
+    /// Whether anyone is shown the plan. If not, the size of its bundles is left for the run to measure.
+    pub(crate) is_previewed: bool,
 
     /// A saved plan, of which only the overlap with the new one counts.
     pub(crate) saved: Option<&'a [StoreReport]>,
@@ -150,7 +152,9 @@ impl Planner<'_> {
             families: Default::default(),
         };
         let unlinked = plan.gain_of_unlinking();
-        let bundled = if located.has_trash_on_its_disk() { plan.estimate_bundles(&databases)? } else { 0 };
+        let estimates =
+            located.has_trash_on_its_disk() && (self.is_previewed || self.host.disk(&located.store.data)?.is_full());
+        let bundled = if estimates { plan.estimate_bundles(&databases)? } else { 0 };
         let backed_up = plan.growth_of_backups(located, &databases)?;
         let change = i128::from(unlinked) - i128::from(bundled);
         space::forecast(&mut plan, &databases, self.scope.sweeps(), change, self.host, &mut report)?;
@@ -194,10 +198,9 @@ impl Planner<'_> {
         let leaves = |id: &str| {
             judgement.survey.position(id).is_some_and(|at| judgement.verdicts.sessions[at].fate.action().removes())
         };
-        let mut in_trash = trash.needs(|at| !chosen.contains_key(&at), leaves).filter(|_| judgement.sees_all_backups());
-        if let Some(needs) = &mut in_trash {
-            needs.extend(judgement.needs_of_backups(deleted_stand_ins)?);
-        }
+        let needs =
+            trash.needs(|at| !chosen.contains_key(&at), leaves).zip(judgement.needs_of_backups(deleted_stand_ins));
+        let in_trash = needs.map(|(of_trash, of_backups)| of_trash.into_iter().chain(of_backups).collect());
         let planner = FilePlanner {
             departures: &judgement.verdicts.sessions.iter().map(departure).collect(),
             in_trash: &in_trash,

@@ -3,7 +3,7 @@
 //! A rule does not, since there a wider glob would remove more.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
+
 use std::path::Path;
 
 use super::condition::Test;
@@ -24,7 +24,11 @@ pub(crate) fn add_to(hold: &mut Hold, places: Places, links: &mut Links) -> Resu
         for pattern in globs.patterns() {
             match fact {
                 FactName::Repo => aliases.extend(any_spelling(pattern)),
-                FactName::Project => aliases.extend(behind_links(pattern, places, links)?),
+                FactName::Project => {
+                    for each in alternatives(pattern) {
+                        aliases.extend(behind_links(&each, each != *pattern, places, links)?);
+                    }
+                }
                 _ => {}
             }
         }
@@ -39,24 +43,52 @@ pub(crate) fn add_to(hold: &mut Hold, places: Places, links: &mut Links) -> Resu
     Ok(())
 }
 
-/// A glob for the remotes of `pattern` by any protocol, user and port, with or without `.git`.
+/// A glob for the remotes of `pattern` in either case, by any protocol, user and port, and with or without `.git`.
 fn any_spelling(pattern: &str) -> Option<String> {
     let (scheme, address) = pattern.split_once("://").map_or((None, pattern), |(scheme, rest)| (Some(scheme), rest));
     let (host, path) = if scheme.is_some() { address.split_once('/') } else { address.split_once([':', '/']) }?;
     let host = host.rsplit('@').next()?.split(':').next().filter(|host| !host.is_empty())?;
     let path = path.trim_matches('/');
     let path = path.strip_suffix(".git").unwrap_or(path);
+    let [host, path] = [host, path].map(in_either_case);
     let glob = format!("{{*://,}}{{*@,}}{host}{{:,/,:*/}}{path}{{.git,}}{{/,}}");
     translate(&glob, false).is_ok().then_some(glob)
 }
 
-/// What `pattern` stands for behind each symlink that it matches at or after its first wildcard, and before any `**`.
-fn behind_links(pattern: &str, places: Places, links: &mut Links) -> Result<Vec<String>> {
+/// A glob that has classes or escapes of its own is left as it is.
+fn in_either_case(glob: &str) -> String {
+    let either = |letter: char| match letter {
+        'a'..='z' | 'A'..='Z' => format!("[{}{}]", letter.to_ascii_lowercase(), letter.to_ascii_uppercase()),
+        other => other.into(),
+    };
+    if glob.contains(['[', '\\']) { glob.to_owned() } else { glob.chars().map(either).collect() }
+}
+
+/// The globs that `pattern` stands for, with each pair of braces that has a slash in it written out.
+fn alternatives(pattern: &str) -> Vec<String> {
+    const MOST: usize = 1000;
+    let (mut found, mut waiting) = (Vec::new(), vec![pattern.to_owned()]);
+    while let Some(pattern) = waiting.pop().filter(|_| found.len() < MOST) {
+        let innermost = pattern.match_indices('}').find_map(|(end, _)| {
+            let (before, inside) = pattern[..end].rsplit_once('{')?;
+            (inside.contains('/') && !inside.contains('}')).then_some((before, inside, &pattern[end + 1..]))
+        });
+        match innermost {
+            Some((before, inside, after)) => waiting.extend(inside.split(',').map(|it| [before, it, after].concat())),
+            None => found.push(pattern),
+        }
+    }
+    found
+}
+
+/// What `pattern` stands for behind each symlink that it matches before any `**`. Those before its first wildcard are
+/// followed anyway, unless it `is_wild` as a whole.
+fn behind_links(pattern: &str, mut is_wild: bool, places: Places, links: &mut Links) -> Result<Vec<String>> {
     let Some(pattern) = places.with_home(pattern).filter(|pattern| pattern.starts_with('/')) else {
         return Ok(Vec::new());
     };
     let names: Vec<_> = pattern.split('/').skip(1).collect();
-    let (mut aliases, mut level, mut is_wild) = (Vec::new(), vec![String::new()], false);
+    let (mut aliases, mut level) = (Vec::new(), vec![String::new()]);
     for (depth, name) in names.iter().enumerate().take_while(|(_, name)| !name.contains("**")) {
         level = match translate(name, false) {
             Ok(Glob::Literal(name)) => level.iter().map(|folder| format!("{folder}/{name}")).collect(),
@@ -64,7 +96,7 @@ fn behind_links(pattern: &str, places: Places, links: &mut Links) -> Result<Vec<
                 is_wild = true;
                 matching(&level, name, links)?
             }
-            // Its braces have a slash in them.
+
             Err(_) => break,
         };
         for path in level.iter().filter(|_| is_wild) {
@@ -87,12 +119,8 @@ fn matching(folders: &[String], glob: &str, links: &Links) -> Result<Vec<String>
         let former = links.iter().filter_map(|(link, _)| link.strip_prefix(&start)?.split('/').next());
         found.extend(former.map(|name| (folder, name.to_owned())));
         match Path::new(&start).read_dir() {
-            // No agent of this user has come through a folder that is closed to it.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied
-                ) => {}
+            // No agent of this user has come through a folder that cannot be entered.
+            Err(_) if !Path::new(&format!("{start}.")).is_dir() => {}
             entries => {
                 for entry in entries.io_context("list", &start)? {
                     let entry = entry.io_context("list", &start)?;
@@ -120,7 +148,7 @@ mod tests {
         let spellings = [
             "https://example.com/acme/billing.git",
             "https://ana@example.com/acme/billing/",
-            "git@example.com:acme/billing.git",
+            "git@example.com:Acme/Billing.git",
             "ssh://git@example.com:2222/acme/billing",
         ];
         for written in spellings.into_iter().chain(["example.com/acme/billing"]) {

@@ -51,6 +51,8 @@ pub(crate) struct Table {
     pub(crate) rowid: &'static str,
     /// Whether its primary key is its rowid.
     pub(crate) key_is_rowid: bool,
+    /// Whether it never uses a rowid twice.
+    pub(crate) autoincrements: bool,
     pub(crate) foreign_keys: Vec<ForeignKey>,
     /// The columns that lead an index over all rows.
     pub(crate) indexed: Vec<String>,

@@ -165,8 +165,8 @@ impl Database {
     }
 
     /// Begins putting the rows of bundles back.
-    pub(crate) fn importer(&self) -> Importer<'_> {
-        Importer::new(self)
+    pub(crate) fn importer(&self, is_elsewhere: bool) -> Importer<'_> {
+        Importer::new(self, is_elsewhere)
     }
 
     /// Sets or clears the agent's archive marker, if it has one. The write lock must be held.

@@ -193,6 +193,7 @@ impl Table {
         table.has_rowid = !table.rowid.is_empty() && db.all(&pragma("index_info", name), |_| Ok(()))?.is_empty();
         table.can_stream = table.has_rowid && is_utf8 && table.columns.len() == table.definitions.len();
         table.resolves_conflicts = tokens(&entry.sql).any(|token| token.is_word("conflict"));
+        table.autoincrements = tokens(&entry.sql).any(|token| token.is_word("autoincrement"));
         for column in &mut table.definitions {
             let (_, collation, ..) = db.connection.column_metadata(Some("main"), name, &*column.name)?;
             let collation = collation.map(|collation| collation.to_string_lossy().to_ascii_uppercase());

@@ -123,7 +123,7 @@ impl Backups {
                     bundle.manifest.doubt_new(self.facts);
                     stand_ins.bundles.raw.push(bundle);
                 }
-                Ok(_) => {}
+                Ok(other) => stand_ins.needs_of_others.extend(other.manifest.keeps),
                 Err(error) => stand_ins.unreadable.push(error),
             }
         }

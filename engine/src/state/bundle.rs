@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
-use zstd::zstd_safe::{DCtx, ResetDirective};
+use zstd::zstd_safe::{BLOCKSIZE_MAX, DCtx, ResetDirective};
 
 use super::compression::{Compressor, WideWindow};
 use super::folder::{Folder, NewFile};
@@ -34,6 +34,9 @@ const CHECK_EVERY: u64 = 1 << 20;
 
 /// The most of a file that is in memory on its way into or out of a bundle.
 const BUFFER: u64 = 256 << 10;
+
+/// How much of a bundle is read at once.
+const READ_SIZE: u64 = 32 << 10;
 
 /// A decompressor of this size or more is not kept for the next bundle.
 const MAX_KEPT_CONTEXT: usize = 4 << 20;
@@ -82,7 +85,7 @@ pub(crate) struct Origin {
 pub(crate) struct BackupMark {
     /// The tables that a trim empties. A later copy without their rows has lost nothing.
     pub(crate) redundant: Vec<String>,
-    /// The size of its transcripts. A session that has less now has lost something.
+    /// The size of its transcripts, if those are files of lines. A session that has less now has lost something.
     #[serde(default)]
     pub(crate) transcript_bytes: u64,
 }
@@ -320,7 +323,7 @@ thread_local! {
 /// Gives `read` the decompressed bytes of a bundle.
 fn decompressing<T>((file, bytes): (Box<dyn Read + '_>, u64), read: impl FnOnce(Decoder) -> Result<T>) -> Result<T> {
     let mut context = DECOMPRESSOR.take().unwrap_or_else(DCtx::create);
-    let buffer = bytes.clamp(1, 32 << 10) as usize;
+    let buffer = bytes.clamp(1, READ_SIZE) as usize;
     let outcome = read(zstd::Decoder::with_context(BufReader::with_capacity(buffer, file as _), &mut context));
     // One that has had a wide window would keep its memory.
     if context.sizeof() < MAX_KEPT_CONTEXT
@@ -332,16 +335,24 @@ fn decompressing<T>((file, bytes): (Box<dyn Read + '_>, u64), read: impl FnOnce(
 }
 
 pub(crate) fn read_manifest(folder: &Folder, name: &str) -> Result<Manifest> {
-    manifest_in(folder.open(name)?, &folder.path().join(name))
+    manifest_in(folder.open(name)?, &folder.path().join(name)).map(|(manifest, _)| manifest)
 }
 
-/// The manifest in the bundle at `path`, of which `start` has the first bytes and the size.
-pub(super) fn manifest_in(start: (Box<dyn Read + '_>, u64), path: &Path) -> Result<Manifest> {
+/// The manifest in the bundle at `path`, of which `start` has the first bytes and the size. True if its checksum has
+/// been verified on the way: a small bundle is one block, so all of it is decompressed anyway.
+pub(super) fn manifest_in(start: (Box<dyn Read + '_>, u64), path: &Path) -> Result<(Manifest, bool)> {
+    let is_small = start.1 <= READ_SIZE;
     let read = |bytes: Decoder| {
         let mut archive = tar::Archive::new(bytes);
         let first = archive.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
         let manifest: Manifest = parse_versioned(io::read_to_string(first)?.as_bytes())?;
-        if manifest.sessions.is_empty() { Err(io::Error::other("it names no session")) } else { Ok(manifest) }
+        if manifest.sessions.is_empty() {
+            return Err(io::Error::other("it names no session"));
+        }
+        let block = u64::from(BLOCKSIZE_MAX);
+        let ends =
+            || matches!(io::copy(&mut archive.into_inner().take(block), &mut io::sink()), Ok(rest) if rest < block);
+        Ok((manifest, is_small && ends()))
     };
     decompressing(start, |bytes| read(bytes).io_context("read the bundle", path))
 }

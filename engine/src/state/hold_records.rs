@@ -26,7 +26,7 @@ struct HoldsFile {
     tables: BTreeSet<i64>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct HoldRecord {
     /// The `hold` block.
     pub(super) text: String,
@@ -166,9 +166,11 @@ impl State {
                 records.extend(seen_here.map(|record| HoldRecord { is_neighbours: true, ..record }));
             }
         }
+        // Several neighbours can have a copy of one record.
+        let mut seen = BTreeSet::new();
         for neighbour in self.identity.neighbours.iter().filter(|neighbour| neighbour.has_lock()) {
             let found = read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?;
-            let found = found.into_iter().filter(|record| self.is_subject_of(record));
+            let found = found.into_iter().filter(|record| self.is_subject_of(record) && seen.insert(record.clone()));
             records.extend(found.map(|record| HoldRecord { is_neighbours: true, ..record }));
         }
         Ok(records)
@@ -190,7 +192,9 @@ impl State {
                 let before = file.holds.len();
                 file.holds.retain(|record| !self.is_subject_of(&record.clone().read_in(&neighbour.path)));
                 if neighbour.has != Part::State || file.holds.len() < before {
-                    file.holds.extend(records.iter().map(|record| written_in(&neighbour.path, record)));
+                    let (copies, mut seen) =
+                        (records.iter().map(|record| written_in(&neighbour.path, record)), BTreeSet::new());
+                    file.holds.extend(copies.filter(|copy| seen.insert(copy.clone())));
                 }
             });
             // No run can lock a store in a folder that takes no `.retain/`.

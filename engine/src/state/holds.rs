@@ -197,7 +197,11 @@ impl State {
                 hold.other_meanings
                     .push(hold.clone().placed(Places { home: record.home.as_deref(), real: &real }).condition);
             }
-            aliases::add_to(hold, places(record.home.as_deref()), &mut record.followed)?;
+            let is_live = hold.is_live(host.now);
+            let enclosing = homes.enclosing.as_deref().filter(|_| hold.text.contains('~')).map(Some);
+            for home in [record.home.as_deref()].into_iter().chain(enclosing).filter(|_| is_live) {
+                aliases::add_to(hold, places(home), &mut record.followed)?;
+            }
         }
         Ok(effective_holds)
     }

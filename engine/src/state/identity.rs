@@ -153,8 +153,13 @@ impl Identity {
 
     /// Whether a store with this `source` can have sessions in common with this one.
     pub(super) fn overlaps(&self, source: &Path) -> bool {
-        self.sources.iter().any(|own| own.iter().zip(source).all(|(a, b)| may_be_one_name(a, b)))
+        self.sources.iter().any(|own| may_overlap(own, source))
     }
+}
+
+/// Whether two paths or patterns can be one, or one can lie in the other.
+pub(crate) fn may_overlap(a: &Path, b: &Path) -> bool {
+    a.iter().zip(b).all(|(a, b)| may_be_one_name(a, b))
 }
 
 fn tables_of(layout: &Layout) -> BTreeSet<String> {
@@ -162,7 +167,7 @@ fn tables_of(layout: &Layout) -> BTreeSet<String> {
 }
 
 /// Whether some name can match both of two names or patterns. It errs towards yes, by comparing only their ends.
-pub(crate) fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
+fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
     /// What stands before the first wildcard or placeholder, and after the last.
     fn ends(pattern: &[u8]) -> Option<(&[u8], &[u8])> {
         let is_special = |byte: &u8| b"*?{}".contains(byte);
@@ -181,20 +186,24 @@ pub(crate) fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
 }
 
 fn has_state(folder: &Path) -> bool {
-    !folder.join(STATE_FOLDER).symlink_metadata().is_err_and(|error| hides_all(&error))
+    may_exist(&folder.join(STATE_FOLDER))
+}
+
+fn may_exist(path: &Path) -> bool {
+    !path.symlink_metadata().is_err_and(|error| hides_all(&error))
 }
 
 /// What lies between a data directory and some of its files.
 #[derive(Default)]
-struct Way {
+pub(crate) struct Way {
     /// The folders at every level.
     folders: BTreeSet<PathBuf>,
     /// The symlinks in the place of such a folder. They are not entered.
-    links: BTreeSet<PathBuf>,
+    pub(crate) links: BTreeSet<PathBuf>,
 }
 
 impl Way {
-    fn to(data: &Path, patterns: &[&Pattern]) -> Result<Self> {
+    pub(crate) fn to(data: &Path, patterns: &[&Pattern]) -> Result<Self> {
         let (mut way, mut searched) = (Self::default(), Vec::new());
         for (_, above) in patterns.iter().filter_map(|pattern| pattern.segments().split_last()) {
             if !searched.contains(&above) {
@@ -211,12 +220,17 @@ impl Way {
             if kind.is_dir() {
                 self.add(&path, below)?;
                 self.folders.insert(path);
-            } else if kind.is_symlink() {
+            } else if kind.is_symlink() && leads_on(&path, below) {
                 self.links.insert(path);
             }
         }
         Ok(())
     }
+}
+
+/// Whether a symlink may lead to the `rest` of a pattern's folders. One that lacks the next is for something else.
+fn leads_on(link: &Path, rest: &[Segment]) -> bool {
+    rest.first().and_then(Segment::literal).is_none_or(|name| may_exist(&link.join(name)))
 }
 
 /// What in `parent` matches `segment`.

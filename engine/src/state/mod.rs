@@ -128,6 +128,9 @@ pub(crate) struct StoreState {
     /// The tables and the optional columns that its database has had, so that a run notices if one is gone.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) schema_had: BTreeSet<String>,
+    /// Each directory of a session that has led through a symlink, with where it led. A hold outlasts the link.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) moved_projects: BTreeSet<(Text, Text)>,
 }
 
 /// A stored document with its format number.

@@ -79,6 +79,8 @@ pub(crate) struct Bundle {
     pub(crate) name: String,
     pub(crate) bytes: u64,
     pub(crate) manifest: Manifest,
+    /// Whether reading the manifest has shown its checksum to be right.
+    is_verified: bool,
 }
 
 /// The bundles of every store in a data directory, the oldest first.
@@ -87,6 +89,8 @@ pub(crate) struct Trash {
     pub(crate) bundles: IndexVec<BundleIdx, Bundle>,
     /// Bundles and folders that cannot be read.
     pub(crate) unreadable: Vec<Error>,
+    /// What the backups of the other stores in the data directory need of its files.
+    pub(crate) needs_of_others: Vec<Claim>,
     /// Whether an interrupted run has left bundles that recovery has yet to keep or drop.
     has_pending: bool,
 }
@@ -94,8 +98,8 @@ pub(crate) struct Trash {
 impl Bundle {
     pub(crate) fn read(folder: &Arc<Folder>, name: String) -> Result<Self> {
         let (file, bytes) = folder.open(&name)?;
-        let manifest = bundle::manifest_in((file, bytes), &folder.path().join(&name))?;
-        Ok(Self { folder: Arc::clone(folder), name, bytes, manifest })
+        let (manifest, is_verified) = bundle::manifest_in((file, bytes), &folder.path().join(&name))?;
+        Ok(Self { folder: Arc::clone(folder), name, bytes, manifest, is_verified })
     }
 
     fn read_all(folder: &Arc<Folder>, names: Vec<String>) -> Vec<Result<Self>> {
@@ -112,7 +116,9 @@ impl Bundle {
         let count = names.len();
         let found: Vec<_> = names.into_iter().map(|name| (manifests.remove(&name), name)).collect();
         let read = |(known, name)| match known {
-            Some((bytes, manifest)) => Ok(Self { folder: Arc::clone(folder), name, bytes, manifest }),
+            Some((bytes, (manifest, is_verified))) => {
+                Ok(Self { folder: Arc::clone(folder), name, bytes, manifest, is_verified })
+            }
             None => Self::read(folder, name),
         };
         with_io_threads(count, || found.into_par_iter().map(read).collect())
@@ -135,9 +141,9 @@ impl Bundle {
         }
     }
 
-    /// Reads all of it, and fails unless its checksum is right.
+    /// Fails unless its checksum is right.
     pub(crate) fn verify(&self) -> Result<()> {
-        bundle::verify(&self.folder, &self.name)
+        if self.is_verified { Ok(()) } else { bundle::verify(&self.folder, &self.name) }
     }
 
     pub(crate) fn is_gone(&self) -> bool {

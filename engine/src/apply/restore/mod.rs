@@ -10,7 +10,7 @@ use self::load::{Loaded, load};
 use self::repoint::Move;
 use super::StoreRun;
 use super::retry::{BatchError, RetryLoop};
-use crate::database::{Database, Importer, Writer};
+use crate::database::{Importer, Writer};
 use crate::error::{Error, Result};
 use crate::fs::RawPath;
 use crate::fs::dir::{Dir, split};
@@ -178,7 +178,7 @@ impl Restore<'_> {
         let is_in = |folders: &[PathBuf], bundle: &Bundle| folders.iter().any(|it| it == bundle.folder.path());
         let is_foreign = !is_in(&trash, bundles[0]) && !is_in(&backups, bundles[0]);
         let moved = Move::new(self.store_run, bundles[0], self.maps, is_foreign)?;
-        let mut stages: Vec<_> = self.writer.databases.iter().map(Database::importer).collect();
+        let mut stages: Vec<_> = self.writer.databases.iter().map(|database| database.importer(is_foreign)).collect();
         let store_run = self.store_run;
         let read =
             |bundle: &Bundle, stages: &mut [Importer]| load(store_run, bundle, &moved.of(&bundle.manifest), stages);
@@ -302,7 +302,7 @@ impl Restore<'_> {
 /// Why a bundle stays in the trash though its sessions are back.
 fn reason_to_keep(rows: RowsAre, Loaded { unplaced, .. }: Loaded) -> Option<String> {
     if rows == RowsAre::Altered {
-        return Some("a trigger has changed some rows as they were inserted".to_owned());
+        return Some("a trigger, or a row number that has been used again, has changed some of its rows".to_owned());
     }
     if rows == RowsAre::Changed {
         return Some("the session has changed since the restore was interrupted".to_owned());

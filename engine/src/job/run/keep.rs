@@ -64,6 +64,7 @@ impl Job {
             policy: Cow::Owned(policy),
             scope: &RunScope::Keep,
             facts: FactSet::default(),
+            is_previewed: true,
             saved: None,
             host,
         };

@@ -81,7 +81,7 @@ impl Job {
     pub(super) fn without_rules<'a>(&self, scope: &'a RunScope, host: &'a Host) -> Planner<'a> {
         let mut policy = Policy::for_stores(Vec::new());
         policy.holds.clone_from(&self.policy.holds);
-        Planner { policy: Cow::Owned(policy), scope, facts: FactSet::default(), saved: None, host }
+        Planner { policy: Cow::Owned(policy), scope, facts: FactSet::default(), is_previewed: true, saved: None, host }
     }
 
     fn plan_unarchive(

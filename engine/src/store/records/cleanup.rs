@@ -71,8 +71,12 @@ fn longest(line: &Cleanup, scopes: &[Scope]) -> Result<SignedDuration, String> {
     let mut longest = None;
     for (at, scope) in scopes.iter().enumerate() {
         let file = scope.file.display();
-        if let Some(enabled) = line.enabled.as_ref().filter(|it| scope.get(it).is_some_and(|on| !format::is_true(&on)))
-        {
+        if let Some(odd) = line.enabled.iter().chain([&line.period]).find(|it| !it.path.fits(&scope.settings)) {
+            return Err(format!("`{file}` has another shape than `{}` needs", odd.name));
+        }
+        let is_on =
+            |on: Value| format::scalar(&on).is_some_and(|on| ["true", "1"].contains(&&*on.to_ascii_lowercase()));
+        if let Some(enabled) = line.enabled.as_ref().filter(|it| !scope.get(it).is_none_or(is_on)) {
             return Err(format!("`{}` in `{file}` turns it off", enabled.name));
         }
         let invalid = || format!("`{}` in `{file}` is not a period above zero", line.period.name);

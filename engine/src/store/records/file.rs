@@ -163,7 +163,7 @@ impl<'a> Pass<'a> {
         let mut text = BufReader::with_capacity(WINDOW as usize, &file.file);
         let (mut line, mut seen, mut goes_on) = (Vec::new(), 0, true);
         while goes_on && let Some(length) = jsonl::next_line(&mut text, &mut line)? {
-            // A line that is too long comes as an empty one, and holds no fact.
+            // A line that is too long comes as an empty one, and counts as torn.
             goes_on = self.add(&line, seen < WINDOW);
             seen += length;
         }
@@ -178,7 +178,7 @@ impl<'a> Pass<'a> {
         if !is_exact && (keenest.is_none() || !near_start) {
             return false;
         }
-        if line.trim_ascii().is_empty() {
+        if !line.is_empty() && line.trim_ascii().is_empty() {
             return true;
         }
         let may_have_value = self.sources.iter().any(|source| source.is_open() && source.line.may_be_in(line));

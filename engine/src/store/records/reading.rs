@@ -26,7 +26,7 @@ impl<'a> Reading<'a> {
                 }
                 Gives::Fact(fact) if self.lines[..at].iter().all(|(earlier, _)| earlier.gives != line.gives) => {
                     session.set(fact, self.fact(fact));
-                    session.is_named_by_user |= fact == FactName::Title && session.title.known().is_some();
+                    session.is_named_by_user |= fact == FactName::Title && session.title != Fact::NotApplicable;
                 }
                 Gives::Link(kind) => {
                     session.links.extend(tally.all.iter().map(|to| Link { kind, to: to.clone() }));

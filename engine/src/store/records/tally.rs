@@ -53,7 +53,9 @@ impl Tally {
         // What is collected cannot be made up for by any doubt, so there only a sign of a value counts.
         let only_collects = matches!(line.gives, Gives::Link(_) | Gives::Key { .. })
             || (line.take == Take::First && self.value.is_some());
-        self.is_doubtful |= !only_collects || line.may_be_in(torn);
+        // A crash can leave zeros in the place of any number of records.
+        let has_hole = matches!(line.gives, Gives::Fact(_)) && torn.contains(&0);
+        self.is_doubtful |= !only_collects || has_hole || line.may_be_in(torn);
     }
 
     pub(super) fn add(&mut self, line: &ValueLine, need: Need, record: &Json) {

@@ -62,6 +62,8 @@ pub(crate) struct Survey<'a> {
     pub(crate) lost_facts: FactSet,
     /// The tables and the optional columns that its database has or has had, for the next run to compare with.
     pub(crate) schema_had: Option<BTreeSet<String>>,
+    /// Each directory of a session that has led through a symlink, with where it led.
+    pub(crate) moved_projects: BTreeSet<(Text, Text)>,
     pub(crate) signals: Signals,
     pub(crate) warnings: Vec<Warning>,
 }
@@ -153,6 +155,7 @@ impl<'a> Survey<'a> {
             recalled: BTreeSet::new(),
             lost_facts: FactSet::default(),
             schema_had: None,
+            moved_projects: BTreeSet::new(),
             signals,
             warnings,
         }

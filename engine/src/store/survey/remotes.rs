@@ -35,10 +35,13 @@ impl Remotes {
             });
         };
         let mut remotes = repository.remotes()?;
-        let origin = remotes.iter().rposition(|remote| remote.name == "origin").map(|at| remotes.remove(at).url.into());
+        let origin: Option<Text> =
+            remotes.iter().rposition(|remote| remote.name == "origin").map(|at| remotes.remove(at).url.into());
         let mut others = Vec::new();
         if with_others {
-            others.extend(remotes.into_iter().map(|remote| Fact::Known(remote.url.into())));
+            let written = remotes.into_iter().map(|remote| remote.url);
+            let urls: BTreeSet<Text> = written.chain(repository.urls_in_use()?).map(Text::from).collect();
+            others.extend(urls.into_iter().filter(|url| Some(url) != origin.as_ref()).map(Fact::Known));
             others.extend((!repository.has_the_folder()?).then_some(Fact::Unknown));
         }
         Ok(Self { origin: Fact::or_not_applicable(origin), others })
@@ -54,7 +57,7 @@ impl Survey<'_> {
         let mut folders = BTreeSet::new();
         for session in &self.inventory.sessions {
             folders.extend(lacking(session));
-            folders.extend(session.elsewhere.iter().filter(|_| for_holds).map(|place| place.project.clone()));
+            folders.extend(session.projects().filter(|_| for_holds));
         }
         #[expect(clippy::disallowed_methods, reason = "the default is an unknown remote")]
         let look_up =
@@ -72,7 +75,12 @@ impl Survey<'_> {
                 let more = own.iter().chain(others).flat_map(|it| found[it].others.iter().map(move |repo| (it, repo)));
                 let place =
                     |(project, repo): (&Text, &Fact<Text>)| Workplace { project: project.clone(), repo: repo.clone() };
-                session.elsewhere = origins.chain(more).map(place).collect();
+                // Where the store records the remote, that stands even if the checkout is gone.
+                let beside_recorded = session.project.known().filter(|_| own.is_none()).into_iter().flat_map(|it| {
+                    let all = found[it].others.iter().chain([&found[it].origin]);
+                    all.filter(|repo| repo.known().is_some() && **repo != session.repo).map(move |repo| (it, repo))
+                });
+                session.elsewhere = origins.chain(more).chain(beside_recorded).map(place).collect();
             }
         }
     }

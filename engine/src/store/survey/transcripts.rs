@@ -76,7 +76,7 @@ impl Survey<'_> {
         for (claimant, descriptions) in several {
             let session = &mut self.inventory.sessions[claimant];
             if !self.store.layout.facts_blocks.is_empty() && are_unrelated(&descriptions) {
-                session.blocked = Some("sessions of several projects have its id".into());
+                session.blocked = Some("sessions of several projects may have its id".into());
             }
             absorb_all(session, descriptions);
         }
@@ -213,10 +213,13 @@ pub(crate) fn absorb_all(session: &mut Session, mut descriptions: Vec<Session>) 
     }
 }
 
-/// Whether these are transcripts of different sessions, as where a user chose one id twice. A copy keeps its start.
+/// Whether these may be transcripts of different sessions, as where a user chose one id twice. A copy keeps its start.
 fn are_unrelated(descriptions: &[Session]) -> bool {
-    let starts: Vec<_> = descriptions.iter().filter_map(|it| it.project.known().zip(it.created.known())).collect();
-    starts.iter().any(|(project, created)| starts.iter().any(|other| other.0 != *project && other.1 != *created))
+    fn may_differ<T: PartialEq>(a: &Fact<T>, b: &Fact<T>) -> bool {
+        *a == Fact::Unknown || *b == Fact::Unknown || a.known().zip(b.known()).is_some_and(|(a, b)| a != b)
+    }
+    let pairs = descriptions.iter().enumerate().flat_map(|(at, a)| descriptions[..at].iter().map(move |b| (a, b)));
+    pairs.into_iter().any(|(a, b)| may_differ(&a.project, &b.project) && may_differ(&a.created, &b.created))
 }
 
 /// Makes unknown each text on which two equally recent transcripts disagree.

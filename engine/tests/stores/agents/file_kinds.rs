@@ -278,3 +278,16 @@ fn an_erased_cline_subagent_does_not_come_back_with_its_parents_folder() {
     world.restore_all();
     assert!(sample.has(&first) && of_subagents() == 0);
 }
+
+#[test]
+fn settings_of_another_shape_give_no_native_window() {
+    let (world, sample, _) = Kind::GeminiCli.filled();
+    let rule = r#"rule "old" { delete after="native" }"#;
+    assert!(!world.plan(rule).gone().is_empty());
+    for retention in ["false", r#""365d""#, r#"{"enabled": "$KEEP"}"#] {
+        world
+            .put(sample.data.join("settings.json"), format!(r#"{{"general": {{"sessionRetention": {retention}}}}}"#), 1)
+            .unwrap();
+        assert_eq!(world.plan(rule).gone(), [""; 0], "{retention}");
+    }
+}

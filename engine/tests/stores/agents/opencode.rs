@@ -9,7 +9,7 @@ use retain_synth::{OpenCode, Spec, Store, inspect};
 use serde_json::json;
 
 use crate::support::process::Agent;
-use crate::support::{Check, DELETE, NOW, Server, TRASH, World, failure};
+use crate::support::{Check, DELETE, KEEP, NOW, Server, TRASH, World, failure};
 
 const TRIM: &str = r#"store "opencode" trim="1h""#;
 const WITH_SHARED: &str = r#"rule "old" { include "shared"; delete after="90d" }"#;
@@ -384,4 +384,17 @@ fn a_commands_output_goes_with_the_last_session_that_names_it() {
         .map(|name| world.put(opencode.data.join(format!("shell/p/sh_{name}.out")), "output", 100).unwrap());
     world.apply(DELETE);
     assert_eq!(outputs.map(|output| output.exists()), [false, true, true]);
+}
+
+#[test]
+fn a_snapshot_store_stays_for_the_backup_of_another_channel() {
+    let (world, _, (snapshot, next)) = store(V1, [old("last").project("billing"), Spec::new("new")], |opencode| {
+        let mut next = opencode.channel("next").unwrap();
+        next.add(Spec::new("elsewhere").project("billing")).and_then(|_| next.close()).unwrap();
+        (opencode.snapshot("billing", 100).unwrap(), next.db.clone())
+    });
+    world.with_stores(r#"store "opencode" backup=#true"#).run(KEEP, &Task::Apply).unwrap();
+    std::fs::write(next, "").unwrap();
+    let report = world.run(DELETE, &Task::Apply).unwrap();
+    assert!(report.totals.deleted == 1 && snapshot.exists());
 }

@@ -9,9 +9,9 @@ use retain_engine::policy::Action;
 use retain_synth::Database;
 
 use super::identity::prune;
-use super::schemas::{chats, execute, with_lines};
+use super::schemas::{chats, db, execute, with_lines};
 use super::spoiling::checkout;
-use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World};
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure};
 
 fn hold(line: &str) -> String {
     format!(r#"hold "case" reason="Audit" {{ match {{ {line} }} }};"#)
@@ -23,7 +23,7 @@ fn keep(world: &World, id: &str) {
 
 #[test]
 fn a_wildcard_in_a_hold_leads_through_a_symlink_and_outlasts_it() {
-    for glob in ["~/clients/bill*", "~/clients/{billing,other}", "~/*/billing"] {
+    for glob in ["~/clients/bill*", "~/clients/{billing,other}", "~/*/billing", "~/{clients/billing,other}"] {
         let (world, _sample, [_, second, _]) = Kind::Zuno.filled();
         let link = world.path.join("clients/billing");
         fs::create_dir(link.with_file_name("")).and_then(|()| symlink(world.project("billing"), &link)).unwrap();
@@ -50,7 +50,7 @@ fn a_hold_on_where_a_project_has_moved_covers_its_sessions_in_the_store_and_the_
     assert_eq!(world.plan(&format!("{hold} {DELETE}")).gone(), [&second]);
     world.apply(TRASH);
     world.later(40).apply(&format!("{hold} {KEEP}"));
-    assert!(matches!(&world.trash()[..], [bundle] if *bundle.sessions[0] != second));
+    assert!(matches!(&world.trash()[..], [bundle] if *bundle.sessions[0] != second && bundle.held_by.is_some()));
 }
 
 #[test]
@@ -90,18 +90,75 @@ fn a_keep_binds_a_layout_that_reads_other_ids_from_the_same_names() {
 }
 
 #[test]
-fn two_lines_that_reach_the_same_sessions_are_both_refused() {
+fn two_lines_that_reach_the_same_sessions_remove_none_and_record_their_holds() {
     let (pi, sample, [first, ..]) = Kind::Pi.filled();
     let folder = sample.transcript(&first).unwrap().with_file_name("");
+    let linked = pi.outside("second-home");
+    symlink(sample.data.join("sessions"), linked.join("sessions")).unwrap();
     let chats = chats("", "");
-    let twin = r#"store "twin" path="app"
-        layout "twin" { database "chats.db" sessions="chats" { fact "updated" "at" unit="iso"; rows "messages" } }"#;
-    for (world, line) in [(pi, format!(r#"store "vip" kind="pi" path={folder:?}"#)), (chats, twin.to_owned())] {
-        let before = world.tree();
-        let report = world.with_stores(&format!("{}; {line}", world.stores)).run(DELETE, &Task::Apply).unwrap();
-        let errors: Vec<_> = report.stores.iter().flat_map(|store| &store.error).collect();
-        assert!(errors.len() == 2 && errors[0].contains("can have the same sessions"), "{errors:?}");
-        world.assert_is(&before);
+    let alias = chats.outside("elsewhere").join("chats.db");
+    symlink(db(&chats), &alias).unwrap();
+    let twin =
+        r#"layout "twin" { database "chats.db" sessions="chats" { fact "updated" "at" unit="iso"; rows "messages" } }"#;
+    for (world, line) in [
+        (&pi, format!(r#"store "vip" kind="pi" path={folder:?}"#)),
+        (&pi, format!(r#"store "vip" kind="pi" path={linked:?}"#)),
+        (&chats, format!(r#"store "twin" path={alias:?}; {twin}"#)),
+    ] {
+        let start = world.image();
+        let both = world.with_stores(&format!("{}; {line}", world.stores));
+        for store in both.run(&format!("{} {DELETE}", hold(r#"id "none""#)), &Task::Apply).unwrap().stores {
+            assert!(store.gone().is_empty() && store.warning("cannot-remove").is_some(), "{line}: {store:?}");
+        }
+        assert!(failure(world.run(KEEP, &Task::Apply)).contains("`case`"));
+        world.go_back_to(&start);
+    }
+}
+
+#[test]
+fn a_keep_is_on_record_once_in_each_folder_behind_a_symlink() {
+    let (world, sample, ids) = Kind::Pi.filled();
+    let disks = ["a", "b"].map(|name| world.outside(name));
+    disks.iter().for_each(|disk| symlink(disk, sample.data.join("sessions").join(disk.file_name().unwrap())).unwrap());
+    ids.iter().for_each(|id| keep(&world, id));
+    let copy = fs::read_to_string(disks[0].join(".retain/holds.json")).unwrap();
+    assert_eq!(copy.matches(r#""text""#).count(), ids.len());
+}
+
+#[test]
+fn what_keeps_a_moved_project_outlasts_its_symlink() {
+    let (world, _sample, [_, second, _]) = Kind::Zuno.filled();
+    let moved = world.outside("disk").join("billing");
+    fs::rename(world.project("billing"), &moved).and_then(|()| symlink(&moved, world.project("billing"))).unwrap();
+    let policy = format!(r#"rule "dear" {{ match {{ project {moved:?} }}; keep "forever" }}; {DELETE}"#);
+    assert_eq!(world.apply(&policy).gone(), [second]);
+    fs::remove_file(world.project("billing")).unwrap();
+    assert_eq!(world.apply(&policy).gone(), [""; 0]);
+}
+
+#[test]
+fn a_symlink_that_loops_stops_no_store() {
+    let (world, ..) = Kind::Zuno.filled();
+    symlink("loop", world.path.join("loop")).unwrap();
+    assert_eq!(world.plan(&format!("{} {DELETE}", hold(r#"project "~/*/nothing*""#))).gone().len(), 3);
+}
+
+#[test]
+fn a_hold_tries_the_other_remotes_beside_a_recorded_one_and_in_the_trash() {
+    let upstream = "[remote \"upstream\"]\nurl = up:billing\n[url \"https://git.example/acme/\"]\ninsteadOf = up:\n";
+    for kind in [Kind::Codex, Kind::Zuno] {
+        let (world, sample, [_, second, _]) = kind.filled();
+        ["billing", "shop"].iter().for_each(|project| checkout(&world, project));
+        let config = world.project("billing/.git/config");
+        fs::write(&config, fs::read_to_string(&config).unwrap() + upstream).unwrap();
+        let hold = hold(r#"repo "https://git.example/acme/billing""#);
+        if kind == Kind::Codex {
+            sample.execute("UPDATE threads SET git_origin_url = 'https://git.example/fork'");
+            assert_eq!(world.plan(&format!("{hold} {DELETE}")).gone(), [second]);
+        } else {
+            world.apply(r#"rule "old" { match { repo "*billing*" }; trash after="90d" }"#);
+            assert_eq!((world.trash().len(), world.later(40).plan(&format!("{hold} {KEEP}")).purges), (1, vec![]));
+        }
     }
 }
 

@@ -125,36 +125,81 @@ fn a_key_that_reads_no_number_stops_no_renumbering() {
 }
 
 #[test]
-fn one_text_in_common_does_not_make_two_rows_the_same() {
-    for on_delete in ["", "ON DELETE SET NULL"] {
+fn a_reused_number_gives_no_session_to_another_owner() {
+    let tables = [
+        "role TEXT, email TEXT, name TEXT",
+        "role TEXT, email UNIQUE, name TEXT DEFAULT '', team DEFAULT 'a', plan DEFAULT 'b'",
+        "role JSON, email JSON, name JSON, is_active DEFAULT 1, is_admin DEFAULT 0, is_sure DEFAULT 1",
+    ];
+    for (columns, on_delete) in tables.into_iter().flat_map(|it| [(it, ""), (it, "ON DELETE SET NULL")]) {
+        let person =
+            |name| format!("INSERT INTO people (role, email, name) VALUES ('member', '{name}@example.com', '{name}');");
         let people = format!(
-            "CREATE TABLE people (id INTEGER PRIMARY KEY, role TEXT, email TEXT, name TEXT);
-             INSERT INTO people VALUES (1, 'member', 'a@example.com', 'Ana');
-             ALTER TABLE chats ADD person REFERENCES people {on_delete}; UPDATE chats SET person = 1 WHERE id = 'old'"
+            "CREATE TABLE people (id INTEGER PRIMARY KEY, {columns}); {}
+             ALTER TABLE chats ADD person REFERENCES people {on_delete}; UPDATE chats SET person = 1 WHERE id = 'old'",
+            person("ana")
         );
         let world = chats(&people, "");
         world.apply(TRASH);
-        execute(&world, "DELETE FROM people");
-        let without = world.image();
-        execute(&world, "INSERT INTO people VALUES (1, 'member', 'b@example.com', 'Ben')");
-        assert_old_stays_in_the_trash(&world);
+        execute(&world, &format!("DELETE FROM people; {}", person("ben")));
+        if on_delete.is_empty() {
+            assert_old_stays_in_the_trash(&world);
+        } else {
+            assert!(world.restore("old").is_ok() && world.trash().len() == 2, "{columns}");
+            assert_eq!(column(&world, "SELECT id FROM chats WHERE person IS NULL ORDER BY id"), ["old", "young"]);
+        }
+    }
+}
 
-        world.go_back_to(&without);
+#[test]
+fn a_later_restore_gives_no_ownerless_session_to_whoever_has_the_number_then() {
+    let people = "CREATE TABLE people (id INTEGER PRIMARY KEY, name); INSERT INTO people VALUES (1, 'Ana');
+        ALTER TABLE chats ADD person REFERENCES people ON DELETE SET NULL; UPDATE chats SET person = 1 WHERE id = 'old'";
+    let world = chats(people, "");
+    world.apply(TRASH);
+    execute(&world, "DELETE FROM people");
+    world.restore("old").unwrap();
+    execute(&world, "INSERT INTO people (name) VALUES ('Ben')");
+    world.restore_all();
+    assert_eq!((column(&world, "SELECT id FROM chats WHERE person NOT NULL"), world.trash().len()), (vec![], 0));
+}
+
+#[test]
+fn a_row_that_was_only_edited_is_still_the_same() {
+    for columns in [
+        "id INTEGER PRIMARY KEY AUTOINCREMENT, name, note",
+        "id INTEGER PRIMARY KEY, name, note, created_at DEFAULT 7",
+        "id INTEGER PRIMARY KEY, name, note, slug UNIQUE DEFAULT 'work'",
+    ] {
+        let folders = format!(
+            "CREATE TABLE folders ({columns}, last_chat REFERENCES chats ON DELETE SET NULL);
+             INSERT INTO folders (name, note, last_chat) VALUES ('Work', 'a', 'old');
+             ALTER TABLE chats ADD folder REFERENCES folders; UPDATE chats SET folder = 1"
+        );
+        let world = chats(&folders, "");
+        world.apply(TRASH);
+        execute(&world, "UPDATE folders SET name = 'Office', note = 'b'");
         world.restore_all();
-        assert_eq!(column(&world, "SELECT name FROM people").len(), usize::from(on_delete.is_empty()));
+        assert_eq!(
+            (column(&world, "SELECT id FROM chats WHERE folder = 1").len(), world.trash().len()),
+            (3, 0),
+            "{columns}"
+        );
     }
 }
 
 #[test]
 fn a_shared_row_that_is_there_with_another_text_keeps_the_bundle() {
-    let world = chats(
-        "CREATE TABLE files (name TEXT PRIMARY KEY, body); INSERT INTO files VALUES ('a.txt', 'first')",
-        r#"key "file" "SELECT 'old', 'a.txt' FROM chats WHERE id = 'old'"; rows "files" column="name" key="file" shared=#true"#,
-    );
-    world.apply(TRASH);
-    execute(&world, "INSERT INTO files VALUES ('a.txt', 'second')");
-    assert!(world.restore_all().warning("bundle-kept").unwrap().contains("`files`"));
-    assert_eq!(world.trash().len(), 1);
+    for columns in ["name TEXT PRIMARY KEY, body", "name TEXT UNIQUE, body JSON"] {
+        let world = chats(
+            &format!("CREATE TABLE files ({columns}); INSERT INTO files VALUES ('a.txt', 'first')"),
+            r#"key "file" "SELECT 'old', 'a.txt' FROM chats WHERE id = 'old'"; rows "files" column="name" key="file" shared=#true"#,
+        );
+        world.apply(TRASH);
+        execute(&world, "INSERT INTO files VALUES ('a.txt', 'second')");
+        assert!(world.restore_all().warning("bundle-kept").unwrap().contains("`files`"));
+        assert_eq!(world.trash().len(), 1);
+    }
 }
 
 #[test]

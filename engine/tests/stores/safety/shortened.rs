@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::backups::{backing_up, backups};
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH};
+use retain_engine::session::Fact;
 
 #[test]
 fn a_transcript_that_is_cut_anywhere_keeps_the_hold_of_its_backup() {
@@ -69,4 +70,60 @@ fn a_transcript_that_makes_no_sense_is_backed_up_as_it_is() {
     world.put(sample.transcript(&second).unwrap(), "noise", 100).unwrap();
     let report = world.apply(KEEP);
     assert_eq!((report.totals.backed_up, report.error), (report.totals.kept, None));
+}
+
+#[test]
+fn a_damaged_backup_beside_an_earlier_one_stops_no_store() {
+    let (world, sample, [_, second, _]) = backing_up(Kind::Wave);
+    world.later(-1).apply(KEEP);
+    let earlier = backups(&world);
+    let transcript = sample.transcript(&second).unwrap();
+    let lines = fs::read_to_string(&transcript).unwrap();
+    world.put(&transcript, format!("{}\n", lines.lines().next().unwrap()), 100).unwrap();
+    world.apply(KEEP);
+    fs::write(backups(&world).into_iter().find(|backup| !earlier.contains(backup)).unwrap(), "noise").unwrap();
+    let report = world.later(1).apply(KEEP);
+    assert_eq!((report.error, report.totals.backed_up), (None, 1));
+}
+
+#[test]
+fn a_folder_that_has_shrunk_has_not_lost_its_conversation() {
+    let (world, sample, [_, second, _]) = backing_up(Kind::CopilotCli);
+    let folder = sample.data.join("session-state").join(&second);
+    let pins = fs::read_to_string(folder.join("workspace.yaml")).unwrap();
+    let pinned =
+        pins.lines().filter(|line| !line.starts_with("user_named")).chain(["user_named: true", "notes: longer\n"]);
+    world.put(folder.join("workspace.yaml"), Vec::from_iter(pinned).join("\n"), 100).unwrap();
+    assert!(!world.plan(DELETE).gone().contains(&&*second));
+    world.apply(KEEP);
+    world.put(folder.join("workspace.yaml"), pins, 100).unwrap();
+    assert!(world.later(100).plan(DELETE).gone().contains(&&*second));
+}
+
+#[test]
+fn a_title_from_a_row_does_not_stand_for_one_that_cannot_be_read() {
+    let (world, sample, [_, second, _]) = Kind::CopilotCli.filled();
+    fs::remove_file(sample.data.join(format!("session-state/{second}/workspace.yaml"))).unwrap();
+    assert_eq!(world.facts(&second).title, Fact::Unknown);
+}
+
+#[test]
+fn a_namesake_that_has_lost_its_header_may_be_of_another_project() {
+    let (world, sample, [_, second, _]) = Kind::Pi.filled();
+    let transcript = sample.transcript(&second).unwrap();
+    let lines = fs::read_to_string(&transcript).unwrap();
+    let namesake = sample.data.join("sessions/--other--").join(transcript.file_name().unwrap());
+    world.put(namesake, lines.split_once('\n').unwrap().1, 100).unwrap();
+    assert!(!world.plan(DELETE).gone().contains(&&*second));
+}
+
+#[test]
+fn a_line_of_zeros_may_have_named_a_held_project() {
+    let policy = format!(r#"hold "case" reason="Audit" {{ match {{ project "/srv/audit" }} }}; {DELETE}"#);
+    let (world, sample, [_, second, _]) = Kind::QwenCode.filled();
+    assert!(world.plan(&policy).gone().contains(&&*second));
+    let transcript = sample.transcript(&second).unwrap();
+    let lines = fs::read_to_string(&transcript).unwrap();
+    world.put(&transcript, lines.replacen('\n', "\n\0\0\0\n", 1), 100).unwrap();
+    assert!(!world.plan(&policy).gone().contains(&&*second));
 }

@@ -24,6 +24,8 @@ const NEEDED: &str = "temp.retain_needed";
 /// Rows on their way back into one database.
 pub(crate) struct Importer<'a> {
     database: &'a Database,
+    /// Whether the rows come from another database, whose numbers say nothing about this one's.
+    is_elsewhere: bool,
     tables: Vec<Staged>,
     /// References to set again. Those that still cannot be set stay here.
     pub(crate) edits: Vec<Edit>,
@@ -42,8 +44,8 @@ struct Staged {
 }
 
 impl<'a> Importer<'a> {
-    pub(crate) fn new(database: &'a Database) -> Self {
-        Self { database, tables: Vec::new(), edits: Vec::new(), unplaced: BTreeSet::new() }
+    pub(crate) fn new(database: &'a Database, is_elsewhere: bool) -> Self {
+        Self { database, is_elsewhere, tables: Vec::new(), edits: Vec::new(), unplaced: BTreeSet::new() }
     }
 
     /// Stages one row: its rowid, then the values of the header's columns.
@@ -128,13 +130,14 @@ impl<'a> Importer<'a> {
 
     /// Inserts the staged rows and sets references again. The write lock must be held; a conflict is an error.
     /// With no agent waiting (`is_alone`), search indexes are written in large pieces.
-    pub(crate) fn insert(&mut self, is_alone: bool) -> Result<()> {
+    /// False where a reference had to be left out.
+    pub(crate) fn insert(&mut self, is_alone: bool) -> Result<bool> {
         let db = &self.database.db;
         let graph = &self.database.graph;
-        self.tables
-            .iter()
-            .filter(|staged| staged.header.shared)
-            .try_for_each(|staged| self.expect_same_rows(staged))?;
+        let mut is_exact = true;
+        for staged in self.tables.iter().filter(|staged| staged.header.shared) {
+            is_exact &= self.avoid_reused_numbers(staged)?;
+        }
         self.drop_needless_parents()?;
         self.tables.sort_by_key(|it| (!it.header.parent, graph.position(&it.table.name).unwrap_or(usize::MAX)));
         self.renumber()?;
@@ -154,7 +157,7 @@ impl<'a> Importer<'a> {
             let pending = self.set_all_again(alike).map_err(explain_conflict)?;
             self.edits.extend(pending);
         }
-        flush_indexes(db)
+        flush_indexes(db).map(|()| is_exact)
     }
 
     /// Leaves one copy of each parent row that a staged row needs and the database lacks.
@@ -229,7 +232,9 @@ impl<'a> Importer<'a> {
         let loosened = db.all(&select, |row| Edit::from_row(name, table, cleared, row))?;
         let set = joined(cleared.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
         db.run(&format!("UPDATE {from} SET {set} WHERE {missing}"))?;
-        Ok(loosened)
+        // No bundle brings back a row that is no session's, so the next one with its number would be another.
+        let is_gone_for_good = parent.key_is_rowid && self.database.graph.position(&parent.name).is_none();
+        Ok(if is_gone_for_good { Vec::new() } else { loosened })
     }
 
     /// The test that a row `c` refers by `key` to a row that is neither in the database nor staged.
@@ -287,22 +292,6 @@ impl<'a> Importer<'a> {
         }
         if inserted != db.value::<u64>(&format!("SELECT count(*) FROM {name}"))? {
             return Err(Error::Conflict(format!("a trigger keeps its rows out of `{}`", staged.table.name)));
-        }
-        Ok(())
-    }
-
-    /// A shared row may only yield to one with its key. `OR IGNORE` also passes over a row that breaks a constraint.
-    fn expect_all_there(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<()> {
-        let claims = self.database.graph.edges().filter(|edge| edge.table.name == table.name).map(|edge| &edge.columns);
-        let key = [&table.primary_key].into_iter().chain(claims).find(|key| !key.is_empty() && staged.has_all(key));
-        let key = key.unwrap_or(&staged.columns);
-        let twin =
-            format!("SELECT 1 FROM {} c WHERE ({}) IS ({})", table.sql(), qualified("c", key), qualified("s", key));
-        if self.has_rows(&format!("{name} s WHERE NOT EXISTS ({twin})"))? {
-            return Err(Error::Conflict(format!(
-                "`{}` no longer takes a row that it shares with other sessions",
-                table.name
-            )));
         }
         Ok(())
     }

@@ -2,73 +2,133 @@
 
 use super::{Importer, Staged};
 use crate::error::{Error, Result};
-use crate::sqlite::connection::quoted;
-use crate::sqlite::schema::{Affinity, joined, qualified, same};
+use crate::sqlite::connection::{literal, quoted};
+use crate::sqlite::schema::{joined, qualified, same};
 
-/// The last words of the names of columns that hold a time.
-const TIME_WORDS: [&str; 7] = ["at", "date", "modified", "seen", "time", "timestamp", "updated"];
+const CREATION_COLUMNS: [&str; 4] = ["created", "created_at", "createdAt", "time_created"];
 
-/// Tests a value for being a text or a blob, which sort after every number. A column without a type can hold either.
-const IS_TEXT: &str = ">= ''";
-
-impl Staged {
-    /// The columns whose texts and bytes say what a row is. Its counts and times change while it stays the same.
-    fn contents(&self) -> Vec<&String> {
-        let is_time = |column: &str| {
-            column.ends_with("At")
-                || TIME_WORDS.iter().any(|word| same(word, column.rsplit('_').next().unwrap_or(column)))
-        };
-        let is_content = |column: &&String| self.table.column(column).affinity != Affinity::Numeric && !is_time(column);
-        self.columns.iter().filter(is_content).collect()
-    }
+/// The test that row `s` has a text or a blob in `column`, and no date. Counts and times change while a row stays the same.
+fn has_content(column: &str) -> String {
+    format!("(s.{0} >= '' AND s.{0} NOT GLOB '[12][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*') IS TRUE", quoted(column))
 }
 
-/// The number of `columns` on which the rows `c` and `s` agree, as SQL.
-fn agreeing(columns: &[&String]) -> String {
-    format!("({})", joined(columns.iter().map(|column| format!("(c.{0} IS s.{0})", quoted(column))), " + "))
+fn agrees(column: &str) -> String {
+    format!("(c.{0} IS s.{0})", quoted(column))
+}
+
+impl Staged {
+    /// The columns that say what a row is. A reference does not, since removing a session can clear it.
+    fn own_columns(&self) -> impl Iterator<Item = &str> + Clone {
+        let is_key = |column: &str| {
+            self.table.primary_key.iter().any(|key| same(key, column))
+                || self.table.foreign_keys.iter().any(|key| key.is_on(column))
+        };
+        self.columns.iter().map(String::as_str).filter(move |column| !is_key(column))
+    }
 }
 
 impl Importer<'_> {
-    /// Whether the row that was staged last has its key in common with one that has other contents.
-    pub(super) fn has_rival_of_last(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<bool> {
-        let contents = staged.contents();
-        if contents.is_empty() || table.primary_key.is_empty() || !staged.has_all(&table.primary_key) {
-            return Ok(false);
-        }
-        let differs = |column: &&String| format!("(s.{0} {IS_TEXT} AND c.{0} IS NOT s.{0})", quoted(column));
+    /// The columns by which a shared row is known.
+    fn key_of<'s>(&'s self, staged @ Staged { table, .. }: &'s Staged) -> &'s [String] {
+        let claims = self.database.graph.edges().filter(|edge| edge.table.name == table.name).map(|edge| &edge.columns);
+        let key = [&table.primary_key].into_iter().chain(claims).find(|key| !key.is_empty() && staged.has_all(key));
+        key.unwrap_or(&staged.columns)
+    }
+
+    /// `FROM` the rows `c` in the database that have the key of the staged row `s`.
+    fn namesakes(&self, staged: &Staged) -> String {
+        let key = self.key_of(staged);
+        format!("{} c WHERE ({}) IS ({})", staged.table.sql(), qualified("c", key), qualified("s", key))
+    }
+
+    /// Whether rows with the key of the one that was staged last are there, and none of them has its contents.
+    pub(super) fn has_rival_of_last(&self, staged: &Staged) -> Result<bool> {
+        let has_it = staged.own_columns().map(|it| format!(" AND ({} OR NOT {})", agrees(it), has_content(it)));
         self.has_rows(&format!(
-            "{name} s CROSS JOIN {} c ON ({}) = ({}) WHERE s._rowid_ = last_insert_rowid() AND ({})",
-            table.sql(),
-            qualified("c", &table.primary_key),
-            qualified("s", &table.primary_key),
-            joined(contents.iter().map(differs), " OR ")
+            "{} s WHERE s._rowid_ = last_insert_rowid()
+             AND EXISTS (SELECT 1 FROM {1}) AND NOT EXISTS (SELECT 1 FROM {1}{2})",
+            staged.name,
+            self.namesakes(staged),
+            joined(has_it, "")
         ))
     }
 
-    /// Fails if the number of a shared row has come to mean another row. Such rows are updated in place, so one is the
-    /// same while it has most of its values, or its first text, such as a name, and half of its texts.
-    pub(super) fn expect_same_rows(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<()> {
-        let Some(id) = table.primary_key.first().filter(|id| table.key_is_rowid && staged.has(id)) else {
-            return Ok(());
-        };
-        let others: Vec<_> = staged.columns.iter().filter(|column| !same(column, id)).collect();
-        let mut contents = Vec::new();
-        for column in staged.contents() {
-            contents.extend(self.has_rows(&format!("{name} WHERE {} {IS_TEXT}", quoted(column)))?.then_some(column));
-        }
-        if contents.is_empty() {
-            return Ok(());
-        }
-        let has_texts = format!("{} AND 2 * {} >= {}", agreeing(&contents[..1]), agreeing(&contents), contents.len());
-        let has_most = format!("2 * {} > {}", agreeing(&others), others.len());
-        let (id, main) = (quoted(id), table.sql());
-        let rivals = format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id} WHERE NOT ({has_texts} OR {has_most})");
-        if self.has_rows(&rivals)? {
-            return Err(Error::Conflict(format!(
-                "a row of `{}` that it needs has given its number to another",
-                table.name
-            )));
+    /// A shared row may only yield to one with its key. `OR IGNORE` also passes over a row that breaks a constraint.
+    pub(super) fn expect_all_there(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<()> {
+        if self.has_rows(&format!("{name} s WHERE NOT EXISTS (SELECT 1 FROM {})", self.namesakes(staged)))? {
+            let why = format!("`{}` no longer takes a row that it shares with other sessions", table.name);
+            return Err(Error::Conflict(why));
         }
         Ok(())
+    }
+
+    /// Deals with the shared rows whose numbers may have come to mean other rows. It clears the references that rows can
+    /// do without, and then gives false. If one cannot, it fails.
+    pub(super) fn avoid_reused_numbers(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<bool> {
+        let Some(id) = table.primary_key.first().filter(|id| table.key_is_rowid && staged.has(id)) else {
+            return Ok(true);
+        };
+        if table.autoincrements && !self.is_elsewhere {
+            return Ok(true);
+        }
+        let (id, main, is_same) = (quoted(id), table.sql(), self.is_same_row_sql(staged)?);
+        let reused = format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id} WHERE NOT ({is_same})");
+        if !self.has_rows(&reused)? {
+            return Ok(true);
+        }
+        let conflict = || {
+            Error::Conflict(format!(
+                "a row of `{}` that it needs has changed so much that its number may now be another's",
+                table.name
+            ))
+        };
+        if !staged.header.parent {
+            return Err(conflict());
+        }
+        for child in &self.tables {
+            let keys = child.table.foreign_keys.iter().filter(|key| same(&key.parent, &table.name));
+            for key in keys.filter(|key| key.columns.len() == 1 && child.has_all(&key.columns)) {
+                let column = quoted(&key.columns[0]);
+                let refers = format!("WHERE {column} IN (SELECT s.{id} FROM {reused})");
+                if self.database.clearable(&child.table, key).is_some() {
+                    self.database.db.run(&format!("UPDATE {} SET {column} = NULL {refers}", child.name))?;
+                } else if self.has_rows(&format!("{} {refers}", child.name))? {
+                    return Err(conflict());
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// The test that row `c` is the staged row `s`, which has its number. It is if it has all its texts. Otherwise the
+    /// first of these that the table has decides: its time of creation, its unique columns, and its texts, of which it must
+    /// have most, or the first and half.
+    fn is_same_row_sql(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<String> {
+        let (mut texts, mut created) = (Vec::new(), None);
+        for column in staged.own_columns() {
+            if CREATION_COLUMNS.iter().any(|it| same(it, column))
+                && self.has_rows(&format!("{name} WHERE {} NOT NULL", quoted(column)))?
+            {
+                created = Some(column);
+            }
+            texts.extend(self.has_rows(&format!("{name} s WHERE {}", has_content(column)))?.then_some(column));
+        }
+        let unique: Vec<String> = self.database.db.all(
+            &format!(
+                r#"SELECT min(c.name) FROM pragma_index_list({}) i, pragma_index_info(i.name) c WHERE i."unique"
+                   GROUP BY i.name HAVING count(*) = 1 AND count(c.name) = 1"#,
+                literal(&table.name)
+            ),
+            |row| row.get(0),
+        )?;
+        let unique: Vec<_> = texts.iter().filter(|it| unique.iter().any(|own| same(own, it))).collect();
+        let agreeing = joined(texts.iter().map(|column| agrees(column)), " + ");
+        Ok(match (&unique[..], texts.first()) {
+            (_, None) if let Some(created) = created => agrees(created),
+            _ if let Some(created) = created => format!("{} OR {agreeing} = {}", agrees(created), texts.len()),
+            ([], None) => "1".to_owned(),
+            ([], Some(first)) => format!("2 * ({agreeing}) + {} > {}", agrees(first), texts.len()),
+            _ => joined(unique.iter().map(|it| format!("c.{0} = s.{0} IS TRUE", quoted(it))), " OR "),
+        })
     }
 }
