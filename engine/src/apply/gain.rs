@@ -21,18 +21,20 @@ use crate::warning::{Warning, WarningCode};
 pub(super) struct Sizes {
     /// The databases with their WALs.
     databases: u64,
-    trash: u64,
+    /// `None` for a run that only takes from it, since it knows the size of what it purges.
+    trash: Option<u64>,
     backups: u64,
 }
 
 impl Sizes {
-    pub(super) fn of(store_run: &StoreRun) -> Result<Self> {
+    pub(super) fn of(store_run: &StoreRun, with_trash: bool) -> Result<Self> {
         let databases = store_run.located.store.database_paths()?.iter().map(|path| file_bytes(path)).sum();
-        Ok(Self { databases, trash: weigh(store_run, Shelf::Trash)?, backups: weigh(store_run, Shelf::Backups)? })
+        let trash = with_trash.then(|| weigh(store_run, Shelf::Trash)).transpose()?;
+        Ok(Self { databases, trash, backups: weigh(store_run, Shelf::Backups)? })
     }
 
     fn total(self) -> i128 {
-        (self.databases + self.trash + self.backups).into()
+        (self.databases + self.trash.unwrap_or(0) + self.backups).into()
     }
 }
 
@@ -71,14 +73,18 @@ pub(super) fn measure(store_run: &StoreRun, before: Option<Result<Sizes>>, freed
             None => report.compacted.push(wal),
         }
     }
-    match before.and_then(|before| Ok((before, Sizes::of(store_run)?))) {
+    match before.and_then(|before| Ok((before, Sizes::of(store_run, before.trash.is_some())?))) {
         Ok((before, after)) => {
             gain += before.total() - after.total();
-            if report.totals.trashed > 0 {
-                let purged = report.purges.iter().filter(|entry| !entry.backup);
-                let purged = purged.filter_map(|entry| Some((Path::new(&entry.bundle).parent()?, entry.bytes)));
-                let purged = room_on_disk_of(&store_run.located.store.data, purged);
-                report.totals.bytes_bundled = (after.trash + purged).saturating_sub(before.trash);
+            let purged = report.purges.iter().filter(|entry| !entry.backup);
+            let purged = purged.filter_map(|entry| Some((Path::new(&entry.bundle).parent()?, entry.bytes)));
+            let purged = room_on_disk_of(&store_run.located.store.data, purged);
+            match before.trash.zip(after.trash) {
+                Some((before, after)) if report.totals.trashed > 0 => {
+                    report.totals.bytes_bundled = (after + purged).saturating_sub(before);
+                }
+                Some(_) => {}
+                None => gain += i128::from(purged),
             }
         }
         Err(error) => {

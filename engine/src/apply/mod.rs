@@ -117,7 +117,8 @@ impl<'a> StoreRun<'a> {
     /// Does what `plan` says or less, and turns the plan's `report` into that of what was done.
     /// `progress` is that of [`Self::free_without_writing`].
     pub(crate) fn apply(&self, plan: &StorePlan, mut progress: Progress, report: &mut StoreReport) -> Result<()> {
-        let before = (report.has_work() || !plan.backups.copies.is_empty()).then(|| gain::Sizes::of(self));
+        let trashes = report.totals.trashed > 0 || !plan.backups.to_trash.is_empty();
+        let before = (report.has_work() || !plan.backups.copies.is_empty()).then(|| gain::Sizes::of(self, trashes));
         let finished = self.take_steps(plan, report, &mut progress);
         // Last, when removals have made room, and even if one has failed.
         let finished = finished.and(self.back_up(plan, report, &mut progress));

@@ -13,6 +13,8 @@ use crate::plan::RunScope;
 use crate::policy::{Protection, escape_glob};
 use crate::report::Report;
 use crate::session::FactSet;
+use crate::store::Store;
+use crate::store::survey::primary;
 use crate::syntax::quote;
 
 /// The flags of `rm`.
@@ -183,6 +185,11 @@ fn keep_stores_of(stores: &mut Job, user: &str, erase: bool, host: &Host) -> Res
 
 /// Narrows `stores` to those that have any of the sessions. Each must be in one; to be erased, its trash will do.
 fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveRequest, host: &Host) -> Result<()> {
+    // An error comes up again below, where it is reported.
+    if matches!(&stores.found.stores[..], [only] if matches!(has_rows(&only.store, ids, host), Ok(true))) {
+        stores.found.failures.clear();
+        return Ok(());
+    }
     let mut missing = ids.clone();
     let mut has_any = Vec::new();
     let mut failure = None;
@@ -221,4 +228,14 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
     stores.found.stores.retain(|_| has_any.next() == Some(true));
     stores.found.failures.clear();
     Ok(())
+}
+
+/// Whether a store's database has all of `ids`. Unlike a judgement, this reads no other session.
+fn has_rows(store: &Store, ids: &BTreeSet<String>, host: &Host) -> Result<bool> {
+    let databases = store.snapshot(host.now)?;
+    let mut missing = ids.clone();
+    if let Some(query) = primary(&databases).map(|it| it.session_query(FactSet::default())).transpose()?.flatten() {
+        query.around(ids.iter().map(String::as_str), |row| _ = missing.remove(&*row.session.id))?;
+    }
+    Ok(missing.is_empty())
 }

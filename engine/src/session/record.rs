@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::de::Error;
+use serde::de::{Error, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json, from_value};
@@ -64,15 +64,26 @@ impl Serialize for Session {
 
 impl<'de> Deserialize<'de> for Session {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let fields = Map::deserialize(deserializer)?;
-        if !fields.contains_key("id") {
-            return Err(D::Error::missing_field("id"));
+        deserializer.deserialize_map(Fields)
+    }
+}
+
+struct Fields;
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Session;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Session, A::Error> {
+        let (mut session, mut has_id) = (Session::default(), false);
+        while let Some((name, json)) = fields.next_entry::<String, Json>()? {
+            has_id |= name == "id";
+            session.read_field(&name, json).map_err(|error| A::Error::custom(format!("`{name}`: {error}")))?;
         }
-        let mut session = Self::default();
-        for (name, json) in fields {
-            session.read_field(&name, json).map_err(|error| D::Error::custom(format!("`{name}`: {error}")))?;
-        }
-        Ok(session)
+        if has_id { Ok(session) } else { Err(A::Error::missing_field("id")) }
     }
 }
 

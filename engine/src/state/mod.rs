@@ -153,7 +153,9 @@ pub(crate) fn parse_versioned<T: DeserializeOwned>(json: &[u8]) -> io::Result<T>
     struct Format {
         format: u32,
     }
-    match serde_json::from_slice::<Format>(json)?.format {
+    // That is how a bundle's manifest begins, and a trash has thousands.
+    let is_current = json.starts_with(format!("{{\"format\":{FORMAT},").as_bytes());
+    match if is_current { FORMAT } else { serde_json::from_slice::<Format>(json)?.format } {
         FORMAT => Ok(serde_json::from_slice(json)?),
         newer => {
             let why = format!("it has format {newer}, which this retain does not know; upgrade retain");
