@@ -24,6 +24,9 @@ pub(crate) struct RowsHeader {
     pub(crate) database: String,
     pub(crate) table: String,
     pub(crate) columns: Vec<String>,
+    /// The places in `columns` of the table's primary key, if that has several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) key: Vec<usize>,
     /// Other sessions may hold these rows too, so a restore yields to those that are there.
     pub(crate) shared: bool,
     /// These rows are no session's, and stayed. A restore takes only those that its other rows need and do not find.

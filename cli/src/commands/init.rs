@@ -35,11 +35,10 @@ pub(super) fn run(args: Args, Context { host, .. }: &Context) -> Result<Exit> {
     if !job.notes().is_empty() && args.store.iter().any(is_missing) {
         bail!("{}; give its place with `--store KIND=PATH`", job.notes().join("; "));
     }
-    if job.expect_whole_layouts().is_err() {
-        bail!(
-            "a policy already gives one of these stores a layout of its own, which may keep more; extend that policy, \
-             or choose the other stores with `--store`"
-        );
+    if let Err(error) = job.expect_whole_layouts() {
+        let why = error.to_string();
+        let why = why.split_once("; pass ").map_or(&*why, |(why, _)| why);
+        bail!("{why}. A new policy could keep less; extend the store's own, or choose other stores with `--store`");
     }
     let policy = starter_policy(&job, &args.store, host);
     if args.file == Path::new("-") {

@@ -76,5 +76,5 @@ fn writes_no_policy_that_knows_less_of_a_store_than_its_own() {
         retain_engine::built_in_layout("hermes").unwrap().replacen(r#"layout "hermes""#, r#"layout "mine""#, 1);
     world.write("mine.kdl", format!("{layout}\nstore \"mine\" path=\"~/.hermes\""));
     world.run("apply mine.kdl --yes").exits(0);
-    world.run("init").exits(1).complains("a layout of its own");
+    world.run("init").exits(1).complains("gives this store another layout");
 }

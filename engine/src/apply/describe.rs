@@ -96,13 +96,12 @@ impl<'a> Describer<'a> {
         }
         if !facts.includes(FactSet::ELSEWHERE) {
             session.add_workplaces(whole.projects());
-            // Git was asked only for `origin`, and a later hold may be about another remote.
-            if let Some(project) =
-                session.project.known().filter(|_| whole.repo == Fact::Unknown && session.repo != Fact::Unknown)
-            {
-                let other = Workplace { project: project.clone(), repo: Fact::Unknown };
-                session.elsewhere = session.elsewhere.iter().cloned().chain([other]).collect();
-            }
+        }
+        // Only `origin` is known, and a later hold may be about another remote.
+        let has_all_remotes = facts.includes(FactSet::ELSEWHERE.with(FactName::Repo));
+        if let Some(project) = session.project.known().filter(|_| !has_all_remotes && session.repo != Fact::Unknown) {
+            let other = Workplace { project: project.clone(), repo: Fact::Unknown };
+            session.elsewhere = session.elsewhere.iter().cloned().chain([other]).collect();
         }
         Ok(session)
     }

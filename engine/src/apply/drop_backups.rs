@@ -16,7 +16,7 @@ use crate::state::bundle::{self, BundleWriter, Manifest};
 use crate::state::compression::Compressor;
 use crate::state::coverage::covered_by;
 use crate::state::folder::Folder;
-use crate::state::journal::FamilyIntent;
+use crate::state::journal::{FamilyIntent, SessionIntent};
 use crate::state::trash::{Bundle, EXTENSION, Shelf};
 
 /// Removes the backups of families that have left the store. This is a part of settling them, so recovery does it too.
@@ -34,7 +34,7 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
     for family in families {
         let mut trashed = Vec::new();
         for session in &family.sessions {
-            for file in backups.of(&session.report.id) {
+            for file in backups.of(&session.report.id).iter().filter(|file| !is_another_users(file, session)) {
                 match (session.report.action == Action::Trash).then(|| file.read()) {
                     Some(Ok(backup)) => trashed.push(backup),
                     // It may have what the family's bundle lacks, so it stays, and stands in once it can be read.
@@ -61,6 +61,13 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
     }
     spent.sort_by_key(|file| file.folder.path());
     spent.chunk_by(|a, b| a.folder.path() == b.folder.path()).try_for_each(|alike| alike[0].folder.sync())
+}
+
+/// An application can give one person's id for a conversation to another. The first one's backup then stands in.
+fn is_another_users(file: &BackupFile, session: &SessionIntent) -> bool {
+    let Some(user) = &session.user else { return false };
+    let Ok(backup) = file.read() else { return false };
+    SessionIntent::digest_of(&backup.manifest.sessions[0]).is_some_and(|then| then != *user)
 }
 
 fn find(trash: &[Arc<Folder>], name: &str) -> Result<Bundle> {

@@ -2,14 +2,12 @@
 //!
 //! It weighs what the run touches, before and after. The disk's own free space would also count every other process.
 
-use std::path::Path;
-
 use super::{Progress, StoreRun};
 use crate::error::Result;
 use crate::fs::dir::{Dir, split};
 
 use crate::plan::StorePlan;
-use crate::plan::gain::{room_on_disk_of, share_a_disk};
+use crate::plan::gain::share_a_disk;
 use crate::report::{Compacted, StoreReport};
 use crate::sqlite::file_bytes;
 use crate::state::trash::Shelf;
@@ -51,6 +49,7 @@ fn weigh(StoreRun { state, .. }: &StoreRun, shelf: Shelf) -> Result<u64> {
 /// What a run has freed that [`Sizes`] do not show.
 pub(super) struct Unwritten {
     unlinked: u64,
+    purged: u64,
     emptied_wals: Vec<Compacted>,
 }
 
@@ -58,7 +57,7 @@ impl Unwritten {
     pub(super) fn of(plan: &StorePlan, progress: &mut Progress) -> Self {
         let files = progress.files.iter().map(|at| &plan.files.planned[*at]);
         let unlinked = plan.gain_of(files, progress.debris.iter().copied());
-        Self { unlinked, emptied_wals: std::mem::take(&mut progress.emptied_wals) }
+        Self { unlinked, purged: progress.purged_room, emptied_wals: std::mem::take(&mut progress.emptied_wals) }
     }
 }
 
@@ -76,9 +75,7 @@ pub(super) fn measure(store_run: &StoreRun, before: Option<Result<Sizes>>, freed
     match before.and_then(|before| Ok((before, Sizes::of(store_run, before.trash.is_some())?))) {
         Ok((before, after)) => {
             gain += before.total() - after.total();
-            let purged = report.purges.iter().filter(|entry| !entry.backup);
-            let purged = purged.filter_map(|entry| Some((Path::new(&entry.bundle).parent()?, entry.bytes)));
-            let purged = room_on_disk_of(&store_run.located.store.data, purged);
+            let purged = freed.purged;
             match before.trash.zip(after.trash) {
                 Some((before, after)) if report.totals.trashed > 0 => {
                     report.totals.bytes_bundled = (after + purged).saturating_sub(before);

@@ -70,6 +70,8 @@ pub(crate) struct Progress {
     debris: Vec<usize>,
     emptied_wals: Vec<Compacted>,
     purged: Vec<TrashEntry>,
+    /// What the store's disk has gained by those of them that were in the trash.
+    purged_room: u64,
     warnings: Vec<Warning>,
     tally: Tally,
     /// An error that kept only some sessions from going.
@@ -199,7 +201,7 @@ impl<'a> StoreRun<'a> {
                 stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
                 stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
                 stored.erasure_pending |= plan.erases && self.located.store.database.is_some();
-                stored.moved_projects.extend(plan.survey.moved_projects.iter().cloned());
+
                 if let Some(had) = schema_had {
                     stored.schema_had.clone_from(had);
                     state.note_tables(stored);

@@ -7,6 +7,7 @@ use crate::database::Database;
 use crate::error::Result;
 use crate::layout::FileRole;
 use crate::plan::StorePlan;
+use crate::plan::gain::room_on_disk_of;
 use crate::plan::purge::Purge;
 use crate::session::SessionIdx;
 use crate::sql::Access;
@@ -31,7 +32,10 @@ pub(super) fn run(
     store_run.journal(&JournalLine::Purging(bundles.iter().map(|bundle| (&bundle.entry()).into()).collect()))?;
     let removed = Bundle::remove_all(&bundles, store_run.host);
     let gone = bundles.into_iter().filter(|bundle| removed.is_ok() || bundle.is_gone());
-    progress.purged.extend(gone.map(Bundle::entry));
+    let (entries, gone): (Vec<_>, Vec<_>) = gone.map(|bundle| (bundle.entry(), bundle)).unzip();
+    let of_trash = gone.into_iter().zip(&entries).filter(|(_, entry)| !entry.backup).map(|(bundle, _)| bundle);
+    progress.purged_room += room_on_disk_of(&store_run.located.store.data, of_trash);
+    progress.purged.extend(entries);
     store_run.journal(&JournalLine::Settled { stayed: Vec::new() }).and(removed)
 }
 

@@ -64,9 +64,9 @@ impl Job {
         let holds = state.effective_holds(&self.policy.holds, |_| false, host)?.holds;
         let mut held_by: IndexVec<BundleIdx, _> = index_vec![None; trash.bundles.len()];
         if !holds.is_empty() {
-            let mut stored = state.store_state()?;
+            let stored = state.store_state()?;
             let sessions = trash.bundles.iter_mut().flat_map(|bundle| &mut bundle.manifest.sessions);
-            moved_projects::follow(sessions, &mut stored.moved_projects);
+            moved_projects::follow(sessions, &stored.moved_projects);
             let store = stored.name.unwrap_or_else(|| located.spec.name.clone());
             let empty = Inventory { store, kind: located.spec.kind.clone(), ..Inventory::default() };
             for (location, hold) in TrashedFamilies::new(&trash, &state.channel, &empty, []).held(&holds, host.now) {

@@ -325,11 +325,17 @@ impl Job {
 
     /// The policy with the sessions of its stores, each store placed by its real path.
     pub fn scenario(&self, facts: FactSet, host: &Host) -> Result<Scenario> {
-        let place = |Judged { location, inventory, .. }| {
-            (location.path.canonicalize().unwrap_or(location.path).to_string_lossy().into_owned(), inventory)
-        };
-        let stores = self.judge_all(facts, host)?.into_iter().map(place).collect();
-        Ok(Scenario { policy: self.policy.clone(), stores, notes: self.found.notes.clone() })
+        let (mut stores, mut placed) = (Vec::new(), BTreeMap::new());
+        for Judged { location, inventory, mut policy, holds, .. } in self.judge_all(facts, host)? {
+            let place = location.path.canonicalize().unwrap_or(location.path).to_string_lossy().into_owned();
+            // The policy's own holds come first, and only what they mean here is taken from them.
+            for (own, in_force) in policy.holds.iter_mut().zip(holds) {
+                own.other_meanings = in_force.other_meanings;
+            }
+            placed.insert(place.clone(), policy);
+            stores.push((place, inventory));
+        }
+        Ok(Scenario { policy: self.policy.clone(), stores, placed, notes: self.found.notes.clone() })
     }
 
     fn planner<'a>(&'a self, located: &LocatedStore, host: &'a Host) -> Result<Planner<'a>> {

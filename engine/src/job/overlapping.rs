@@ -1,4 +1,4 @@
-//! Two `store` lines that reach the same sessions. The rules of one would remove what those of the other keep.
+//! Two stores that reach the same sessions. One would remove what the rules or the pins of the other keep.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,19 +6,21 @@ use std::path::{Path, PathBuf};
 use crate::fs::dir::identity;
 use crate::layout::FileRole;
 use crate::plan::LocatedStore;
-use crate::state::identity::{Way, may_overlap};
+use crate::state::identity::{Way, is_folder_of_owner, may_overlap};
 use crate::store::Store;
 
-/// Keeps every session in the stores of such lines. Their holds are still recorded, and their backups made.
+/// Keeps every session in such stores. Their holds are still recorded, and their backups made.
 pub(super) fn keep_all_in(stores: &mut [LocatedStore]) {
     let is_usual = |located: &LocatedStore| located.spec.path.is_none() && located.spec.name == located.spec.kind;
-    if stores.iter().all(is_usual) || stores.array_windows().all(|[a, b]| a.spec.name == b.spec.name) {
+    if stores.len() < 2 || stores.iter().all(is_usual) {
         return;
     }
     for (one, other) in [with_one_table(stores), with_one_transcript(stores)].concat() {
-        let (a, b) = (&stores[one].spec.name, &stores[other].spec.name);
-        if a != b {
-            let why = format!("the stores `{a}` and `{b}` can have the same sessions; keep one of their lines");
+        let (a, b) = (&stores[one], &stores[other]);
+        // The databases that one line finds in one folder know of each other.
+        if a.spec.name != b.spec.name || identity(&a.store.data) != identity(&b.store.data) {
+            let [a, b] = [a, b].map(|it| format!("`{}` at `{}`", it.spec.name, it.store.path().display()));
+            let why = format!("the stores {a} and {b} can have the same sessions; name only one of them");
             for at in [one, other] {
                 stores[at].store.doubt = Some(why.clone());
             }
@@ -62,6 +64,6 @@ fn transcripts(store: &Store) -> Vec<PathBuf> {
     let patterns: Vec<_> = lines.map(|line| &line.pattern).collect();
     let Ok(data) = store.data.canonicalize() else { return Vec::new() };
     let links = Way::to(&data, &patterns).into_iter().flat_map(|way| way.links);
-    let linked = links.flat_map(|link| Path::canonicalize(&link)).filter(|target| target.is_dir());
+    let linked = links.flat_map(|link| Path::canonicalize(&link)).filter(|target| is_folder_of_owner(target, &data));
     patterns.iter().map(|pattern| data.join(pattern.to_string())).chain(linked).collect()
 }

@@ -1,6 +1,7 @@
 //! Sessions that have lost a transcript, and with it their pins, tags and links. Their backups still tell.
 
 use index_vec::{IndexVec, index_vec};
+use std::ops::Add;
 
 use super::backups::{file_digests, is_current};
 use crate::layout::{FileRole, Layout};
@@ -14,22 +15,22 @@ use crate::store::survey::Survey;
 const OF_THE_PRESENT: FactSet = FactSet::of(&[Created, Updated, Bytes, Archived, Open]);
 
 /// A session's transcripts that are not empty.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Transcripts {
     count: usize,
-    /// Their size; `None` unless all are files of lines, which only grow. A folder or a compressed file can shrink.
+    /// The size of those that are files of lines, if any is. Those only grow, while a folder can shrink.
     pub(super) bytes: Option<u64>,
 }
 
 pub(super) fn transcript_sizes(survey: &Survey) -> IndexVec<SessionIdx, Transcripts> {
-    let mut transcripts = index_vec![Transcripts { count: 0, bytes: Some(0) }; survey.inventory.sessions.len()];
+    let mut transcripts = index_vec![Transcripts::default(); survey.inventory.sessions.len()];
     for (item, extent) in survey.listing.items.iter().zip(&survey.extents) {
         if item.line.role == FileRole::Transcript && extent.is_none_or(|extent| extent.bytes > 0) {
             let only_grows = item.is_file() && item.place.path.0.extension().is_some_and(|it| it == "jsonl");
             let bytes = extent.filter(|_| only_grows).map(|extent| extent.bytes);
             for at in survey.claimants(item) {
                 transcripts[at].count += 1;
-                transcripts[at].bytes = transcripts[at].bytes.zip(bytes).map(|(sum, more)| sum + more);
+                transcripts[at].bytes = transcripts[at].bytes.into_iter().chain(bytes).reduce(Add::add);
             }
         }
     }
@@ -50,9 +51,16 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
             continue;
         }
         let session = &mut survey.inventory.sessions[at];
-        for backup in own {
+        for (place, backup) in own.iter().enumerate() {
+            // A later backup has not replaced it, so its lines may be gone although the transcript has grown again.
+            let is_passed = |backup: &Manifest| {
+                let had_lines = backup.backup.as_ref().is_some_and(|mark| mark.transcript_bytes > 0);
+                place + 1 < own.len() && had_lines && transcripts[at].bytes.is_some()
+            };
             match backup.read() {
-                Ok(backup) if has_lost(session, transcripts[at], &backup.manifest, layout) => {
+                Ok(backup)
+                    if is_passed(&backup.manifest) || has_lost(session, transcripts[at], &backup.manifest, layout) =>
+                {
                     add_earlier(session, &backup.manifest.sessions[0], facts);
                     survey.recalled.insert(at);
                 }

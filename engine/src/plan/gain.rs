@@ -11,6 +11,7 @@ use crate::fs::dir::identity;
 use crate::fs::in_blocks;
 use crate::report::StoreReport;
 use crate::state::backups::BackupFile;
+use crate::state::trash::Bundle;
 use crate::store::files::claims::PlannedFile;
 
 /// Whether two paths are on one disk. One that is not there yet is where the nearest folder above it is.
@@ -19,11 +20,11 @@ pub(crate) fn share_a_disk(one: &Path, other: &Path) -> bool {
     device(one).is_some_and(|one| Some(one) == device(other))
 }
 
-/// What bundles, each given by its folder and its size, take of the disk of `data`.
-pub(crate) fn room_on_disk_of<'b>(data: &Path, bundles: impl Iterator<Item = (&'b Path, u64)>) -> u64 {
+/// What the disk of `data` gains when these bundles go.
+pub(crate) fn room_on_disk_of<'b>(data: &Path, bundles: impl Iterator<Item = &'b Bundle>) -> u64 {
     let mut by_folder = HashMap::<_, u64>::default();
-    for (folder, bytes) in bundles {
-        *by_folder.entry(folder.as_os_str()).or_default() += in_blocks(bytes);
+    for bundle in bundles.filter(|bundle| !bundle.has_other_names) {
+        *by_folder.entry(bundle.folder.path().as_os_str()).or_default() += in_blocks(bundle.bytes);
     }
     by_folder.into_iter().filter(|(folder, _)| share_a_disk(folder.as_ref(), data)).map(|(_, bytes)| bytes).sum()
 }
@@ -52,7 +53,7 @@ impl StorePlan<'_> {
 
     /// What the store's disk gains when all its files, debris and old bundles go, and the backups of what leaves.
     pub(super) fn gain_of_unlinking(&self) -> u64 {
-        let purged = self.purges.iter().map(|purge| (purge.bundle.folder.path(), purge.bundle.bytes));
+        let purged = self.purges.iter().map(|purge| &purge.bundle);
         let leaving = self.fates.indices().filter(|at| self.fates[*at].action().removes());
         self.gain_of(self.files.planned.iter(), 0..self.debris.len())
             + self.room_of(leaving.flat_map(|at| self.backups.existing.of(self.survey.id(at))))

@@ -132,18 +132,25 @@ impl Planner<'_> {
         judgement.backups = state.backups()?;
         emptied::recall(&mut judgement.survey, &judgement.backups, judgement.facts);
         let has_holds = judgement.has_holds(self.host.now);
-        let mut trash = (has_holds || located.store.has_bases()).then(|| state.trash()).transpose()?;
+        let (has_ties, asks_where) =
+            (has_holds || located.store.has_bases(), judgement.facts.includes(FactSet::ELSEWHERE));
+        let mut trash = (has_ties || asks_where).then(|| state.trash()).transpose()?;
 
         // The backup of a session that is only out of sight is read too, for the relatives that it keeps.
         if judgement.survey.sees_all() || trash.is_some() {
             judgement.stand_ins =
                 judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
         }
-        if judgement.facts.includes(FactSet::ELSEWHERE) {
+        if asks_where {
             let bundles = trash.iter_mut().chain([&mut judgement.stand_ins]).flat_map(|shelf| &mut shelf.bundles);
             let bundled = bundles.flat_map(|bundle| &mut bundle.manifest.sessions);
-            let Survey { inventory, moved_projects, .. } = &mut judgement.survey;
-            moved_projects::follow(inventory.sessions.iter_mut().chain(bundled), moved_projects);
+            let sessions = judgement.survey.inventory.sessions.iter_mut().chain(bundled);
+            let mut moved = moved_projects::follow(sessions, &judgement.survey.moved_projects);
+            let is_all_read = trash.iter().all(|trash| trash.unreadable.is_empty());
+            if !(is_all_read && judgement.survey.sees_all() && judgement.sees_all_backups()) {
+                moved.append(&mut judgement.survey.moved_projects);
+            }
+            judgement.survey.moved_projects = moved;
         }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
@@ -156,7 +163,7 @@ impl Planner<'_> {
         }
         judgement.has_unreadable_bundle =
             trash.iter().chain([&judgement.stand_ins]).any(|shelf| !shelf.unreadable.is_empty());
-        if trash.is_some() && judgement.has_unreadable_bundle {
+        if has_ties && judgement.has_unreadable_bundle {
             let why = if has_holds { "a hold may cover it through" } else { "it may be needed by" };
             judgement.survey.block_all(&format!("{why} a session in the trash or the backups that cannot be read"));
         }

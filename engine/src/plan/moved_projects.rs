@@ -1,31 +1,41 @@
 //! Projects that have moved and left a symlink. What keeps the new place keeps the sessions that recorded the old one.
 
 use std::collections::BTreeSet;
+use std::iter::repeat;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use crate::fs::platform;
 use crate::session::{Session, Text, Workplace};
 
-/// Adds to each session's other directories the places that its own lead to, or have led to. `moved` gains the new ones.
-pub(crate) fn follow<'a>(sessions: impl Iterator<Item = &'a mut Session>, moved: &mut BTreeSet<(Text, Text)>) {
-    let mut seen = HashSet::default();
+/// A link that keeps changing, as one to the current release does, is remembered with only its first few targets.
+const MOST_TARGETS: usize = 4;
+
+/// Adds to each session's other directories the places that its own lead to, or have led to.
+/// Gives those of the `recorded` pairs that are about these sessions, and the new ones.
+pub(crate) fn follow<'a>(
+    sessions: impl Iterator<Item = &'a mut Session>,
+    recorded: &BTreeSet<(Text, Text)>,
+) -> BTreeSet<(Text, Text)> {
+    let mut targets = HashMap::<Text, Vec<Text>>::default();
     for session in sessions {
         let own = session.project.known().map(|project| (project, &session.repo));
         let mut new = Vec::new();
         for (project, repo) in own.into_iter().chain(session.elsewhere.iter().map(|it| (&it.project, &it.repo))) {
-            if !seen.contains(project) {
-                seen.insert(project.clone());
-                moved.extend(target_of(project).map(|target| (project.clone(), target)));
-            }
-            let targets = moved.range((project.clone(), Text::default())..).take_while(|(old, _)| old == project);
-            new.extend(targets.map(|(_, target)| Workplace { project: target.clone(), repo: repo.clone() }));
+            let known = targets.entry(project.clone()).or_insert_with(|| {
+                let former = recorded.range((project.clone(), Text::default())..).take_while(|(old, _)| old == project);
+                let mut all: Vec<_> = former.map(|(_, target)| target.clone()).collect();
+                all.extend(target_of(project).filter(|target| !all.contains(target)));
+                all
+            });
+            new.extend(known.iter().map(|target| Workplace { project: target.clone(), repo: repo.clone() }));
         }
         new.retain(|place| !session.elsewhere.contains(place));
         if !new.is_empty() {
             session.elsewhere = session.elsewhere.iter().cloned().chain(new).collect();
         }
     }
+    targets.into_iter().flat_map(|(project, all)| repeat(project).zip(all).take(MOST_TARGETS)).collect()
 }
 
 /// `None` unless a symlink leads elsewhere. A folder that is closed to this user has only the names on record.

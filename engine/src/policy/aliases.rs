@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use std::path::Path;
 
-use super::condition::Test;
+use super::condition::{Doubt, Test};
 use super::glob::{Glob, Globs, Places, escape_glob, tidy_directory, translate};
 use super::hold::Hold;
 use crate::error::{IoContext, Result};
@@ -15,32 +15,40 @@ use crate::session::FactName;
 /// Symlinks, each with where it leads or has led.
 type Links = BTreeSet<(String, String)>;
 
-/// Gives `hold` one more meaning, if its globs have other names. The symlinks that they match now are added to `links`.
-pub(crate) fn add_to(hold: &mut Hold, places: Places, links: &mut Links) -> Result<()> {
+/// Gives `hold` one more meaning, if its globs have other names. The symlinks that they match now are added to `links`;
+/// with none, the disk is not looked at.
+pub(crate) fn add_to(hold: &mut Hold, places: Places, mut links: Option<&mut Links>) {
     let mut wider = None;
     for (at, clause) in hold.condition.clauses.iter().enumerate() {
         let Test::Text { fact, globs } = &clause.test else { continue };
-        let mut aliases = BTreeSet::new();
-        for pattern in globs.patterns() {
-            match fact {
-                FactName::Repo => aliases.extend(any_spelling(pattern)),
-                FactName::Project => {
-                    for each in alternatives(pattern) {
-                        aliases.extend(behind_links(&each, each != *pattern, places, links)?);
-                    }
-                }
-                _ => {}
-            }
-        }
-        if !aliases.is_empty()
-            && let Ok(globs) = Globs::new(&aliases | globs.patterns(), *fact == FactName::Project, places)
-        {
-            let wider = wider.get_or_insert_with(|| hold.condition.clone());
-            wider.clauses[at].test = Test::Text { fact: *fact, globs: globs.into() };
-        }
+        let globs = match widened(*fact, globs, places, links.as_deref_mut()) {
+            Ok(None) => continue,
+            Ok(Some(wider)) => wider,
+            Err(why) => globs.doubted(Doubt::Unfollowed(why.into())),
+        };
+        let wider = wider.get_or_insert_with(|| hold.condition.clone());
+        wider.clauses[at].test = Test::Text { fact: *fact, globs: globs.into() };
     }
     hold.other_meanings.extend(wider);
-    Ok(())
+}
+
+/// `globs` with their other names, if they have any. The error says why those are not known.
+fn widened(fact: FactName, globs: &Globs, places: Places, links: Option<&mut Links>) -> Result<Option<Globs>, String> {
+    let mut aliases = BTreeSet::new();
+    match (fact, links) {
+        (FactName::Repo, _) => aliases.extend(globs.patterns().iter().filter_map(|pattern| any_spelling(pattern))),
+        (FactName::Project, Some(links)) => {
+            for pattern in globs.patterns() {
+                for each in alternatives(pattern) {
+                    aliases.extend(behind_links(&each, each != *pattern, places, links).map_err(|it| it.to_string())?);
+                }
+            }
+        }
+        _ => {}
+    }
+    (!aliases.is_empty())
+        .then(|| Globs::new(&aliases | globs.patterns(), fact == FactName::Project, places))
+        .transpose()
 }
 
 /// A glob for the remotes of `pattern` in either case, by any protocol, user and port, and with or without `.git`.

@@ -107,6 +107,11 @@ impl Globs {
         self.head = Some(self.head.as_ref().map_or_else(|| own.to_owned(), shared));
     }
 
+    /// The same globs, which may match any other value too.
+    pub(super) fn doubted(&self, doubt: Doubt) -> Self {
+        Self { doubt: Some(doubt), ..self.clone() }
+    }
+
     pub(super) fn patterns(&self) -> &BTreeSet<String> {
         &self.patterns
     }

@@ -136,7 +136,7 @@ impl Diff {
     /// Decides both scenarios at `now`, and compares them.
     pub fn new(old: &Scenario, new: &Scenario, now: Timestamp) -> Self {
         let judged = |scenario: &'_ Scenario| -> Vec<_> {
-            scenario.stores.iter().map(|(_, inventory)| scenario.decide(inventory, now).sessions).collect()
+            scenario.stores.iter().map(|store| scenario.decide(store, now).sessions).collect()
         };
         let (before, after) = (judged(old), judged(new));
         let mut pairs = BTreeMap::<_, [Option<(&Inventory, &[Verdict])>; 2]>::new();

@@ -1,10 +1,11 @@
 //! A policy, and the sessions that it is tried on.
 
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 
 use super::Fixture;
 use crate::decide::{Verdicts, decide};
-use crate::policy::{Policy, StoreSpec};
+use crate::policy::{Places, Policy, StoreSpec, aliases};
 use crate::session::{FactName, FactSet, Inventory};
 
 /// A policy, and the sessions that it is tried on. Only its own holds bind, whatever a store has on record.
@@ -14,6 +15,8 @@ pub struct Scenario {
     pub policy: Policy,
     /// The stores that the policy names, each with a place that is the same under any policy.
     pub stores: Vec<(String, Inventory)>,
+    /// For each real store, by its place, the policy as it is meant on this machine, for that store's owner.
+    pub(crate) placed: BTreeMap<String, Policy>,
     /// What limits the worth of the result.
     pub notes: Vec<String>,
 }
@@ -44,11 +47,14 @@ impl Scenario {
                  the real stores; `retain capture --reveal {name}` keeps it"
             ));
         }
-        Self { policy: policy.clone().with_home(&fixture.home), stores, notes }
+        let mut policy = policy.clone().with_home(&fixture.home);
+        policy.holds.iter_mut().for_each(|hold| aliases::add_to(hold, Places::default(), None));
+        Self { policy, stores, placed: BTreeMap::new(), notes }
     }
 
-    pub(super) fn decide(&self, inventory: &Inventory, now: Timestamp) -> Verdicts {
-        decide(&self.policy, &self.policy.holds, inventory, now)
+    pub(super) fn decide(&self, (place, inventory): &(String, Inventory), now: Timestamp) -> Verdicts {
+        let policy = self.placed.get(place).unwrap_or(&self.policy);
+        decide(policy, &policy.holds, inventory, now)
     }
 }
 

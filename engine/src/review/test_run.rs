@@ -70,8 +70,7 @@ impl TestFile {
         for test in &self.tests {
             let mut failures = Vec::new();
             let (scenario, now) = test.scenario(policy, kinds, fixtures, &mut failures);
-            let judged: Vec<_> =
-                scenario.stores.iter().map(|(_, store)| (store, scenario.decide(store, now))).collect();
+            let judged: Vec<_> = scenario.stores.iter().map(|store| (&store.1, scenario.decide(store, now))).collect();
             failures.extend(test.expectations.iter().flat_map(|expectation| expectation.failures(&judged)));
             let mut lines = vec![format!("# {}, at {now}", test.name)];
             for (inventory, verdicts) in &judged {

@@ -150,6 +150,12 @@ impl Schema {
 }
 
 impl Table {
+    /// The places among its columns of a primary key that has several.
+    pub(crate) fn compound_key(&self) -> Vec<usize> {
+        let key = self.primary_key.iter().filter(|_| self.primary_key.len() > 1);
+        key.filter_map(|part| self.columns.iter().position(|column| column == part)).collect()
+    }
+
     /// Whether a query can read this column of it.
     pub(crate) fn has(&self, column: &str) -> bool {
         self.declares(column) || self.is_rowid(column)

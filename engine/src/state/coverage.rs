@@ -6,12 +6,13 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use foldhash::HashMap;
-use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use super::bundle::{self, FILES_FOLDER};
 use super::trash::Bundle;
 use crate::error::{IoContext, Result};
-use crate::rows::{Cell, EDITS_FOLDER, ROWS_FOLDER, RowsHeader, Size, VALUES_FOLDER};
+use crate::rows::{EDITS_FOLDER, ROWS_FOLDER, RowsHeader, Size, VALUES_FOLDER};
+use crate::session::Session;
 
 /// Rows and side files are rewritten all the time. Only one that loses this much, and half of itself, has lost content.
 const SLACK: u64 = 256;
@@ -32,7 +33,7 @@ struct Outline {
     rows: RowOutline,
 }
 
-/// Rows by a hash of the table and of the first column, which is as a rule the key. Row numbers do not last.
+/// Rows by a hash of the table and of a compound key, or else of the first column. Row numbers do not last.
 #[derive(Default)]
 pub(crate) struct RowOutline(HashMap<blake3::Hash, Size>);
 
@@ -52,7 +53,10 @@ pub(crate) fn covered_by<'a>(bundle: &Bundle, others: &'a [Bundle]) -> Result<Ve
     let has_sessions = |other: &Bundle, has_rows: bool| {
         other.manifest.sessions.iter().all(|then| {
             // Without rows, a file's time can stand for the beginning, and the transcript is the better proof.
-            bundle.manifest.sessions.iter().any(|now| now.id == then.id && (!has_rows || now.created == then.created))
+            let is_same = |now: &Session| {
+                now.id == then.id && (!has_rows || now.created == then.created) && !now.is_of_another_user_than(then)
+            };
+            bundle.manifest.sessions.iter().any(is_same)
         })
     };
     let covered = outlined.iter().filter(|(other, it)| has_sessions(other, !it.rows.is_empty()) && whole.includes(it));
@@ -109,10 +113,12 @@ impl RowOutline {
         if header.shared || redundant.contains(&header.table) {
             return Ok(());
         }
+        let places = if header.key.is_empty() { &[0] } else { &header.key[..] };
         for line in lines {
             let line = line?;
-            let FirstColumn(first) = serde_json::from_str(&line)?;
-            let key = blake3::hash(&serde_json::to_vec(&(&header.database, &header.table, first))?);
+            let cells: Vec<&RawValue> = serde_json::from_str(&line)?;
+            let key: Vec<_> = places.iter().map(|at| cells.get(at + 1)).collect();
+            let key = blake3::hash(&serde_json::to_vec(&(&header.database, &header.table, key))?);
             *self.0.entry(key).or_default() += Size { rows: 1, bytes: line.len() as u64 };
         }
         Ok(())
@@ -127,30 +133,6 @@ impl RowOutline {
 
 fn has_lost_content(bytes_before: u64, bytes_now: u64) -> bool {
     bytes_now * 2 + SLACK < bytes_before || (bytes_now == 0 && bytes_before > 0)
-}
-
-/// The value after the row number in a line of rows.
-struct FirstColumn(Option<Cell<'static>>);
-
-impl<'de> serde::Deserialize<'de> for FirstColumn {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(None))
-    }
-}
-
-impl<'de> serde::de::Visitor<'de> for FirstColumn {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("a row")
-    }
-
-    fn visit_seq<A: serde::de::SeqAccess<'de>>(self, mut cells: A) -> Result<Self, A::Error> {
-        cells.next_element::<IgnoredAny>()?;
-        let first = cells.next_element()?;
-        while cells.next_element::<IgnoredAny>()?.is_some() {}
-        Ok(Self(first))
-    }
 }
 
 /// The hash of `file` up to each of these rising lengths.

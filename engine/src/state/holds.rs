@@ -200,7 +200,7 @@ impl State {
             let is_live = hold.is_live(host.now);
             let enclosing = homes.enclosing.as_deref().filter(|_| hold.text.contains('~')).map(Some);
             for home in [record.home.as_deref()].into_iter().chain(enclosing).filter(|_| is_live) {
-                aliases::add_to(hold, places(home), &mut record.followed)?;
+                aliases::add_to(hold, places(home), Some(&mut record.followed));
             }
         }
         Ok(effective_holds)

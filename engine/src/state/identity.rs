@@ -89,9 +89,7 @@ impl Identity {
 
         let (mut neighbours, mut linked) = (BTreeMap::new(), Vec::new());
         if !(patterns.is_empty() && beside.is_empty()) {
-            let owner = data.metadata().io_context("inspect", &data)?.owner_id();
-            let is_owners =
-                |folder: &PathBuf| matches!(folder.metadata(), Ok(it) if it.is_dir() && it.owner_id() == owner);
+            let is_owners = |folder: &PathBuf| is_folder_of_owner(folder, &data);
             let mut way = Way::to(&data, &patterns)?;
             // A link that leads nowhere has no session behind it, and the survey names it.
             linked.extend(way.links.iter().flat_map(|link| link.canonicalize()).filter(is_owners));
@@ -183,6 +181,11 @@ fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
             (a.0.starts_with(b.0) || b.0.starts_with(a.0)) && (a.1.ends_with(b.1) || b.1.ends_with(a.1))
         }
     }
+}
+
+/// Whether `path` is a folder of the user who owns `data`. A link of one user's has no say over another's store.
+pub(crate) fn is_folder_of_owner(path: &Path, data: &Path) -> bool {
+    matches!((path.metadata(), data.metadata()), (Ok(it), Ok(data)) if it.is_dir() && it.owner_id() == data.owner_id())
 }
 
 fn has_state(folder: &Path) -> bool {

@@ -78,6 +78,8 @@ pub(crate) struct Bundle {
     pub(crate) folder: Arc<Folder>,
     pub(crate) name: String,
     pub(crate) bytes: u64,
+    /// Whether its file has a hard link, so that purging it frees nothing.
+    pub(crate) has_other_names: bool,
     pub(crate) manifest: Manifest,
     /// Whether reading the manifest has shown its checksum to be right.
     is_verified: bool,
@@ -97,9 +99,14 @@ pub(crate) struct Trash {
 
 impl Bundle {
     pub(crate) fn read(folder: &Arc<Folder>, name: String) -> Result<Self> {
-        let (file, bytes) = folder.open(&name)?;
+        let (file, bytes, has_other_names) = match &**folder {
+            Folder::Disk(dir) => {
+                dir.open_file(&name).map(|(file, it)| (Box::new(file) as _, it.bytes, it.has_other_names))?
+            }
+            Folder::Schema(_) => folder.open(&name).map(|(file, bytes)| (file, bytes, false))?,
+        };
         let (manifest, is_verified) = bundle::manifest_in((file, bytes), &folder.path().join(&name))?;
-        Ok(Self { folder: Arc::clone(folder), name, bytes, manifest, is_verified })
+        Ok(Self { folder: Arc::clone(folder), name, bytes, has_other_names, manifest, is_verified })
     }
 
     fn read_all(folder: &Arc<Folder>, names: Vec<String>) -> Vec<Result<Self>> {
@@ -117,7 +124,7 @@ impl Bundle {
         let found: Vec<_> = names.into_iter().map(|name| (manifests.remove(&name), name)).collect();
         let read = |(known, name)| match known {
             Some((bytes, (manifest, is_verified))) => {
-                Ok(Self { folder: Arc::clone(folder), name, bytes, manifest, is_verified })
+                Ok(Self { folder: Arc::clone(folder), name, bytes, has_other_names: false, manifest, is_verified })
             }
             None => Self::read(folder, name),
         };

@@ -14,7 +14,7 @@ use crate::store::adapter::Transcript;
 /// How much is read at each end of a transcript.
 pub(crate) const WINDOW: u64 = 64 << 10;
 
-/// A longer line is a pasted file or a tool's output, and holds no fact.
+/// A longer line is a pasted file or a tool's output, and is not parsed.
 const MAX_LINE: u64 = 16 << 20;
 
 /// A title is cut to this many characters. A prompt can stand for one, and holds must find what is said in it.

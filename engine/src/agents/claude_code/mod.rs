@@ -284,6 +284,11 @@ impl AgentAdapter for ClaudeCode {
         is_uuid(id.as_bytes()) || id.starts_with("agent-")
     }
 
+    /// A fork links to the transcripts of its base's subagents.
+    fn transcripts_need_each_other(&self) -> bool {
+        true
+    }
+
     fn describe(&self, transcript: Transcript, wanted: FactSet, session: &mut Session) -> io::Result<()> {
         // A title, a tag or a change of directory can be anywhere in the file.
         let needs_all = [Title, Tags, Messages, Tokens, Model, Branch].into_iter().any(|fact| wanted.contains(fact))

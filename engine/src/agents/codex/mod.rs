@@ -10,6 +10,7 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::uuid::{UUID_LENGTH, is_uuid, uuids};
@@ -183,6 +184,8 @@ fn text_of<'a>(file: &'a File, name: &OsStr) -> io::Result<Box<dyn Read + 'a>> {
 
 /// Notes the directory of the turn that a line begins, if it begins one. A thread can be resumed in any.
 fn add_turn(line: &[u8], session: &mut Session) {
+    // A crash can leave zeros in the place of any number of records.
+    session.add_workplaces(memchr::memchr(0, line).map(|_| Text::default()));
     if memchr::memmem::find(line, br#""turn_context""#).is_none() {
         return;
     }
@@ -190,7 +193,9 @@ fn add_turn(line: &[u8], session: &mut Session) {
         return session.add_workplaces([payload.cwd]);
     }
     // A directory that is cut short is noted as an empty one, which conditions take for unknown.
-    session.add_workplaces(jsonl::salvage(line, r#""cwd""#).map(Option::unwrap_or_default));
+    let salvaged: Vec<_> = jsonl::salvage(line, r#""cwd""#).map(Option::unwrap_or_default).collect();
+    let is_cut_before = salvaged.is_empty() && jsonl::record::<IgnoredAny>(line).is_none();
+    session.add_workplaces(salvaged.into_iter().chain(is_cut_before.then(Text::default)));
 }
 
 /// `None` for an empty rollout.
@@ -214,7 +219,9 @@ fn add_indexed_names(store: &Store, database: Option<&Database>, sessions: &mut 
             Some(Naming { id, thread_name }) => {
                 names.extend([(id, Fact::or_not_applicable(jsonl::title(&thread_name)))])
             }
-            None if uuids(line).next().is_some() => names.extend(uuids(line).map(|id| (id, Fact::Unknown))),
+            None if uuids(line).next().is_some() && !line.contains(&0) => {
+                names.extend(uuids(line).map(|id| (id, Fact::Unknown)))
+            }
             None => names = all_unknown(),
         }
     }

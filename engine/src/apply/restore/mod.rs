@@ -274,6 +274,7 @@ impl Restore<'_> {
 
     /// Inserts into each database what is not back yet. The write lock is held.
     fn insert(&self, bundles: &[&Bundle], stages: &mut [Importer], tx_budget: TxBudget) -> Result<RowsAre> {
+        let mut rows = RowsAre::AsBundled;
         for stage in stages {
             let database = stage.database();
             let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
@@ -286,7 +287,11 @@ impl Restore<'_> {
             }
             if !has_session {
                 if !stage.insert(tx_budget == TxBudget::Idle)? {
-                    return Ok(RowsAre::Altered);
+                    // That does not say whose rows, so the batch is split. A server's trigger would alter every bundle's.
+                    if bundles.len() > 1 && database.file().is_some() {
+                        return Err(Error::Conflict("some of its references cannot be set".to_owned()));
+                    }
+                    rows = RowsAre::Altered;
                 }
             } else if stage.merge_if_continued(&ids)? {
             } else if self.is_resuming && bundles.len() == 1 {
@@ -295,7 +300,7 @@ impl Restore<'_> {
                 return Err(Error::Conflict("a session with its id is in the store now".to_owned()));
             }
         }
-        Ok(RowsAre::AsBundled)
+        Ok(rows)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use super::{RestoreSource, StoreTask, Task};
 use crate::apply::{reclaim, recover};
@@ -15,6 +16,9 @@ use crate::policy::{Action, Policy};
 use crate::report::StoreReport;
 use crate::session::{Fact, FactSet, Inventory, SessionIdx};
 use crate::state::State;
+
+/// Stores are planned side by side, and two can share a `state.json`.
+static RECORDING: Mutex<()> = Mutex::new(());
 
 /// What is to be done in a store, and the report that previews it.
 pub(super) type Prepared<'a> = (StoreTask<'a>, StoreReport);
@@ -59,13 +63,13 @@ impl Job {
         host: &Host,
     ) -> Result<Prepared<'a>> {
         match task {
-            Task::Apply => plan_apply(&self.planner(located, host)?, located),
+            Task::Apply => plan_apply(&self.planner(located, host)?, located, state),
             Task::ApplySaved(saved) => {
-                plan_apply(&Planner { saved: Some(&saved.stores), ..self.planner(located, host)? }, located)
+                plan_apply(&Planner { saved: Some(&saved.stores), ..self.planner(located, host)? }, located, state)
             }
             Task::Purge(selection) => {
                 let scope = RunScope::Purge(selection.clone());
-                let (step, report) = plan_apply(&self.without_rules(&scope, host), located)?;
+                let (step, report) = plan_apply(&self.without_rules(&scope, host), located, state)?;
                 Ok((step, StoreReport { sessions: Vec::new(), ..report }))
             }
             Task::Restore(selection) => self.plan_restore(selection, &RestoreSource::default(), located, state, host),
@@ -109,8 +113,15 @@ impl Job {
     }
 }
 
-fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore) -> Result<Prepared<'a>> {
+fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore, state: &State) -> Result<Prepared<'a>> {
     let (plan, report) = planner.plan(located)?;
+    // Like the holds that go by them, these are on record even if the run is refused.
+    let moved = &plan.survey.moved_projects;
+    if *moved != state.store_state()?.moved_projects {
+        let _turn = RECORDING.lock().unwrap_or_else(PoisonError::into_inner);
+        let noted = state.update_store_state(planner.host, |stored| stored.moved_projects.clone_from(moved));
+        noted.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })?;
+    }
     Ok((StoreTask::Apply(Box::new(plan)), report))
 }
 

@@ -140,6 +140,7 @@ impl<'a> Exporter<'a> {
                 database: database.name.clone(),
                 table: table.name.clone(),
                 columns: node.table.columns.clone(),
+                key: node.table.compound_key(),
                 shared: node.shared,
                 parent: false,
             };

@@ -97,7 +97,14 @@ impl<'a> Exporter<'a> {
             let mut header = Vec::new();
             json_line(
                 &mut header,
-                &RowsHeader { database, table: table.name.clone(), columns, shared: node.shared, parent: false },
+                &RowsHeader {
+                    database,
+                    table: table.name.clone(),
+                    columns,
+                    key: table.compound_key(),
+                    shared: node.shared,
+                    parent: false,
+                },
             )?;
             rows.push((node, sql, header));
         }

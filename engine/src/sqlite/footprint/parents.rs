@@ -39,9 +39,7 @@ impl Database {
     fn needs_of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = (&'a ForeignKey, &'a Table)> {
         let keys = table.foreign_keys.iter().filter_map(|key| Some((key, &**self.schema.table(&key.parent)?)));
         // A row that it can do without is copied only to tell whether its number has been used again.
-        let keys = keys.filter(|(key, parent)| {
-            (parent.key_is_rowid && !parent.autoincrements) || self.clearable(table, key).is_none()
-        });
+        let keys = keys.filter(|(key, parent)| parent.key_is_rowid || self.clearable(table, key).is_none());
         keys.filter(|(key, parent)| {
             let targets = key.targets(parent);
             let is_sound = targets.len() == key.columns.len() && targets.iter().all(|column| parent.has(column));
@@ -120,6 +118,6 @@ impl<'a> Parents<'a> {
 
     fn header(&self, table: &Table) -> RowsHeader {
         let (database, columns) = (self.database.name.clone(), table.columns.clone());
-        RowsHeader { database, table: table.name.clone(), columns, shared: true, parent: true }
+        RowsHeader { database, table: table.name.clone(), columns, key: Vec::new(), shared: true, parent: true }
     }
 }

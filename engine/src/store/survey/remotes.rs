@@ -19,6 +19,8 @@ struct Remotes {
     origin: Fact<Text>,
     /// What else a hold must try.
     others: Vec<Fact<Text>>,
+    /// Whether there is a checkout, and git could not read it.
+    has_failed: bool,
 }
 
 impl Remotes {
@@ -32,6 +34,7 @@ impl Remotes {
             return Ok(Self {
                 origin: Fact::NotApplicable,
                 others: Vec::from_iter((!is_home).then_some(Fact::Unknown)),
+                has_failed: false,
             });
         };
         let mut remotes = repository.remotes()?;
@@ -44,7 +47,7 @@ impl Remotes {
             others.extend(urls.into_iter().filter(|url| Some(url) != origin.as_ref()).map(Fact::Known));
             others.extend((!repository.has_the_folder()?).then_some(Fact::Unknown));
         }
-        Ok(Self { origin: Fact::or_not_applicable(origin), others })
+        Ok(Self { origin: Fact::or_not_applicable(origin), others, has_failed: false })
     }
 }
 
@@ -59,9 +62,9 @@ impl Survey<'_> {
             folders.extend(lacking(session));
             folders.extend(session.projects().filter(|_| for_holds));
         }
-        #[expect(clippy::disallowed_methods, reason = "the default is an unknown remote")]
+        let failed = |_| Remotes { origin: Fact::Unknown, others: Vec::new(), has_failed: true };
         let look_up =
-            |folder: Text| (folder.clone(), Remotes::of(Path::new(&*folder), for_holds, host).unwrap_or_default());
+            |folder: Text| (folder.clone(), Remotes::of(Path::new(&*folder), for_holds, host).unwrap_or_else(failed));
         let found: HashMap<_, _> = folders.into_par_iter().map(look_up).collect::<Vec<_>>().into_iter().collect();
 
         for session in &mut self.inventory.sessions {
@@ -78,7 +81,8 @@ impl Survey<'_> {
                 // Where the store records the remote, that stands even if the checkout is gone.
                 let beside_recorded = session.project.known().filter(|_| own.is_none()).into_iter().flat_map(|it| {
                     let all = found[it].others.iter().chain([&found[it].origin]);
-                    all.filter(|repo| repo.known().is_some() && **repo != session.repo).map(move |repo| (it, repo))
+                    let counts = |repo: &&Fact<Text>| repo.known().is_some() || found[it].has_failed;
+                    all.filter(counts).filter(|repo| **repo != session.repo).map(move |repo| (it, repo))
                 });
                 session.elsewhere = origins.chain(more).chain(beside_recorded).map(place).collect();
             }

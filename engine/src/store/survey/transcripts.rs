@@ -219,7 +219,9 @@ fn are_unrelated(descriptions: &[Session]) -> bool {
         *a == Fact::Unknown || *b == Fact::Unknown || a.known().zip(b.known()).is_some_and(|(a, b)| a != b)
     }
     let pairs = descriptions.iter().enumerate().flat_map(|(at, a)| descriptions[..at].iter().map(move |b| (a, b)));
-    pairs.into_iter().any(|(a, b)| may_differ(&a.project, &b.project) && may_differ(&a.created, &b.created))
+    pairs.into_iter().any(|(a, b)| {
+        a.project != b.project && may_differ(&a.project, &b.project) && may_differ(&a.created, &b.created)
+    })
 }
 
 /// Makes unknown each text on which two equally recent transcripts disagree.

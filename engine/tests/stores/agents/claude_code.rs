@@ -112,6 +112,9 @@ fn a_session_stays_while_a_survivor_links_into_its_folder() {
         .with_file_name("link.jsonl");
     world.link(claude.transcript(&helper).unwrap(), link, 5.0);
     assert_eq!(world.apply(DELETE).session(&base).cause, Cause::Needed);
+
+    assert_eq!(world.apply(r#"rule "new" { when "session.age < days(9)"; trash after="1d" }"#).gone().len(), 1);
+    assert_eq!(world.apply(DELETE).gone(), [""; 0]);
 }
 
 #[test]

@@ -197,8 +197,12 @@ fn a_name_that_only_the_index_has_and_the_end_of_a_long_prompt_meet_a_hold() {
     });
     let namings = [(&indexed, "draft"), (&indexed, "audit"), (&renamed, "draft"), (&plain, "other")];
     let index = namings.map(|(id, name)| json!({"id": id, "thread_name": name}).to_string()).join("\n");
+    let policy = format!(r#"hold "case" reason="Legal" {{ match {{ title "*audit" }} }}; {DELETE}"#);
+    let zeroed = format!("\0\0{}", index.lines().last().unwrap());
+    world.put(codex.data.join("session_index.jsonl"), zeroed, 100).unwrap();
+    assert_eq!(world.plan(&policy).gone(), [""; 0]);
     world.put(codex.data.join("session_index.jsonl"), index, 100).unwrap();
-    let report = world.apply(&format!(r#"hold "case" reason="Legal" {{ match {{ title "*audit" }} }}; {DELETE}"#));
+    let report = world.apply(&policy);
     assert_eq!(report.gone(), [plain]);
     assert!(report.warning("left-by-design").unwrap().contains("session_index.jsonl"));
 }

@@ -235,7 +235,7 @@ fn a_head_in_json_is_read_like_one_in_msgpack() {
     let (world, graph) =
         threads(|graph| ["done", "paused", "torn"].iter().try_for_each(|it| graph.add(old(it)).map(drop)));
     let heads = r#"UPDATE checkpoints SET type = 'json', checkpoint = CAST(CASE thread_id
-        WHEN 'done' THEN '{"channel_values": {"x": 1}, "channel_versions": {"branch:to:pay": 3}}'
+        WHEN 'done' THEN '{"channel_values": {"branch:to:sum": {"lc": 2, "type": "undefined"}}, "channel_versions": {"branch:to:pay": 3}}'
         WHEN 'paused' THEN '{"channel_values": {"branch:to:pay": null}}' ELSE '{"channel_val' END AS BLOB)"#;
     rusqlite::Connection::open(&graph.db).unwrap().execute_batch(heads).unwrap();
     assert_eq!(world.plan(DELETE).gone(), ["done"]);

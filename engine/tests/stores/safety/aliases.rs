@@ -1,6 +1,8 @@
 //! A hold covers what it names under that thing's other names too: a project's, a remote's, and a store's.
 
 use std::fs;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::fs::symlink;
 
 use retain_engine::Selection;
@@ -10,8 +12,9 @@ use retain_synth::Database;
 
 use super::identity::prune;
 use super::schemas::{chats, db, execute, with_lines};
-use super::spoiling::checkout;
+use super::spoiling::{checkout, is_run_as_nobody};
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure};
+use retain_engine::review::Diff;
 
 fn hold(line: &str) -> String {
     format!(r#"hold "case" reason="Audit" {{ match {{ {line} }} }};"#)
@@ -60,8 +63,13 @@ fn a_hold_on_a_remote_covers_its_other_spellings() {
     let policy = format!("{} {DELETE}", hold(r#"repo "git@git.example:billing""#));
     assert_eq!(world.plan(&policy).gone(), [second]);
 
-    fs::write(world.project("shop/.git/config"), "[include]\npath = gone\n").unwrap();
-    assert_eq!(world.plan(&policy).gone(), [""; 0]);
+    let scenario = |rules| world.job(rules).scenario(Default::default(), &world.host).unwrap();
+    assert_eq!(Diff::new(&scenario(DELETE), &scenario(&policy), world.host.now).sessions.len(), 2);
+
+    for file in ["gone", "~/gone"] {
+        fs::write(world.project("shop/.git/config"), format!("[include]\npath = {file}\n")).unwrap();
+        assert_eq!(world.plan(&policy).gone(), [""; 0]);
+    }
 }
 
 #[test]
@@ -131,9 +139,12 @@ fn what_keeps_a_moved_project_outlasts_its_symlink() {
     let moved = world.outside("disk").join("billing");
     fs::rename(world.project("billing"), &moved).and_then(|()| symlink(&moved, world.project("billing"))).unwrap();
     let policy = format!(r#"rule "dear" {{ match {{ project {moved:?} }}; keep "forever" }}; {DELETE}"#);
-    assert_eq!(world.apply(&policy).gone(), [second]);
+    drop(world.job(&policy).begin(&Task::Apply, "refused", &world.host).unwrap());
     fs::remove_file(world.project("billing")).unwrap();
-    assert_eq!(world.apply(&policy).gone(), [""; 0]);
+    assert_eq!(world.apply(&policy).gone(), [second]);
+    world.apply(TRASH);
+    let erasing = policy.replace(DELETE, r#"rule "old" { delete after="90d" erase=#true }"#);
+    assert_eq!((world.trash().len(), world.plan(&erasing).purges), (1, vec![]));
 }
 
 #[test]
@@ -155,10 +166,11 @@ fn a_hold_tries_the_other_remotes_beside_a_recorded_one_and_in_the_trash() {
         if kind == Kind::Codex {
             sample.execute("UPDATE threads SET git_origin_url = 'https://git.example/fork'");
             assert_eq!(world.plan(&format!("{hold} {DELETE}")).gone(), [second]);
-        } else {
-            world.apply(r#"rule "old" { match { repo "*billing*" }; trash after="90d" }"#);
-            assert_eq!((world.trash().len(), world.later(40).plan(&format!("{hold} {KEEP}")).purges), (1, vec![]));
+            fs::write(world.project("shop/.git/config"), "[").unwrap();
+            assert_eq!(world.plan(&format!("{hold} {DELETE}")).gone(), [""; 0]);
         }
+        world.apply(r#"rule "old" { match { project "**/billing"; repo "*" }; trash after="90d" }"#);
+        assert_eq!((world.trash().len(), world.later(40).plan(&format!("{hold} {KEEP}")).purges), (1, vec![]));
     }
 }
 
@@ -191,4 +203,26 @@ fn a_fact_that_a_bundles_layout_lacked_is_unknown_to_a_later_hold() {
     let richer = with_lines(&world, r#"fact "user" "owner""#);
     richer.apply(&format!("{} {KEEP}", hold(r#"user "ana""#)));
     assert_eq!((richer.perform(&Task::Purge(Some(Selection::All))).purges, world.trash().len()), (vec![], 2));
+}
+
+#[test]
+fn one_line_that_finds_two_homes_with_the_same_transcripts_removes_none() {
+    let (world, sample, _) = Kind::Pi.filled();
+    let other = sample.data.with_file_name("agent-2");
+    fs::create_dir(&other).and_then(|()| symlink(sample.data.join("sessions"), other.join("sessions"))).unwrap();
+    let report = world.with_stores(r#"store "pi" path="~/.pi/agent*""#).preview(DELETE);
+    assert_eq!((report.stores.len(), report.totals.deleted), (2, 0));
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_may_have_a_link_to_any_project() {
+    if is_run_as_nobody() {
+        return;
+    }
+    let (world, ..) = Kind::Zuno.filled();
+    let clients = world.outside("clients");
+    fs::set_permissions(&clients, Permissions::from_mode(0o100)).unwrap();
+    let plan = world.plan(&format!("{} {DELETE}", hold(&format!(r#"project "{}/*""#, clients.display()))));
+    fs::remove_dir(clients).unwrap();
+    assert_eq!((plan.gone(), &plan.error), (vec![], &None));
 }

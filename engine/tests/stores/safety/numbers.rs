@@ -145,8 +145,11 @@ fn a_reused_number_gives_no_session_to_another_owner() {
         if on_delete.is_empty() {
             assert_old_stays_in_the_trash(&world);
         } else {
-            assert!(world.restore("old").is_ok() && world.trash().len() == 2, "{columns}");
-            assert_eq!(column(&world, "SELECT id FROM chats WHERE person IS NULL ORDER BY id"), ["old", "young"]);
+            assert_eq!((world.restore_all().restored.len(), world.trash().len()), (2, 1), "{columns}");
+            assert_eq!(
+                column(&world, "SELECT id FROM chats WHERE person IS NULL ORDER BY id"),
+                ["old", "older", "young"]
+            );
         }
     }
 }
@@ -270,4 +273,30 @@ fn a_store_that_has_moved_out_of_its_project_does_not_take_that_along() {
     world.with_stores(&world.stores.replace(r#"path="app""#, r#"path="app/data""#)).restore_all();
     let folders = inspect::column(&data.join("chats.db"), "SELECT cwd FROM chats").unwrap();
     assert_eq!(folders, [project.to_str().unwrap(); 3]);
+}
+
+#[test]
+fn a_parent_without_its_unique_value_is_known_by_its_texts() {
+    let people = "CREATE TABLE people (id INTEGER PRIMARY KEY, name, email UNIQUE);
+        INSERT INTO people VALUES (1, 'Ana', 'a@example.com'), (2, 'Guest', NULL);
+        ALTER TABLE chats ADD person REFERENCES people ON DELETE SET NULL; UPDATE chats SET person = 1 + (id = 'old')";
+    let world = chats(people, "");
+    let before = world.tree();
+    world.apply(TRASH);
+    world.restore_all();
+    world.assert_is(&before);
+}
+
+#[test]
+fn a_reference_that_is_left_out_costs_no_row_of_a_second_database() {
+    let folders = "CREATE TABLE folders (id INTEGER PRIMARY KEY, name); INSERT INTO folders VALUES (1, 'Work');
+        ALTER TABLE chats ADD folder REFERENCES folders ON DELETE SET NULL; UPDATE chats SET folder = 1 WHERE id = 'old'";
+    let world = chats(folders, r#"}; database "texts.db" { rows "texts" column="chat""#);
+    let texts = world.path.join("app/texts.db");
+    let rows = "CREATE TABLE texts (chat); INSERT INTO texts VALUES ('old'), ('older')";
+    rusqlite::Connection::open(&texts).unwrap().execute_batch(rows).unwrap();
+    world.apply(TRASH);
+    execute(&world, "UPDATE folders SET name = 'Office'");
+    world.restore_all();
+    assert_eq!((inspect::count(&texts, "texts").unwrap(), world.trash().len()), (2, 1));
 }

@@ -19,7 +19,9 @@ fn a_transcript_that_is_cut_anywhere_keeps_the_hold_of_its_backup() {
         world.put(&transcript, format!("{start}{}\n", json!({"type": "tag", "tag": "legal"})), 100).unwrap();
         world.apply(&policy);
         world.put(&transcript, start + rest, 100).unwrap();
-        assert_eq!((world.apply(&policy).gone(), sample.has(&second)), (vec![], true));
+        assert_eq!((world.later(1).apply(&policy).gone(), sample.has(&second)), (vec![], true));
+        world.put(&transcript, fs::read_to_string(&transcript).unwrap() + "\n{}".repeat(100).as_str(), 100).unwrap();
+        assert_eq!(world.later(2).apply(&policy).gone(), [""; 0]);
     }
 }
 

@@ -138,3 +138,13 @@ fn a_disk_with_no_free_block_is_freed_and_the_run_is_recorded() {
     assert_eq!(world.job(KEEP).log("", 1).unwrap().runs[0].report.stores[0].gone(), [&old]);
     assert!(world.plan(KEEP).warning("hold-dropped").is_some());
 }
+
+#[test]
+fn purging_a_bundle_that_has_a_hard_link_frees_nothing() {
+    let (world, ..) = Kind::Wave.filled();
+    world.apply(TRASH);
+    let bundles = world.trash();
+    std::fs::hard_link(&bundles[0].bundle, world.outside("snapshot").join("bundle")).unwrap();
+    let (planned, done) = (world.later(40).plan(KEEP).totals, world.later(40).apply(KEEP).totals);
+    assert_eq!([planned.bytes_returned, done.bytes_returned], [bundles[1].bytes.next_multiple_of(4096); 2]);
+}

@@ -68,3 +68,11 @@ fn a_torn_line_still_counts_for_its_branch_and_for_the_first_directory() {
     let rule = r#"rule "dear" { match { project "/srv/billing" }; delete after="900d" }"#;
     assert!(!goes(Kind::ClaudeCode, rule, |text| format!("{}\n{text}", r#"{"cwd":"/srv/billing","mess"#)));
 }
+
+#[test]
+fn zeros_or_a_turn_that_breaks_off_early_may_have_named_any_directory() {
+    let hold = r#"hold "h" reason="Audit" { match { project "/srv/billing" } }"#;
+    for rest in ["\0\0\0\n", r#"{"type":"turn_context","payload":{"c"#] {
+        assert!(!goes(Kind::Codex, hold, |text| text + rest), "{rest}");
+    }
+}

@@ -8,6 +8,7 @@ use retain_engine::job::Task;
 use retain_synth::{Database, Spec, inspect};
 
 use super::backups::{agent_deletes, agent_deletes_the_old, backing_up, backups};
+use super::schemas::{chats, execute};
 use super::spoiling::is_run_as_nobody;
 use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, World};
 
@@ -412,4 +413,22 @@ fn a_moved_store_whose_old_place_is_closed_keeps_what_its_trash_may_need() {
     let plan = at(&moved).plan(DELETE);
     fs::remove_dir(&sample.data).unwrap();
     assert!(plan.gone().is_empty() && plan.warning("trash-unreadable").unwrap().contains("may be another store's"));
+}
+
+#[test]
+fn the_backup_of_an_earlier_session_with_the_same_id_is_not_the_later_ones() {
+    let turns =
+        "CREATE TABLE turns (session_id, name, PRIMARY KEY (session_id, name)); INSERT INTO turns VALUES ('old', 'a');
+        ALTER TABLE chats ADD owner DEFAULT 'ana'";
+    let of_ben = r#"rule "ben" { match { user "ben" }; delete after="90d" }"#;
+    for (change, left) in [("UPDATE turns SET name = 'b'", 4), ("UPDATE chats SET owner = 'ben' WHERE id = 'old'", 3)] {
+        let world = chats(turns, r#"rows "turns"; fact "user" "owner""#);
+        let world = world.with_stores(&world.stores.replacen(r#"path="app""#, r#"path="app" backup=#true"#, 1));
+        world.later(-1).apply(KEEP);
+        execute(&world, &format!("{change}; UPDATE chats SET at = '2026-01-02' WHERE id = 'old'"));
+        world.apply(KEEP);
+        assert_eq!(backups(&world).len(), 4, "{change}");
+        world.apply(of_ben);
+        assert_eq!(backups(&world).len(), left, "{change}");
+    }
 }

@@ -68,9 +68,7 @@ impl Importer<'_> {
         let Some(id) = table.primary_key.first().filter(|id| table.key_is_rowid && staged.has(id)) else {
             return Ok(true);
         };
-        if table.autoincrements && !self.is_elsewhere {
-            return Ok(true);
-        }
+
         let (id, main, is_same) = (quoted(id), table.sql(), self.is_same_row_sql(staged)?);
         let reused = format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id} WHERE NOT ({is_same})");
         if !self.has_rows(&reused)? {
@@ -101,8 +99,8 @@ impl Importer<'_> {
     }
 
     /// The test that row `c` is the staged row `s`, which has its number. It is if it has all its texts. Otherwise the
-    /// first of these that the table has decides: its time of creation, its unique columns, and its texts, of which it must
-    /// have most, or the first and half.
+    /// first of these that the table has decides: its time of creation, its unique columns, `AUTOINCREMENT`, and its
+    /// texts, of which it must have most, or the first and half.
     fn is_same_row_sql(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<String> {
         let (mut texts, mut created) = (Vec::new(), None);
         for column in staged.own_columns() {
@@ -123,12 +121,16 @@ impl Importer<'_> {
         )?;
         let unique: Vec<_> = texts.iter().filter(|it| unique.iter().any(|own| same(own, it))).collect();
         let agreeing = joined(texts.iter().map(|column| agrees(column)), " + ");
-        Ok(match (&unique[..], texts.first()) {
-            (_, None) if let Some(created) = created => agrees(created),
-            _ if let Some(created) = created => format!("{} OR {agreeing} = {}", agrees(created), texts.len()),
-            ([], None) => "1".to_owned(),
-            ([], Some(first)) => format!("2 * ({agreeing}) + {} > {}", agrees(first), texts.len()),
-            _ => joined(unique.iter().map(|it| format!("c.{0} = s.{0} IS TRUE", quoted(it))), " OR "),
-        })
+        let is_unique = |column: &&&str| format!("c.{0} = s.{0} IS TRUE", quoted(column));
+        let decisive = match (created, texts.first()) {
+            (Some(created), None) => return Ok(agrees(created)),
+            (Some(created), _) => agrees(created),
+            _ if !unique.is_empty() => joined(unique.iter().map(is_unique), " OR "),
+            (_, Some(first)) if self.is_elsewhere || !table.autoincrements => {
+                format!("2 * ({agreeing}) + {} > {}", agrees(first), texts.len())
+            }
+            _ => return Ok("1".to_owned()),
+        };
+        Ok(format!("{agreeing} = {} OR {decisive}", texts.len()))
     }
 }
