@@ -1,6 +1,6 @@
 //! `retain rm --user`, and the search that ends an erasure.
 
-use retain_synth::Spec;
+use retain_synth::{Spec, Store};
 use serde_json::Value;
 
 use crate::world::{World, chosen};
@@ -121,4 +121,15 @@ fn a_hold_on_a_user_outlasts_the_column_that_names_them() {
     let rename = "ALTER TABLE sessions RENAME COLUMN user_id TO person";
     rusqlite::Connection::open(&hermes.db).unwrap().execute_batch(rename).unwrap();
     world.run("rm a --yes").exits(3).complains("case");
+}
+
+#[test]
+fn a_route_to_a_held_session_in_another_profile_stays() {
+    let world = World::new();
+    let mut work = world.hermes([of("77001", "chat")]).profile("work").unwrap();
+    work.add(of("77001", "dear")).and_then(|_| work.close()).unwrap();
+    world.run("keep dear --yes").exits(0);
+    world.write(ROUTES, r#"{"k1": {"session_id": "dear", "origin": {"user_id": "77001"}}}"#);
+    world.run(&format!("{ERASE} --skip-held"));
+    assert!(ids(&world) == ["dear"] && world.read(ROUTES).contains("dear"));
 }

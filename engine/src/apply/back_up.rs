@@ -174,11 +174,14 @@ impl<'a> Copier<'a> {
         }
         session.bytes = Fact::Known(copy.bytes);
         let trims = survey.store.layout.trims().filter(|trim| trim.pick.is_none() && trim.loses.is_none());
+        let thinning =
+            survey.store.layout.trims().filter(|it| it.pick.is_some() && self.store_run.located.spec.trim.is_some());
         Ok(Manifest {
             items: copy.items.clone(),
             keeps: copy.keeps.clone(),
             backup: Some(BackupMark {
                 redundant: trims.flat_map(|trim| trim.tables.clone()).collect(),
+                thinned: thinning.flat_map(|trim| trim.tables.clone()).collect(),
                 transcript_bytes: copy.transcript_bytes,
             }),
             ..self.describer.manifest(vec![session])

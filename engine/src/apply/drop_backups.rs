@@ -67,7 +67,7 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
 fn is_another_users(file: &BackupFile, session: &SessionIntent) -> bool {
     let Some(user) = &session.user else { return false };
     let Ok(backup) = file.read() else { return false };
-    SessionIntent::digest_of(&backup.manifest.sessions[0]).is_some_and(|then| then != *user)
+    backup.manifest.sessions[0].user.known().is_some_and(|then| then != user)
 }
 
 fn find(trash: &[Arc<Folder>], name: &str) -> Result<Bundle> {

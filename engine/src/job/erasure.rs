@@ -8,6 +8,7 @@ use std::path::Path;
 use regex_automata::meta::Regex;
 use walkdir::WalkDir;
 
+use super::Run;
 use super::{Job, Listed, Query, Whereabouts};
 use crate::conversation::{Message, MessageKind, Needle};
 use crate::error::Result;
@@ -31,6 +32,8 @@ pub(crate) struct Erasure {
     sessions: Vec<Sampled>,
     /// Why the user may have more sessions.
     doubts: Vec<String>,
+    /// The sessions that stay, in any store: a route can lead into another profile.
+    staying: BTreeSet<Text>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,8 +46,11 @@ struct Sampled {
 }
 
 impl Erasure {
-    /// Takes phrases from `sessions`, which `job` has listed.
-    pub(crate) fn sample(job: &Job, sessions: &[Listed], user: Option<String>, doubts: &[String], host: &Host) -> Self {
+    /// Takes phrases from `sessions`, which the job of `run` has listed.
+    pub(crate) fn sample(run: &Run, sessions: &[Listed], user: Option<String>, doubts: &[String]) -> Self {
+        let (job, host) = run.job_and_host();
+        let planned = run.report().stores.iter().flat_map(|store| &store.sessions).filter(|_| user.is_some());
+        let staying = planned.filter(|it| !it.action.removes()).map(|it| it.id.clone()).collect();
         let sample = |session: &Listed| {
             let (mut own, mut others) = (Vec::new(), Vec::new());
             let mut visit = |message: Message| {
@@ -59,7 +65,7 @@ impl Erasure {
             let phrases = read.map(|()| if own.is_empty() { others } else { own }).map_err(|error| error.to_string());
             Sampled { store: job.path_of(session), id: session.id.clone(), phrases }
         };
-        Self { user, doubts: doubts.to_vec(), sessions: sessions.iter().map(sample).collect() }
+        Self { user, staying, doubts: doubts.to_vec(), sessions: sessions.iter().map(sample).collect() }
     }
 
     /// Before a person's sessions go, drops the routes to them that are kept outside the database.
@@ -68,10 +74,10 @@ impl Erasure {
         if planned.error.is_some() {
             return Ok(());
         }
-        let staying: BTreeSet<_> =
-            planned.sessions.iter().filter(|it| !it.action.removes()).map(|it| &*it.id).collect();
         let own: BTreeSet<_> = self.sessions.iter().filter(|it| it.store == planned.path).map(|it| &*it.id).collect();
-        store.adapter.unroute(store, &|id, owner| !staying.contains(id) && (own.contains(id) || owner == Some(user)))
+        store
+            .adapter
+            .unroute(store, &|id, owner| !self.staying.contains(id) && (own.contains(id) || owner == Some(user)))
     }
 
     /// Searches the store that `done` reports on.

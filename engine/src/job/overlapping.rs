@@ -12,7 +12,8 @@ use crate::store::Store;
 /// Keeps every session in such stores. Their holds are still recorded, and their backups made.
 pub(super) fn keep_all_in(stores: &mut [LocatedStore]) {
     let is_usual = |located: &LocatedStore| located.spec.path.is_none() && located.spec.name == located.spec.kind;
-    if stores.len() < 2 || stores.iter().all(is_usual) {
+    let has_twin = |[a, b]: &[LocatedStore; 2]| a.spec.kind == b.spec.kind && a.store.layout.has_transcripts();
+    if stores.len() < 2 || (stores.iter().all(is_usual) && !stores.array_windows().any(has_twin)) {
         return;
     }
     for (one, other) in [with_one_table(stores), with_one_transcript(stores)].concat() {
@@ -52,10 +53,16 @@ fn with_one_transcript(stores: &[LocatedStore]) -> Vec<(usize, usize)> {
     let mut pairs = Vec::new();
     for (start, inner) in &by_start {
         for (other, theirs) in start.ancestors().filter_map(|folder| by_start.get(folder)).flatten() {
-            pairs.extend(inner.iter().filter(|(_, own)| may_overlap(own, theirs)).map(|(one, _)| (*one, *other)));
+            pairs.extend(inner.iter().filter(|(_, own)| may_share(own, theirs)).map(|(one, _)| (*one, *other)));
         }
     }
     pairs
+}
+
+/// A transcript that is a file has nothing below it.
+fn may_share(a: &Path, b: &Path) -> bool {
+    let ends_above = |a: &Path, b: &Path| a.iter().count() < b.iter().count() && a.extension().is_some() && !a.is_dir();
+    may_overlap(a, b) && !ends_above(a, b) && !ends_above(b, a)
 }
 
 /// The real patterns of a store's transcripts, also behind symlinks. A store that cannot be followed fails by itself.

@@ -89,7 +89,7 @@ impl Remove {
         if let Err(refusal) = self.check(run.report()) {
             return Err(run.refuse(refusal).into());
         }
-        let sample = || Erasure::sample(&self.job, &self.sessions, self.request.user.clone(), &self.doubts, host);
+        let sample = || Erasure::sample(&run, &self.sessions, self.request.user.clone(), &self.doubts);
         run.erasure = self.request.erase.then(sample);
         Ok(run)
     }

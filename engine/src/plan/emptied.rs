@@ -9,6 +9,7 @@ use crate::session::FactName::{Archived, Bytes, Created, Open, Updated};
 use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
 use crate::state::backups::Backups;
 use crate::state::bundle::{BundledItem, Manifest};
+use crate::state::trash::Bundle;
 use crate::store::survey::Survey;
 
 /// The facts that are about a session as it is now, and not about what it has been.
@@ -51,20 +52,18 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
             continue;
         }
         let session = &mut survey.inventory.sessions[at];
-        for (place, backup) in own.iter().enumerate() {
-            // A later backup has not replaced it, so its lines may be gone although the transcript has grown again.
-            let is_passed = |backup: &Manifest| {
-                let had_lines = backup.backup.as_ref().is_some_and(|mark| mark.transcript_bytes > 0);
-                place + 1 < own.len() && had_lines && transcripts[at].bytes.is_some()
-            };
+        // A transcript that was once seen to be shorter has lost its lines, even if it has grown again.
+        let mut since = transcripts[at];
+        for backup in own.iter().rev() {
             match backup.read() {
-                Ok(backup)
-                    if is_passed(&backup.manifest) || has_lost(session, transcripts[at], &backup.manifest, layout) =>
-                {
-                    add_earlier(session, &backup.manifest.sessions[0], facts);
-                    survey.recalled.insert(at);
+                Ok(Bundle { manifest, .. }) => {
+                    if has_lost(session, since, &manifest, layout) {
+                        add_earlier(session, &manifest.sessions[0], facts);
+                        survey.recalled.insert(at);
+                    }
+                    let then = manifest.backup.map(|mark| mark.transcript_bytes).filter(|bytes| *bytes > 0);
+                    since.bytes = since.bytes.map(|bytes| bytes.min(then.unwrap_or(bytes)));
                 }
-                Ok(_) => {}
                 Err(error) => session.blocked = Some(format!("it may have lost what its backup has: {error}").into()),
             }
         }

@@ -33,6 +33,8 @@ const ALWAYS: FactSet = FactSet::of(&[Project, Created, Updated, Subagent, Archi
 /// The report likes to have these too. They cost nothing to read from a row, but a pass over a whole transcript.
 const FROM_ROWS: FactSet = FactSet::of(&[Title, Tokens, Cost]);
 
+const UNREAD: &str = "a session in the trash or the backups that cannot be read";
+
 /// A store's sessions with their verdicts.
 pub(crate) struct Judgement<'a> {
     pub(crate) survey: Survey<'a>,
@@ -145,12 +147,8 @@ impl Planner<'_> {
             let bundles = trash.iter_mut().chain([&mut judgement.stand_ins]).flat_map(|shelf| &mut shelf.bundles);
             let bundled = bundles.flat_map(|bundle| &mut bundle.manifest.sessions);
             let sessions = judgement.survey.inventory.sessions.iter_mut().chain(bundled);
-            let mut moved = moved_projects::follow(sessions, &judgement.survey.moved_projects);
-            let is_all_read = trash.iter().all(|trash| trash.unreadable.is_empty());
-            if !(is_all_read && judgement.survey.sees_all() && judgement.sees_all_backups()) {
-                moved.append(&mut judgement.survey.moved_projects);
-            }
-            judgement.survey.moved_projects = moved;
+            let moved = moved_projects::follow(sessions, &judgement.survey.moved_projects);
+            judgement.survey.moved_projects.extend(moved);
         }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
@@ -163,9 +161,9 @@ impl Planner<'_> {
         }
         judgement.has_unreadable_bundle =
             trash.iter().chain([&judgement.stand_ins]).any(|shelf| !shelf.unreadable.is_empty());
-        if has_ties && judgement.has_unreadable_bundle {
-            let why = if has_holds { "a hold may cover it through" } else { "it may be needed by" };
-            judgement.survey.block_all(&format!("{why} a session in the trash or the backups that cannot be read"));
+        let may_be_needed = has_ties && judgement.has_unreadable_bundle;
+        if has_holds && may_be_needed {
+            judgement.survey.block_all(&format!("a hold may cover it through {UNREAD}"));
         }
         loop {
             judgement.verdicts =
@@ -173,6 +171,7 @@ impl Planner<'_> {
             let inventory = &mut judgement.survey.inventory;
             let verdicts = &judgement.verdicts;
             if overlap.block_the_rest(inventory, verdicts)
+                || (may_be_needed && block_deleted(inventory, verdicts))
                 || block_bases(inventory, verdicts, &judgement.stand_ins, Shelf::Backups)
                 || trash.as_ref().is_some_and(|trash| block_bases(inventory, verdicts, trash, Shelf::Trash))
             {
@@ -194,6 +193,15 @@ impl Planner<'_> {
             }
         }
     }
+}
+
+/// Keeps the sessions that would be deleted, and says whether there were any. A base loses nothing by going to the trash.
+fn block_deleted(inventory: &mut Inventory, verdicts: &Verdicts) -> bool {
+    let deleted: Vec<_> =
+        inventory.indices().filter(|at| verdicts.sessions[*at].fate.action() == Action::Delete).collect();
+    let why = Text::from(format!("it may be needed by {UNREAD}"));
+    deleted.iter().for_each(|at| inventory.sessions[*at].blocked = Some(why.clone()));
+    !deleted.is_empty()
 }
 
 /// Keeps what the sessions in `bundles` need, and says whether any of that would have gone. The base of a session in

@@ -14,7 +14,7 @@ use crate::decide::{Cause, Verdict};
 use crate::error::{Refusal, Result};
 use crate::policy::{Action, Fate, Policy};
 use crate::report::TrashEntry;
-use crate::session::{LinkKind, SessionIdx, Text};
+use crate::session::{LinkKind, Session, SessionIdx, Text};
 use crate::state::bundle::Manifest;
 use crate::state::trash::{Bundle, BundleIdx, Trash};
 use crate::warning::{Warning, WarningCode, counted};
@@ -218,11 +218,16 @@ fn bundle_verdicts(
     // A bundle can be an earlier copy of a session that is in the store.
     for (at, manifest) in trash.manifests_of(channel) {
         for (session, namesake) in manifest.sessions.iter().filter_map(|it| Some((it, survey.position(&it.id)?))) {
-            let is_copy = !session.is_of_another_user_than(&survey.inventory.sessions[namesake]);
+            let is_copy = !are_of_different_users(session, &survey.inventory.sessions[namesake]);
             bundle_verdicts[at].is_erased |= is_copy && erases(&in_store[namesake]);
             bundle_verdicts[at].relatives.push(namesake);
             bundle_verdicts[at].held_by = bundle_verdicts[at].held_by.take().or(in_store[namesake].held_by.clone());
         }
     }
     bundle_verdicts
+}
+
+/// An application can give one person's id for a conversation to another.
+fn are_of_different_users(a: &Session, b: &Session) -> bool {
+    a.user.known().zip(b.user.known()).is_some_and(|(a, b)| a != b)
 }

@@ -78,7 +78,7 @@ fn as_patterns<S: Serializer>(globs: &Globs, serializer: S) -> Result<S::Ok, S::
 pub(crate) enum Doubt {
     Unread(FactName),
     NoHome,
-    /// A directory in a `project` glob, and why its symlinks cannot be followed.
+    /// Why the other names of what a glob matches are not known.
     Unfollowed(Box<str>),
     Failed(Box<str>),
 }
@@ -88,7 +88,7 @@ impl fmt::Display for Doubt {
         match self {
             Self::Unread(fact) => write!(f, "`{}` is unknown", fact.name()),
             Self::NoHome => f.write_str("the home directory for `~` is unknown"),
-            Self::Unfollowed(why) => write!(f, "it is unknown where this directory leads, {why}"),
+            Self::Unfollowed(why) => write!(f, "what else this glob names is unknown, {why}"),
             Self::Failed(error) => write!(f, "`when` failed: {error}"),
         }
     }

@@ -393,11 +393,6 @@ impl Session {
         self.elsewhere.iter().enumerate().filter(move |(at, place)| !is_lost(*at, place)).map(|(_, place)| place)
     }
 
-    /// An application can give one person's id for a conversation to another.
-    pub(crate) fn is_of_another_user_than(&self, other: &Self) -> bool {
-        self.user.known().zip(other.user.known()).is_some_and(|(own, other)| own != other)
-    }
-
     /// Every directory that it is known to have worked in.
     pub(crate) fn projects(&self) -> impl Iterator<Item = Text> {
         self.project.known().into_iter().chain(self.elsewhere.iter().map(|place| &place.project)).cloned()

@@ -85,6 +85,9 @@ pub(crate) struct Origin {
 pub(crate) struct BackupMark {
     /// The tables that a trim empties. A later copy without their rows has lost nothing.
     pub(crate) redundant: Vec<String>,
+    /// The tables from which the policy's trim picks rows. A later copy may have others in their place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) thinned: Vec<String>,
     /// The size of its transcripts, if those are files of lines. A session that has less now has lost something.
     #[serde(default)]
     pub(crate) transcript_bytes: u64,

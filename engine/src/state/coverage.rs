@@ -5,14 +5,13 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::value::RawValue;
 
-use super::bundle::{self, FILES_FOLDER};
+use super::bundle::{self, BackupMark, FILES_FOLDER};
 use super::trash::Bundle;
 use crate::error::{IoContext, Result};
 use crate::rows::{EDITS_FOLDER, ROWS_FOLDER, RowsHeader, Size, VALUES_FOLDER};
-use crate::session::Session;
 
 /// Rows and side files are rewritten all the time. Only one that loses this much, and half of itself, has lost content.
 const SLACK: u64 = 256;
@@ -33,14 +32,21 @@ struct Outline {
     rows: RowOutline,
 }
 
-/// Rows by a hash of the table and of a compound key, or else of the first column. Row numbers do not last.
+/// Which rows there are. Row numbers do not last, so they are known by their keys.
 #[derive(Default)]
-pub(crate) struct RowOutline(HashMap<blake3::Hash, Size>);
+pub(crate) struct RowOutline {
+    /// By a hash of the table and of the first column, which is as a rule the key.
+    sizes: HashMap<blake3::Hash, Size>,
+    /// A hash of the table and of each compound key, whose first column may only be the session's id.
+    keys: HashSet<blake3::Hash>,
+}
 
 /// Those of `others` that have no session, row, file or part of a transcript that `bundle` lacks.
 /// What cannot be read is not among them.
 pub(crate) fn covered_by<'a>(bundle: &Bundle, others: &'a [Bundle]) -> Result<Vec<&'a Bundle>> {
-    let outlined = others.iter().flat_map(|other| Outline::of(other, &Cuts::default()).map(|it| (other, it)));
+    let outlined = others
+        .iter()
+        .flat_map(|other| Outline::of(other, &Cuts::default(), other.manifest.backup.as_ref()).map(|it| (other, it)));
     let outlined: Vec<_> = outlined.collect();
     if outlined.is_empty() {
         return Ok(Vec::new());
@@ -49,14 +55,11 @@ pub(crate) fn covered_by<'a>(bundle: &Bundle, others: &'a [Bundle]) -> Result<Ve
     for (name, prefixes) in outlined.iter().flat_map(|(_, outline)| &outline.files) {
         cuts.entry(name.clone()).or_default().extend(prefixes.iter().map(|(length, _)| length));
     }
-    let whole = Outline::of(bundle, &cuts)?;
+    let whole = Outline::of(bundle, &cuts, None)?;
     let has_sessions = |other: &Bundle, has_rows: bool| {
         other.manifest.sessions.iter().all(|then| {
             // Without rows, a file's time can stand for the beginning, and the transcript is the better proof.
-            let is_same = |now: &Session| {
-                now.id == then.id && (!has_rows || now.created == then.created) && !now.is_of_another_user_than(then)
-            };
-            bundle.manifest.sessions.iter().any(is_same)
+            bundle.manifest.sessions.iter().any(|now| now.id == then.id && (!has_rows || now.created == then.created))
         })
     };
     let covered = outlined.iter().filter(|(other, it)| has_sessions(other, !it.rows.is_empty()) && whole.includes(it));
@@ -64,16 +67,16 @@ pub(crate) fn covered_by<'a>(bundle: &Bundle, others: &'a [Bundle]) -> Result<Ve
 }
 
 impl Outline {
-    fn of(Bundle { folder, name, manifest, .. }: &Bundle, cuts: &Cuts) -> Result<Self> {
+    fn of(Bundle { folder, name, manifest, .. }: &Bundle, cuts: &Cuts, mark: Option<&BackupMark>) -> Result<Self> {
         let mut outline = Self::default();
-        let redundant = manifest.backup.as_ref().map_or(&[][..], |backup| &backup.redundant);
+
         let is_appended_to = |path: &Path| {
             let mut items = manifest.items.iter().filter(|item| item.shows_activity);
             items.any(|item| path.starts_with(Path::new(FILES_FOLDER).join(&item.place.path.0)))
         };
         bundle::read_entries(folder, name, |path, entry| {
             if path.starts_with(ROWS_FOLDER) {
-                outline.rows.add(entry, redundant).io_context("read", path)?;
+                outline.rows.add(entry, mark).io_context("read", path)?;
             } else if let Some(name) = path.file_name().filter(|_| entry.header().entry_type().is_file())
                 && !(path.starts_with(VALUES_FOLDER) || path.starts_with(EDITS_FOLDER))
             {
@@ -103,31 +106,37 @@ impl Outline {
 
 impl RowOutline {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.sizes.is_empty()
     }
 
-    /// Adds one entry of rows, unless those are shared or in a `redundant` table.
-    pub(crate) fn add(&mut self, entry: impl Read, redundant: &[String]) -> io::Result<()> {
+    /// Adds one entry of rows, unless those are shared. `mark` says which a trim is to take, if that matters.
+    pub(crate) fn add(&mut self, entry: impl Read, mark: Option<&BackupMark>) -> io::Result<()> {
         let mut lines = BufReader::new(entry).lines();
         let header: RowsHeader = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
-        if header.shared || redundant.contains(&header.table) {
+        if header.shared || mark.is_some_and(|mark| mark.redundant.contains(&header.table)) {
             return Ok(());
         }
-        let places = if header.key.is_empty() { &[0] } else { &header.key[..] };
+        let has_lasting_keys = !header.key.is_empty() && mark.is_none_or(|mark| !mark.thinned.contains(&header.table));
         for line in lines {
             let line = line?;
             let cells: Vec<&RawValue> = serde_json::from_str(&line)?;
-            let key: Vec<_> = places.iter().map(|at| cells.get(at + 1)).collect();
-            let key = blake3::hash(&serde_json::to_vec(&(&header.database, &header.table, key))?);
-            *self.0.entry(key).or_default() += Size { rows: 1, bytes: line.len() as u64 };
+            let hash = |places: &[usize]| {
+                let key: Vec<_> = places.iter().map(|at| cells.get(at + 1)).collect();
+                serde_json::to_vec(&(&header.database, &header.table, key)).map(|json| blake3::hash(&json))
+            };
+            *self.sizes.entry(hash(&[0])?).or_default() += Size { rows: 1, bytes: line.len() as u64 };
+            self.keys.extend(has_lasting_keys.then(|| hash(&header.key)).transpose()?);
         }
         Ok(())
     }
 
     pub(crate) fn includes(&self, other: &Self) -> bool {
-        other.0.iter().all(|(key, theirs)| {
-            self.0.get(key).is_some_and(|ours| ours.rows >= theirs.rows && !has_lost_content(theirs.bytes, ours.bytes))
-        })
+        let has_rows = |(key, theirs): (_, &Size)| {
+            self.sizes
+                .get(key)
+                .is_some_and(|ours| ours.rows >= theirs.rows && !has_lost_content(theirs.bytes, ours.bytes))
+        };
+        other.sizes.iter().all(has_rows) && other.keys.is_subset(&self.keys)
     }
 }
 

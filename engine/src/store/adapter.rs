@@ -56,6 +56,11 @@ pub(crate) trait AgentAdapter: Sync {
         None
     }
 
+    /// Whether a name can be told to be a session's id, with no such session at hand.
+    fn looks_like_an_id(&self, _name: &str) -> bool {
+        false
+    }
+
     /// Whether a transcript can hold the earlier history of another session.
     fn transcripts_need_each_other(&self) -> bool {
         false

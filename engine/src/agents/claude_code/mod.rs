@@ -284,6 +284,10 @@ impl AgentAdapter for ClaudeCode {
         is_uuid(id.as_bytes()) || id.starts_with("agent-")
     }
 
+    fn looks_like_an_id(&self, name: &str) -> bool {
+        is_uuid(name.as_bytes())
+    }
+
     /// A fork links to the transcripts of its base's subagents.
     fn transcripts_need_each_other(&self) -> bool {
         true

@@ -103,7 +103,7 @@ fn rows_of(exporter: Option<&Exporter>, owner: OwnerNumber) -> Result<RowOutline
     let mut rows = RowOutline::default();
     if let Some(exporter) = exporter {
         exporter.copy(&(owner..owner + 1), &mut blake3::Hasher::new(), &mut |name, _, entry| {
-            if name.starts_with(ROWS_FOLDER) { rows.add(entry, &[]).io_context("read", name) } else { Ok(()) }
+            if name.starts_with(ROWS_FOLDER) { rows.add(entry, None).io_context("read", name) } else { Ok(()) }
         })?;
     }
     Ok(rows)
@@ -123,7 +123,7 @@ fn is_redundant(pending: &Pending, in_store: &RowOutline, survey: &Survey, data:
     let (mut rows, mut has_files) = (RowOutline::default(), true);
     let read = bundle::read_entries(folder, name, |path, entry| {
         if own_rows.as_ref().is_some_and(|start| path.to_string_lossy().starts_with(start)) {
-            rows.add(entry, &[]).io_context("read", path)?;
+            rows.add(entry, None).io_context("read", path)?;
         } else if let Ok(path) = path.strip_prefix(FILES_FOLDER)
             && rows.is_empty()
             && entry.header().entry_type().is_file()

@@ -255,7 +255,7 @@ impl<'a> Removal<'a> {
             report: (&self.reports[at.index()]).into(),
             has_row: survey.rows[*at].is_some(),
             created: marked.recheck.present.get(at).copied().flatten(),
-            user: SessionIntent::digest_of(&survey.inventory.sessions[*at]),
+            user: survey.inventory.sessions[*at].user.known().filter(|_| !self.plan.erases).cloned(),
             aliases: survey.aliases_of(*at).map(str::to_owned).collect(),
         };
         let mut files: Vec<_> = self.own_files(&family.leaving).collect();

@@ -287,10 +287,6 @@ impl Restore<'_> {
             }
             if !has_session {
                 if !stage.insert(tx_budget == TxBudget::Idle)? {
-                    // That does not say whose rows, so the batch is split. A server's trigger would alter every bundle's.
-                    if bundles.len() > 1 && database.file().is_some() {
-                        return Err(Error::Conflict("some of its references cannot be set".to_owned()));
-                    }
                     rows = RowsAre::Altered;
                 }
             } else if stage.merge_if_continued(&ids)? {
@@ -307,7 +303,9 @@ impl Restore<'_> {
 /// Why a bundle stays in the trash though its sessions are back.
 fn reason_to_keep(rows: RowsAre, Loaded { unplaced, .. }: Loaded) -> Option<String> {
     if rows == RowsAre::Altered {
-        return Some("a trigger, or a row number that has been used again, has changed some of its rows".to_owned());
+        return Some(
+            "a trigger, or a row number that has been used again, has changed rows of this restore".to_owned(),
+        );
     }
     if rows == RowsAre::Changed {
         return Some("the session has changed since the restore was interrupted".to_owned());

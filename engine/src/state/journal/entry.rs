@@ -7,7 +7,7 @@ use crate::decide::Cause;
 use crate::fs::RawPath;
 use crate::policy::Action;
 use crate::report::{SessionReport, TrashEntry};
-use crate::session::{Session, Text};
+use crate::session::Text;
 use crate::state::receipt::Provenance;
 use crate::store::files::FileToRemove;
 
@@ -66,17 +66,10 @@ pub(crate) struct SessionIntent {
     pub(crate) has_row: bool,
     /// With its id, this tells it from a later session that was given the same one.
     pub(crate) created: Option<Timestamp>,
-    /// The [`Self::digest_of`] its user, where the run has read that.
+    /// Whose it is, where the run has read that. An erasure names nobody, and takes every backup of the id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) user: Option<String>,
+    pub(crate) user: Option<Text>,
     pub(crate) aliases: Vec<String>,
-}
-
-impl SessionIntent {
-    /// Stands for a session's user. The journal of an erasure must not name them.
-    pub(crate) fn digest_of(session: &Session) -> Option<String> {
-        Some(blake3::hash(session.user.known()?.as_bytes()).to_hex().to_string())
-    }
 }
 
 /// Declares the part of a report that the receipt of a recovered run needs, and the conversions both ways.

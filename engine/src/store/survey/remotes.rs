@@ -81,10 +81,12 @@ impl Survey<'_> {
                 // Where the store records the remote, that stands even if the checkout is gone.
                 let beside_recorded = session.project.known().filter(|_| own.is_none()).into_iter().flat_map(|it| {
                     let all = found[it].others.iter().chain([&found[it].origin]);
-                    let counts = |repo: &&Fact<Text>| repo.known().is_some() || found[it].has_failed;
-                    all.filter(counts).filter(|repo| **repo != session.repo).map(move |repo| (it, repo))
+                    all.filter(|repo| repo.known().is_some() && **repo != session.repo).map(move |repo| (it, repo))
                 });
                 session.elsewhere = origins.chain(more).chain(beside_recorded).map(place).collect();
+                if session.project.known().is_some_and(|project| found[project].has_failed) {
+                    session.repo = Fact::Unknown;
+                }
             }
         }
     }

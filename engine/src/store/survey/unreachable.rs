@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::Survey;
 use super::transcripts::{absorb, blank};
+
 use crate::error::{IoContext, Result};
 use crate::fs::dir::{Dir, split};
 use crate::fs::probe;
@@ -154,10 +155,12 @@ impl Survey<'_> {
         Ok(Extent::of(&Dir::open_for(folder, data.owner())?, name, on_link)?.and_then(|extent| extent.newest))
     }
 
-    /// A link to each session whose folder or transcript is in a symlink's target.
+    /// A link to each session whose folder or transcript is in a symlink's target. If that one has vanished, its backup is needed.
     pub(super) fn needs_of_link(&self, target: &Path) -> impl Iterator<Item = Link> {
         let names = target.iter().chain(target.file_stem().filter(|_| target.extension().is_some()));
-        let sessions = names.filter_map(|name| self.position(name.to_str()?));
-        sessions.map(|at| Link { kind: LinkKind::Needs, to: self.inventory.sessions[at].id.clone() })
+        let ids = names.filter_map(|name| {
+            name.to_str().filter(|id| self.position(id).is_some() || self.store.adapter.looks_like_an_id(id))
+        });
+        ids.map(|id| Link { kind: LinkKind::Needs, to: id.into() })
     }
 }

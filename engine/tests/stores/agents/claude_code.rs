@@ -351,3 +351,15 @@ fn a_later_hold_tries_every_directory_of_a_session_in_the_trash() {
     let purges = world.later(5).plan(&holding(r#"project "/srv/audited""#)).purges;
     assert_eq!(purges.iter().map(|bundle| &*bundle.sessions[0]).collect::<Vec<_>>(), [other]);
 }
+
+#[test]
+fn the_backup_of_a_swept_base_stays_for_the_fork_that_links_to_it() {
+    let (world, mut claude, [base]) = store(["base"]);
+    let world = world.with_stores(r#"store "claude-code" backup=#true"#);
+    let fork = claude.add(Spec::new("fork").days(5)).unwrap();
+    let link = world.put(claude.folder("shop").join(fork).join("subagents/own.jsonl"), "", 5).unwrap();
+    world.link(claude.transcript(&base).unwrap(), link.with_file_name("link.jsonl"), 5.0);
+    world.apply(r#"rule "all" { keep "forever" }"#);
+    fs::remove_file(claude.transcript(&base).unwrap()).unwrap();
+    assert_eq!(world.plan(DELETE).purges, []);
+}

@@ -244,3 +244,14 @@ fn a_head_in_json_is_read_like_one_in_msgpack() {
     let rows = |thread| inspect::count(&graph.db, &format!("checkpoints WHERE thread_id = '{thread}'")).unwrap();
     assert!(rows("done") == 1 && rows("torn") > 1);
 }
+
+#[test]
+fn a_thread_that_is_trimmed_between_its_turns_has_one_backup() {
+    let (world, mut graph) = threads(|graph| graph.add(old("chat")).map(drop));
+    let world = world.with_stores(&format!(r#"{STORE} trim="1d" backup=#true"#));
+    for day in 0..3 {
+        graph.add(Spec::new("chat").days(100 - day)).and_then(|_| graph.close()).unwrap();
+        assert_eq!(world.later(day.into()).apply(KEEP).totals.trimmed, 1);
+    }
+    assert_eq!(world.paths().iter().filter(|path| path.to_string_lossy().contains("/backups/")).count(), 1);
+}

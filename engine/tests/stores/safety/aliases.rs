@@ -67,7 +67,11 @@ fn a_hold_on_a_remote_covers_its_other_spellings() {
     assert_eq!(Diff::new(&scenario(DELETE), &scenario(&policy), world.host.now).sessions.len(), 2);
 
     for file in ["gone", "~/gone"] {
-        fs::write(world.project("shop/.git/config"), format!("[include]\npath = {file}\n")).unwrap();
+        fs::write(
+            world.project("shop/.git/config"),
+            format!("[remote \"origin\"]\nurl = /other\n[include]\npath = {file}\n"),
+        )
+        .unwrap();
         assert_eq!(world.plan(&policy).gone(), [""; 0]);
     }
 }
@@ -167,6 +171,8 @@ fn a_hold_tries_the_other_remotes_beside_a_recorded_one_and_in_the_trash() {
             sample.execute("UPDATE threads SET git_origin_url = 'https://git.example/fork'");
             assert_eq!(world.plan(&format!("{hold} {DELETE}")).gone(), [second]);
             fs::write(world.project("shop/.git/config"), "[").unwrap();
+            let rule = r#"rule "dear" { match { repo "*/acme/billing" }; keep "forever" };"#;
+            assert_eq!(world.plan(&format!("{rule} {DELETE}")).gone(), [""; 0]);
             assert_eq!(world.plan(&format!("{hold} {DELETE}")).gone(), [""; 0]);
         }
         world.apply(r#"rule "old" { match { project "**/billing"; repo "*" }; trash after="90d" }"#);
@@ -225,4 +231,14 @@ fn a_folder_that_cannot_be_listed_may_have_a_link_to_any_project() {
     let plan = world.plan(&format!("{} {DELETE}", hold(&format!(r#"project "{}/*""#, clients.display()))));
     fs::remove_dir(clients).unwrap();
     assert_eq!((plan.gone(), &plan.error), (vec![], &None));
+}
+
+#[test]
+fn two_usual_stores_of_one_agent_are_in_doubt_only_if_they_can_share_a_file() {
+    let (world, sample, [first, ..]) = Kind::Pi.filled();
+    let project = sample.transcript(&first).unwrap().with_file_name("");
+    for (folder, deletes) in [(project, false), (sample.data.join("sessions"), true)] {
+        let report = world.with_var("PI_CODING_AGENT_SESSION_DIR", folder).preview(DELETE);
+        assert_eq!(report.totals.deleted > 0, deletes);
+    }
 }

@@ -145,7 +145,7 @@ fn a_reused_number_gives_no_session_to_another_owner() {
         if on_delete.is_empty() {
             assert_old_stays_in_the_trash(&world);
         } else {
-            assert_eq!((world.restore_all().restored.len(), world.trash().len()), (2, 1), "{columns}");
+            assert_eq!((world.restore_all().restored.len(), world.trash().len()), (2, 2), "{columns}");
             assert_eq!(
                 column(&world, "SELECT id FROM chats WHERE person IS NULL ORDER BY id"),
                 ["old", "older", "young"]
@@ -170,7 +170,7 @@ fn a_later_restore_gives_no_ownerless_session_to_whoever_has_the_number_then() {
 #[test]
 fn a_row_that_was_only_edited_is_still_the_same() {
     for columns in [
-        "id INTEGER PRIMARY KEY AUTOINCREMENT, name, note",
+        "id INTEGER PRIMARY KEY AUTOINCREMENT, name UNIQUE, note",
         "id INTEGER PRIMARY KEY, name, note, created_at DEFAULT 7",
         "id INTEGER PRIMARY KEY, name, note, slug UNIQUE DEFAULT 'work'",
     ] {
@@ -298,5 +298,5 @@ fn a_reference_that_is_left_out_costs_no_row_of_a_second_database() {
     world.apply(TRASH);
     execute(&world, "UPDATE folders SET name = 'Office'");
     world.restore_all();
-    assert_eq!((inspect::count(&texts, "texts").unwrap(), world.trash().len()), (2, 1));
+    assert_eq!((inspect::count(&texts, "texts").unwrap(), world.trash().len()), (2, 2));
 }

@@ -129,3 +129,16 @@ fn a_line_of_zeros_may_have_named_a_held_project() {
     world.put(&transcript, lines.replacen('\n', "\n\0\0\0\n", 1), 100).unwrap();
     assert!(!world.plan(&policy).gone().contains(&&*second));
 }
+
+#[test]
+fn a_side_file_that_has_gone_says_nothing_about_the_transcript() {
+    let (world, sample, [_, second, _]) = backing_up(Kind::ClaudeCode);
+    let task = world.put(sample.data.join(format!("tasks/{second}/1.json")), "{}", 100).unwrap();
+    world.later(-1).apply(KEEP);
+    fs::remove_file(task).unwrap();
+    let transcript = sample.transcript(&second).unwrap();
+    let lines = fs::read_to_string(&transcript).unwrap();
+    world.put(&transcript, format!("{lines}{}\n", json!({"type": "custom-title", "customTitle": "new"})), 100).unwrap();
+    world.apply(KEEP);
+    assert_eq!(world.plan(r#"rule "new" { match { title "new" }; delete after="90d" }"#).gone(), [second]);
+}

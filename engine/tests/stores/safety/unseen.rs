@@ -421,14 +421,23 @@ fn the_backup_of_an_earlier_session_with_the_same_id_is_not_the_later_ones() {
         "CREATE TABLE turns (session_id, name, PRIMARY KEY (session_id, name)); INSERT INTO turns VALUES ('old', 'a');
         ALTER TABLE chats ADD owner DEFAULT 'ana'";
     let of_ben = r#"rule "ben" { match { user "ben" }; delete after="90d" }"#;
-    for (change, left) in [("UPDATE turns SET name = 'b'", 4), ("UPDATE chats SET owner = 'ben' WHERE id = 'old'", 3)] {
+    let erasing = of_ben.replace(r#""90d""#, r#""90d" erase=#true"#);
+    for (rule, left) in [(KEEP, 4), (of_ben, 3), (&erasing, 2)] {
+        let change = "UPDATE turns SET name = 'b'; UPDATE chats SET owner = 'ben' WHERE id = 'old'";
         let world = chats(turns, r#"rows "turns"; fact "user" "owner""#);
         let world = world.with_stores(&world.stores.replacen(r#"path="app""#, r#"path="app" backup=#true"#, 1));
         world.later(-1).apply(KEEP);
         execute(&world, &format!("{change}; UPDATE chats SET at = '2026-01-02' WHERE id = 'old'"));
         world.apply(KEEP);
-        assert_eq!(backups(&world).len(), 4, "{change}");
-        world.apply(of_ben);
-        assert_eq!(backups(&world).len(), left, "{change}");
+        world.apply(rule);
+        assert_eq!(backups(&world).len(), left, "{rule}");
     }
+}
+
+#[test]
+fn a_bundle_that_cannot_be_read_stops_deleting_and_not_trashing() {
+    let (world, ..) = Kind::ClaudeCode.filled();
+    world.apply(r#"rule "oldest" { trash after="150d" }"#);
+    fs::write(&world.trash()[0].bundle, "noise").unwrap();
+    assert_eq!((world.plan(DELETE).gone().len(), world.plan(TRASH).gone().len()), (0, 1));
 }

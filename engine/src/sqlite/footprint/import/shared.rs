@@ -90,7 +90,7 @@ impl Importer<'_> {
                 let refers = format!("WHERE {column} IN (SELECT s.{id} FROM {reused})");
                 if self.database.clearable(&child.table, key).is_some() {
                     self.database.db.run(&format!("UPDATE {} SET {column} = NULL {refers}", child.name))?;
-                } else if self.has_rows(&format!("{} {refers}", child.name))? {
+                } else if self.has_rows(&format!("{} s {refers}{}", child.name, self.is_missing_sql(child)))? {
                     return Err(conflict());
                 }
             }
@@ -98,8 +98,17 @@ impl Importer<'_> {
         Ok(false)
     }
 
+    /// One more test of the staged row `s`: a parent that is still there will not be inserted, so its references do not count.
+    fn is_missing_sql(&self, staged: &Staged) -> String {
+        if staged.header.parent {
+            format!(" AND NOT EXISTS (SELECT 1 FROM {})", self.namesakes(staged))
+        } else {
+            String::new()
+        }
+    }
+
     /// The test that row `c` is the staged row `s`, which has its number. It is if it has all its texts. Otherwise the
-    /// first of these that the table has decides: its time of creation, its unique columns, `AUTOINCREMENT`, and its
+    /// first of these that the table has decides: its time of creation, `AUTOINCREMENT`, its unique columns, and its
     /// texts, of which it must have most, or the first and half.
     fn is_same_row_sql(&self, staged @ Staged { table, name, .. }: &Staged) -> Result<String> {
         let (mut texts, mut created) = (Vec::new(), None);
@@ -125,11 +134,10 @@ impl Importer<'_> {
         let decisive = match (created, texts.first()) {
             (Some(created), None) => return Ok(agrees(created)),
             (Some(created), _) => agrees(created),
+            (_, None) => return Ok("1".to_owned()),
+            _ if table.autoincrements && !self.is_elsewhere => return Ok("1".to_owned()),
             _ if !unique.is_empty() => joined(unique.iter().map(is_unique), " OR "),
-            (_, Some(first)) if self.is_elsewhere || !table.autoincrements => {
-                format!("2 * ({agreeing}) + {} > {}", agrees(first), texts.len())
-            }
-            _ => return Ok("1".to_owned()),
+            (_, Some(first)) => format!("2 * ({agreeing}) + {} > {}", agrees(first), texts.len()),
         };
         Ok(format!("{agreeing} = {} OR {decisive}", texts.len()))
     }
