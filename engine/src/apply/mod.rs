@@ -15,7 +15,7 @@ use crate::plan::tally::{self, Tally};
 use crate::plan::{FamilyIdx, LocatedStore, StorePlan};
 use crate::policy::{Action, Backup, Hold};
 use crate::report::{Compacted, Report, StoreReport, TrashEntry};
-use crate::session::{SessionIdx, Text};
+use crate::session::{Fact, SessionIdx, Text};
 use crate::state::State;
 use crate::state::journal::{FamilyIntent, Journal, JournalLine};
 use crate::store::files::claims::FileIdx;
@@ -240,10 +240,19 @@ impl<'a> StoreRun<'a> {
             .map_or(Ok(()), |files| reclaim::after_run(self, plan, files, &sizes_before, is_rewritten, report))
     }
 
-    /// A restore's time matters only while the session stays.
+    /// A restore's time matters only while the session stays, and where a project has led until its last one is deleted.
     fn forget_stale_notes(&self, plan: &StorePlan, progress: &Progress) -> Result<()> {
         let stays = |id: &str| plan.survey.position(id).is_some_and(|at| !progress.removed.contains(&at));
-        self.state.update_store_state(self.host, |stored| stored.restored.retain(|id, _| stays(id)))
+        let (mut deleted, mut left, mut is_sure) = (HashSet::default(), HashSet::default(), plan.survey.sees_all());
+        for (at, session) in plan.survey.inventory.indexed().take_while(|_| !plan.survey.moved_projects.is_empty()) {
+            let is_deleted = progress.removed.contains(&at) && plan.fates[at].action() == Action::Delete;
+            is_sure &= is_deleted || session.project != Fact::Unknown;
+            if is_deleted { &mut deleted } else { &mut left }.extend(session.projects());
+        }
+        self.state.update_store_state(self.host, |stored| {
+            stored.restored.retain(|id, _| stays(id));
+            stored.moved_projects.retain(|(old, _)| !(is_sure && deleted.contains(old) && !left.contains(old)));
+        })
     }
 
     /// Replaces what the plan's `report` foresaw by what happened.

@@ -61,16 +61,16 @@ impl<'a> Repository<'a> {
             let (key, url) = setting.split_once('\n')?;
             Some(Remote { name: key.strip_prefix("remote.")?.strip_suffix(".url")?.into(), url: url.trim().into() })
         };
+        let remotes: Vec<_> = settings.split('\0').filter_map(remote).collect();
         // Git passes over an included file that it cannot find.
-        let is_include = |key: &str| key.starts_with("include") && key.ends_with(".path");
-        for (_, path) in settings.split('\0').filter_map(|it| it.split_once('\n')).filter(|(key, _)| is_include(key)) {
+        for path in settings.split('\0').filter_map(|setting| setting.strip_prefix("include.path\n")) {
             let at_home = path.strip_prefix("~/").zip(self.host.path_var("HOME")).map(|(rest, home)| home.join(rest));
-            let file = at_home.map_or_else(|| Ok::<_, Error>(self.path(&["--git-common-dir"])?.join(path)), Ok)?;
-            if probe::file(&file)?.is_none() {
-                return Err(self.failure(&format!("a remote may be in `{path}`, which it includes and which is gone")));
+            let file = || at_home.map_or_else(|| Ok::<_, Error>(self.path(&["--git-common-dir"])?.join(path)), Ok);
+            if remotes.is_empty() && probe::file(&file()?)?.is_none() {
+                return Err(self.failure(&format!("it has no remote, unless one is in `{path}`, which is gone")));
             }
         }
-        Ok(settings.split('\0').filter_map(remote).collect())
+        Ok(remotes)
     }
 
     /// The addresses that git fetches from and pushes to, once it has applied `insteadOf`.

@@ -74,10 +74,10 @@ impl Erasure {
         if planned.error.is_some() {
             return Ok(());
         }
+        let leaving: BTreeSet<_> = planned.sessions.iter().filter(|it| it.action.removes()).map(|it| &*it.id).collect();
+        let stays = |id: &str| self.staying.contains(id) && !leaving.contains(id);
         let own: BTreeSet<_> = self.sessions.iter().filter(|it| it.store == planned.path).map(|it| &*it.id).collect();
-        store
-            .adapter
-            .unroute(store, &|id, owner| !self.staying.contains(id) && (own.contains(id) || owner == Some(user)))
+        store.adapter.unroute(store, &|id, owner| !stays(id) && (own.contains(id) || owner == Some(user)))
     }
 
     /// Searches the store that `done` reports on.

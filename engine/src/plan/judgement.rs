@@ -164,6 +164,8 @@ impl Planner<'_> {
         let may_be_needed = has_ties && judgement.has_unreadable_bundle;
         if has_holds && may_be_needed {
             judgement.survey.block_all(&format!("a hold may cover it through {UNREAD}"));
+        } else if has_ties && !judgement.stand_ins.unreadable.is_empty() {
+            judgement.survey.block_all(&format!("it may be needed by {UNREAD}"));
         }
         loop {
             judgement.verdicts =
@@ -195,7 +197,7 @@ impl Planner<'_> {
     }
 }
 
-/// Keeps the sessions that would be deleted, and says whether there were any. A base loses nothing by going to the trash.
+/// Keeps the sessions that would be deleted, and says whether there were any. A base may follow its fork to the trash.
 fn block_deleted(inventory: &mut Inventory, verdicts: &Verdicts) -> bool {
     let deleted: Vec<_> =
         inventory.indices().filter(|at| verdicts.sessions[*at].fate.action() == Action::Delete).collect();

@@ -67,11 +67,7 @@ fn a_hold_on_a_remote_covers_its_other_spellings() {
     assert_eq!(Diff::new(&scenario(DELETE), &scenario(&policy), world.host.now).sessions.len(), 2);
 
     for file in ["gone", "~/gone"] {
-        fs::write(
-            world.project("shop/.git/config"),
-            format!("[remote \"origin\"]\nurl = /other\n[include]\npath = {file}\n"),
-        )
-        .unwrap();
+        fs::write(world.project("shop/.git/config"), format!("[include]\npath = {file}\n")).unwrap();
         assert_eq!(world.plan(&policy).gone(), [""; 0]);
     }
 }
@@ -241,4 +237,17 @@ fn two_usual_stores_of_one_agent_are_in_doubt_only_if_they_can_share_a_file() {
         let report = world.with_var("PI_CODING_AGENT_SESSION_DIR", folder).preview(DELETE);
         assert_eq!(report.totals.deleted > 0, deletes);
     }
+}
+
+#[test]
+fn where_a_project_has_led_is_forgotten_with_its_last_session() {
+    let (world, sample, _) = Kind::Zuno.filled();
+    let moved = world.outside("disk").join("secret");
+    fs::rename(world.project("billing"), &moved).and_then(|()| symlink(&moved, world.project("billing"))).unwrap();
+    let is_on_record = || fs::read_to_string(sample.data.join(".retain/state.json")).unwrap().contains("secret");
+    let hold = hold(r#"project "/elsewhere""#);
+    world.apply(&format!("{hold} {KEEP}"));
+    assert!(is_on_record());
+    world.apply(&format!(r#"{hold} rule "all" {{ delete after="1d" }}"#));
+    assert!(!is_on_record());
 }

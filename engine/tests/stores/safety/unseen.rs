@@ -441,3 +441,17 @@ fn a_bundle_that_cannot_be_read_stops_deleting_and_not_trashing() {
     fs::write(&world.trash()[0].bundle, "noise").unwrap();
     assert_eq!((world.plan(DELETE).gone().len(), world.plan(TRASH).gone().len()), (0, 1));
 }
+
+#[test]
+fn a_backup_that_cannot_be_read_keeps_what_may_be_its_base_out_of_the_trash() {
+    let (world, mut sample) = Kind::Codex.empty();
+    let world = with_backups(&world, Kind::Codex);
+    let base = sample.add(Spec::new("base").days(200));
+    world.apply(KEEP);
+    let earlier = backups(&world);
+    let fork = sample.add(Spec::new("fork").days(5).fork_of(base));
+    world.apply(KEEP);
+    agent_deletes(&world, &format!(r#"rule "fork" {{ match {{ id "{fork}" }}; delete after="1d" }}"#));
+    fs::write(backups(&world).into_iter().find(|backup| !earlier.contains(backup)).unwrap(), "noise").unwrap();
+    assert_eq!(world.plan(TRASH).gone(), [""; 0]);
+}
