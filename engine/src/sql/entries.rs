@@ -26,7 +26,9 @@ impl<'a, 's> Entries<'a, 's> {
     pub(crate) fn put(&mut self, folder: &str, extension: &str, size: u64, bytes: impl Read) -> Result<String> {
         self.count += 1;
         let name = format!("{folder}{}-{:04}{extension}", self.database, self.count);
-        (self.sink)(&name, size, &mut Digesting { bytes, digest: self.digest })?;
+        // BLAKE3 is several times faster on large pieces than on those that an archive asks for.
+        let piece = size.min(256 << 10) as usize;
+        (self.sink)(&name, size, &mut io::BufReader::with_capacity(piece, Digesting { bytes, digest: self.digest }))?;
         Ok(name)
     }
 
