@@ -76,3 +76,12 @@ fn zeros_or_a_turn_that_breaks_off_early_may_have_named_any_directory() {
         assert!(!goes(Kind::Codex, hold, |text| text + rest), "{rest}");
     }
 }
+
+#[test]
+fn a_line_that_is_too_long_to_read_may_have_had_the_title() {
+    let hold = r#"hold "h" reason="Audit" { match { title "Incident*" } }"#;
+    let long = format!(r#"{{"type":"user","padding":"{}"}}"#, "x".repeat(17 << 20));
+
+    assert!(goes(Kind::QwenCode, hold, |text| text));
+    assert!(!goes(Kind::QwenCode, hold, |text| format!("{long}\n{text}")));
+}
