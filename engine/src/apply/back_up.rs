@@ -19,7 +19,6 @@ use crate::plan::StorePlan;
 use crate::plan::backups::Copy;
 use crate::session::{Fact, Session, SessionIdx};
 use crate::sql::OwnerNumber;
-
 use crate::state::bundle::{BackupMark, BundleWriter, Manifest};
 use crate::state::compression::Compressor;
 use crate::state::coverage::covered_by;

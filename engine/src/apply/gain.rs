@@ -5,7 +5,6 @@
 use super::{Progress, StoreRun};
 use crate::error::Result;
 use crate::fs::dir::{Dir, split};
-
 use crate::plan::StorePlan;
 use crate::plan::gain::share_a_disk;
 use crate::report::{Compacted, StoreReport};

@@ -201,7 +201,6 @@ impl<'a> StoreRun<'a> {
                 stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
                 stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
                 stored.erasure_pending |= plan.erases && self.located.store.database.is_some();
-
                 if let Some(had) = schema_had {
                     stored.schema_had.clone_from(had);
                     state.note_tables(stored);

@@ -63,10 +63,13 @@ impl<'a> Repository<'a> {
         };
         let remotes: Vec<_> = settings.split('\0').filter_map(remote).collect();
         // Git passes over an included file that it cannot find.
-        for path in settings.split('\0').filter_map(|setting| setting.strip_prefix("include.path\n")) {
-            let at_home = path.strip_prefix("~/").zip(self.host.path_var("HOME")).map(|(rest, home)| home.join(rest));
-            let file = || at_home.map_or_else(|| Ok::<_, Error>(self.path(&["--git-common-dir"])?.join(path)), Ok);
-            if remotes.is_empty() && probe::file(&file()?)?.is_none() {
+        let includes = settings.split('\0').filter_map(|setting| setting.strip_prefix("include.path\n"));
+        for path in includes.filter(|_| remotes.is_empty()) {
+            let file = match path.strip_prefix("~/").zip(self.host.path_var("HOME")) {
+                Some((rest, home)) => home.join(rest),
+                None => self.path(&["--git-common-dir"])?.join(path),
+            };
+            if probe::file(&file)?.is_none() {
                 return Err(self.failure(&format!("it has no remote, unless one is in `{path}`, which is gone")));
             }
         }

@@ -206,7 +206,7 @@ impl Job {
                 let is_other = original.layout.text != store.layout.text || original.added != store.added;
                 let why =
                     || "the last `apply` gave this store another layout; pass its policy as `--policy`".to_owned();
-                store.doubt = original.doubt.clone().or(is_other.then(why));
+                store.doubt = original.doubt.clone().or(is_other.then(why)).or(store.doubt.take());
             }
         }
         self

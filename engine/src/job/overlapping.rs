@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::fs::dir::identity;
-use crate::layout::FileRole;
+
 use crate::plan::LocatedStore;
 use crate::state::identity::{Way, is_folder_of_owner, may_overlap};
 use crate::store::Store;
@@ -67,8 +67,7 @@ fn may_share(a: &Path, b: &Path) -> bool {
 
 /// The real patterns of a store's transcripts, also behind symlinks. A store that cannot be followed fails by itself.
 fn transcripts(store: &Store) -> Vec<PathBuf> {
-    let lines = store.layout.files.iter().filter(|line| line.role == FileRole::Transcript);
-    let patterns: Vec<_> = lines.map(|line| &line.pattern).collect();
+    let patterns: Vec<_> = store.layout.transcript_patterns().collect();
     let Ok(data) = store.data.canonicalize() else { return Vec::new() };
     let links = Way::to(&data, &patterns).into_iter().flat_map(|way| way.links);
     let linked = links.flat_map(|link| Path::canonicalize(&link)).filter(|target| is_folder_of_owner(target, &data));

@@ -69,6 +69,11 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// The patterns of its `transcripts` lines.
+    pub(crate) fn transcript_patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.files.iter().filter(|line| line.role == FileRole::Transcript).map(|line| &line.pattern)
+    }
+
     pub(crate) fn session_databases(&self) -> impl Iterator<Item = &Database> {
         self.databases.iter().filter(|database| database.sessions.is_some())
     }

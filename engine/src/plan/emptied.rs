@@ -73,8 +73,7 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
 /// Whether a session has fewer or shorter `transcripts` than its `backup`, or has begun anew.
 fn has_lost(session: &Session, transcripts: Transcripts, backup: &Manifest, layout: &Layout) -> bool {
     let is_transcript = |item: &&BundledItem| {
-        let mut lines = layout.files.iter().filter(|line| line.role == FileRole::Transcript);
-        !item.shared && lines.any(|line| line.pattern.matches(item.place.key().1))
+        !item.shared && layout.transcript_patterns().any(|pattern| pattern.matches(item.place.key().1))
     };
     let began = backup.sessions[0].created.known();
     transcripts.count < backup.items.iter().filter(is_transcript).count()

@@ -199,11 +199,15 @@ impl Planner<'_> {
 
 /// Keeps the sessions that would be deleted, and says whether there were any. A base may follow its fork to the trash.
 fn block_deleted(inventory: &mut Inventory, verdicts: &Verdicts) -> bool {
-    let deleted: Vec<_> =
-        inventory.indices().filter(|at| verdicts.sessions[*at].fate.action() == Action::Delete).collect();
-    let why = Text::from(format!("it may be needed by {UNREAD}"));
-    deleted.iter().for_each(|at| inventory.sessions[*at].blocked = Some(why.clone()));
-    !deleted.is_empty()
+    let deleted = inventory.indices().filter(|at| verdicts.sessions[*at].fate.action() == Action::Delete).collect();
+    block(inventory, deleted, &format!("it may be needed by {UNREAD}"))
+}
+
+/// Keeps `sessions` for this reason, and says whether there are any.
+fn block(inventory: &mut Inventory, sessions: Vec<SessionIdx>, why: &str) -> bool {
+    let why = Text::from(why);
+    sessions.iter().for_each(|at| inventory.sessions[*at].blocked = Some(why.clone()));
+    !sessions.is_empty()
 }
 
 /// Keeps what the sessions in `bundles` need, and says whether any of that would have gone. The base of a session in
@@ -213,10 +217,7 @@ fn block_bases(inventory: &mut Inventory, verdicts: &Verdicts, bundles: &Trash, 
     let goes = |action: Action| action.removes() && Some(action) != spared;
     let bases = bundles.bases().filter_map(|id| inventory.find(id));
     let to_remove: Vec<_> = bases.filter(|at| goes(verdicts.sessions[*at].fate.action())).collect();
-    for at in &to_remove {
-        inventory.sessions[*at].blocked = Some(format!("a session in the {place} cannot be resumed without it").into());
-    }
-    !to_remove.is_empty()
+    block(inventory, to_remove, &format!("a session in the {place} cannot be resumed without it"))
 }
 
 impl Judgement<'_> {

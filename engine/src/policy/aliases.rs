@@ -3,7 +3,6 @@
 //! A rule does not, since there a wider glob would remove more.
 
 use std::collections::BTreeSet;
-
 use std::path::Path;
 
 use super::condition::{Doubt, Test};
@@ -39,7 +38,7 @@ fn widened(fact: FactName, globs: &Globs, places: Places, links: Option<&mut Lin
         (FactName::Repo, _) => aliases.extend(globs.patterns().iter().filter_map(|pattern| any_spelling(pattern))),
         (FactName::Project, Some(links)) => {
             for pattern in globs.patterns() {
-                for each in alternatives(pattern) {
+                for each in alternatives(pattern)? {
                     aliases.extend(behind_links(&each, each != *pattern, places, links).map_err(|it| it.to_string())?);
                 }
             }
@@ -73,10 +72,13 @@ fn in_either_case(glob: &str) -> String {
 }
 
 /// The globs that `pattern` stands for, with each pair of braces that has a slash in it written out.
-fn alternatives(pattern: &str) -> Vec<String> {
+fn alternatives(pattern: &str) -> Result<Vec<String>, String> {
     const MOST: usize = 1000;
     let (mut found, mut waiting) = (Vec::new(), vec![pattern.to_owned()]);
-    while let Some(pattern) = waiting.pop().filter(|_| found.len() < MOST) {
+    while let Some(pattern) = waiting.pop() {
+        if found.len() == MOST {
+            return Err(format!("its braces stand for more than {MOST} directories"));
+        }
         let innermost = pattern.match_indices('}').find_map(|(end, _)| {
             let (before, inside) = pattern[..end].rsplit_once('{')?;
             (inside.contains('/') && !inside.contains('}')).then_some((before, inside, &pattern[end + 1..]))
@@ -86,7 +88,7 @@ fn alternatives(pattern: &str) -> Vec<String> {
             None => found.push(pattern),
         }
     }
-    found
+    Ok(found)
 }
 
 /// What `pattern` stands for behind each symlink that it matches before any `**`. Those before its first wildcard are
@@ -104,7 +106,6 @@ fn behind_links(pattern: &str, mut is_wild: bool, places: Places, links: &mut Li
                 is_wild = true;
                 matching(&level, name, links)?
             }
-
             Err(_) => break,
         };
         for path in level.iter().filter(|_| is_wild) {
@@ -150,6 +151,12 @@ fn matching(folders: &[String], glob: &str, links: &Links) -> Result<Vec<String>
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn braces_are_written_out_whole_or_not_at_all() {
+        assert_eq!(alternatives("/{a/b,c}/{d,e}").unwrap(), ["/c/{d,e}", "/a/b/{d,e}"]);
+        assert!(alternatives(&"/{a/b,c}".repeat(10)).is_err());
+    }
 
     #[test]
     fn a_remote_is_known_by_its_host_and_its_path() {

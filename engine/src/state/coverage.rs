@@ -69,7 +69,6 @@ pub(crate) fn covered_by<'a>(bundle: &Bundle, others: &'a [Bundle]) -> Result<Ve
 impl Outline {
     fn of(Bundle { folder, name, manifest, .. }: &Bundle, cuts: &Cuts, mark: Option<&BackupMark>) -> Result<Self> {
         let mut outline = Self::default();
-
         let is_appended_to = |path: &Path| {
             let mut items = manifest.items.iter().filter(|item| item.shows_activity);
             items.any(|item| path.starts_with(Path::new(FILES_FOLDER).join(&item.place.path.0)))

@@ -17,7 +17,7 @@ use super::StoreState;
 use crate::agents::Agent;
 use crate::error::{Error, IoContext, Result};
 use crate::fs::{FileInfo, platform};
-use crate::layout::{Database, FileRole, Layout, Pattern, Segment, Tables};
+use crate::layout::{Database, Layout, Pattern, Segment, Tables};
 use crate::session::{FactSet, Text};
 use crate::store::{STATE_FOLDER, Store};
 use crate::syntax::Source;
@@ -81,8 +81,7 @@ impl Identity {
         let table = store.server.as_ref().map(|server| server.store().map(PathBuf::from)).transpose()?;
         let data = if table.is_some() { PathBuf::new() } else { real(&store.data)? };
         let database = store.database.as_deref().map(real).transpose()?;
-        let transcripts = store.layout.files.iter().filter(|line| line.role == FileRole::Transcript);
-        let patterns: Vec<_> = transcripts.map(|line| &line.pattern).collect();
+        let patterns: Vec<_> = store.layout.transcript_patterns().collect();
         let beside = store.layout.databases.iter().filter(|it| it.sessions.is_none()).map(|it| &it.file);
         let beside: Vec<_> = beside.collect();
         let trees: BTreeSet<_> = patterns.iter().chain(&beside).map(|it| data.join(it.to_string())).collect();

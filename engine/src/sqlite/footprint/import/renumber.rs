@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::{Importer, OLD_ROWID, Staged};
 use crate::error::{Error, Result};
-
 use crate::rows::Cell;
 use crate::sqlite::connection::quoted;
 use crate::sqlite::graph::{Edge, Referent};
