@@ -15,6 +15,10 @@ const LONG_RANGE_FROM: u64 = 4 << 20;
 /// 64 MiB. `zstd -d` opens twice that with no flag, but the window is also memory, to write and to read.
 const MAX_WINDOW_LOG: u32 = 26;
 
+/// With an entry in its table for each 32 bytes of the window, zstd still finds an image from the window's far end.
+/// Its long-distance mode finds hardly more, and costs one more pass over every byte.
+const SPAN_OF_ENTRY_LOG: u32 = 5;
+
 /// Held while a wide window is filled, so that memory does not grow with the number of cores.
 pub(super) struct WideWindow(#[expect(dead_code, reason = "it is only held")] MutexGuard<'static, ()>);
 
@@ -65,8 +69,9 @@ impl Compressor {
         let mut encoder = if window.is_some() {
             // With a context of its own, so that the window's memory is given back.
             let mut encoder = zstd::Encoder::new(out, LEVEL)?;
-            encoder.long_distance_matching(true)?;
-            encoder.window_log((bytes.ilog2() + 1).min(MAX_WINDOW_LOG))?;
+            let window_log = (bytes.ilog2() + 1).min(MAX_WINDOW_LOG);
+            encoder.window_log(window_log)?;
+            encoder.set_parameter(CParameter::HashLog(window_log - SPAN_OF_ENTRY_LOG))?;
             encoder
         } else {
             let reset = self.0.reset(ResetDirective::SessionOnly);

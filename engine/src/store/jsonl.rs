@@ -57,7 +57,8 @@ pub(crate) fn ends_apart(transcript: &Transcript, mut visit: impl FnMut(&[u8], b
         return Ok(true);
     }
     // The first records say where the session ran, however long they are.
-    let mut head = BufReader::with_capacity(WINDOW as usize, &transcript.file);
+    // What lies past the longest line that could begin in the window would only be skipped.
+    let mut head = BufReader::with_capacity(WINDOW as usize, (&transcript.file).take(WINDOW + MAX_LINE));
     let (mut line, mut seen) = (Vec::new(), 0);
     while seen < WINDOW
         && let Some(length) = next_line(&mut head, &mut line)?
@@ -103,12 +104,23 @@ pub(crate) fn lines(text: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result
 /// Reads a line into `line`, and gives its length in the file.
 pub(crate) fn next_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<Option<u64>> {
     line.clear();
-    let mut length = text.take(MAX_LINE).read_until(b'\n', line)? as u64;
-    if length == MAX_LINE && !line.ends_with(b"\n") {
-        length += text.skip_until(b'\n')? as u64;
-        line.clear();
+    let mut length = 0;
+    // `read_until` looks for the end a word at a time, which takes longer than reading the file.
+    loop {
+        let buffer = text.fill_buf()?;
+        let end = memchr::memchr(b'\n', buffer);
+        let taken = end.map_or(buffer.len(), |at| at + 1);
+        length += taken as u64;
+        if length <= MAX_LINE {
+            line.extend_from_slice(&buffer[..taken]);
+        } else {
+            line.clear();
+        }
+        text.consume(taken);
+        if end.is_some() || taken == 0 {
+            return Ok((length > 0).then_some(length));
+        }
     }
-    Ok((length > 0).then_some(length))
 }
 
 pub(crate) fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
