@@ -34,10 +34,15 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
     for family in families {
         let mut trashed = Vec::new();
         for session in &family.sessions {
-            for file in backups.of(&session.report.id).iter().filter(|file| !is_another_users(file, session)) {
-                match (session.report.action == Action::Trash).then(|| file.read()) {
-                    Some(Ok(backup)) => trashed.push(backup),
-                    // It may have what the family's bundle lacks, so it stays, and stands in once it can be read.
+            let SessionIntent { report, user, created, .. } = session;
+            for file in backups.of(&report.id) {
+                match (!report.erase).then(|| file.read()) {
+                    // It stays, and stands in for the earlier session of that id.
+                    Some(Ok(backup)) if backup.manifest.sessions[0].is_other_than(user.as_ref(), created.as_ref()) => {
+                        continue;
+                    }
+                    Some(Ok(backup)) if report.action == Action::Trash => trashed.push(backup),
+                    // It may be such a one, or have what the family's bundle lacks. It stands in once it can be read.
                     Some(Err(error)) if !is_damage(&error) => continue,
                     _ => {}
                 }
@@ -61,13 +66,6 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
     }
     spent.sort_by_key(|file| file.folder.path());
     spent.chunk_by(|a, b| a.folder.path() == b.folder.path()).try_for_each(|alike| alike[0].folder.sync())
-}
-
-/// An application can give one person's id for a conversation to another. The first one's backup then stands in.
-fn is_another_users(file: &BackupFile, session: &SessionIntent) -> bool {
-    let Some(user) = &session.user else { return false };
-    let Ok(backup) = file.read() else { return false };
-    backup.manifest.sessions[0].user.known().is_some_and(|then| then != user)
 }
 
 fn find(trash: &[Arc<Folder>], name: &str) -> Result<Bundle> {

@@ -152,9 +152,7 @@ impl Planner<'_> {
         }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
-            if !judgement.stand_ins.bundles.is_empty() {
-                judgement.hold_relatives_of_stand_ins(trash, &state.channel, self.host.now);
-            }
+            judgement.hold_relatives_of_stand_ins(trash, &state.channel, self.host.now);
         }
         if !judgement.backups.unreachable.is_empty() {
             judgement.survey.block_all("its backup must go with it, and a folder of backups cannot be read");

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use rayon::prelude::*;
 
 use super::overlap::Overlap;
 use super::purge::Purge;
 use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, relatives_in_store};
 use super::{Judgement, Planner, RunScope};
-use crate::decide::Cause;
+use crate::decide::{Cause, Verdict};
 use crate::policy::{Action, Fate};
-use crate::session::{SessionIdx, Text};
-
-use crate::state::trash::Trash;
-
+use crate::session::{Session, SessionIdx, Text};
+use crate::state::backups::BackupFile;
+use crate::state::trash::{Bundle, BundleIdx, Trash};
 use crate::warning::{Warning, WarningCode, and_more};
 
 /// A backup that moves to the trash.
@@ -36,7 +36,11 @@ impl Judgement<'_> {
     /// A hold on any member of a family binds the rest, whether in the store, the trash or the backups.
     pub(super) fn hold_relatives_of_stand_ins(&mut self, trash: &Trash, channel: &str, now: Timestamp) {
         let mut all = Trash::default();
-        all.bundles.extend(trash.bundles.iter().chain(&self.stand_ins.bundles).cloned());
+        all.bundles.extend(self.stand_ins.bundles.iter().cloned().chain(self.backups_of_namesakes()));
+        if all.bundles.is_empty() {
+            return;
+        }
+        all.bundles.extend(trash.bundles.iter().cloned());
         let inventory = &self.survey.inventory;
         let families = TrashedFamilies::new(&all, channel, inventory, relatives_in_store(&all, channel, inventory));
         for (location, hold) in families.held(&self.effective_holds.holds, now) {
@@ -46,6 +50,16 @@ impl Judgement<'_> {
             };
             self.effective_holds.holds[hold].relatives.insert(session.id.clone());
         }
+    }
+
+    /// The backups of earlier sessions whose ids are in the store again. An erasure of the later one would take them.
+    fn backups_of_namesakes(&self) -> Vec<Bundle> {
+        let namesakes = |session: &Session| {
+            let own = self.backups.of(&session.id).iter().flat_map(BackupFile::read);
+            let (user, created) = (session.user.known(), session.created.known());
+            own.filter(|backup| backup.manifest.sessions[0].is_other_than(user, created)).collect::<Vec<_>>()
+        };
+        self.survey.inventory.sessions.par_iter().flat_map_iter(namesakes).collect()
     }
 
     /// The hold on each held session that has no backup to stand in for it.
@@ -84,8 +98,11 @@ impl Planner<'_> {
             return fates;
         }
         // A session is judged by its last backup, and the earlier ones go with that.
-        let copies = stand_ins.bundles.raw.chunk_by(|a, b| a.manifest.sessions[0].id == b.manifest.sessions[0].id);
-        let copies: Vec<_> = copies.collect();
+        let are_of_one_session = |earlier: &Bundle, later: &Bundle| {
+            let [earlier, later] = [earlier, later].map(|backup| &backup.manifest.sessions[0]);
+            earlier.id == later.id && !earlier.is_other_than(later.user.known(), later.created.known())
+        };
+        let copies: Vec<_> = stand_ins.bundles.raw.chunk_by(are_of_one_session).collect();
         let mut newest = Trash::default();
         newest.bundles.extend(copies.iter().filter_map(|copies| copies.last()).cloned());
         // The agent's lists can have pinned it since.
@@ -103,13 +120,27 @@ impl Planner<'_> {
             || judgement.unseen_relative(false, self.host.now).is_some();
         let bases_of_trashed: BTreeSet<_> = trash.bases().collect();
 
+        // A size counts what is in the store, so it takes no backup.
+        let is_due = |verdict: &Verdict| verdict.fate.action().removes() && verdict.cause != Cause::OverBudget;
+        // What seems to be an earlier session may be the same one before it began anew, and so goes no sooner.
+        let mut last_staying = BTreeMap::new();
+        let name = |at: BundleIdx| {
+            let session = &newest.bundles[at].manifest.sessions[0];
+            (&session.id, session.user.known())
+        };
+        for MemberVerdict { location, .. } in judged.iter().filter(|it| !is_due(&it.verdict)) {
+            if let SessionLocation::Bundle(at) = *location {
+                last_staying.insert(name(at), at);
+            }
+        }
+
         let mut held = BTreeSet::new();
         for MemberVerdict { location, verdict, .. } in judged {
             let SessionLocation::Bundle(at) = location else { continue };
             let copies = copies[at.index()];
+            let is_due = is_due(&verdict) && last_staying.get(&name(at)).is_none_or(|staying| *staying < at);
             held.extend(verdict.held_by.map(|hold| (copies[0].manifest.sessions[0].id.clone(), hold)));
-            // A size counts what is in the store, so it takes no backup.
-            let is_due = verdict.fate.action().removes() && verdict.cause != Cause::OverBudget;
+
             let is_needed = verdict.fate.action() == Action::Delete
                 && bases_of_trashed.contains(&copies[0].manifest.sessions[0].id);
             let mut goes = is_due && !is_needed && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));

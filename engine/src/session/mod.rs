@@ -371,6 +371,13 @@ impl Inventory {
 }
 
 impl Session {
+    /// Whether it is shown to be another session than the one with its id that has this `user` and was `created` then.
+    /// An application can give an id out again.
+    pub(crate) fn is_other_than(&self, user: Option<&Text>, created: Option<&Timestamp>) -> bool {
+        self.user.known().zip(user).is_some_and(|(own, other)| own != other)
+            || self.updated.known().zip(created).is_some_and(|(ended, began)| ended < began)
+    }
+
     /// Notes directories that it worked in, other than its `project`.
     pub(crate) fn add_workplaces(&mut self, projects: impl IntoIterator<Item = Text>) {
         let mut elsewhere = std::mem::take(&mut self.elsewhere).into_vec();

@@ -20,6 +20,7 @@ mod previews;
 mod properties;
 mod recovery;
 mod renames;
+mod reused_ids;
 mod rewrites;
 mod schemas;
 mod shortened;

@@ -1,0 +1,54 @@
+//! An application gives a session's id out again. The earlier session's backup is still judged by its own facts.
+
+use retain_synth::Spec;
+
+use super::backups::{agent_deletes, backups};
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World};
+
+const KEEP_BILLING: &str = r#"rule "billing" { match { project "**/billing" }; keep "forever" };"#;
+const HOLD_BILLING: &str = r#"hold "case" reason="Audit" { match { project "**/billing" } };"#;
+
+/// The id `room` was in `billing`, and is now in `shop`. Each of the two has a backup.
+fn reused() -> World {
+    let (world, mut sample) = Kind::Hermes.empty();
+    let world = world.with_stores(r#"store "hermes" backup=#true"#);
+    sample.add(Spec::new("room").project("billing").days(300));
+    world.apply(KEEP);
+    agent_deletes(&world, DELETE);
+    sample.add(Spec::new("room").project("shop").days(200));
+    world.later(1).apply(KEEP);
+    assert_eq!(backups(&world).len(), 2);
+    world.later(2)
+}
+
+#[test]
+fn the_earlier_backup_outlasts_the_later_session_until_it_is_due_itself() {
+    for rule in [DELETE, TRASH] {
+        let world = reused();
+        let policy = format!("{KEEP_BILLING} {rule}");
+        assert_eq!(world.apply(&policy).gone(), ["room"]);
+        world.apply(&policy);
+        assert_eq!(backups(&world).len(), 1);
+        world.apply(rule);
+        assert_eq!(backups(&world).len(), 0);
+    }
+}
+
+#[test]
+fn two_vanished_sessions_are_judged_apart_and_the_earlier_goes_no_sooner() {
+    for (kept, left) in [(KEEP_BILLING, 1), (&KEEP_BILLING.replace("billing", "shop"), 2)] {
+        let world = reused();
+        agent_deletes(&world, DELETE);
+        world.apply(&format!("{kept} {DELETE}"));
+        assert_eq!(backups(&world).len(), left, "{kept}");
+    }
+}
+
+#[test]
+fn an_erasure_takes_both_unless_a_hold_covers_the_earlier() {
+    for (hold, left) in [("", 0), (HOLD_BILLING, 2)] {
+        let world = reused();
+        world.apply(&format!(r#"{hold} rule "old" {{ delete after="90d" erase=#true }}"#));
+        assert_eq!(backups(&world).len(), left, "{hold}");
+    }
+}
