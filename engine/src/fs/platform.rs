@@ -111,6 +111,11 @@ pub(crate) fn real_path(path: &str) -> io::Result<String> {
     Err(rustix::io::Errno::LOOP.into())
 }
 
+/// Whether an error of [`real_path`] shows that no process can have gone that way.
+pub(crate) fn leads_nowhere(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENAMETOOLONG))
+}
+
 /// Whether a folder is on a file system that a restart empties.
 #[cfg(target_os = "linux")]
 pub(crate) fn is_in_memory(folder: &Path) -> io::Result<bool> {

@@ -1,6 +1,7 @@
 //! Projects that have moved and left a symlink. What keeps the new place keeps the sessions that recorded the old one.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::iter::repeat;
 
 use foldhash::HashMap;
@@ -25,7 +26,11 @@ pub(crate) fn follow<'a>(
             let known = targets.entry(project.clone()).or_insert_with(|| {
                 let former = recorded.range((project.clone(), Text::default())..).take_while(|(old, _)| old == project);
                 let mut all: Vec<_> = former.map(|(_, target)| target.clone()).collect();
-                all.extend(target_of(project).filter(|target| !all.contains(target)));
+                match target_of(project) {
+                    Ok(target) => all.extend(target.filter(|target| !all.contains(target))),
+                    // An empty directory stands for an unknown one.
+                    Err(error) => all.extend((all.is_empty() && !platform::leads_nowhere(&error)).then(Text::default)),
+                }
                 all
             });
             new.extend(known.iter().map(|target| Workplace { project: target.clone(), repo: repo.clone() }));
@@ -35,11 +40,15 @@ pub(crate) fn follow<'a>(
             session.elsewhere = session.elsewhere.iter().cloned().chain(new).collect();
         }
     }
-    targets.into_iter().flat_map(|(project, all)| repeat(project).zip(all).take(MOST_TARGETS)).collect()
+    let pairs = targets.into_iter().flat_map(|(project, all)| repeat(project).zip(all).take(MOST_TARGETS));
+    pairs.filter(|(_, target)| !target.is_empty()).collect()
 }
 
-/// `None` unless a symlink leads elsewhere. A folder that is closed to this user has only the names on record.
-fn target_of(project: &str) -> Option<Text> {
-    let Ok(real) = platform::real_path(project) else { return None };
-    (project.starts_with('/') && real != project.trim_end_matches('/')).then(|| real.into())
+/// `None` unless a symlink leads elsewhere.
+fn target_of(project: &str) -> io::Result<Option<Text>> {
+    if !project.starts_with('/') {
+        return Ok(None);
+    }
+    let real = platform::real_path(project)?;
+    Ok((real != project.trim_end_matches('/')).then(|| real.into()))
 }

@@ -9,6 +9,7 @@ use super::condition::{Doubt, Test};
 use super::glob::{Glob, Globs, Places, escape_glob, tidy_directory, translate};
 use super::hold::Hold;
 use crate::error::{IoContext, Result};
+use crate::fs::platform::leads_nowhere;
 use crate::session::FactName;
 
 /// Symlinks, each with where it leads or has led.
@@ -51,14 +52,16 @@ fn widened(fact: FactName, globs: &Globs, places: Places, links: Option<&mut Lin
 }
 
 /// A glob for the remotes of `pattern` in either case, by any protocol, user and port, and with or without `.git`.
+/// The settings of ssh can make any name stand for a host, so over ssh a path that names its owner is enough.
 fn any_spelling(pattern: &str) -> Option<String> {
     let (scheme, address) = pattern.split_once("://").map_or((None, pattern), |(scheme, rest)| (Some(scheme), rest));
     let (host, path) = if scheme.is_some() { address.split_once('/') } else { address.split_once([':', '/']) }?;
     let host = host.rsplit('@').next()?.split(':').next().filter(|host| !host.is_empty())?;
     let path = path.trim_matches('/');
     let path = path.strip_suffix(".git").unwrap_or(path);
+    let ssh_alias = if path.starts_with(char::is_alphanumeric) { ",*:,*ssh://*/" } else { "" };
     let [host, path] = [host, path].map(in_either_case);
-    let glob = format!("{{*://,}}{{*@,}}{host}{{:,/,:*/}}{path}{{.git,}}{{/,}}");
+    let glob = format!("{{{{*://,}}{{*@,}}{host}{{:,/,:*/}}{ssh_alias}}}{path}{{.git,}}{{/,}}");
     translate(&glob, false).is_ok().then_some(glob)
 }
 
@@ -110,7 +113,11 @@ fn behind_links(pattern: &str, mut is_wild: bool, places: Places, links: &mut Li
         };
         for path in level.iter().filter(|_| is_wild) {
             if Path::new(path).is_symlink() {
-                links.extend((places.real)(path).into_iter().map(|target| (path.clone(), target)));
+                match (places.real)(path) {
+                    Ok(target) => drop(links.insert((path.clone(), target))),
+                    Err(error) if leads_nowhere(&error) => {}
+                    Err(error) => return Err(error).io_context("follow", path),
+                }
             }
             let targets = links.range((path.clone(), String::new())..).take_while(|(link, _)| link == path);
             let rest = names[depth + 1..].join("/");
@@ -169,10 +176,17 @@ mod tests {
         for written in spellings.into_iter().chain(["example.com/acme/billing"]) {
             let globs = Globs::new(any_spelling(written).into_iter().collect(), false, Places::default()).unwrap();
             assert_eq!(spellings.map(|url| globs.matches(url)), [const { Ok(true) }; 4], "{written}");
-            for other in ["https://example.com/acme/billing-2.git", "git@example.org:acme/billing.git"] {
+            for alias in ["work:acme/billing", "git@example.com-work:acme/billing.git", "ssh://git@work/acme/billing"] {
+                assert_eq!(globs.matches(alias), Ok(true), "{written} {alias}");
+            }
+            for other in
+                ["https://example.com/acme/billing-2.git", "https://example.org/acme/billing", "work:acme/shop"]
+            {
                 assert_eq!(globs.matches(other), Ok(false), "{written} {other}");
             }
         }
         assert_eq!(any_spelling("/srv/git/billing.git"), None);
+        let whole_host = Globs::new(any_spelling("example.com/*").into_iter().collect(), false, Places::default());
+        assert_eq!(whole_host.unwrap().matches("git@example.org:acme/billing"), Ok(false));
     }
 }

@@ -251,3 +251,20 @@ fn where_a_project_has_led_is_forgotten_with_its_last_session() {
     world.apply(&format!(r#"{hold} rule "all" {{ delete after="1d" }}"#));
     assert!(!is_on_record());
 }
+
+#[test]
+fn a_link_that_cannot_be_followed_may_lead_to_the_held_project() {
+    if is_run_as_nobody() {
+        return;
+    }
+    let (world, _sample, [_, second, _]) = Kind::Zuno.filled();
+    let (closed, clients, moved) =
+        (world.outside("closed"), world.outside("clients"), world.outside("disk").join("it"));
+    fs::rename(world.project("billing"), &moved).and_then(|()| symlink(&moved, closed.join("it"))).unwrap();
+    symlink(closed.join("it"), world.project("billing")).and(symlink(closed.join("it"), clients.join("it"))).unwrap();
+    fs::set_permissions(&closed, Permissions::from_mode(0o000)).unwrap();
+    let plan = |glob| world.plan(&format!("{} {DELETE}", hold(&format!("project {glob:?}"))));
+    let (of_session, of_hold) = (plan(moved), plan(clients.join("*")));
+    fs::set_permissions(&closed, Permissions::from_mode(0o700)).unwrap();
+    assert_eq!((of_session.gone(), of_hold.gone()), (vec![&*second], vec![]));
+}
