@@ -68,11 +68,21 @@ impl JsonPath {
 
     /// Whether each of its leading keys is asked of an object, or of nothing.
     pub(crate) fn fits(&self, mut value: &Value) -> bool {
-        self.0.iter().map_while(|step| if let Step::Key(key) = step { Some(key) } else { None }).all(|key| {
+        self.leading_keys().all(|key| {
             let fits = value.is_object() || value.is_null();
             value = &value[key];
             fits
         })
+    }
+
+    /// Whether one of its leading keys is there, with a null.
+    pub(crate) fn meets_null(&self, value: &Value) -> bool {
+        let mut keys = self.leading_keys();
+        std::iter::successors(Some(value), |value| value.get(keys.next()?)).skip(1).any(Value::is_null)
+    }
+
+    fn leading_keys(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().map_while(|step| if let Step::Key(key) = step { Some(key) } else { None })
     }
 }
 

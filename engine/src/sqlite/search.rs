@@ -44,19 +44,14 @@ impl Database {
         Ok(indexes.iter().copied().filter(is_written).filter(|_| only_upkeep).collect())
     }
 
-    /// The indexes that hold words without their text, and that no trigger deletes from. Only the agent can.
+    /// The indexes that neither a trigger nor a line of the layout deletes from, and that have no table to be rebuilt from.
     pub(crate) fn indexes_beyond_erasure(&self) -> Result<Vec<&str>> {
         let schema = &self.schema;
         let kept_up = written_by_deletes(&self.db, schema)?;
-        let has_no_text =
-            |index: &&String| !schema.external_indexes.contains(index) && schema.relation(index).is_none();
-        Ok(schema
-            .search_indexes
-            .iter()
-            .filter(has_no_text)
-            .filter(|it| !kept_up.contains(*it))
-            .map(String::as_str)
-            .collect())
+        let has_line = |index: &str| schema.relation(index).is_some() && self.graph.accounts_for(index);
+        let is_reached =
+            |index: &String| schema.external_indexes.contains(index) || kept_up.contains(index) || has_line(index);
+        Ok(schema.search_indexes.iter().filter(|index| !is_reached(index)).map(String::as_str).collect())
     }
 
     /// Whether the trigger `name` finds an index's row by the rowid of the deleted row of `table`.

@@ -71,7 +71,9 @@ fn longest(line: &Cleanup, scopes: &[Scope]) -> Result<SignedDuration, String> {
     let mut longest = None;
     for (at, scope) in scopes.iter().enumerate() {
         let file = scope.file.display();
-        if let Some(odd) = line.enabled.iter().chain([&line.period]).find(|it| !it.path.fits(&scope.settings)) {
+        // An agent may take a null for "off" as well as for "not set".
+        let is_odd = |it: &&Setting| !it.path.fits(&scope.settings) || it.path.meets_null(&scope.settings);
+        if let Some(odd) = line.enabled.iter().chain([&line.period]).find(is_odd) {
             return Err(format!("`{file}` has another shape than `{}` needs", odd.name));
         }
         let is_on =

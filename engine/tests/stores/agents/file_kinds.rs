@@ -284,7 +284,7 @@ fn settings_of_another_shape_give_no_native_window() {
     let (world, sample, _) = Kind::GeminiCli.filled();
     let rule = r#"rule "old" { delete after="native" }"#;
     assert!(!world.plan(rule).gone().is_empty());
-    for retention in ["false", r#""365d""#, r#"{"enabled": "$KEEP"}"#] {
+    for retention in ["false", r#""365d""#, r#"{"enabled": "$KEEP"}"#, "null", r#"{"enabled": null}"#] {
         world
             .put(sample.data.join("settings.json"), format!(r#"{{"general": {{"sessionRetention": {retention}}}}}"#), 1)
             .unwrap();

@@ -422,8 +422,12 @@ fn erasure_reaches_an_index_that_triggers_only_fill() {
 
 #[test]
 fn erasure_names_an_index_that_it_cannot_reach() {
-    let world = chats("CREATE VIRTUAL TABLE words USING fts5(body, content='')", "");
-    assert!(world.plan(ERASE).warning("survives-erasure").unwrap().contains("`words`"));
+    for columns in ["body, content=''", "body"] {
+        let world = chats(&format!("CREATE VIRTUAL TABLE words USING fts5({columns})"), "");
+        assert!(world.plan(ERASE).warning("survives-erasure").unwrap().contains("`words`"), "{columns}");
+    }
+    let unrelated = chats("CREATE VIRTUAL TABLE manual USING fts5(body)", r#"ignore "manual""#);
+    assert_eq!(unrelated.plan(ERASE).warning("survives-erasure"), None);
 }
 
 #[test]
