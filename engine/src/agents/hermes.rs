@@ -64,12 +64,8 @@ impl AgentAdapter for Hermes {
         let workdirs = cron_workdirs(store);
         for session in sessions.iter_mut().filter(|session| session.project == Fact::NotApplicable) {
             let Some(job) = cron_job(&session.id) else { continue };
-            session.project = match &workdirs {
-                Ok(None) => Fact::NotApplicable,
-                // A job that has been removed may have worked anywhere.
-                Ok(Some(workdirs)) => workdirs.get(job).cloned().unwrap_or(Fact::Unknown),
-                Err(_) => Fact::Unknown,
-            };
+            // A job that has been removed may have worked anywhere.
+            session.project = workdirs.iter().find_map(|workdirs| workdirs.get(job).cloned()).unwrap_or(Fact::Unknown);
         }
         Ok(())
     }
@@ -175,18 +171,18 @@ fn cron_job(id: &str) -> Option<&str> {
     id.strip_prefix("cron_")?.rsplitn(3, '_').nth(2)
 }
 
-/// The directory of each cron job; `None` if the store has never had one.
-fn cron_workdirs(store: &Store) -> Result<Option<BTreeMap<String, Fact<Text>>>> {
+/// The directory of each cron job.
+fn cron_workdirs(store: &Store) -> Result<BTreeMap<String, Fact<Text>>> {
     #[derive(Deserialize)]
     struct CronJob {
         id: String,
         workdir: Option<Text>,
     }
     let path = store.data.join("cron/jobs.json");
-    let Some(file) = settings::read_json(&path)? else { return Ok(None) };
+    let Some(file) = settings::read_json(&path)? else { return Ok(BTreeMap::new()) };
     let jobs = Vec::<CronJob>::deserialize(file.get("jobs").unwrap_or(&file))
         .or_else(|why| settings::malformed(&path, why))?;
-    Ok(Some(jobs.into_iter().map(|job| (job.id, Fact::or_not_applicable(job.workdir))).collect()))
+    Ok(jobs.into_iter().map(|job| (job.id, Fact::or_not_applicable(job.workdir))).collect())
 }
 
 /// What is under `sessions:`. A slip of the pen must not read as "not set", which would mean the default window.

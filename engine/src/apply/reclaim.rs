@@ -56,7 +56,7 @@ fn compact_or_wait(
     before: u64,
     report: &mut StoreReport,
 ) -> Result<Option<String>> {
-    match compact(store_run, writer, database) {
+    match compact(store_run, writer, database, report) {
         Ok(()) => Ok(None),
         Err(Error::Interrupted) if store_run.host.monitor.cancelled() => Ok(Some(STOPPED.to_owned())),
         Err(Error::Interrupted) => Ok(Some(IN_USE.to_owned())),
@@ -88,12 +88,13 @@ fn check_room_in_place(database: &Database, room: u64) -> Result<()> {
     check_room(needed, room, "`retain optimize --via DIR` uses another disk")
 }
 
-fn compact(store_run: &StoreRun, writer: &Writer, database: &Database) -> Result<()> {
+fn compact(store_run: &StoreRun, writer: &Writer, database: &Database, report: &mut StoreReport) -> Result<()> {
     store_run.host.monitor.progress("Compacting", 0, 0);
     database.empty_log()?;
     check_room_in_place(database, writer.room()?)?;
     let erases = store_run.state.store_state()?.erasure_pending;
-    space::compact(writer, database, &store_run.state.make_folder()?, erases)
+    report.note_unerased(space::compact(writer, database, &store_run.state.make_folder()?, erases)?);
+    Ok(())
 }
 
 fn expect_alone(database: &Database) -> Result<()> {
@@ -143,7 +144,7 @@ impl StoreRun<'_> {
             let is_this = |cramped: &Cramped| Path::new(&cramped.compacted.path) == database.path();
             let Some(place) = report.cramped.iter().position(is_this) else { continue };
             let (before, gain) = (database.disk_bytes(), report.totals.gain());
-            match compact(self, writer, database) {
+            match compact(self, writer, database, report) {
                 Err(Error::NoRoom(_) | Error::Interrupted) => continue,
                 compacted => compacted?,
             }
@@ -173,7 +174,7 @@ impl StoreRun<'_> {
         writer.check_health()?;
         for database in &writer.databases {
             let before = database.disk_bytes();
-            compact(self, writer, database).map_err(|error| match error {
+            compact(self, writer, database, report).map_err(|error| match error {
                 Error::Interrupted if !self.host.monitor.cancelled() => Error::InUse(IN_USE.to_owned()),
                 other => other,
             })?;
@@ -194,7 +195,7 @@ impl StoreRun<'_> {
         for database in databases {
             let before = sizes(&database, database.disk_bytes());
             self.host.monitor.progress("Compacting", 0, 0);
-            via::compact_via(database, &folder, state.store_state()?.erasure_pending, self.host)?;
+            report.note_unerased(via::compact_via(database, &folder, state.store_state()?.erasure_pending, self.host)?);
             let after = fs::metadata(&before.path).io_context("measure", &before.path)?.len();
             report.compacted.push(Compacted { after, ..before });
         }

@@ -2,8 +2,11 @@
 
 use std::cmp::Reverse;
 
+use foldhash::HashMap;
+
 use super::decision::Decision;
 use super::standing::Obstacle;
+
 use crate::policy::{Step, Trigger};
 use crate::session::FactName;
 
@@ -24,7 +27,7 @@ impl Decision<'_> {
 
     fn fit(&mut self, governed: &[usize], index: usize, step: &Step) {
         let Trigger::Over { bytes: budget, min_age } = step.trigger else { return };
-        let (mut total, mut candidates, mut covered) = (0_u128, Vec::new(), 0);
+        let (mut total, mut doubted, mut candidates, mut covered) = (0_u128, 0, Vec::new(), 0);
         for &unit in governed {
             let head = self.units[unit].head;
             // A subtree within another of the same rule is counted, and taken, with that one.
@@ -39,26 +42,44 @@ impl Decision<'_> {
             if self.imposed.get(head).is_some_and(|fate| fate.strength() >= step.fate.strength()) {
                 continue;
             }
-            // What stays because it cannot be read may be the oldest, so no other goes in its place.
             let Ok(time) = self.units[unit].newest.by(step.by, self.inventory) else { continue };
             let (size, unsized_member) = self.size(unit);
+            let is_doubted = self.doubted.contains(&self.families.family_of(head));
             total += size;
-            candidates.extend((self.now.duration_since(time) > min_age).then_some((time, unit, size, unsized_member)));
+            doubted += if is_doubted { size } else { 0 };
+            let candidate = (time, unit, size, unsized_member, is_doubted);
+            candidates.extend((self.now.duration_since(time) > min_age).then_some(candidate));
         }
         candidates.sort_unstable();
-        for (_, unit, size, unsized_member) in candidates {
+        // By family, the size of the bases that stay for its sake and would follow it.
+        let mut following = HashMap::<usize, u128>::default();
+        for (_, unit, size, unsized_member, is_doubted) in candidates {
             if total <= budget.into() {
                 break;
             }
+            let is_over = total - doubted > budget.into();
+            if !is_over && !is_doubted {
+                continue;
+            }
+            // One that is doubted is made due all the same, so that the plan says why it stays.
             let before = self.units[unit].due.replace(index.into());
             if let Some(member) = unsized_member.filter(|_| before.is_none()) {
                 self.units[unit].exempt_for(Obstacle::Unread(FactName::Bytes, member));
             }
             let obstacle = self.outcome(&self.units[unit]).obstacle;
-            if matches!(obstacle, None | Some(Obstacle::Unread(..) | Obstacle::Blocked(_))) {
+            if obstacle.is_none() || is_doubted {
                 total -= size;
+                doubted -= if is_doubted { size } else { 0 };
             }
-            if (unsized_member.is_some() || obstacle.is_some()) && before.is_some() {
+            match obstacle {
+                Some(Obstacle::NeededBy(by)) if !is_doubted => {
+                    *following.entry(self.families.family_of(by)).or_default() += size
+                }
+                None => total -= following.remove(&self.families.family_of(self.units[unit].head)).unwrap_or(0),
+                Some(_) => {}
+            }
+            let is_needless = !is_over && obstacle.is_none();
+            if is_needless || (unsized_member.is_some() || obstacle.is_some()) && before.is_some() {
                 self.units[unit].due = before;
             }
         }

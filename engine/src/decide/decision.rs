@@ -1,6 +1,6 @@
 //! The stages of deciding, and what each unit comes to.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
@@ -24,7 +24,7 @@ pub(super) struct Decision<'a> {
     pub(super) rules: &'a [Rule],
     /// Those of `rules` that decide here.
     pub(super) layer: Layer,
-    /// The fate that mandatory rules give each session, which sizes count on. Empty if there are none.
+    /// The fate that mandatory rules give each session, or may, which sizes count on. Empty if there are none.
     pub(super) imposed: Vec<Fate>,
     pub(super) holds: &'a [Hold],
     pub(super) inventory: &'a Inventory,
@@ -36,6 +36,8 @@ pub(super) struct Decision<'a> {
     /// For each unit, the one among it and those around it whose outcome its sessions share.
     pub(super) deciders: Vec<usize>,
     pub(super) spared: Spared,
+    /// The families that no size counts. Empty where no rule has a size.
+    pub(super) doubted: HashSet<usize>,
     standings: Vec<Standing>,
     /// By its head, the standing of each unit that a parent opens and closes.
     subagent_standings: HashMap<usize, Standing>,
@@ -98,7 +100,7 @@ impl<'a> Decision<'a> {
             })
             .collect();
         let rule_matches = governed.iter().map(|units| units.len() as u64).collect();
-        let (deciders, spared) = Default::default();
+        let (deciders, spared, doubted) = Default::default();
         let mut decision = Self {
             rules,
             layer,
@@ -111,6 +113,7 @@ impl<'a> Decision<'a> {
             unit_of,
             deciders,
             spared,
+            doubted,
             standings,
             subagent_standings,
             hold_matches,
@@ -120,6 +123,9 @@ impl<'a> Decision<'a> {
             decision.units[index].due = decision.strongest_expired(&decision.units[index], Action::Delete);
         }
         decision.choose_deciders();
+        if layer.of(rules).flat_map(|(_, rule)| &rule.steps).any(|step| matches!(step.trigger, Trigger::Over { .. })) {
+            decision.doubted = decision.doubted_families();
+        }
         for _ in 0..BUDGET_ROUNDS {
             decision.fit_budgets(&governed);
             if !decision.spare_the_needed() {
@@ -139,8 +145,17 @@ impl<'a> Decision<'a> {
     }
 
     /// What stands in the way of every action of `rule` on `unit`.
-    fn obstacles(&self, unit: &Unit, rule: &Rule) -> impl Iterator<Item = Obstacle> {
+    pub(super) fn obstacles(&self, unit: &Unit, rule: &Rule) -> impl Iterator<Item = Obstacle> {
         self.subagent_standings.get(&unit.head).unwrap_or_else(|| self.standing(unit.head)).against(rule)
+    }
+
+    /// The fate of `session`, or the harshest of a rule that may govern it.
+    pub(super) fn possible_fate(&self, session: usize) -> Fate {
+        let unit = self.decider(session);
+        let doubted = unit.rule.filter(|_| unit.doubt.is_some()).map(|rule| &self.rules[rule.index()]);
+        let steps = doubted.into_iter().flat_map(|rule| &rule.steps);
+        let is_due = |step: &&Step| self.expiry(unit, step).is_none_or(|expiry| self.now > expiry);
+        steps.filter(is_due).map(|step| step.fate).max_by_key(|fate| fate.strength()).unwrap_or(self.fate(session))
     }
 
     /// The unit whose outcome `session` shares.

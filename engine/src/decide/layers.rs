@@ -38,7 +38,8 @@ impl<'a> Layers<'a> {
         let decide = |layer, imposed| Decision::new(policy, layer, imposed, holds, inventory, now);
         let mandatory = policy.rules.iter().enumerate().filter(|(_, rule)| rule.mandatory);
         let mandatory: Vec<_> = mandatory.map(|(index, _)| decide(Layer::Mandatory(index), Vec::new())).collect();
-        let imposed = |session| mandatory.iter().map(|layer| layer.fate(session)).max_by_key(|fate| fate.strength());
+        let imposed =
+            |session| mandatory.iter().map(|layer| layer.possible_fate(session)).max_by_key(|fate| fate.strength());
         let ordinary = decide(Layer::Ordinary, (0..inventory.sessions.len()).map_while(imposed).collect());
         let with_dates = |layer: Decision<'a>| {
             let inherited = layer.inherited_dates();

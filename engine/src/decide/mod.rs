@@ -5,6 +5,7 @@
 
 mod budget;
 mod decision;
+mod doubts;
 mod explain;
 mod family;
 mod held;

@@ -24,10 +24,13 @@ impl Spared {
 }
 
 impl Decision<'_> {
-    /// Tells whether any family was spared.
+    /// Tells whether that has changed anything. A family is spared anew each time, since what needed it may be going now.
     pub(super) fn spare_the_needed(&mut self) -> bool {
         let inventory = self.inventory;
-        let mut spared = false;
+        let before = std::mem::take(&mut self.spared.0);
+        if !before.is_empty() {
+            self.choose_deciders();
+        }
         let needs =
             |session: usize| inventory.sessions[session].links.iter().filter(|link| link.kind == LinkKind::Needs);
         let mut pending: Vec<_> =
@@ -37,15 +40,15 @@ impl Decision<'_> {
                 let fate = self.fate(dependent);
                 if fate.outlasts(self.fate(base)) {
                     self.spared.0.insert(self.families.family_of(base), (fate, dependent));
-                    spared = true;
+
                     pending.extend(self.families.members(self.families.root_of(base)));
                 }
             }
         }
-        if spared {
+        if !self.spared.0.is_empty() {
             self.choose_deciders();
         }
-        spared
+        self.spared.0 != before
     }
 
     pub(super) fn fate(&self, session: usize) -> Fate {

@@ -84,6 +84,8 @@ impl Erasure {
     pub(super) fn search(&self, job: &Job, done: &StoreReport, host: &Host) -> SearchReport {
         let mut report = SearchReport::default();
         report.remains.extend(self.doubts.iter().map(|doubt| Remnant::new("other sessions", doubt.clone())));
+        let in_index = |index| Remnant::new(index, "this search index may keep its words".to_owned());
+        report.remains.extend(done.unerased_indexes.iter().map(in_index));
         let left = job.sessions(&Query::default(), host).sessions;
         let left: Vec<_> = left.iter().filter(|session| job.path_of(session) == done.path).collect();
         let (mut stayed, mut phrases) = (BTreeSet::new(), Vec::new());

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::moved_projects;
 use super::purge::Purge;
 use super::tally::Tally;
 use super::trashed_families::{SessionLocation, TrashedFamilies, relatives_in_store};
 use super::{LocatedStore, Planner, emptied};
+use super::{earlier, moved_projects};
 use crate::database::Database;
 use crate::decide::{Verdicts, decide};
 use crate::error::Result;
@@ -143,8 +143,14 @@ impl Planner<'_> {
             judgement.stand_ins =
                 judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
         }
+        let mut namesakes = Trash::default();
+        if has_holds && !judgement.backups.is_empty() {
+            namesakes =
+                earlier::recall(&mut judgement.survey.inventory.sessions, &judgement.backups, &judgement.stand_ins);
+        }
         if asks_where {
-            let bundles = trash.iter_mut().chain([&mut judgement.stand_ins]).flat_map(|shelf| &mut shelf.bundles);
+            let bundles =
+                trash.iter_mut().chain([&mut judgement.stand_ins, &mut namesakes]).flat_map(|shelf| &mut shelf.bundles);
             let bundled = bundles.flat_map(|bundle| &mut bundle.manifest.sessions);
             let sessions = judgement.survey.inventory.sessions.iter_mut().chain(bundled);
             let moved = moved_projects::follow(sessions, &judgement.survey.moved_projects);
@@ -152,7 +158,7 @@ impl Planner<'_> {
         }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
-            judgement.hold_relatives_of_stand_ins(trash, &state.channel, self.host.now);
+            judgement.hold_relatives_of_backups(namesakes, trash, &state.channel, self.host.now);
         }
         if !judgement.backups.unreachable.is_empty() {
             judgement.survey.block_all("its backup must go with it, and a folder of backups cannot be read");

@@ -20,6 +20,7 @@ mod audit;
 pub(crate) mod backups;
 mod bundle_sizes;
 pub(crate) mod debris;
+mod earlier;
 mod emptied;
 mod entangled;
 pub(crate) mod gain;
@@ -111,8 +112,8 @@ impl Planner<'_> {
         let shares = shares::of(&shared, &stored.revoked, &located.store, primary_file(&databases), self.host);
 
         report.warnings.extend(warnings::all(self, located, &judgement, &state, &purges.trash, erases_now)?);
-        if erases_now {
-            report.warnings.extend(warnings::indexes_beyond_erasure(&databases)?);
+        if erases_now || judgement.leaving().next().is_some() {
+            warnings::note_indexes(&databases, erases_now, &mut report)?;
         }
         report.warnings.extend(warnings::beyond_backups(&judgement.survey).filter(|_| !copies.is_empty()));
         report.warnings.extend(shares::warnings(&shares));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::iter::repeat;
+use std::path::Path;
 
 use foldhash::HashMap;
 
@@ -29,7 +30,7 @@ pub(crate) fn follow<'a>(
                 match target_of(project) {
                     Ok(target) => all.extend(target.filter(|target| !all.contains(target))),
                     // An empty directory stands for an unknown one.
-                    Err(error) => all.extend((all.is_empty() && !platform::leads_nowhere(&error)).then(Text::default)),
+                    Err(_) => all.push(Text::default()),
                 }
                 all
             });
@@ -44,11 +45,17 @@ pub(crate) fn follow<'a>(
     pairs.filter(|(_, target)| !target.is_empty()).collect()
 }
 
-/// `None` unless a symlink leads elsewhere.
+/// `None` unless a symlink leads elsewhere. A folder that is closed to this user, as a container's `/root` is outside it,
+/// has only the names on record.
 fn target_of(project: &str) -> io::Result<Option<Text>> {
     if !project.starts_with('/') {
         return Ok(None);
     }
-    let real = platform::real_path(project)?;
-    Ok((real != project.trim_end_matches('/')).then(|| real.into()))
+    match platform::real_path(project) {
+        Ok(real) => Ok((real != project.trim_end_matches('/')).then(|| real.into())),
+        Err(error) if !platform::leads_nowhere(&error) && Path::new(project).ancestors().any(Path::is_symlink) => {
+            Err(error)
+        }
+        Err(_) => Ok(None),
+    }
 }

@@ -1,9 +1,9 @@
 //! Backups that stand in for sessions which the agent has deleted. Holds and rules apply to them as to the sessions.
 
+use std::cmp::min_by_key;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use rayon::prelude::*;
 
 use super::overlap::Overlap;
 use super::purge::Purge;
@@ -11,9 +11,8 @@ use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, r
 use super::{Judgement, Planner, RunScope};
 use crate::decide::{Cause, Verdict};
 use crate::policy::{Action, Fate};
-use crate::session::{Session, SessionIdx, Text};
-use crate::state::backups::BackupFile;
-use crate::state::trash::{Bundle, BundleIdx, Trash};
+use crate::session::{SessionIdx, Text};
+use crate::state::trash::{Bundle, Trash};
 use crate::warning::{Warning, WarningCode, and_more};
 
 /// A backup that moves to the trash.
@@ -33,11 +32,12 @@ pub(super) struct StandInFates {
 }
 
 impl Judgement<'_> {
-    /// A hold on any member of a family binds the rest, whether in the store, the trash or the backups.
-    pub(super) fn hold_relatives_of_stand_ins(&mut self, trash: &Trash, channel: &str, now: Timestamp) {
-        let mut all = Trash::default();
-        all.bundles.extend(self.stand_ins.bundles.iter().cloned().chain(self.backups_of_namesakes()));
-        if all.bundles.is_empty() {
+    /// A hold on any member of a family binds the rest, whether in the store, the trash or the backups. So it does what
+    /// has the same id: the `namesakes` of sessions in the store, and a backup that has followed its session to the trash.
+    pub(super) fn hold_relatives_of_backups(&mut self, namesakes: Trash, trash: &Trash, channel: &str, now: Timestamp) {
+        let mut all = namesakes;
+        all.bundles.extend(self.stand_ins.bundles.iter().cloned());
+        if all.bundles.is_empty() && trash.bundles.iter().all(|bundle| bundle.manifest.backup.is_none()) {
             return;
         }
         all.bundles.extend(trash.bundles.iter().cloned());
@@ -50,16 +50,6 @@ impl Judgement<'_> {
             };
             self.effective_holds.holds[hold].relatives.insert(session.id.clone());
         }
-    }
-
-    /// The backups of earlier sessions whose ids are in the store again. An erasure of the later one would take them.
-    fn backups_of_namesakes(&self) -> Vec<Bundle> {
-        let namesakes = |session: &Session| {
-            let own = self.backups.of(&session.id).iter().flat_map(BackupFile::read);
-            let (user, created) = (session.user.known(), session.created.known());
-            own.filter(|backup| backup.manifest.sessions[0].is_other_than(user, created)).collect::<Vec<_>>()
-        };
-        self.survey.inventory.sessions.par_iter().flat_map_iter(namesakes).collect()
     }
 
     /// The hold on each held session that has no backup to stand in for it.
@@ -92,23 +82,16 @@ impl Planner<'_> {
         channel: &str,
         overlap: &Overlap,
     ) -> StandInFates {
-        let Judgement { survey, stand_ins, effective_holds, .. } = judgement;
+        let Judgement { survey, stand_ins, .. } = judgement;
         let mut fates = StandInFates::default();
         if stand_ins.bundles.is_empty() || !matches!(self.scope, RunScope::Policy | RunScope::Remove) {
             return fates;
         }
         // A session is judged by its last backup, and the earlier ones go with that.
-        let are_of_one_session = |earlier: &Bundle, later: &Bundle| {
-            let [earlier, later] = [earlier, later].map(|backup| &backup.manifest.sessions[0]);
-            earlier.id == later.id && !earlier.is_other_than(later.user.known(), later.created.known())
-        };
-        let copies: Vec<_> = stand_ins.bundles.raw.chunk_by(are_of_one_session).collect();
-        let mut newest = Trash::default();
-        newest.bundles.extend(copies.iter().filter_map(|copies| copies.last()).cloned());
-        // The agent's lists can have pinned it since.
-        newest.bundles.iter_mut().for_each(|bundle| survey.signals.apply_to(&mut bundle.manifest.sessions[0]));
-        let families = TrashedFamilies::new(&newest, channel, &survey.inventory, survey.inventory.indices());
-        let judged = families.judge(&self.policy, &effective_holds.holds, self.host.now);
+        let by_id = stand_ins.bundles.raw.chunk_by(|a, b| a.manifest.sessions[0].id == b.manifest.sessions[0].id);
+        let all: Vec<_> = by_id.collect();
+        let judged = self.judge_backups(judgement, &all, channel);
+        let unspared = self.without_spared_namesakes(judgement, &all, channel);
         let mut in_store = BTreeMap::<_, Vec<SessionIdx>>::new();
         for MemberVerdict { location, verdict, .. } in &judged {
             if let SessionLocation::Store(at) = location {
@@ -120,29 +103,13 @@ impl Planner<'_> {
             || judgement.unseen_relative(false, self.host.now).is_some();
         let bases_of_trashed: BTreeSet<_> = trash.bases().collect();
 
-        // A size counts what is in the store, so it takes no backup.
-        let is_due = |verdict: &Verdict| verdict.fate.action().removes() && verdict.cause != Cause::OverBudget;
-        // What seems to be an earlier session may be the same one before it began anew, and so goes no sooner.
-        let mut last_staying = BTreeMap::new();
-        let name = |at: BundleIdx| {
-            let session = &newest.bundles[at].manifest.sessions[0];
-            (&session.id, session.user.known())
-        };
-        for MemberVerdict { location, .. } in judged.iter().filter(|it| !is_due(&it.verdict)) {
-            if let SessionLocation::Bundle(at) = *location {
-                last_staying.insert(name(at), at);
-            }
-        }
-
         let mut held = BTreeSet::new();
         for MemberVerdict { location, verdict, .. } in judged {
             let SessionLocation::Bundle(at) = location else { continue };
-            let copies = copies[at.index()];
-            let is_due = is_due(&verdict) && last_staying.get(&name(at)).is_none_or(|staying| *staying < at);
-            held.extend(verdict.held_by.map(|hold| (copies[0].manifest.sessions[0].id.clone(), hold)));
-
-            let is_needed = verdict.fate.action() == Action::Delete
-                && bases_of_trashed.contains(&copies[0].manifest.sessions[0].id);
+            let (id, copies) = (&all[at.index()][0].manifest.sessions[0].id, unspared[at.index()]);
+            let is_due = takes_backup(&verdict) && !copies.is_empty();
+            held.extend(verdict.held_by.map(|hold| (id.clone(), hold)));
+            let is_needed = verdict.fate.action() == Action::Delete && bases_of_trashed.contains(id);
             let mut goes = is_due && !is_needed && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
             if goes && let Err(error) = copies.iter().try_for_each(|copy| copy.verify()) {
                 fates.warnings.push(super::warnings::unreadable_bundle(&error));
@@ -167,4 +134,50 @@ impl Planner<'_> {
         }
         fates
     }
+
+    /// Judges the last backup of each of `copies`, beside the sessions in the store.
+    fn judge_backups(&self, judgement: &Judgement, copies: &[&[Bundle]], channel: &str) -> Vec<MemberVerdict> {
+        let Judgement { survey, effective_holds, .. } = judgement;
+        let mut last = Trash::default();
+        last.bundles.extend(copies.iter().filter_map(|copies| copies.last()).cloned());
+        // The agent's lists can have pinned it since.
+        last.bundles.iter_mut().for_each(|bundle| survey.signals.apply_to(&mut bundle.manifest.sessions[0]));
+        let families = TrashedFamilies::new(&last, channel, &survey.inventory, survey.inventory.indices());
+        families.judge(&self.policy, &effective_holds.holds, self.host.now)
+    }
+
+    /// An id can have been used again. Gives `all` without the backups of each earlier session that is not due itself, of
+    /// its family, and of those before it.
+    fn without_spared_namesakes<'b>(
+        &self,
+        judgement: &Judgement,
+        all: &[&'b [Bundle]],
+        channel: &str,
+    ) -> Vec<&'b [Bundle]> {
+        let are_of_two = |[earlier, later]: &[Bundle; 2]| {
+            let [earlier, later] = [earlier, later].map(|backup| &backup.manifest.sessions[0]);
+            earlier.is_other_than(later.user.known(), later.created.known())
+        };
+        let (mut copies, mut earlier) = (all.to_vec(), all.to_vec());
+        loop {
+            let ends: Vec<_> = earlier.iter().map(|own| own.array_windows().rposition(are_of_two)).collect();
+            if ends.iter().all(Option::is_none) {
+                return copies;
+            }
+            for (own, end) in earlier.iter_mut().zip(ends) {
+                *own = end.map_or(*own, |end| &own[..=end]);
+            }
+            for MemberVerdict { location, verdict, .. } in self.judge_backups(judgement, &earlier, channel) {
+                if let (SessionLocation::Bundle(at), false) = (location, takes_backup(&verdict)) {
+                    let rest = &all[at.index()][earlier[at.index()].len()..];
+                    copies[at.index()] = min_by_key(copies[at.index()], rest, |own| own.len());
+                }
+            }
+        }
+    }
+}
+
+/// A size counts what is in the store, so it takes no backup.
+fn takes_backup(verdict: &Verdict) -> bool {
+    verdict.fate.action().removes() && verdict.cause != Cause::OverBudget
 }

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::policy::{Backup, Doubt, Hold, written_end};
 use crate::report::HoldEnd;
+use crate::report::StoreReport;
 use crate::session::{Fact, FactName, Session, Subject};
 use crate::state::State;
 use crate::state::holds::EffectiveHolds;
@@ -150,18 +151,23 @@ fn survivors_of_erasure(layout: &Layout) -> Option<Warning> {
     (!layout.survives.is_empty()).then(|| Warning::new(WarningCode::SurvivesErasure, message))
 }
 
-pub(super) fn indexes_beyond_erasure(databases: &[Database]) -> Result<Vec<Warning>> {
-    let mut warnings = Vec::new();
+/// Names the search indexes that removing sessions leaves out of step. An erasure rebuilds those that it can.
+pub(super) fn note_indexes(databases: &[Database], erases: bool, report: &mut StoreReport) -> Result<()> {
     for database in databases.iter().filter_map(Database::file) {
-        warnings.extend(database.indexes_beyond_erasure()?.into_iter().map(|index| {
+        if erases {
+            report.note_unerased(database.indexes_beyond_erasure()?.into_iter().map(|index| database.label(index)));
+            continue;
+        }
+        report.warnings.extend(database.indexes_kept_by_agent()?.into_iter().map(|index| {
             let message = format!(
-                "erasing leaves words in the search index `{}`, which only the agent can rebuild",
+                "triggers do not both fill and empty the search index `{}`, so searches can fail after a removal or a \
+                 restore until the agent rebuilds it",
                 database.label(index)
             );
-            Warning::new(WarningCode::SurvivesErasure, message)
+            Warning::new(WarningCode::SideEffect, message)
         }));
     }
-    Ok(warnings)
+    Ok(())
 }
 
 pub(crate) fn unfinished_run(state: &State) -> Result<Option<Warning>> {

@@ -3,6 +3,7 @@
 //! A rule does not, since there a wider glob would remove more.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind::PermissionDenied;
 use std::path::Path;
 
 use super::condition::{Doubt, Test};
@@ -52,14 +53,20 @@ fn widened(fact: FactName, globs: &Globs, places: Places, links: Option<&mut Lin
 }
 
 /// A glob for the remotes of `pattern` in either case, by any protocol, user and port, and with or without `.git`.
-/// The settings of ssh can make any name stand for a host, so over ssh a path that names its owner is enough.
+/// The settings of ssh can make any name stand for a host, so where either side is for ssh, a path that is more than
+/// wildcards is enough.
 fn any_spelling(pattern: &str) -> Option<String> {
     let (scheme, address) = pattern.split_once("://").map_or((None, pattern), |(scheme, rest)| (Some(scheme), rest));
     let (host, path) = if scheme.is_some() { address.split_once('/') } else { address.split_once([':', '/']) }?;
     let host = host.rsplit('@').next()?.split(':').next().filter(|host| !host.is_empty())?;
     let path = path.trim_matches('/');
     let path = path.strip_suffix(".git").unwrap_or(path);
-    let ssh_alias = if path.starts_with(char::is_alphanumeric) { ",*:,*ssh://*/" } else { "" };
+    let is_for_ssh = scheme.map_or(address.contains(':'), |scheme| scheme.ends_with("ssh"));
+    let ssh_alias = match (path.contains(char::is_alphanumeric), is_for_ssh) {
+        (false, _) => "",
+        (true, false) => ",*:,*:/,*ssh://*/",
+        (true, true) => ",*:,*/",
+    };
     let [host, path] = [host, path].map(in_either_case);
     let glob = format!("{{{{*://,}}{{*@,}}{host}{{:,/,:*/}}{ssh_alias}}}{path}{{.git,}}{{/,}}");
     translate(&glob, false).is_ok().then_some(glob)
@@ -105,10 +112,7 @@ fn behind_links(pattern: &str, mut is_wild: bool, places: Places, links: &mut Li
     for (depth, name) in names.iter().enumerate().take_while(|(_, name)| !name.contains("**")) {
         level = match translate(name, false) {
             Ok(Glob::Literal(name)) => level.iter().map(|folder| format!("{folder}/{name}")).collect(),
-            Ok(Glob::Wild { .. }) => {
-                is_wild = true;
-                matching(&level, name, links)?
-            }
+            Ok(Glob::Wild { .. }) => matching(&level, std::mem::replace(&mut is_wild, true), name, links)?,
             Err(_) => break,
         };
         for path in level.iter().filter(|_| is_wild) {
@@ -128,15 +132,17 @@ fn behind_links(pattern: &str, mut is_wild: bool, places: Places, links: &mut Li
 }
 
 /// The paths in `folders` whose names match `glob`, and those on the way to `links` that are gone.
-fn matching(folders: &[String], glob: &str, links: &Links) -> Result<Vec<String>> {
+fn matching(folders: &[String], is_among_many: bool, glob: &str, links: &Links) -> Result<Vec<String>> {
     let mut found = BTreeSet::new();
     for folder in folders {
         let start = format!("{folder}/");
         let former = links.iter().filter_map(|(link, _)| link.strip_prefix(&start)?.split('/').next());
         found.extend(former.map(|name| (folder, name.to_owned())));
         match Path::new(&start).read_dir() {
-            // No agent of this user has come through a folder that cannot be entered.
-            Err(_) if !Path::new(&format!("{start}.")).is_dir() => {}
+            // No agent of this user has come through one of several folders that cannot be entered.
+            Err(error)
+                if (is_among_many || error.kind() != PermissionDenied) && !Path::new(&format!("{start}.")).is_dir() => {
+            }
             entries => {
                 for entry in entries.io_context("list", &start)? {
                     let entry = entry.io_context("list", &start)?;
@@ -176,12 +182,17 @@ mod tests {
         for written in spellings.into_iter().chain(["example.com/acme/billing"]) {
             let globs = Globs::new(any_spelling(written).into_iter().collect(), false, Places::default()).unwrap();
             assert_eq!(spellings.map(|url| globs.matches(url)), [const { Ok(true) }; 4], "{written}");
-            for alias in ["work:acme/billing", "git@example.com-work:acme/billing.git", "ssh://git@work/acme/billing"] {
+            for alias in [
+                "work:acme/billing",
+                "work:/acme/billing",
+                "git@example.com-work:acme/billing.git",
+                "ssh://git@work/acme/billing",
+            ] {
                 assert_eq!(globs.matches(alias), Ok(true), "{written} {alias}");
             }
-            for other in
-                ["https://example.com/acme/billing-2.git", "https://example.org/acme/billing", "work:acme/shop"]
-            {
+            let is_for_ssh = written.contains("git@");
+            assert_eq!(globs.matches("https://example.org/acme/billing"), Ok(is_for_ssh), "{written}");
+            for other in ["https://example.com/acme/billing-2.git", "work:acme/shop"] {
                 assert_eq!(globs.matches(other), Ok(false), "{written} {other}");
             }
         }

@@ -10,7 +10,7 @@ use super::condition::{Condition, Doubt, body};
 use super::glob::Places;
 use super::lints::implies;
 use super::sieve::Clue;
-use crate::session::{FactName, FactSet, Inventory, Subject, Text};
+use crate::session::{Fact, FactName, FactSet, Inventory, Subject, Text};
 use crate::syntax::{Code, Diagnostics, Entry, Line, Reader, Source, Span, parse_time};
 
 /// A hold.
@@ -78,25 +78,40 @@ impl Hold {
             || former.any(|name| may_hold(&named(name)))
     }
 
+    /// Whether it covers a session for a better reason than a doubt.
+    pub(crate) fn surely_covers(&self, subject: Subject<'_>) -> bool {
+        self.relatives.contains(&subject.session.id) || self.holds(subject) == Ok(true)
+    }
+
     /// What a session must have for it to [cover](Self::covers) that.
     pub(crate) fn clues(&self) -> Vec<Clue> {
         if self.unanswerable.is_some() || !self.relatives.is_empty() {
             return Vec::new();
         }
         let mut clues = self.condition.clues();
+        clues.retain(|clue| !matches!(clue.fact, FactName::Updated | FactName::Age));
         if !self.other_meanings.is_empty() {
             clues.retain(|clue| !matches!(clue.fact, FactName::Project | FactName::Repo));
         }
         clues
     }
 
-    /// Whether its condition is true of a session in any directory that it worked in.
-    pub(crate) fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
-        let anywhere = |condition: &Condition| condition.holds_anywhere(subject, &subject.session.elsewhere);
-        self.other_meanings.iter().map(anywhere).fold(anywhere(&self.condition), |own, other| match (own, other) {
+    /// Whether its condition is true of a session in any directory that it worked in. Its last turn counts as `updated`
+    /// too, since a restore or a copy moves that.
+    pub(crate) fn holds<'a>(&self, subject: Subject<'a>) -> Result<bool, Doubt> {
+        let asks_when = || self.facts().contains(FactName::Updated) || self.facts().contains(FactName::Age);
+        let is_other = |turn: &Timestamp| subject.updated.known() != Some(turn) && asks_when();
+        let at_last_turn =
+            subject.session.last_turn.filter(is_other).map(|turn| Subject { updated: Fact::Known(turn), ..subject });
+        let answers = |subject: Subject<'a>| {
+            let conditions = [&self.condition].into_iter().chain(&self.other_meanings);
+            conditions.map(move |condition| condition.holds_anywhere(subject, &subject.session.elsewhere))
+        };
+        let either = |own, other| match (own, other) {
             (own @ Ok(true), _) | (own, Ok(false)) => own,
             (_, other) => other,
-        })
+        };
+        [subject].into_iter().chain(at_last_turn).flat_map(answers).reduce(either).unwrap_or(Ok(false))
     }
 
     /// The facts that its condition needs.

@@ -36,6 +36,7 @@ pub(super) struct Column {
     /// `pg_type.typcategory`.
     category: char,
     is_generated: bool,
+    is_required: bool,
 }
 
 #[derive(Deserialize)]
@@ -84,7 +85,7 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
             'columns', ARRAY(
                 SELECT json_build_object(
                     'name', attname, 'type_name', format_type(atttypid, -1), 'is_generated', attgenerated <> '',
-                    'category', (SELECT typcategory FROM pg_type WHERE oid = atttypid))
+                    'is_required', attnotnull, 'category', (SELECT typcategory FROM pg_type WHERE oid = atttypid))
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'primary_key', coalesce((SELECT {own} FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), '{{}}'),
             'foreign_keys', ARRAY(
@@ -132,7 +133,11 @@ impl Relation {
                 _ => OnDelete::Block,
             },
         };
-        let definition = |column: &Column| schema::Column { name: column.name.clone(), ..Default::default() };
+        let definition = |column: &Column| schema::Column {
+            name: column.name.clone(),
+            is_required: column.is_required,
+            ..Default::default()
+        };
         Table {
             name: self.name.clone(),
             kind: if self.is_table { TableKind::Ordinary } else { TableKind::View },

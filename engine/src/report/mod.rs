@@ -94,6 +94,9 @@ pub struct StoreReport {
     /// The sessions in the trash and those that only a backup has, which a short id must tell from the store's.
     #[serde(skip)]
     pub bundled_ids: Vec<Text>,
+    /// The search indexes that may keep words which the run erases.
+    #[serde(skip)]
+    pub unerased_indexes: Vec<String>,
     /// The holds that bind this store.
     pub holds: Vec<HoldReport>,
     /// The policy's holds that the store has yet to record as they are written; in a run, those that it recorded.
@@ -183,6 +186,16 @@ impl StoreReport {
         changes > 0
             || !self.trashed_backups.is_empty()
             || !(self.restored.is_empty() && self.unarchived.is_empty() && self.compacted.is_empty())
+    }
+
+    /// Names search indexes that may keep words which the run erases.
+    pub(crate) fn note_unerased(&mut self, indexes: impl IntoIterator<Item = String>) {
+        for index in indexes {
+            let message =
+                format!("erasing may leave words in the search index `{index}`, which only the agent can rebuild");
+            self.warnings.push(Warning::new(WarningCode::SurvivesErasure, message));
+            self.unerased_indexes.push(index);
+        }
     }
 
     /// Adds to the files that go, which stay sorted by path.

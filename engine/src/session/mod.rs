@@ -375,7 +375,7 @@ impl Session {
     /// An application can give an id out again.
     pub(crate) fn is_other_than(&self, user: Option<&Text>, created: Option<&Timestamp>) -> bool {
         self.user.known().zip(user).is_some_and(|(own, other)| own != other)
-            || self.updated.known().zip(created).is_some_and(|(ended, began)| ended < began)
+            || self.updated.known().or(self.created.known()).zip(created).is_some_and(|(ended, began)| ended < began)
     }
 
     /// Notes directories that it worked in, other than its `project`.

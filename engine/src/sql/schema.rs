@@ -1,5 +1,6 @@
 //! The tables and keys of a database. What only SQLite has, such as rowids, keeps its default elsewhere.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::layout::id::SEPARATOR;
@@ -31,8 +32,8 @@ pub(crate) struct Schema {
     pub(crate) others: Vec<Arc<Table>>,
     /// The names of the full-text tables.
     pub(crate) search_indexes: Vec<String>,
-    /// Those of them that index another table's text.
-    pub(crate) external_indexes: Vec<String>,
+    /// Those of them that index another table's text, each with that table.
+    pub(crate) external_indexes: BTreeMap<String, String>,
     /// Whether the query planner keeps samples of indexed values, in `sqlite_stat4`.
     pub(crate) has_samples: bool,
     /// The tables in which full-text tables keep their data.

@@ -43,9 +43,10 @@ struct SchemaEntry {
 
 /// Where the text of a full-text table is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Content {
+enum Content<'a> {
     Own,
-    External,
+    /// In this table or view.
+    External(&'a str),
     Nowhere,
 }
 
@@ -56,7 +57,7 @@ impl SchemaEntry {
     }
 
     /// For a full-text table, how the names of its shadow tables end, and where its text is.
-    fn full_text(&self) -> Option<(Vec<&'static str>, Content)> {
+    fn full_text(&self) -> Option<(Vec<&'static str>, Content<'_>)> {
         let module = self.is_virtual.then(|| self.module())?;
         let mut parts = match &*module.first()?.name()?.to_ascii_lowercase() {
             "fts5" => vec!["data", "idx", "docsize", "config"],
@@ -68,7 +69,7 @@ impl SchemaEntry {
         let content = match option("content").map(Token::name) {
             None => Content::Own,
             Some(None | Some("")) => Content::Nowhere,
-            Some(Some(_)) => Content::External,
+            Some(Some(table)) => Content::External(table),
         };
         parts.extend((content == Content::Own || option("contentless_unindexed").is_some()).then_some("content"));
         Some((parts, content))
@@ -96,7 +97,9 @@ impl Schema {
             if let Some((parts, content)) = entry.full_text() {
                 schema.search_indexes.push(entry.name.clone());
                 shadows.extend(parts.iter().map(|part| format!("{}_{part}", entry.name)));
-                schema.external_indexes.extend((content == Content::External).then(|| entry.name.clone()));
+                if let Content::External(table) = content {
+                    schema.external_indexes.insert(entry.name.clone(), table.to_owned());
+                }
                 if content != Content::Own {
                     continue;
                 }

@@ -1,12 +1,13 @@
 //! The upkeep of full-text search indexes.
 
+use std::collections::BTreeSet;
+
 use super::Database;
-use super::connection::{Db, Write, literal, quoted};
+use super::connection::{Db, Triggers, Write, literal, quoted};
 use super::schema::{Schema, Table, same};
 use crate::error::{Error, Result};
 use crate::layout::Search;
 use crate::layout::sql::{Token, tokens};
-use std::collections::BTreeSet;
 
 /// The memory in which FTS5 gathers terms during bulk work. Its default of 1 MB writes, and then merges, many segments.
 const BUFFER: u32 = 16 << 20;
@@ -44,14 +45,90 @@ impl Database {
         Ok(indexes.iter().copied().filter(is_written).filter(|_| only_upkeep).collect())
     }
 
-    /// The indexes that neither a trigger nor a line of the layout deletes from, and that have no table to be rebuilt from.
+    /// The tables that deleting from `table` reads, if its triggers write a search index.
+    pub(super) fn read_for_indexes(&self, table: &Table) -> Result<BTreeSet<String>> {
+        let delete = format!("DELETE FROM {}", table.sql());
+        let keeps_an_index = !self.schema.search_indexes.is_empty()
+            && table.has_triggers
+            && written_by(&self.db, &delete)?.iter().any(|written| self.schema.search_indexes.contains(written));
+        let reads = if keeps_an_index { self.db.reads_of_statement(&delete)? } else { Vec::new() };
+        Ok(reads.into_iter().map(|(table, _)| table).collect())
+    }
+
+    /// The indexes that an erasure cannot reach: those that do not open here, and those that nothing deletes from and
+    /// that have no table to be rebuilt from.
     pub(crate) fn indexes_beyond_erasure(&self) -> Result<Vec<&str>> {
         let schema = &self.schema;
-        let kept_up = written_by_deletes(&self.db, schema)?;
-        let has_line = |index: &str| schema.relation(index).is_some() && self.graph.accounts_for(index);
-        let is_reached =
-            |index: &String| schema.external_indexes.contains(index) || kept_up.contains(index) || has_line(index);
-        Ok(schema.search_indexes.iter().filter(|index| !is_reached(index)).map(String::as_str).collect())
+        let kept_up = written_by_each(&self.db, schema, |table| format!("DELETE FROM {table}"))?;
+        let mut beyond = Vec::new();
+        for index in &schema.search_indexes {
+            let has_line = schema.relation(index).is_some() && self.graph.accounts_for(index);
+            let is_reached = schema.external_indexes.contains_key(index) || kept_up.contains(index) || has_line;
+            beyond.extend((!is_reached || index_error(&self.db, index)?.is_some()).then_some(&**index));
+        }
+        Ok(beyond)
+    }
+
+    /// The indexes that read their text from a table, and that triggers do not both fill and empty.
+    pub(crate) fn indexes_kept_by_agent(&self) -> Result<Vec<&str>> {
+        let (db, schema) = (&self.db, &self.schema);
+        if schema.external_indexes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let emptied = written_by_each(db, schema, |table| format!("DELETE FROM {table}"))?;
+        let kept_up = &emptied & &written_by_each(db, schema, |table| format!("INSERT INTO {table} DEFAULT VALUES"))?;
+        let mut found = Vec::new();
+        for (index, content) in schema.external_indexes.iter().filter(|(index, _)| !kept_up.contains(*index)) {
+            let reads = db.reads_of(&format!("SELECT * FROM {}", quoted(content)))?;
+            found.extend(reads.iter().any(|(table, _)| self.graph.position(table).is_some()).then_some(&**index));
+        }
+        Ok(found)
+    }
+
+    /// Drops what is left of removed rows in each search index of `db`, which is this database or a copy, by merging it.
+    /// An erasure also drops the query planner's samples of indexed values. Gives the indexes that it leaves in doubt.
+    pub(super) fn merge_indexes(&self, db: &Db, erases: bool) -> Result<Vec<String>> {
+        let schema = &self.schema;
+        if erases && schema.has_samples {
+            db.run("DELETE FROM main.sqlite_stat4")?;
+        }
+        let kept_up = written_by_each(db, schema, |table| format!("DELETE FROM {table}"))?;
+        let mut to_check = Vec::new();
+        for index in &schema.search_indexes {
+            if index_error(db, index)?.is_some() {
+                continue;
+            }
+            // Triggers can have missed words. Only an erasure is worth a rebuild, and not where the agent may have
+            // indexed other words than its table has.
+            let may_be_stale = erases && schema.external_indexes.contains_key(index);
+            if may_be_stale && self.may_rebuild(index, db)?.unwrap_or(!kept_up.contains(index)) {
+                command(db, index, "rebuild")?;
+            } else {
+                command(db, index, "optimize")?;
+                to_check.extend(may_be_stale.then_some(index));
+            }
+        }
+        let mut in_doubt = Vec::new();
+        for index in to_check {
+            in_doubt.extend((!self.matches_its_table(db, index)?).then(|| self.label(index)));
+        }
+        Ok(in_doubt)
+    }
+
+    /// What the layout says of rebuilding `index` now, if it has a `search` line for it.
+    fn may_rebuild(&self, index: &str, db: &Db) -> Result<Option<bool>> {
+        let line = self.layout.search.iter().find(|line| line.indexes.iter().any(|name| same(name, index)));
+        line.map(|line| line.unless.as_ref().map_or(Ok(true), |unless| Ok(!db.value::<bool>(unless)?))).transpose()
+    }
+
+    /// Whether `index` has exactly the words of the table that it reads its text from.
+    fn matches_its_table(&self, db: &Db, index: &str) -> Result<bool> {
+        let (rank, one) = if self.shadow(index, "config").is_some() { (", rank", ", 1") } else { ("", "") };
+        let check = format!("INSERT INTO main.{0}({0}{rank}) VALUES ('integrity-check'{one})", quoted(index));
+        match db.connection.execute_batch(&check) {
+            Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseCorrupt) => Ok(false),
+            checked => Ok(checked.map(|()| true)?),
+        }
     }
 
     /// Whether the trigger `name` finds an index's row by the rowid of the deleted row of `table`.
@@ -102,34 +179,19 @@ fn index_error(db: &Db, index: &str) -> Result<Option<String>> {
     }
 }
 
-/// The tables and indexes that the deletion of any row can write to.
-fn written_by_deletes(db: &Db, schema: &Schema) -> Result<BTreeSet<String>> {
-    let mut written = BTreeSet::new();
-    for table in schema.tables.iter().filter(|table| table.has_triggers) {
-        let delete = format!("DELETE FROM {}", table.sql());
-        if db.prepare_error(&delete)?.is_none() {
-            written.extend(db.triggers_of(&delete)?.into_values().flatten().map(|write| write.table));
-        }
-    }
-    Ok(written)
+/// The tables and indexes that the triggers of `statement` can write to.
+fn written_by(db: &Db, statement: &str) -> Result<BTreeSet<String>> {
+    let triggers = if db.prepare_error(statement)?.is_none() { db.triggers_of(statement)? } else { Triggers::new() };
+    Ok(triggers.into_values().flatten().map(|write| write.table).collect())
 }
 
-/// Drops what is left of removed rows in each search index, by merging it. An erasure also drops the query planner's
-/// samples of indexed values.
-pub(crate) fn merge_indexes(db: &Db, schema: &Schema, erases: bool) -> Result<()> {
-    if erases && schema.has_samples {
-        db.run("DELETE FROM main.sqlite_stat4")?;
+/// The same for a `statement` on any table.
+fn written_by_each(db: &Db, schema: &Schema, statement: fn(String) -> String) -> Result<BTreeSet<String>> {
+    let mut written = BTreeSet::new();
+    for table in schema.tables.iter().filter(|table| table.has_triggers) {
+        written.extend(written_by(db, &statement(table.sql()))?);
     }
-    let kept_up = written_by_deletes(db, schema)?;
-    for index in &schema.search_indexes {
-        if index_error(db, index)?.is_none() {
-            // An index that no trigger deletes from has not heard that rows went. Only an erasure is worth a rebuild,
-            // since the agent may have indexed other words than its table has.
-            let is_stale = schema.external_indexes.contains(index) && !kept_up.contains(index);
-            command(db, index, if is_stale && erases { "rebuild" } else { "optimize" })?;
-        }
-    }
-    Ok(())
+    Ok(written)
 }
 
 fn command(db: &Db, index: &str, command: &str) -> Result<()> {

@@ -109,6 +109,13 @@ impl Backups {
         self.files.get(name.split('-').next()?)?.iter().find(|file| file.name == name)
     }
 
+    /// Opens one. A fact that its layout lacked, and this one has, is unknown.
+    pub(crate) fn read(&self, file: &BackupFile) -> Result<Bundle> {
+        let mut backup = file.read()?;
+        backup.manifest.doubt_new(self.facts);
+        Ok(backup)
+    }
+
     /// The backups that stand in for sessions: those of all but the ones `in_store`, each session's oldest first.
     pub(crate) fn stand_ins<'a>(&self, in_store: impl IntoIterator<Item = &'a str>) -> Trash {
         let mut stand_ins = Trash::default();
@@ -117,12 +124,9 @@ impl Backups {
         }
         let present: foldhash::HashSet<_> = in_store.into_iter().map(|id| self.key(id)).collect();
         let files: Vec<_> = self.files.iter().filter(|(key, _)| !present.contains(*key)).flat_map(|it| it.1).collect();
-        for bundle in files.into_par_iter().map(BackupFile::read).collect::<Vec<_>>() {
+        for bundle in files.into_par_iter().map(|file| self.read(file)).collect::<Vec<_>>() {
             match bundle {
-                Ok(mut bundle) if bundle.manifest.channel == self.channel => {
-                    bundle.manifest.doubt_new(self.facts);
-                    stand_ins.bundles.raw.push(bundle);
-                }
+                Ok(bundle) if bundle.manifest.channel == self.channel => stand_ins.bundles.raw.push(bundle),
                 Ok(other) => stand_ins.needs_of_others.extend(other.manifest.keeps),
                 Err(error) => stand_ins.unreadable.push(error),
             }

@@ -319,3 +319,10 @@ fn a_family_may_be_very_deep_or_very_wide() {
         assert_eq!(verdicts.sessions.iter().filter(|verdict| verdict.fate.action().removes()).count(), SIZE - 1);
     }
 }
+
+#[test]
+fn a_size_takes_a_base_with_its_fork_and_no_younger_session_in_its_place() {
+    let fork = linked(session("b", 40), LinkKind::Needs, "a");
+    let sessions = [session("a", 50), fork, session("c", 30), session("d", 20), session("e", 10)];
+    assert_eq!(outcomes(r#"rule "r" { trash over="400B" }"#, sessions), "a:trash b:trash c:NotDue d:NotDue e:NotDue");
+}

@@ -177,6 +177,36 @@ proptest! {
     }
 
     #[test]
+    fn no_more_goes_when_any_one_fact_is_unknown(text in any_policy(), store in any_store()) {
+        let policy = policy::compile(&source(&text), &KINDS).unwrap();
+        // What another size or a rule for subagents leaves can count towards a size, as the base of a fork does.
+        let sizes = text.lines().filter(|rule| rule.contains("over=")).count();
+        if sizes > usize::from(!text.contains("subagent")) {
+            return Ok(());
+        }
+        let gone = |store: &Inventory| -> Vec<_> {
+            decide(&policy, &policy.holds, store, NOW).sessions.iter().map(|it| it.fate.action().removes()).collect()
+        };
+        let spoilers: [fn(&mut Session); 5] = [
+            |session| session.title = Fact::Unknown,
+            |session| session.pinned = Fact::Unknown,
+            |session| session.updated = Fact::Unknown,
+            |session| session.bytes = Fact::Unknown,
+            |session| session.blocked = Some("blocked".into()),
+        ];
+        let is_early = |at: usize| text.contains("subagent") && store.sessions[at].subagent == Fact::Known(true);
+        let before = gone(&store);
+        for (at, (way, spoil)) in (0..SIZE).flat_map(|at| spoilers.iter().enumerate().map(move |spoiler| (at, spoiler))) {
+            let mut spoilt = store.clone();
+            spoil(&mut spoilt.sessions[at]);
+            // A subagent that is due by its own rule waits only while its family would go, and is needed.
+            let after = gone(&spoilt);
+            let more = (0..SIZE).find(|at| after[*at] && !before[*at] && !is_early(*at));
+            prop_assert_eq!(more, None, "way {} of spoiling {}", way, at);
+        }
+    }
+
+    #[test]
     fn any_text_is_linted_without_a_panic(text in any_text()) {
         let found = lint(&text);
         prop_assert!(found.is_empty() || render(&found).contains("policy.kdl:"));

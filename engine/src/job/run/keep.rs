@@ -1,7 +1,7 @@
 //! `keep` and `keep --remove`: holds on single families, which the store has on record and no policy has to repeat.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -33,9 +33,13 @@ pub struct KeepRequest {
 }
 
 impl KeepRequest {
-    /// The hold names every member, so that it still binds the others if the agent deletes one.
-    fn hold(&self, family: &KeptFamily) -> Result<Hold> {
-        let ids: Vec<_> = family.sessions.iter().map(|id| quote(&escape_glob(id))).collect();
+    /// The hold names every member, so that it still binds the others if the agent deletes one. For that reason it
+    /// also names those of the `earlier` hold that it replaces.
+    fn hold(&self, family: &KeptFamily, earlier: Option<&Hold>) -> Result<Hold> {
+        let mut former: BTreeSet<_> = earlier.into_iter().flat_map(|hold| hold.condition.named_ids()).collect();
+        let members = family.sessions.iter().map(|id| &**id);
+        members.clone().for_each(|id| _ = former.remove(id));
+        let ids: Vec<_> = members.chain(former).map(|id| quote(&escape_glob(id))).collect();
         let reason = self.reason.as_deref().filter(|reason| !reason.trim().is_empty()).unwrap_or("kept by hand");
         let until = self.until.map_or_else(String::new, |until| format!(" until={}", quote(&written_end(until))));
         let (name, reason, ids) = (quote(&family.hold), quote(reason), ids.join(" "));
@@ -57,7 +61,10 @@ impl Job {
         if kept.is_empty() {
             return Ok((StoreTask::Nothing, located.blank_report()));
         }
-        let holds = kept.iter().map(|family| request.hold(family)).collect::<Result<Vec<_>>>()?;
+        let recorded = state.keeps()?;
+        let recorded: BTreeMap<_, _> = recorded.iter().map(|hold| (&hold.name, hold)).collect();
+        let hold = |family: &KeptFamily| request.hold(family, recorded.get(&family.hold).copied());
+        let holds = kept.iter().map(hold).collect::<Result<Vec<_>>>()?;
         let mut policy = Policy::for_stores(Vec::new());
         policy.holds.clone_from(&holds);
         let planner = Planner {

@@ -65,10 +65,15 @@ impl Selection {
 
     /// The same without the rows of `others`.
     pub(super) fn without(mut self, others: &[Self]) -> Self {
-        for Self { marks, condition } in others {
-            self.condition += &format!(" AND NOT EXISTS (SELECT FROM {marks} WHERE {condition})");
-        }
+        self.condition += &Self::none_of(others);
         self
+    }
+
+    /// What is added to a condition so that row `c` is in none of `selections`.
+    pub(super) fn none_of(selections: &[Self]) -> String {
+        let test =
+            |Self { marks, condition }: &Self| format!(" AND NOT EXISTS (SELECT FROM {marks} WHERE {condition})");
+        selections.iter().map(test).collect()
     }
 
     /// What follows `FROM` to give its rows of `table`.

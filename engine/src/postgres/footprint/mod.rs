@@ -13,6 +13,7 @@ use crate::layout::ID_KEY;
 use crate::report::DetachReport;
 use crate::rows::Size;
 use crate::sql::graph::{Edge, Node, Referent};
+use crate::sql::schema::joined;
 use crate::sql::{Blocked, Contested, NOBODY, OwnerNumber};
 
 mod export;
@@ -128,7 +129,8 @@ impl<'a> Footprint<'a> {
 
     /// Whether a cascade can reach rows that do not name the session which it came from.
     pub(crate) fn may_cross(&self) -> bool {
-        self.database.graph.nodes.iter().any(|node| node.claims.iter().any(|edge| node.can_cross(edge)))
+        let graph = &self.database.graph;
+        graph.nodes.iter().any(|node| node.claims.iter().any(|edge| graph.can_cross(node, edge)))
     }
 
     /// The rows that are not `shared`, and that a key gives to several sessions all the same.
@@ -150,7 +152,7 @@ impl<'a> Footprint<'a> {
     pub(crate) fn blocked_by_survivors(&self) -> Result<Vec<Blocked>> {
         let mut blocked = Vec::new();
         for node in &self.database.graph.nodes {
-            for edge in node.claims.iter().filter(|edge| node.can_cross(edge)) {
+            for edge in node.claims.iter().filter(|edge| self.database.graph.can_cross(node, edge)) {
                 blocked.extend(Blocked::by_survivors(
                     &node.table.name,
                     self.takers_from_survivors(node, edge)?,
@@ -161,12 +163,18 @@ impl<'a> Footprint<'a> {
         Ok(blocked)
     }
 
-    /// The owners whose cascade by `edge` reaches rows that name a session which stays, and none that leaves.
+    /// The owners whose cascade by `edge` reaches rows of a session which stays, that name none which leaves.
     fn takers_from_survivors(&self, node: &'a Node, edge: &'a Edge) -> Result<Vec<OwnerNumber>> {
         let Some(cascade) = self.referrers(edge)? else { return Ok(Vec::new()) };
         let (table, (sessions, id)) = (self.database.relation(&node.table), self.database.session_table()?);
         let (mut own, mut names) = (Vec::new(), Vec::new());
-        for edge in node.claims_by_id() {
+        for edge in self.database.graph.owning_claims(node) {
+            if matches!(edge.referent, Referent::Row { .. }) {
+                let columns = table.columns_named(&edge.columns)?;
+                let is_set = joined(columns.iter().map(|column| format!("{} IS NOT NULL", column.of("c"))), " AND ");
+                names.push(format!("({is_set}{})", Selection::none_of(self.referrers(edge)?.as_slice())));
+                continue;
+            }
             own.extend(self.referrers(edge)?);
             let named = id_in("c", &table.columns_named(&edge.columns)?);
             names.push(format!("{named} IN (SELECT {} FROM {} k)", id_in("k", &id), sessions.sql));

@@ -81,15 +81,29 @@ impl Node {
     pub(crate) fn claims_by_id(&self) -> impl Iterator<Item = &Edge> {
         self.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY))
     }
-
-    /// Whether `edge`, one of its claims, can lead from one session's row to a row that names another session.
-    pub(crate) fn can_cross(&self, edge: &Edge) -> bool {
-        let is_within = |own: &Edge| own.columns.iter().all(|column| edge.columns.iter().any(|it| same(it, column)));
-        matches!(edge.referent, Referent::Row { .. }) && self.claims_by_id().any(|own| !is_within(own))
-    }
 }
 
 impl Graph {
+    /// The claims that tell whose a row of `node` is. If none names a session, those are its references to sessions' own
+    /// rows: the required ones, if it has such. A row that is nothing but references is no session's own.
+    pub(crate) fn owning_claims<'a>(&self, node: &'a Node) -> Vec<&'a Edge> {
+        let table = &node.table;
+        let is_reference = |column: &String| table.foreign_keys.iter().any(|key| key.is_on(column));
+        if node.claims_by_id().next().is_some() || table.columns.iter().all(is_reference) {
+            return node.claims_by_id().collect();
+        }
+        let is_required = |name: &String| table.column(name).is_required || table.primary_key.contains(name);
+        let to_rows = node.claims.iter().filter(|edge| self.parent(edge).is_some_and(|at| !self.nodes[at].shared));
+        let (required, optional): (Vec<_>, _) = to_rows.partition(|edge| edge.columns.iter().all(is_required));
+        if required.is_empty() { optional } else { required }
+    }
+
+    /// Whether `edge`, a claim of `node`, can lead from one session's row to a row of another session.
+    pub(crate) fn can_cross(&self, node: &Node, edge: &Edge) -> bool {
+        let is_within = |own: &Edge| own.columns.iter().all(|column| edge.columns.iter().any(|it| same(it, column)));
+        matches!(edge.referent, Referent::Row { .. }) && !self.owning_claims(node).into_iter().all(is_within)
+    }
+
     /// The place of a table among the nodes.
     pub(crate) fn position(&self, table: &str) -> Option<usize> {
         self.nodes.iter().position(|node| same(&node.table.name, table))

@@ -182,7 +182,7 @@ impl<'a> Footprint<'a> {
             } else {
                 self.gone[marker.node] + changed
             };
-            self.crossed.extend((changed > 0 && node.can_cross(edge)).then_some(marker.node));
+            self.crossed.extend((changed > 0 && graph.can_cross(node, edge)).then_some(marker.node));
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::Database;
 use super::connection::{Db, quoted};
 use super::graph::{Detach, Edge, Node, Referent};
 use super::ids::id_in;
-use super::schema::{Table, joined};
+use super::schema::{Table, joined, qualified};
 use crate::error::{Error, Result};
 use crate::layout::ID_KEY;
 use crate::report::DetachReport;
@@ -176,15 +176,15 @@ impl<'a> Footprint<'a> {
         !self.crossed.is_empty()
     }
 
-    /// The owners, [`NOBODY`] among them, whose cascade takes rows that name a session which stays, and none that leaves.
+    /// The owners, [`NOBODY`] among them, whose cascade takes rows of a session which stays, and names none that leaves.
     pub(crate) fn blocked_by_survivors(&self) -> Result<Vec<Blocked>> {
         let mut blocked = Vec::new();
         for (at, node) in self.nodes().filter(|(at, _)| self.crossed.contains(at)) {
-            let tests = |test: &dyn Fn(&Edge) -> String| joined(node.claims_by_id().map(test), " OR ");
-            let stays = tests(&|edge| self.database.has_staying_holder(edge));
-            let leaves = tests(&|edge| {
+            let stays = self.database.graph.owning_claims(node).into_iter().map(|edge| self.leads_to_survivor(edge));
+            let leaves = node.claims_by_id().map(|edge| {
                 format!("{} IN (SELECT value FROM temp.{})", id_in("c", &edge.columns), free_values(ID_KEY))
             });
+            let (stays, leaves) = (joined(stays, " OR "), joined(leaves.chain(["0".to_owned()]), " OR "));
             let from = marked_rows(&gone_table(at), &node.table);
             let sql = format!("SELECT DISTINCT g.owner FROM {from} WHERE ({stays}) AND ({leaves}) IS NOT TRUE");
             blocked.extend(Blocked::by_survivors(
@@ -194,6 +194,18 @@ impl<'a> Footprint<'a> {
             ));
         }
         Ok(blocked)
+    }
+
+    /// SQL that is true where `edge` leads from row `c` to a session or a row that stays.
+    fn leads_to_survivor(&self, edge: &Edge) -> String {
+        let graph = &self.database.graph;
+        let (Referent::Row { columns, .. }, Some(at)) = (&edge.referent, graph.parent(edge)) else {
+            return self.database.has_staying_holder(edge);
+        };
+        let parent = &graph.nodes[at].table;
+        let goes = self.gone_from(parent).map_or_else(|| "0".to_owned(), |marks| is_marked(&marks, parent, "p"));
+        let (theirs, ours) = (qualified("p", columns), qualified("c", &edge.columns));
+        format!("EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}) AND NOT {goes})", parent.sql())
     }
 
     /// The rows that are not `shared`, and that a key gives to several sessions all the same.

@@ -21,7 +21,8 @@ impl Footprint<'_> {
     /// The sessions whose removal a run would roll back. Nothing is changed.
     pub(crate) fn rehearse(&self) -> Result<Refusals> {
         let database = self.database;
-        let mut changes: Vec<_> = self.edits().chain(self.nodes().rev().map(|(at, _)| self.deletion(at))).collect();
+        let deletions = self.in_order_of_deletion()?.into_iter().map(|(at, _)| self.deletion(at));
+        let mut changes: Vec<_> = self.edits().chain(deletions).collect();
         let can_copy = self.db.pages()?.total <= LARGEST;
         let mut refusals = Refusals::new();
         let mut upkeep = BTreeSet::new();

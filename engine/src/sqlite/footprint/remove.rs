@@ -2,6 +2,7 @@
 
 use super::Footprint;
 use crate::error::Result;
+use crate::sqlite::graph::Node;
 use crate::sqlite::schema::Table;
 use crate::sqlite::search::{flush_indexes, rebuild, with_large_buffers};
 
@@ -9,14 +10,14 @@ use crate::sqlite::search::{flush_indexes, rebuild, with_large_buffers};
 const REBUILD_FROM_SHARE: f64 = 0.4;
 
 impl Footprint<'_> {
-    /// Removes the marked rows, children first. A rebuild cannot be done in batches, so it needs `may_rebuild`.
+    /// Removes the marked rows. A rebuild cannot be done in batches, so it needs `may_rebuild`.
     /// A [`SideEffect`](crate::Error::SideEffect) error says that the schema would make it do more or less than that.
     pub(crate) fn remove(&self, may_rebuild: bool) -> Result<()> {
         let database = self.database;
         let db = &self.database.db;
         self.edits().try_for_each(|edit| self.make(&edit))?;
         let mut stale = Vec::new();
-        for (at, node) in self.nodes().rev() {
+        for (at, node) in self.in_order_of_deletion()? {
             let indexes = if may_rebuild { database.rebuildable_indexes(&node.table)? } else { Vec::new() };
             if indexes.is_empty() || !self.is_large_share(at, &node.table)? {
                 with_large_buffers(db, &indexes, || self.make(&self.deletion(at)))?;
@@ -32,6 +33,23 @@ impl Footprint<'_> {
         stale.into_iter().try_for_each(|index| rebuild(db, index))?;
         flush_indexes(db)?;
         self.prove_nothing_dangles()
+    }
+
+    /// The nodes that lose rows, children first. A table whose triggers look up another's rows to keep an index comes
+    /// before that one, as it does under SQLite's own cascade.
+    pub(super) fn in_order_of_deletion(&self) -> Result<Vec<(usize, &Node)>> {
+        let mut waiting = Vec::new();
+        for (at, node) in self.nodes().rev() {
+            waiting.push((at, node, self.database.read_for_indexes(&node.table)?));
+        }
+        let mut order = Vec::new();
+        while !waiting.is_empty() {
+            let is_read = |at: usize, name: &String| waiting.iter().any(|it| it.0 != at && it.2.contains(name));
+            let next = waiting.iter().position(|(at, node, _)| !is_read(*at, &node.table.name));
+            let (at, node, _) = waiting.remove(next.unwrap_or(0));
+            order.push((at, node));
+        }
+        Ok(order)
     }
 
     fn is_large_share(&self, node: usize, table: &Table) -> Result<bool> {

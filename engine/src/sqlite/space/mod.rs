@@ -13,7 +13,7 @@ use self::compact::{ScratchDatabase, WriteBack};
 use self::survivors::Survivors;
 use super::footprint::Footprint;
 use super::footprint::trim::Trimmable;
-use super::search::merge_indexes;
+
 use super::watchdog::Watchdog;
 use super::{Database, TxBudget, Writer};
 use crate::error::{Error, Result};
@@ -60,13 +60,15 @@ pub(super) fn estimate(database: &Database, lost: &BTreeMap<String, Size>) -> Re
 }
 
 /// Merges a database's search indexes and compacts it, with a copy in `folder`. It is interrupted if an agent arrives.
-pub(crate) fn compact(writer: &Writer, database: &Database, folder: &Dir, erases: bool) -> Result<()> {
+/// Gives the indexes that may still have erased words.
+pub(crate) fn compact(writer: &Writer, database: &Database, folder: &Dir, erases: bool) -> Result<Vec<String>> {
     let (host, db) = (writer.host, &database.db);
     writer.await_health(&mut Watchdog::when_cancelled(host))?;
+    let mut in_doubt = Vec::new();
     if !database.schema.search_indexes.is_empty() || database.schema.has_samples {
-        writer.transaction(TxBudget::Idle, |tx| {
-            tx.change(|| merge_indexes(db, &database.schema, erases))?;
-            tx.commit(database)
+        in_doubt = writer.transaction(TxBudget::Idle, |tx| {
+            let in_doubt = tx.change(|| database.merge_indexes(db, erases))?;
+            tx.commit(database).map(|()| in_doubt)
         })?;
     }
     let write_back = WriteBack::prepare(db.path(), host)?;
@@ -76,7 +78,7 @@ pub(crate) fn compact(writer: &Writer, database: &Database, folder: &Dir, erases
     drop(copy);
     let written = written.inspect(|()| database.accept_own_rewrite());
     let is_emptied = db.empty_wal()?;
-    written.and(if is_emptied { Ok(()) } else { Err(Error::Interrupted) })
+    written.and(if is_emptied { Ok(in_doubt) } else { Err(Error::Interrupted) })
 }
 
 /// Removes a footprint and the selected rows of `trimmed` in one commit, which also compacts the database.

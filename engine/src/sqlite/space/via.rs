@@ -20,7 +20,6 @@ use crate::sqlite::Database;
 use crate::sqlite::connection::Db;
 use crate::sqlite::health::expect_ok;
 use crate::sqlite::locks::handle::Handle;
-use crate::sqlite::search::merge_indexes;
 
 /// One disk sector, which is written whole or not at all.
 const HEADER: usize = 512;
@@ -41,7 +40,8 @@ pub(crate) fn expect_lasting(folder: &Path, database: &Path) -> Result<()> {
 }
 
 /// Replaces the bytes of a database with a verified compact copy, built in `folder`.
-pub(crate) fn compact_via(database: Database, folder: &Dir, erases: bool, host: &Host) -> Result<()> {
+/// Gives the indexes that may still have erased words.
+pub(crate) fn compact_via(database: Database, folder: &Dir, erases: bool, host: &Host) -> Result<Vec<String>> {
     let db = &database.db;
     let path = db.path().to_owned();
     let is_wal = db.is_wal()?;
@@ -53,9 +53,10 @@ pub(crate) fn compact_via(database: Database, folder: &Dir, erases: bool, host: 
     let scratch = ScratchDatabase::named(DRAFT, folder, host)?;
     scratch.fill_from(db)?;
     let copy = Db::write(&scratch.path, host.now)?;
+    let mut in_doubt = Vec::new();
     // Only in the copy is there room to merge the search indexes.
     if !database.schema.search_indexes.is_empty() || database.schema.has_samples {
-        merge_indexes(&copy, &database.schema, erases)?;
+        in_doubt = database.merge_indexes(&copy, erases)?;
         copy.run("VACUUM")?;
     }
     if is_wal {
@@ -81,7 +82,7 @@ pub(crate) fn compact_via(database: Database, folder: &Dir, erases: bool, host: 
         .and_then(|()| write_over(&file, &path, folder, &name, host));
     // Closing `file` first would drop SQLite's lock.
     drop(database);
-    finished.and_then(|()| folder.remove(name))
+    finished.and_then(|()| folder.remove(name)).map(|()| in_doubt)
 }
 
 /// The whole copy, if writing `path` over was interrupted.

@@ -295,6 +295,7 @@ fn a_cron_run_is_in_the_project_of_its_job() {
     let runs = ["cron_a1_20260901_080000", "cron_b2_20260901_080000"];
     let (world, _) = store(V22, runs.map(|id| old(id).source("cron").set("cwd", ())), |_| ());
     let rules = format!(r#"hold "case" reason="Legal" {{ match {{ project "/srv/billing" }} }}; {DELETE}"#);
+    assert_eq!(world.plan(&rules).gone(), [""; 0]);
     let jobs = json!({"jobs": [{"id": "a1", "workdir": "/srv/billing"}, {"id": "b2", "workdir": null}]});
     world.put(".hermes/cron/jobs.json", jobs.to_string(), 1).unwrap();
     assert_eq!(world.plan(&rules).gone(), [runs[1]]);

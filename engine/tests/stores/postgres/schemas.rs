@@ -331,3 +331,16 @@ fn the_lock_and_the_holds_bind_a_layout_whose_table_a_cascade_reaches() {
         assert_eq!(other.plan(DELETE).gone(), [""; 0]);
     }
 }
+
+#[test]
+fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
+    let Some(site) = own("CREATE TABLE turn (id int PRIMARY KEY, chat int REFERENCES chat ON DELETE CASCADE);
+         CREATE TABLE part (turn int NOT NULL REFERENCES turn ON DELETE CASCADE,
+             quoted int REFERENCES turn ON DELETE CASCADE, body text);
+         INSERT INTO turn VALUES (10, 1), (20, 2), (30, 3); INSERT INTO part VALUES (30, 10, 'stays'), (20, 30, 'goes')")
+    else {
+        return;
+    };
+    let done = site.apply(DELETE);
+    assert_eq!((done.gone(), done.rows("part")), (vec!["2"], 1));
+}

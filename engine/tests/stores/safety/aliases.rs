@@ -223,10 +223,12 @@ fn a_folder_that_cannot_be_listed_may_have_a_link_to_any_project() {
     }
     let (world, ..) = Kind::Zuno.filled();
     let clients = world.outside("clients");
-    fs::set_permissions(&clients, Permissions::from_mode(0o100)).unwrap();
-    let plan = world.plan(&format!("{} {DELETE}", hold(&format!(r#"project "{}/*""#, clients.display()))));
-    fs::remove_dir(clients).unwrap();
-    assert_eq!((plan.gone(), &plan.error), (vec![], &None));
+    for mode in [0o100, 0o000] {
+        fs::set_permissions(&clients, Permissions::from_mode(mode)).unwrap();
+        let plan = world.plan(&format!("{} {DELETE}", hold(&format!(r#"project "{}/*""#, clients.display()))));
+        fs::set_permissions(&clients, Permissions::from_mode(0o700)).unwrap();
+        assert_eq!((plan.gone(), &plan.error), (vec![], &None));
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Recorded holds, and the gates before a run.
 
-use retain_engine::job::{Approval, Task};
+use retain_engine::job::{Approval, KeepRequest, Task};
 use retain_engine::one_off::{Projects, Prune, PruneRequest, Remove, RemoveRequest};
 use retain_engine::policy::Action;
 use retain_engine::{Error, Job, Refusal, Selection};
+use retain_synth::Spec;
 
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure, for_each_kind, only};
 
@@ -187,4 +188,48 @@ fn a_saved_plan_ends_a_hold_only_as_it_was_then() {
         assert_eq!(only(world.run(&ending, &saved).unwrap()).gone().len(), gone);
         assert_eq!(world.plan(KEEP).warning("hold-dropped").is_some(), gone == 1);
     }
+}
+
+fn a_hold_on_a_span_of_time_outlasts_a_restore(kind: Kind) {
+    let (world, _sample, [old, ..]) = kind.filled();
+    world.apply(TRASH);
+    world.restore(&old).unwrap();
+    let hold = format!(
+        r##"hold "span" reason="Audit" {{ when #"session.updated < date("{}")"# }}"##,
+        &world.iso(30.0).unwrap()[..10]
+    );
+    assert!(!world.later(100).plan(&format!("{hold}; {DELETE}")).gone().contains(&&*old));
+    assert!(world.later(100).plan(DELETE).gone().contains(&&*old));
+}
+for_each_kind!(a_hold_on_a_span_of_time_outlasts_a_restore: hermes Hermes, claude_code ClaudeCode);
+
+/// Hermes deletes `root` and clears the parent of its continuation `tip`.
+fn without_its_root(protect: impl FnOnce(&World)) -> World {
+    let (world, mut sample) = Kind::Hermes.empty();
+    sample.add(Spec::new("root").title("audit").days(300));
+    sample.add(Spec::new("tip").continues("root").days(200));
+    protect(&world);
+    sample.execute(
+        "UPDATE sessions SET parent_session_id = NULL; DELETE FROM messages WHERE session_id = 'root';
+         DELETE FROM session_model_usage WHERE session_id = 'root'; DELETE FROM sessions WHERE id = 'root'",
+    );
+    world
+}
+
+#[test]
+fn a_continuation_stays_held_when_the_agent_deletes_its_root() {
+    let policy = format!(r#"hold "case" reason="Audit" {{ match {{ title "audit" }} }}; {DELETE}"#);
+    let world = without_its_root(|world| drop(world.apply(&policy)));
+    for days in 1..4 {
+        assert_eq!(world.later(days).apply(&policy).gone(), [""; 0]);
+    }
+}
+
+#[test]
+fn keeping_a_family_again_drops_no_member() {
+    let keep = Task::Keep(KeepRequest { ids: ["root".to_owned()].into(), ..KeepRequest::default() });
+    let world = without_its_root(|world| drop(world.perform(&keep)));
+    world.perform(&keep);
+    super::backups::backups(&world).iter().for_each(|backup| std::fs::remove_file(backup).unwrap());
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
 }

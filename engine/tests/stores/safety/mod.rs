@@ -10,6 +10,7 @@ mod erasure;
 mod formats;
 mod holds;
 mod identity;
+mod indexes;
 mod links;
 mod live;
 mod moves;

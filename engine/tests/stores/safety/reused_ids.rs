@@ -52,3 +52,26 @@ fn an_erasure_takes_both_unless_a_hold_covers_the_earlier() {
         assert_eq!(backups(&world).len(), left, "{hold}");
     }
 }
+
+#[test]
+fn under_a_hold_a_backup_that_cannot_be_read_keeps_its_id() {
+    let world = reused();
+    std::fs::write(&backups(&world)[0], "noise").unwrap();
+    assert_eq!(world.plan(&format!("{HOLD_BILLING} {DELETE}")).gone(), [""; 0]);
+}
+
+#[test]
+fn an_earlier_session_stays_for_its_family_whoever_has_its_id_now() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    let world = world.with_stores(r#"store "hermes" backup=#true"#);
+    sample.add(Spec::new("room").days(300).set("user_id", "ana"));
+    sample.add(Spec::new("helper").days(300).parent("room").pinned());
+    world.apply(KEEP);
+    let take_all = r#"rule "all" { include "pinned"; delete after="1d" }"#;
+    agent_deletes(&world, take_all);
+    sample.add(Spec::new("room").days(200).set("user_id", "ben"));
+    world.later(1).apply(KEEP);
+    agent_deletes(&world, take_all);
+    world.later(2).apply(DELETE);
+    assert_eq!(backups(&world).len(), 3);
+}

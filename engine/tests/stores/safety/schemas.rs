@@ -6,7 +6,7 @@ use retain_synth::{Database, inspect};
 
 use crate::support::{Check, DELETE, KEEP, TRASH, World};
 
-const ERASE: &str = r#"rule "old" { delete after="90d" erase=#true }"#;
+pub(super) const ERASE: &str = r#"rule "old" { delete after="90d" erase=#true }"#;
 const ARCHIVE: &str = r#"rule "old" { archive after="90d" }"#;
 
 /// The sessions `old` and `older`, which are due, and `young`.
@@ -53,7 +53,7 @@ pub(super) fn column(world: &World, sql: &str) -> Vec<String> {
 }
 
 /// Whether any page still has the end of what `old` said.
-fn has_traces(world: &World) -> bool {
+pub(super) fn has_traces(world: &World) -> bool {
     std::fs::read(db(world)).unwrap().windows(5).any(|bytes| bytes == b"jkvbw")
 }
 
@@ -63,7 +63,7 @@ fn faults(world: &World) -> String {
 
 /// Trashes `gone`, as the plan says, and restores them. Gives the plan's warnings.
 #[track_caller]
-fn round_trip(world: &World, gone: &[&str]) -> String {
+pub(super) fn round_trip(world: &World, gone: &[&str]) -> String {
     let before = world.tree();
     let plan = world.plan(TRASH);
     let done = world.apply(TRASH);
@@ -236,42 +236,6 @@ fn an_ignored_table_keeps_its_rows() {
 }
 
 #[test]
-fn a_full_text_table_with_its_own_text_is_a_table() {
-    for module in ["fts3", "fts4", "fts5"] {
-        let more = format!(
-            "CREATE VIRTUAL TABLE search USING {module} (session_id, body);
-             INSERT INTO search (rowid, session_id, body) SELECT id, session_id, body FROM messages WHERE id < 3"
-        );
-        let world = chats(&more, "");
-        assert!(world.plan(DELETE).warning("unknown-table").unwrap().contains(r#"`rows "search""#));
-        let world = with_lines(&world, r#"rows "search""#);
-        let start = world.image();
-        round_trip(&world, &["old", "older"]);
-
-        world.go_back_to(&start);
-        world.apply(TRASH);
-        execute(&world, "INSERT INTO messages VALUES (2, 'young', 'later')");
-        world.restore_all();
-        let found = "SELECT m.body FROM search JOIN messages m ON m.id = search.rowid WHERE search MATCH 'zqxjkvbw'";
-        assert_eq!(column(&world, found), ["zqxjkvbw"]);
-
-        world.go_back_to(&start);
-        assert_eq!(world.apply(ERASE).rows("search"), 1);
-        assert!(!has_traces(&world), "{module}");
-    }
-}
-
-#[test]
-fn erasure_reaches_an_index_that_no_trigger_keeps() {
-    let index = "CREATE VIRTUAL TABLE search USING fts5 (body, content = messages, content_rowid = id);
-        INSERT INTO search (search) VALUES ('rebuild')";
-    let world = chats(index, "");
-    world.apply(ERASE);
-    assert!(!has_traces(&world));
-    inspect::check_sound(&db(&world)).unwrap();
-}
-
-#[test]
 fn any_other_virtual_table_keeps_the_sessions_that_it_may_name() {
     let boxes = "CREATE VIRTUAL TABLE boxes USING rtree (id, low, high, +session_id); INSERT INTO boxes VALUES (1, 2, 3, 'old')";
     assert!(round_trip(&chats(boxes, ""), &["older"]).contains(r#"`ignore "boxes"`"#));
@@ -376,21 +340,6 @@ fn a_reference_by_any_name_stops_a_renumbering() {
 }
 
 #[test]
-fn a_full_text_table_that_triggers_keep_is_bundled_if_it_names_sessions_and_spared_if_it_is_ignored() {
-    let notes = "CREATE VIRTUAL TABLE notes USING fts5(session_id, body);
-        CREATE TRIGGER fill AFTER INSERT ON chats BEGIN INSERT INTO notes VALUES (new.id, ''); END;
-        CREATE TRIGGER clear AFTER DELETE ON chats BEGIN DELETE FROM notes WHERE session_id = old.id; END;
-        INSERT INTO notes VALUES ('old', 'the only copy');";
-    let world = chats(notes, "");
-    let before = world.tree();
-    assert_eq!(world.apply(TRASH).gone(), ["old", "older"]);
-    world.restore_all();
-    world.assert_is(&before);
-
-    assert_eq!(chats(notes, r#"ignore "notes""#).apply(TRASH).gone(), ["older"]);
-}
-
-#[test]
 fn a_cascade_does_not_take_the_rows_of_a_session_that_stays() {
     for forks in [
         "ALTER TABLE messages ADD after REFERENCES messages ON DELETE CASCADE; UPDATE messages SET after = 2 WHERE id = 1",
@@ -412,41 +361,11 @@ fn a_key_to_messages_does_not_account_for_the_rows_in_which_it_is_null() {
 }
 
 #[test]
-fn erasure_reaches_an_index_that_triggers_only_fill() {
-    let index = "CREATE VIRTUAL TABLE words USING fts5(body, content='messages'); INSERT INTO words (words) VALUES ('rebuild');
-        CREATE TRIGGER fill AFTER INSERT ON messages BEGIN INSERT INTO words (rowid, body) VALUES (new.id, new.body); END";
-    let world = chats(index, "");
-    world.apply(ERASE);
-    assert!(!has_traces(&world));
-}
-
-#[test]
-fn erasure_names_an_index_that_it_cannot_reach() {
-    for columns in ["body, content=''", "body"] {
-        let world = chats(&format!("CREATE VIRTUAL TABLE words USING fts5({columns})"), "");
-        assert!(world.plan(ERASE).warning("survives-erasure").unwrap().contains("`words`"), "{columns}");
-    }
-    let unrelated = chats("CREATE VIRTUAL TABLE manual USING fts5(body)", r#"ignore "manual""#);
-    assert_eq!(unrelated.plan(ERASE).warning("survives-erasure"), None);
-}
-
-#[test]
 fn erasure_drops_the_query_planners_samples() {
     let world = chats("CREATE INDEX by_body ON messages (body); ANALYZE", "");
     assert_ne!(column(&world, "SELECT count(*) FROM sqlite_stat4"), ["0"]);
     world.apply(ERASE);
     assert!(!has_traces(&world));
-}
-
-#[test]
-fn an_index_with_row_numbers_of_its_own_is_left_to_its_triggers() {
-    let index = "CREATE VIRTUAL TABLE words USING fts5(message UNINDEXED, body);
-        INSERT INTO words SELECT id, body FROM messages ORDER BY id DESC;
-        CREATE TRIGGER fill AFTER INSERT ON messages BEGIN INSERT INTO words VALUES (new.id, new.body); END;
-        CREATE TRIGGER empty AFTER DELETE ON messages BEGIN DELETE FROM words WHERE message = old.id; END";
-    let world = chats(index, r#"search "words" of="messages""#);
-    world.apply(DELETE);
-    assert_eq!(column(&world, "SELECT body FROM words"), ["hello"]);
 }
 
 #[test]
@@ -504,25 +423,6 @@ fn a_row_of_two_sessions_is_not_trimmed_for_one() {
 }
 
 #[test]
-fn a_restore_keeps_up_an_index_whose_trigger_also_fills_a_bundled_one() {
-    let indexes = "CREATE VIRTUAL TABLE words USING fts5 (body, session_id UNINDEXED);
-        CREATE VIRTUAL TABLE parts USING fts5 (body, content = messages, content_rowid = id);
-        INSERT INTO words (rowid, body, session_id) SELECT id, body, session_id FROM messages;
-        INSERT INTO parts (parts) VALUES ('rebuild');
-        CREATE TRIGGER begin AFTER INSERT ON messages BEGIN
-            INSERT INTO words (rowid, body, session_id) VALUES (new.id, new.body, new.session_id); -- one; of two
-            INSERT INTO parts (rowid, body) VALUES (new.id, new.body);
-        END;
-        CREATE TRIGGER forget AFTER DELETE ON messages BEGIN
-            DELETE FROM words WHERE rowid = old.id;
-            INSERT INTO parts (parts, rowid, body) VALUES ('delete', old.id, old.body);
-        END;";
-    let world = chats(indexes, "");
-    round_trip(&world, &["old", "older"]);
-    assert_eq!(column(&world, "SELECT body FROM parts WHERE parts MATCH 'goodbye'"), ["goodbye"]);
-}
-
-#[test]
 fn after_a_migration_a_trigger_fills_only_the_new_columns_of_restored_rows() {
     let world = chats("", "");
     world.apply(TRASH);
@@ -552,15 +452,6 @@ fn a_keys_value_is_the_same_as_a_number_and_as_text() {
 }
 
 #[test]
-fn only_an_erasure_rebuilds_an_index_that_the_agent_fills() {
-    let index = "CREATE VIRTUAL TABLE words USING fts5 (body, content = messages, content_rowid = id);
-        INSERT INTO words (rowid, body) VALUES (1, 'greeting')";
-    let world = chats(index, "");
-    world.perform(&Task::Optimize { via: None });
-    assert_eq!(column(&world, "SELECT body FROM words WHERE words MATCH 'greeting'"), ["hello"]);
-}
-
-#[test]
 fn a_table_that_only_the_agent_can_create_is_rehearsed_too() {
     let more = "CREATE TABLE notes (session_id, body CHECK (length(body))); INSERT INTO notes VALUES ('old', 'x');
         CREATE TRIGGER chats AFTER DELETE ON chats BEGIN DELETE FROM notes WHERE session_id = old.id; END;";
@@ -569,4 +460,34 @@ fn a_table_that_only_the_agent_can_create_is_rehearsed_too() {
         let world = chats(&format!("{more} {change}"), r#"rows "notes""#);
         assert_eq!(world.plan(DELETE).gone(), ["old", "older"]);
     }
+}
+
+/// Message 1 is of `young`, 2 of `old` and 3 of `older`.
+#[test]
+fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
+    let to_message = "REFERENCES messages ON DELETE CASCADE";
+    for (columns, row, gone) in [
+        (format!("own NOT NULL {to_message}, quoted {to_message}, body"), "1, 2, 'mine'", &["older"][..]),
+        (format!("own NOT NULL {to_message}, quoted {to_message}, body"), "2, 1, 'mine'", &["old", "older"]),
+        (format!("own {to_message}, quoted {to_message}, body"), "2, 1, 'unclear'", &["older"]),
+        (format!("own {to_message}, quoted {to_message}, body"), "2, 3, 'both go'", &["old", "older"]),
+        (format!("own {to_message}, quoted {to_message}"), "1, 2", &["old", "older"]),
+    ] {
+        let world = chats(&format!("CREATE TABLE parts ({columns}); INSERT INTO parts VALUES ({row})"), "");
+        assert_eq!(world.apply(DELETE).gone(), gone, "{columns}: {row}");
+    }
+}
+
+#[test]
+fn a_computed_reference_stops_a_renumbering() {
+    let world = chats(
+        "CREATE TABLE notes (chat REFERENCES chats ON DELETE CASCADE, data,
+             message AS (data ->> 'at') STORED REFERENCES messages ON DELETE CASCADE);
+         INSERT INTO notes VALUES ('old', '{\"at\": 2}')",
+        "",
+    );
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO messages VALUES (2, 'young', 'new')");
+    let report = world.restore("old").unwrap();
+    assert!(report.stores[0].warning("not-restored").unwrap().contains("`notes.message` is computed"));
 }

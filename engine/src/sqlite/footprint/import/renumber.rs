@@ -94,6 +94,12 @@ impl<'a> Importer<'a> {
             referrers.iter().filter(|(table, _)| same(table, child)).map(|(_, column)| *column).collect::<Vec<_>>()
         };
         for child in &self.tables {
+            if let Some(column) = references(&child.table.name).into_iter().find(|column| !child.table.stores(column)) {
+                return Err(Error::Conflict(format!(
+                    "rows that are there now have the numbers of its rows in `{}`, and `{}.{column}` is computed from those",
+                    table.name, child.table.name
+                )));
+            }
             for column in references(&child.table.name).into_iter().filter(|column| child.has(column)) {
                 let child = &child.name;
                 let column = quoted(column);

@@ -37,9 +37,14 @@ impl Importer<'_> {
         if !triggers.values().flatten().any(is_unstoppable) {
             return insert();
         }
-        // Copies of the triggers stand in for them, without the statements that no tripwire can stop.
+        // Copies of the triggers stand in for them, without the statements that no tripwire can stop. Those that one
+        // would pass over go too, since a copy can fire before it.
+        let fills_columns = |table: &Table, verb| is_migrated && is_own(table) && verb == Verb::Update;
+        let is_unwanted = |write: &Write| {
+            is_unstoppable(write) || database.side_effect(write).is_some_and(|table| !fills_columns(table, write.verb))
+        };
         for (name, writes) in &triggers {
-            let is_wanted = |statement: &str| !writes_of(statement, writes).any(is_unstoppable);
+            let is_wanted = |statement: &str| !writes_of(statement, writes).any(is_unwanted);
             let copy = with_statements(&db.trigger_sql(name)?, is_wanted);
             db.change(&copy.replacen("CREATE TRIGGER", "CREATE TEMP TRIGGER", 1))?;
         }
