@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use rusqlite::ErrorCode;
+
 use super::Database;
-use super::connection::{Db, Triggers, Write, literal, quoted};
+use super::connection::{Db, Write, literal, quoted};
 use super::schema::{Schema, Table, same};
 use crate::error::{Error, Result};
 use crate::layout::Search;
@@ -45,14 +47,26 @@ impl Database {
         Ok(indexes.iter().copied().filter(is_written).filter(|_| only_upkeep).collect())
     }
 
-    /// The tables that deleting from `table` reads, if its triggers write a search index.
-    pub(super) fn read_for_indexes(&self, table: &Table) -> Result<BTreeSet<String>> {
+    /// Whether a `BEFORE DELETE` trigger of `table` writes a search index and reads one of `others`, which it does not write.
+    pub(super) fn indexes_through(&self, table: &Table, others: &[&str]) -> Result<bool> {
         let delete = format!("DELETE FROM {}", table.sql());
-        let keeps_an_index = !self.schema.search_indexes.is_empty()
-            && table.has_triggers
-            && written_by(&self.db, &delete)?.iter().any(|written| self.schema.search_indexes.contains(written));
-        let reads = if keeps_an_index { self.db.reads_of_statement(&delete)? } else { Vec::new() };
-        Ok(reads.into_iter().map(|(table, _)| table).collect())
+        let indexes = &self.schema.search_indexes;
+        if indexes.is_empty() || others.is_empty() || !table.has_triggers || self.db.prepare_error(&delete)?.is_some() {
+            return Ok(false);
+        }
+        for (name, writes) in self.db.triggers_of(&delete)? {
+            let sql = self.db.trigger_sql(&name)?;
+            let is_after = tokens(&sql).take_while(|token| !token.is_word("on")).any(|token| token.is_word("after"));
+            let is_only_read = |other: &&str| {
+                tokens(&sql).filter_map(Token::name).any(|name| same(name, other))
+                    && !writes.iter().any(|write| same(&write.table, other))
+            };
+            if !is_after && writes.iter().any(|write| indexes.contains(&write.table)) && others.iter().any(is_only_read)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The indexes that an erasure cannot reach: those that do not open here, and those that nothing deletes from and
@@ -101,10 +115,9 @@ impl Database {
             // Triggers can have missed words. Only an erasure is worth a rebuild, and not where the agent may have
             // indexed other words than its table has.
             let may_be_stale = erases && schema.external_indexes.contains_key(index);
-            if may_be_stale && self.may_rebuild(index, db)?.unwrap_or(!kept_up.contains(index)) {
-                command(db, index, "rebuild")?;
-            } else {
-                command(db, index, "optimize")?;
+            let rebuilds = may_be_stale && (!kept_up.contains(index) || self.may_rebuild(index, db)?);
+            if !(rebuilds && succeeds(db, &command_sql(index, "rebuild"))?) {
+                db.run(&command_sql(index, "optimize"))?;
                 to_check.extend(may_be_stale.then_some(index));
             }
         }
@@ -115,20 +128,18 @@ impl Database {
         Ok(in_doubt)
     }
 
-    /// What the layout says of rebuilding `index` now, if it has a `search` line for it.
-    fn may_rebuild(&self, index: &str, db: &Db) -> Result<Option<bool>> {
-        let line = self.layout.search.iter().find(|line| line.indexes.iter().any(|name| same(name, index)));
-        line.map(|line| line.unless.as_ref().map_or(Ok(true), |unless| Ok(!db.value::<bool>(unless)?))).transpose()
+    /// Whether a `search` line lets `index` be rebuilt now.
+    fn may_rebuild(&self, index: &str, db: &Db) -> Result<bool> {
+        match self.layout.search.iter().find(|line| line.indexes.iter().any(|name| same(name, index))) {
+            Some(Search { unless: Some(unless), .. }) => db.value(unless).map(|is_barred: bool| !is_barred),
+            line => Ok(line.is_some()),
+        }
     }
 
-    /// Whether `index` has exactly the words of the table that it reads its text from.
+    /// Whether `index` is shown to have exactly the words of the table that it reads its text from.
     fn matches_its_table(&self, db: &Db, index: &str) -> Result<bool> {
         let (rank, one) = if self.shadow(index, "config").is_some() { (", rank", ", 1") } else { ("", "") };
-        let check = format!("INSERT INTO main.{0}({0}{rank}) VALUES ('integrity-check'{one})", quoted(index));
-        match db.connection.execute_batch(&check) {
-            Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseCorrupt) => Ok(false),
-            checked => Ok(checked.map(|()| true)?),
-        }
+        succeeds(db, &format!("INSERT INTO main.{0}({0}{rank}) VALUES ('integrity-check'{one})", quoted(index)))
     }
 
     /// Whether the trigger `name` finds an index's row by the rowid of the deleted row of `table`.
@@ -179,28 +190,35 @@ fn index_error(db: &Db, index: &str) -> Result<Option<String>> {
     }
 }
 
-/// The tables and indexes that the triggers of `statement` can write to.
-fn written_by(db: &Db, statement: &str) -> Result<BTreeSet<String>> {
-    let triggers = if db.prepare_error(statement)?.is_none() { db.triggers_of(statement)? } else { Triggers::new() };
-    Ok(triggers.into_values().flatten().map(|write| write.table).collect())
-}
-
-/// The same for a `statement` on any table.
+/// The tables and indexes that the triggers of a `statement` on any table can write to.
 fn written_by_each(db: &Db, schema: &Schema, statement: fn(String) -> String) -> Result<BTreeSet<String>> {
     let mut written = BTreeSet::new();
     for table in schema.tables.iter().filter(|table| table.has_triggers) {
-        written.extend(written_by(db, &statement(table.sql()))?);
+        let statement = statement(table.sql());
+        if db.prepare_error(&statement)?.is_none() {
+            written.extend(db.triggers_of(&statement)?.into_values().flatten().map(|write| write.table));
+        }
     }
     Ok(written)
 }
 
-fn command(db: &Db, index: &str, command: &str) -> Result<()> {
-    db.run(&format!("INSERT INTO main.{0}({0}) VALUES ('{command}')", quoted(index)))
+fn command_sql(index: &str, command: &str) -> String {
+    format!("INSERT INTO main.{0}({0}) VALUES ('{command}')", quoted(index))
+}
+
+/// Runs a command of an index. False if that cannot read its table, or finds that it does not match it.
+fn succeeds(db: &Db, command: &str) -> Result<bool> {
+    match db.connection.execute_batch(command) {
+        Err(error) if matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown)) => {
+            Ok(false)
+        }
+        ran => Ok(ran.map(|()| true)?),
+    }
 }
 
 /// Builds an index again from its content.
 pub(crate) fn rebuild(db: &Db, index: &str) -> Result<()> {
-    with_large_buffers(db, &[index], || command(db, index, "rebuild"))
+    with_large_buffers(db, &[index], || db.run(&command_sql(index, "rebuild")))
 }
 
 /// Runs `work` with more memory for these indexes, and leaves their settings as they were.

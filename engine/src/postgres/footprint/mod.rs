@@ -168,11 +168,9 @@ impl<'a> Footprint<'a> {
         let Some(cascade) = self.referrers(edge)? else { return Ok(Vec::new()) };
         let (table, (sessions, id)) = (self.database.relation(&node.table), self.database.session_table()?);
         let (mut own, mut names) = (Vec::new(), Vec::new());
-        for edge in self.database.graph.owning_claims(node) {
-            if matches!(edge.referent, Referent::Row { .. }) {
-                let columns = table.columns_named(&edge.columns)?;
-                let is_set = joined(columns.iter().map(|column| format!("{} IS NOT NULL", column.of("c"))), " AND ");
-                names.push(format!("({is_set}{})", Selection::none_of(self.referrers(edge)?.as_slice())));
+        for edge in self.database.graph.owning_edges(node) {
+            if !matches!(&edge.referent, Referent::Key(key) if key == ID_KEY) {
+                names.push(self.leads_to_survivor(edge)?);
                 continue;
             }
             own.extend(self.referrers(edge)?);
@@ -182,6 +180,19 @@ impl<'a> Footprint<'a> {
         let from = cascade.without(&own).in_table(&table.sql);
         let sql = format!("SELECT DISTINCT g.owner FROM {from} AND ({})", names.join(" OR "));
         Ok(self.database.connection.column::<i64>(&sql)?.into_iter().map(|it| it as OwnerNumber).collect())
+    }
+
+    /// SQL that is true where `edge` leads from row `c` to a row or a key's value that stays.
+    fn leads_to_survivor(&self, edge: &'a Edge) -> Result<String> {
+        let columns = self.database.relation(&edge.table).columns_named(&edge.columns)?;
+        let mut test = joined(columns.iter().map(|column| format!("{} IS NOT NULL", column.of("c"))), " AND ");
+        if let Some(((parent, theirs), owner)) = self.source(edge)?.zip(self.database.graph.owner_of_parent(edge)) {
+            let pairs =
+                columns.iter().zip(theirs).map(|(ours, theirs)| format!("{} = {}", ours.of("c"), theirs.of("p")));
+            let (pairs, owner) = (joined(pairs, " AND "), parent.column(owner)?.of("p"));
+            test = format!("EXISTS (SELECT FROM {} p WHERE {pairs} AND {owner} IS NOT NULL)", parent.sql);
+        }
+        Ok(format!("({test}{})", Selection::none_of(self.referrers(edge)?.as_slice())))
     }
 
     /// The size of what each node loses. Each session's own rows are added to its entry in `owners`.

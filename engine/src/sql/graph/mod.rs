@@ -84,24 +84,40 @@ impl Node {
 }
 
 impl Graph {
-    /// The claims that tell whose a row of `node` is. If none names a session, those are its references to sessions' own
-    /// rows: the required ones, if it has such. A row that is nothing but references is no session's own.
-    pub(crate) fn owning_claims<'a>(&self, node: &'a Node) -> Vec<&'a Edge> {
-        let table = &node.table;
+    /// The edges that tell whose a row of `node` is: those that name its session and, since a row may name none, its
+    /// other keys, or else its references to sessions' own rows. Required ones count before the others. A row that is
+    /// nothing but references is no session's own.
+    pub(crate) fn owning_edges<'a>(&'a self, node: &'a Node) -> Vec<&'a Edge> {
+        let (table, mut edges) = (&node.table, Vec::from_iter(node.claims_by_id()));
+        let is_required = |edge: &&Edge| {
+            edge.columns.iter().all(|name| table.column(name).is_required || table.primary_key.contains(name))
+        };
         let is_reference = |column: &String| table.foreign_keys.iter().any(|key| key.is_on(column));
-        if node.claims_by_id().next().is_some() || table.columns.iter().all(is_reference) {
-            return node.claims_by_id().collect();
+        if node.shared || edges.iter().any(is_required) || table.columns.iter().all(is_reference) {
+            return edges;
         }
-        let is_required = |name: &String| table.column(name).is_required || table.primary_key.contains(name);
-        let to_rows = node.claims.iter().filter(|edge| self.parent(edge).is_some_and(|at| !self.nodes[at].shared));
-        let (required, optional): (Vec<_>, _) = to_rows.partition(|edge| edge.columns.iter().all(is_required));
-        if required.is_empty() { optional } else { required }
+        let keyed = node.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key != ID_KEY));
+        let blocking = self.blockers.iter().map(|blocker| &blocker.edge).filter(|edge| edge.table.name == table.name);
+        let to_rows = node.claims.iter().chain(blocking);
+        let (required, optional) =
+            to_rows.filter(|edge| self.parent(edge).is_some_and(|at| !self.nodes[at].shared)).partition(is_required);
+        edges.extend(
+            [keyed.collect(), required, optional].into_iter().find(|it: &Vec<_>| !it.is_empty()).into_iter().flatten(),
+        );
+        edges
+    }
+
+    /// The one column by which the rows that `edge` refers to are a session's. Where that is NULL, a row is nobody's.
+    pub(crate) fn owner_of_parent(&self, edge: &Edge) -> Option<&str> {
+        let parent = &self.nodes[self.parent(edge)?];
+        let [only] = &parent.claims[..] else { return None };
+        only.columns.first().map(String::as_str)
     }
 
     /// Whether `edge`, a claim of `node`, can lead from one session's row to a row of another session.
     pub(crate) fn can_cross(&self, node: &Node, edge: &Edge) -> bool {
         let is_within = |own: &Edge| own.columns.iter().all(|column| edge.columns.iter().any(|it| same(it, column)));
-        matches!(edge.referent, Referent::Row { .. }) && !self.owning_claims(node).into_iter().all(is_within)
+        matches!(edge.referent, Referent::Row { .. }) && !self.owning_edges(node).into_iter().all(is_within)
     }
 
     /// The place of a table among the nodes.

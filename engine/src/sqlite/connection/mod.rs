@@ -148,15 +148,10 @@ impl Db {
 
     /// Each table and column that a layout's `query` reads. Nothing is run.
     pub(crate) fn reads_of(&self, query: &str) -> Result<Vec<(String, String)>> {
-        self.reads_of_statement(&format!("SELECT 1 FROM ({query}\n)"))
-    }
-
-    /// The same for any statement, with what its triggers read.
-    pub(crate) fn reads_of_statement(&self, statement: &str) -> Result<Vec<(String, String)>> {
         // The authorizer hears nothing of a statement that is prepared already.
         self.connection.flush_prepared_statement_cache();
         locked(&self.hooks).reads = Some(Vec::new());
-        let prepared = self.prepare_error(statement);
+        let prepared = self.prepare_error(&format!("SELECT 1 FROM ({query}\n)"));
         let reads = locked(&self.hooks).reads.take().unwrap_or_default();
         prepared.map(|_| reads)
     }

@@ -180,7 +180,7 @@ impl<'a> Footprint<'a> {
     pub(crate) fn blocked_by_survivors(&self) -> Result<Vec<Blocked>> {
         let mut blocked = Vec::new();
         for (at, node) in self.nodes().filter(|(at, _)| self.crossed.contains(at)) {
-            let stays = self.database.graph.owning_claims(node).into_iter().map(|edge| self.leads_to_survivor(edge));
+            let stays = self.database.graph.owning_edges(node).into_iter().map(|edge| self.leads_to_survivor(edge));
             let leaves = node.claims_by_id().map(|edge| {
                 format!("{} IN (SELECT value FROM temp.{})", id_in("c", &edge.columns), free_values(ID_KEY))
             });
@@ -205,7 +205,9 @@ impl<'a> Footprint<'a> {
         let parent = &graph.nodes[at].table;
         let goes = self.gone_from(parent).map_or_else(|| "0".to_owned(), |marks| is_marked(&marks, parent, "p"));
         let (theirs, ours) = (qualified("p", columns), qualified("c", &edge.columns));
-        format!("EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}) AND NOT {goes})", parent.sql())
+        let is_owned =
+            graph.owner_of_parent(edge).map_or("1".to_owned(), |column| format!("p.{} NOT NULL", quoted(column)));
+        format!("EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}) AND {is_owned} AND NOT {goes})", parent.sql())
     }
 
     /// The rows that are not `shared`, and that a key gives to several sessions all the same.

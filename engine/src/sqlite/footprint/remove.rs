@@ -35,21 +35,20 @@ impl Footprint<'_> {
         self.prove_nothing_dangles()
     }
 
-    /// The nodes that lose rows, children first. A table whose triggers look up another's rows to keep an index comes
-    /// before that one, as it does under SQLite's own cascade.
+    /// The nodes that lose rows, children first. But SQLite runs a `BEFORE` trigger ahead of its own cascade, so a table
+    /// whose trigger finds an index's entries through its children comes before them.
     pub(super) fn in_order_of_deletion(&self) -> Result<Vec<(usize, &Node)>> {
-        let mut waiting = Vec::new();
-        for (at, node) in self.nodes().rev() {
-            waiting.push((at, node, self.database.read_for_indexes(&node.table)?));
+        let (database, graph) = (self.database, &self.database.graph);
+        let (mut first, mut rest) = (Vec::new(), Vec::new());
+        for (at, node) in self.nodes() {
+            let is_child = |other: &Node| (at == 0 && database.is_primary()) || graph.parents(other).any(|it| it == at);
+            let children = self.nodes().filter(|(place, other)| *place != at && is_child(other));
+            let children: Vec<_> = children.map(|(_, child)| &*child.table.name).collect();
+            let list = if database.indexes_through(&node.table, &children)? { &mut first } else { &mut rest };
+            list.push((at, node));
         }
-        let mut order = Vec::new();
-        while !waiting.is_empty() {
-            let is_read = |at: usize, name: &String| waiting.iter().any(|it| it.0 != at && it.2.contains(name));
-            let next = waiting.iter().position(|(at, node, _)| !is_read(*at, &node.table.name));
-            let (at, node, _) = waiting.remove(next.unwrap_or(0));
-            order.push((at, node));
-        }
-        Ok(order)
+        first.extend(rest.into_iter().rev());
+        Ok(first)
     }
 
     fn is_large_share(&self, node: usize, table: &Table) -> Result<bool> {

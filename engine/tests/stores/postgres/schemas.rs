@@ -337,10 +337,11 @@ fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
     let Some(site) = own("CREATE TABLE turn (id int PRIMARY KEY, chat int REFERENCES chat ON DELETE CASCADE);
          CREATE TABLE part (turn int NOT NULL REFERENCES turn ON DELETE CASCADE,
              quoted int REFERENCES turn ON DELETE CASCADE, body text);
-         INSERT INTO turn VALUES (10, 1), (20, 2), (30, 3); INSERT INTO part VALUES (30, 10, 'stays'), (20, 30, 'goes')")
+         INSERT INTO turn VALUES (10, 1), (20, 2), (30, 3), (40, NULL);
+         INSERT INTO part VALUES (30, 10, 'stays'), (20, 30, 'goes'), (40, 20, 'of nobody')")
     else {
         return;
     };
     let done = site.apply(DELETE);
-    assert_eq!((done.gone(), done.rows("part")), (vec!["2"], 1));
+    assert_eq!((done.gone(), done.rows("part")), (vec!["2"], 2));
 }

@@ -27,6 +27,30 @@ fn erasure_rebuilds_or_names_an_index_whose_triggers_have_missed_words() {
 }
 
 #[test]
+fn erasure_goes_on_beside_an_index_whose_table_cannot_be_read() {
+    let index = format!(
+        "CREATE VIRTUAL TABLE words USING fts5 (body, content='gone');
+         INSERT INTO words (rowid, body) SELECT id, body FROM messages; {FILL} {EMPTY}"
+    );
+    for line in ["", r#"search "words" of="messages""#] {
+        let world = chats(&index, line);
+        let done = world.apply(r#"rule "one" { match { id "old" }; delete after="90d" erase=#true }"#);
+        assert!(done.warning("survives-erasure").unwrap().contains("`words`") && !has_traces(&world), "{line}");
+    }
+}
+
+#[test]
+fn only_a_trigger_that_comes_before_the_cascade_sees_the_children() {
+    let again = "CREATE TRIGGER again AFTER DELETE ON chats BEGIN
+        INSERT INTO words (words, rowid, body) SELECT 'delete', id, body FROM messages WHERE session_id = old.id; END;
+        CREATE TRIGGER guard BEFORE DELETE ON chats BEGIN
+        SELECT RAISE(ABORT, 'not empty') FROM messages WHERE session_id = old.id; END;";
+    let world = chats(&format!("{WORDS} {FILL} {EMPTY} {again}"), "");
+    assert_eq!(world.apply(TRASH).gone(), ["old", "older"]);
+    inspect::check_sound(&db(&world)).unwrap();
+}
+
+#[test]
 fn erasure_names_an_index_whose_tokenizer_is_missing() {
     let index = format!(
         "{} PRAGMA writable_schema = ON; UPDATE sqlite_schema SET sql = replace(sql, 'ascii', 'own') WHERE name = 'words'",

@@ -462,7 +462,7 @@ fn a_table_that_only_the_agent_can_create_is_rehearsed_too() {
     }
 }
 
-/// Message 1 is of `young`, 2 of `old` and 3 of `older`.
+/// Message 1 is of `young`, 2 of `old`, 3 of `older` and 4 of nobody.
 #[test]
 fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
     let to_message = "REFERENCES messages ON DELETE CASCADE";
@@ -472,8 +472,20 @@ fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
         (format!("own {to_message}, quoted {to_message}, body"), "2, 1, 'unclear'", &["older"]),
         (format!("own {to_message}, quoted {to_message}, body"), "2, 3, 'both go'", &["old", "older"]),
         (format!("own {to_message}, quoted {to_message}"), "1, 2", &["old", "older"]),
+        (format!("own NOT NULL REFERENCES messages, quoted {to_message}, body"), "1, 2, 'mine'", &["older"]),
+        (
+            format!("chat REFERENCES chats ON DELETE CASCADE, own NOT NULL {to_message}, quoted {to_message}, body"),
+            "NULL, 1, 2, 'mine'",
+            &["older"],
+        ),
+        (format!("own {to_message}, quoted {to_message}, body"), "2, 4, 'of nobody'", &["old", "older"]),
     ] {
-        let world = chats(&format!("CREATE TABLE parts ({columns}); INSERT INTO parts VALUES ({row})"), "");
+        let world = chats(
+            &format!(
+                "INSERT INTO messages (id) VALUES (4); CREATE TABLE parts ({columns}); INSERT INTO parts VALUES ({row})"
+            ),
+            "",
+        );
         assert_eq!(world.apply(DELETE).gone(), gone, "{columns}: {row}");
     }
 }
