@@ -101,14 +101,13 @@ pub(super) fn trash_stand_ins(store_run: &StoreRun, plan: &StorePlan, progress: 
     let folder = state.make_bundle_folder(Shelf::Trash, located.trash.as_deref(), host)?;
     let in_trash = folder.names_ending(EXTENSION)?;
     for (trashing, _) in due.iter().zip(is_as_planned).filter(|(_, goes)| *goes && !host.monitor.cancelled()) {
-        let backup = &trashing.backup.bundle;
+        let (backup, entry) = (&trashing.backup.bundle, trashing.entry(host.now));
         // An interrupted run may have got this far.
         if !in_trash.iter().any(|name| name.ends_with(&backup.name)) {
-            let purge = trashing.grace.and_then(|grace| host.now.checked_add(grace).ok());
-            copy_to_trash(backup, &folder, run, purge, host)?;
+            copy_to_trash(backup, &folder, run, entry.purge, host)?;
         }
         Bundle::remove_all(&[backup], host)?;
-        progress.trashed_backups.push(backup.entry());
+        progress.trashed_backups.push(entry);
     }
     Ok(())
 }

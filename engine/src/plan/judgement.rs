@@ -85,8 +85,10 @@ impl Planner<'_> {
             survey.measure_bytes(databases, None)?;
         }
         for (id, restored) in &stored.restored {
-            if let Some(session) = survey.position(id).map(|at| &mut survey.inventory.sessions[at]) {
-                session.last_turn = session.last_turn.or(session.updated.known().copied());
+            if let Some(at) = survey.position(id) {
+                let (session, of_row) =
+                    (&mut survey.inventory.sessions[at], survey.rows[at].and_then(|row| row.updated));
+                session.last_turn = session.last_turn.or(of_row).or(session.updated.known().copied());
                 session.updated = session.updated.map(|updated| updated.max(*restored));
             }
         }
@@ -144,9 +146,14 @@ impl Planner<'_> {
                 judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
         }
         let mut namesakes = Trash::default();
-        if has_holds && !judgement.backups.is_empty() {
-            namesakes =
-                earlier::recall(&mut judgement.survey.inventory.sessions, &judgement.backups, &judgement.stand_ins);
+        let may_be_untied = located.store.has_database() && !judgement.stand_ins.bundles.is_empty();
+        if may_be_untied || (has_holds && !judgement.backups.is_empty()) {
+            namesakes = earlier::recall(
+                &mut judgement.survey.inventory.sessions,
+                &judgement.backups,
+                &judgement.stand_ins,
+                has_holds,
+            );
         }
         if asks_where {
             let bundles =

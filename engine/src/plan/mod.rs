@@ -227,7 +227,7 @@ impl Planner<'_> {
         for copy in &plan.backups.copies {
             report.sessions[copy.session].backed_up = true;
         }
-        report.trashed_backups = plan.backups.to_trash.iter().map(|trashing| trashing.backup.entry()).collect();
+        report.trashed_backups = plan.backups.to_trash.iter().map(|trashing| trashing.entry(self.host.now)).collect();
         for (entry, fate) in report.sessions.iter_mut().zip(&mut plan.fates) {
             if entry.action == Action::Archive && !overlap.agrees(&entry.id, Fate::Archive) {
                 entry.defer(overlap::REASON);

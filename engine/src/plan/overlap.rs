@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use jiff::Timestamp;
+
 use super::LocatedStore;
+use super::stand_ins::end_of;
 use crate::decide::Verdicts;
 use crate::policy::Fate;
 use crate::report::{HoldEnd, SessionReport, StoreReport};
@@ -20,6 +23,8 @@ pub(super) struct Overlap<'a> {
     sessions: foldhash::HashMap<&'a str, &'a SessionReport>,
     files: BTreeSet<&'a str>,
     purges: BTreeSet<&'a str>,
+    /// Each backup that moves to the trash, with the end of its grace.
+    trashed_backups: foldhash::HashMap<&'a str, Option<Timestamp>>,
     shortened_holds: Vec<&'a HoldEnd>,
 }
 
@@ -33,9 +38,10 @@ impl<'a> Overlap<'a> {
             is_whole,
             sessions: saved().flat_map(|store| &store.sessions).map(|session| (&*session.id, session)).collect(),
             files: saved().flat_map(|store| &store.files).map(|file| &*file.path).collect(),
-            purges: saved()
-                .flat_map(|store| store.purges.iter().chain(&store.trashed_backups))
-                .map(|bundle| &*bundle.bundle)
+            purges: saved().flat_map(|store| &store.purges).map(|bundle| &*bundle.bundle).collect(),
+            trashed_backups: saved()
+                .flat_map(|store| &store.trashed_backups)
+                .map(|it| (&*it.bundle, it.purge))
                 .collect(),
             shortened_holds: saved().flat_map(|store| &store.shortened_holds).collect(),
         }
@@ -64,6 +70,14 @@ impl<'a> Overlap<'a> {
 
     pub(super) fn purges(&self, bundle: &Bundle) -> bool {
         self.is_whole || self.purges.contains(&*bundle.entry().bundle)
+    }
+
+    /// Whether the saved plan does the same to a stand-in, and would keep it in the trash no longer.
+    pub(super) fn removes_backup(&self, backup: &Bundle, fate: Fate, now: Timestamp) -> bool {
+        let Fate::Trash { grace } = fate else { return self.purges(backup) };
+        let end = end_of(grace, now);
+        let is_covered = |saved: &Option<Timestamp>| end.is_none_or(|end| saved.is_some_and(|saved| saved <= end));
+        self.is_whole || self.trashed_backups.get(&*backup.entry().bundle).is_some_and(is_covered)
     }
 
     /// Blocks every family but those that leave just as saved, and says whether that changes any verdict.

@@ -11,6 +11,7 @@ use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, r
 use super::{Judgement, Planner, RunScope};
 use crate::decide::{Cause, Verdict};
 use crate::policy::{Action, Fate};
+use crate::report::TrashEntry;
 use crate::session::{SessionIdx, Text};
 use crate::state::trash::{Bundle, Trash};
 use crate::warning::{Warning, WarningCode, and_more};
@@ -19,6 +20,18 @@ use crate::warning::{Warning, WarningCode, and_more};
 pub(crate) struct Trashing {
     pub(crate) backup: Purge,
     pub(crate) grace: Option<SignedDuration>,
+}
+
+impl Trashing {
+    /// What a report says of it.
+    pub(crate) fn entry(&self, now: Timestamp) -> TrashEntry {
+        TrashEntry { purge: end_of(self.grace, now), ..self.backup.entry() }
+    }
+}
+
+/// When a grace that begins `now` ends, if ever.
+pub(super) fn end_of(grace: Option<SignedDuration>, now: Timestamp) -> Option<Timestamp> {
+    now.checked_add(grace?).ok()
 }
 
 /// What becomes of the stand-ins.
@@ -91,7 +104,7 @@ impl Planner<'_> {
         let by_id = stand_ins.bundles.raw.chunk_by(|a, b| a.manifest.sessions[0].id == b.manifest.sessions[0].id);
         let all: Vec<_> = by_id.collect();
         let judged = self.judge_backups(judgement, &all, channel);
-        let unspared = self.without_spared_namesakes(judgement, &all, channel);
+        let unspared = self.without_spared_namesakes(judgement, &all, &judged, channel);
         let mut in_store = BTreeMap::<_, Vec<SessionIdx>>::new();
         for MemberVerdict { location, verdict, .. } in &judged {
             if let SessionLocation::Store(at) = location {
@@ -110,7 +123,10 @@ impl Planner<'_> {
             let is_due = takes_backup(&verdict) && !copies.is_empty();
             held.extend(verdict.held_by.map(|hold| (id.clone(), hold)));
             let is_needed = verdict.fate.action() == Action::Delete && bases_of_trashed.contains(id);
-            let mut goes = is_due && !is_needed && !is_in_doubt && copies.iter().all(|copy| overlap.purges(copy));
+            let mut goes = is_due
+                && !is_needed
+                && !is_in_doubt
+                && copies.iter().all(|copy| overlap.removes_backup(copy, verdict.fate, self.host.now));
             if goes && let Err(error) = copies.iter().try_for_each(|copy| copy.verify()) {
                 fates.warnings.push(super::warnings::unreadable_bundle(&error));
                 goes = false;
@@ -146,12 +162,13 @@ impl Planner<'_> {
         families.judge(&self.policy, &effective_holds.holds, self.host.now)
     }
 
-    /// An id can have been used again. Gives `all` without the backups of each earlier session that is not due itself, of
-    /// its family, and of those before it.
+    /// An id can have been used again. Gives `all` without the backups of each earlier session that would be had for longer
+    /// than the `latest`, of its family, and of those before it.
     fn without_spared_namesakes<'b>(
         &self,
         judgement: &Judgement,
         all: &[&'b [Bundle]],
+        latest: &[MemberVerdict],
         channel: &str,
     ) -> Vec<&'b [Bundle]> {
         let are_of_two = |[earlier, later]: &[Bundle; 2]| {
@@ -167,8 +184,11 @@ impl Planner<'_> {
             for (own, end) in earlier.iter_mut().zip(ends) {
                 *own = end.map_or(*own, |end| &own[..=end]);
             }
-            for MemberVerdict { location, verdict, .. } in self.judge_backups(judgement, &earlier, channel) {
-                if let (SessionLocation::Bundle(at), false) = (location, takes_backup(&verdict)) {
+            // The same ids are judged, and so in the same order.
+            for (own, latest) in self.judge_backups(judgement, &earlier, channel).iter().zip(latest) {
+                if let SessionLocation::Bundle(at) = own.location
+                    && (!takes_backup(&own.verdict) || own.verdict.fate.outlasts(latest.verdict.fate))
+                {
                     let rest = &all[at.index()][earlier[at.index()].len()..];
                     copies[at.index()] = min_by_key(copies[at.index()], rest, |own| own.len());
                 }

@@ -12,6 +12,7 @@ use crate::error::{Error, Refusal, Result};
 use crate::fs::dir::identity;
 use crate::fs::open_files;
 use crate::host::{Host, in_threads};
+use crate::plan::RunScope;
 use crate::plan::StorePlan;
 use crate::plan::purge::Selection;
 use crate::policy::Hold;
@@ -22,6 +23,7 @@ use crate::state::State;
 use crate::state::lock::Locks;
 use crate::state::receipt::Provenance;
 use crate::state::trash::Bundle;
+use crate::warning::WarningCode;
 
 mod begin;
 mod choose_bundles;
@@ -231,8 +233,24 @@ impl<'a> Run<'a> {
         let unrouted = self.erasure.as_ref().map_or(Ok(()), |it| it.unroute(self.job, place, &store));
         // Routes that cannot be dropped fail the run, and do not keep the sessions.
         let taken = step.take(&store_run, progress, &mut store).and(unrouted);
+        let taken = taken.and_then(|()| self.back_up_restored(place, &store_run, &mut store));
         self.note_failure(taken, &mut store);
         if store.cramped.is_empty() { (self.close(store_run, store), None) } else { (store, Some(store_run)) }
+    }
+
+    /// A restore removes its bundles, and the agent's cleanup may take a held session straight back.
+    fn back_up_restored(&self, place: usize, store_run: &StoreRun, store: &mut StoreReport) -> Result<()> {
+        let located = &self.job.found.stores[place];
+        if store.restored.is_empty()
+            || State::of(&located.store)?.effective_holds(&[], |_| false, self.host)?.holds.is_empty()
+        {
+            return Ok(());
+        }
+        let (plan, mut report) = self.job.without_rules(&RunScope::Keep, self.host).plan(located)?;
+        store_run.apply(&plan, Progress::default(), &mut report)?;
+        store.totals.backed_up = report.totals.backed_up;
+        store.warnings.extend(report.warnings.into_iter().filter(|it| it.code == WarningCode::BackupSkipped));
+        Ok(())
     }
 
     /// The report of a store in which the run's record could not be opened.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use index_vec::{IndexVec, index_vec};
+use jiff::Timestamp;
 use rayon::prelude::*;
 
 use self::names::Names;
@@ -72,6 +73,13 @@ pub(crate) struct Survey<'a> {
 pub(crate) struct RowState {
     pub(crate) stamp: u64,
     pub(crate) trimmable: bool,
+    /// What the row says, before the times of files count too.
+    pub(crate) updated: Option<Timestamp>,
+}
+
+fn with_state(SessionRow { session, stamp, trimmable }: SessionRow) -> (Session, Option<RowState>) {
+    let updated = session.updated.known().copied();
+    (session, Some(RowState { stamp, trimmable, updated }))
 }
 
 impl<'a> Survey<'a> {
@@ -189,9 +197,7 @@ impl<'a> Survey<'a> {
         let Some(query) = database.session_query(facts)? else {
             return Ok(Some(format!("`{}` has no table of sessions that this kind knows", database.name)));
         };
-        query.all(|SessionRow { session, stamp, trimmable }| {
-            found.push((session, Some(RowState { stamp, trimmable })));
-        })?;
+        query.all(|row| found.push(with_state(row)))?;
         self.is_complete = !query.is_unfamiliar();
         self.warnings.extend(query.into_problems());
         Ok(database.unmet_requirement()?.map(str::to_owned))

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use index_vec::{IndexVec, index_vec};
 
-use super::{RowState, Survey, absorb_all, primary, primary_file};
+use super::{RowState, Survey, absorb_all, primary, primary_file, with_state};
 use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::layout::{FileRole, ID_KEY};
 use crate::session::{FactName, FactSet, Session, SessionIdx, Text};
-use crate::sql::sessions::SessionRow;
+
 use crate::sqlite;
 use crate::store::Store;
 use crate::store::files::Place;
@@ -115,10 +115,10 @@ impl<'a> Survey<'a> {
 
 fn rows_from(database: &Database, prefix: &str, facts: FactSet) -> Result<Vec<(Session, Option<RowState>)>> {
     let query = database.session_query(facts)?.ok_or_else(|| database.lacks_sessions())?;
-    let entry = |SessionRow { session, stamp, trimmable }| (session, Some(RowState { stamp, trimmable }));
+
     let mut found = Vec::new();
     if prefix.is_empty() {
-        query.all(|row| found.push(entry(row)))?;
+        query.all(|row| found.push(with_state(row)))?;
         return Ok(found);
     }
     let mut ids = BTreeSet::<Text>::new();
@@ -127,7 +127,7 @@ fn rows_from(database: &Database, prefix: &str, facts: FactSet) -> Result<Vec<(S
     while ids.len() > asked {
         asked = ids.len();
         found.clear();
-        query.around(ids.iter().map(|id| &**id), |row| found.push(entry(row)))?;
+        query.around(ids.iter().map(|id| &**id), |row| found.push(with_state(row)))?;
         ids.extend(found.iter().flat_map(|(session, _)| session.parents().chain([&session.id])).cloned());
     }
     Ok(found)

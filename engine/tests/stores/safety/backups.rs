@@ -258,3 +258,17 @@ fn the_figures_count_backups_in_a_folder_of_their_own(kind: Kind) {
     assert!(is_near(planned.bytes_returned, done.bytes_returned), "{planned:?} {done:?}");
 }
 for_each_kind!(the_figures_count_backups_in_a_folder_of_their_own: wave Wave, hermes Hermes);
+
+#[test]
+fn a_saved_plan_does_no_worse_to_a_stand_in_than_it_said() {
+    let trash = |grace: &str| format!(r#"rule "old" {{ trash after="90d" grace="{grace}" }}"#);
+    for (saved, now, moves) in
+        [("30d", trash("30d"), true), ("forever", trash("1h"), false), ("30d", DELETE.into(), false)]
+    {
+        let (world, ..) = backing_up(Kind::ClaudeCode);
+        world.apply(KEEP);
+        agent_deletes_the_old(&world);
+        let done = only(world.later(1).run(&now, &Task::ApplySaved(world.preview(&trash(saved)))).unwrap());
+        assert_eq!((done.purges.len(), !done.trashed_backups.is_empty()), (0, moves), "{now}");
+    }
+}

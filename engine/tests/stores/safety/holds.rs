@@ -4,7 +4,7 @@ use retain_engine::job::{Approval, KeepRequest, Task};
 use retain_engine::one_off::{Projects, Prune, PruneRequest, Remove, RemoveRequest};
 use retain_engine::policy::Action;
 use retain_engine::{Error, Job, Refusal, Selection};
-use retain_synth::Spec;
+use retain_synth::{Database, Spec};
 
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure, for_each_kind, only};
 
@@ -191,7 +191,10 @@ fn a_saved_plan_ends_a_hold_only_as_it_was_then() {
 }
 
 fn a_hold_on_a_span_of_time_outlasts_a_restore(kind: Kind) {
-    let (world, _sample, [old, ..]) = kind.filled();
+    let (world, sample, [old, ..]) = kind.filled();
+    if kind == Kind::Hermes {
+        world.put(sample.data.join(format!("sessions/{old}.jsonl")), "{}", 200).unwrap();
+    }
     world.apply(TRASH);
     world.restore(&old).unwrap();
     let hold = format!(
@@ -201,7 +204,7 @@ fn a_hold_on_a_span_of_time_outlasts_a_restore(kind: Kind) {
     assert!(!world.later(100).plan(&format!("{hold}; {DELETE}")).gone().contains(&&*old));
     assert!(world.later(100).plan(DELETE).gone().contains(&&*old));
 }
-for_each_kind!(a_hold_on_a_span_of_time_outlasts_a_restore: hermes Hermes, claude_code ClaudeCode);
+for_each_kind!(a_hold_on_a_span_of_time_outlasts_a_restore: hermes Hermes, claude_code ClaudeCode, codex Codex);
 
 /// Hermes deletes `root` and clears the parent of its continuation `tip`.
 fn without_its_root(protect: impl FnOnce(&World)) -> World {
@@ -223,6 +226,8 @@ fn a_continuation_stays_held_when_the_agent_deletes_its_root() {
     for days in 1..4 {
         assert_eq!(world.later(days).apply(&policy).gone(), [""; 0]);
     }
+    world.later(4).restore("root").unwrap();
+    assert_eq!(world.later(200).apply(&policy).gone(), [""; 0]);
 }
 
 #[test]
@@ -232,4 +237,32 @@ fn keeping_a_family_again_drops_no_member() {
     world.perform(&keep);
     super::backups::backups(&world).iter().for_each(|backup| std::fs::remove_file(backup).unwrap());
     assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn a_pin_on_a_continuation_keeps_the_backup_of_its_deleted_root() {
+    let world = without_its_root(|world| drop(world.with_stores(r#"store "hermes" backup=#true"#).apply(KEEP)));
+    let mut database = Database::at(&world.path.join(".hermes/state.db"));
+    database.execute("UPDATE sessions SET pinned = 1").and_then(|()| database.close()).unwrap();
+    assert_eq!(world.plan(DELETE).purges, []);
+}
+
+#[test]
+fn a_run_that_is_refused_for_its_clock_ends_no_hold() {
+    let (world, _sample, [old, ..]) = Kind::Zuno.filled();
+    world.apply(KEEP);
+    let until = Some(world.later(500).host.now);
+    world.perform(&Task::Keep(KeepRequest { ids: [old.clone()].into(), until, ..KeepRequest::default() }));
+    let (ahead, job) = (world.later(800), world.job(DELETE));
+    assert!(job.begin(&Task::Apply, "test", &ahead.host).unwrap().execute(Approval::default()).is_err());
+    assert!(!world.plan(DELETE).gone().contains(&&*old));
+}
+
+#[test]
+fn a_held_session_has_a_backup_once_it_is_restored() {
+    let (world, _sample, [old, ..]) = Kind::GeminiCli.filled();
+    world.apply(TRASH);
+    world.perform(&Task::Keep(KeepRequest { ids: [old.clone()].into(), ..KeepRequest::default() }));
+    assert!(world.restore(&old).unwrap().totals.backed_up > 0);
+    assert!(!super::backups::backups(&world).is_empty());
 }

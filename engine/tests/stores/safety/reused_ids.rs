@@ -36,7 +36,8 @@ fn the_earlier_backup_outlasts_the_later_session_until_it_is_due_itself() {
 
 #[test]
 fn two_vanished_sessions_are_judged_apart_and_the_earlier_goes_no_sooner() {
-    for (kept, left) in [(KEEP_BILLING, 1), (&KEEP_BILLING.replace("billing", "shop"), 2)] {
+    let trash_billing = KEEP_BILLING.replace(r#"keep "forever""#, r#"trash after="1d""#);
+    for (kept, left) in [(KEEP_BILLING, 1), (&trash_billing, 1), (&KEEP_BILLING.replace("billing", "shop"), 2)] {
         let world = reused();
         agent_deletes(&world, DELETE);
         world.apply(&format!("{kept} {DELETE}"));
