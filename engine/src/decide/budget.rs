@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::decision::Decision;
 use super::standing::Obstacle;
@@ -51,8 +51,9 @@ impl Decision<'_> {
             candidates.extend((self.now.duration_since(time) > min_age).then_some(candidate));
         }
         candidates.sort_unstable();
-        // By family, the size of the bases that stay for its sake and would follow it.
-        let mut following = HashMap::<usize, u128>::default();
+        // By family, the bases that stay for its sake and would follow it, each with its size.
+        let mut following = HashMap::<usize, Vec<(usize, u128)>>::default();
+        let mut gone = HashSet::default();
         for (_, unit, size, unsized_member, is_doubted) in candidates {
             if total <= budget.into() {
                 break;
@@ -71,12 +72,19 @@ impl Decision<'_> {
                 total -= size;
                 doubted -= if is_doubted { size } else { 0 };
             }
-            match obstacle {
-                Some(Obstacle::NeededBy(by)) if !is_doubted => {
-                    *following.entry(self.families.family_of(by)).or_default() += size
+            let family = self.families.family_of(self.units[unit].head);
+            let mut going = Vec::from_iter(obstacle.is_none().then_some(family));
+            if let Some(Obstacle::NeededBy(by)) = obstacle.filter(|_| !is_doubted) {
+                let dependent = self.families.family_of(by);
+                following.entry(dependent).or_default().push((family, size));
+                going.extend(gone.contains(&dependent).then_some(dependent));
+            }
+            while let Some(family) = going.pop().filter(|_| is_over) {
+                gone.insert(family);
+                for (base, size) in following.remove(&family).unwrap_or_default() {
+                    total -= size;
+                    going.push(base);
                 }
-                None => total -= following.remove(&self.families.family_of(self.units[unit].head)).unwrap_or(0),
-                Some(_) => {}
             }
             let is_needless = !is_over && obstacle.is_none();
             if is_needless || (unsized_member.is_some() || obstacle.is_some()) && before.is_some() {

@@ -11,18 +11,7 @@ impl Decision<'_> {
     /// Those families, and the ones that they need.
     pub(super) fn doubted_families(&self) -> HashSet<usize> {
         let sessions = &self.inventory.sessions;
-        let is_unranked = |unit: &&Unit| {
-            matches!(unit.exemption(), Some(Obstacle::Unread(..)))
-                || unit.newest.last_turn(self.inventory).is_none()
-                || unit.newest.lacks_turns(self.inventory)
-        };
-        // Where `keep` cannot tell the place of one unit, it may have kept another in its stead.
-        let misranking: HashSet<_> = self.units.iter().filter(is_unranked).map(|unit| unit.rule).collect();
-        let is_doubted = |unit: &&Unit| match unit.exemption() {
-            Some(Obstacle::Unread(..)) => true,
-            Some(Obstacle::Kept(Some(_))) if misranking.contains(&unit.rule) => true,
-            _ => self.is_bound_by_doubts_alone(unit),
-        };
+        let is_doubted = |unit: &&Unit| unit.is_kept_in_doubt || self.is_bound_by_doubts_alone(unit);
         let mut waiting: Vec<_> = self.units.iter().filter(is_doubted).map(|unit| unit.head).collect();
         waiting.extend((0..sessions.len()).filter(|at| sessions[*at].bytes.known().is_none()));
         let mut doubted = HashSet::default();

@@ -28,8 +28,9 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
     ranked.sort_unstable_by_key(|&ranking| Reverse(ranking));
     for (index, keep) in rule.keeps.iter().enumerate() {
         let mut groups = HashMap::default();
-        for &(time, unit) in &ranked {
-            let unit = &mut units[unit];
+        let (mut unranked, mut places) = (governed.len() - ranked.len(), Vec::new());
+        for &(time, at) in &ranked {
+            let unit = &mut units[at];
             let session = &inventory.sessions[unit.head];
             let group = match keep.per {
                 Per::Project => session.project.as_ref().map(|project| project.trim_end_matches('/')),
@@ -38,15 +39,19 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
             };
             if let (Fact::Unknown, Some(fact)) = (group, keep.per.fact()) {
                 unit.exempt_for(Obstacle::Unread(fact, unit.head));
+                unit.is_kept_in_doubt = true;
+                unranked += 1;
                 continue;
             }
             let (kept, last_bucket) = groups.entry(group).or_insert((0, None));
             if *kept == keep.count {
                 continue;
             }
-            // It ranks by the time of a file, which whatever emptied that has set.
+            // It ranks by the time of a file, which whatever emptied or tore that has set.
             if unit.newest.lacks_turns(inventory) {
                 unit.exempt_for(Obstacle::Kept(Some(index)));
+                unit.is_kept_in_doubt = true;
+                unranked += 1;
                 continue;
             }
             let bucket = bucket(keep.period, time);
@@ -54,7 +59,12 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
                 *kept += 1;
                 *last_bucket = bucket;
                 unit.exempt_for(Obstacle::Kept(Some(index)));
+                places.push((at, *kept));
             }
+        }
+        // Each unit without a place would have moved the others down by one.
+        for (at, place) in places {
+            units[at].is_kept_in_doubt |= place + unranked > keep.count;
         }
     }
 }

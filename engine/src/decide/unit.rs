@@ -26,6 +26,8 @@ pub(super) struct Unit {
     pub(super) newest: Newest,
     /// Why a `keep` exempts it, or might.
     exempt: Option<Box<Obstacle>>,
+    /// Whether `keep` cannot tell its place, or may have kept it in the stead of such a one.
+    pub(super) is_kept_in_doubt: bool,
     /// The index of the rule's strongest step that is due.
     pub(super) due: Option<Slot>,
 }
@@ -49,7 +51,9 @@ pub(super) struct Newest([SessionIdx; 3]);
 const TIMES: [fn(&Session) -> Option<Timestamp>; 3] = [
     |session| session.updated.known().copied(),
     |session| session.created.known().copied(),
-    |session| session.updated.known().map(|updated| session.last_turn.unwrap_or(*updated)),
+    |session| {
+        session.updated.known().map(|updated| session.last_turn.filter(|_| !session.lacks_turns).unwrap_or(*updated))
+    },
 ];
 
 impl Newest {
@@ -129,6 +133,7 @@ pub(super) fn units(
                 doubt,
                 newest: newest[session],
                 exempt: None,
+                is_kept_in_doubt: false,
                 due: None,
             });
             outer = open.last().copied();

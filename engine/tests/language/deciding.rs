@@ -326,3 +326,21 @@ fn a_size_takes_a_base_with_its_fork_and_no_younger_session_in_its_place() {
     let sessions = [session("a", 50), fork, session("c", 30), session("d", 20), session("e", 10)];
     assert_eq!(outcomes(r#"rule "r" { trash over="400B" }"#, sessions), "a:trash b:trash c:NotDue d:NotDue e:NotDue");
 }
+
+#[test]
+fn a_size_counts_on_a_chain_of_bases_to_follow_their_fork() {
+    let fork = |id, days, base| linked(session(id, days), LinkKind::Needs, base);
+    for [a, b, c] in [[60, 50, 40], [50, 60, 40], [40, 60, 50]] {
+        let sessions = [session("a", a), fork("b", b, "a"), fork("c", c, "b"), session("d", 20), session("e", 10)];
+        let found = outcomes(r#"rule "r" { trash over="400B" }"#, sessions);
+        assert!(found.ends_with("d:NotDue e:NotDue") && found.contains("trash"), "{a} {b} {c}: {found}");
+    }
+}
+
+#[test]
+fn a_size_leaves_out_only_one_kept_family_for_each_that_has_no_place() {
+    let undated = Session { updated: Fact::Unknown, ..session("u", 1) };
+    let sessions = [session("a", 50), session("b", 40), session("c", 30), session("d", 20), undated];
+    let found = outcomes(r#"rule "r" { keep last=3; trash over="200B" }"#, sessions);
+    assert!(found.starts_with("a:trash"), "{found}");
+}

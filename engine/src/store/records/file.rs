@@ -116,7 +116,7 @@ fn of_lines(block: &FactsBlock, file: &Transcript, question: Question) -> io::Re
     Ok(pass.sources.into_iter().map(finish).collect())
 }
 
-/// A torn line at the end is passed over: the file's own time covers it.
+/// A torn line at the end is passed over. The survey then goes by the file's own time.
 fn last_value(line: &ValueLine, end: &[u8]) -> Tally {
     let mut tally = Tally::default();
     let mut rest = end;

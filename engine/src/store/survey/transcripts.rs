@@ -6,6 +6,7 @@ use std::io;
 
 use foldhash::{HashMap, HashSet};
 use index_vec::{IndexVec, index_vec};
+use jiff::{SignedDuration, Timestamp};
 
 use super::{RowState, Survey};
 use crate::error::{IfExists, IoContext, Result};
@@ -17,6 +18,7 @@ use crate::sql::sessions::combine;
 use crate::store::adapter::{Transcript, Unread};
 use crate::store::files::Extent;
 use crate::store::files::listing::{Item, ItemIdx, Listing};
+use crate::store::jsonl;
 use crate::store::records::Question;
 use crate::warning::{Warning, WarningCode, and_more};
 
@@ -82,7 +84,7 @@ impl Survey<'_> {
         }
         if self.inventory.sessions.iter().any(|session| session.last_turn.is_some()) {
             for (session, row) in self.inventory.sessions.iter_mut().zip(&self.rows) {
-                session.lacks_turns = row.is_none() && session.last_turn.is_none();
+                session.lacks_turns |= row.is_none() && session.last_turn.is_none();
             }
         }
         if let Some(Unread { why, .. }) = unreadable.first() {
@@ -154,6 +156,18 @@ impl Survey<'_> {
             session.title = session.title.map(|title| title[..title.floor_char_boundary(SHOWN_TITLE)].into());
         }
         session.updated = Fact::or_not_applicable(extent.and_then(|extent| extent.newest).max(session.last_turn));
+        // A file that is newer than its last turn has been touched, or has lost a later turn.
+        let is_newer =
+            |(turn, updated): (Timestamp, &Timestamp)| updated.duration_since(turn) > SignedDuration::from_mins(1);
+        if item.is_file()
+            && name.as_encoded_bytes().ends_with(b".jsonl")
+            && session.last_turn.zip(session.updated.known()).is_some_and(is_newer)
+        {
+            let (file, meta) = folder.open_file(name)?;
+            let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
+            session.lacks_turns = jsonl::ends_torn(&transcript)
+                .or_else(|cause| Err(cause).io_context("read", folder.path().join(name)))?;
+        }
         Ok((session, extent))
     }
 
@@ -251,6 +265,7 @@ pub(super) fn absorb(session: &mut Session, description: &Session) {
     session.add_workplaces(description.projects());
     session.links.extend(description.links.iter().cloned());
     session.last_turn = session.last_turn.max(description.last_turn);
+    session.lacks_turns |= description.lacks_turns;
 }
 
 /// As [`combine`], but a tag counts whichever source has it.

@@ -4,7 +4,7 @@ use std::fs;
 
 use retain_synth::Spec;
 
-use crate::support::{Check, DELETE, Kind};
+use crate::support::{Check, DELETE, Kind, for_each_kind};
 
 /// Whether an old session goes under `rules` once its transcript has been changed by `edit`.
 fn goes(kind: Kind, rules: &str, edit: impl Fn(String) -> String) -> bool {
@@ -85,3 +85,16 @@ fn a_line_that_is_too_long_to_read_may_have_had_the_title() {
     assert!(goes(Kind::QwenCode, hold, |text| text));
     assert!(!goes(Kind::QwenCode, hold, |text| format!("{long}\n{text}")));
 }
+
+fn a_torn_last_turn_costs_no_place_among_the_newest(kind: Kind) {
+    for torn in ["{\"timestamp\":\"20", "\0\0\0"] {
+        let (world, mut sample) = kind.empty();
+        let [resumed, _] =
+            [("resumed", 300), ("other", 200)].map(|(name, days)| sample.add(Spec::new(name).days(days)));
+        let path = sample.transcript(&resumed).unwrap();
+        world.put(&path, fs::read_to_string(&path).unwrap() + torn, 100).unwrap();
+        let plan = world.plan(r#"rule "old" { keep last=1 per="store"; delete after="90d" }"#);
+        assert_eq!(plan.gone(), [""; 0], "{torn:?}");
+    }
+}
+for_each_kind!(a_torn_last_turn_costs_no_place_among_the_newest: claude_code ClaudeCode, codex Codex, wave Wave, pi Pi);
