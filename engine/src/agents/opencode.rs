@@ -58,7 +58,15 @@ impl AgentAdapter for OpenCode {
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
         let state = settings::xdg_beside(&store.data, host, self.name, "XDG_STATE_HOME", ".local/state")?;
-        Ok(Signals { pinned: Some(settings::pins(&state.join("session.json"), "pinned")?), ..Signals::default() })
+        let mut pinned = settings::pins(&state.join("session.json"), "pinned")?;
+        // A second account in this home may have moved only its data.
+        if host.path_var("HOME").is_some_and(|home| store.data.starts_with(home)) {
+            let usual = host.folder("XDG_STATE_HOME", ".local/state")?.join(self.name);
+            if usual != state {
+                pinned.extend(settings::pins(&usual.join("session.json"), "pinned")?);
+            }
+        }
+        Ok(Signals { pinned: Some(pinned), ..Signals::default() })
     }
 
     fn revocation(

@@ -17,6 +17,7 @@ use crate::policy::{Action, Backup, Hold};
 use crate::report::{Compacted, Report, StoreReport, TrashEntry};
 use crate::session::{Fact, SessionIdx, Text};
 use crate::state::State;
+use crate::state::holds::Ended;
 use crate::state::journal::{FamilyIntent, Journal, JournalLine};
 use crate::store::files::claims::FileIdx;
 use crate::warning::{Warning, WarningCode, counted};
@@ -140,7 +141,7 @@ impl<'a> StoreRun<'a> {
         report.cramped.clear();
         full_disk::make_room(self, plan, &report.sessions, progress)?;
         if let Some(holds) = &plan.holds {
-            self.state.record_policy(holds, &self.located.spec.name, self.host)?;
+            self.state.record_policy(holds, &self.located.spec.name, Ended::Go, self.host)?;
             self.state.record_layout(&self.policy, &self.located.spec.name, self.host)?;
         }
         self.save_notes(plan)?;

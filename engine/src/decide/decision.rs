@@ -88,8 +88,17 @@ impl<'a> Decision<'a> {
                 governed[rule.index()].push(index);
             }
         }
-        for (rule, governed) in rules.iter().zip(&governed) {
-            keep::exempt(rule, governed, &mut units, inventory);
+        // A unit whose rule is in doubt may belong to that one or to any later one.
+        let mut doubts = vec![0; rules.len()];
+        units
+            .iter()
+            .filter(|unit| unit.doubt.is_some())
+            .filter_map(|unit| unit.rule)
+            .for_each(|rule| doubts[rule.index()] += 1);
+        let mut doubted = 0;
+        for ((rule, governed), doubts) in rules.iter().zip(&governed).zip(doubts) {
+            doubted += doubts;
+            keep::exempt(rule, governed, doubted, &mut units, inventory);
         }
 
         let subagents = units.iter().filter(|unit| unit.outer.is_some()).map(|unit| unit.head);

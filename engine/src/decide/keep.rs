@@ -11,8 +11,8 @@ use super::unit::Unit;
 use crate::policy::{Per, Period, Rule};
 use crate::session::{Fact, Inventory};
 
-/// Marks those of `governed`, which are indexes into `units`, that `rule` exempts.
-pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], inventory: &Inventory) {
+/// Marks those of `governed`, which are indexes into `units`, that `rule` exempts. It may govern `doubted` more.
+pub(super) fn exempt(rule: &Rule, governed: &[usize], doubted: usize, units: &mut [Unit], inventory: &Inventory) {
     if rule.forever {
         for unit in governed {
             units[*unit].exempt_for(Obstacle::Kept(None));
@@ -28,7 +28,7 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
     ranked.sort_unstable_by_key(|&ranking| Reverse(ranking));
     for (index, keep) in rule.keeps.iter().enumerate() {
         let mut groups = HashMap::default();
-        let (mut unranked, mut places) = (governed.len() - ranked.len(), Vec::new());
+        let (mut unranked, mut places) = (doubted + governed.len() - ranked.len(), Vec::new());
         for &(time, at) in &ranked {
             let unit = &mut units[at];
             let session = &inventory.sessions[unit.head];
@@ -43,7 +43,7 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
                 unranked += 1;
                 continue;
             }
-            let (kept, last_bucket) = groups.entry(group).or_insert((0, None));
+            let (kept, last_bucket, unranked_in_group) = groups.entry(group).or_insert((0, None, 0));
             if *kept == keep.count {
                 continue;
             }
@@ -51,7 +51,7 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
             if unit.newest.lacks_turns(inventory) {
                 unit.exempt_for(Obstacle::Kept(Some(index)));
                 unit.is_kept_in_doubt = true;
-                unranked += 1;
+                *unranked_in_group += 1;
                 continue;
             }
             let bucket = bucket(keep.period, time);
@@ -59,12 +59,14 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], units: &mut [Unit], invent
                 *kept += 1;
                 *last_bucket = bucket;
                 unit.exempt_for(Obstacle::Kept(Some(index)));
-                places.push((at, *kept));
+                places.push((at, group, *kept));
             }
         }
-        // Each unit without a place would have moved the others down by one.
-        for (at, place) in places {
-            units[at].is_kept_in_doubt |= place + unranked > keep.count;
+        // Each unit without a place would have moved the others down by one, or taken any period from its holder.
+        for (at, group, place) in places {
+            let unranked = unranked + groups[&group].2;
+            let is_within_reach = keep.period != Period::Last || place + unranked > keep.count;
+            units[at].is_kept_in_doubt |= unranked > 0 && is_within_reach;
         }
     }
 }

@@ -253,7 +253,7 @@ impl Job {
     pub fn check_layouts(&self, host: &Host) -> Vec<(Text, String)> {
         let mut all = Vec::new();
         for located in self.found.stores.iter().filter(|located| self.policy.layouts.contains(&located.store.layout)) {
-            let faults = located.store.layout_faults(host.now).unwrap_or_else(|error| vec![error.to_string()]);
+            let faults = located.store.layout_faults(host).unwrap_or_else(|error| vec![error.to_string()]);
             all.extend(faults.into_iter().map(|fault| (located.spec.kind.clone(), fault)));
         }
         all

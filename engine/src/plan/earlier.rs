@@ -7,22 +7,25 @@ use crate::session::{Link, LinkKind, Session};
 use crate::state::backups::Backups;
 use crate::state::trash::Trash;
 
-/// Ties each session again to its parent, in the store or among the stand-ins: an agent can clear that link as it deletes.
-/// Gives the backups of earlier sessions with the same ids, which an erasure of the later ones would take.
+/// Ties each session again to a parent that only a stand-in is left of: an agent can clear that link as it deletes.
+///
+/// Gives the backups through which only a hold binds their sessions. Those are of earlier sessions with the same ids,
+/// which an erasure of the later ones would take, or have a parent that is in the store and no longer linked.
 pub(super) fn recall(sessions: &mut [Session], backups: &Backups, stand_ins: &Trash, has_holds: bool) -> Trash {
-    let vanished = stand_ins.bundles.iter().map(|backup| &backup.manifest.sessions[0]);
-    let ids: HashSet<_> = sessions.iter().chain(vanished).map(|session| session.id.clone()).collect();
-    let is_to_parent = |link: &&Link| link.kind != LinkKind::Needs && ids.contains(&link.to);
+    let vanished: HashSet<_> = stand_ins.bundles.iter().map(|backup| &backup.manifest.sessions[0].id).collect();
+    let is_to_vanished = |link: &&Link| link.kind != LinkKind::Needs && vanished.contains(&link.to);
     let recall_one = |session: &mut Session| {
-        let mut namesakes = Vec::new();
+        let mut binding = Vec::new();
         for file in backups.of(&session.id) {
             match backups.read(file) {
                 Ok(backup) => {
                     let then = &backup.manifest.sessions[0];
-                    if then.is_other_than(session.user.known(), session.created.known()) {
-                        namesakes.push(backup);
-                    } else if session.parents().next().is_none() {
-                        session.links.extend(then.links.iter().filter(is_to_parent).cloned());
+                    let is_namesake = then.is_other_than(session.user.known(), session.created.known());
+                    if !is_namesake && session.parents().next().is_none() {
+                        session.links.extend(then.links.iter().filter(is_to_vanished).cloned());
+                    }
+                    if is_namesake || then.parents().any(|parent| session.parents().all(|own| own != parent)) {
+                        binding.push(backup);
                     }
                 }
                 Err(error) if has_holds => {
@@ -31,9 +34,9 @@ pub(super) fn recall(sessions: &mut [Session], backups: &Backups, stand_ins: &Tr
                 Err(_) => {}
             }
         }
-        namesakes
+        binding
     };
-    let mut namesakes = Trash::default();
-    namesakes.bundles.raw.par_extend(sessions.par_iter_mut().flat_map_iter(recall_one));
-    namesakes
+    let mut binding = Trash::default();
+    binding.bundles.raw.par_extend(sessions.par_iter_mut().flat_map_iter(recall_one));
+    binding
 }

@@ -145,10 +145,10 @@ impl Planner<'_> {
             judgement.stand_ins =
                 judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
         }
-        let mut namesakes = Trash::default();
+        let mut earlier_backups = Trash::default();
         let may_be_untied = located.store.has_database() && !judgement.stand_ins.bundles.is_empty();
         if may_be_untied || (has_holds && !judgement.backups.is_empty()) {
-            namesakes = earlier::recall(
+            earlier_backups = earlier::recall(
                 &mut judgement.survey.inventory.sessions,
                 &judgement.backups,
                 &judgement.stand_ins,
@@ -156,8 +156,10 @@ impl Planner<'_> {
             );
         }
         if asks_where {
-            let bundles =
-                trash.iter_mut().chain([&mut judgement.stand_ins, &mut namesakes]).flat_map(|shelf| &mut shelf.bundles);
+            let bundles = trash
+                .iter_mut()
+                .chain([&mut judgement.stand_ins, &mut earlier_backups])
+                .flat_map(|shelf| &mut shelf.bundles);
             let bundled = bundles.flat_map(|bundle| &mut bundle.manifest.sessions);
             let sessions = judgement.survey.inventory.sessions.iter_mut().chain(bundled);
             let moved = moved_projects::follow(sessions, &judgement.survey.moved_projects);
@@ -165,7 +167,7 @@ impl Planner<'_> {
         }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
-            judgement.hold_relatives_of_backups(namesakes, trash, &state.channel, self.host.now);
+            judgement.hold_relatives_of_backups(earlier_backups, trash, &state.channel, self.host.now);
         }
         if !judgement.backups.unreachable.is_empty() {
             judgement.survey.block_all("its backup must go with it, and a folder of backups cannot be read");
@@ -181,9 +183,11 @@ impl Planner<'_> {
         loop {
             judgement.verdicts =
                 decide(&self.policy, &judgement.effective_holds.holds, &judgement.survey.inventory, self.host.now);
+            let kept = self.kept_by_vanished_parents(&judgement, &state.channel);
             let inventory = &mut judgement.survey.inventory;
             let verdicts = &judgement.verdicts;
-            if overlap.block_the_rest(inventory, verdicts)
+            if block(inventory, kept, "its family stays, of which the agent has deleted a part")
+                || overlap.block_the_rest(inventory, verdicts)
                 || (may_be_needed && block_deleted(inventory, verdicts))
                 || block_bases(inventory, verdicts, &judgement.stand_ins, Shelf::Backups)
                 || trash.as_ref().is_some_and(|trash| block_bases(inventory, verdicts, trash, Shelf::Trash))

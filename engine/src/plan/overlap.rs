@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use jiff::Timestamp;
-
 use super::LocatedStore;
-use super::stand_ins::end_of;
+
 use crate::decide::Verdicts;
-use crate::policy::Fate;
+use crate::policy::{Action, Fate};
 use crate::report::{HoldEnd, SessionReport, StoreReport};
 use crate::session::Inventory;
 use crate::state::trash::Bundle;
@@ -23,8 +21,8 @@ pub(super) struct Overlap<'a> {
     sessions: foldhash::HashMap<&'a str, &'a SessionReport>,
     files: BTreeSet<&'a str>,
     purges: BTreeSet<&'a str>,
-    /// Each backup that moves to the trash, with the end of its grace.
-    trashed_backups: foldhash::HashMap<&'a str, Option<Timestamp>>,
+    /// Each backup that moves to the trash, with its fate.
+    trashed_backups: foldhash::HashMap<&'a str, Fate>,
     shortened_holds: Vec<&'a HoldEnd>,
 }
 
@@ -41,7 +39,7 @@ impl<'a> Overlap<'a> {
             purges: saved().flat_map(|store| &store.purges).map(|bundle| &*bundle.bundle).collect(),
             trashed_backups: saved()
                 .flat_map(|store| &store.trashed_backups)
-                .map(|it| (&*it.bundle, it.purge))
+                .map(|it| (&*it.bundle, Fate::Trash { grace: it.purge.map(|end| end.duration_since(it.trashed)) }))
                 .collect(),
             shortened_holds: saved().flat_map(|store| &store.shortened_holds).collect(),
         }
@@ -73,11 +71,11 @@ impl<'a> Overlap<'a> {
     }
 
     /// Whether the saved plan does the same to a stand-in, and would keep it in the trash no longer.
-    pub(super) fn removes_backup(&self, backup: &Bundle, fate: Fate, now: Timestamp) -> bool {
-        let Fate::Trash { grace } = fate else { return self.purges(backup) };
-        let end = end_of(grace, now);
-        let is_covered = |saved: &Option<Timestamp>| end.is_none_or(|end| saved.is_some_and(|saved| saved <= end));
-        self.is_whole || self.trashed_backups.get(&*backup.entry().bundle).is_some_and(is_covered)
+    pub(super) fn removes_backup(&self, backup: &Bundle, fate: Fate) -> bool {
+        if self.is_whole || fate.action() != Action::Trash {
+            return self.purges(backup);
+        }
+        self.trashed_backups.get(&*backup.entry().bundle).is_some_and(|saved| !saved.outlasts(fate))
     }
 
     /// Blocks every family but those that leave just as saved, and says whether that changes any verdict.

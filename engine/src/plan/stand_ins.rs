@@ -25,13 +25,9 @@ pub(crate) struct Trashing {
 impl Trashing {
     /// What a report says of it.
     pub(crate) fn entry(&self, now: Timestamp) -> TrashEntry {
-        TrashEntry { purge: end_of(self.grace, now), ..self.backup.entry() }
+        let purge = self.grace.and_then(|grace| now.checked_add(grace).ok());
+        TrashEntry { trashed: now, purge, ..self.backup.entry() }
     }
-}
-
-/// When a grace that begins `now` ends, if ever.
-pub(super) fn end_of(grace: Option<SignedDuration>, now: Timestamp) -> Option<Timestamp> {
-    now.checked_add(grace?).ok()
 }
 
 /// What becomes of the stand-ins.
@@ -46,9 +42,9 @@ pub(super) struct StandInFates {
 
 impl Judgement<'_> {
     /// A hold on any member of a family binds the rest, whether in the store, the trash or the backups. So it does what
-    /// has the same id: the `namesakes` of sessions in the store, and a backup that has followed its session to the trash.
-    pub(super) fn hold_relatives_of_backups(&mut self, namesakes: Trash, trash: &Trash, channel: &str, now: Timestamp) {
-        let mut all = namesakes;
+    /// has the same id: the `earlier` backups of sessions in the store, and a backup that has followed its session to the trash.
+    pub(super) fn hold_relatives_of_backups(&mut self, earlier: Trash, trash: &Trash, channel: &str, now: Timestamp) {
+        let mut all = earlier;
         all.bundles.extend(self.stand_ins.bundles.iter().cloned());
         if all.bundles.is_empty() && trash.bundles.iter().all(|bundle| bundle.manifest.backup.is_none()) {
             return;
@@ -101,8 +97,7 @@ impl Planner<'_> {
             return fates;
         }
         // A session is judged by its last backup, and the earlier ones go with that.
-        let by_id = stand_ins.bundles.raw.chunk_by(|a, b| a.manifest.sessions[0].id == b.manifest.sessions[0].id);
-        let all: Vec<_> = by_id.collect();
+        let all = by_id(stand_ins);
         let judged = self.judge_backups(judgement, &all, channel);
         let unspared = self.without_spared_namesakes(judgement, &all, &judged, channel);
         let mut in_store = BTreeMap::<_, Vec<SessionIdx>>::new();
@@ -126,7 +121,7 @@ impl Planner<'_> {
             let mut goes = is_due
                 && !is_needed
                 && !is_in_doubt
-                && copies.iter().all(|copy| overlap.removes_backup(copy, verdict.fate, self.host.now));
+                && copies.iter().all(|copy| overlap.removes_backup(copy, verdict.fate));
             if goes && let Err(error) = copies.iter().try_for_each(|copy| copy.verify()) {
                 fates.warnings.push(super::warnings::unreadable_bundle(&error));
                 goes = false;
@@ -149,6 +144,26 @@ impl Planner<'_> {
             fates.warnings.push(Warning::new(WarningCode::HeldVanished, message));
         }
         fates
+    }
+
+    /// The sessions that would go by their own rule, and stay by that of the parent which a stand-in is left of.
+    pub(super) fn kept_by_vanished_parents(&self, judgement: &Judgement, channel: &str) -> Vec<SessionIdx> {
+        let Judgement { survey, stand_ins, verdicts, .. } = judgement;
+        if stand_ins.bundles.is_empty() || !self.scope.is_policy() {
+            return Vec::new();
+        }
+        let vanished: BTreeSet<_> = stand_ins.bundles.iter().map(|backup| &backup.manifest.sessions[0].id).collect();
+        let is_orphan = |at: &SessionIdx| survey.inventory.sessions[*at].parents().any(|id| vanished.contains(id));
+        let orphans: BTreeSet<_> = judgement.leaving().filter(is_orphan).collect();
+        if orphans.is_empty() {
+            return Vec::new();
+        }
+        let judged = self.judge_backups(judgement, &by_id(stand_ins), channel).into_iter();
+        let staying = judged.filter(|it| !it.verdict.fate.action().removes()).filter_map(|it| match it.location {
+            SessionLocation::Store(at) => orphans.contains(&at).then_some(at),
+            SessionLocation::Bundle(_) => None,
+        });
+        staying.filter(|at| verdicts.sessions[*at].cause != Cause::OverBudget).collect()
     }
 
     /// Judges the last backup of each of `copies`, beside the sessions in the store.
@@ -195,6 +210,10 @@ impl Planner<'_> {
             }
         }
     }
+}
+
+fn by_id(stand_ins: &Trash) -> Vec<&[Bundle]> {
+    stand_ins.bundles.raw.chunk_by(|a, b| a.manifest.sessions[0].id == b.manifest.sessions[0].id).collect()
 }
 
 /// A size counts what is in the store, so it takes no backup.

@@ -153,7 +153,7 @@ macro_rules! facts {
             pub ends_with_parent: bool,
             /// Its last turn, where `updated` also counts file times. `keep` ranks by this.
             pub last_turn: Option<Timestamp>,
-            /// Whether its transcript shows no turn, where others do. It then takes no other's place under `keep`.
+            /// Whether its last turn is torn, or its transcript shows none where others do. It then takes no other's place under `keep`.
             pub lacks_turns: bool,
             /// Whether its title outranks those of other sources, as one that the user chose does.
             pub is_named_by_user: bool,

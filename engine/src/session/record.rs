@@ -55,6 +55,7 @@ impl Serialize for Session {
         (!self.elsewhere.is_empty()).then(|| map.serialize_entry("elsewhere", &self.elsewhere)).transpose()?;
         self.ends_with_parent.then(|| map.serialize_entry("ends_with_parent", &true)).transpose()?;
         self.last_turn.map(|time| map.serialize_entry("last_turn", &time)).transpose()?;
+        self.lacks_turns.then(|| map.serialize_entry("lacks_turns", &true)).transpose()?;
         self.active.as_ref().map(|why| map.serialize_entry("active", why)).transpose()?;
         self.blocked.as_ref().map(|why| map.serialize_entry("blocked", why)).transpose()?;
         self.memory_source.then(|| map.serialize_entry("memory_source", &true)).transpose()?;
@@ -120,6 +121,7 @@ impl JsonSchema for Session {
         add("elsewhere", generator.subschema_for::<Vec<Workplace>>(), "Where else it worked; holds try each.");
         add("ends_with_parent", generator.subschema_for::<bool>(), "Whether it is open until its parent closes it.");
         add("last_turn", generator.subschema_for::<jiff::Timestamp>(), "Its last turn, which `keep` ranks by.");
+        add("lacks_turns", generator.subschema_for::<bool>(), "Whether its last turn cannot be read.");
         add("active", generator.subschema_for::<String>(), "Why it counts as in use.");
         add("blocked", generator.subschema_for::<String>(), "Why its store cannot give it up.");
         add("memory_source", generator.subschema_for::<bool>(), "Whether it is the only evidence of a memory.");
@@ -140,6 +142,7 @@ impl Session {
             "elsewhere" => self.elsewhere = from_value(json)?,
             "ends_with_parent" => self.ends_with_parent = from_value(json)?,
             "last_turn" => self.last_turn = from_value(json)?,
+            "lacks_turns" => self.lacks_turns = from_value(json)?,
             "active" => self.active = from_value(json)?,
             "blocked" => self.blocked = from_value(json)?,
             "memory_source" => self.memory_source = from_value(json)?,

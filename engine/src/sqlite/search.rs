@@ -47,8 +47,9 @@ impl Database {
         Ok(indexes.iter().copied().filter(is_written).filter(|_| only_upkeep).collect())
     }
 
-    /// Whether a `BEFORE DELETE` trigger of `table` writes a search index and reads one of `others`, which it does not write.
-    pub(super) fn indexes_through(&self, table: &Table, others: &[&str]) -> Result<bool> {
+    /// Whether a delete trigger of `table` finds the entries of a search index through one of `others`, whose rows would
+    /// still be there: it deletes those itself, or they are children and it runs before the cascade.
+    pub(super) fn indexes_through(&self, table: &Table, others: &[(&str, bool)]) -> Result<bool> {
         let delete = format!("DELETE FROM {}", table.sql());
         let indexes = &self.schema.search_indexes;
         if indexes.is_empty() || others.is_empty() || !table.has_triggers || self.db.prepare_error(&delete)?.is_some() {
@@ -57,12 +58,12 @@ impl Database {
         for (name, writes) in self.db.triggers_of(&delete)? {
             let sql = self.db.trigger_sql(&name)?;
             let is_after = tokens(&sql).take_while(|token| !token.is_word("on")).any(|token| token.is_word("after"));
-            let is_only_read = |other: &&str| {
-                tokens(&sql).filter_map(Token::name).any(|name| same(name, other))
-                    && !writes.iter().any(|write| same(&write.table, other))
+            let needs_rows = |&(other, is_child): &(&str, bool)| {
+                let mentions = tokens(&sql).filter_map(Token::name).filter(|name| same(name, other)).count();
+                let is_written = writes.iter().any(|write| same(&write.table, other));
+                if is_written { mentions > 1 } else { mentions > 0 && is_child && !is_after }
             };
-            if !is_after && writes.iter().any(|write| indexes.contains(&write.table)) && others.iter().any(is_only_read)
-            {
+            if writes.iter().any(|write| indexes.contains(&write.table)) && others.iter().any(needs_rows) {
                 return Ok(true);
             }
         }
@@ -206,13 +207,16 @@ fn command_sql(index: &str, command: &str) -> String {
     format!("INSERT INTO main.{0}({0}) VALUES ('{command}')", quoted(index))
 }
 
-/// Runs a command of an index. False if that cannot read its table, or finds that it does not match it.
+/// Runs a command of an index. False if that cannot read its table, or finds that it does not match it. It is then
+/// undone, since a rebuild begins by emptying the index.
 fn succeeds(db: &Db, command: &str) -> Result<bool> {
+    db.run("SAVEPOINT command")?;
     match db.connection.execute_batch(command) {
+        Ok(()) => db.run("RELEASE command").map(|()| true),
         Err(error) if matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown)) => {
-            Ok(false)
+            db.run("ROLLBACK TO command; RELEASE command").map(|()| false)
         }
-        ran => Ok(ran.map(|()| true)?),
+        Err(error) => Err(error.into()),
     }
 }
 

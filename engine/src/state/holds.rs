@@ -164,6 +164,13 @@ impl EffectiveHolds {
     }
 }
 
+/// What becomes of the records of holds that have ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ended {
+    Stay,
+    Go,
+}
+
 impl State {
     /// Joins a policy's holds with those on record. One on record ends sooner only if `may_shorten` agrees.
     pub(crate) fn effective_holds(
@@ -286,8 +293,13 @@ impl State {
     }
 
     /// Records what commands without the policy must know of it: its live holds, and the name that it gives this store.
-    /// Holds that have ended come off the record.
-    pub(crate) fn record_policy(&self, effective_holds: &EffectiveHolds, store: &Text, host: &Host) -> Result<()> {
+    pub(crate) fn record_policy(
+        &self,
+        effective_holds: &EffectiveHolds,
+        store: &Text,
+        ended: Ended,
+        host: &Host,
+    ) -> Result<()> {
         let live =
             effective_holds.holds.iter().zip(&effective_holds.records).filter(|(hold, _)| hold.is_live(host.now));
         let record = |(hold, record): (&Hold, &HoldRecord)| {
@@ -295,7 +307,15 @@ impl State {
             let views = record.views.iter().cloned().chain(own).collect();
             HoldRecord { until: hold.until, views, followed: record.followed_by(hold), ..record.clone() }
         };
-        self.replace_hold_records(&live.map(record).collect::<Vec<_>>(), host)?;
+        let mut records: Vec<_> = live.map(record).collect();
+        if ended == Ended::Stay {
+            let mut others = self.hold_records()?;
+            others.retain(|old| {
+                old.until.is_some_and(|until| until <= host.now) && records.iter().all(|it| it.text != old.text)
+            });
+            records.extend(others);
+        }
+        self.replace_hold_records(&records, host)?;
         self.update_store_state(host, |stored| stored.name = (*store != self.identity.kind).then(|| store.clone()))
     }
 }

@@ -195,9 +195,9 @@ impl Store {
     }
 
     /// What its layout asks of its databases and files in vain.
-    pub(crate) fn layout_faults(&self, now: Timestamp) -> Result<Vec<String>> {
-        let mut faults = self.file_faults()?;
-        for database in self.open_databases(Access::Read, now)? {
+    pub(crate) fn layout_faults(&self, host: &Host) -> Result<Vec<String>> {
+        let mut faults = self.file_faults(host)?;
+        for database in self.open_databases(Access::Read, host.now)? {
             let path = database.file().map_or(self.path(), sqlite::Database::path).display();
             faults.extend(database.layout_faults()?.into_iter().map(|fault| format!("in `{path}`, {fault}")));
         }

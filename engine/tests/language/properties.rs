@@ -18,6 +18,7 @@ fn any_store() -> impl Strategy<Value = Inventory> {
     prop::collection::vec((select(&[0, 5, 20, 50, 99, 99, 400, 400][..]), 0..50, links), SIZE).prop_map(|rows| {
         inventory(rows.into_iter().enumerate().map(|(index, (age, quirk, links))| {
             let mut session = session(&format!("s{index:02}"), age);
+            session.tokens = Fact::Known(0);
             match quirk {
                 0 => session.pinned = Fact::Known(true),
                 1 => session.pinned = Fact::Unknown,
@@ -45,6 +46,7 @@ fn any_policy() -> impl Strategy<Value = String> {
         r#"delete over="600B""#,
         r#"include "open""#,
         "keep last=1",
+        "keep weekly=3",
     ];
     let body = move || prop::sample::subsequence(lines.to_vec(), 2..5).prop_map(|lines| lines.join("; "));
     (any::<bool>(), body(), body(), body()).prop_map(|(early, first, second, third)| {
@@ -52,7 +54,7 @@ fn any_policy() -> impl Strategy<Value = String> {
         format!(
             r#"store "agent"
             rule "first" {{ match {{ {condition} }}; {first} }}
-            rule "second" {{ when "session.id > \"s09\""; {second} }}
+            rule "second" {{ when "session.id > \"s09\" && session.tokens != 7"; {second} }}
             rule "third" {{ {third} }}
             hold "h" {{ match {{ title "held" }} }}"#
         )
@@ -187,7 +189,8 @@ proptest! {
         let gone = |store: &Inventory| -> Vec<_> {
             decide(&policy, &policy.holds, store, NOW).sessions.iter().map(|it| it.fate.action().removes()).collect()
         };
-        let spoilers: [fn(&mut Session); 5] = [
+        let spoilers: [fn(&mut Session); 6] = [
+|session| session.tokens = Fact::Unknown,
             |session| session.title = Fact::Unknown,
             |session| session.pinned = Fact::Unknown,
             |session| session.updated = Fact::Unknown,

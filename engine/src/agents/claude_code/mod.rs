@@ -166,6 +166,7 @@ impl Reading {
         session.elsewhere = read.elsewhere;
         session.created = read.created;
         session.last_turn = read.last_turn;
+        session.lacks_turns = read.lacks_turns;
         session.links = read.links;
     }
 
@@ -220,6 +221,7 @@ impl Reading {
         }
         self.messages += 1;
         self.session.last_turn = self.session.last_turn.max(time);
+        self.session.lacks_turns &= time.is_none();
     }
 
     /// A write that was cut short shares its line with the next record.
@@ -243,6 +245,7 @@ impl Reading {
             || jsonl::salvage(line, r#""gitBranch""#)
                 .any(|said| said.is_none() || said.as_ref() != self.session.branch.known());
         self.has_torn |= !line.trim_ascii().is_empty();
+        self.session.lacks_turns |= !line.trim_ascii().is_empty();
         if has_hole || jsonl::salvage(line, r#""entrypoint""#).any(|said| said.is_none_or(|said| *said == *DESKTOP)) {
             self.entrypoint_is_torn = true;
             self.first_entrypoint_is_torn |= self.entrypoints == 0;

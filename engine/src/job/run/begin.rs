@@ -15,6 +15,7 @@ use crate::plan::purge::Selection;
 use crate::report::Report;
 use crate::session::Text;
 use crate::state::State;
+use crate::state::holds::Ended;
 use crate::state::lock::Locks;
 use crate::state::receipt::Provenance;
 
@@ -137,19 +138,10 @@ impl Job {
     /// Gives the holds that are new.
     fn record(&self, located: &LocatedStore, state: &State, host: &Host) -> Result<BTreeSet<Text>> {
         let effective_holds = state.effective_holds(&self.policy.holds, |_| false, host)?;
-        // A clock that may be far ahead takes no hold off the record, until the run is approved.
-        let recorded = match state.state_file()?.last_run.filter(|last| host.clock.duration_since(*last) > MAX_GAP) {
-            Some(last) => {
-                let then = &Host { now: last.min(host.now), ..host.clone() };
-                state.record_policy(
-                    &state.effective_holds(&self.policy.holds, |_| false, then)?,
-                    &located.spec.name,
-                    then,
-                )
-            }
-            None => state.record_policy(&effective_holds, &located.spec.name, host),
-        };
-        let recorded = recorded.and_then(|()| state.record_new_kind(host));
+        // The clock may be wrong, so no hold comes off the record until the run goes ahead.
+        let recorded = state
+            .record_policy(&effective_holds, &located.spec.name, Ended::Stay, host)
+            .and_then(|()| state.record_new_kind(host));
         if let Some(hold) = effective_holds.dropped.first() {
             let store = located.store.path().to_string_lossy().into_owned();
             return Err(Refusal::DroppedHold { hold: hold.name.to_string(), text: hold.text.clone(), store }.into());

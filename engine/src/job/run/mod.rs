@@ -233,7 +233,7 @@ impl<'a> Run<'a> {
         let unrouted = self.erasure.as_ref().map_or(Ok(()), |it| it.unroute(self.job, place, &store));
         // Routes that cannot be dropped fail the run, and do not keep the sessions.
         let taken = step.take(&store_run, progress, &mut store).and(unrouted);
-        let taken = taken.and_then(|()| self.back_up_restored(place, &store_run, &mut store));
+        let taken = taken.and(self.back_up_restored(place, &store_run, &mut store));
         self.note_failure(taken, &mut store);
         if store.cramped.is_empty() { (self.close(store_run, store), None) } else { (store, Some(store_run)) }
     }
@@ -242,7 +242,10 @@ impl<'a> Run<'a> {
     fn back_up_restored(&self, place: usize, store_run: &StoreRun, store: &mut StoreReport) -> Result<()> {
         let located = &self.job.found.stores[place];
         if store.restored.is_empty()
-            || State::of(&located.store)?.effective_holds(&[], |_| false, self.host)?.holds.is_empty()
+            || State::of(&located.store)?
+                .effective_holds(&self.job.policy.holds, |_| false, self.host)?
+                .holds
+                .is_empty()
         {
             return Ok(());
         }

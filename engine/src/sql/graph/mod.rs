@@ -85,7 +85,7 @@ impl Node {
 
 impl Graph {
     /// The edges that tell whose a row of `node` is: those that name its session and, since a row may name none, its
-    /// other keys, or else its references to sessions' own rows. Required ones count before the others. A row that is
+    /// other keys and its references to sessions' own rows. If a cascade is required, only such ones count. A row that is
     /// nothing but references is no session's own.
     pub(crate) fn owning_edges<'a>(&'a self, node: &'a Node) -> Vec<&'a Edge> {
         let (table, mut edges) = (&node.table, Vec::from_iter(node.claims_by_id()));
@@ -96,22 +96,27 @@ impl Graph {
         if node.shared || edges.iter().any(is_required) || table.columns.iter().all(is_reference) {
             return edges;
         }
-        let keyed = node.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key != ID_KEY));
-        let blocking = self.blockers.iter().map(|blocker| &blocker.edge).filter(|edge| edge.table.name == table.name);
-        let to_rows = node.claims.iter().chain(blocking);
-        let (required, optional) =
-            to_rows.filter(|edge| self.parent(edge).is_some_and(|at| !self.nodes[at].shared)).partition(is_required);
-        edges.extend(
-            [keyed.collect(), required, optional].into_iter().find(|it: &Vec<_>| !it.is_empty()).into_iter().flatten(),
-        );
+        edges.extend(node.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key != ID_KEY)));
+        let is_to_own_row = |edge: &&Edge| self.parent(edge).is_some_and(|at| !self.nodes[at].shared);
+        let cascading = || node.claims.iter().filter(is_to_own_row);
+        if cascading().any(|edge| is_required(&edge)) {
+            edges.extend(cascading().filter(is_required));
+        } else {
+            edges.extend(cascading().chain(self.blocking_from(node).filter(is_to_own_row).filter(is_required)));
+        }
         edges
+    }
+
+    /// The references by which rows of `node` keep their targets.
+    fn blocking_from<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Edge> {
+        self.blockers.iter().map(|blocker| &blocker.edge).filter(|edge| edge.table.name == node.table.name)
     }
 
     /// The one column by which the rows that `edge` refers to are a session's. Where that is NULL, a row is nobody's.
     pub(crate) fn owner_of_parent(&self, edge: &Edge) -> Option<&str> {
         let parent = &self.nodes[self.parent(edge)?];
         let [only] = &parent.claims[..] else { return None };
-        only.columns.first().map(String::as_str)
+        only.columns.first().map(String::as_str).filter(|_| self.blocking_from(parent).next().is_none())
     }
 
     /// Whether `edge`, a claim of `node`, can lead from one session's row to a row of another session.

@@ -35,16 +35,16 @@ impl Footprint<'_> {
         self.prove_nothing_dangles()
     }
 
-    /// The nodes that lose rows, children first. But SQLite runs a `BEFORE` trigger ahead of its own cascade, so a table
-    /// whose trigger finds an index's entries through its children comes before them.
+    /// The nodes that lose rows, children first. But a table whose trigger finds an index's entries through another's rows
+    /// comes before that one.
     pub(super) fn in_order_of_deletion(&self) -> Result<Vec<(usize, &Node)>> {
         let (database, graph) = (self.database, &self.database.graph);
         let (mut first, mut rest) = (Vec::new(), Vec::new());
         for (at, node) in self.nodes() {
             let is_child = |other: &Node| (at == 0 && database.is_primary()) || graph.parents(other).any(|it| it == at);
-            let children = self.nodes().filter(|(place, other)| *place != at && is_child(other));
-            let children: Vec<_> = children.map(|(_, child)| &*child.table.name).collect();
-            let list = if database.indexes_through(&node.table, &children)? { &mut first } else { &mut rest };
+            let others = self.nodes().filter(|(place, _)| *place != at);
+            let others: Vec<_> = others.map(|(_, other)| (&*other.table.name, is_child(other))).collect();
+            let list = if database.indexes_through(&node.table, &others)? { &mut first } else { &mut rest };
             list.push((at, node));
         }
         first.extend(rest.into_iter().rev());

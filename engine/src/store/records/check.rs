@@ -2,6 +2,7 @@
 
 use super::{Question, RecordReader};
 use crate::error::Result;
+use crate::host::Host;
 use crate::layout::{FileRole, Gives};
 use crate::session::{FactName, FactSet};
 use crate::store::Store;
@@ -14,9 +15,9 @@ const SAMPLE: usize = 200;
 
 impl Store {
     /// What its layout asks of its files in vain.
-    pub(crate) fn file_faults(&self) -> Result<Vec<String>> {
+    pub(crate) fn file_faults(&self, host: &Host) -> Result<Vec<String>> {
         let mut faults: Vec<_> =
-            self.add_marks(&mut Signals::default()).err().iter().map(ToString::to_string).collect();
+            self.add_marks(&mut Signals::default(), host).err().iter().map(ToString::to_string).collect();
         if self.layout.facts_blocks.is_empty() {
             return Ok(faults);
         }

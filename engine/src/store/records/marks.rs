@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::format::{Format, is_true, scalar};
 use crate::error::{Error, IfExists, IfValid, IoContext, Result};
 use crate::fs::{platform, probe};
+use crate::host::Host;
 use crate::layout::{GuardEffect, ID_KEY, IdPath, JsonPath, Marks, PID_KEY};
 use crate::store::Store;
 use crate::store::adapter::Signals;
@@ -17,12 +18,16 @@ use crate::store::matching::{Match, matching};
 
 impl Store {
     /// Adds what its `marks` blocks find. It fails on a file that cannot be read, unless that is one session's.
-    pub(crate) fn add_marks(&self, signals: &mut Signals) -> Result<()> {
+    pub(crate) fn add_marks(&self, signals: &mut Signals, host: &Host) -> Result<()> {
         for marks in &self.layout.marks {
             if marks.lines.iter().any(|line| line.effect.is_none()) {
                 signals.pinned.get_or_insert_default();
             }
-            for (found, listed) in matching(&self.folder_of(marks.root.as_deref()), &marks.pattern) {
+            // A store that is named by its path can still be the one that the usual root speaks of. Marks only keep.
+            let root = self.layout.roots.iter().find(|root| Some(&*root.name) == marks.root.as_deref());
+            let own = self.folder_of(marks.root.as_deref());
+            let usual = root.iter().flat_map(|root| root.folder.find(host)).flatten().find(|usual| *usual != own);
+            for (found, listed) in usual.into_iter().chain([own]).flat_map(|folder| matching(&folder, &marks.pattern)) {
                 let outcome = listed.and_then(|()| add(marks, &found, signals).io_context("read", &found.path));
                 match (outcome, found.value(ID_KEY)) {
                     (Err(error), Some(id)) => drop(signals.kept.insert(id.to_owned(), error.to_string().into())),

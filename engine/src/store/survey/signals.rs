@@ -14,7 +14,7 @@ impl Store {
         let mut signals = Signals::default();
         let read = self.adapter.signals(self, host).and_then(|own| {
             signals = own;
-            self.add_marks(&mut signals)
+            self.add_marks(&mut signals, host)
         });
         let split = self.layout.split_by.iter().find(|variable| host.var(variable).is_some());
         let split =

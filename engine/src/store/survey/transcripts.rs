@@ -165,7 +165,7 @@ impl Survey<'_> {
         {
             let (file, meta) = folder.open_file(name)?;
             let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
-            session.lacks_turns = jsonl::ends_torn(&transcript)
+            session.lacks_turns |= jsonl::ends_torn(&transcript)
                 .or_else(|cause| Err(cause).io_context("read", folder.path().join(name)))?;
         }
         Ok((session, extent))

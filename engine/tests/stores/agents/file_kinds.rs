@@ -161,6 +161,17 @@ fn qwens_file_history_is_found_when_its_transcripts_are_moved() {
 }
 
 #[test]
+fn qwens_running_sessions_are_seen_when_its_moved_transcripts_are_named_by_path() {
+    let (world, mut sample) = Kind::QwenCode.empty();
+    let [loaded, idle] = ["loaded", "idle"].map(|name| sample.add(Spec::new(name).days(200)));
+    let runtime = world.path.join("runtime");
+    fs::create_dir(&runtime).and(fs::rename(sample.data.join("projects"), runtime.join("projects"))).unwrap();
+    let pid = std::process::id();
+    world.put(format!(".qwen/sessions/{pid}.json"), json!({"pid": pid, "sessionId": loaded}).to_string(), 1).unwrap();
+    assert_eq!(world.with_stores(r#"store "qwen-code" path="~/runtime""#).plan(DELETE).gone(), [idle]);
+}
+
+#[test]
 fn one_pi_id_in_two_projects_keeps_both_sessions() {
     let (world, mut sample) = Kind::Pi.empty();
     sample.add(Spec::new("a").days(200).set("id", "my_own.id"));

@@ -119,6 +119,16 @@ fn trim_takes_a_very_large_row_beside_a_live_writer() {
 }
 
 #[test]
+fn a_second_account_in_one_home_has_that_homes_pins() {
+    let (world, _, ()) = store(V1, [old("pinned").pinned(), old("plain")], |_| ());
+    let share = world.path.join("second/.local/share");
+    std::fs::create_dir_all(&share).unwrap();
+    std::fs::rename(world.path.join(".local/share/opencode"), share.join("opencode")).unwrap();
+    let named = world.with_stores(r#"store "opencode" path="~/second/.local/share/opencode""#);
+    assert_eq!(named.plan(DELETE).gone(), ["ses_plain"]);
+}
+
+#[test]
 fn pins_are_read_from_the_state_folder_and_must_be_readable() {
     let (world, _, ()) = store(V1, [old("pinned").pinned(), old("plain")], |_| ());
     assert_eq!(world.plan(DELETE).session("ses_pinned").cause, Cause::Pinned);

@@ -266,3 +266,15 @@ fn a_held_session_has_a_backup_once_it_is_restored() {
     assert!(world.restore(&old).unwrap().totals.backed_up > 0);
     assert!(!super::backups::backups(&world).is_empty());
 }
+
+#[test]
+fn the_rule_of_a_deleted_root_keeps_its_continuation_until_that_is_a_root_again() {
+    let world = without_its_root(|world| drop(world.with_stores(r#"store "hermes" backup=#true"#).apply(KEEP)));
+    let keeping = |condition| format!(r#"rule "dear" {{ match {{ {condition} }}; keep "forever" }}; {DELETE}"#);
+    assert_eq!(world.plan(&keeping(r#"title "audit""#)).gone(), [""; 0]);
+    assert_eq!(world.plan(DELETE).gone(), ["tip"]);
+
+    world.restore("root").unwrap();
+    let unrelated = r#"hold "case" reason="Audit" { match { id "other" } }"#;
+    assert_eq!(world.later(200).plan(&format!("{unrelated}; {}", keeping(r#"id "tip""#))).gone(), ["root"]);
+}

@@ -36,6 +36,7 @@ fn erasure_goes_on_beside_an_index_whose_table_cannot_be_read() {
         let world = chats(&index, line);
         let done = world.apply(r#"rule "one" { match { id "old" }; delete after="90d" erase=#true }"#);
         assert!(done.warning("survives-erasure").unwrap().contains("`words`") && !has_traces(&world), "{line}");
+        assert_eq!(column(&world, "SELECT 'found' FROM words WHERE words MATCH 'hello'"), ["found"], "{line}");
     }
 }
 
@@ -71,6 +72,19 @@ fn a_trigger_that_finds_its_index_entries_through_the_children_still_finds_them(
     );
     assert_eq!(world.apply(ERASE).gone(), ["old", "older"]);
     assert_eq!(column(&world, "SELECT body FROM words"), ["hello"]);
+}
+
+#[test]
+fn a_cascade_that_is_written_as_a_trigger_still_finds_its_index_entries() {
+    let world = chats(
+        "CREATE VIRTUAL TABLE words USING fts5 (body, content=''); INSERT INTO words (rowid, body) SELECT id, body FROM messages;
+         CREATE TRIGGER empty AFTER DELETE ON chats BEGIN
+             INSERT INTO words (words, rowid, body) SELECT 'delete', id, body FROM messages WHERE session_id = old.id;
+             DELETE FROM messages WHERE session_id = old.id; END;",
+        "",
+    );
+    assert_eq!(world.apply(ERASE).gone(), ["old", "older"]);
+    assert!(!has_traces(&world));
 }
 
 #[test]
