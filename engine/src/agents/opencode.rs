@@ -59,12 +59,10 @@ impl AgentAdapter for OpenCode {
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
         let state = settings::xdg_beside(&store.data, host, self.name, "XDG_STATE_HOME", ".local/state")?;
         let mut pinned = settings::pins(&state.join("session.json"), "pinned")?;
-        // A second account in this home may have moved only its data.
-        if host.path_var("HOME").is_some_and(|home| store.data.starts_with(home)) {
-            let usual = host.folder("XDG_STATE_HOME", ".local/state")?.join(self.name);
-            if usual != state {
-                pinned.extend(settings::pins(&usual.join("session.json"), "pinned")?);
-            }
+        // A store that is named by its path can be this user's, with only its data moved. Pins only keep.
+        let usual = host.folder("XDG_STATE_HOME", ".local/state").into_iter().map(|folder| folder.join(self.name));
+        for usual in usual.filter(|usual| *usual != state) {
+            pinned.extend(settings::pins(&usual.join("session.json"), "pinned")?);
         }
         Ok(Signals { pinned: Some(pinned), ..Signals::default() })
     }

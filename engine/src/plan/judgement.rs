@@ -145,21 +145,15 @@ impl Planner<'_> {
             judgement.stand_ins =
                 judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
         }
-        let mut earlier_backups = Trash::default();
-        let may_be_untied = located.store.has_database() && !judgement.stand_ins.bundles.is_empty();
-        if may_be_untied || (has_holds && !judgement.backups.is_empty()) {
-            earlier_backups = earlier::recall(
-                &mut judgement.survey.inventory.sessions,
-                &judgement.backups,
-                &judgement.stand_ins,
-                has_holds,
-            );
+        let mut namesakes = Trash::default();
+        let has_deleted = !(judgement.stand_ins.bundles.is_empty() && judgement.survey.inventory.restored.is_empty());
+        if !judgement.backups.is_empty() && (has_holds || (has_deleted && located.store.has_database())) {
+            namesakes =
+                earlier::recall(&mut judgement.survey.inventory, &judgement.backups, &judgement.stand_ins, has_holds);
         }
         if asks_where {
-            let bundles = trash
-                .iter_mut()
-                .chain([&mut judgement.stand_ins, &mut earlier_backups])
-                .flat_map(|shelf| &mut shelf.bundles);
+            let bundles =
+                trash.iter_mut().chain([&mut judgement.stand_ins, &mut namesakes]).flat_map(|shelf| &mut shelf.bundles);
             let bundled = bundles.flat_map(|bundle| &mut bundle.manifest.sessions);
             let sessions = judgement.survey.inventory.sessions.iter_mut().chain(bundled);
             let moved = moved_projects::follow(sessions, &judgement.survey.moved_projects);
@@ -167,7 +161,7 @@ impl Planner<'_> {
         }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
-            judgement.hold_relatives_of_backups(earlier_backups, trash, &state.channel, self.host.now);
+            judgement.hold_relatives_of_backups(namesakes, trash, &state.channel, self.host.now);
         }
         if !judgement.backups.unreachable.is_empty() {
             judgement.survey.block_all("its backup must go with it, and a folder of backups cannot be read");
@@ -183,7 +177,7 @@ impl Planner<'_> {
         loop {
             judgement.verdicts =
                 decide(&self.policy, &judgement.effective_holds.holds, &judgement.survey.inventory, self.host.now);
-            let kept = self.kept_by_vanished_parents(&judgement, &state.channel);
+            let kept = self.kept_by_stand_ins(&judgement, &state.channel);
             let inventory = &mut judgement.survey.inventory;
             let verdicts = &judgement.verdicts;
             if block(inventory, kept, "its family stays, of which the agent has deleted a part")

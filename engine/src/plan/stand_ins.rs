@@ -12,7 +12,7 @@ use super::{Judgement, Planner, RunScope};
 use crate::decide::{Cause, Verdict};
 use crate::policy::{Action, Fate};
 use crate::report::TrashEntry;
-use crate::session::{SessionIdx, Text};
+use crate::session::{Session, SessionIdx, Text};
 use crate::state::trash::{Bundle, Trash};
 use crate::warning::{Warning, WarningCode, and_more};
 
@@ -42,9 +42,9 @@ pub(super) struct StandInFates {
 
 impl Judgement<'_> {
     /// A hold on any member of a family binds the rest, whether in the store, the trash or the backups. So it does what
-    /// has the same id: the `earlier` backups of sessions in the store, and a backup that has followed its session to the trash.
-    pub(super) fn hold_relatives_of_backups(&mut self, earlier: Trash, trash: &Trash, channel: &str, now: Timestamp) {
-        let mut all = earlier;
+    /// has the same id: the `namesakes` of sessions in the store, and a backup that has followed its session to the trash.
+    pub(super) fn hold_relatives_of_backups(&mut self, namesakes: Trash, trash: &Trash, channel: &str, now: Timestamp) {
+        let mut all = namesakes;
         all.bundles.extend(self.stand_ins.bundles.iter().cloned());
         if all.bundles.is_empty() && trash.bundles.iter().all(|bundle| bundle.manifest.backup.is_none()) {
             return;
@@ -146,24 +146,30 @@ impl Planner<'_> {
         fates
     }
 
-    /// The sessions that would go by their own rule, and stay by that of the parent which a stand-in is left of.
-    pub(super) fn kept_by_vanished_parents(&self, judgement: &Judgement, channel: &str) -> Vec<SessionIdx> {
+    /// The sessions that would go, and that stay once they are judged with the stand-ins of their families.
+    pub(super) fn kept_by_stand_ins(&self, judgement: &Judgement, channel: &str) -> Vec<SessionIdx> {
         let Judgement { survey, stand_ins, verdicts, .. } = judgement;
         if stand_ins.bundles.is_empty() || !self.scope.is_policy() {
             return Vec::new();
         }
-        let vanished: BTreeSet<_> = stand_ins.bundles.iter().map(|backup| &backup.manifest.sessions[0].id).collect();
-        let is_orphan = |at: &SessionIdx| survey.inventory.sessions[*at].parents().any(|id| vanished.contains(id));
-        let orphans: BTreeSet<_> = judgement.leaving().filter(is_orphan).collect();
-        if orphans.is_empty() {
+        let vanished = || stand_ins.bundles.iter().map(|backup| &backup.manifest.sessions[0]);
+        let ids: BTreeSet<_> = vanished().map(|session| &session.id).collect();
+        let parents: BTreeSet<_> = vanished().flat_map(Session::parents).collect();
+        let is_relative = |at: &SessionIdx| {
+            let session = &survey.inventory.sessions[*at];
+            parents.contains(&session.id) || session.parents().any(|id| ids.contains(id))
+        };
+        let relatives: BTreeSet<_> = judgement.leaving().filter(is_relative).collect();
+        if relatives.is_empty() {
             return Vec::new();
         }
-        let judged = self.judge_backups(judgement, &by_id(stand_ins), channel).into_iter();
-        let staying = judged.filter(|it| !it.verdict.fate.action().removes()).filter_map(|it| match it.location {
-            SessionLocation::Store(at) => orphans.contains(&at).then_some(at),
-            SessionLocation::Bundle(_) => None,
-        });
-        staying.filter(|at| verdicts.sessions[*at].cause != Cause::OverBudget).collect()
+        let stays = |MemberVerdict { location, verdict, .. }| {
+            let SessionLocation::Store(at) = location else { return None };
+            // A size counts what is in the store, so only the store's own verdict says whether it fits.
+            let merely_fits = verdicts.sessions[at].cause == Cause::OverBudget && verdict.cause == Cause::NotDue;
+            (relatives.contains(&at) && !verdict.fate.action().removes() && !merely_fits).then_some(at)
+        };
+        self.judge_backups(judgement, &by_id(stand_ins), channel).into_iter().filter_map(stays).collect()
     }
 
     /// Judges the last backup of each of `copies`, beside the sessions in the store.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rusqlite::ErrorCode;
 
 use super::Database;
-use super::connection::{Db, Write, literal, quoted};
+use super::connection::{Db, Verb, Write, literal, quoted};
 use super::schema::{Schema, Table, same};
 use crate::error::{Error, Result};
 use crate::layout::Search;
@@ -59,9 +59,16 @@ impl Database {
             let sql = self.db.trigger_sql(&name)?;
             let is_after = tokens(&sql).take_while(|token| !token.is_word("on")).any(|token| token.is_word("after"));
             let needs_rows = |&(other, is_child): &(&str, bool)| {
-                let mentions = tokens(&sql).filter_map(Token::name).filter(|name| same(name, other)).count();
-                let is_written = writes.iter().any(|write| same(&write.table, other));
-                if is_written { mentions > 1 } else { mentions > 0 && is_child && !is_after }
+                // A name before a dot only qualifies a column.
+                let words: Vec<_> = tokens(&sql).collect();
+                let names_it = |pair: &&[Token]| {
+                    pair[0].name().is_some_and(|name| same(name, other)) && pair[1] != Token::Symbol('.')
+                };
+                let mentions = words.windows(2).filter(names_it).count();
+                match writes.iter().find(|write| same(&write.table, other)) {
+                    Some(write) => write.verb == Verb::Delete && mentions > 1,
+                    None => mentions > 0 && is_child && !is_after,
+                }
             };
             if writes.iter().any(|write| indexes.contains(&write.table)) && others.iter().any(needs_rows) {
                 return Ok(true);

@@ -85,7 +85,7 @@ impl Node {
 
 impl Graph {
     /// The edges that tell whose a row of `node` is: those that name its session and, since a row may name none, its
-    /// other keys and its references to sessions' own rows. If a cascade is required, only such ones count. A row that is
+    /// other keys and its references to sessions' own rows. If a cascade is required, optional ones do not count. A row that is
     /// nothing but references is no session's own.
     pub(crate) fn owning_edges<'a>(&'a self, node: &'a Node) -> Vec<&'a Edge> {
         let (table, mut edges) = (&node.table, Vec::from_iter(node.claims_by_id()));
@@ -98,12 +98,11 @@ impl Graph {
         }
         edges.extend(node.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key != ID_KEY)));
         let is_to_own_row = |edge: &&Edge| self.parent(edge).is_some_and(|at| !self.nodes[at].shared);
-        let cascading = || node.claims.iter().filter(is_to_own_row);
-        if cascading().any(|edge| is_required(&edge)) {
-            edges.extend(cascading().filter(is_required));
-        } else {
-            edges.extend(cascading().chain(self.blocking_from(node).filter(is_to_own_row).filter(is_required)));
-        }
+        let names_a_session = |edge: &&Edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY);
+        let has_required = node.claims.iter().filter(is_to_own_row).any(|edge| is_required(&edge));
+        let references = node.claims.iter().chain(self.blocking_from(node)).filter(is_to_own_row);
+        edges.extend(references.filter(|edge| !has_required || is_required(edge)));
+        edges.extend(self.blocking_from(node).filter(names_a_session));
         edges
     }
 

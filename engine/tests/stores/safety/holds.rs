@@ -227,6 +227,9 @@ fn a_continuation_stays_held_when_the_agent_deletes_its_root() {
         assert_eq!(world.later(days).apply(&policy).gone(), [""; 0]);
     }
     world.later(4).restore("root").unwrap();
+    let mut database = Database::at(&world.path.join(".hermes/state.db"));
+    database.execute("UPDATE sessions SET title = 'on' WHERE id = 'tip'").and_then(|()| database.close()).unwrap();
+    world.later(5).apply(&policy);
     assert_eq!(world.later(200).apply(&policy).gone(), [""; 0]);
 }
 
@@ -268,13 +271,13 @@ fn a_held_session_has_a_backup_once_it_is_restored() {
 }
 
 #[test]
-fn the_rule_of_a_deleted_root_keeps_its_continuation_until_that_is_a_root_again() {
+fn the_rule_of_a_deleted_root_keeps_its_continuation_also_after_a_restore() {
     let world = without_its_root(|world| drop(world.with_stores(r#"store "hermes" backup=#true"#).apply(KEEP)));
-    let keeping = |condition| format!(r#"rule "dear" {{ match {{ {condition} }}; keep "forever" }}; {DELETE}"#);
-    assert_eq!(world.plan(&keeping(r#"title "audit""#)).gone(), [""; 0]);
+    let keeping = |rule| format!(r#"rule "dear" {{ match {{ title "audit" }}; keep "forever" }}; {rule}"#);
+    for rule in [DELETE, r#"rule "size" { delete over="1B" }"#] {
+        assert_eq!(world.plan(&keeping(rule)).gone(), [""; 0], "{rule}");
+    }
     assert_eq!(world.plan(DELETE).gone(), ["tip"]);
-
     world.restore("root").unwrap();
-    let unrelated = r#"hold "case" reason="Audit" { match { id "other" } }"#;
-    assert_eq!(world.later(200).plan(&format!("{unrelated}; {}", keeping(r#"id "tip""#))).gone(), ["root"]);
+    assert_eq!(world.later(200).plan(&keeping(DELETE)).gone(), [""; 0]);
 }

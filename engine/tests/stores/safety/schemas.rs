@@ -472,6 +472,13 @@ fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
         (format!("own {to_message}, quoted {to_message}, body"), "2, 1, 'unclear'", &["older"]),
         (format!("own {to_message}, quoted {to_message}, body"), "2, 3, 'both go'", &["old", "older"]),
         (format!("own {to_message}, quoted {to_message}"), "1, 2", &["old", "older"]),
+        (format!("own REFERENCES messages, quoted {to_message}, body"), "1, 2, 'mine'", &["older"]),
+        (format!("own NOT NULL REFERENCES messages, quoted NOT NULL {to_message}, body"), "1, 2, 'mine'", &["older"]),
+        (
+            format!("chat NOT NULL REFERENCES chats, quoted NOT NULL {to_message}, body"),
+            "'young', 2, 'mine'",
+            &["older"],
+        ),
         (format!("own NOT NULL REFERENCES messages, quoted {to_message}, body"), "1, 2, 'mine'", &["older"]),
         (
             format!("chat REFERENCES chats ON DELETE CASCADE, own NOT NULL {to_message}, quoted {to_message}, body"),
