@@ -25,7 +25,8 @@ pub(super) fn select_stores(job: Job, choice: Option<&str>) -> Result<Job, ApiEr
     let Some(choice) = choice else { return Ok(job) };
     let found = job.locations();
     let is_named = |store: &Location| *store.name == *choice || store.path.as_os_str() == choice;
-    let is_kind = !found.iter().any(is_named);
+    // A name stays one while its store is out of reach.
+    let is_kind = !found.iter().any(is_named) && job.policy().stores.iter().all(|line| *line.name != *choice);
     let job = job.only(|store| if is_kind { *store.kind == *choice } else { is_named(store) });
     if job.locations().is_empty() {
         return Err(ApiError::invalid(format!("`store` is none of this server's stores, which are {}", names(&found))));

@@ -199,7 +199,7 @@ fn a_weak_token_or_a_bad_policy_stops_it_from_starting() {
 #[test]
 fn requests_are_bounded_and_wrong_ones_are_named() {
     let (world, _) = world();
-    let server = Server::start(&world, "policy.kdl");
+    let server = Server::start(&world, "--policy policy.kdl");
     server.post(PRUNE, json!({"project": "x".repeat(1 << 20)})).is(413);
     server.exchange(&format!("POST {PRUNE}"), &server.credentials(), &"[".repeat(100_000)).is(400);
     server.get("/../policy.kdl").is(404);
@@ -212,7 +212,7 @@ fn requests_are_bounded_and_wrong_ones_are_named() {
 fn only_what_was_previewed_is_applied_once_and_can_be_restored() {
     let (world, mut zuno) = world();
     world.write("policy.kdl", world.read("policy.kdl") + r#"notify "/bin/sh" "-c" "/bin/cat >sent.json""#);
-    let server = Server::start(&world, "policy.kdl");
+    let server = Server::start(&world, "--policy policy.kdl");
     let consent = server.consent();
     assert_eq!(server.get("/api/explain?id=ses_old").is(200)["action"], "trash");
     server.get("/api/explain?id=absent").is(404);
@@ -240,7 +240,7 @@ fn limits_and_forecasts_are_refused() {
     let (world, zuno) = world();
     world.write("policy.kdl", world.read("policy.kdl") + "limit percent=1");
     let ahead = Server::start(&world, "policy.kdl --now 2999-01-01");
-    let server = Server::start(&world, "policy.kdl");
+    let server = Server::start(&world, "--policy policy.kdl");
     ahead.post("/api/apply", with(ahead.consent(), json!({"overLimit": true}))).is(409);
     let consent = server.consent();
     assert_eq!(server.post("/api/apply", consent.clone()).is(409)["error"]["code"], "over_limit");
@@ -301,7 +301,7 @@ fn a_refusal_tells_the_notify_lines() {
     let (world, _) = world();
     let notify = r#"notify "/bin/sh" "-c" "/bin/cat > sent.json""#;
     world.write("policy.kdl", format!("{}limit percent=1\n{notify}", world.read("policy.kdl")));
-    let server = Server::start(&world, "policy.kdl");
+    let server = Server::start(&world, "--policy policy.kdl");
     server.post("/api/apply", server.consent()).is(409);
     assert_eq!(serde_json::from_str::<Value>(&world.read("sent.json")).unwrap()["event"], "refused");
 }
@@ -316,5 +316,19 @@ fn a_prune_heeds_a_hold_of_the_served_policy_before_that_is_applied() {
     let server = Server::start(&world, "");
     let before = world.tree();
     server.post(PRUNE, json!({"olderThan": 90, "allProjects": true, "action": "delete", "apply": true})).is(200);
+    assert_eq!(world.tree(), before);
+}
+
+#[test]
+fn a_store_that_is_out_of_reach_does_not_leave_its_name_to_another() {
+    let (world, zuno) = world();
+    std::os::unix::fs::symlink("unmounted", world.root.join("away")).unwrap();
+    let stores = format!(r#"store "zuno" path="away"; store "prod" kind="zuno" path={:?}"#, zuno.data);
+    world.write("policy.kdl", format!(r#"{stores}; rule "old" {{ trash after="90d" }}"#));
+    let server = Server::start(&world, "--policy policy.kdl");
+    let status = |store| server.get(&format!("{PRUNE}?olderThan=90&allProjects=true&store={store}")).status;
+    assert_eq!((status("prod"), status("zuno")), (200, 400));
+    let before = world.tree();
+    world.run("prune --policy policy.kdl --older-than 90 --all-projects --delete --yes").exits(1).complains("away");
     assert_eq!(world.tree(), before);
 }

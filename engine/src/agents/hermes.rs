@@ -17,6 +17,7 @@ use crate::fs::{FileType, open_files, platform, probe};
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::{Fact, FactName, FactSet, Session, Text};
+use crate::sqlite::LockProbe;
 use crate::sqlite::{Database, hex_digest, query_file};
 use crate::store::Store;
 use crate::store::adapter::{AgentAdapter, OwnCleanup, Signals, Sweep};
@@ -291,7 +292,7 @@ fn is_gateway_stopped(store: &Store) -> Result<bool> {
         return Ok(false);
     }
     let open = open_files::open_elsewhere(&[store.path().to_owned()]).io_context("find who has open", store.path())?;
-    Ok(!open.contains(&true))
+    Ok(!open.contains(&true) && !LockProbe::at(store.path())?.holds_lock())
 }
 
 #[cfg(test)]

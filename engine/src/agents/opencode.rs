@@ -1,5 +1,7 @@
 //! OpenCode: pins, sessions that 2.x has left behind, and the request that revokes a share.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{Agent, settings};
@@ -57,12 +59,9 @@ impl AgentAdapter for OpenCode {
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
-        let state = settings::xdg_beside(&store.data, host, self.name, "XDG_STATE_HOME", ".local/state")?;
-        let mut pinned = settings::pins(&state.join("session.json"), "pinned")?;
-        // A store that is named by its path can be this user's, with only its data moved. Pins only keep.
-        let usual = host.folder("XDG_STATE_HOME", ".local/state").into_iter().map(|folder| folder.join(self.name));
-        for usual in usual.filter(|usual| *usual != state) {
-            pinned.extend(settings::pins(&usual.join("session.json"), "pinned")?);
+        let mut pinned = BTreeSet::new();
+        for state in settings::state_folders(&store.data, host, self.name)? {
+            pinned.extend(settings::pins(&state.join("session.json"), "pinned")?);
         }
         Ok(Signals { pinned: Some(pinned), ..Signals::default() })
     }

@@ -88,3 +88,13 @@ pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, 
     };
     Ok(folder.join(agent))
 }
+
+/// The folders in which `agent` may keep the state that goes with `data`. This user's own is always among them, since
+/// a store that is named by its path can be theirs, with only its data moved.
+pub(super) fn state_folders(data: &Path, host: &Host, agent: &str) -> Result<Vec<PathBuf>> {
+    let (variable, default) = ("XDG_STATE_HOME", ".local/state");
+    let mut folders = vec![xdg_beside(data, host, agent, variable, default)?];
+    folders.extend(host.folder(variable, default).map(|folder| folder.join(agent)));
+    folders.dedup();
+    Ok(folders)
+}

@@ -82,9 +82,7 @@ impl Reading<'_> {
     /// Where nothing is counted and there is a title, a message has nothing to add but its time, its first key.
     fn skim(&mut self, line: &[u8]) {
         match leading_timestamp(line) {
-            time @ Some(_) if self.session.title != Fact::NotApplicable => {
-                self.session.last_turn = self.session.last_turn.max(time);
-            }
+            time @ Some(_) if self.session.title != Fact::NotApplicable => self.session.add_turn(time),
             _ => self.add(line),
         }
     }
@@ -93,6 +91,7 @@ impl Reading<'_> {
         let Some(record) = jsonl::record::<Record>(line) else {
             self.messages += u64::from(line.is_empty());
             self.has_torn |= !line.trim_ascii().is_empty();
+            self.session.lacks_turns |= !line.trim_ascii().is_empty();
             // It may have been the first prompt.
             if self.session.title == Fact::NotApplicable && line != b"\n" {
                 self.session.title = Fact::Unknown;
@@ -107,9 +106,8 @@ impl Reading<'_> {
         if session.title == Fact::NotApplicable && record.is_meta != Some(true) {
             session.title = Fact::or_not_applicable(record.blocks.and_then(title));
         }
-        // Compaction repeats old messages at the end, so the last need not be the newest.
         let time = jsonl::time(record.timestamp);
-        session.last_turn = session.last_turn.max(time);
+        session.add_turn(time);
         self.created = self.created.or_else(|| jsonl::time(record.created_at)).or(time);
         self.messages += u64::from(record.blocks.is_some());
         self.tokens = self.tokens.saturating_add(record.usage.and_then(|usage| usage.total_tokens).unwrap_or(0));

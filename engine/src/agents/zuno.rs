@@ -59,15 +59,20 @@ impl AgentAdapter for Zuno {
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
         let mut signals = Signals::default();
-        let state = settings::xdg_beside(&store.data, host, "zuno", "XDG_STATE_HOME", ".local/state")?;
         // The password is for this user's servers, not for a port that another user's file names.
-        let is_ours = matches!(host.folder("XDG_STATE_HOME", ".local/state"), Ok(ours) if state.starts_with(&ours));
-        let authorization = basic_authorization(host).filter(|_| is_ours);
-        let mut files = probe::entries(&state.join("servers"))?;
+        let is_ours =
+            |file: &Path| matches!(host.folder("XDG_STATE_HOME", ".local/state"), Ok(ours) if file.starts_with(&ours));
+        let authorization = basic_authorization(host);
+        let mut files = Vec::new();
+        for state in settings::state_folders(&store.data, host, "zuno")? {
+            files.extend(probe::entries(&state.join("servers"))?);
+        }
         files.retain(|file| !file.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
         let mut replies = Vec::new();
         for group in files.chunks(PROBES_AT_ONCE) {
-            for reply in in_threads(group, |file| running_turns(file, authorization.as_deref(), host)) {
+            for reply in
+                in_threads(group, |file| running_turns(file, authorization.as_deref().filter(|_| is_ours(file)), host))
+            {
                 match reply? {
                     Server::Stopped => {}
                     Server::Running(ids) => replies.push(ids),

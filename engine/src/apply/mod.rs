@@ -251,6 +251,7 @@ impl<'a> StoreRun<'a> {
         }
         self.state.update_store_state(self.host, |stored| {
             stored.restored.retain(|id, _| stays(id));
+            stored.parents.retain(|id, _| stays(id));
             stored.moved_projects.retain(|(old, _)| !(is_sure && deleted.contains(old) && !left.contains(old)));
         })
     }

@@ -95,6 +95,7 @@ pub(super) fn recall_policy(located: &mut LocatedStore, policy: &mut Policy, hos
         }
         spec.tables = added.unwrap_or_default();
         store.added = spec.tables.clone();
+        store.server = store.server.take().map(|it| it.with_layout(&store.layout.databases, &store.added).into());
         state = State::of(store)?;
     }
     let why =

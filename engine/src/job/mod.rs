@@ -101,7 +101,7 @@ impl Judged {
 }
 
 impl Job {
-    /// Finds the stores of the policy in the file `origin`. No database is opened.
+    /// Finds the stores of the policy in the file `origin`. No database is opened, but for several in PostgreSQL.
     pub fn new(policy: Policy, origin: &Path, host: &Host) -> Result<Self> {
         let origin: PathBuf = host.cwd.join(origin).components().collect();
         let found = locate(&policy, origin.parent().unwrap_or(&host.cwd), true, host)?;
@@ -148,6 +148,7 @@ impl Job {
         policy.layouts = layouts;
         let mut found = locate(&policy, &host.cwd, !choices.is_empty(), host)?;
 
+        let has_several_servers = in_servers.len() > 1;
         for located in in_servers {
             policy.stores.push(located.spec.clone());
             found.add_named(located)?;
@@ -155,6 +156,9 @@ impl Job {
         for located in &mut found.stores {
             let doubt = locate::recall_policy(located, &mut policy, host);
             located.store.doubt = doubt.unwrap_or_else(|error| Some(error.to_string())).or(located.store.doubt.take());
+        }
+        if has_several_servers {
+            overlapping::keep_all_in(&mut found.stores);
         }
         Ok(Self { policy, destinations: Vec::new(), origin: None, scope: RunScope::Marker, is_previewed: true, found })
     }
@@ -167,7 +171,10 @@ impl Job {
     /// The same job for only those of its stores that `wanted` accepts.
     pub fn only(mut self, wanted: impl Fn(&Location) -> bool) -> Self {
         self.found.stores.retain(|located| wanted(&located.location()));
-        self.found.failures.clear();
+        self.found.failures.retain(|UnreachableStore { spec, path, .. }| {
+            let (name, kind, block) = (spec.name.clone(), spec.kind.clone(), spec.tables.block());
+            wanted(&Location { name, kind, path: path.clone(), data: path.clone(), block })
+        });
         self
     }
 

@@ -11,15 +11,20 @@ use crate::store::Store;
 
 /// Keeps every session in such stores. Their holds are still recorded, and their backups made.
 pub(super) fn keep_all_in(stores: &mut [LocatedStore]) {
-    let is_usual = |located: &LocatedStore| located.spec.path.is_none() && located.spec.name == located.spec.kind;
+    let is_usual = |located: &LocatedStore| {
+        located.spec.path.is_none() && located.store.server.is_none() && located.spec.name == located.spec.kind
+    };
     let has_twin = |[a, b]: &[LocatedStore; 2]| a.spec.kind == b.spec.kind && a.store.layout.has_transcripts();
     if stores.len() < 2 || (stores.iter().all(is_usual) && !stores.array_windows().any(has_twin)) {
         return;
     }
-    for (one, other) in [with_one_table(stores), with_one_transcript(stores)].concat() {
+    for (one, other) in
+        [with_one_table(stores), with_one_table_in_a_server(stores), with_one_transcript(stores)].concat()
+    {
         let (a, b) = (&stores[one], &stores[other]);
         // The databases that one line finds in one folder know of each other.
-        if a.spec.name != b.spec.name || identity(&a.store.data) != identity(&b.store.data) {
+        let is_one_folder = identity(&a.store.data) == identity(&b.store.data) && a.store.server.is_none();
+        if one != other && (a.spec.name != b.spec.name || !is_one_folder) {
             let [a, b] = [a, b].map(|it| format!("`{}` at `{}`", it.spec.name, it.store.path().display()));
             let why = format!("the stores {a} and {b} can have the same sessions; name only one of them");
             for at in [one, other] {
@@ -37,6 +42,16 @@ fn with_one_table(stores: &[LocatedStore]) -> Vec<(usize, usize)> {
         for table in store.layout.databases.iter().filter_map(|database| database.sessions.as_ref()) {
             pairs.push((*first.entry((file, table.to_ascii_lowercase())).or_insert(at), at));
         }
+    }
+    pairs
+}
+
+/// The pairs that take rows from the same table in PostgreSQL. A store that cannot be reached fails by itself.
+fn with_one_table_in_a_server(stores: &[LocatedStore]) -> Vec<(usize, usize)> {
+    let servers: Vec<_> = stores.iter().zip(0..).filter_map(|(it, at)| Some((it.store.server.as_ref()?, at))).collect();
+    let (mut first, mut pairs) = (BTreeMap::new(), Vec::new());
+    for &(server, at) in servers.iter().filter(|_| servers.len() > 1) {
+        pairs.extend(server.table_keys().into_iter().flatten().map(|key| (*first.entry(key).or_insert(at), at)));
     }
     pairs
 }

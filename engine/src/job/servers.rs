@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::agents::Agent;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::layout::{FileRole, Layout};
+use crate::layout::{FileRole, Layout, Tables};
 use crate::plan::LocatedStore;
 use crate::policy::StoreSpec;
 use crate::postgres::{Address, Server};
@@ -27,7 +27,8 @@ pub(super) fn chosen(choice: &str, layouts: &mut Vec<Layout>, host: &Host) -> Re
     let layout = match Agent::named(kind) {
         Some(agent) => agent.layout(),
         None => {
-            let recorded = State::layouts_recorded_in(&Server::new(Address::read(written, host)?, &[]))?;
+            let recorded =
+                State::layouts_recorded_in(&Server::new(Address::read(written, host)?, &[], &Tables::default()))?;
             layouts.push(super::layout_among(recorded, kind)?);
             Arc::new(layouts[layouts.len() - 1].clone())
         }
@@ -58,7 +59,8 @@ pub(super) fn store_at(address: Address, layout: Arc<Layout>, spec: &StoreSpec) 
         )));
     }
     let layout = without_files(Arc::unwrap_or_clone(layout));
-    let store = Store::in_server(Server::new(address, &layout.databases), layout.into(), spec.tables.clone());
+    let store =
+        Store::in_server(Server::new(address, &layout.databases, &spec.tables), layout.into(), spec.tables.clone());
     Ok(LocatedStore { store, spec: spec.clone(), trash: None, backups: None })
 }
 

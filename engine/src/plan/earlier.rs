@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use rayon::prelude::*;
 
-use crate::session::{Inventory, Link, LinkKind, Session};
+use crate::session::{Inventory, LinkKind, Session, Text};
 use crate::state::backups::Backups;
 use crate::state::trash::Trash;
 
@@ -11,10 +11,10 @@ use crate::state::trash::Trash;
 /// stand-in, or has been restored.
 ///
 /// Gives the backups of earlier sessions with the same ids, which an erasure of the later ones would take.
-pub(super) fn recall(inventory: &mut Inventory, backups: &Backups, stand_ins: &Trash, has_holds: bool) -> Trash {
-    let vanished = stand_ins.bundles.iter().map(|backup| &backup.manifest.sessions[0].id);
-    let deleted: HashSet<_> = vanished.chain(inventory.restored.keys()).collect();
-    let is_to_deleted = |link: &&Link| link.kind != LinkKind::Needs && deleted.contains(&link.to);
+pub(super) fn recall(inventory: &mut Inventory, backups: &Backups, has_holds: bool) -> Trash {
+    let in_store: HashSet<_> = inventory.sessions.iter().map(|session| session.id.clone()).collect();
+    let is_deleted =
+        |id: &Text| inventory.restored.contains_key(id) || !(in_store.contains(id) || backups.of(id).is_empty());
     let recall_one = |session: &mut Session| {
         let mut namesakes = Vec::new();
         for file in backups.of(&session.id) {
@@ -24,7 +24,8 @@ pub(super) fn recall(inventory: &mut Inventory, backups: &Backups, stand_ins: &T
                     if then.is_other_than(session.user.known(), session.created.known()) {
                         namesakes.push(backup);
                     } else if session.parents().next().is_none() {
-                        session.links.extend(then.links.iter().filter(is_to_deleted).cloned());
+                        let ties = then.links.iter().filter(|link| link.kind != LinkKind::Needs);
+                        session.links.extend(ties.filter(|link| is_deleted(&link.to)).cloned());
                     }
                 }
                 Err(error) if has_holds => {

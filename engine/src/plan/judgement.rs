@@ -90,6 +90,9 @@ impl Planner<'_> {
                     (&mut survey.inventory.sessions[at], survey.rows[at].and_then(|row| row.updated));
                 session.last_turn = session.last_turn.or(of_row).or(session.updated.known().copied());
                 session.updated = session.updated.map(|updated| updated.max(*restored));
+                if session.parents().next().is_none() {
+                    session.links.extend(stored.parents.get(id).cloned());
+                }
             }
         }
         let own_cleanup = store.own_cleanup(host);
@@ -146,11 +149,13 @@ impl Planner<'_> {
                 judgement.backups.stand_ins(judgement.survey.inventory.sessions.iter().map(|it| &*it.id));
         }
         let mut namesakes = Trash::default();
-        let has_deleted = !(judgement.stand_ins.bundles.is_empty() && judgement.survey.inventory.restored.is_empty());
-        if !judgement.backups.is_empty() && (has_holds || (has_deleted && located.store.has_database())) {
-            namesakes =
-                earlier::recall(&mut judgement.survey.inventory, &judgement.backups, &judgement.stand_ins, has_holds);
+        let (survey, stand_ins) = (&judgement.survey, &judgement.stand_ins);
+        let is_all_there = survey.sees_all() && stand_ins.bundles.is_empty() && stand_ins.unreadable.is_empty();
+        let may_be_untied = located.store.has_database() && !(is_all_there && survey.inventory.restored.is_empty());
+        if !judgement.backups.is_empty() && (has_holds || may_be_untied) {
+            namesakes = earlier::recall(&mut judgement.survey.inventory, &judgement.backups, has_holds);
         }
+        judgement.block_children_of_unread();
         if asks_where {
             let bundles =
                 trash.iter_mut().chain([&mut judgement.stand_ins, &mut namesakes]).flat_map(|shelf| &mut shelf.bundles);
@@ -177,10 +182,10 @@ impl Planner<'_> {
         loop {
             judgement.verdicts =
                 decide(&self.policy, &judgement.effective_holds.holds, &judgement.survey.inventory, self.host.now);
-            let kept = self.kept_by_stand_ins(&judgement, &state.channel);
+            let has_kept = self.heed_stand_ins(&mut judgement, &state.channel);
             let inventory = &mut judgement.survey.inventory;
             let verdicts = &judgement.verdicts;
-            if block(inventory, kept, "its family stays, of which the agent has deleted a part")
+            if has_kept
                 || overlap.block_the_rest(inventory, verdicts)
                 || (may_be_needed && block_deleted(inventory, verdicts))
                 || block_bases(inventory, verdicts, &judgement.stand_ins, Shelf::Backups)

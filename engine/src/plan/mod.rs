@@ -228,8 +228,9 @@ impl Planner<'_> {
             report.sessions[copy.session].backed_up = true;
         }
         report.trashed_backups = plan.backups.to_trash.iter().map(|trashing| trashing.entry(self.host.now)).collect();
-        for (entry, fate) in report.sessions.iter_mut().zip(&mut plan.fates) {
-            if entry.action == Action::Archive && !overlap.agrees(&entry.id, Fate::Archive) {
+        let sessions = report.sessions.iter_mut().zip(&plan.survey.inventory.sessions);
+        for ((entry, session), fate) in sessions.zip(&mut plan.fates) {
+            if entry.action == Action::Archive && !overlap.agrees(session, Fate::Archive) {
                 entry.defer(overlap::REASON);
                 *fate = Fate::Keep;
             }

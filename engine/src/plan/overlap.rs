@@ -8,7 +8,7 @@ use super::LocatedStore;
 use crate::decide::Verdicts;
 use crate::policy::{Action, Fate};
 use crate::report::{HoldEnd, SessionReport, StoreReport};
-use crate::session::Inventory;
+use crate::session::{Inventory, Session};
 use crate::state::trash::Bundle;
 use crate::store::files::claims::{FilePlan, LeftBehind, PlannedFile, RemovalReason};
 
@@ -45,12 +45,14 @@ impl<'a> Overlap<'a> {
         }
     }
 
-    /// Whether the saved plan has this action for a session, with no longer a grace and no less erasure.
-    pub(super) fn agrees(&self, id: &str, fate: Fate) -> bool {
+    /// Whether the saved plan has this action for a session, with no longer a grace and no less erasure, and
+    /// has seen its last use.
+    pub(super) fn agrees(&self, session: &Session, fate: Fate) -> bool {
         let covers = |saved: Fate| {
             saved.action() == fate.action() && saved.strength() >= fate.strength() && !saved.outlasts(fate)
         };
-        self.is_whole || self.sessions.get(id).is_some_and(|saved| covers(saved.fate()))
+        let is_unused = |saved: &SessionReport| session.updated.known().copied() <= saved.updated;
+        self.is_whole || self.sessions.get(&*session.id).is_some_and(|saved| covers(saved.fate()) && is_unused(saved))
     }
 
     /// A hold whose end has been moved since the plan was saved keeps that end.
@@ -88,7 +90,7 @@ impl<'a> Overlap<'a> {
         for (session, verdict) in
             inventory.sessions.iter().zip(&verdicts.sessions).filter(|(_, verdict)| verdict.fate.action().removes())
         {
-            if self.agrees(&session.id, verdict.fate) {
+            if self.agrees(session, verdict.fate) {
                 as_saved.insert(verdict.family);
             } else {
                 otherwise.insert(verdict.family);

@@ -61,6 +61,29 @@ impl Judgement<'_> {
         }
     }
 
+    /// Whether a stand-in is the parent or a child of a session in the store.
+    fn has_split_family(&self) -> bool {
+        let vanished = || self.stand_ins.bundles.iter().map(|backup| &backup.manifest.sessions[0]);
+        let ids: BTreeSet<_> = vanished().map(|session| &session.id).collect();
+        let mut parents = self.survey.inventory.sessions.iter().flat_map(Session::parents);
+        vanished().flat_map(Session::parents).any(|id| self.survey.position(id).is_some())
+            || (!ids.is_empty() && parents.any(|id| ids.contains(id)))
+    }
+
+    /// Keeps each session whose parent is only in a backup that cannot be read.
+    pub(super) fn block_children_of_unread(&mut self) {
+        if self.stand_ins.unreadable.is_empty() {
+            return;
+        }
+        let Self { survey, backups, .. } = self;
+        let is_unread =
+            |id: &Text| survey.position(id).is_none() && backups.of(id).iter().any(|file| file.read().is_err());
+        let children = survey.inventory.indexed().filter(|(_, session)| session.parents().any(is_unread));
+        for at in Vec::from_iter(children.map(|(at, _)| at)) {
+            survey.inventory.sessions[at].blocked = Some("the backup of its parent cannot be read".into());
+        }
+    }
+
     /// The hold on each held session that has no backup to stand in for it.
     pub(super) fn exposed(&self) -> BTreeMap<Text, Text> {
         let sessions = self.survey.inventory.sessions.iter().zip(&self.verdicts.sessions);
@@ -146,30 +169,32 @@ impl Planner<'_> {
         fates
     }
 
-    /// The sessions that would go, and that stay once they are judged with the stand-ins of their families.
-    pub(super) fn kept_by_stand_ins(&self, judgement: &Judgement, channel: &str) -> Vec<SessionIdx> {
-        let Judgement { survey, stand_ins, verdicts, .. } = judgement;
-        if stand_ins.bundles.is_empty() || !self.scope.is_policy() {
-            return Vec::new();
+    /// Lets no session go sooner, or for good, because the agent has deleted a part of some family. Gives each the milder
+    /// removal that it has beside the stand-ins, and says whether any had to be blocked.
+    pub(super) fn heed_stand_ins(&self, judgement: &mut Judgement, channel: &str) -> bool {
+        if judgement.leaving().next().is_none() || !judgement.has_split_family() {
+            return false;
         }
-        let vanished = || stand_ins.bundles.iter().map(|backup| &backup.manifest.sessions[0]);
-        let ids: BTreeSet<_> = vanished().map(|session| &session.id).collect();
-        let parents: BTreeSet<_> = vanished().flat_map(Session::parents).collect();
-        let is_relative = |at: &SessionIdx| {
-            let session = &survey.inventory.sessions[*at];
-            parents.contains(&session.id) || session.parents().any(|id| ids.contains(id))
-        };
-        let relatives: BTreeSet<_> = judgement.leaving().filter(is_relative).collect();
-        if relatives.is_empty() {
-            return Vec::new();
-        }
-        let stays = |MemberVerdict { location, verdict, .. }| {
-            let SessionLocation::Store(at) = location else { return None };
+        let mut has_blocked = false;
+        for MemberVerdict { location, verdict: joint, .. } in
+            self.judge_backups(judgement, &by_id(&judgement.stand_ins), channel)
+        {
+            let SessionLocation::Store(at) = location else { continue };
+            let own = &mut judgement.verdicts.sessions[at];
             // A size counts what is in the store, so only the store's own verdict says whether it fits.
-            let merely_fits = verdicts.sessions[at].cause == Cause::OverBudget && verdict.cause == Cause::NotDue;
-            (relatives.contains(&at) && !verdict.fate.action().removes() && !merely_fits).then_some(at)
-        };
-        self.judge_backups(judgement, &by_id(stand_ins), channel).into_iter().filter_map(stays).collect()
+            let merely_fits = own.cause == Cause::OverBudget && joint.cause == Cause::NotDue && joint.rule == own.rule;
+            if merely_fits || !joint.fate.outlasts(own.fate) {
+                continue;
+            }
+            if joint.fate.action().removes() {
+                *own = Verdict { family: own.family, ..joint };
+            } else {
+                let why = format!("it stays beside the backups of what the agent has deleted: {}", joint.reason);
+                judgement.survey.inventory.sessions[at].blocked = Some(why.into());
+                has_blocked = true;
+            }
+        }
+        has_blocked
     }
 
     /// Judges the last backup of each of `copies`, beside the sessions in the store.

@@ -1,5 +1,6 @@
 //! Reads what a database says about itself: the tables on the search path, and those with foreign keys to them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -37,6 +38,8 @@ pub(super) struct Column {
     category: char,
     is_generated: bool,
     is_required: bool,
+    /// Whether its collation takes different texts for equal.
+    pub(super) is_inexact: bool,
 }
 
 #[derive(Deserialize)]
@@ -85,6 +88,7 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
             'columns', ARRAY(
                 SELECT json_build_object(
                     'name', attname, 'type_name', format_type(atttypid, -1), 'is_generated', attgenerated <> '',
+                    'is_inexact', EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
                     'is_required', attnotnull, 'category', (SELECT typcategory FROM pg_type WHERE oid = atttypid))
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'primary_key', coalesce((SELECT {own} FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), '{{}}'),
@@ -97,6 +101,16 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
     );
     let unfamiliar = |error| Error::Unreadable(format!("the server's catalog is unfamiliar: {error}"));
     connection.all(&sql, &[], |row| serde_json::from_str(row.try_get(0)?).map_err(unfamiliar))
+}
+
+/// See [`Schema::elsewhere`]. The server passes in silence over a schema that the role may not use.
+pub(super) fn elsewhere(connection: &Connection) -> Result<BTreeMap<String, bool>> {
+    let sql = "SELECT lower(relname), bool_or(NOT has_schema_privilege(n.oid, 'USAGE') AND lower(nspname) IN (
+            SELECT lower(btrim(name, ' \"')) FROM unnest(string_to_array(current_setting('search_path'), ',')) name))
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname <> ALL(current_schemas(true))
+            AND nspname <> 'information_schema' GROUP BY 1";
+    Ok(connection.all(sql, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?)))?.into_iter().collect())
 }
 
 /// SQL for a text that changes with the columns of these relations, and with the keys that refer to them.

@@ -264,6 +264,14 @@ impl Connection {
         }
     }
 
+    /// Runs `work`, which has a layout's SQL, so that it cannot write even in a transaction that can.
+    pub(super) fn read_only<T>(self: &Arc<Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _transaction = self.begin(Purpose::Read)?;
+        self.run("SAVEPOINT reading; SET LOCAL transaction_read_only = on")?;
+        let (outcome, ended) = (work(), self.run("ROLLBACK TO reading; RELEASE reading"));
+        outcome.and_then(|done| ended.map(|_| done))
+    }
+
     /// Why a query does not fit the schema, or may not be run. No row is read.
     pub(super) fn prepare_error(self: &Arc<Self>, query: &str) -> Result<Option<String>> {
         let bearable = [DatabaseFailure::BadStatement, DatabaseFailure::BadValue, DatabaseFailure::Denied];

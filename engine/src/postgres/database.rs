@@ -17,7 +17,7 @@ use crate::layout::{self, Archive, ID_KEY, Requirement, Tables, id};
 use crate::rows::Size;
 use crate::session::FactSet;
 use crate::sql::graph::{Edge, Graph, Referent};
-use crate::sql::schema::{Table, joined, same};
+use crate::sql::schema::{Schema, Table, joined, same};
 use crate::sql::trims::TrimmedTables;
 use crate::sql::{Charge, LabelledSize, Shape};
 
@@ -61,7 +61,13 @@ impl Database {
     ) -> Result<Self> {
         let _transaction = connection.begin(Purpose::Read)?;
         let relations = catalog::read(connection)?;
-        let mut shape = Shape::new(NAME.to_owned(), catalog::schema(&relations), candidates, added);
+        let schema = Schema { elsewhere: catalog::elsewhere(connection)?, ..catalog::schema(&relations) };
+        let mut tables = candidates.iter().filter_map(|layout| layout.sessions.as_ref());
+        if let Some(table) = tables.find(|table| schema.elsewhere.get(&table.to_lowercase()) == Some(&true)) {
+            let why = format!("the search path has `{table}` in a schema that the role may not use; grant it USAGE");
+            return Err(Error::Unreadable(why));
+        }
+        let mut shape = Shape::new(NAME.to_owned(), schema, candidates, added);
         if shape.sessions().is_none() {
             return Err(absent(&shape));
         }

@@ -1,6 +1,6 @@
 //! retain's own files, as rows of one table in the schema `retain`. `docs/formats.md` describes it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -98,18 +98,19 @@ impl Server {
         self.connection.all(&sql, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?)))
     }
 
-    /// The server's own numbers for the tables that the layout takes rows from, by name or through a cascade. They
-    /// outlast a rename and a move.
-    pub(crate) fn table_numbers(&self) -> Result<BTreeSet<i64>> {
+    /// The tables that the layout takes rows from, by name or through a cascade. The server's own number for each outlasts
+    /// a rename and a move, and its `SCHEMA.TABLE` a dump and restore.
+    pub(crate) fn tables_reached(&self) -> Result<BTreeMap<i64, String>> {
         let named = array(self.named.iter().map(String::as_str));
         let sql = format!(
             "WITH RECURSIVE reached(number) AS (
                 SELECT oid FROM pg_class WHERE lower(relname) = ANY({named}) AND pg_table_is_visible(oid)
                 UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = number
                     WHERE confdeltype = 'c' AND conparentid = 0)
-             SELECT number::int8 FROM reached"
+             SELECT number::int8, concat(nspname, '.', relname)
+             FROM reached JOIN pg_class c ON c.oid = number JOIN pg_namespace n ON n.oid = relnamespace"
         );
-        Ok(self.connection.column(&sql)?.into_iter().collect())
+        Ok(self.connection.all(&sql, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?)))?.into_iter().collect())
     }
 
     fn outbox(&self) -> MutexGuard<'_, Outbox> {

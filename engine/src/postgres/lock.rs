@@ -51,13 +51,17 @@ pub(super) fn key(purpose: &str, store: &str) -> i64 {
 }
 
 impl Server {
+    /// A number for each table that the layout takes rows from, which no table of another database or server has.
+    pub(crate) fn table_keys(&self) -> Result<Vec<i64>> {
+        let database: String =
+            self.connection.value("concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database())")?;
+        Ok(self.tables_reached()?.keys().map(|number| key("table", &format!("{database} {number}"))).collect())
+    }
+
     /// Takes the lock of the store and of each of its tables that the run's `others` lack, and makes the table of
     /// retain's files if that is absent.
     pub(crate) fn lock(&self, others: &[RunLock]) -> Result<RunLock> {
-        let database: String =
-            self.connection.value("concat(extract(epoch FROM pg_postmaster_start_time()), ' ', current_database())")?;
-        let mut tables: Vec<_> =
-            self.table_numbers()?.iter().map(|it| key("table", &format!("{database} {it}"))).collect();
+        let mut tables = self.table_keys()?;
         tables.retain(|table| others.iter().all(|other| !other.tables.contains(table)));
         let store = self.store()?;
         let fence = Fence { writing: key("writing", store), token: RandomState::new().hash_one(store).cast_signed() };

@@ -102,13 +102,16 @@ impl Database {
         Ok(is_exact)
     }
 
-    /// The counts can include earlier transactions, so only their differences mean anything.
+    /// The counts can include earlier transactions, so only their differences mean anything. A foreign table has
+    /// no counts, so the lock that writing to it takes stands for one update.
     fn written(&self) -> Result<Changes> {
         let sql = format!(
             "SELECT {}, sum(inserted)::int8, sum(updated)::int8, sum(deleted)::int8 FROM (
                 SELECT oid, pg_stat_get_xact_tuples_inserted(oid) AS inserted,
                     pg_stat_get_xact_tuples_updated(oid) AS updated, pg_stat_get_xact_tuples_deleted(oid) AS deleted
                 FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't'
+                UNION ALL SELECT ftrelid, 0, 1, 0 FROM pg_foreign_table WHERE ftrelid IN (
+                    SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock')
             ) counted WHERE inserted + updated + deleted > 0 GROUP BY 1",
             name_of("coalesce(pg_partition_root(counted.oid), counted.oid)")
         );

@@ -7,7 +7,7 @@ use super::connection::Connection;
 use super::files::Files;
 use super::text::array;
 use crate::error::Result;
-use crate::layout;
+use crate::layout::{self, Tables};
 
 /// The store's rows and retain's files share its connection, so one transaction can change both.
 pub(crate) struct Server {
@@ -21,12 +21,26 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// `blocks` are those of a layout. Nothing is connected to yet.
-    pub(crate) fn new(address: Address, blocks: &[layout::Database]) -> Self {
-        let tables: Vec<_> = blocks.iter().filter_map(|block| block.sessions.clone()).collect();
-        let others = blocks.iter().flat_map(|block| &block.tables.rows).map(|rows| &rows.table);
+    /// `blocks` are those of a layout, to which a policy has `added` lines. Nothing is connected to yet.
+    pub(crate) fn new(address: Address, blocks: &[layout::Database], added: &Tables) -> Self {
+        let tables = blocks.iter().filter_map(|block| block.sessions.clone()).collect();
+        Self::of_tables(Connection::to(&address.into()), tables, blocks, added)
+    }
+
+    /// The same store under another layout.
+    pub(crate) fn with_layout(&self, blocks: &[layout::Database], added: &Tables) -> Self {
+        Self::of_tables(Arc::clone(&self.connection), self.tables.clone(), blocks, added)
+    }
+
+    fn of_tables(
+        connection: Arc<Connection>,
+        tables: Vec<String>,
+        blocks: &[layout::Database],
+        added: &Tables,
+    ) -> Self {
+        let lines = blocks.iter().map(|block| &block.tables).chain([added]);
+        let others = lines.flat_map(|lines| &lines.rows).map(|rows| &rows.table);
         let named = tables.iter().chain(others).map(|table| table.to_lowercase()).collect();
-        let connection = Connection::to(&address.into());
         Self { connection, files: Files::default(), tables, named, store: OnceLock::new() }
     }
 

@@ -36,7 +36,15 @@ impl SessionRows<'_> {
     /// Each row is a JSON array, which gives a value of any type a form that retain knows.
     fn select(&self, expressions: &[&str]) -> String {
         let Self { database, source, alias, id_columns } = self;
-        let values = [id_in(alias, id_columns)].into_iter().chain(expressions.iter().map(|sql| database.piece(sql)));
+        // Only a cast drops the padding of `char(n)`. Asking for the type in this way evaluates nothing.
+        let value = |sql: &&str| {
+            format!(
+                "CASE WHEN pg_typeof(CASE WHEN false THEN {0} END) = 'character'::regtype THEN to_json({0}::text)
+                 ELSE to_json(coalesce({0})) END",
+                database.piece(sql)
+            )
+        };
+        let values = [id_in(alias, id_columns)].into_iter().chain(expressions.iter().map(value));
         format!("SELECT json_build_array({})::text FROM {source} AS {alias}", joined(values, ", "))
     }
 }
@@ -79,13 +87,16 @@ impl<'a> SessionQuery<'a> {
         let sql = format!("{} WHERE {condition}", self.rows.select(&self.columns.expressions()));
         let unreadable = |error| Error::Unreadable(format!("a fact of a session cannot be read: {error}"));
         let mut texts = HashSet::default();
-        self.rows.database.connection.each(&sql, &[], |row| {
-            let mut values: Vec<Json> = serde_json::from_str(row.try_get(0)?).map_err(unreadable)?;
-            for value in values.iter_mut().filter(|value| value.is_array() || value.is_object()) {
-                *value = value.to_string().into();
-            }
-            self.columns.decode(|at| Ok(raw(&values[at])), &mut texts)?.map(&mut visit);
-            Ok(())
+        let connection = &self.rows.database.connection;
+        connection.read_only(|| {
+            connection.each(&sql, &[], |row| {
+                let mut values: Vec<Json> = serde_json::from_str(row.try_get(0)?).map_err(unreadable)?;
+                for value in values.iter_mut().filter(|value| value.is_array() || value.is_object()) {
+                    *value = value.to_string().into();
+                }
+                self.columns.decode(|at| Ok(raw(&values[at])), &mut texts)?.map(&mut visit);
+                Ok(())
+            })
         })
     }
 }

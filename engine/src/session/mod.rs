@@ -311,7 +311,7 @@ pub struct Workplace {
 }
 
 /// A session's tie to another one, which may be gone.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Link {
     /// What the tie means.
     pub kind: LinkKind,
@@ -320,7 +320,8 @@ pub struct Link {
 }
 
 /// How one session depends on another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum LinkKind {
     /// It was started by the other, and is in its family.
     SubagentOf,
@@ -376,6 +377,13 @@ impl Session {
     pub(crate) fn is_other_than(&self, user: Option<&Text>, created: Option<&Timestamp>) -> bool {
         self.user.known().zip(user).is_some_and(|(own, other)| own != other)
             || self.updated.known().or(self.created.known()).zip(created).is_some_and(|(ended, began)| ended < began)
+    }
+
+    /// Notes a turn. Compaction can repeat old ones, and only the newest makes up for a torn line before it.
+    pub(crate) fn add_turn(&mut self, time: Option<Timestamp>) {
+        if time.is_some() && time >= self.last_turn {
+            (self.last_turn, self.lacks_turns) = (time, false);
+        }
     }
 
     /// Notes directories that it worked in, other than its `project`.

@@ -26,8 +26,11 @@ impl Shape {
         let may_have_moved =
             |name: &str| has_new_table || name.split_once('.').is_some_and(|(table, _)| self.has(table));
         let is_lost = |Lost { name, .. }: &Lost| {
+            let was_there = had.contains(&name.to_ascii_lowercase());
             (!self.has(name) && !self.graph.ignores(name))
-                && ((had.contains(&name.to_ascii_lowercase()) && may_have_moved(name)) || self.has_namesake_of(name))
+                && ((was_there && may_have_moved(name))
+                    || self.has_namesake_of(name)
+                    || self.is_out_of_reach(name, was_there))
         };
         self.optional().filter(is_lost).collect()
     }
@@ -50,6 +53,15 @@ impl Shape {
             self.layout.sessions == other.layout.sessions && self.table_names().any(|name| !other.has(&name));
         let mut tables = self.applicable(&self.layout.mentions).map(|mention| &*mention.table);
         tables.find(|table| may_have_moved && other.has(table) && !self.has(table) && !self.graph.ignores(table))
+    }
+
+    /// Whether a server has the table of `name` in a schema that is out of reach. Another tenant may have one of that name,
+    /// so it counts only if it `was_there`, or if the search path or `name` itself has the schema.
+    fn is_out_of_reach(&self, name: &str, was_there: bool) -> bool {
+        let (name, elsewhere) = (name.to_lowercase(), &self.schema.elsewhere);
+        let (first, second) = name.split_once('.').unwrap_or((&name, ""));
+        let is_hidden = elsewhere.get(first).is_some_and(|is_on_path| *is_on_path || was_there);
+        !self.has(first) && (is_hidden || elsewhere.contains_key(second))
     }
 
     fn table_names(&self) -> impl Iterator<Item = String> {

@@ -38,6 +38,9 @@ pub(crate) struct Schema {
     pub(crate) has_samples: bool,
     /// The tables in which full-text tables keep their data.
     pub(crate) shadows: Vec<Arc<Table>>,
+    /// In lower case, the names of the tables that a server has in schemas out of reach. Each is true if the search path
+    /// has its schema, and the role may not use that.
+    pub(crate) elsewhere: BTreeMap<String, bool>,
 }
 
 #[derive(Debug, Default)]

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use super::Shape;
+use super::schema::Dialect;
 use crate::error::{Error, IfValid, Result};
 use crate::layout::{FactSource, GuardEffect, Line, TimeUnit};
 use crate::session::{Fact, FactName, FactSet, FactType, Link, LinkKind, Session, Text, Value};
@@ -83,7 +84,9 @@ impl<'a> SessionColumns<'a> {
         }
         for link in shape.applicable(&layout.links) {
             let condition = link.condition.as_deref().unwrap_or("1 = 1");
-            let sql = format!("CASE WHEN ({0}\n) IS NOT NULL AND ({condition}\n) THEN ({0}\n) END", link.sql);
+            // A server spells an id of any type as its text.
+            let cast = if shape.schema.dialect == Dialect::Postgres { "::text" } else { "" };
+            let sql = format!("CASE WHEN ({0}\n) IS NOT NULL AND ({condition}\n) THEN ({0}\n){cast} END", link.sql);
             chosen.columns.push((Column::Link(link.kind), sql));
         }
         for Line { needs, says: guard } in layout.guards.iter().filter(|line| line.says.table.is_none()) {
@@ -224,15 +227,22 @@ fn decode_fact(line: &FactSource, value: Raw, texts: &mut HashSet<Text>) -> Fact
     Fact::or_unknown(match fact_type {
         FactType::Text => text().map(Value::Text),
         FactType::Path => text().map(Value::Path),
-        FactType::List => {
-            text().map(|text| Value::List(serde_json::from_str(&text).unwrap_or_else(|_| Arc::from([text]))))
-        }
+        FactType::List => text().and_then(list).map(Value::List),
         FactType::Time => time(value, line.unit).filter(|time| time.as_second() >= EARLIEST_SECOND).map(Value::Time),
         FactType::Count => number(value).filter(|count| *count >= 0.0).map(|count| Value::Count(count as u64)),
         FactType::Number => number(value).map(Value::Number),
         FactType::Flag => flag(value).map(Value::Flag),
         FactType::Duration => None,
     })
+}
+
+/// A JSON array, or one text. `None` for an array that is cut short, or has more than texts and NULLs.
+fn list(text: Text) -> Option<Arc<[Text]>> {
+    match serde_json::from_str::<Vec<Option<Text>>>(&text) {
+        Ok(texts) => Some(texts.into_iter().flatten().collect()),
+        Err(_) if text.starts_with('[') && text.contains('"') => None,
+        Err(_) => Some([text].into()),
+    }
 }
 
 fn time(value: Raw, unit: Option<TimeUnit>) -> Option<Timestamp> {

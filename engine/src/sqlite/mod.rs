@@ -28,7 +28,7 @@ pub(crate) use footprint::trim::Trimmable;
 pub(crate) use footprint::{Exporter, Footprint, Importer};
 pub(crate) use health::check_file;
 pub(crate) use locks::waiting::between_writes;
-pub(crate) use locks::{BUSY_TIMEOUT, expect_intact_locks};
+pub(crate) use locks::{BUSY_TIMEOUT, LockProbe, expect_intact_locks};
 pub(crate) use sessions::SessionQuery;
 pub(crate) use watchdog::TX_TIME;
 pub(crate) use writer::{WriteTx, Writer};

@@ -10,6 +10,7 @@ use super::schema::{Schema, Table, same};
 use crate::error::{Error, Result};
 use crate::layout::Search;
 use crate::layout::sql::{Token, tokens};
+use crate::sql::schema::TableKind;
 
 /// The memory in which FTS5 gathers terms during bulk work. Its default of 1 MB writes, and then merges, many segments.
 const BUFFER: u32 = 16 << 20;
@@ -61,14 +62,16 @@ impl Database {
             let needs_rows = |&(other, is_child): &(&str, bool)| {
                 // A name before a dot only qualifies a column.
                 let words: Vec<_> = tokens(&sql).collect();
+                // A view may stand on it.
+                let is_view = |name: &str| self.schema.relation(name).is_some_and(|it| it.kind == TableKind::View);
                 let names_it = |pair: &&[Token]| {
-                    pair[0].name().is_some_and(|name| same(name, other)) && pair[1] != Token::Symbol('.')
+                    pair[0].name().is_some_and(|name| same(name, other) || is_view(name))
+                        && pair[1] != Token::Symbol('.')
                 };
                 let mentions = words.windows(2).filter(names_it).count();
-                match writes.iter().find(|write| same(&write.table, other)) {
-                    Some(write) => write.verb == Verb::Delete && mentions > 1,
-                    None => mentions > 0 && is_child && !is_after,
-                }
+                let changes = || writes.iter().filter(|write| same(&write.table, other));
+                let statements = usize::from(changes().next().is_some());
+                mentions > statements && (changes().any(|write| write.verb == Verb::Delete) || (is_child && !is_after))
             };
             if writes.iter().any(|write| indexes.contains(&write.table)) && others.iter().any(needs_rows) {
                 return Ok(true);

@@ -1,6 +1,6 @@
 //! `holds.json`: the holds on record for a store, in its data directory and in each [neighbour](super::identity).
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +24,9 @@ struct HoldsFile {
     /// In a server, its numbers for the tables that the holds protect.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     tables: BTreeSet<i64>,
+    /// And `SCHEMA.TABLE` for each of them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    table_names: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,7 +49,7 @@ pub(super) struct HoldRecord {
     /// Whether only a neighbour has it. It then stays there alone, so that whoever placed it can end it.
     #[serde(skip)]
     pub(super) is_neighbours: bool,
-    /// Whether it was placed only on other databases in the data directory. It binds this one, which cannot end it.
+    /// Whether it was placed only on other databases in the data directory, or other tables of a server. It binds this one, which cannot end it.
     #[serde(skip)]
     pub(super) is_siblings: bool,
 }
@@ -155,15 +158,19 @@ impl State {
         let of_siblings: Vec<_> = records.iter_mut().filter_map(|record| self.split_off_siblings(record)).collect();
         records.extend(of_siblings);
         if let Some((server, _)) = &self.server {
-            for (json, is_named) in server.files_of_others(FILE)? {
-                let HoldsFile { holds, tables } = parse_versioned(&json).io_context("read", FILE)?;
-                if !is_named && (tables.is_empty() || tables.is_disjoint(&server.table_numbers()?)) {
+            let others = server.files_of_others(FILE)?;
+            let reached = if others.is_empty() { BTreeMap::new() } else { server.tables_reached()? };
+            for (json, is_named) in others {
+                let HoldsFile { holds, tables, table_names } = parse_versioned(&json).io_context("read", FILE)?;
+                if !is_named
+                    && !reached.iter().any(|(number, name)| tables.contains(number) || table_names.contains(name))
+                {
                     continue;
                 }
                 let found = holds.into_iter();
                 let seen_here = found
                     .map(|record| record.with_views(|view| view.with_sources(|_| self.identity.sources[0].clone())));
-                records.extend(seen_here.map(|record| HoldRecord { is_neighbours: true, ..record }));
+                records.extend(seen_here.map(|record| HoldRecord { is_neighbours: true, is_siblings: true, ..record }));
             }
         }
         // Several neighbours can have a copy of one record.
@@ -185,8 +192,14 @@ impl State {
             records.iter().filter(|record| !record.is_neighbours).map(|record| written_in(&self.identity.data, record));
         let holds: Vec<_> = own.collect();
         let server = self.server.as_ref().filter(|_| !holds.is_empty());
-        let tables = server.map(|(server, _)| server.table_numbers()).transpose()?.unwrap_or_default();
-        rewrite(self.site(), FILE, host, |file| *file = HoldsFile { holds, tables })?;
+        let reached = server.map(|(server, _)| server.tables_reached()).transpose()?.unwrap_or_default();
+        rewrite(self.site(), FILE, host, |file: &mut HoldsFile| {
+            // A table that has been moved away may still have the held sessions.
+            let earlier = if holds.is_empty() { HoldsFile::default() } else { std::mem::take(file) };
+            *file = HoldsFile { holds, ..earlier };
+            file.tables.extend(reached.keys());
+            file.table_names.extend(reached.into_values());
+        })?;
         for neighbour in self.identity.neighbours.iter().filter(|it| it.has_lock() || !records.is_empty()) {
             let copied = rewrite(Site::Disk(&Dir::open(&neighbour.path)?), FILE, host, |file: &mut HoldsFile| {
                 let before = file.holds.len();

@@ -12,7 +12,7 @@ use super::{State, load, parse_versioned, rewrite};
 use crate::agents::Agent;
 use crate::error::{IoContext, Result};
 use crate::fs::dir::Dir;
-use crate::fs::probe;
+use crate::fs::{platform, probe};
 use crate::host::Host;
 use crate::layout::Tables;
 use crate::session::Text;
@@ -28,6 +28,9 @@ struct LayoutsFile {
 struct LayoutRecord {
     /// The policy's file.
     policy: String,
+    /// For a store in a server, the host that has that file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
     view: View,
     /// Stands for the layout and the lines under `store`. `None` outside the data directory, where its patterns would
     /// find other files.
@@ -67,14 +70,22 @@ impl State {
     /// before. That of another policy stays for as long as its file is there.
     pub(crate) fn record_layout(&self, policy: &str, store: &Text, host: &Host) -> Result<()> {
         let digest = self.layout_digest();
+        let here = self.server.as_ref().map(|_| platform::host_name());
         let is_replaced = |record: &LayoutRecord| {
-            record.policy == policy || matches!(probe::metadata(Path::new(&record.policy)), Ok(None))
+            let is_gone = matches!(probe::metadata(Path::new(&record.policy)), Ok(None));
+            record.policy == policy
+                || (is_gone && (record.host == here || (digest.is_some() && record.digest == digest)))
         };
         let record_in = |site: Site, folder: &Path, own: Option<Option<String>>| {
             rewrite(site, FILE, host, |file: &mut LayoutsFile| {
                 file.layouts.retain(|record| !(self.is_about_this_store(record, folder) && is_replaced(record)));
                 let view = self.view_as(store).written_in(folder);
-                file.layouts.extend(own.map(|digest| LayoutRecord { policy: policy.to_owned(), view, digest }));
+                file.layouts.extend(own.map(|digest| LayoutRecord {
+                    policy: policy.to_owned(),
+                    host: here.clone(),
+                    view,
+                    digest,
+                }));
                 file.layouts.sort_by(|a, b| (&a.view, &a.policy).cmp(&(&b.view, &b.policy)));
             })
         };

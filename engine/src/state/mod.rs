@@ -20,7 +20,7 @@ use crate::host::{Host, Step};
 use crate::layout::Tables;
 use crate::postgres::{self, Server};
 use crate::rows::Edit;
-use crate::session::{FactName, Text};
+use crate::session::{FactName, Link, Text};
 use crate::store::files::claims::PendingClaims;
 use crate::store::{STATE_FOLDER, Store};
 
@@ -111,6 +111,9 @@ pub(crate) struct StoreState {
     pub(crate) pending: PendingClaims,
     /// When each session came back from the trash.
     pub(crate) restored: BTreeMap<Text, Timestamp>,
+    /// The link of each of those to a parent in another bundle. Its row lacks that if the agent had deleted the parent.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) parents: BTreeMap<Text, Link>,
     /// References that wait for a session that is still in the trash.
     pub(crate) loose: Vec<Edit>,
     /// Whether erased text may still lie in free pages.

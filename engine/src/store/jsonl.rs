@@ -86,12 +86,6 @@ pub(crate) fn tail(transcript: &Transcript, earliest: u64) -> io::Result<Vec<u8>
     }
 }
 
-/// Whether the last line is no record, as after a crash.
-pub(crate) fn ends_torn(transcript: &Transcript) -> io::Result<bool> {
-    let end = if transcript.bytes <= WINDOW { read_from(transcript, 0)? } else { tail(transcript, 0)? };
-    Ok(split(end.trim_ascii_end()).last().is_some_and(|line| record::<de::IgnoredAny>(line).is_none()))
-}
-
 pub(crate) fn read_from(transcript: &Transcript, start: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; (transcript.bytes - start) as usize];
     transcript.file.read_exact_at(&mut bytes, start).map(|()| bytes)

@@ -220,8 +220,7 @@ impl Reading {
             _ => return,
         }
         self.messages += 1;
-        self.session.last_turn = self.session.last_turn.max(time);
-        self.session.lacks_turns &= time.is_none();
+        self.session.add_turn(time);
     }
 
     /// A write that was cut short shares its line with the next record.

@@ -120,14 +120,14 @@ impl AgentAdapter for Codex {
         session.links.extend(parent.into_iter().chain(base));
         if wanted.includes(FactSet::ELSEWHERE) {
             (&transcript.file).rewind()?;
-            jsonl::lines(text_of(&transcript.file, transcript.name)?, |line| add_turn(line, session))?;
+            jsonl::lines(text_of(&transcript.file, transcript.name)?, |line| add_workplace(line, session))?;
         }
         // Codex compresses only idle rollouts, and keeps their modification time.
         if !is_compressed(transcript.name) {
             (&transcript.file).rewind()?;
-            jsonl::ends(&transcript, |line| {
-                let time = jsonl::record::<Stamped>(line).and_then(|line| jsonl::time(line.timestamp));
-                session.last_turn = session.last_turn.max(time);
+            jsonl::ends(&transcript, |line| match jsonl::record(line) {
+                Some(Stamped { timestamp }) => session.add_turn(jsonl::time(timestamp)),
+                None => session.lacks_turns |= !line.trim_ascii().is_empty(),
             })?;
         }
         Ok(())
@@ -183,7 +183,7 @@ fn text_of<'a>(file: &'a File, name: &OsStr) -> io::Result<Box<dyn Read + 'a>> {
 }
 
 /// Notes the directory of the turn that a line begins, if it begins one. A thread can be resumed in any.
-fn add_turn(line: &[u8], session: &mut Session) {
+fn add_workplace(line: &[u8], session: &mut Session) {
     // A crash can leave zeros in the place of any number of records.
     session.add_workplaces(memchr::memchr(0, line).map(|_| Text::default()));
     if memchr::memmem::find(line, br#""turn_context""#).is_none() {

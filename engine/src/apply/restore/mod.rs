@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::fs::RawPath;
 use crate::fs::dir::{Dir, split};
 use crate::report::StoreReport;
+use crate::session::{Link, LinkKind, Text};
 use crate::sql::TxBudget;
 use crate::state::backups::BackupFile;
 use crate::state::folder::Folder;
@@ -259,6 +260,7 @@ impl Restore<'_> {
             state.update_store_state(host, |stored| {
                 let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
                 stored.restored.extend(sessions.map(|session| (session.id.clone(), host.now)));
+                stored.parents.extend(bundles.iter().flat_map(|bundle| links_to_other_bundles(bundle)));
                 let new: Vec<_> = loose.iter().filter(|edit| !stored.loose.contains(edit)).cloned().collect();
                 stored.loose.extend(new);
             })?;
@@ -304,11 +306,20 @@ impl Restore<'_> {
 fn reason_to_keep(rows: RowsAre, Loaded { unplaced, .. }: Loaded) -> Option<String> {
     if rows == RowsAre::Altered {
         return Some(
-            "a trigger, or a row number that has been used again, has changed rows of this restore".to_owned(),
+            "a trigger, or a row number or a key that has been used again, has changed rows of this restore".to_owned(),
         );
     }
     if rows == RowsAre::Changed {
         return Some("the session has changed since the restore was interrupted".to_owned());
     }
     (!unplaced.is_empty()).then(|| format!("there is no place now for `{}`", Vec::from_iter(unplaced).join("`, `")))
+}
+
+/// Each session in `bundle` whose parent is not, with its link to that.
+fn links_to_other_bundles(bundle: &Bundle) -> Vec<(Text, Link)> {
+    let sessions = &bundle.manifest.sessions;
+    let ids: BTreeSet<_> = sessions.iter().map(|session| &session.id).collect();
+    let links = sessions.iter().flat_map(|session| session.links.iter().map(|link| (&session.id, link)));
+    let leaving = links.filter(|(_, link)| link.kind != LinkKind::Needs && !ids.contains(&link.to));
+    leaving.map(|(id, link)| (id.clone(), link.clone())).collect()
 }

@@ -52,7 +52,17 @@ impl Job {
             }
             Ok(state)
         };
-        let states = stores.iter().map(|located| refusing(open(located))).collect::<Result<_>>()?;
+        let states = match stores.iter().map(|located| refusing(open(located))).collect() {
+            Ok(states) => states,
+            Err(refusal) => {
+                drop(locks);
+                // The refusal is what the user must hear of, whatever else fails.
+                for located in stores.iter().filter(|_| self.is_standing(task)) {
+                    drop(self.record_new_holds(located, host));
+                }
+                return Err(refusal);
+            }
+        };
         let mut run = Run {
             job: self,
             host,
@@ -77,9 +87,8 @@ impl Job {
     fn plan_run<'a>(&'a self, task: &Task, mut states: Vec<Result<State>>, run: &mut Run<'a>) -> Result<()> {
         let (stores, host) = (&self.found.stores, run.host);
         run.is_locked = states.iter().map(Result::is_ok).collect();
-        let is_standing = self.scope.is_policy() && matches!(task, Task::Apply | Task::ApplySaved(_));
         let Recording { new_holds, mut alarms } =
-            if is_standing { self.record_in_each(&mut states, host)? } else { Recording::default() };
+            if self.is_standing(task) { self.record_in_each(&mut states, host)? } else { Recording::default() };
 
         let (mut steps, mut reports) = (Vec::new(), Vec::new());
         for (located, prepared) in stores.iter().zip(self.prepare(task, states, host)) {
@@ -92,6 +101,21 @@ impl Job {
         let report = self.report(reports, host);
         expect_found(task, &report)?;
         (run.steps, run.report, run.alarms, run.new_holds) = (steps, report, alarms, new_holds);
+        Ok(())
+    }
+
+    /// Whether `task` puts the policy on record.
+    fn is_standing(&self, task: &Task) -> bool {
+        self.scope.is_policy() && matches!(task, Task::Apply | Task::ApplySaved(_))
+    }
+
+    /// Records the holds of a run that cannot lock all of its stores. With no new one, it takes no lock that the other
+    /// run may be about to need.
+    fn record_new_holds(&self, located: &LocatedStore, host: &Host) -> Result<()> {
+        let mut locks = Locks::default();
+        if !State::of(&located.store)?.effective_holds(&self.policy.holds, |_| false, host)?.new.is_empty() {
+            self.record(located, &lock(located, &mut locks)?, host)?;
+        }
         Ok(())
     }
 

@@ -120,7 +120,8 @@ impl Prune {
 /// The only store, or the main database beside its channels.
 fn main_store(job: &Job) -> Result<&LocatedStore> {
     let stores = &job.found.stores;
-    let Some(first) = stores.first() else {
+    // One that cannot be reached may be the one that is meant.
+    let Some(first) = stores.first().filter(|_| job.found.failures.is_empty()) else {
         return Err(job.no_store("no store was found; name one with `--store KIND=PATH`"));
     };
     let stem = |located: &LocatedStore| located.store.path().with_extension("").into_os_string().into_encoded_bytes();

@@ -48,8 +48,7 @@ impl<'a> Footprint<'a> {
         let (keys, held, parents, nodes, detaches, measured) = Default::default();
         let mut footprint =
             Self { database, ids, takes_orphans, erased, keys, held, parents, nodes, detaches, orphans: 0, measured };
-        footprint.load_keys()?;
-        footprint.mark_rows()?;
+        database.connection.read_only(|| footprint.load_keys().and_then(|()| footprint.mark_rows()))?;
         if footprint.orphans > 0 && footprint.blocked_by_survivors()?.iter().any(|it| it.owners.contains(&NOBODY)) {
             return Self::of_ids(database, footprint.ids, false, footprint.erased);
         }

@@ -109,11 +109,11 @@ impl<'a> Importer<'a> {
 
     /// Whether the database has every staged row.
     pub(crate) fn is_back(&self) -> Result<bool> {
-        self.has_all(|_| true)
+        self.has_all(|staged| !staged.header.shared)
     }
 
-    fn has_all(&self, of: impl Fn(&Relation) -> bool) -> Result<bool> {
-        for staged in self.tables.iter().filter(|staged| !staged.header.shared && of(staged.table)) {
+    fn has_all(&self, of: impl Fn(&Staged) -> bool) -> Result<bool> {
+        for staged in self.tables.iter().filter(|staged| of(staged)) {
             let key = staged.columns().filter(|column| staged.table.primary_key.contains(&column.name));
             let tests = key.map(|it| format!("{} = {}", it.of("c"), it.of("b"))).chain([format!(
                 "{} = {}",
@@ -128,9 +128,9 @@ impl<'a> Importer<'a> {
     }
 
     /// Inserts the staged rows and sets references again, in a transaction that writes. A conflict is an error.
-    /// Says whether the rows are now as they were staged: triggers run as for any insert, and may change them.
+    /// Says whether the rows are now as they were staged: a trigger may have changed one, and a shared one may have yielded.
     pub(crate) fn insert(&mut self) -> Result<bool> {
-        Ok(self.insert_rows(false)? && self.has_all(|table| table.has_triggers)?)
+        Ok(self.insert_rows(false)? && self.has_all(|staged| staged.header.shared || staged.table.has_triggers)?)
     }
 
     /// Whether each of these sessions that is in the store has a row that, by the layout's `follows` line, follows a

@@ -56,9 +56,15 @@ pub(super) struct Selection {
 impl Selection {
     /// `sources` are the columns that the marks were read from, where they were.
     pub(super) fn new(marks: &Marks, columns: &[&Column], sources: &[&Column]) -> Option<Self> {
-        let equals = |(at, column): (usize, &&Column)| match column.compared_as(sources.get(at).copied()) {
-            Some(type_name) => format!("{} = g.k{at}::{type_name}", column.of("c")),
-            None => format!("{}::text = g.k{at}", column.of("c")),
+        let equals = |(at, column): (usize, &&Column)| {
+            let source = sources.get(at).copied();
+            match column.compared_as(source) {
+                _ if column.is_inexact && source.is_none_or(|source| !source.is_inexact) => {
+                    format!("{}::text COLLATE \"C\" = g.k{at}", column.of("c"))
+                }
+                Some(type_name) => format!("{} = g.k{at}::{type_name}", column.of("c")),
+                None => format!("{}::text = g.k{at}", column.of("c")),
+            }
         };
         Some(Self { marks: marks.sql()?, condition: joined(columns.iter().enumerate().map(equals), " AND ") })
     }

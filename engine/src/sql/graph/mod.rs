@@ -103,6 +103,8 @@ impl Graph {
         let references = node.claims.iter().chain(self.blocking_from(node)).filter(is_to_own_row);
         edges.extend(references.filter(|edge| !has_required || is_required(edge)));
         edges.extend(self.blocking_from(node).filter(names_a_session));
+        let cleared = self.detaches.iter().map(|it| &it.edge).filter(|edge| edge.table.name == table.name);
+        edges.extend(cleared.filter(|edge| !has_required && (is_to_own_row(edge) || names_a_session(edge))));
         edges
     }
 

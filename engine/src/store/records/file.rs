@@ -122,8 +122,9 @@ fn last_value(line: &ValueLine, end: &[u8]) -> Tally {
     let mut rest = end;
     while !rest.is_empty() && tally.value.is_none() && !tally.is_doubtful {
         let (before, last) = rest.split_at(memchr::memrchr(b'\n', rest).unwrap_or(0));
-        if let Some(record) = line.may_be_in(last).then(|| format::json(last)).flatten() {
-            tally.add(line, Need::Exact, &record);
+        match line.may_be_in(last).then(|| format::json(last)).flatten() {
+            Some(record) => tally.add(line, Need::Exact, &record),
+            None => tally.ends_torn |= !last.trim_ascii().is_empty() && !format::is_record(last),
         }
         rest = before;
     }

@@ -23,6 +23,7 @@ impl<'a> Reading<'a> {
                     if let Some(Value::Time(time)) = tally.value {
                         session.last_turn = session.last_turn.max(Some(time));
                     }
+                    session.lacks_turns |= tally.ends_torn;
                 }
                 Gives::Fact(fact) if self.lines[..at].iter().all(|(earlier, _)| earlier.gives != line.gives) => {
                     session.set(fact, self.fact(fact));

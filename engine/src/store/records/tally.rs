@@ -29,6 +29,8 @@ pub(super) struct Tally {
     pub(super) all: Vec<Text>,
     /// Whether what was not read, or could not be, may change the answer.
     pub(super) is_doubtful: bool,
+    /// Whether a torn line, or a record whose time is of another shape, comes after the last turn.
+    pub(super) ends_torn: bool,
     /// The values in `all`, or those of `once=`.
     seen: HashSet<Text>,
 }
@@ -104,7 +106,10 @@ impl Tally {
 
     fn choose(&mut self, take: Take, fact: FactName, need: Need, value: &Json) {
         // One key may hold text in one record and a list in the next, for which there is another path.
-        let Some(text) = scalar(value).filter(|text| !text.trim().is_empty()) else { return };
+        let Some(text) = scalar(value).filter(|text| !text.trim().is_empty()) else {
+            self.ends_torn |= fact == FactName::Updated && (value.is_array() || value.is_object());
+            return;
+        };
         if need == Need::Every {
             self.collect(&text);
         }

@@ -30,7 +30,7 @@ impl Survey<'_> {
                 }
             };
             let message = format!(
-                "`{name}` has been renamed or dropped, so {effect}. Upgrade retain; or, if nothing has taken its place, \
+                "`{name}` has been renamed or dropped, or is out of reach, so {effect}. Upgrade retain; or, if nothing has taken its place, \
                  add `ignore \"{name}\"` under `store`"
             );
             if told.insert(message.clone()) {

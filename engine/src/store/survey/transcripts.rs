@@ -6,7 +6,6 @@ use std::io;
 
 use foldhash::{HashMap, HashSet};
 use index_vec::{IndexVec, index_vec};
-use jiff::{SignedDuration, Timestamp};
 
 use super::{RowState, Survey};
 use crate::error::{IfExists, IoContext, Result};
@@ -18,7 +17,6 @@ use crate::sql::sessions::combine;
 use crate::store::adapter::{Transcript, Unread};
 use crate::store::files::Extent;
 use crate::store::files::listing::{Item, ItemIdx, Listing};
-use crate::store::jsonl;
 use crate::store::records::Question;
 use crate::warning::{Warning, WarningCode, and_more};
 
@@ -156,18 +154,6 @@ impl Survey<'_> {
             session.title = session.title.map(|title| title[..title.floor_char_boundary(SHOWN_TITLE)].into());
         }
         session.updated = Fact::or_not_applicable(extent.and_then(|extent| extent.newest).max(session.last_turn));
-        // A file that is newer than its last turn has been touched, or has lost a later turn.
-        let is_newer =
-            |(turn, updated): (Timestamp, &Timestamp)| updated.duration_since(turn) > SignedDuration::from_mins(1);
-        if item.is_file()
-            && name.as_encoded_bytes().ends_with(b".jsonl")
-            && session.last_turn.zip(session.updated.known()).is_some_and(is_newer)
-        {
-            let (file, meta) = folder.open_file(name)?;
-            let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
-            session.lacks_turns |= jsonl::ends_torn(&transcript)
-                .or_else(|cause| Err(cause).io_context("read", folder.path().join(name)))?;
-        }
         Ok((session, extent))
     }
 

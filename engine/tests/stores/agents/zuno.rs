@@ -165,6 +165,17 @@ fn a_session_that_a_server_is_running_stays() {
 }
 
 #[test]
+fn a_server_is_asked_about_a_store_that_is_named_by_its_path() {
+    let (world, zuno, ()) = store(|_| ());
+    let running = Server::answering(200, r#"{"data":{"ses_old":{"type":"running"}}}"#);
+    world.put(".local/state/zuno/servers/1.url", &running.url, 0).unwrap();
+    let moved = world.outside("big").join(".local/share/zuno");
+    std::fs::create_dir_all(moved.parent().unwrap()).and_then(|()| std::fs::rename(zuno.data, &moved)).unwrap();
+    let plan = world.with_stores(&format!(r#"store "zuno" path={moved:?}"#)).plan(DELETE);
+    assert_eq!(plan.session("ses_old").cause, Cause::Active);
+}
+
+#[test]
 fn a_server_that_does_not_say_what_it_is_running_keeps_every_session() {
     let (world, _, ()) = store(|_| ());
     let [refusing, babbling] =

@@ -10,6 +10,7 @@ use crate::support::{NOW, World, skip};
 
 mod connecting;
 mod faults;
+mod holds;
 mod kinds;
 mod live;
 mod schemas;

@@ -6,7 +6,6 @@ use retain_synth::postgres::Framework::OpenAiAgents;
 
 use super::Site;
 use crate::support::{Check, DELETE, KEEP, TRASH, failure, only};
-use retain_engine::{Error, Refusal};
 
 const LAYOUT: &str = r#"
     layout "own" {
@@ -19,7 +18,7 @@ const LAYOUT: &str = r#"
     }"#;
 
 /// Chats 1 and 2 are old, and 3 is young.
-fn own(more: &str) -> Option<Site> {
+pub(super) fn own(more: &str) -> Option<Site> {
     let mut site = Site::of("own")?;
     site.world.stores += LAYOUT;
     site.sql(&format!(
@@ -271,24 +270,10 @@ fn a_key_that_clears_some_of_its_columns_keeps_the_others() {
 }
 
 #[test]
-fn a_hold_binds_its_rows_from_another_schema() {
-    for change in [
-        "ALTER TABLE agent_sessions SET SCHEMA other; ALTER TABLE agent_messages SET SCHEMA other",
-        "ALTER TABLE agent_sessions SET SCHEMA other; ALTER TABLE agent_messages SET SCHEMA other;
-         CREATE TABLE public.agent_sessions (LIKE other.agent_sessions)",
-        "CREATE TABLE other.agent_sessions (LIKE agent_sessions INCLUDING ALL); INSERT INTO other.agent_sessions TABLE agent_sessions",
-    ] {
-        let Some((site, _)) = Site::filled(OpenAiAgents) else { return };
-        site.apply(&format!(r#"hold "case" reason="Audit"; {KEEP}"#));
-        site.sql(&format!("CREATE SCHEMA other; {change}"));
-        assert_eq!(site.with_var("PGOPTIONS", "-c search_path=other,public").plan(DELETE).gone(), [""; 0], "{change}");
-    }
-}
-
-#[test]
 fn a_shared_row_comes_back_once_and_yields_to_no_other() {
     for (columns, meanwhile, left) in [
         ("hash text, body text", "", 0),
+        ("hash text PRIMARY KEY, body text, more text", "INSERT INTO blob VALUES ('h', 'x', 'other')", 2),
         ("hash text PRIMARY KEY, body text UNIQUE", "INSERT INTO blob VALUES ('new', 'x')", 2),
     ] {
         let Some(mut site) = own(&format!("CREATE TABLE blob ({columns}); INSERT INTO blob VALUES ('h', 'x')")) else {
@@ -304,35 +289,6 @@ fn a_shared_row_comes_back_once_and_yields_to_no_other() {
 }
 
 #[test]
-fn a_hold_follows_its_table_to_a_new_name() {
-    let Some(mut site) = own("") else { return };
-    site.apply(&format!(r#"hold "case" reason="Audit"; {KEEP}"#));
-    site.sql("ALTER TABLE chat RENAME TO talk");
-    site.world.stores = site.stores.replace(r#"sessions="chat""#, r#"sessions="talk""#);
-    let plan = site.plan(DELETE);
-    assert_eq!((plan.gone(), &plan.error), (vec![], &None));
-}
-
-#[test]
-fn the_lock_and_the_holds_bind_a_layout_whose_table_a_cascade_reaches() {
-    let runs = "CREATE TABLE run (id int PRIMARY KEY REFERENCES chat ON DELETE CASCADE, at timestamptz);
-        INSERT INTO run VALUES (1, '2026-01-01')";
-    for is_held_below in [false, true] {
-        let Some(site) = own(runs) else { return };
-        let layout = r#"layout "own" { database "app.db" sessions="run" { fact "updated" "at" unit="iso" } }"#;
-        let below = site.with_stores(&site.stores.replace(LAYOUT, &format!("\n{layout}")));
-        let (holding, other) = if is_held_below { (&below, &site.world) } else { (&site.world, &below) };
-        assert!(!other.plan(DELETE).gone().is_empty());
-
-        let job = holding.job(&format!(r#"hold "case" reason="Audit" {{ match {{ id "1" }} }}; {KEEP}"#));
-        let run = job.begin(&Task::Apply, "test", &holding.host).unwrap();
-        assert!(matches!(other.run(KEEP, &Task::Apply), Err(Error::Refused(Refusal::Locked(_)))));
-        drop(run);
-        assert_eq!(other.plan(DELETE).gone(), [""; 0]);
-    }
-}
-
-#[test]
 fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
     let Some(site) = own("CREATE TABLE turn (id int PRIMARY KEY, chat int REFERENCES chat ON DELETE CASCADE);
          CREATE TABLE part (turn int NOT NULL REFERENCES turn ON DELETE CASCADE,
@@ -344,4 +300,84 @@ fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
     };
     let done = site.apply(DELETE);
     assert_eq!((done.gone(), done.rows("part")), (vec!["2"], 2));
+}
+
+#[test]
+fn a_guard_that_is_out_of_reach_keeps_every_session() {
+    for (table, path, change) in [
+        ("legal.held", "public", "ALTER TABLE held SET SCHEMA legal"),
+        ("held", "public", "ALTER TABLE held SET SCHEMA legal"),
+        ("held", "public,legal", "ALTER TABLE held SET SCHEMA legal; REVOKE USAGE ON SCHEMA legal FROM CURRENT_USER"),
+    ] {
+        let Some(mut site) = own("CREATE SCHEMA legal; CREATE TABLE held AS SELECT 1 AS id") else { return };
+        site.world.stores = site.stores.replace("archive ", &format!(r#"keep "held" "id" table="{table}"; archive "#));
+        if (table, path) == ("held", "public") {
+            site.apply(KEEP);
+        }
+        site.sql(change);
+        let plan = site.with_var("PGOPTIONS", format!("-c search_path={path}")).plan(DELETE);
+        assert!(plan.gone().is_empty() && plan.warning("unfamiliar-schema").is_some(), "{table} {path}");
+    }
+}
+
+#[test]
+fn a_schema_that_the_role_may_not_use_is_not_passed_over() {
+    let staging = "CREATE SCHEMA staging; CREATE TABLE staging.chat (LIKE chat); REVOKE USAGE ON SCHEMA staging FROM CURRENT_USER";
+    let Some(site) = own(staging) else { return };
+    assert!(failure(Ok(site.with_var("PGOPTIONS", "-c search_path=staging,public").preview(DELETE))).contains("USAGE"));
+}
+
+#[test]
+fn a_hold_finds_values_that_are_padded_or_among_nulls() {
+    let columns = "ALTER TABLE chat ADD who char(9), ADD tags text[];
+        UPDATE chat SET who = 'bob', tags = '{legal,NULL}' WHERE id = 1";
+    let Some(mut site) = own(columns) else { return };
+    site.world.stores = site.stores.replace("archive ", r#"fact "user" "who"; fact "tags" "tags"; archive "#);
+    for line in [r#"user "bob""#, r#"tags "legal""#] {
+        let policy = format!(r#"hold "case" reason="Audit" {{ match {{ {line} }} }}; {DELETE}"#);
+        assert_eq!(site.plan(&policy).gone(), ["2"], "{line}");
+    }
+}
+
+#[test]
+fn a_row_goes_only_with_the_session_that_it_spells_exactly() {
+    let Some(site) = Site::of("own") else { return };
+    site.sql(
+        "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         CREATE TABLE chat (id text PRIMARY KEY, at date); CREATE TABLE note (session_id text COLLATE loose);
+         INSERT INTO chat VALUES ('old', '2026-01-01'), ('OLD', '2026-12-25'); INSERT INTO note VALUES ('old'), ('OLD')",
+    );
+    let layout = r#"layout "own" { database "app.db" sessions="chat" { fact "updated" "at::timestamptz" unit="iso"; rows "note" } }"#;
+    assert_eq!(site.with_stores(&format!("{}; {layout}", site.stores)).apply(DELETE).gone(), ["old"]);
+    assert_eq!(site.sql("SELECT session_id FROM note"), ["OLD"]);
+}
+
+#[test]
+fn a_trigger_may_not_write_to_a_foreign_table() {
+    let Some(site) = with_trigger("DELETE", "DELETE FROM far") else { return };
+    let name = &site.database.name;
+    let foreign = format!(
+        "CREATE EXTENSION postgres_fdw; CREATE TABLE near AS SELECT 1 AS n;
+         DO $$ BEGIN EXECUTE format('CREATE SERVER own FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host %L, port %L, dbname %L)',
+             current_setting('unix_socket_directories'), current_setting('port'), '{name}'); END $$;
+         CREATE USER MAPPING FOR PUBLIC SERVER own OPTIONS (user 'admin', password_required 'false');
+         CREATE FOREIGN TABLE far (n int) SERVER own OPTIONS (table_name 'near'); GRANT ALL ON far, near TO PUBLIC"
+    );
+    site.database.connect_as("admin").unwrap().batch_execute(&foreign).unwrap();
+    let report = site.apply(DELETE);
+    assert!(report.gone() == ["2"] && report.session("1").reason.contains("`far`"));
+    assert_eq!(site.sql("SELECT n FROM near"), ["1"]);
+}
+
+#[test]
+fn a_function_that_a_layout_calls_cannot_write() {
+    let Some(mut site) = own("CREATE TABLE cache AS SELECT 1 AS n;
+         CREATE FUNCTION title_of(int) RETURNS text LANGUAGE plpgsql AS
+         $$ BEGIN BEGIN DELETE FROM cache; EXCEPTION WHEN OTHERS THEN NULL; END; RETURN $1; END $$")
+    else {
+        return;
+    };
+    site.world.stores = site.stores.replace("archive ", r#"fact "title" "title_of(id)"; archive "#);
+    assert_eq!(site.apply(DELETE).gone(), ["1", "2"]);
+    assert_eq!(site.sql("SELECT n FROM cache"), ["1"]);
 }

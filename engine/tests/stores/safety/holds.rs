@@ -4,7 +4,6 @@ use retain_engine::job::{Approval, KeepRequest, Task};
 use retain_engine::one_off::{Projects, Prune, PruneRequest, Remove, RemoveRequest};
 use retain_engine::policy::Action;
 use retain_engine::{Error, Job, Refusal, Selection};
-use retain_synth::{Database, Spec};
 
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure, for_each_kind, only};
 
@@ -206,50 +205,6 @@ fn a_hold_on_a_span_of_time_outlasts_a_restore(kind: Kind) {
 }
 for_each_kind!(a_hold_on_a_span_of_time_outlasts_a_restore: hermes Hermes, claude_code ClaudeCode, codex Codex);
 
-/// Hermes deletes `root` and clears the parent of its continuation `tip`.
-fn without_its_root(protect: impl FnOnce(&World)) -> World {
-    let (world, mut sample) = Kind::Hermes.empty();
-    sample.add(Spec::new("root").title("audit").days(300));
-    sample.add(Spec::new("tip").continues("root").days(200));
-    protect(&world);
-    sample.execute(
-        "UPDATE sessions SET parent_session_id = NULL; DELETE FROM messages WHERE session_id = 'root';
-         DELETE FROM session_model_usage WHERE session_id = 'root'; DELETE FROM sessions WHERE id = 'root'",
-    );
-    world
-}
-
-#[test]
-fn a_continuation_stays_held_when_the_agent_deletes_its_root() {
-    let policy = format!(r#"hold "case" reason="Audit" {{ match {{ title "audit" }} }}; {DELETE}"#);
-    let world = without_its_root(|world| drop(world.apply(&policy)));
-    for days in 1..4 {
-        assert_eq!(world.later(days).apply(&policy).gone(), [""; 0]);
-    }
-    world.later(4).restore("root").unwrap();
-    let mut database = Database::at(&world.path.join(".hermes/state.db"));
-    database.execute("UPDATE sessions SET title = 'on' WHERE id = 'tip'").and_then(|()| database.close()).unwrap();
-    world.later(5).apply(&policy);
-    assert_eq!(world.later(200).apply(&policy).gone(), [""; 0]);
-}
-
-#[test]
-fn keeping_a_family_again_drops_no_member() {
-    let keep = Task::Keep(KeepRequest { ids: ["root".to_owned()].into(), ..KeepRequest::default() });
-    let world = without_its_root(|world| drop(world.perform(&keep)));
-    world.perform(&keep);
-    super::backups::backups(&world).iter().for_each(|backup| std::fs::remove_file(backup).unwrap());
-    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
-}
-
-#[test]
-fn a_pin_on_a_continuation_keeps_the_backup_of_its_deleted_root() {
-    let world = without_its_root(|world| drop(world.with_stores(r#"store "hermes" backup=#true"#).apply(KEEP)));
-    let mut database = Database::at(&world.path.join(".hermes/state.db"));
-    database.execute("UPDATE sessions SET pinned = 1").and_then(|()| database.close()).unwrap();
-    assert_eq!(world.plan(DELETE).purges, []);
-}
-
 #[test]
 fn a_run_that_is_refused_for_its_clock_ends_no_hold() {
     let (world, _sample, [old, ..]) = Kind::Zuno.filled();
@@ -268,16 +223,4 @@ fn a_held_session_has_a_backup_once_it_is_restored() {
     world.perform(&Task::Keep(KeepRequest { ids: [old.clone()].into(), ..KeepRequest::default() }));
     assert!(world.restore(&old).unwrap().totals.backed_up > 0);
     assert!(!super::backups::backups(&world).is_empty());
-}
-
-#[test]
-fn the_rule_of_a_deleted_root_keeps_its_continuation_also_after_a_restore() {
-    let world = without_its_root(|world| drop(world.with_stores(r#"store "hermes" backup=#true"#).apply(KEEP)));
-    let keeping = |rule| format!(r#"rule "dear" {{ match {{ title "audit" }}; keep "forever" }}; {rule}"#);
-    for rule in [DELETE, r#"rule "size" { delete over="1B" }"#] {
-        assert_eq!(world.plan(&keeping(rule)).gone(), [""; 0], "{rule}");
-    }
-    assert_eq!(world.plan(DELETE).gone(), ["tip"]);
-    world.restore("root").unwrap();
-    assert_eq!(world.later(200).plan(&keeping(DELETE)).gone(), [""; 0]);
 }

@@ -75,6 +75,24 @@ fn a_trigger_that_finds_its_index_entries_through_the_children_still_finds_them(
 }
 
 #[test]
+fn an_erasure_leaves_no_entry_that_a_trigger_finds_in_a_roundabout_way() {
+    let update = "UPDATE messages SET body = body WHERE session_id = old.id;";
+    for (source, more) in [("messages", update), ("turns", "")] {
+        let world = chats(
+            &format!(
+                "CREATE VIRTUAL TABLE words USING fts5 (body); INSERT INTO words (rowid, body) SELECT id, body FROM messages;
+                 CREATE VIEW turns AS SELECT id, session_id AS session_id FROM messages;
+                 CREATE TRIGGER empty BEFORE DELETE ON chats BEGIN
+                     DELETE FROM words WHERE rowid IN (SELECT id FROM {source} WHERE session_id = old.id); {more} END;"
+            ),
+            "",
+        );
+        world.apply(ERASE);
+        assert_eq!(column(&world, "SELECT body FROM words"), column(&world, "SELECT body FROM messages"), "{source}");
+    }
+}
+
+#[test]
 fn a_cascade_that_is_written_as_a_trigger_still_finds_its_index_entries() {
     let world = chats(
         "CREATE VIRTUAL TABLE words USING fts5 (body, content=''); INSERT INTO words (rowid, body) SELECT id, body FROM messages;

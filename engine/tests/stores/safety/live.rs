@@ -272,6 +272,28 @@ fn optimize_is_refused_beside_an_agent() {
 }
 
 #[test]
+fn a_lock_on_one_store_does_not_keep_a_new_hold_out_of_the_others() {
+    let (world, ..) = Kind::Wave.filled();
+    Kind::Hermes.create_in(&world).add(Spec::new("old").days(200));
+    let job = world.job(KEEP);
+    let _first = job.begin(&Task::Apply, "test", &world.host).unwrap();
+    let second =
+        world.with_stores(r#"store "wave"; store "hermes""#).run(r#"hold "case" reason="Audit""#, &Task::Apply);
+    assert!(matches!(second, Err(Error::Refused(Refusal::Locked(_)))));
+    assert_eq!(world.with_stores(r#"store "hermes""#).plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn a_saved_plan_leaves_a_session_that_has_been_used_since() {
+    let (world, sample, [first, second, _]) = Kind::Hermes.filled();
+    let rule = r#"rule "old" { delete after="90d" by="created" }"#;
+    let saved = world.preview(rule);
+    sample.resume(&first);
+    let report = world.later(1).run(rule, &Task::ApplySaved(saved)).unwrap();
+    assert_eq!(report.stores[0].gone(), [second]);
+}
+
+#[test]
 fn a_second_run_is_refused_and_a_preview_is_not() {
     let (world, _, _) = Kind::Wave.filled();
     let job = world.job(DELETE);

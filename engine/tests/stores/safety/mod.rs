@@ -28,6 +28,7 @@ mod shortened;
 mod space;
 mod split_families;
 mod spoiling;
+mod stand_ins;
 mod torn;
 mod trash;
 mod unknown;

@@ -485,6 +485,11 @@ fn a_cascade_tells_whose_a_row_is_by_its_parents_where_it_names_no_session() {
             "NULL, 1, 2, 'mine'",
             &["older"],
         ),
+        (
+            format!("chat REFERENCES chats ON DELETE SET NULL, quoted {to_message}, body"),
+            "'young', 2, 'mine'",
+            &["older"],
+        ),
         (format!("own {to_message}, quoted {to_message}, body"), "2, 4, 'of nobody'", &["old", "older"]),
     ] {
         let world = chats(

@@ -87,7 +87,7 @@ fn a_line_that_is_too_long_to_read_may_have_had_the_title() {
 }
 
 fn a_torn_last_turn_costs_no_place_among_the_newest(kind: Kind) {
-    for torn in ["{\"timestamp\":\"20", "\0\0\0"] {
+    for torn in ["{\"timestamp\":\"20", "\0\0\0", "{\"time\n{\"type\":\"note\"}\n", "{\"timestamp\":[1]}\n"] {
         let (world, mut sample) = kind.empty();
         let [resumed, _] =
             [("resumed", 300), ("other", 200)].map(|(name, days)| sample.add(Spec::new(name).days(days)));
@@ -97,4 +97,5 @@ fn a_torn_last_turn_costs_no_place_among_the_newest(kind: Kind) {
         assert_eq!(plan.gone(), [""; 0], "{torn:?}");
     }
 }
-for_each_kind!(a_torn_last_turn_costs_no_place_among_the_newest: claude_code ClaudeCode, codex Codex, wave Wave, pi Pi);
+for_each_kind!(a_torn_last_turn_costs_no_place_among_the_newest: claude_code ClaudeCode, codex Codex, wave Wave, pi Pi,
+    gemini_cli GeminiCli, qwen_code QwenCode, copilot_cli CopilotCli);
