@@ -322,13 +322,14 @@ fn a_prune_heeds_a_hold_of_the_served_policy_before_that_is_applied() {
 #[test]
 fn a_store_that_is_out_of_reach_does_not_leave_its_name_to_another() {
     let (world, zuno) = world();
-    std::os::unix::fs::symlink("unmounted", world.root.join("away")).unwrap();
-    let stores = format!(r#"store "zuno" path="away"; store "prod" kind="zuno" path={:?}"#, zuno.data);
-    world.write("policy.kdl", format!(r#"{stores}; rule "old" {{ trash after="90d" }}"#));
+    std::fs::rename(&zuno.data, world.root.join("prod")).unwrap();
+    std::os::unix::fs::symlink("unmounted", &zuno.data).unwrap();
+    world
+        .write("policy.kdl", r#"store "zuno"; store "prod" kind="zuno" path="prod"; rule "old" { trash after="90d" }"#);
     let server = Server::start(&world, "--policy policy.kdl");
     let status = |store| server.get(&format!("{PRUNE}?olderThan=90&allProjects=true&store={store}")).status;
     assert_eq!((status("prod"), status("zuno")), (200, 400));
     let before = world.tree();
-    world.run("prune --policy policy.kdl --older-than 90 --all-projects --delete --yes").exits(1).complains("away");
+    world.run("prune --policy policy.kdl --older-than 90 --all-projects --delete --yes").exits(1).complains("zuno");
     assert_eq!(world.tree(), before);
 }
