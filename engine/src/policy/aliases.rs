@@ -67,9 +67,21 @@ fn any_spelling(pattern: &str) -> Option<String> {
         (true, false) => ",*:,*:/,*ssh://*/",
         (true, true) => ",*:,*/",
     };
-    let [host, path] = [host, path].map(in_either_case);
+    let (host, path) = (in_either_case(host), by_any_protocol(path));
     let glob = format!("{{{{*://,}}{{*@,}}{host}{{:,/,:*/}}{ssh_alias}}}{path}{{.git,}}{{/,}}");
     translate(&glob, false).is_ok().then_some(glob)
+}
+
+/// A glob for a remote's `path` on servers where it depends on the protocol. Azure DevOps has `v3/A/B/C` for ssh and
+/// `A/B/_git/C` for HTTPS, and Bitbucket Data Center puts `scm/` first for HTTPS.
+fn by_any_protocol(path: &str) -> String {
+    let after = |prefix| path.strip_prefix(prefix).filter(|rest| rest.contains('/'));
+    let bare = after("v3/").or(after("scm/")).unwrap_or(path);
+    let glob = match bare.split_once("/_git/").or(after("v3/").and_then(|rest| rest.rsplit_once('/'))) {
+        Some((project, name)) => format!("{}/{{_git/,}}{}", in_either_case(project), in_either_case(name)),
+        None => in_either_case(bare),
+    };
+    format!("{{v3/,scm/,}}{glob}")
 }
 
 /// A glob that has classes or escapes of its own is left as it is.
@@ -199,5 +211,24 @@ mod tests {
         assert_eq!(any_spelling("/srv/git/billing.git"), None);
         let whole_host = Globs::new(any_spelling("example.com/*").into_iter().collect(), false, Places::default());
         assert_eq!(whole_host.unwrap().matches("git@example.org:acme/billing"), Ok(false));
+    }
+
+    #[test]
+    fn a_remote_is_known_where_its_path_depends_on_the_protocol() {
+        let covers = |written, url: &str| {
+            Globs::new(any_spelling(written).into_iter().collect(), false, Places::default()).unwrap().matches(url)
+        };
+        let azure = ["https://example.com/acme/Shop/_git/billing", "git@ssh.example.com:v3/acme/shop/billing"];
+        let bitbucket = ["https://example.com/scm/acme/billing.git", "ssh://git@example.com:7999/acme/billing.git"];
+        for spellings in [azure, bitbucket] {
+            for (written, url) in spellings.into_iter().flat_map(|written| spellings.map(|url| (written, url))) {
+                assert_eq!(covers(written, url), Ok(true), "{written} {url}");
+                assert_eq!(covers(written, &url.replace("billing", "mail")), Ok(false), "{written} {url}");
+            }
+        }
+        for written in ["example.com/acme/*", "git@ssh.example.com:v3/acme/*"] {
+            assert_eq!(azure.map(|url| covers(written, url)), [const { Ok(true) }; 2], "{written}");
+        }
+        assert_eq!(covers("example.com/scm/*", "https://example.com/acme/billing"), Ok(false));
     }
 }
