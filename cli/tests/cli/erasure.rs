@@ -94,6 +94,22 @@ fn a_routed_chat_goes_with_its_routes_once_the_gateway_is_stopped() {
 }
 
 #[test]
+fn a_gateway_counts_as_running_while_its_pid_is_unreadable_or_its_database_is_open() {
+    let world = World::new();
+    let hermes = world.hermes([of("77001", "chat").open()]);
+    world.write(ROUTES, r#"{"k1": {"session_id": "chat"}}"#);
+    let pid = world.write("home/.hermes/gateway.pid", r#"{"pid": null}"#);
+    world.run(ERASE).exits(3).complains("stop the gateway");
+    std::fs::remove_file(pid).unwrap();
+
+    let open = std::fs::File::open(&hermes.db).unwrap();
+    world.run(ERASE).exits(3).complains("stop the gateway");
+    assert_eq!(ids(&world), ["chat"]);
+    drop(open);
+    world.run(ERASE).exits(0);
+}
+
+#[test]
 fn a_bundle_of_the_first_release_is_known_by_its_rows() {
     let world = World::new();
     world.hermes([of("77001", "a").days(200), of("77002", "b").days(200), Spec::new("nobody").days(200)]);

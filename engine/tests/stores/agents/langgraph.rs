@@ -152,6 +152,25 @@ fn a_run_that_is_killed_at_any_step_loses_no_thread() {
 }
 
 /// A layout of one's own on the same tables.
+/// The rows of `writes` are picked through their checkpoints, so a trim that took those first could never finish.
+#[test]
+fn a_trim_that_is_killed_at_any_step_comes_to_the_same_when_it_is_run_again() {
+    for length in [10, 40_000] {
+        let (world, graph) = threads(|graph| graph.add(old("one").text("x".repeat(length))).map(drop));
+        let (world, rows) = (trimming(&world), || ["checkpoints", "writes"].map(|table| counts(&graph, table)));
+        let (start, whole, counter) = (world.image(), rows(), Arc::new(Watcher::default()));
+        world.watched(counter.clone()).apply(KEEP);
+        let trimmed = rows();
+        assert_eq!([&whole[0][0], &trimmed[0][0]], ["one||4", "one||1"]);
+        for step in 0..counter.steps().len() {
+            world.go_back_to(&start);
+            Order::Apply(KEEP.into()).die_at(step, &world);
+            world.apply(KEEP);
+            assert_eq!(rows(), trimmed, "step {step}");
+        }
+    }
+}
+
 fn with_lines(world: &World, query: &str, trim: &str) -> World {
     world.with_stores(&format!(
         r#"store "own" path="app/checkpoints.sqlite" trim="1d"
