@@ -55,6 +55,7 @@ impl Database {
         };
         db.run("BEGIN")?;
         let schema_version = db.value("PRAGMA main.schema_version")?;
+        db.load_triggers()?;
         let schema = Schema::read(&db)?;
         db.run("COMMIT")?;
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -10,7 +10,7 @@ use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::types::{FromSql, ValueRef};
-use rusqlite::{CachedStatement, Connection, Row};
+use rusqlite::{CachedStatement, Connection, MAIN_DB, Row};
 use sha2::Digest;
 
 use self::mapping::ReadOnlyMapping;
@@ -131,6 +131,18 @@ impl Db {
     /// From now on statements fail with [`Error::Interrupted`] when `interrupter` says so.
     pub(crate) fn interrupt_when(&self, interrupter: Option<Interrupter>) {
         locked(&self.hooks).interrupter = interrupter;
+    }
+
+    /// SQLite loads no triggers of a database that is open read-only. Temporary copies take their place, so that a
+    /// statement is compiled as it would be for a writer.
+    pub(crate) fn load_triggers(&self) -> Result<()> {
+        if !self.connection.is_readonly(MAIN_DB)? {
+            return Ok(());
+        }
+        let sql =
+            "SELECT substr(sql, length('CREATE') + 1) FROM main.sqlite_schema WHERE type = 'trigger' ORDER BY rowid";
+        let triggers = self.all(sql, |row| row.get::<_, String>(0))?;
+        triggers.iter().try_for_each(|trigger| self.change(&format!("CREATE TEMP {trigger}")).map(drop))
     }
 
     /// The triggers that a statement would fire. Nothing is run.

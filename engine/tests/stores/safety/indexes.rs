@@ -3,7 +3,7 @@
 use retain_engine::job::Task;
 use retain_synth::inspect;
 
-use super::schemas::{ERASE, chats, column, db, execute, has_traces, round_trip, with_lines};
+use super::schemas::{ERASE, chats, column, db, execute, has_traces, leave_wal, round_trip, with_lines};
 use crate::support::{Check, DELETE, TRASH};
 
 const WORDS: &str = "CREATE VIRTUAL TABLE words USING fts5 (body, content='messages');
@@ -108,8 +108,11 @@ fn a_cascade_that_is_written_as_a_trigger_still_finds_its_index_entries() {
 #[test]
 fn a_plan_names_an_index_that_triggers_do_not_keep() {
     for (triggers, is_named) in [("", true), (FILL, true), (EMPTY, true), (&format!("{FILL} {EMPTY}"), false)] {
-        let plan = chats(&format!("{WORDS} {triggers}"), "").plan(DELETE);
+        let world = chats(&format!("{WORDS} {triggers}"), "");
+        let plan = world.plan(DELETE);
         assert_eq!(plan.warning("side-effect").is_some_and(|it| it.contains("`words`")), is_named, "{triggers}");
+        leave_wal(&world);
+        assert_eq!(world.plan(DELETE).warnings, plan.warnings, "{triggers}");
     }
 }
 

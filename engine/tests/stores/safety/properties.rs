@@ -251,6 +251,21 @@ fn in_any_schema_the_preview_is_the_operation() {
 }
 
 #[test]
+fn in_any_schema_a_wal_changes_neither_the_plan_nor_what_comes_back() {
+    check(48, any_schema(), |(sql, lines)| {
+        let world = schemas::store(&sql, &lines);
+        let (before, at_rest) = (world.tree(), world.plan(TRASH));
+        schemas::leave_wal(&world);
+        for it in [world.plan(TRASH), world.apply(TRASH)] {
+            assert_eq!((&it.sessions, &it.tables), (&at_rest.sessions, &at_rest.tables));
+            assert_eq!((&it.detached, &it.warnings), (&at_rest.detached, &at_rest.warnings));
+        }
+        world.restore_all();
+        world.assert_is(&before);
+    });
+}
+
+#[test]
 fn in_any_schema_trash_then_restore_is_the_identity() {
     check(64, any_schema(), |(sql, lines)| {
         let world = schemas::store(&sql, &lines);

@@ -4,6 +4,7 @@ use retain_engine::Selection;
 use retain_engine::job::Task;
 use retain_synth::{Database, inspect};
 
+use crate::support::process::Agent;
 use crate::support::{Check, DELETE, KEEP, TRASH, World};
 
 pub(super) const ERASE: &str = r#"rule "old" { delete after="90d" erase=#true }"#;
@@ -46,6 +47,12 @@ pub(super) fn db(world: &World) -> std::path::PathBuf {
 pub(super) fn execute(world: &World, sql: &str) {
     let mut database = Database::at(&db(world));
     database.execute(sql).and_then(|()| database.close()).unwrap();
+}
+
+/// Leaves a `-wal` beside the database, as a running or a killed agent does. retain then opens it read-only to plan.
+pub(super) fn leave_wal(world: &World) {
+    Agent::connect(&db(world)).execute("PRAGMA user_version = 0");
+    assert!(db(world).with_extension("db-wal").is_file());
 }
 
 pub(super) fn column(world: &World, sql: &str) -> Vec<String> {
