@@ -1,9 +1,9 @@
 //! `retain show`
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::args::shared::StoreArgs;
-use crate::console::exit::Exit;
+use crate::console::exit::{Exit, warn};
 use crate::console::pager::paged;
 use crate::render::conversation::{Form, Page};
 use crate::run::context::Context;
@@ -27,6 +27,10 @@ pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Ex
     let job = args.stores.job(host)?;
     let session = job.session(&args.id, host)?;
     terminal.clear();
+    // The other forms say so among the facts.
+    if let Some(why) = session.unjudged.as_ref().filter(|_| args.format == Form::Json) {
+        warn(&anyhow!("the holds and the fate of this session are not known: {why}"));
+    }
     job.open(&session, host, |conversation| {
         let page = Page::new(&session, conversation, host.now)?;
         paged(terminal, |out| page.write(out, args.format, !args.tools))

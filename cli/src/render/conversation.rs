@@ -84,6 +84,7 @@ impl<'a> Page<'a> {
         let text = |fact: &Option<retain_engine::session::Text>| fact.as_deref().map(str::to_owned);
         let shares =
             self.shares.iter().take(MOST_SHARES).map(|share| ("", format!("{} in {}", size(share.bytes), share.name)));
+        let holds = (!it.holds.is_empty()).then(|| it.holds.join(", "));
         let facts = [
             ("Id", Some(it.id.to_string())),
             ("Store", Some(it.store.to_string())),
@@ -96,7 +97,7 @@ impl<'a> Page<'a> {
             ("Updated", it.updated.map(minute)),
             ("Tokens", it.tokens.filter(|tokens| *tokens > 0).map(number)),
             ("Cost", it.cost.filter(|cost| *cost > 0.0).map(|cost| format!("${cost:.2}"))),
-            ("Held by", (!it.holds.is_empty()).then(|| it.holds.join(", "))),
+            ("Held by", it.unjudged.as_ref().map(|why| format!("not known: {why}")).or(holds)),
             ("Fate", it.fate.map(|fate| sessions::fate(fate, self.now))),
             ("Size", it.bytes.map(size)),
         ];

@@ -36,7 +36,7 @@ fn a_session_shows_its_conversation_and_is_exported() {
     let printed = world.run(&format!("show {id} --policy policy.kdl --tools --format markdown")).exits(0).stdout;
     eventually(|| match std::fs::read_to_string(&file) {
         Ok(exported) if exported == printed => Ok(()),
-        other => Err(format!("the download is {other:?}")),
+        other => Err(format!("the download is {other:?}\nand `show` prints {printed:?}")),
     });
 }
 

@@ -252,3 +252,29 @@ fn a_plans_short_id_is_not_the_beginning_of_one_in_the_trash() {
     world.policy("hermes", r#"delete after="90d""#);
     world.run("plan policy.kdl").exits(0).prints("20260101_b");
 }
+
+#[test]
+fn a_session_whose_holds_cannot_be_read_is_shown_and_says_so() {
+    let world = World::new();
+    world.hermes([Spec::new("kept").days(200), Spec::new("trashed").days(200)]);
+    world.run("keep kept").exits(0);
+    world.run("rm trashed --trash --yes").exits(0);
+    world.write("home/.hermes/.retain/holds.json", "{");
+    for id in ["kept", "trashed"] {
+        world.run(&format!("show {id}")).exits(0).prints("Held by not known").prints("holds.json");
+        world.run(&format!("show {id} --format json")).exits(0).complains("holds.json");
+    }
+}
+
+/// Each time that the agent closes its database, SQLite removes the `-wal` and the `-shm`.
+#[test]
+fn a_store_is_read_beside_an_agent_that_keeps_opening_and_closing_it() {
+    let world = World::new();
+    let db = world.hermes([Spec::new("a")]).db;
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| (0..30).for_each(|_| assert_eq!(ids(&world.json("ls")), ["a"])));
+        while !reader.is_finished() {
+            rusqlite::Connection::open(&db).unwrap().execute_batch("SELECT 1 FROM sessions WHERE 0").unwrap();
+        }
+    });
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::left_behind::LeftBehind;
-use super::shelf::Shelf;
+use super::shelf::{Shelf, mark_unjudged};
 use super::stored::outlook;
 use super::{Listed, Origin, Outlook, Whereabouts};
 use crate::conversation::records::Records;
@@ -97,7 +97,8 @@ impl Shelf<'_> {
         // Of a session's backups, the newest that answers the query stands for it.
         let mut seen = HashSet::new();
         listed.retain(|session| session.whereabouts != Whereabouts::Backup || seen.insert(session.id.clone()));
-        let judged = self.judge(&state, &bundles.found, &mut listed);
+        let judged =
+            self.judge(&state, &bundles.found, &mut listed).inspect_err(|error| mark_unjudged(&mut listed, error));
         self.sessions.append(&mut listed);
         judged
     }

@@ -88,6 +88,9 @@ pub struct Listed {
     /// What the policy has in store for it, where one is given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fate: Option<Outlook>,
+    /// Why its holds and its fate are not known. A list has that among its errors.
+    #[serde(skip)]
+    pub unjudged: Option<Text>,
     /// The first places where a search found its text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub matches: Vec<Match>,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Listed, Origin, Query, Unread, Whereabouts};
 use crate::decide;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::LocatedStore;
@@ -102,9 +102,16 @@ impl<'a> Shelf<'a> {
             bundle,
             holds: Vec::new(),
             fate: None,
+            unjudged: None,
             matches: Vec::new(),
             store_index: self.job.found.stores.element_offset(self.located).expect("the store is the job's"),
             origin,
         }
     }
+}
+
+/// Notes in each of `sessions` the error that has kept it from being judged.
+pub(super) fn mark_unjudged(sessions: &mut [Listed], error: &Error) {
+    let why = Text::from(error.to_string());
+    sessions.iter_mut().for_each(|session| session.unjudged = Some(why.clone()));
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use index_vec::{IndexSlice, IndexVec};
 use rayon::prelude::*;
 
-use super::shelf::Shelf;
+use super::shelf::{Shelf, mark_unjudged};
 use super::{Listed, Origin, Outlook, Whereabouts};
 use crate::conversation::records::Records;
 use crate::conversation::source::Source;
@@ -41,6 +41,7 @@ impl Shelf<'_> {
         self.host.monitor.progress(&format!("Reading {}", located.spec.name), 0, 0);
         let added = located.store.reading(self.host, || self.read_store()).and_then(|()| self.add_verdicts());
         if let Err(error) = added {
+            mark_unjudged(&mut self.sessions, &error);
             self.errors.push(error.to_string());
         }
     }

@@ -19,6 +19,9 @@ use crate::sqlite::locks::{BUSY_TIMEOUT, LockProbe, MOMENT, beside, bytes_beside
 
 const WAL_HEADER: usize = 32;
 
+/// How often a database is opened before it counts as one that cannot be read.
+const ATTEMPTS: usize = 10;
+
 /// With these options, and in exclusive locking mode, SQLite keeps the WAL's index in memory.
 const PRIVATE_WAL_INDEX: &str = "mode=ro&vfs=unix-none";
 
@@ -27,6 +30,15 @@ impl Db {
     ///
     /// A statement that keeps a writer waiting for too long fails with [`Error::Interrupted`].
     pub(crate) fn read(path: &Path, now: Timestamp) -> Result<Self> {
+        // The last connection removes the `-wal` and `-shm` as it closes, which can be just after they were seen.
+        let attempt = || Self::read_as_found(path, now);
+        let may_have_raced =
+            |opened: &Result<Self>| matches!(opened, Err(it) if it.is_database(DatabaseFailure::CannotOpen));
+        (1..ATTEMPTS).map(|_| attempt()).find(|opened| !may_have_raced(opened)).unwrap_or_else(attempt)
+    }
+
+    /// Chooses how to open the database by the files that are beside it.
+    fn read_as_found(path: &Path, now: Timestamp) -> Result<Self> {
         let real = fs::canonicalize(path).io_context("open", path)?;
         let (wal, shm) = (bytes_beside(&real, "-wal")?, bytes_beside(&real, "-shm")?);
         let probes = LockProbe::at(&real)?;
