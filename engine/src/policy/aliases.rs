@@ -67,7 +67,7 @@ fn any_spelling(pattern: &str) -> Option<String> {
         (true, false) => ",*:,*:/,*ssh://*/",
         (true, true) => ",*:,*/",
     };
-    let (host, path) = (in_either_case(host), by_any_protocol(path));
+    let [host, path] = [host, &by_any_protocol(path)].map(in_either_case);
     let glob = format!("{{{{*://,}}{{*@,}}{host}{{:,/,:*/}}{ssh_alias}}}{path}{{.git,}}{{/,}}");
     translate(&glob, false).is_ok().then_some(glob)
 }
@@ -77,11 +77,10 @@ fn any_spelling(pattern: &str) -> Option<String> {
 fn by_any_protocol(path: &str) -> String {
     let after = |prefix| path.strip_prefix(prefix).filter(|rest| rest.contains('/'));
     let bare = after("v3/").or(after("scm/")).unwrap_or(path);
-    let glob = match bare.split_once("/_git/").or(after("v3/").and_then(|rest| rest.rsplit_once('/'))) {
-        Some((project, name)) => format!("{}/{{_git/,}}{}", in_either_case(project), in_either_case(name)),
-        None => in_either_case(bare),
-    };
-    format!("{{v3/,scm/,}}{glob}")
+    match bare.split_once("/_git/").or(after("v3/").and_then(|rest| rest.rsplit_once('/'))) {
+        Some((project, name)) => format!("{{v3/,scm/,}}{project}/{{_git/,}}{name}"),
+        None => format!("{{v3/,scm/,}}{bare}"),
+    }
 }
 
 /// A glob that has classes or escapes of its own is left as it is.
@@ -223,6 +222,11 @@ mod tests {
         for spellings in [azure, bitbucket] {
             for (written, url) in spellings.into_iter().flat_map(|written| spellings.map(|url| (written, url))) {
                 assert_eq!(covers(written, url), Ok(true), "{written} {url}");
+                assert_eq!(
+                    covers(written, &url.replace("scm", "SCM").replace("v3", "V3")),
+                    Ok(true),
+                    "{written} {url}"
+                );
                 assert_eq!(covers(written, &url.replace("billing", "mail")), Ok(false), "{written} {url}");
             }
         }
