@@ -186,6 +186,9 @@ fn a_trashed_subagent_is_held_with_its_parent() {
     assert_eq!(ids(&world.json("ls --held another --policy policy.kdl")), [""; 0]);
     assert_eq!(ids(&world.json("ls --held case --where trash --policy policy.kdl")), ["sub"]);
     assert_eq!(world.json("show sub --policy policy.kdl")["session"]["holds"], json!(["case"]));
+
+    world.write("home/.hermes/state.db", "no database");
+    world.run("show sub --policy policy.kdl").exits(0).prints("Held by not known: its parent may be held");
 }
 
 #[test]

@@ -148,12 +148,18 @@ impl Shelf<'_> {
         let inventory = Inventory { sessions, ..self.empty_inventory(state)? };
         let names = self.holds_on(&inventory, &holds);
         let verdicts = decide(&self.job.policy, &holds, &inventory, self.host.now).sessions;
+        let may_miss_holds =
+            !holds.is_empty() && (!self.knows_the_store || self.sessions.iter().any(|it| it.unjudged.is_some()));
         for session in listed {
             let Some(at) = inventory.position(&session.id) else { continue };
             // A subagent can be trashed while its parent stays, and is then held with it.
-            let inherited = inventory.sessions[verdicts[at].family].parents().filter_map(|id| self.held.get(id));
+            let root = &inventory.sessions[verdicts[at].family];
+            let inherited = root.parents().filter_map(|id| self.held.get(id));
             session.holds =
                 Vec::from_iter(names[at].iter().chain(inherited.flatten()).cloned().collect::<BTreeSet<_>>());
+            if may_miss_holds && session.holds.is_empty() && root.parents().next().is_some() {
+                session.unjudged = Some("its parent may be held, in a store that cannot be read in full".into());
+            }
             session.fate = session.fate.map(|at_purge| match session.whereabouts {
                 _ if !session.holds.is_empty() => Outlook { action: Action::Keep, date: None },
                 Whereabouts::Backup => outlook(&verdicts[at], self.host),
