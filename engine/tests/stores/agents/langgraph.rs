@@ -151,7 +151,6 @@ fn a_run_that_is_killed_at_any_step_loses_no_thread() {
     }
 }
 
-/// A layout of one's own on the same tables.
 /// The rows of `writes` are picked through their checkpoints, so a trim that took those first could never finish.
 #[test]
 fn a_trim_that_is_killed_at_any_step_comes_to_the_same_when_it_is_run_again() {
@@ -171,6 +170,7 @@ fn a_trim_that_is_killed_at_any_step_comes_to_the_same_when_it_is_run_again() {
     }
 }
 
+/// A layout of one's own on the same tables.
 fn with_lines(world: &World, query: &str, trim: &str) -> World {
     world.with_stores(&format!(
         r#"store "own" path="app/checkpoints.sqlite" trim="1d"

@@ -11,8 +11,8 @@ use retain_engine::policy::Action;
 use retain_synth::Database;
 
 use super::identity::prune;
-use super::schemas::{chats, db, execute, with_lines};
 use super::spoiling::{checkout, is_run_as_nobody};
+use crate::support::chats::{chats, db, execute, with_lines};
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure};
 use retain_engine::review::Diff;
 

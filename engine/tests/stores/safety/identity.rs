@@ -118,7 +118,7 @@ fn a_hold_from_below_binds_only_a_layout_that_reaches_its_transcripts() {
 fn a_layout_with_other_ids_or_fewer_links_frees_nothing_from_a_hold() {
     let sql = "CREATE TABLE chats (id, at, parent, serial);
         INSERT INTO chats VALUES ('held', '2025-01-01', NULL, 'one'), ('next', '2025-01-01', 'held', 'two');";
-    let world = super::schemas::store(sql, "");
+    let world = crate::support::chats::store(sql, "");
     let layout = |id: &str, link: &str| {
         world.with_stores(&format!(
             r#"store "app" path="app"

@@ -3,7 +3,7 @@
 use retain_engine::job::Task;
 use retain_synth::inspect;
 
-use super::schemas::{ERASE, chats, column, db, execute, has_traces, leave_wal, round_trip, with_lines};
+use crate::support::chats::{ERASE, chats, column, db, execute, has_traces, leave_wal, round_trip, with_lines};
 use crate::support::{Check, DELETE, TRASH};
 
 const WORDS: &str = "CREATE VIRTUAL TABLE words USING fts5 (body, content='messages');

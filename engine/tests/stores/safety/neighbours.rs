@@ -13,7 +13,7 @@ use retain_engine::{Job, Selection, built_in_layout, kinds};
 use retain_synth::{Database, OpenAiAgents, Spec, Store, inspect};
 
 use super::identity::prune;
-use super::schemas::{chats, execute};
+use crate::support::chats::{chats, execute};
 use crate::support::process::Mount;
 use crate::support::{Check, DELETE, KEEP, Kind, NOW, TRASH, World, failure, only, skip};
 

@@ -5,7 +5,7 @@ use retain_engine::job::Task;
 
 use retain_synth::inspect;
 
-use super::schemas::{chats, column, execute, store};
+use crate::support::chats::{chats, column, execute, store};
 use crate::support::{Check, KEEP, TRASH, World, failure};
 
 /// The chat `old` has prompt 1, which chats can share.

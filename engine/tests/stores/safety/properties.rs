@@ -9,8 +9,7 @@ use retain_engine::job::Task;
 use retain_synth::Spec;
 use retain_synth::inspect::{self, Entry};
 
-use super::schemas;
-use crate::support::{Check, DELETE, Kind, Sample, TRASH, Tree, World, for_each_kind, only};
+use crate::support::{Check, DELETE, Kind, Sample, TRASH, Tree, World, chats, for_each_kind, only};
 
 #[derive(Clone, Debug)]
 struct Drawn {
@@ -231,7 +230,7 @@ fn write_schema(tables: &[DrawnTable], triggers: &[DrawnTrigger]) -> (String, St
 #[test]
 fn in_any_schema_the_preview_is_the_operation() {
     check(64, any_schema(), |(sql, lines)| {
-        let world = schemas::store(&sql, &lines);
+        let world = chats::store(&sql, &lines);
         let before = world.tree();
         let plan = world.plan(DELETE);
         let done = world.apply(DELETE);
@@ -246,16 +245,16 @@ fn in_any_schema_the_preview_is_the_operation() {
         let went =
             |line: &String, id: &&str| line.ends_with(&format!("<{id}>")) || line.contains(&format!("chats {id}|"));
         assert!(changes.iter().all(|line| plan.gone().iter().any(|id| went(line, id))), "{changes:?}");
-        inspect::check_sound(&schemas::db(&world)).unwrap();
+        inspect::check_sound(&chats::db(&world)).unwrap();
     });
 }
 
 #[test]
 fn in_any_schema_a_wal_changes_neither_the_plan_nor_what_comes_back() {
     check(48, any_schema(), |(sql, lines)| {
-        let world = schemas::store(&sql, &lines);
+        let world = chats::store(&sql, &lines);
         let (before, at_rest) = (world.tree(), world.plan(TRASH));
-        schemas::leave_wal(&world);
+        chats::leave_wal(&world);
         for it in [world.plan(TRASH), world.apply(TRASH)] {
             assert_eq!((&it.sessions, &it.tables), (&at_rest.sessions, &at_rest.tables));
             assert_eq!((&it.detached, &it.warnings), (&at_rest.detached, &at_rest.warnings));
@@ -268,7 +267,7 @@ fn in_any_schema_a_wal_changes_neither_the_plan_nor_what_comes_back() {
 #[test]
 fn in_any_schema_trash_then_restore_is_the_identity() {
     check(64, any_schema(), |(sql, lines)| {
-        let world = schemas::store(&sql, &lines);
+        let world = chats::store(&sql, &lines);
         let before = world.tree();
         world.apply(r#"rule "old" { archive after="30d" }"#);
         world.perform(&Task::Unarchive(Selection::All));
@@ -276,6 +275,6 @@ fn in_any_schema_trash_then_restore_is_the_identity() {
         world.restore_all();
         world.assert_is(&before);
         assert_eq!(world.trash(), []);
-        inspect::check_sound(&schemas::db(&world)).unwrap();
+        inspect::check_sound(&chats::db(&world)).unwrap();
     });
 }

@@ -2,84 +2,15 @@
 
 use retain_engine::Selection;
 use retain_engine::job::Task;
-use retain_synth::{Database, inspect};
+use retain_synth::inspect;
 
-use crate::support::process::Agent;
+use crate::support::chats::{CHATS, ERASE, chats, column, execute, has_traces, round_trip, store, with_lines};
 use crate::support::{Check, DELETE, KEEP, TRASH, World};
 
-pub(super) const ERASE: &str = r#"rule "old" { delete after="90d" erase=#true }"#;
 const ARCHIVE: &str = r#"rule "old" { archive after="90d" }"#;
-
-/// The sessions `old` and `older`, which are due, and `young`.
-const CHATS: &str = "
-    CREATE TABLE chats (id TEXT PRIMARY KEY, at, hidden DEFAULT 0);
-    CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id TEXT, body);
-    INSERT INTO chats (id, at) VALUES ('old', '2026-01-01'), ('older', '2025-01-01'), ('young', '2026-12-30');
-    INSERT INTO messages VALUES (1, 'young', 'hello'), (2, 'old', 'zqxjkvbw'), (3, 'older', 'goodbye');";
-
-/// A store with these statements run in its database, and these lines added to its layout.
-pub(super) fn store(sql: &str, lines: &str) -> World {
-    let world = with_lines(&World::new(""), lines);
-    execute(&world, sql);
-    world
-}
-
-pub(super) fn chats(more: &str, lines: &str) -> World {
-    store(&format!("{CHATS} {more}"), lines)
-}
-
-pub(super) fn with_lines(world: &World, lines: &str) -> World {
-    world.with_stores(&format!(
-        r#"store "app" path="app"
-           layout "app" {{
-               database "chats.db" sessions="chats" {{
-                   fact "updated" "at" unit="iso"; archive "hidden"; rows "messages"
-                   {lines}
-               }}
-           }}"#
-    ))
-}
-
-pub(super) fn db(world: &World) -> std::path::PathBuf {
-    world.path.join("app/chats.db")
-}
-
-pub(super) fn execute(world: &World, sql: &str) {
-    let mut database = Database::at(&db(world));
-    database.execute(sql).and_then(|()| database.close()).unwrap();
-}
-
-/// Leaves a `-wal` beside the database, as a running or a killed agent does. retain then opens it read-only to plan.
-pub(super) fn leave_wal(world: &World) {
-    Agent::connect(&db(world)).execute("PRAGMA user_version = 0");
-    assert!(db(world).with_extension("db-wal").is_file());
-}
-
-pub(super) fn column(world: &World, sql: &str) -> Vec<String> {
-    inspect::column(&db(world), sql).unwrap()
-}
-
-/// Whether any page still has the end of what `old` said.
-pub(super) fn has_traces(world: &World) -> bool {
-    std::fs::read(db(world)).unwrap().windows(5).any(|bytes| bytes == b"jkvbw")
-}
 
 fn faults(world: &World) -> String {
     world.job(KEEP).check_layouts(&world.host).into_iter().map(|(_, fault)| fault).collect()
-}
-
-/// Trashes `gone`, as the plan says, and restores them. Gives the plan's warnings.
-#[track_caller]
-pub(super) fn round_trip(world: &World, gone: &[&str]) -> String {
-    let before = world.tree();
-    let plan = world.plan(TRASH);
-    let done = world.apply(TRASH);
-    assert_eq!((done.gone(), &done.tables, &done.warnings), (gone.to_vec(), &plan.tables, &plan.warnings));
-    if !gone.is_empty() {
-        world.restore_all();
-    }
-    world.assert_is(&before);
-    plan.warnings.iter().map(|warning| &*warning.message).collect()
 }
 
 #[test]

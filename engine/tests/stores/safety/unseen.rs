@@ -8,8 +8,8 @@ use retain_engine::job::Task;
 use retain_synth::{Database, Spec, inspect};
 
 use super::backups::{agent_deletes, agent_deletes_the_old, backing_up, backups};
-use super::schemas::{chats, execute};
 use super::spoiling::is_run_as_nobody;
+use crate::support::chats::{chats, execute};
 use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, World};
 
 const HOLD: &str = r#"hold "case" reason="Audit" { match { title "audit" } };"#;

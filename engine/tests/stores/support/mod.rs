@@ -1,5 +1,6 @@
 //! Scratch homes, stores of every kind, faults, and other processes.
 
+pub(crate) mod chats;
 pub(crate) mod process;
 
 mod client;
