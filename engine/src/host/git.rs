@@ -1,5 +1,7 @@
 //! Asks git about one repository, in such a way that only success is an answer.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -22,13 +24,40 @@ pub(crate) struct Remote {
     pub(crate) url: String,
 }
 
+/// Where `folder` is in the main checkout, if it lies in a linked worktree. The worktree's `.git` file says so, also while
+/// that checkout is out of reach, where git would not.
+pub(crate) fn in_main_checkout(folder: &Path) -> Result<Option<PathBuf>> {
+    for (top, inside) in with_way_down(folder) {
+        let pointer = top.join(".git");
+        let may_be_file = pointer.is_file() || (pointer.is_symlink() && !pointer.is_dir());
+        if !may_be_file {
+            continue;
+        }
+        let text = probe::read(&pointer)?.unwrap_or_default();
+        let Some(own) = text.trim_ascii_end().strip_prefix(b"gitdir: ") else {
+            return Err(Error::Unreadable(format!("`{}` names no repository", pointer.display())));
+        };
+        // A submodule has such a file too, and may lie in a worktree.
+        let own = top.join(OsStr::from_bytes(own));
+        let Some(shared) = own.parent().filter(|it| it.ends_with("worktrees")).and_then(Path::parent) else { continue };
+        // A bare repository has no checkout, unless it is hidden in a folder that stands for one.
+        let is_hidden = shared.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."));
+        return Ok(Some(shared.parent().filter(|_| is_hidden).unwrap_or(shared).join(inside)));
+    }
+    Ok(None)
+}
+
+/// `folder` and each one above it, with the way from there to `folder`.
+fn with_way_down(folder: &Path) -> impl Iterator<Item = (&Path, PathBuf)> {
+    folder.ancestors().map(|top| (top, folder.iter().skip(top.iter().count()).collect()))
+}
+
 impl<'a> Repository<'a> {
     /// The nearest one at or above `folder`. Git's own search would pass over one that is damaged.
     pub(crate) fn around(folder: &Path, host: &'a Host) -> Result<Option<Self>> {
         let Some(folder) = probe::real(folder)? else { return Ok(None) };
-        for (depth, top) in folder.ancestors().enumerate() {
+        for (top, inside) in with_way_down(&folder) {
             if probe::metadata(&top.join(".git"))?.is_some() {
-                let inside = folder.iter().skip(folder.iter().count() - depth).collect();
                 return Ok(Some(Self { host, top: top.to_owned(), inside }));
             }
         }

@@ -1,13 +1,15 @@
-//! Projects that have moved and left a symlink. What keeps the new place keeps the sessions that recorded the old one.
+//! Directories that stand for another: a project that has moved and left a symlink, and a git worktree. What keeps the
+//! other place keeps the sessions that recorded this one.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::iter::repeat;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
+use crate::error::{IoContext, Result};
 use crate::fs::platform;
+use crate::host::git;
 use crate::session::{Session, Text, Workplace};
 
 /// A link that keeps changing, as one to the current release does, is remembered with only its first few targets.
@@ -27,8 +29,8 @@ pub(crate) fn follow<'a>(
             let known = targets.entry(project.clone()).or_insert_with(|| {
                 let former = recorded.range((project.clone(), Text::default())..).take_while(|(old, _)| old == project);
                 let mut all: Vec<_> = former.map(|(_, target)| target.clone()).collect();
-                match target_of(project) {
-                    Ok(target) => all.extend(target.filter(|target| !all.contains(target))),
+                match targets_of(project) {
+                    Ok(targets) => all.extend(Vec::from_iter(targets.into_iter().filter(|it| !all.contains(it)))),
                     // An empty directory stands for an unknown one.
                     Err(_) => all.push(Text::default()),
                 }
@@ -45,17 +47,19 @@ pub(crate) fn follow<'a>(
     pairs.filter(|(_, target)| !target.is_empty()).collect()
 }
 
-/// `None` unless a symlink leads elsewhere. A folder that is closed to this user, as a container's `/root` is outside it,
-/// has only the names on record.
-fn target_of(project: &str) -> io::Result<Option<Text>> {
+/// Where a symlink leads from `project`, and where that is in the main checkout. A folder that is closed to this user, as
+/// a container's `/root` is outside it, has only the names on record.
+fn targets_of(project: &str) -> Result<Vec<Text>> {
     if !project.starts_with('/') {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    match platform::real_path(project) {
-        Ok(real) => Ok((real != project.trim_end_matches('/')).then(|| real.into())),
-        Err(error) if !platform::leads_nowhere(&error) && Path::new(project).ancestors().any(Path::is_symlink) => {
-            Err(error)
+    let real = match platform::real_path(project) {
+        Err(error) if platform::leads_nowhere(&error) || !Path::new(project).ancestors().any(Path::is_symlink) => {
+            return Ok(Vec::new());
         }
-        Err(_) => Ok(None),
-    }
+        real => real.io_context("follow", project)?,
+    };
+    let follow = |main: PathBuf| platform::real_path(&main.to_string_lossy()).io_context("follow", main);
+    let main = git::in_main_checkout(Path::new(&real))?.map(follow).transpose()?;
+    Ok([real].into_iter().chain(main).filter(|it| it != project.trim_end_matches('/')).map(Text::from).collect())
 }

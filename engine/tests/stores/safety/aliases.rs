@@ -148,6 +148,28 @@ fn what_keeps_a_moved_project_outlasts_its_symlink() {
 }
 
 #[test]
+fn a_hold_on_a_project_covers_its_worktrees_and_outlasts_them() {
+    for repository in ["code/it/.git", "code/it/.bare", "code/it"] {
+        let (world, _sample, [_, second, _]) = Kind::Zuno.filled();
+        let policy = format!("{} {DELETE}", hold(r#"project "~/code/it""#));
+        let pointer = world.project("billing").join(".git");
+        let point_to = |place: &str| fs::write(&pointer, format!("gitdir: {place}\r\n")).unwrap();
+
+        point_to(&format!("{}/{repository}/modules/one", world.path.display()));
+        assert_eq!(world.plan(&policy).gone().len(), 3, "a submodule");
+        fs::write(&pointer, "").unwrap();
+        assert_eq!(world.plan(&policy).gone(), [&second], "unknown");
+
+        let up = "../".repeat(world.project("billing").strip_prefix(&world.path).unwrap().iter().count());
+        point_to(&format!("{up}{repository}/worktrees/one"));
+        assert_eq!(world.plan(r#"rule "it" { match { project "~/code/it" }; delete after="1d" }"#).gone(), [""; 0]);
+        assert_eq!(world.apply(&policy).gone(), [&second], "{repository}");
+        fs::remove_dir_all(world.project("billing")).unwrap();
+        assert_eq!(world.apply(&policy).gone(), [""; 0], "{repository}");
+    }
+}
+
+#[test]
 fn a_symlink_that_loops_stops_no_store() {
     let (world, ..) = Kind::Zuno.filled();
     symlink("loop", world.path.join("loop")).unwrap();
