@@ -80,6 +80,8 @@ fn advice(cause: &io::Error) -> &'static str {
 pub enum DatabaseFailure {
     /// Another process holds a lock.
     Busy,
+    /// Another process has just opened it, and has yet to build the index of its WAL.
+    Starting,
     /// The database cannot be written to.
     ReadOnly,
     /// One of its files cannot be opened.
@@ -102,6 +104,7 @@ impl DatabaseFailure {
     fn advice(self) -> &'static str {
         match self {
             Self::Busy => "; run again when the process that holds it has finished",
+            Self::Starting => "; its agent has yet to build the `-shm` file, so run again",
             Self::ReadOnly => "; run as its owner, on a disk that can be written",
             _ => "",
         }

@@ -93,7 +93,6 @@ impl Selection {
     fn prune(self, action: Action, server: &Server, host: &Host) -> Result<Prune> {
         let scope = match (self.all_projects, self.project) {
             (true, Some(_)) => bail!(ApiError::invalid("`allProjects` and `project` cannot be combined")),
-            (false, Some(project)) if project.is_empty() => bail!(ApiError::invalid("`project` is empty")),
             (false, Some(project)) => Projects::Known(project),
             (true, None) => Projects::All,
             (false, None) => Projects::Current,

@@ -43,7 +43,7 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
                     }
                     Some(Ok(backup)) if report.action == Action::Trash => trashed.push(backup),
                     // It may be such a one, or have what the family's bundle lacks. It stands in once it can be read.
-                    Some(Err(error)) if !is_damage(&error) => continue,
+                    Some(Err(error)) if !is_damage(&error) || report.action == Action::Trash => continue,
                     _ => {}
                 }
                 spent.push(file);

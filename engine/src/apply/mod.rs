@@ -193,16 +193,18 @@ impl<'a> StoreRun<'a> {
     fn save_notes(&self, plan: &StorePlan) -> Result<()> {
         let Self { state, host, .. } = self;
         let shared = plan.files.planned.iter().flat_map(|planned| planned.why.claims());
-        // The schema alone must not stop a run that is to make room.
-        let has_room = || state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
-        let schema_had = plan.survey.schema_had.as_ref().filter(|_| has_room());
+        // What the store is like must not stop a run that is to make room.
+        let has_room = state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
         state.update(host, |file| {
             file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
             file.update_channel(&state.channel, |stored| {
                 stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
                 stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
                 stored.erasure_pending |= plan.erases && self.located.store.database.is_some();
-                if let Some(had) = schema_had {
+                if has_room {
+                    state.note_database(stored);
+                }
+                if let Some(had) = plan.survey.schema_had.as_ref().filter(|_| has_room) {
                     stored.schema_had.clone_from(had);
                     state.note_tables(stored);
                 }

@@ -1,13 +1,11 @@
 //! Asks git about one repository, in such a way that only success is an answer.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::Host;
 use crate::error::{Error, IoContext, Result};
-use crate::fs::probe;
+use crate::fs::{path_from_bytes, probe};
 
 /// The repository of a checkout.
 pub(crate) struct Repository<'a> {
@@ -38,10 +36,10 @@ pub(crate) fn in_main_checkout(folder: &Path) -> Result<Option<PathBuf>> {
             return Err(Error::Unreadable(format!("`{}` names no repository", pointer.display())));
         };
         // A submodule has such a file too, and may lie in a worktree.
-        let own = top.join(OsStr::from_bytes(own));
+        let own = top.join(path_from_bytes(own));
         let Some(shared) = own.parent().filter(|it| it.ends_with("worktrees")).and_then(Path::parent) else { continue };
         // A bare repository has no checkout, unless it is hidden in a folder that stands for one.
-        let is_hidden = shared.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."));
+        let is_hidden = shared.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         return Ok(Some(shared.parent().filter(|_| is_hidden).unwrap_or(shared).join(inside)));
     }
     Ok(None)

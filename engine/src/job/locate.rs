@@ -70,6 +70,7 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
     overlapping::keep_all_in(&mut found.stores);
     found.note_absent();
     found.note_companions();
+    found.note_guests();
     Ok(found)
 }
 
@@ -312,16 +313,24 @@ impl StoreLine<'_> {
         let store = |database| {
             let Home { data, database } = resolver.real_home(Home { data: home.data.clone(), database })?;
             let roots = self.roots(&layout, &data)?;
-            let usual = usual.as_ref().filter(|usual| is_same_file(&usual.data, &data));
+            // A home that this user cannot enter is not that of this user's agent.
+            let usual = usual.as_ref().filter(|usual| database.is_some() && identity(&usual.data.join(".")).is_some());
+            let usual_home = usual.filter(|usual| !is_same_file(&usual.data, &data)).cloned();
+            let configured = usual.filter(|_| usual_home.is_none()).and_then(|usual| usual.database.clone());
+            let (recorded, doubt) = match database.is_some().then(|| State::databases_outside(&data, &layout.name)) {
+                Some(Err(error)) => (Vec::new(), Some(error.to_string())),
+                recorded => (recorded.transpose()?.unwrap_or_default(), None),
+            };
             Ok(Store {
                 layout: Arc::clone(&layout),
                 added: self.spec.tables.clone(),
                 adapter: self.adapter(),
-                configured: usual.and_then(|usual| usual.database.clone()),
+                guests: recorded.into_iter().chain(configured).collect(),
+                usual_home,
                 data,
                 database,
                 companions: Arc::default(),
-                doubt: None,
+                doubt,
                 takes_routes: false,
                 server: None,
                 damaged: OnceLock::new(),
@@ -403,6 +412,19 @@ impl FoundStores {
             };
             let companions: Arc<[_]> = stores.iter().filter_map(name).collect();
             stores.into_iter().for_each(|store| store.companions = Arc::clone(&companions));
+        }
+    }
+
+    /// A database that a line names by itself may be one that the agent is pointed to. Its files are then in the usual home.
+    fn note_guests(&mut self) {
+        let named = self.stores.iter().zip(&self.routes).filter(|(_, route)| **route == Route::Named);
+        let guest = |LocatedStore { store, spec, .. }: &LocatedStore| {
+            let database = store.database.clone().filter(|_| !store.layout.has_transcripts())?;
+            Some((spec.kind.clone(), store.usual_home.as_ref()?.data.clone(), database))
+        };
+        for (kind, home, database) in Vec::from_iter(named.filter_map(|(located, _)| guest(located))) {
+            let hosts = self.stores.iter_mut().filter(|it| it.spec.kind == kind && is_same_file(&it.store.data, &home));
+            hosts.for_each(|it| it.store.guests.push(database.clone()));
         }
     }
 

@@ -113,7 +113,7 @@ impl Planner<'_> {
             let bytes =
                 rows[session.index()].bytes + items.iter().flat_map(weigh).flatten().map(|it| it.bytes).sum::<u64>();
             let (root, stamp) =
-                (verdicts.sessions[session].root(), stamp(survey, session, files[session], survey.is_complete));
+                (verdicts.sessions[session].root(), stamp(survey, session, files[session], is_whole(survey)));
             Copy {
                 session,
                 root,
@@ -180,11 +180,16 @@ pub(super) fn file_digests(survey: &Survey) -> IndexVec<SessionIdx, u64> {
 /// Whether a backup is of the session as it is now, with this digest of its `files`.
 pub(super) fn is_current(backup: &BackupFile, survey: &Survey, at: SessionIdx, files: u64) -> bool {
     let has_stamp = |is_sure| backup.has_stamp(&stamp(survey, at, files, is_sure));
-    has_stamp(true) || (!survey.is_complete && has_stamp(false))
+    has_stamp(true) || (!is_whole(survey) && has_stamp(false))
+}
+
+/// Whether all of each session's facts and files were in sight.
+fn is_whole(survey: &Survey) -> bool {
+    survey.is_complete && survey.listing.unread().is_none()
 }
 
 /// Stands for the state of a session. It is made only of what is read under every policy. A backup whose
-/// facts are not sure has another stamp, so that the next whole reading of the store replaces it.
+/// facts or files are not sure has another stamp, so that the next whole reading of the store replaces it.
 fn stamp(survey: &Survey, at: SessionIdx, files: u64, is_sure: bool) -> String {
     let session = &survey.inventory.sessions[at];
     let mut hasher = blake3::Hasher::new();

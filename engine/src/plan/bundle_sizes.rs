@@ -82,7 +82,8 @@ impl StorePlan<'_> {
 
         let members = || self.fates.indices().filter_map(|at| Some((picks.get(&bundle_of(at)?)?.owner, at)));
         let footprints = databases.iter().map(|database| {
-            let ids = members().flat_map(|(owner, at)| self.survey.ids_in(database, at).map(move |id| (owner, id)));
+            let ids =
+                members().flat_map(|(owner, at)| self.survey.ids_leaving(database, at).map(move |id| (owner, id)));
             database.footprint(ids, false)
         });
         let footprints = footprints.collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,5 @@
-//! Sessions that have lost a transcript, and with it their pins, tags and links. Their backups still tell.
+//! Sessions that have lost a transcript or their last writes, and with that their pins, tags and links. Their backups
+//! still tell.
 
 use index_vec::{IndexVec, index_vec};
 use std::ops::Add;
@@ -38,17 +39,18 @@ pub(super) fn transcript_sizes(survey: &Survey) -> IndexVec<SessionIdx, Transcri
     transcripts
 }
 
-/// Gives each session the `facts` and the links of those of its backups that have a transcript which it has lost.
+/// Gives each session the `facts` and the links of those of its backups that have something which it has lost.
 pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
     let layout = &survey.store.layout;
-    if backups.is_empty() || !layout.has_transcripts() {
+    if backups.is_empty() {
         return;
     }
     let transcripts = transcript_sizes(survey);
     let files = file_digests(survey);
     for at in survey.inventory.indices() {
         let own = backups.of(survey.id(at));
-        if matches!(own, [only] if transcripts[at].count > 0 && is_current(only, survey, at, files[at])) {
+        let is_there = transcripts[at].count > 0 || !layout.has_transcripts();
+        if matches!(own, [only] if is_there && is_current(only, survey, at, files[at])) {
             continue;
         }
         let session = &mut survey.inventory.sessions[at];
@@ -70,8 +72,12 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
     }
 }
 
-/// Whether a session has fewer or shorter `transcripts` than its `backup`, or has begun anew.
+/// Whether a session has fewer or shorter `transcripts` than its `backup`, or has begun anew. Rows have lost something if
+/// they are older than the backup's, as after a lost WAL.
 fn has_lost(session: &Session, transcripts: Transcripts, backup: &Manifest, layout: &Layout) -> bool {
+    if !layout.has_transcripts() {
+        return session.updated.known().zip(backup.sessions[0].updated.known()).is_some_and(|(now, then)| now < then);
+    }
     let is_transcript = |item: &&BundledItem| {
         !item.shared && layout.transcript_patterns().any(|pattern| pattern.matches(item.place.key().1))
     };

@@ -45,7 +45,7 @@ pub(super) fn blocked(
     let families: HashSet<_> = deleted.map(|at| verdict(at.raw()).family).collect();
     if !families.is_empty() && footprint.may_cross() {
         let members = leaving.iter().filter(|at| families.contains(&verdict(at.raw()).family));
-        let ids = members.flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
+        let ids = members.flat_map(|at| survey.ids_leaving(database, *at).map(|id| (at.raw(), id)));
         blocked.extend(database.footprint(ids, false)?.blocked_by_survivors()?);
     }
     Ok(blocked)

@@ -94,6 +94,7 @@ impl Planner<'_> {
         let mut stand_ins = self.judge_stand_ins(&judgement, &trash, &state.channel, &overlap);
         let backup_mode = self.backup_mode(located, &stored);
         let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
+        let erased_from_trash = purges.fates_of_the_everlasting(&state.channel, self.scope);
         let mut files =
             self.plan_files(&mut judgement, &databases, stored.pending, &purges, &stand_ins.deleted, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
@@ -165,7 +166,7 @@ impl Planner<'_> {
         if located.store.server.is_some() {
             report.count_as_reusable();
         }
-        let fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).collect();
+        let fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).chain(erased_from_trash).collect();
         report.over_limit = over_limit(&self.policy, fates.into_iter());
         if !facts.contains(FactName::Title) {
             tally::name_the_largest(&mut report, &plan.survey)?;

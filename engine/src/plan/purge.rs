@@ -1,6 +1,7 @@
 //! Which bundles leave the trash for good.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat_n;
 
 use index_vec::{IndexVec, index_vec};
 use jiff::Timestamp;
@@ -55,6 +56,17 @@ impl Purges {
     pub(super) fn into_planned(mut self) -> Vec<Purge> {
         let planned = |(at, bundle)| Some(Purge { bundle, relatives: self.chosen.remove(&at)?.relatives });
         self.trash.bundles.into_iter_enumerated().filter_map(planned).collect()
+    }
+
+    /// The fates of the sessions that were trashed for ever, if a policy takes any. No limit may have counted them yet.
+    pub(super) fn fates_of_the_everlasting(&self, channel: &str, scope: &RunScope) -> Vec<Fate> {
+        let mut fates = Vec::new();
+        for (at, manifest) in self.trash.manifests_of(channel).filter(|(_, it)| it.purge.is_none() && scope.is_policy())
+        {
+            let fate = self.chosen.get(&at).map_or(Fate::Keep, |it| Fate::Delete { erase: it.is_erased });
+            fates.extend(repeat_n(fate, manifest.sessions.len()));
+        }
+        if fates.iter().all(|fate| *fate == Fate::Keep) { Vec::new() } else { fates }
     }
 
     /// Spares each chosen bundle that fails its checksum: its manifest, and so its date and its holds, may be wrong.

@@ -54,7 +54,7 @@ impl Tally {
         let erased = leaving.iter().filter(|at| verdicts.sessions[at.index()].fate == Fate::Delete { erase: true });
         let erased: Vec<_> = erased.map(|at| at.raw()).collect();
         for database in databases {
-            let ids = leaving.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
+            let ids = leaving.iter().flat_map(|at| survey.ids_leaving(database, *at).map(|id| (at.raw(), id)));
             let footprint = database.footprint_erasing(ids, with_orphans, &erased)?;
             let mut blocked = footprint.blocked()?;
             if blocked.is_empty() {

@@ -1,6 +1,7 @@
 //! What the operator should know about a plan. A preview and its run say the same.
 
 use std::cell::LazyCell;
+use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -17,6 +18,7 @@ use crate::state::State;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::Trash;
 use crate::store::adapter::Sweep;
+use crate::store::files::listing::Gap;
 use crate::store::survey::Survey;
 use crate::syntax::short_duration;
 use crate::warning::{Warning, WarningCode, counted};
@@ -69,9 +71,11 @@ pub(super) fn unreadable_bundle(error: &Error) -> Warning {
     )
 }
 
-pub(super) fn beyond_backups(survey: &Survey) -> Option<Warning> {
-    let message = format!("`{}` is behind a symlink, so no backup has it", survey.behind_symlink.as_ref()?.display());
-    Some(Warning::new(WarningCode::BackupSkipped, message))
+pub(super) fn beyond_backups(survey: &Survey) -> impl Iterator<Item = Warning> {
+    let linked = |path: &PathBuf| format!("`{}` is behind a symlink, so no backup has it", path.display());
+    let unread = |gap: &Gap| format!("{}; the backups lack what is there until a run can read it", gap.error);
+    let messages = survey.behind_symlink.iter().map(linked).chain(survey.listing.unread().map(unread));
+    messages.map(|message| Warning::new(WarningCode::BackupSkipped, message))
 }
 
 fn unanswerable_hold(hold: &Hold) -> Option<Warning> {

@@ -19,6 +19,7 @@ impl From<rusqlite::Error> for Error {
                 return Self::NoRoom("the database's `-shm` file; free a megabyte, then run again".to_owned());
             }
             (Some(ErrorCode::DatabaseBusy), _) => DatabaseFailure::Busy,
+            (_, Some(ffi::SQLITE_READONLY_RECOVERY | ffi::SQLITE_READONLY_CANTINIT)) => DatabaseFailure::Starting,
             (Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied), _) => DatabaseFailure::ReadOnly,
             (Some(ErrorCode::CannotOpen), _) => DatabaseFailure::CannotOpen,
             (Some(ErrorCode::Unknown), _) => DatabaseFailure::BadStatement,

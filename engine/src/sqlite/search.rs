@@ -27,9 +27,9 @@ impl Database {
             return Ok(Vec::new());
         }
         let triggers = self.triggers(table, &format!("DELETE FROM {}", table.sql()))?;
-        // Only FTS5 has a table of settings. An index with a `rows` line loses its own marked rows instead.
+        // An index with a `rows` line loses its own marked rows instead.
         let can_rebuild = |index: &&String| {
-            self.shadow(index, "config").is_some()
+            self.is_fts5(index)
                 && self.schema.relation(index).is_none_or(|text| self.is_mere_index(text))
                 && self.graph.position(index).is_none()
         };
@@ -118,25 +118,34 @@ impl Database {
             db.run("DELETE FROM main.sqlite_stat4")?;
         }
         let kept_up = written_by_each(db, schema, |table| format!("DELETE FROM {table}"))?;
-        let mut to_check = Vec::new();
+        let (mut unproved, mut in_doubt) = (Vec::new(), Vec::new());
         for index in &schema.search_indexes {
             if index_error(db, index)?.is_some() {
                 continue;
             }
-            // Triggers can have missed words. Only an erasure is worth a rebuild, and not where the agent may have
-            // indexed other words than its table has.
-            let may_be_stale = erases && schema.external_indexes.contains_key(index);
-            let rebuilds = may_be_stale && (!kept_up.contains(index) || self.may_rebuild(index, db)?);
+            // Triggers can have missed words, and FTS5's merge can keep the markers of deleted ones, which spell them
+            // out. Only an erasure is worth a rebuild, and not where the agent may have indexed other words than its
+            // table has.
+            let (is_external, is_fts5) = (schema.external_indexes.contains_key(index), self.is_fts5(index));
+            let may_be_stale = erases && (is_external || is_fts5);
+            let rebuilds = may_be_stale && (!is_external || !kept_up.contains(index) || self.may_rebuild(index, db)?);
             if !(rebuilds && succeeds(db, &command_sql(index, "rebuild"))?) {
                 db.run(&command_sql(index, "optimize"))?;
-                to_check.extend(may_be_stale.then_some(index));
+                unproved.extend(may_be_stale.then_some(index));
             }
         }
-        let mut in_doubt = Vec::new();
-        for index in to_check {
-            in_doubt.extend((!self.matches_its_table(db, index)?).then(|| self.label(index)));
+        for index in unproved {
+            let is_clean = schema.external_indexes.contains_key(index)
+                && self.matches_its_table(db, index)?
+                && (!self.is_fts5(index) || succeeds(db, &command_sql(index, "rebuild"))?);
+            in_doubt.extend((!is_clean).then(|| self.label(index)));
         }
         Ok(in_doubt)
+    }
+
+    /// Only FTS5 has a table of settings.
+    fn is_fts5(&self, index: &str) -> bool {
+        self.shadow(index, "config").is_some()
     }
 
     /// Whether a `search` line lets `index` be rebuilt now.
@@ -149,17 +158,19 @@ impl Database {
 
     /// Whether `index` is shown to have exactly the words of the table that it reads its text from.
     fn matches_its_table(&self, db: &Db, index: &str) -> Result<bool> {
-        let (rank, one) = if self.shadow(index, "config").is_some() { (", rank", ", 1") } else { ("", "") };
+        let (rank, one) = if self.is_fts5(index) { (", rank", ", 1") } else { ("", "") };
         succeeds(db, &format!("INSERT INTO main.{0}({0}{rank}) VALUES ('integrity-check'{one})", quoted(index)))
     }
 
-    /// Whether the trigger `name` finds an index's row by the rowid of the deleted row of `table`.
+    /// Whether the trigger `name` finds an index's row by the rowid of the deleted row of `table`, and by nothing else.
     fn deletes_by_rowid(&self, name: &str, table: &Table) -> Result<bool> {
         let sql = self.db.trigger_sql(name)?;
         let is_rowid =
             |column: &str| table.is_rowid(column) || (table.key_is_rowid && same(column, &table.primary_key[0]));
-        Ok(tokens(&sql).collect::<Vec<_>>().windows(5).any(|it| {
-            matches!(it, [own, Token::Symbol('='), old, Token::Symbol('.'), column]
+        let words: Vec<_> = tokens(&sql).collect();
+        let mut conditions = words.split(|word| word.is_word("where")).skip(1).peekable();
+        Ok(conditions.peek().is_some() && conditions.all(|it| {
+            matches!(it, [own, Token::Symbol('='), old, Token::Symbol('.'), column, Token::Symbol(';'), ..]
                 if own.name().is_some_and(|own| same(own, "rowid")) && old.is_word("old") && column.name().is_some_and(is_rowid))
         }))
     }

@@ -104,11 +104,6 @@ impl Backups {
         if self.is_empty() { &[] } else { self.files.get(&self.key(id)).map_or(&[], Vec::as_slice) }
     }
 
-    /// The backup with this name.
-    pub(crate) fn named(&self, name: &str) -> Option<&BackupFile> {
-        self.files.get(name.split('-').next()?)?.iter().find(|file| file.name == name)
-    }
-
     /// Opens one. A fact that its layout lacked, and this one has, is unknown.
     pub(crate) fn read(&self, file: &BackupFile) -> Result<Bundle> {
         let mut backup = file.read()?;

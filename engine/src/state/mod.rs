@@ -27,6 +27,7 @@ use crate::store::{STATE_FOLDER, Store};
 pub(crate) mod backups;
 pub(crate) mod bundle;
 pub(crate) mod chain;
+pub(crate) mod channel;
 pub(crate) mod compression;
 pub(crate) mod coverage;
 pub(crate) mod folder;
@@ -41,8 +42,6 @@ pub(crate) mod receipt;
 pub(crate) mod trash;
 
 const STATE_FILE: &str = "state.json";
-/// Stands between a database's name and a kind, in the channel of any kind but the first to use that file.
-pub(crate) const KIND_MARK: &str = "#kind=";
 /// The folder of journals and receipts.
 pub(crate) const RUNS: &str = "runs";
 
@@ -107,6 +106,9 @@ pub(crate) struct StoreState {
     /// Its kind, and the tables in which that looks for sessions. Another kind may use other tables of the same file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) tables: Option<(Text, BTreeSet<String>)>,
+    /// Its database, which is relative if it is in the data directory. Another folder may have one of the same name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) database: Option<RawPath>,
     #[serde(rename = "owed")]
     pub(crate) pending: PendingClaims,
     /// When each session came back from the trash.
@@ -174,27 +176,9 @@ impl State {
         let server = store.server.as_ref().map(top).transpose()?;
         let mut state = Self { data, server, channel: store.channel(), database: store.database.clone(), identity };
         if store.database.as_ref().is_some_and(|database| database.ends_with(&state.channel)) {
-            // Every name for a database comes to one channel: that on record, or else that of the file itself.
-            let real = state.identity.database.as_ref().filter(|real| real.parent() == Some(&state.identity.data));
-            let own = real.and_then(|real| Some(real.file_name()?.to_string_lossy().into_owned()));
-            let recorded = state.state_file()?.channels;
-            if !recorded.contains_key(&state.channel)
-                && let Some(name) = recorded.keys().cloned().chain(own).find(|name| state.is_own_channel(name))
-            {
-                state.channel = name;
-            }
-            if recorded.get(&state.channel).is_some_and(|stored| state.identity.is_other_than(stored)) {
-                state.channel = format!("{}{KIND_MARK}{}", state.channel, state.identity.kind);
-            }
+            state.settle_channel()?;
         }
         Ok(state)
-    }
-
-    /// Whether a bundle or a journal that was written for the channel `name` is this store's, under any of its names.
-    pub(crate) fn is_own_channel(&self, name: &str) -> bool {
-        let kind = self.channel.rfind(KIND_MARK).map_or("", |at| &self.channel[at..]);
-        let file = name.strip_suffix(kind).zip(self.database.as_ref());
-        name == self.channel || file.is_some_and(|(file, database)| probe::is_name_of(file, database))
     }
 
     /// Whether a run has had `folder` as its data directory. A neighbour has only a lock and holds.
@@ -273,11 +257,6 @@ impl State {
     pub(crate) fn unsupplied_facts(&self) -> Vec<String> {
         let lacking = FactName::STORED.iter().filter(|fact| !self.identity.facts.contains(**fact));
         lacking.map(|fact| fact.name().to_owned()).collect()
-    }
-
-    /// Notes in `stored` whose channel it is, unless that is on record.
-    pub(crate) fn note_tables(&self, stored: &mut StoreState) {
-        stored.tables.get_or_insert_with(|| (self.identity.kind.clone(), self.identity.tables.clone()));
     }
 
     fn state_file_in(data: &Path) -> Result<StateFile> {

@@ -227,7 +227,7 @@ impl State {
     }
 
     /// Every folder of one shelf.
-    pub(super) fn folders(&self, shelf: Shelf) -> Result<Vec<Result<Folder>>> {
+    pub(crate) fn folders(&self, shelf: Shelf) -> Result<Vec<Result<Folder>>> {
         let own = self.site().top()?.and_then(|_| self.site().child(shelf.name()).transpose());
         let (mut moved, mut in_doubt) = (BTreeSet::new(), Vec::new());
         for folder in std::mem::take(shelf.moved(&mut self.state_file()?)) {

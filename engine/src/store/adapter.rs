@@ -148,6 +148,7 @@ pub(crate) struct LayoutOnly;
 impl AgentAdapter for LayoutOnly {}
 
 /// Where an agent keeps its data.
+#[derive(Clone)]
 pub(crate) struct Home {
     pub(crate) data: PathBuf,
     /// The one database that the agent is told to use, which may lie elsewhere.

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
-use self::adapter::AgentAdapter;
+use self::adapter::{AgentAdapter, Home};
 use self::damaged::Damaged;
 use self::files::listing::NamedRoot;
 use crate::database::Database;
@@ -51,8 +51,10 @@ pub(crate) struct Store {
     pub(crate) server: Option<Arc<Server>>,
     /// The file of the database of sessions, if there is one.
     pub(crate) database: Option<PathBuf>,
-    /// A database, of any name and place, that the agent is told to use with this data directory.
-    pub(crate) configured: Option<PathBuf>,
+    /// Databases, of any name and place, that the agent uses or may use with this data directory.
+    pub(crate) guests: Vec<PathBuf>,
+    /// The agent's usual home, if this is another. A copy of that names the same checkouts.
+    pub(crate) usual_home: Option<Home>,
     /// The kind and the real database of each store that the same command has in this data directory.
     pub(crate) companions: Arc<[(Text, PathBuf)]>,
     /// Why no session can go, if the command lacks what a policy knows of the store.
@@ -69,7 +71,7 @@ impl Store {
     pub(crate) fn in_server(server: Server, layout: Arc<Layout>, added: Tables) -> Self {
         let data = format!("{}#{}", server.label(), layout.name).into();
         let (server, adapter) = (Some(server.into()), &adapter::LayoutOnly);
-        let (database, configured, companions, doubt, roots, damaged, takes_routes) = Default::default();
+        let (database, guests, usual_home, companions, doubt, roots, damaged, takes_routes) = Default::default();
         Self {
             layout,
             added,
@@ -77,7 +79,8 @@ impl Store {
             data,
             server,
             database,
-            configured,
+            guests,
+            usual_home,
             companions,
             doubt,
             roots,
@@ -164,8 +167,13 @@ impl Store {
 
     /// Opens its databases to change them, unless an agent is using one in a way that makes every write unsafe.
     pub(crate) fn open_to_write(&self, now: Timestamp) -> Result<Vec<Database>> {
-        sqlite::expect_intact_locks(&self.database_paths()?)?;
+        self.expect_intact_locks()?;
         self.open_databases(Access::Write, now)
+    }
+
+    /// Fails if an agent uses one of its databases in a way that SQLite's locks no longer cover.
+    pub(crate) fn expect_intact_locks(&self) -> Result<()> {
+        sqlite::expect_intact_locks(&self.database_paths()?)
     }
 
     /// Moves the WAL of one of its databases into that. The others are not opened, which could take room.
@@ -225,7 +233,12 @@ impl Store {
         self.database_paths().ok()?.iter().map(|path| FileFingerprint::of(path)).collect()
     }
 
-    /// Opens its database of sessions, or a sibling's.
+    /// Opens a sibling to read, unless what its agent has written may be out of sight.
+    pub(crate) fn open_sibling(&self, path: &Path, now: Timestamp) -> Result<sqlite::Database> {
+        sqlite::expect_intact_locks(&[path.to_owned()])?;
+        self.open_sessions(path, Access::Read, now)
+    }
+
     pub(crate) fn open_sessions(&self, path: &Path, access: Access, now: Timestamp) -> Result<sqlite::Database> {
         self.open(path, access, &self.layout.session_databases().collect::<Vec<_>>(), now)
     }
@@ -263,12 +276,22 @@ impl Store {
         if self.server.is_some() {
             return Ok(Vec::new());
         }
+        self.other_databases(&self.data, &self.guests)
+    }
+
+    /// The databases of sessions in the agent's usual home, if this is another.
+    pub(crate) fn usual_databases(&self) -> Result<Vec<PathBuf>> {
+        self.usual_home.as_ref().map_or(Ok(Vec::new()), |it| self.other_databases(&it.data, it.database.as_slice()))
+    }
+
+    /// The databases of sessions in `data` and `more`, but for its own.
+    fn other_databases(&self, data: &Path, more: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let own = self.database.as_deref().map(probe::real).transpose()?.flatten();
-        let mut siblings = session_databases(&self.layout, &self.data)?;
-        siblings.extend(self.configured.clone().filter(|path| !siblings.contains(path)));
+        let mut others = BTreeSet::from_iter(session_databases(&self.layout, data)?);
+        others.extend(more.iter().cloned());
         // One that cannot be reached stays in the list, where failing to open it keeps what it may share.
-        siblings.retain(|path| !matches!(probe::real(path), Ok(real) if real.is_none() || real == own));
-        Ok(siblings)
+        others.retain(|path| !matches!(probe::real(path), Ok(real) if real.is_none() || real == own));
+        Ok(others.into_iter().collect())
     }
 }
 

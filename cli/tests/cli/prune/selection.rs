@@ -117,6 +117,9 @@ fn a_project_is_an_id_or_a_directory_and_nothing_else() {
     for unknown in ["nope", "/no/such", "unused/file"] {
         world.run(&format!("prune --older-than 90 --project {unknown}")).exits(1).complains("no project has the id");
     }
+    for flag in ["project", "title", "model"] {
+        world.run(&format!("prune --older-than 90 --{flag}= --delete --yes")).exits(1).complains("is empty");
+    }
 }
 
 #[test]

@@ -182,8 +182,9 @@ impl<'a> Removal<'a> {
             batch.sessions.iter().enumerate().filter(|(_, at)| plan.fates[**at] == Fate::Delete { erase: true });
         let erased: Vec<_> = erased.map(|(owner, _)| owner as OwnerNumber).collect();
         for database in databases {
-            let ids_of =
-                |(at, owner): (&SessionIdx, OwnerNumber)| plan.survey.ids_in(database, *at).map(move |id| (owner, id));
+            let ids_of = |(at, owner): (&SessionIdx, OwnerNumber)| {
+                plan.survey.ids_leaving(database, *at).map(move |id| (owner, id))
+            };
             let ids = batch.sessions.iter().zip(0..).flat_map(ids_of);
             let footprint = database.footprint_erasing(ids, batch.takes_orphans, &erased)?;
             let blocked = footprint

@@ -31,7 +31,8 @@ pub(super) fn load(
     repointing: &Repointing,
     stages: &mut [Importer],
 ) -> Result<Loaded> {
-    let mut loader = Loader { stages, repointing, large_values: HashMap::new(), loaded: Loaded::default() };
+    let (large_values, shared_rows, loaded) = Default::default();
+    let mut loader = Loader { stages, repointing, large_values, shared_rows, loaded };
     let mut destinations = Destinations::new(store_run, bundle, repointing);
     bundle::read_entries(&bundle.folder, &bundle.name, |path, entry| {
         loader.loaded.bytes += entry.size();
@@ -60,20 +61,31 @@ struct Loader<'s, 'a> {
     repointing: &'s Repointing,
     /// Values with entries of their own, by the entry's name, until the row that they are in is read.
     large_values: HashMap<String, Vec<u8>>,
+    /// The rowid of each shared row, by a digest of its table and its values.
+    shared_rows: HashMap<blake3::Hash, Cell<'static>>,
     loaded: Loaded,
 }
 
 impl Loader<'_, '_> {
     fn stage_rows(&mut self, path: &Path, entry: &mut BundleEntry) -> Result<()> {
         let mut lines = BufReader::with_capacity(1 << 16, entry).lines();
-        let header: RowsHeader = parse(lines.next().unwrap_or(Ok(String::new()))).io_context("read", path)?;
+        let header: RowsHeader =
+            lines.next().unwrap_or(Ok(String::new())).and_then(|line| parse(&line)).io_context("read", path)?;
         let Some(stage) = self.stages.iter_mut().find(|stage| stage.database().goes_by(&header.database)) else {
             self.loaded.unplaced.insert(header.database);
             return Ok(());
         };
         let paths = path_cells(&header.columns);
         for line in lines {
-            let mut cells: Vec<Cell> = parse(line).io_context("read", path)?;
+            let line = line.io_context("read", path)?;
+            let mut cells: Vec<Cell> = parse(&line).io_context("read", path)?;
+            // Shared rows with equal values come back as one, since several bundles can have the same row.
+            if let Some(((_, values), rowid)) = line.split_once(',').zip(cells.first()).filter(|_| header.shared) {
+                let digest = blake3::Hasher::new().update(header.table.as_bytes()).update(values.as_bytes()).finalize();
+                if self.shared_rows.entry(digest).or_insert_with(|| rowid.clone()) != rowid {
+                    self.loaded.unplaced.insert(header.table.clone());
+                }
+            }
             for cell in &mut cells {
                 let large = match cell {
                     Cell::Special(Special::BlobEntry(name)) => self.large_values.remove(name).map(Special::Blob),
@@ -104,6 +116,6 @@ impl Loader<'_, '_> {
     }
 }
 
-fn parse<T: DeserializeOwned>(line: io::Result<String>) -> io::Result<T> {
-    Ok(serde_json::from_str(&line?)?)
+fn parse<T: DeserializeOwned>(line: &str) -> io::Result<T> {
+    Ok(serde_json::from_str(line)?)
 }

@@ -11,13 +11,13 @@ use self::repoint::Move;
 use super::StoreRun;
 use super::retry::{BatchError, RetryLoop};
 use crate::database::{Importer, Writer};
-use crate::error::{Error, Result};
+use crate::error::{Error, IfExists, Result};
 use crate::fs::RawPath;
 use crate::fs::dir::{Dir, split};
 use crate::report::StoreReport;
 use crate::session::{Link, LinkKind, Text};
 use crate::sql::TxBudget;
-use crate::state::backups::BackupFile;
+use crate::state::backups::is_damage;
 use crate::state::folder::Folder;
 use crate::state::journal::{FamilyIntent, JournalLine};
 use crate::state::trash::{Bundle, Shelf};
@@ -73,11 +73,21 @@ impl StoreRun<'_> {
 
 /// Finishes restoring the bundles of these names, as far as they are still in the trash or the backups.
 pub(super) fn resume(store_run: &StoreRun, names: &[String], report: &mut StoreReport) -> Result<()> {
-    let names: BTreeSet<_> = names.iter().collect();
-    let backups = store_run.state.backups()?;
-    let backups = names.iter().filter_map(|name| backups.named(name)).flat_map(BackupFile::read);
-    let trashed = store_run.state.trash()?.bundles.into_iter().filter(|bundle| names.contains(&bundle.name));
-    let bundles = trashed.chain(backups).collect();
+    let state = &store_run.state;
+    let mut missing: BTreeSet<_> = names.iter().collect();
+    let mut bundles: Vec<_> = state.trash()?.bundles.into_iter().filter(|it| missing.remove(&it.name)).collect();
+    // The journal stays until each is known to be gone, or damaged and so never purged.
+    for shelf in [Shelf::Trash, Shelf::Backups].into_iter().filter(|_| !missing.is_empty()) {
+        for folder in state.folders(shelf)? {
+            let folder = Arc::new(folder?);
+            for name in &missing {
+                match Bundle::read(&folder, (*name).clone()).if_exists() {
+                    Err(error) if is_damage(&error) => {}
+                    read => bundles.extend(read?),
+                }
+            }
+        }
+    }
     Restore { store_run, writer: store_run.writer()?, is_resuming: true, maps: &[] }.run(bundles, report)
 }
 

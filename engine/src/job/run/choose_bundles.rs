@@ -19,9 +19,9 @@ use crate::plan::LocatedStore;
 use crate::plan::purge::Selection;
 use crate::plan::trashed_families::TrashedFamilies;
 use crate::session::{FactSet, Inventory};
-use crate::state::KIND_MARK;
 use crate::state::State;
 use crate::state::bundle::Manifest;
+use crate::state::channel::split_channel;
 use crate::state::coverage::covered_by;
 use crate::state::folder::Folder;
 use crate::state::trash::{Bundle, BundleIdx, EXTENSION, Trash};
@@ -56,6 +56,7 @@ impl Job {
             Some(from) => {
                 let mut found = bundles_in(&host.cwd.join(from))?;
                 found.bundles.retain(|it| self.home_of(&it.manifest).is_some_and(|to| std::ptr::eq(to, located)));
+                found.bundles.iter_mut().for_each(|it| it.manifest.channel.clone_from(&state.channel));
                 found
             }
             None => own_bundles(selection, located, state, host)?,
@@ -86,7 +87,7 @@ impl Job {
     /// The store for a bundle from elsewhere. Of several, such as profiles, it is the one whose path ends most alike.
     fn home_of(&self, manifest: &Manifest) -> Option<&LocatedStore> {
         let fits = |it: &&LocatedStore| {
-            it.spec.kind == manifest.kind && manifest.channel.split(KIND_MARK).next() == Some(&it.store.channel())
+            it.spec.kind == manifest.kind && split_channel(&manifest.channel).0 == it.store.channel()
         };
         let old = manifest.origin.as_ref().map_or(Path::new(""), |origin| &origin.data.0);
         let likeness = |it: &&LocatedStore| {

@@ -10,7 +10,6 @@ use crate::apply::restore::PathMap;
 use crate::apply::{Progress, StoreRun, shares};
 use crate::error::{Error, Refusal, Result};
 use crate::fs::dir::identity;
-use crate::fs::open_files;
 use crate::host::{Host, in_threads};
 use crate::plan::RunScope;
 use crate::plan::StorePlan;
@@ -168,7 +167,6 @@ impl<'a> Run<'a> {
             revoked => revoked?,
         }
 
-        open_files::forget_last_look();
         let id = run_id(self.host);
         let mut stores = std::mem::take(&mut self.report.stores);
         for store in stores.iter_mut().filter(|store| store.error.is_none()) {

@@ -42,6 +42,14 @@ impl PruneRequest {
         SignedDuration::from_hours(24 * i64::from(count.min(3_650_000)))
     }
 
+    /// A script's variable that is not set must not select more sessions.
+    fn expect_no_empty_text(&self) -> Result<()> {
+        let project = if let Projects::Project(it) | Projects::Known(it) = &self.scope { Some(it) } else { None };
+        let texts = [("project", project), ("title", self.title.as_ref()), ("model", self.model.as_ref())];
+        let empty = texts.into_iter().find(|(_, text)| text.is_some_and(String::is_empty));
+        empty.map_or(Ok(()), |(name, _)| Err(Error::Usage(format!("the {name} to select by is empty"))))
+    }
+
     /// The lines of its rule, but for `match`.
     fn rule_lines(&self) -> Vec<String> {
         let when = self.predicate().map(|predicate| format!("when {}", quote(&predicate)));
@@ -100,6 +108,7 @@ pub struct Prune {
 impl Prune {
     /// `stores` must have found one store, or a main database beside its channels, which is then the one.
     pub fn new(mut stores: Job, request: PruneRequest, host: &Host) -> Result<Self> {
+        request.expect_no_empty_text()?;
         let located = main_store(&stores)?.clone();
         stores.found.stores.truncate(1);
 

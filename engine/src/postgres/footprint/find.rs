@@ -92,14 +92,22 @@ impl<'a> Footprint<'a> {
             let lines = database.keys().filter(|line| line.name == name);
             let tables = lines.map(|line| Ok((line, self.key_table(line, width)?))).collect::<Result<Vec<_>>>()?;
             let values = joined(numbered("k.v", width).map(|value| value + "::text"), ", ");
+            let add_values = |held: &mut Marks, only_keeps: bool| -> Result<()> {
+                for (_, table) in tables.iter().filter(|(line, _)| line.only_keeps == only_keeps) {
+                    let sql = format!("SELECT DISTINCT g.owner, {values} FROM {table}, {ids} WHERE {is_leaving}");
+                    held.0.extend(Marks::read(database, &sql, width)?.0);
+                }
+                held.0.sort_unstable();
+                held.0.dedup();
+                Ok(())
+            };
             let mut held = Marks::default();
-            for (_, table) in tables.iter().filter(|(line, _)| !line.only_keeps) {
-                let sql = format!("SELECT DISTINCT g.owner, {values} FROM {table}, {ids} WHERE {is_leaving}");
-                held.0.extend(Marks::read(database, &sql, width)?.0);
-            }
-            held.0.sort_unstable();
-            held.0.dedup();
+            add_values(&mut held, false)?;
             let mut free = held.clone().distinct();
+            // A session that only keeps a shared row needs it in its bundle too, since its last holder can go.
+            if database.graph.has_shared_rows(name) {
+                add_values(&mut held, true)?;
+            }
             for (line, table) in &tables {
                 let Some(marks) = free.sql() else { break };
                 let lets_go = if line.needs_erasure {

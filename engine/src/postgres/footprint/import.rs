@@ -247,14 +247,17 @@ impl<'a> Importer<'a> {
     fn set_again(&self, edit: &Edit) -> Result<bool> {
         let (database, connection) = (self.database, &self.database.connection);
         let Some(table) = database.schema.table(&edit.table).map(|it| database.relation(it)) else { return Ok(true) };
+        let sql_of = |cell: &Cell| Ok::<_, Error>(text(cell)?.map_or("NULL".to_owned(), |text| literal(&text)));
         let equals = |cells: &BTreeMap<String, Cell>, separator| -> Result<String> {
-            let pair = |(name, cell): (&String, &Cell)| {
-                Ok(format!("{} = {}", quoted(name), text(cell)?.map_or("NULL".to_owned(), |text| literal(&text))))
-            };
+            let pair = |(name, cell): (&String, &Cell)| Ok(format!("{} = {}", quoted(name), sql_of(cell)?));
             Ok(joined(cells.iter().map(pair).collect::<Result<Vec<_>>>()?, separator))
         };
         let (values, row) = (equals(&edit.was, ", ")?, equals(&edit.key, " AND ")?);
-        let is_cleared = joined(edit.was.keys().map(|name| format!("{} IS NULL", quoted(name))), " AND ");
+        // Another detach of the same row may have set a part again.
+        let is_unset = |(name, cell): (&String, &Cell)| {
+            Ok(format!("({0} IS NULL OR {0}::text = {1})", quoted(name), sql_of(cell)?))
+        };
+        let is_cleared = joined(edit.was.iter().map(is_unset).collect::<Result<Vec<_>>>()?, " AND ");
         let update = format!("UPDATE {} SET {values} WHERE {row} AND {is_cleared}", table.sql);
         let set =
             || Ok(connection.change(&update, &[])? > 0 || connection.count(&format!("{} WHERE {row}", table.sql))? > 0);

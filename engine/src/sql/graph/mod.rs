@@ -81,6 +81,15 @@ impl Node {
     pub(crate) fn claims_by_id(&self) -> impl Iterator<Item = &Edge> {
         self.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY))
     }
+
+    fn claims_by_other_keys(&self) -> impl Iterator<Item = &Edge> {
+        self.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key != ID_KEY))
+    }
+
+    /// Whether a row is every session's that holds its value of a key, whichever session or row it also refers to.
+    pub(crate) fn is_shared_by_key(&self) -> bool {
+        self.shared && self.claims_by_other_keys().next().is_some()
+    }
 }
 
 impl Graph {
@@ -93,10 +102,13 @@ impl Graph {
             edge.columns.iter().all(|name| table.column(name).is_required || table.primary_key.contains(name))
         };
         let is_reference = |column: &String| table.foreign_keys.iter().any(|key| key.is_on(column));
+        if node.is_shared_by_key() {
+            return node.claims_by_other_keys().collect();
+        }
         if node.shared || edges.iter().any(is_required) || table.columns.iter().all(is_reference) {
             return edges;
         }
-        edges.extend(node.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key != ID_KEY)));
+        edges.extend(node.claims_by_other_keys());
         let is_to_own_row = |edge: &&Edge| self.parent(edge).is_some_and(|at| !self.nodes[at].shared);
         let names_a_session = |edge: &&Edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY);
         let has_required = node.claims.iter().filter(is_to_own_row).any(|edge| is_required(&edge));
@@ -123,7 +135,8 @@ impl Graph {
     /// Whether `edge`, a claim of `node`, can lead from one session's row to a row of another session.
     pub(crate) fn can_cross(&self, node: &Node, edge: &Edge) -> bool {
         let is_within = |own: &Edge| own.columns.iter().all(|column| edge.columns.iter().any(|it| same(it, column)));
-        matches!(edge.referent, Referent::Row { .. }) && !self.owning_edges(node).into_iter().all(is_within)
+        (matches!(edge.referent, Referent::Row { .. }) || node.is_shared_by_key())
+            && !self.owning_edges(node).into_iter().all(is_within)
     }
 
     /// The place of a table among the nodes.
@@ -157,6 +170,12 @@ impl Graph {
             Referent::Key(key) if key != ID_KEY => Some((edge, key.as_str())),
             _ => None,
         })
+    }
+
+    /// Whether `key` claims rows that go into the bundle of each session that holds their value.
+    pub(crate) fn has_shared_rows(&self, key: &str) -> bool {
+        let mut claims = self.nodes.iter().filter(|node| node.shared).flat_map(|node| &node.claims);
+        claims.any(|edge| matches!(&edge.referent, Referent::Key(own) if own == key))
     }
 
     /// The tables whose rows claim those of `node`.

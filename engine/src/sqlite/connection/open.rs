@@ -14,7 +14,7 @@ use super::{Db, bytes, hex_digest, uri};
 use crate::error::{DatabaseFailure, Error, IfExists, IoContext, Result};
 use crate::fs::{Positioned, check_writable, open_to_read};
 use crate::sqlite::locks::handle::Handle;
-use crate::sqlite::locks::waiting::WaitingWriter;
+use crate::sqlite::locks::waiting::{WaitingWriter, once_started};
 use crate::sqlite::locks::{BUSY_TIMEOUT, LockProbe, MOMENT, beside, bytes_beside};
 
 const WAL_HEADER: usize = 32;
@@ -31,7 +31,7 @@ impl Db {
     /// A statement that keeps a writer waiting for too long fails with [`Error::Interrupted`].
     pub(crate) fn read(path: &Path, now: Timestamp) -> Result<Self> {
         // The last connection removes the `-wal` and `-shm` as it closes, which can be just after they were seen.
-        let attempt = || Self::read_as_found(path, now);
+        let attempt = || once_started(|| Self::read_as_found(path, now));
         let may_have_raced =
             |opened: &Result<Self>| matches!(opened, Err(it) if it.is_database(DatabaseFailure::CannotOpen));
         (1..ATTEMPTS).map(|_| attempt()).find(|opened| !may_have_raced(opened)).unwrap_or_else(attempt)

@@ -78,19 +78,26 @@ impl<'a> Footprint<'a> {
             let lines = || database.keys().filter(|line| line.name == key);
             let is_in_use = self.is_in_use_sql(key);
             load_ids(self.db, &free, [])?;
-            for Key { query, .. } in lines().filter(|line| !line.only_keeps) {
+            let add_values = |values: &str, only_keeps: bool| {
+                for Key { query, .. } in lines().filter(|line| line.only_keeps == only_keeps) {
+                    self.db.change(&format!(
+                        "WITH k(session, value) AS ({query}\n) INSERT OR IGNORE INTO temp.{values}
+                         SELECT value, (SELECT owner FROM temp.{ids} g WHERE g.value = +k.session) FROM k
+                         WHERE {is_in_use} AND session IN (SELECT value FROM temp.{ids})"
+                    ))?;
+                }
                 self.db.change(&format!(
-                    "WITH k(session, value) AS ({query}\n) INSERT OR IGNORE INTO temp.{free}
-                     SELECT value, (SELECT owner FROM temp.{ids} g WHERE g.value = +k.session) FROM k
-                     WHERE {is_in_use} AND session IN (SELECT value FROM temp.{ids})"
-                ))?;
-            }
-            self.db.change(&format!(
-                "INSERT OR IGNORE INTO temp.{free} SELECT respelled(value), owner FROM temp.{free}
-                 WHERE respelled(value) NOT NULL"
-            ))?;
+                    "INSERT OR IGNORE INTO temp.{values} SELECT respelled(value), owner FROM temp.{values}
+                     WHERE respelled(value) NOT NULL"
+                ))
+            };
+            add_values(&free, false)?;
             load_ids(self.db, &all_values(key), [])?;
             let held = self.db.change(&format!("INSERT INTO temp.{} SELECT * FROM temp.{free}", all_values(key)))?;
+            // A session that only keeps a shared row needs it in its bundle too, since its last holder can go.
+            if database.graph.has_shared_rows(key) && lines().any(|line| line.only_keeps) {
+                add_values(&all_values(key), true)?;
+            }
             for Key { query, needs_erasure, .. } in lines() {
                 let lets_go = if *needs_erasure {
                     format!("+g.owner IN ({})", joined(erased.iter().map(ToString::to_string), ", "))
@@ -164,8 +171,11 @@ impl<'a> Footprint<'a> {
         let node = &graph.nodes[marker.node];
         let (keyed, cascades): (Vec<_>, Vec<_>) =
             node.claims.iter().partition(|edge| matches!(edge.referent, Referent::Key(_)));
-        for from in keyed.into_iter().filter_map(|edge| self.referrers(edge)).collect::<Vec<_>>() {
-            self.gone[marker.node] += self.db.change(&marker.insert("g.owner", &from))?;
+        for edge in keyed {
+            let Some(from) = self.referrers(edge) else { continue };
+            let changed = self.db.change(&marker.insert("g.owner", &from))?;
+            self.gone[marker.node] += changed;
+            self.crossed.extend((changed > 0 && graph.can_cross(node, edge)).then_some(marker.node));
         }
         for edge in cascades.into_iter().rev() {
             let Some(from) = self.referrers(edge) else { continue };

@@ -181,7 +181,7 @@ impl<'a> Footprint<'a> {
         let mut blocked = Vec::new();
         for (at, node) in self.nodes().filter(|(at, _)| self.crossed.contains(at)) {
             let stays = self.database.graph.owning_edges(node).into_iter().map(|edge| self.leads_to_survivor(edge));
-            let leaves = node.claims_by_id().map(|edge| {
+            let leaves = node.claims_by_id().filter(|_| !node.is_shared_by_key()).map(|edge| {
                 format!("{} IN (SELECT value FROM temp.{})", id_in("c", &edge.columns), free_values(ID_KEY))
             });
             let (stays, leaves) = (joined(stays, " OR "), joined(leaves.chain(["0".to_owned()]), " OR "));
@@ -260,7 +260,9 @@ impl<'a> Footprint<'a> {
                     Referent::Row { .. } => None,
                 });
                 sources.extend(held.map(|from| (node, format!("{from} WHERE {OWNED}"))));
-            } else if self.gone[at] > 0 {
+            }
+            let is_all_held = node.shared && self.database.graph.parents(node).next().is_none();
+            if self.gone[at] > 0 && !is_all_held {
                 let from = marked_rows(&gone_table(at), &node.table);
                 sources.push((node, format!("{from} WHERE {OWNED} ORDER BY g.owner, g.k0")));
             }

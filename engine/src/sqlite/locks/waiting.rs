@@ -1,12 +1,12 @@
 //! In rollback-journal mode a writer cannot commit while anyone reads, so a long read must give way.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use super::handle::Handle;
 use super::{PENDING_BYTE, POLL};
-use crate::error::{Error, Result};
+use crate::error::{DatabaseFailure, Error, Result};
 use crate::fs::{Positioned, platform};
 
 /// How long a read may keep a writer waiting. The writer can take another 100 ms to notice that it has ended.
@@ -55,10 +55,24 @@ impl WaitingWriter {
     }
 }
 
-/// Begins `read` again each time that it has given way to a writer.
+/// Begins `read` again while it meets an agent that is just opening the database.
+pub(crate) fn once_started<T>(mut read: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 1..ATTEMPTS {
+        match read() {
+            Err(error) if error.is_database(DatabaseFailure::Starting) => thread::sleep(POLL),
+            outcome => return outcome,
+        }
+    }
+    read()
+}
+
+/// The same, and also each time that it has given way to a writer.
 pub(crate) fn between_writes<T>(mut read: impl FnMut() -> Result<T>) -> Result<T> {
-    (0..ATTEMPTS).map(|_| read()).find(|outcome| !matches!(outcome, Err(Error::Interrupted))).unwrap_or_else(|| {
-        let why = "the database is in rollback-journal mode, and too large to read between its agent's writes";
-        Err(Error::InUse(format!("{why}; run again when the agent is idle or closed")))
-    })
+    (0..ATTEMPTS)
+        .map(|_| once_started(&mut read))
+        .find(|outcome| !matches!(outcome, Err(Error::Interrupted)))
+        .unwrap_or_else(|| {
+            let why = "the database is in rollback-journal mode, and too large to read between its agent's writes";
+            Err(Error::InUse(format!("{why}; run again when the agent is idle or closed")))
+        })
 }

@@ -32,6 +32,10 @@ impl Place {
         self.root.as_ref().map_or(data, |root| &root.0).join(&self.path.0)
     }
 
+    pub(crate) fn is_outside(&self, data: &Path) -> bool {
+        self.root.as_ref().is_some_and(|root| !root.0.starts_with(data))
+    }
+
     pub(crate) fn name(&self) -> &OsStr {
         self.path.0.file_name().unwrap_or_default()
     }

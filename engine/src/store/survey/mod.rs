@@ -59,6 +59,8 @@ pub(crate) struct Survey<'a> {
     pub(crate) behind_symlink: Option<PathBuf>,
     /// The sessions that have lost a transcript, so that their files no longer show all their facts.
     pub(crate) recalled: BTreeSet<SessionIdx>,
+    /// The sessions whose ids a sibling database has too.
+    also_in_sibling: BTreeSet<SessionIdx>,
     /// The facts whose columns the database has lost.
     pub(crate) lost_facts: FactSet,
     /// The tables and the optional columns that its database has or has had, for the next run to compare with.
@@ -127,6 +129,9 @@ impl<'a> Survey<'a> {
         for database in databases {
             doubt = doubt.map_or_else(|| database.obstacle(), |doubt| Ok(Some(doubt)))?;
         }
+        if let Err(error) = survey.look_in_siblings(databases, host.now) {
+            doubt.get_or_insert_with(|| format!("another database of sessions may share their rows: {error}"));
+        }
         if let Some(primary) = primary(databases).filter(|_| is_new && !survey.inventory.sessions.is_empty()) {
             doubt.get_or_insert_with(|| format!("`{}` is empty, so it cannot show which are pinned", primary.name));
         }
@@ -161,6 +166,7 @@ impl<'a> Survey<'a> {
             has_unread_ties: false,
             behind_symlink: None,
             recalled: BTreeSet::new(),
+            also_in_sibling: BTreeSet::new(),
             lost_facts: FactSet::default(),
             schema_had: None,
             moved_projects: BTreeSet::new(),

@@ -2,8 +2,11 @@
 
 use foldhash::HashMap;
 
+use jiff::Timestamp;
+
 use super::Survey;
 use crate::database::Database;
+use crate::error::Result;
 use crate::session::{SessionIdx, Text};
 use crate::store::files::listing::Item;
 
@@ -73,5 +76,26 @@ impl Survey<'_> {
         [&*self.inventory.sessions[session].id]
             .into_iter()
             .chain(self.aliases_of(session).filter(move |_| takes_aliases))
+    }
+
+    /// Those of them whose rows go with it. In the other databases, rows stay for as long as a sibling has the session too.
+    pub(crate) fn ids_leaving(&self, database: &Database, session: SessionIdx) -> impl Iterator<Item = &str> {
+        let is_shared = !database.is_primary() && self.also_in_sibling.contains(&session);
+        self.ids_in(database, session).filter(move |_| !is_shared)
+    }
+
+    /// Notes the sessions that a sibling has too, if there are `databases` that both use.
+    pub(super) fn look_in_siblings(&mut self, databases: &[Database], now: Timestamp) -> Result<()> {
+        if databases.iter().all(|database| database.is_primary()) {
+            return Ok(());
+        }
+        for path in self.store.siblings()? {
+            let (sibling, mut shared) = (self.store.open_sibling(&path, now)?, Vec::new());
+            if !sibling.is_empty() {
+                sibling.each_id(|id| shared.extend(self.position(id)))?;
+            }
+            self.also_in_sibling.extend(shared);
+        }
+        Ok(())
     }
 }

@@ -172,6 +172,19 @@ fn a_session_comes_back_from_the_trash_with_its_snapshots_whoever_left_first() {
 }
 
 #[test]
+fn a_bundle_keeps_its_snapshots_although_another_transcript_could_not_be_read() {
+    let (world, first, snapshot, later) = sharing_a_folder();
+    let apply = |id, action| world.apply(&format!(r#"rule "one" {{ match {{ id "{id}" }}; {action} after="30d" }}"#));
+    let link = world.path.join(".wave/projects/elsewhere");
+    let other = "0e8c3f4a-1111-4222-8333-444455556666.jsonl";
+    world.put(world.outside("disk").join(other), "{}", 1).unwrap();
+    world.link(world.outside("disk"), &link, 1.0);
+    assert_eq!(apply(&later, "trash").gone(), [&later]);
+    fs::remove_file(link).unwrap();
+    assert_eq!((apply(&first, "delete").gone(), snapshot.exists()), (vec![&*first], true));
+}
+
+#[test]
 fn snapshots_stay_for_the_backup_of_a_session_that_names_them() {
     for is_emptied in [true, false] {
         let (world, first, snapshot, later) = sharing_a_folder();

@@ -381,3 +381,34 @@ fn a_function_that_a_layout_calls_cannot_write() {
     assert_eq!(site.apply(DELETE).gone(), ["1", "2"]);
     assert_eq!(site.sql("SELECT n FROM cache"), ["1"]);
 }
+
+#[test]
+fn shared_rows_stay_for_a_survivor_and_come_back_for_a_session_that_keeps_them() {
+    let Some(mut site) = own("CREATE TABLE blob (hash text PRIMARY KEY, origin int REFERENCES chat ON DELETE CASCADE);
+         INSERT INTO blob VALUES ('h3', 2), ('h2', NULL)")
+    else {
+        return;
+    };
+    let lines = r#"key "blob" "SELECT id, 'h' || id FROM chat"; key "blob" "SELECT 1, 'h2'" keeps=#true
+        rows "blob" column="hash" key="blob" shared=#true; archive"#;
+    site.world.stores = site.world.stores.replace("archive", lines);
+    assert_eq!(site.world.apply(TRASH).gone(), ["1"]);
+    site.sql("DELETE FROM blob WHERE hash = 'h2'");
+    site.world.restore_all();
+    assert_eq!(site.sql("SELECT hash FROM blob ORDER BY 1"), ["h2", "h3"]);
+}
+
+#[test]
+fn references_that_have_a_column_in_common_are_all_set_again() {
+    let Some(mut site) =
+        own("CREATE TABLE memo (id int PRIMARY KEY, a int REFERENCES chat, b int REFERENCES chat, quote text);
+         INSERT INTO memo VALUES (1, 1, 1, 'words')")
+    else {
+        return;
+    };
+    let lines = r#"detach "memo" "a" also="quote"; detach "memo" "b" also="quote"; archive"#;
+    site.world.stores = site.world.stores.replace("archive", lines);
+    assert_eq!(site.world.apply(TRASH).gone(), ["1", "2"]);
+    site.world.restore_all();
+    assert_eq!(site.sql("SELECT memo::text FROM memo"), ["(1,1,1,words)"]);
+}

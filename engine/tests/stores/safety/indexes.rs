@@ -244,3 +244,34 @@ fn only_an_erasure_rebuilds_an_index_that_the_agent_fills() {
     world.perform(&Task::Optimize { via: None });
     assert_eq!(column(&world, "SELECT body FROM words WHERE words MATCH 'greeting'"), ["hello"]);
 }
+
+/// The index has had several levels, and all that is left of it is on the lowest.
+#[test]
+fn an_erasure_leaves_no_marker_of_a_deleted_word_or_names_the_index() {
+    let own = "CREATE TRIGGER empty AFTER DELETE ON messages BEGIN DELETE FROM words WHERE rowid = old.id; END;";
+    for (content, empty) in [("", own), (", content='messages'", EMPTY), (", content=''", EMPTY)] {
+        let world = chats(&format!("CREATE VIRTUAL TABLE words USING fts5 (body {content}); {FILL} {empty}"), "");
+        execute(&world, "INSERT INTO words (rowid, body) SELECT id, body FROM messages");
+        for _ in 0..3 {
+            execute(
+                &world,
+                "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n WHERE x < 2000)
+                 INSERT INTO messages SELECT NULL, 'young', 'word' || x FROM n; INSERT INTO words (words) VALUES ('optimize');
+                 DELETE FROM messages WHERE id > 3; INSERT INTO words (words) VALUES ('optimize')",
+            );
+        }
+        let is_named = world.apply(ERASE).warning("survives-erasure").is_some();
+        assert_eq!(is_named, content.ends_with("''"), "{content}");
+        assert!(is_named || !has_traces(&world), "{content}");
+    }
+}
+
+#[test]
+fn an_index_whose_rowids_are_computed_is_left_to_its_triggers() {
+    let sql = "CREATE VIRTUAL TABLE words USING fts5 (body); INSERT INTO words (rowid, body) SELECT id * 2, body FROM messages;
+        CREATE TRIGGER empty AFTER DELETE ON messages BEGIN DELETE FROM words WHERE rowid = old.id * 2; END;
+        CREATE TRIGGER fill AFTER INSERT ON messages BEGIN INSERT INTO words (rowid, body) VALUES (new.id * 2, new.body); END;";
+    let world = chats(sql, r#"search "words" of="messages""#);
+    world.apply(DELETE);
+    assert_eq!(column(&world, "SELECT body FROM words"), ["hello"]);
+}

@@ -131,6 +131,19 @@ fn an_agent_without_its_locks_or_its_wal_loses_nothing() {
 }
 
 #[test]
+fn nothing_is_purged_beside_an_agent_whose_writes_are_out_of_sight() {
+    let (world, sample, _) = Kind::Hermes.filled();
+    prepare(&sample, "wal");
+    world.apply(TRASH);
+    let mut agent = Agent::connect(&sample.db());
+    agent.execute(WRITE);
+    ["", "-shm"].iter().for_each(|suffix| agent.lose_locks_on(&beside(&sample, suffix)));
+    ["-wal", "-shm"].iter().for_each(|suffix| std::fs::remove_file(beside(&sample, suffix)).unwrap());
+    assert!(failure(world.run(DELETE, &Task::Purge(Some(retain_engine::Selection::All)))).contains("has been deleted"));
+    assert_eq!(world.trash().len(), 2);
+}
+
+#[test]
 fn an_agent_that_loses_its_locks_during_a_run_keeps_its_wal() {
     let (world, sample, _) = Kind::Hermes.filled();
     prepare(&sample, "wal");

@@ -206,3 +206,19 @@ fn a_session_that_is_made_anew_with_its_old_time_does_not_stand_for_its_messages
     world.apply(KEEP);
     assert!(world.trash().iter().any(|bundle| *bundle.sessions[0] == second));
 }
+
+#[test]
+fn a_restore_is_finished_once_its_trash_can_be_reached_again() {
+    let (world, sample, [first, ..]) = Kind::Codex.filled();
+    let (rollout, shelf) = (sample.transcript(&first).unwrap(), world.path.join("shelf"));
+    fs::create_dir(&shelf).unwrap();
+    let world = world.with_stores(&format!(r#"store "codex" trash={shelf:?}"#));
+    world.apply(TRASH);
+    kill(&world, &Order::Restore, Step::RestoreFile, true);
+
+    fs::rename(&shelf, world.path.join("unmounted")).unwrap();
+    assert!(world.run(KEEP, &Task::Apply).unwrap().stores[0].warning("unfinished-run").is_some());
+    fs::rename(world.path.join("unmounted"), &shelf).unwrap();
+    world.perform(&Task::Purge(Some(Selection::All)));
+    assert!(rollout.exists());
+}

@@ -142,3 +142,24 @@ fn a_side_file_that_has_gone_says_nothing_about_the_transcript() {
     world.apply(KEEP);
     assert_eq!(world.plan(r#"rule "new" { match { title "new" }; delete after="90d" }"#).gone(), [second]);
 }
+
+#[test]
+fn rows_that_have_gone_back_in_time_keep_the_age_of_their_backup() {
+    let (world, sample, [_, second, _]) = backing_up(Kind::Hermes);
+    let earlier = fs::read(sample.db()).unwrap();
+    sample.execute(&sample.touch_sql(&second).unwrap());
+    world.later(1).apply(KEEP);
+    fs::write(sample.db(), earlier).unwrap();
+    assert!(!world.later(2).apply(DELETE).gone().contains(&&*second));
+    assert!(world.later(100).apply(DELETE).gone().contains(&&*second));
+}
+
+#[test]
+fn a_backup_whose_start_is_damaged_outlasts_its_trashing() {
+    let (world, ..) = backing_up(Kind::Hermes);
+    world.apply(KEEP);
+    let damaged = backups(&world);
+    damaged.iter().for_each(|backup| fs::write(backup, "garbage").unwrap());
+    assert_eq!(world.with_stores(r#"store "hermes""#).apply(TRASH).totals.trashed, 3);
+    assert_eq!(backups(&world), damaged);
+}

@@ -211,3 +211,14 @@ fn a_copy_of_a_store_leaves_the_originals_bundles_alone_and_a_moved_store_keeps_
     fs::remove_dir_all(world.path.join(".wave")).unwrap();
     assert_eq!(copy.trash().len(), 2);
 }
+
+#[test]
+fn a_limit_counts_the_sessions_that_a_policy_takes_from_an_everlasting_trash() {
+    let erase = r#"rule "old" { delete after="90d" erase=#true }; limit sessions=2"#;
+    for (grace, is_counted) in [("forever", true), ("30d", false)] {
+        let (world, ..) = Kind::Hermes.filled();
+        world.apply(&format!(r#"rule "old" {{ trash after="90d" grace="{grace}" }}"#));
+        let plan = world.plan(erase);
+        assert_eq!((plan.purges.len(), plan.over_limit.is_some()), (2, is_counted));
+    }
+}

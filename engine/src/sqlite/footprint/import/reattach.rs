@@ -73,7 +73,9 @@ impl Importer<'_> {
             return Ok(false);
         }
         let set = joined(edit.was.keys().map(equal), ", ");
-        let unset = joined(edit.was.keys().map(|column| format!("{} IS NULL", quoted(column))), " AND ");
+        // Another detach of the same row may have set a part again.
+        let is_unset = |column: &String| format!("({} IS NULL OR {})", quoted(column), equal(column));
+        let unset = joined(edit.was.keys().map(is_unset), " AND ");
         let update = format!("UPDATE OR IGNORE {} SET {set} WHERE {row} AND {unset}", table.sql());
         if db.connection.prepare_cached(&update)?.execute(values())? > 0 {
             return Ok(true);

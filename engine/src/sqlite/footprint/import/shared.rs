@@ -3,6 +3,7 @@
 use super::{Importer, Staged};
 use crate::error::{Error, Result};
 use crate::sqlite::connection::{literal, quoted};
+use crate::sqlite::graph::{Edge, Referent};
 use crate::sqlite::schema::{joined, qualified, same};
 
 const CREATION_COLUMNS: [&str; 4] = ["created", "created_at", "createdAt", "time_created"];
@@ -70,6 +71,7 @@ impl Importer<'_> {
         };
 
         let (id, main, is_same) = (quoted(id), table.sql(), self.is_same_row_sql(staged)?);
+        let is_same = format!("({is_same}) AND {}", self.has_same_holder_sql(staged));
         let reused = format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id} WHERE NOT ({is_same})");
         if !self.has_rows(&reused)? {
             return Ok(true);
@@ -96,6 +98,16 @@ impl Importer<'_> {
             }
         }
         Ok(false)
+    }
+
+    /// The test that row `c` bears a value by which sessions hold the staged row `s`. One that does not is another's.
+    fn has_same_holder_sql(&self, staged: &Staged) -> String {
+        let claims = self.database.graph.nodes.iter().flat_map(|node| &node.claims);
+        let keyed =
+            claims.filter(|edge| edge.table.name == staged.table.name && matches!(edge.referent, Referent::Key(_)));
+        let test = |edge: &Edge| format!("({}) IS ({})", qualified("c", &edge.columns), qualified("s", &edge.columns));
+        let tests = joined(keyed.filter(|edge| staged.has_all(&edge.columns)).map(test), " OR ");
+        if tests.is_empty() { "1".to_owned() } else { format!("({tests})") }
     }
 
     /// One more test of the staged row `s`: a parent that is still there will not be inserted, so its references do not count.

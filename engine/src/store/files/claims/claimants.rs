@@ -1,20 +1,19 @@
 //! Who claims each key value in a file's name: in this database, in its siblings and in the trash.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Claim, Departure, Departures, FilePlanner};
+use super::{Claim, ClaimedValue, Departure, Departures, FilePlanner};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::layout::{FileRole, Gives, ID_KEY, ValueLine};
 use crate::session::{FactSet, SessionIdx};
-use crate::sql::Access;
 use crate::sqlite::{Database, SessionQuery};
 use crate::store::Store;
-use crate::store::files::listing::{ItemIdx, Listing};
+use crate::store::files::listing::{Item, ItemIdx, Listing};
 use crate::store::records::{Question, RecordReader};
 use crate::store::survey::Survey;
 use crate::warning::{Warning, WarningCode};
@@ -58,6 +57,11 @@ impl Claimants {
         !(self.claimed || self.mentioned || self.kept)
     }
 
+    /// Whether something needs it without claiming it.
+    fn is_kept(&self) -> bool {
+        self.mentioned || self.kept || self.leaving.iter().any(|leaver| leaver.only_keeps)
+    }
+
     /// A `session` that the survey does not know stays.
     fn add(&mut self, session: Option<SessionIdx>, kind: ClaimKind, departures: &Departures) {
         let only_keeps = kind == ClaimKind::Keeps;
@@ -75,7 +79,23 @@ impl Claimants {
 
 /// The claimants of each value that an item of a survey bears, by key.
 #[derive(Default)]
-pub(super) struct ClaimIndex<'a>(HashMap<&'a str, HashMap<Box<str>, Claimants>>);
+pub(super) struct ClaimIndex<'a> {
+    by_key: HashMap<&'a str, Values>,
+}
+
+/// The claimants of the values of one key.
+#[derive(Default)]
+struct Values {
+    listed: HashMap<Box<str>, Claimants>,
+    /// Those that no item bears, where a folder that could not be listed may have one that does.
+    unlisted: Option<HashMap<Box<str>, Claimants>>,
+}
+
+impl Values {
+    fn get_mut(&mut self, value: &str) -> Option<&mut Claimants> {
+        self.listed.get_mut(value).or_else(|| Some(self.unlisted.as_mut()?.entry(value.into()).or_default()))
+    }
+}
 
 impl<'a> ClaimIndex<'a> {
     /// Collects the claims of the store, its siblings and the trash. What cannot be read is taken to need everything that it could.
@@ -90,6 +110,11 @@ impl<'a> ClaimIndex<'a> {
         'a: 'v,
     {
         let mut index = Self::of_values(values);
+        if survey.listing.unread().is_some() {
+            for key in survey.store.layout.files.iter().flat_map(|line| line.pattern.keys()) {
+                index.by_key.entry(key).or_default().unlisted.get_or_insert_default();
+            }
+        }
         index.add_sessions(survey, primary, planner.departures)?;
         if let Some(folder) = survey.store.adapter.shared_folder()
             && let Err(error) = index.add_transcripts(survey, folder, planner.departures)
@@ -104,15 +129,22 @@ impl<'a> ClaimIndex<'a> {
             index.keep_all(|key| key != ID_KEY);
         }
         index.add_trash(planner.in_trash.as_ref());
-        let siblings = if index.0.is_empty() { Vec::new() } else { survey.store.siblings()? };
-        for sibling in &siblings {
-            if let Err(error) = index.add_sibling(survey, primary, sibling, planner.now) {
-                let sibling = sibling.display();
-                let message = format!("`{sibling}` cannot be read, so the files that it may share stay: {error}");
-                warnings.push(Warning::new(WarningCode::SiblingUnreadable, message));
-                index.keep_all(|_| true);
-            }
-        }
+        let siblings = if index.by_key.is_empty() { Vec::new() } else { survey.store.siblings()? };
+        index.add_siblings(survey, primary, &siblings, planner.now, warnings);
+        Ok(index)
+    }
+
+    /// What the sessions in the agent's usual home need of the items outside the data directory.
+    pub(super) fn of_usual_home(
+        survey: &Survey<'a>,
+        primary: Option<&Database>,
+        now: Timestamp,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self> {
+        let outside = survey.listing.items.iter().filter(|item| item.place.is_outside(&survey.store.data));
+        let mut index = Self::of_values(outside.flat_map(|item| &item.values));
+        let databases = if index.by_key.is_empty() { Vec::new() } else { survey.store.usual_databases()? };
+        index.add_siblings(survey, primary, &databases, now, warnings);
         Ok(index)
     }
 
@@ -123,7 +155,7 @@ impl<'a> ClaimIndex<'a> {
     {
         let mut index = Self::default();
         for (key, value) in values {
-            index.0.entry(key).or_default().entry(value.clone()).or_default();
+            index.by_key.entry(key).or_default().listed.entry(value.clone()).or_default();
         }
         index
     }
@@ -138,25 +170,43 @@ impl<'a> ClaimIndex<'a> {
 
     /// The claimants of a value that one of the survey's items bears.
     pub(super) fn of(&self, key: &str, value: &str) -> &Claimants {
-        &self.0[key][value]
+        &self.by_key[key].listed[value]
+    }
+
+    /// The values of an item that decide its fate. One that bears a session's id is that session's: a second key, as in
+    /// `uploads/{user}/{id}`, can keep it, and gives it to no other session.
+    pub(super) fn values_of<'i>(&'i self, item: &'i Item) -> impl Iterator<Item = ClaimedValue<'i>> {
+        let all = item.values.iter().map(|(key, value)| ClaimedValue { key, value, claimants: self.of(key, value) });
+        let is_owned =
+            all.clone().any(|it| it.key == ID_KEY && (it.claimants.claimed || !it.claimants.leaving.is_empty()));
+        all.filter(move |it| !is_owned || it.key == ID_KEY || it.claimants.is_kept())
+    }
+
+    /// What leaving sessions may need of a folder that could not be listed.
+    pub(super) fn unlisted_needs(&self) -> impl Iterator<Item = (Claim, LeavingClaimant)> {
+        self.by_key.iter().flat_map(|(key, values)| {
+            values.unlisted.iter().flatten().flat_map(move |(value, claimants)| {
+                claimants.leaving.iter().map(move |leaver| (((*key).to_owned(), value.to_string()), *leaver))
+            })
+        })
     }
 
     fn keep(&mut self, key: &str, value: &str) {
-        if let Some(claimants) = self.0.get_mut(key).and_then(|values| values.get_mut(value)) {
+        if let Some(claimants) = self.by_key.get_mut(key).and_then(|values| values.listed.get_mut(value)) {
             claimants.kept = true;
         }
     }
 
     fn keep_all(&mut self, of_key: impl Fn(&str) -> bool) {
-        for (_, values) in self.0.iter_mut().filter(|(key, _)| of_key(key)) {
-            for claimants in values.values_mut() {
+        for (_, values) in self.by_key.iter_mut().filter(|(key, _)| of_key(key)) {
+            for claimants in values.listed.values_mut() {
                 claimants.kept = true;
             }
         }
     }
 
     fn add_sessions(&mut self, survey: &Survey, primary: Option<&Database>, departures: &Departures) -> Result<()> {
-        for (id, claimants) in self.0.get_mut(ID_KEY).into_iter().flatten() {
+        for (id, claimants) in self.by_key.get_mut(ID_KEY).into_iter().flat_map(|values| &mut values.listed) {
             for session in survey.named(id) {
                 claimants.add(Some(session), ClaimKind::Claims, departures);
             }
@@ -169,44 +219,46 @@ impl<'a> ClaimIndex<'a> {
     fn add_keys_of_transcripts(&mut self, survey: &Survey, departures: &Departures) -> Result<()> {
         let store = survey.store;
         let is_borne =
-            |line: &ValueLine| matches!(&line.gives, Gives::Key { name, .. } if self.0.contains_key(&**name));
+            |line: &ValueLine| matches!(&line.gives, Gives::Key { name, .. } if self.by_key.contains_key(&**name));
         if !store.layout.value_lines().any(is_borne) {
             return Ok(());
         }
         let (data, reader) = (store.open_data()?, RecordReader::default());
-        let (listing, transcripts) = all_transcripts(store, &data)?;
+        let (listing, transcripts, mut outcome) = all_transcripts(store, &data);
         let readings = listing
             .each(&data, &transcripts, |folder, item| reader.open_and_read(store, (folder, item), Question::Keys));
         for (at, reading) in transcripts.into_iter().zip(readings) {
+            let Some(reading) = unless_failed(reading, &mut outcome) else { continue };
             let session = survey.claimants(&listing.items[at]).next();
-            for (key, value, only_keeps) in reading?.keys() {
-                if let Some(claimants) = self.0.get_mut(key).and_then(|values| values.get_mut(&**value)) {
+            for (key, value, only_keeps) in reading.keys() {
+                if let Some(claimants) = self.by_key.get_mut(key).and_then(|values| values.get_mut(value)) {
                     claimants.add(session, if only_keeps { ClaimKind::Keeps } else { ClaimKind::Claims }, departures);
                 }
             }
         }
-        Ok(())
+        outcome
     }
 
     /// Reads every transcript for the entries of the shared `folder` that it names, if that has any.
     fn add_transcripts(&mut self, survey: &Survey, folder: &str, departures: &Departures) -> Result<()> {
-        let Some(entries) = self.0.get_mut(folder) else { return Ok(()) };
+        let Some(entries) = self.by_key.get_mut(folder) else { return Ok(()) };
         let (store, data) = (survey.store, survey.store.open_data()?);
-        let (listing, transcripts) = all_transcripts(store, &data)?;
+        let (listing, transcripts, mut outcome) = all_transcripts(store, &data);
         let named = listing.each(&data, &transcripts, |parent, item| {
             let name = item.place.name();
             store.adapter.shared_entries(parent.open_file(name)?.0).io_context("read", parent.path().join(name))
         });
         for (at, named) in transcripts.into_iter().zip(named) {
+            let Some(named) = unless_failed(named, &mut outcome) else { continue };
             let session = survey.claimants(&listing.items[at]).next();
             // A session claims the entry that bears its own id anyway.
-            for name in named?.iter().filter(|name| survey.named(name).all(|owner| Some(owner) != session)) {
-                if let Some(claimants) = entries.get_mut(&**name) {
+            for name in named.iter().filter(|name| survey.named(name).all(|owner| Some(owner) != session)) {
+                if let Some(claimants) = entries.get_mut(name) {
                     claimants.add(session, ClaimKind::Keeps, departures);
                 }
             }
         }
-        Ok(())
+        outcome
     }
 
     fn add_trash(&mut self, needs: Option<&BTreeSet<Claim>>) {
@@ -216,9 +268,27 @@ impl<'a> ClaimIndex<'a> {
         }
     }
 
+    fn add_siblings(
+        &mut self,
+        survey: &Survey,
+        own: Option<&Database>,
+        paths: &[PathBuf],
+        now: Timestamp,
+        warnings: &mut Vec<Warning>,
+    ) {
+        for path in paths {
+            if let Err(error) = self.add_sibling(survey, own, path, now) {
+                let message =
+                    format!("`{}` cannot be read, so the files that it may share stay: {error}", path.display());
+                warnings.push(Warning::new(WarningCode::SiblingUnreadable, message));
+                self.keep_all(|_| true);
+            }
+        }
+    }
+
     /// Every session of a sibling database is a survivor.
     fn add_sibling(&mut self, survey: &Survey, own: Option<&Database>, path: &Path, now: Timestamp) -> Result<()> {
-        let sibling = survey.store.open_sessions(path, Access::Read, now)?;
+        let sibling = survey.store.open_sibling(path, now)?;
         if sibling.is_empty() {
             return Ok(());
         }
@@ -240,7 +310,7 @@ impl<'a> ClaimIndex<'a> {
     /// Calls `note` with a value's claimants and a session's id, for each value that a session of `database` holds.
     fn each_claim(&mut self, database: &Database, mut note: impl FnMut(&mut Claimants, &str, ClaimKind)) -> Result<()> {
         for key in database.keys() {
-            let Some(values) = self.0.get_mut(&*key.name) else { continue };
+            let Some(values) = self.by_key.get_mut(&*key.name) else { continue };
             let kind = if key.only_keeps || key.needs_erasure { ClaimKind::Keeps } else { ClaimKind::Claims };
             database.each_key_value(key, |session, value| {
                 if let Some(claimants) = values.get_mut(value) {
@@ -249,7 +319,7 @@ impl<'a> ClaimIndex<'a> {
             })?;
         }
         for mention in database.applicable(&database.layout.mentions) {
-            let Some(values) = self.0.get_mut(&*mention.key) else { continue };
+            let Some(values) = self.by_key.get_mut(&*mention.key) else { continue };
             database.find_mentions(mention, |found| {
                 if let Some(claimants) = values.get_mut(found.value) {
                     note(
@@ -264,13 +334,24 @@ impl<'a> ClaimIndex<'a> {
     }
 }
 
-/// Lists the transcripts anew, since a survey's own listing may have been narrowed to what is about to go.
-fn all_transcripts<'a>(store: &'a Store, data: &Dir) -> Result<(Listing<'a>, Vec<ItemIdx>)> {
+/// Lists the transcripts anew, since a survey's own listing may have been narrowed to what is about to go. The error says
+/// why there may be more.
+fn all_transcripts<'a>(store: &'a Store, data: &Dir) -> (Listing<'a>, Vec<ItemIdx>, Result<()>) {
     let listing = Listing::take(&store.layout, data, &BTreeSet::new());
-    if let Some(hidden) = listing.hidden.iter().find(|hidden| hidden.is_transcript) {
-        return Err(Error::Unreadable(format!("`{}` is behind a symlink", hidden.path.display())));
-    }
+    let hidden = listing.hidden.iter().find(|hidden| hidden.is_transcript);
+    let outcome =
+        hidden.map_or(Ok(()), |it| Err(Error::Unreadable(format!("`{}` is behind a symlink", it.path.display()))));
     let transcripts =
         listing.items.indices().filter(|at| listing.items[*at].line.role == FileRole::Transcript).collect();
-    Ok((listing, transcripts))
+    (listing, transcripts, outcome)
+}
+
+/// Keeps the first failure in `outcome`. The other transcripts are still read, since a bundle records what they need.
+fn unless_failed<T>(reading: Result<T>, outcome: &mut Result<()>) -> Option<T> {
+    match reading {
+        Ok(read) => return Some(read),
+        Err(error) if outcome.is_ok() => *outcome = Err(error),
+        Err(_) => {}
+    }
+    None
 }

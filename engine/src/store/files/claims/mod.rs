@@ -135,8 +135,8 @@ enum ItemFate {
     Stays,
     /// It stays only because free text names it.
     OnlyMentioned,
-    /// It stays because its line needs a survivor, and there is none.
-    NoSurvivor,
+    /// It stays because its line needs a survivor and there is none, or because the agent's usual home needs it.
+    Waits,
 }
 
 /// A value that an item bears, and who holds it.
@@ -173,32 +173,33 @@ impl FilePlanner<'_> {
         }
         let values = survey.listing.items.iter().flat_map(|item| &item.values);
         let index = ClaimIndex::take(self, values, survey, primary, &mut plan.warnings)?;
+        let usual_home = ClaimIndex::of_usual_home(survey, primary, self.now, &mut plan.warnings)?;
 
         let mut candidates = Vec::new();
         let mut only_mentioned = Vec::new();
         let mut without_survivor = BTreeSet::new();
         let mut wanted = Vec::new();
         for (at, item) in survey.listing.items.iter_enumerated() {
-            let values = item.values.iter();
-            let claimed: Vec<_> =
-                values.map(|(key, value)| ClaimedValue { key, value, claimants: index.of(key, value) }).collect();
-
+            let claimed: Vec<_> = index.values_of(item).collect();
             let lacks_survivor = item.line.needs_survivor && !has_survivor;
-            let fate = self.judge(item, &claimed, lacks_survivor, &mut plan);
+            let is_needed_at_home = item.place.is_outside(&survey.store.data)
+                && item.values.iter().any(|(key, value)| !usual_home.of(key, value).is_released());
+            let fate = self.judge(item, &claimed, lacks_survivor || is_needed_at_home, &mut plan);
             let is_wanted = |value: &ClaimedValue| {
                 !value.claimants.is_released() || value.claimants.leaving.iter().any(|it| it.departure.to_trash)
             };
-            if claimed.iter().any(is_wanted) {
+            if is_needed_at_home || claimed.iter().any(is_wanted) {
                 wanted.push((at, if let ItemFate::Goes(why) = &fate { self.family_of(why) } else { None }));
             }
             match fate {
                 ItemFate::Goes(why) => candidates.push((at, why)),
                 ItemFate::OnlyMentioned => only_mentioned.push(at),
-                ItemFate::NoSurvivor => {
-                    without_survivor.insert(noun(item));
-                }
+                ItemFate::Waits => without_survivor.extend(lacks_survivor.then(|| noun(item))),
                 ItemFate::Stays => {}
             }
+        }
+        for (claim, leaver) in index.unlisted_needs().filter(|(_, leaver)| leaver.departure.to_trash) {
+            plan.left_behind.push(LeftBehind { session: leaver.session, claim, only_keeps: leaver.only_keeps });
         }
         self.hold_back_folders(survey, &mut candidates, &wanted, &mut plan);
         let mut weighed: Vec<_> = candidates.iter().map(|(at, _)| *at).chain(only_mentioned.iter().copied()).collect();
@@ -262,8 +263,8 @@ impl FilePlanner<'_> {
     }
 
     /// Decides one item's fate. If it stays, notes in `plan` who will still want it.
-    fn judge(&self, item: &Item, claimed: &[ClaimedValue], lacks_survivor: bool, plan: &mut FilePlan) -> ItemFate {
-        let may_go = !lacks_survivor && claimed.iter().all(|value| value.claimants.is_released());
+    fn judge(&self, item: &Item, claimed: &[ClaimedValue], must_wait: bool, plan: &mut FilePlan) -> ItemFate {
+        let may_go = !must_wait && claimed.iter().all(|value| value.claimants.is_released());
         if may_go && let Some(why) = self.reason_to_go(item, claimed) {
             return ItemFate::Goes(why);
         }
@@ -281,7 +282,7 @@ impl FilePlanner<'_> {
         // A database with no session at all may well be the wrong one.
         let is_wanted = !claims.is_empty() || self.departures.is_empty();
         plan.pending.claims.extend(claims);
-        if is_wanted && lacks_survivor { ItemFate::NoSurvivor } else { ItemFate::Stays }
+        if is_wanted && must_wait { ItemFate::Waits } else { ItemFate::Stays }
     }
 
     /// Why an item that nothing staying holds should go, if it should.

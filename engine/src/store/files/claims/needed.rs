@@ -32,7 +32,7 @@ pub(crate) fn needed_by<'s, 'a>(
     let departure = |family| sessions.contains(&family).then_some(Departure { family, to_trash: true });
     let planner = FilePlanner {
         departures: &survey.inventory.indices().map(departure).collect(),
-        in_trash: &None,
+        in_trash: &Some(BTreeSet::new()),
         pending: &PendingClaims::default(),
         takes_unclaimed: false,
         now,
@@ -41,16 +41,19 @@ pub(crate) fn needed_by<'s, 'a>(
     let index = ClaimIndex::take(&planner, values, survey, primary, &mut Vec::new())?;
     let mut needed = HashMap::<_, Needed>::default();
     for item in &survey.listing.items {
-        for (key, value) in &item.values {
-            for claimant in &index.of(key, value).leaving {
+        for value in index.values_of(item) {
+            for claimant in &value.claimants.leaving {
                 let Needed { items, keeps } = needed.entry(claimant.session).or_default();
-                if claimant.only_keeps || !(*key == ID_KEY || item.is_file()) {
-                    keeps.insert(((*key).to_owned(), value.to_string()));
+                if claimant.only_keeps || !(value.key == ID_KEY || item.is_file()) {
+                    keeps.insert(value.claim());
                 } else if items.last().is_none_or(|last| last.place != item.place) {
                     items.push(item);
                 }
             }
         }
+    }
+    for (claim, claimant) in index.unlisted_needs() {
+        needed.entry(claimant.session).or_default().keeps.insert(claim);
     }
     for Needed { items, .. } in needed.values_mut() {
         let all = items.clone();

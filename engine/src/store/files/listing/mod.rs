@@ -207,6 +207,13 @@ impl<'a> Listing<'a> {
     }
 }
 
+impl Listing<'_> {
+    /// The first folder that is there and could not be read.
+    pub(crate) fn unread(&self) -> Option<&Gap> {
+        self.gaps.iter().find(|gap| !gap.is_absent_root())
+    }
+}
+
 impl Gap {
     /// Whether it is a root that is not there. Checkouts get deleted all the time.
     pub(crate) fn is_absent_root(&self) -> bool {

@@ -1,0 +1,84 @@
+//! Channels: the names that tell the stores of one data directory apart in its state, its journals and its bundles.
+//!
+//! A channel is the name of a database's file. The first store to run under that name has it as it is. Another database of
+//! the same name, or another kind in the same file, has a mark after it.
+
+use std::path::{Path, PathBuf};
+
+use super::{State, StoreState};
+use crate::error::Result;
+use crate::fs::dir::is_same_file;
+use crate::fs::{RawPath, probe};
+
+/// Comes before a digest of the database's place.
+const PLACE_MARK: &str = "#at=";
+/// Comes before a kind, and after any place.
+const KIND_MARK: &str = "#kind=";
+
+/// A channel's name of a file, and its marks.
+pub(crate) fn split_channel(channel: &str) -> (&str, &str) {
+    channel.split_at(channel.find(PLACE_MARK).or(channel.rfind(KIND_MARK)).unwrap_or(channel.len()))
+}
+
+impl State {
+    /// Replaces the file's name in `channel` by the one channel that every name for the database comes to.
+    pub(super) fn settle_channel(&mut self) -> Result<()> {
+        let Some(place) = self.place_of_database() else { return Ok(()) };
+        let digest = blake3::hash(place.as_os_str().as_encoded_bytes()).to_hex();
+        let real = self.identity.database.as_ref().filter(|real| real.parent() == Some(&self.identity.data));
+        let own = real.and_then(|real| Some(real.file_name()?.to_string_lossy().into_owned()));
+        let recorded = self.state_file()?.channels;
+        if !recorded.contains_key(&self.channel)
+            && let Some(name) = recorded.keys().cloned().chain(own).find(|name| self.is_own_channel(name))
+        {
+            self.channel = name;
+        }
+        let marked = format!("{}{PLACE_MARK}{}", self.channel, &digest[..12]);
+        if recorded.contains_key(&marked) || recorded.get(&self.channel).is_some_and(|it| self.is_another_database(it))
+        {
+            self.channel = marked;
+        }
+        if recorded.get(&self.channel).is_some_and(|stored| self.identity.is_other_than(stored)) {
+            self.channel = format!("{}{KIND_MARK}{}", self.channel, self.identity.kind);
+        }
+        Ok(())
+    }
+
+    /// Whether a bundle or a journal that was written for the channel `name` is this store's, under any of its names.
+    pub(crate) fn is_own_channel(&self, name: &str) -> bool {
+        let file = name.strip_suffix(split_channel(&self.channel).1).zip(self.database.as_ref());
+        name == self.channel || file.is_some_and(|(file, database)| probe::is_name_of(file, database))
+    }
+
+    /// Notes in `stored` which kind has the channel, unless that is on record.
+    pub(crate) fn note_tables(&self, stored: &mut StoreState) {
+        stored.tables.get_or_insert_with(|| (self.identity.kind.clone(), self.identity.tables.clone()));
+    }
+
+    /// Notes in `stored` which database has the channel.
+    pub(crate) fn note_database(&self, stored: &mut StoreState) {
+        stored.database = self.place_of_database().map(|place| RawPath(place.to_owned()));
+    }
+
+    /// The databases outside the data directory `data` with which a run of this `kind` has used it.
+    pub(crate) fn databases_outside(data: &Path, kind: &str) -> Result<Vec<PathBuf>> {
+        let channels = Self::state_file_in(data)?.channels.into_values();
+        let of_kind = channels.filter(|stored| stored.tables.as_ref().is_none_or(|(known, _)| **known == *kind));
+        Ok(of_kind.filter_map(|stored| Some(stored.database?.0).filter(|path| path.is_absolute())).collect())
+    }
+
+    /// Relative if it is in the data directory, so that a store can move.
+    fn place_of_database(&self) -> Option<&Path> {
+        let (named, real) = self.database.as_ref().zip(self.identity.database.as_ref())?;
+        let inside = named.strip_prefix(self.data.path()).or(real.strip_prefix(&self.identity.data));
+        Some(inside.unwrap_or(real))
+    }
+
+    /// One that has left its folder has been moved, and may be this one. A folder that is gone may only be unmounted.
+    fn is_another_database(&self, stored: &StoreState) -> bool {
+        let Some((theirs, own)) = stored.database.as_ref().zip(self.database.as_ref()) else { return false };
+        let theirs = self.data.path().join(&theirs.0);
+        let has_moved = matches!(probe::metadata(&theirs), Ok(None)) && theirs.parent().is_some_and(Path::is_dir);
+        !has_moved && !is_same_file(&theirs, own)
+    }
+}

@@ -1,0 +1,130 @@
+//! Databases that use one data directory or one checkout, and leave each other's bundles, rows and files alone.
+
+use std::fs;
+use std::path::PathBuf;
+
+use retain_engine::Selection;
+use retain_engine::job::{RestoreSource, Task};
+use retain_synth::opencode::Version::V1;
+use retain_synth::{Database, OpenCode, Spec, Store, Zuno, inspect};
+
+use crate::support::chats::CHATS;
+use crate::support::process::Agent;
+use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World};
+
+const ERASE_ALL: &str = r#"rule "all" { delete after="1d" erase=#true }"#;
+
+/// A home whose OpenCode has the usual database, and the same home when it is told to use `client/NAME`. Each has an old
+/// and a young session. Also gives the snapshot store that the old usual one shares with the young one of the client.
+fn with_client(name: &str) -> (World, World, PathBuf) {
+    let world = World::of("opencode");
+    let create = |[old, young]: [Spec; 2]| {
+        let mut opencode = OpenCode::create(&world.path, V1, NOW).unwrap();
+        opencode.add(old.days(200)).and(opencode.add(young.days(5))).and(opencode.close()).unwrap();
+        opencode
+    };
+    let elsewhere = world.outside("client").join(name);
+    fs::rename(create([Spec::new("theirs"), Spec::new("live").project("billing")]).db, &elsewhere).unwrap();
+    let snapshot = create([Spec::new("ours").project("billing"), Spec::new("new")]).snapshot("billing", 200).unwrap();
+    (world.clone(), world.with_var("OPENCODE_DB", elsewhere), snapshot)
+}
+
+fn trashed(world: &World) -> Vec<String> {
+    world.trash().iter().map(|bundle| bundle.sessions[0].to_string()).collect()
+}
+
+#[test]
+fn two_databases_of_one_name_have_a_trash_and_backups_each() {
+    for client_is_first in [true, false] {
+        let (usual, client, _) = with_client("opencode.db");
+        let client = client.with_stores(r#"store "opencode" backup=#true"#);
+        let order = if client_is_first { [&client, &usual] } else { [&usual, &client] };
+        assert!(order.iter().all(|world| world.apply(TRASH).totals.trashed == 1));
+        assert_eq!([trashed(&usual), trashed(&client)], [["ses_ours"], ["ses_theirs"]]);
+
+        assert_eq!(usual.apply(ERASE_ALL).purges.len(), 1);
+        assert_eq!(super::backups::backups(&client).len(), 1);
+        assert_eq!((usual.restore_all().restored.len(), client.restore_all().restored.len()), (0, 1));
+    }
+}
+
+#[test]
+fn a_database_that_has_moved_keeps_its_trash_unless_its_folder_is_out_of_reach() {
+    let (usual, client, _) = with_client("opencode.db");
+    let (old, new) = (usual.outside("client"), usual.outside("disk").join("opencode.db"));
+    client.apply(TRASH);
+    fs::rename(old.join("opencode.db"), &new).unwrap();
+    let moved = client.with_var("OPENCODE_DB", &new);
+    moved.apply(KEEP);
+    assert_eq!((trashed(&moved), trashed(&usual)), (vec!["ses_theirs".to_owned()], vec![]));
+
+    fs::rename(usual.outside("disk"), old.join("unmounted")).unwrap();
+    assert_eq!(trashed(&usual), [""; 0]);
+    let from = Some(usual.path.join(".local/share/opencode/.retain/trash"));
+    let restore = Task::RestoreFrom(Selection::All, RestoreSource { from, maps: Vec::new() });
+    assert_eq!(client.with_var("OPENCODE_DB", old.join("unmounted/opencode.db")).perform(&restore).restored.len(), 1);
+}
+
+#[test]
+fn a_database_elsewhere_keeps_shared_files_once_a_run_or_a_line_has_named_it() {
+    let (usual, client, snapshot) = with_client("client.db");
+    let both = format!(
+        r#"store "opencode"; store "client" kind="opencode" path={:?}"#,
+        usual.outside("client").join("client.db")
+    );
+    assert_eq!(usual.plan(DELETE).paths(), [&snapshot]);
+    assert!(usual.with_stores(&both).preview(DELETE).stores[0].paths().is_empty());
+    client.apply(KEEP);
+    assert_eq!((usual.apply(DELETE).gone(), snapshot.exists()), (vec!["ses_ours"], true));
+}
+
+#[test]
+fn a_sibling_whose_wal_has_been_deleted_keeps_shared_files() {
+    let (usual, _, snapshot) = with_client("client.db");
+    let mut dev = OpenCode::open(&usual.path, NOW).channel("dev").unwrap();
+    dev.add(Spec::new("dev")).and(dev.close()).unwrap();
+    let mut agent = Agent::connect(&dev.db);
+    agent.execute("PRAGMA user_version = 0");
+    let beside = |suffix: &str| dev.db.with_extension(format!("db{suffix}"));
+    ["", "-shm"].iter().for_each(|suffix| agent.lose_locks_on(&beside(suffix)));
+    fs::remove_file(beside("-wal")).and(fs::remove_file(beside("-shm"))).unwrap();
+    let main = usual.with_stores(r#"store "opencode" path="~/.local/share/opencode/opencode.db""#);
+    assert!(main.apply(DELETE).warning("sibling-unreadable").unwrap().contains("has been deleted"));
+    assert!(snapshot.exists());
+}
+
+#[test]
+fn a_copy_of_a_store_leaves_the_files_in_a_checkout_that_the_original_needs() {
+    let world = World::of("zuno");
+    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
+    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
+    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    let copy = world.outside("copy");
+    fs::copy(&zuno.db, copy.join("zuno.db")).unwrap();
+    let own = world.put(copy.join("goal/ses_old.md"), "Ship it", 100).unwrap();
+    assert_eq!(world.with_stores(&format!(r#"store "zuno" path={copy:?}"#)).apply(DELETE).paths(), [own]);
+    assert_eq!(world.apply(DELETE).paths(), [output]);
+}
+
+#[test]
+fn rows_in_a_database_that_siblings_share_go_with_the_last_session_of_their_id() {
+    let world = World::new(
+        r#"store "app" path="app"
+           layout "app" {
+               database "chats-*.db" sessions="chats" { fact "updated" "at" unit="iso"; rows "messages" }
+               database "notes.db" { rows "notes" }
+           }"#,
+    );
+    let create = |name: &str, sql: &str| {
+        let path = world.path.join("app").join(name);
+        let mut database = Database::at(&path);
+        database.execute(sql).and(database.close()).map(|()| path).unwrap()
+    };
+    create("chats-a.db", CHATS);
+    create("chats-b.db", &format!("{CHATS} DELETE FROM chats WHERE id = 'older'; UPDATE chats SET at = '2026-12-30'"));
+    let notes = create("notes.db", "CREATE TABLE notes (session_id); INSERT INTO notes VALUES ('old'), ('older')");
+    assert_eq!(world.run(DELETE, &Task::Apply).unwrap().totals.deleted, 2);
+    assert_eq!(inspect::column(&notes, "SELECT * FROM notes").unwrap(), ["old"]);
+    world.later(100).run(DELETE, &Task::Apply).unwrap();
+    assert_eq!(inspect::count(&notes, "notes").unwrap(), 0);
+}

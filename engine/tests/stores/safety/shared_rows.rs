@@ -1,0 +1,88 @@
+//! Rows and files that several sessions hold, by a key or by several references.
+
+use std::fs;
+
+use crate::support::chats::{chats, column, execute, round_trip};
+use crate::support::{Check, DELETE, TRASH, World, failure};
+
+const BLOBS: &str =
+    r#"key "blob" "SELECT session_id, body FROM messages"; rows "blobs" column="hash" key="blob" shared=#true"#;
+
+fn one(id: &str, action: &str) -> String {
+    format!(r#"rule "one" {{ match {{ id "{id}" }}; {action} after="1d" }}"#)
+}
+
+#[test]
+fn references_that_have_a_column_in_common_are_all_set_again() {
+    let pair = "CREATE UNIQUE INDEX pair ON messages (session_id, id);
+        CREATE TABLE memos (chat REFERENCES chats ON DELETE SET NULL, message,
+            FOREIGN KEY (chat, message) REFERENCES messages (session_id, id) ON DELETE SET NULL);
+        INSERT INTO memos VALUES ('old', 2)";
+    let quote = "CREATE TABLE memos (chat REFERENCES chats, message REFERENCES messages, quote);
+        INSERT INTO memos VALUES ('old', 2, 'words')";
+    for (sql, lines) in
+        [(pair, ""), (quote, r#"detach "memos" "chat" also="quote"; detach "memos" "message" also="quote""#)]
+    {
+        round_trip(&chats(sql, lines), &["old", "older"]);
+    }
+}
+
+#[test]
+fn a_cascade_takes_no_shared_row_of_a_survivor_and_bundles_the_others() {
+    for (parent, [old, older]) in [("messages", ["2", "3"]), ("chats", ["'old'", "'older'"])] {
+        let blobs = format!(
+            "CREATE TABLE blobs (hash PRIMARY KEY, origin REFERENCES {parent} ON DELETE CASCADE);
+             INSERT INTO blobs VALUES ('hello', {old}), ('goodbye', {older}), ('thumbnail', {older})"
+        );
+        round_trip(&chats(&blobs, BLOBS), &["older"]);
+    }
+}
+
+#[test]
+fn a_bundle_has_the_shared_rows_that_its_session_only_keeps() {
+    let lines = format!(r#"{BLOBS}; key "blob" "SELECT id, 'zqxjkvbw' FROM chats WHERE id = 'older'" keeps=#true"#);
+    let world = chats("CREATE TABLE blobs (hash PRIMARY KEY); INSERT INTO blobs VALUES ('zqxjkvbw')", &lines);
+    world.apply(&one("older", "trash"));
+    assert_eq!(world.apply(&one("old", "delete")).rows("blobs"), 1);
+    world.restore_all();
+    assert_eq!(column(&world, "SELECT hash FROM blobs"), ["zqxjkvbw"]);
+}
+
+#[test]
+fn a_shared_row_does_not_yield_to_one_that_another_value_holds() {
+    let blobs =
+        "CREATE TABLE blobs (id INTEGER PRIMARY KEY, hash, a, b); INSERT INTO blobs VALUES (1, 'goodbye', 'x', 'y')";
+    let world = chats(blobs, BLOBS);
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO blobs VALUES (NULL, 'hello', 'x', 'y')");
+    assert!(failure(world.restore("older")).contains("could not be restored"));
+    assert_eq!(world.trash().len(), 2);
+}
+
+#[test]
+fn equal_shared_rows_stay_in_their_bundle() {
+    let world =
+        chats("CREATE TABLE blobs (hash); INSERT INTO blobs VALUES ('goodbye'), ('goodbye'), ('zqxjkvbw')", BLOBS);
+    world.apply(TRASH);
+    assert!(world.restore_all().warning("bundle-kept").unwrap().contains("blobs"));
+    assert!(matches!(&world.trash()[..], [kept] if &*kept.sessions[0] == "older"));
+}
+
+#[test]
+fn a_file_with_an_id_and_another_key_is_that_sessions_unless_the_key_keeps_it() {
+    for keeps in [false, true] {
+        let world: World = chats("", "").with_stores(&format!(
+            r#"store "app" path="app"
+               layout "app" {{
+                   database "chats.db" sessions="chats" {{
+                       fact "updated" "at" unit="iso"; rows "messages"
+                       key "user" "SELECT id, 'ann' FROM chats" keeps=#{keeps}
+                   }}
+                   files "uploads/{{user}}/{{id}}"
+               }}"#
+        ));
+        let [old, young] = ["old", "young"].map(|id| world.put(format!("app/uploads/ann/{id}"), id, 200).unwrap());
+        world.apply(DELETE);
+        assert_eq!((old.exists(), fs::read(young).unwrap()), (keeps, b"young".to_vec()));
+    }
+}
