@@ -1,5 +1,6 @@
 //! Asks git about one repository, in such a way that only success is an answer.
 
+use std::io::ErrorKind::{NotADirectory, PermissionDenied};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -27,8 +28,10 @@ pub(crate) struct Remote {
 pub(crate) fn in_main_checkout(folder: &Path) -> Result<Option<PathBuf>> {
     for (top, inside) in with_way_down(folder) {
         let pointer = top.join(".git");
-        let may_be_file = pointer.is_file() || (pointer.is_symlink() && !pointer.is_dir());
-        if !may_be_file {
+        // A folder that is closed to this user shows no worktree.
+        if pointer.symlink_metadata().is_err_and(|error| matches!(error.kind(), PermissionDenied | NotADirectory))
+            || probe::metadata(&pointer)?.is_none_or(|found| found.is_dir())
+        {
             continue;
         }
         let text = probe::read(&pointer)?.unwrap_or_default();

@@ -286,12 +286,12 @@ impl Job {
 
     /// Reads the stores of different kinds side by side. Those of one kind can open each other's databases.
     fn read_each<'a, T: Send>(&'a self, read: impl Fn(&'a LocatedStore) -> T + Sync) -> Vec<T> {
+        open_files::forget_last_look();
         self.read_each_at(|_, located| read(located))
     }
 
     /// The same, with each store's place.
     fn read_each_at<'a, T: Send>(&'a self, read: impl Fn(usize, &'a LocatedStore) -> T + Sync) -> Vec<T> {
-        open_files::forget_last_look();
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
         for (at, located) in self.found.stores.iter().enumerate() {
             by_kind.entry(&located.spec.kind).or_default().push((at, located));

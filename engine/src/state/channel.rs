@@ -70,15 +70,18 @@ impl State {
     /// Relative if it is in the data directory, so that a store can move.
     fn place_of_database(&self) -> Option<&Path> {
         let (named, real) = self.database.as_ref().zip(self.identity.database.as_ref())?;
-        let inside = named.strip_prefix(self.data.path()).or(real.strip_prefix(&self.identity.data));
-        Some(inside.unwrap_or(real))
+        match named.strip_prefix(self.data.path()).or(real.strip_prefix(&self.identity.data)) {
+            Ok(inside) => Some(inside),
+            Err(_) => Some(real),
+        }
     }
 
     /// One that has left its folder has been moved, and may be this one. A folder that is gone may only be unmounted.
     fn is_another_database(&self, stored: &StoreState) -> bool {
         let Some((theirs, own)) = stored.database.as_ref().zip(self.database.as_ref()) else { return false };
         let theirs = self.data.path().join(&theirs.0);
-        let has_moved = matches!(probe::metadata(&theirs), Ok(None)) && theirs.parent().is_some_and(Path::is_dir);
+        let has_moved = matches!(probe::metadata(&theirs), Ok(None))
+            && matches!(theirs.parent().map(probe::folder), Some(Ok(Some(_))));
         !has_moved && !is_same_file(&theirs, own)
     }
 }

@@ -3,12 +3,12 @@
 //! A file is known by its device and inode, so the name under which a process opened it does not matter. Only root sees
 //! the processes of other users, and nobody sees those of another machine.
 
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use foldhash::HashSet;
 
@@ -25,8 +25,10 @@ use self::procfs as system;
 /// A file's device and inode.
 pub(crate) type FileId = (u64, u64);
 
-/// When the last look at all processes began, and the files that they had open.
-static LAST_LOOK: Mutex<Option<(Instant, HashSet<FileId>)>> = Mutex::new(None);
+/// When a look at all processes began, and the files that they had open.
+type Look = (Instant, HashSet<FileId>);
+
+static LAST_LOOK: Mutex<Option<Look>> = Mutex::new(None);
 
 /// A file that another process has open.
 #[derive(Debug, PartialEq, Eq)]
@@ -58,16 +60,29 @@ pub(crate) fn open_elsewhere(paths: &[PathBuf]) -> io::Result<Vec<bool>> {
 /// Whether another process has any of `paths` open, unless it opened it within the last `moment`. Looking at every
 /// process is slow and a run asks often, so one look serves all the questions of that moment.
 pub(crate) fn is_any_open_elsewhere(paths: &[PathBuf], moment: Duration) -> io::Result<bool> {
-    let mut last_look = LAST_LOOK.lock().unwrap_or_else(PoisonError::into_inner);
-    if last_look.as_ref().is_none_or(|(began, _)| began.elapsed() >= moment) {
-        let began = Instant::now();
-        *last_look = system::all()?.map(|open| (began, open));
-    }
+    let last_look = look(moment)?;
     let ids = paths.iter().map(|path| file_id(path)).collect::<io::Result<Vec<_>>>()?;
     let may_be_open = last_look.as_ref().is_none_or(|(_, open)| ids.iter().flatten().any(|id| open.contains(id)));
     drop(last_look);
     // The process may have closed it since.
     Ok(may_be_open && open_elsewhere(paths)?.contains(&true))
+}
+
+/// The last look, or a new one if that is a `moment` old.
+fn look(moment: Duration) -> io::Result<MutexGuard<'static, Option<Look>>> {
+    let mut last_look = LAST_LOOK.lock().unwrap_or_else(PoisonError::into_inner);
+    if last_look.as_ref().is_none_or(|(began, _)| began.elapsed() >= moment) {
+        let began = Instant::now();
+        *last_look = system::all()?.map(|open| (began, open));
+    }
+    Ok(last_look)
+}
+
+/// Looks at the processes afresh on another thread, for a question that is soon to come. If that fails, the question
+/// looks for itself.
+pub(crate) fn look_ahead() {
+    forget_last_look();
+    drop(thread::Builder::new().spawn(|| drop(look(Duration::MAX))));
 }
 
 /// Has the next question look at the processes afresh. Each command begins with this.

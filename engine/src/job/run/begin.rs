@@ -37,8 +37,10 @@ impl Job {
         if host.is_forecast() || matches!(task, Task::ApplySaved(saved) if saved.forecast || saved.now > host.clock) {
             return Err(Refusal::Forecast.into());
         }
-        open_files::forget_last_look();
         let stores = &self.found.stores;
+        if stores.iter().any(|located| located.store.database.is_some()) {
+            open_files::look_ahead();
+        }
         let mut locks = Locks::default();
         let file_of = |located: &LocatedStore| identity(located.store.database.as_ref()?);
         let files: Vec<_> = stores.iter().filter_map(file_of).collect();

@@ -350,8 +350,7 @@ fn all_transcripts<'a>(store: &'a Store, data: &Dir) -> (Listing<'a>, Vec<ItemId
 fn unless_failed<T>(reading: Result<T>, outcome: &mut Result<()>) -> Option<T> {
     match reading {
         Ok(read) => return Some(read),
-        Err(error) if outcome.is_ok() => *outcome = Err(error),
-        Err(_) => {}
+        Err(error) => *outcome = std::mem::replace(outcome, Ok(())).and(Err(error)),
     }
     None
 }
