@@ -95,6 +95,8 @@ pub(super) fn state_folders(data: &Path, host: &Host, agent: &str) -> Result<Vec
     let (variable, default) = ("XDG_STATE_HOME", ".local/state");
     let mut folders = vec![xdg_beside(data, host, agent, variable, default)?];
     folders.extend(host.folder(variable, default).map(|folder| folder.join(agent)));
+    // The agent may have been started without the variable.
+    folders.extend(host.path_var("HOME").map(|home| home.join(default).join(agent)));
     folders.dedup();
     Ok(folders)
 }

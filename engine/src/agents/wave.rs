@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use memchr::memmem::Finder;
@@ -15,6 +16,7 @@ use sha2::Sha256;
 
 use super::{Agent, jsonl, settings};
 use crate::error::IfValid;
+use crate::fs::dir::is_same_file;
 use crate::host::Host;
 use crate::policy::Kind;
 use crate::session::FactName::{Branch, Bytes, Created, Messages, Project, Repo, Subagent, Title, Tokens, Updated};
@@ -184,49 +186,65 @@ impl AgentAdapter for Wave {
         Ok(names)
     }
 
+    /// A project's settings count for the runner's own store. For another's they can only lengthen the window.
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
-        let user = store.data.join("settings.json");
-        let files = [user.clone(), host.cwd.join(".wave/settings.json"), host.cwd.join(".wave/settings.local.json")];
-        let mut merged = Map::new();
-        let mut deciding = &user;
-        let mut corrupt = None;
-        let mut has_sound_file = false;
-        for file in &files {
-            match settings::read_object(file) {
-                Ok(None) => {}
-                Ok(Some(scope)) => {
-                    has_sound_file = true;
-                    if scope.contains_key(PERIOD) {
-                        deciding = file;
-                    }
-                    merge(&mut merged, scope);
-                }
-                Err(error) => corrupt = Some(error.to_string()),
-            }
+        let project = host.cwd.join(".wave");
+        let files =
+            [store.data.join("settings.json"), project.join("settings.json"), project.join("settings.local.json")];
+        let here = cleanup_by(&files);
+        if host.path_var("HOME").is_some_and(|home| is_same_file(&home.join(".wave"), &store.data)) {
+            return here;
         }
-        let days = match merged.get(PERIOD) {
-            None => Some(DEFAULT_PERIOD_DAYS),
-            Some(days) => settings::whole_days(days).filter(|_| is_valid(&merged)),
-        };
-        let window = days.and_then(settings::window);
-        // Wave runs on whatever it could read, even when the corrupt file held a longer period.
-        let sweep = window.filter(|_| corrupt.is_none() || has_sound_file).map(|after| Sweep {
-            after,
-            most: None,
-            counts_from: |session| session.updated.known().copied(),
-            remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
-            is_certain: true,
-        });
-        let window = window.filter(|_| corrupt.is_none());
-        let cause = corrupt.unwrap_or_else(|| {
-            if is_valid(&merged) {
-                settings::no_days(PERIOD, deciding)
-            } else {
-                format!("`{PERIOD}` is set beside a setting that Wave finds invalid")
-            }
-        });
-        OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: false }
+        let theirs = cleanup_by(&files[..1]);
+        if here.window.is_none_or(|window| theirs.window.is_some_and(|theirs| window >= theirs)) {
+            here
+        } else {
+            theirs
+        }
     }
+}
+
+/// The cleanup under these files of settings, of which the user's is first and the last wins.
+fn cleanup_by(files: &[PathBuf]) -> OwnCleanup {
+    let mut merged = Map::new();
+    let mut deciding = &files[0];
+    let mut corrupt = None;
+    let mut has_sound_file = false;
+    for file in files {
+        match settings::read_object(file) {
+            Ok(None) => {}
+            Ok(Some(scope)) => {
+                has_sound_file = true;
+                if scope.contains_key(PERIOD) {
+                    deciding = file;
+                }
+                merge(&mut merged, scope);
+            }
+            Err(error) => corrupt = Some(error.to_string()),
+        }
+    }
+    let days = match merged.get(PERIOD) {
+        None => Some(DEFAULT_PERIOD_DAYS),
+        Some(days) => settings::whole_days(days).filter(|_| is_valid(&merged)),
+    };
+    let window = days.and_then(settings::window);
+    // Wave runs on whatever it could read, even when the corrupt file held a longer period.
+    let sweep = window.filter(|_| corrupt.is_none() || has_sound_file).map(|after| Sweep {
+        after,
+        most: None,
+        counts_from: |session| session.updated.known().copied(),
+        remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
+        is_certain: true,
+    });
+    let window = window.filter(|_| corrupt.is_none());
+    let cause = corrupt.unwrap_or_else(|| {
+        if is_valid(&merged) {
+            settings::no_days(PERIOD, deciding)
+        } else {
+            format!("`{PERIOD}` is set beside a setting that Wave finds invalid")
+        }
+    });
+    OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: false }
 }
 
 /// The folder in `/NAME/…`, the rest of a path in JSON, which may escape its slashes.

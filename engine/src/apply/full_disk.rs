@@ -25,8 +25,10 @@ impl StoreRun<'_> {
     /// Takes the steps of `plan` that need no free block. What fails here is left, with a warning.
     pub(crate) fn free_without_writing(&self, plan: &StorePlan) -> Progress {
         let mut progress = Progress::default();
-        debris::by_age(self, plan, &mut progress);
-        if let Err(error) = self.empty_wals(plan, &mut progress) {
+        let has_named_debris = plan.debris.iter().any(|debris| !debris.file.values.is_empty());
+        let is_safe = if has_named_debris { self.located.store.expect_intact_locks() } else { Ok(()) };
+        let swept = is_safe.map(|()| debris::by_age(self, plan, &mut progress));
+        if let Err(error) = swept.and_then(|()| self.empty_wals(plan, &mut progress)) {
             progress
                 .warnings
                 .push(Warning::new(WarningCode::Deferred, format!("a database cannot give space back yet: {error}")));

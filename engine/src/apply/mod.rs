@@ -139,6 +139,10 @@ impl<'a> StoreRun<'a> {
     fn take_steps(&self, plan: &StorePlan, report: &mut StoreReport, progress: &mut Progress) -> Result<()> {
         report.compacted.clear();
         report.cramped.clear();
+        if !plan.purges.is_empty() || !plan.files.planned.is_empty() {
+            // What an agent has written to a deleted WAL is not in the plan, and may keep a bundle or a file.
+            self.located.store.expect_intact_locks()?;
+        }
         full_disk::make_room(self, plan, &report.sessions, progress)?;
         if let Some(holds) = &plan.holds {
             self.state.record_policy(holds, &self.located.spec.name, Ended::Go, self.host)?;

@@ -41,6 +41,14 @@ pub(crate) fn in_main_checkout(folder: &Path) -> Result<Option<PathBuf>> {
         // A submodule has such a file too, and may lie in a worktree.
         let own = top.join(path_from_bytes(own));
         let Some(shared) = own.parent().filter(|it| it.ends_with("worktrees")).and_then(Path::parent) else { continue };
+        // A submodule's repository is named after its place in the checkout.
+        if let Some(modules) = shared.ancestors().find(|folder| folder.ends_with(".git/modules")) {
+            let place = shared.iter().skip(modules.iter().count()).filter(|name| *name != "modules");
+            return Ok(modules
+                .ancestors()
+                .nth(2)
+                .map(|checkout| checkout.iter().chain(place).chain(&inside).collect()));
+        }
         // A bare repository has no checkout, unless it is hidden in a folder that stands for one.
         let is_hidden = shared.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         return Ok(Some(shared.parent().filter(|_| is_hidden).unwrap_or(shared).join(inside)));

@@ -15,6 +15,8 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::report::{Remnant, SearchReport, StoreReport};
 use crate::session::Text;
+use crate::state::State;
+use crate::warning::and_more;
 
 /// A shorter phrase is in anyone's text.
 const MIN_PHRASE_BYTES: usize = 12;
@@ -111,9 +113,16 @@ impl Erasure {
         }
         let user = self.user.as_deref().filter(|user| user.len() >= MIN_USER_BYTES);
         patterns.extend(user.map(|user| format!(r"(?-u:[^0-9A-Za-z]){}(?-u:[^0-9A-Za-z])", escaped(user))));
-        for store in job.locations().iter().filter(|store| store.path.to_string_lossy() == done.path).take(1) {
-            if job.found.stores.iter().any(|it| it.store.data == store.data && it.store.server.is_none()) {
-                search_files(&store.data, &patterns, done, &mut report);
+        let mut stores = job.found.stores.iter().map(|located| &located.store);
+        if let Some(store) = stores.find(|store| store.server.is_none() && store.path().to_string_lossy() == done.path)
+        {
+            search_files(&store.data, &patterns, done, &mut report);
+            match State::of(store).and_then(|state| state.abandoned_bundles()) {
+                Ok(bundles) => report.remains.extend(bundles.first().map(|first| {
+                    let place = format!("{}{}", first.display(), and_more(bundles.len()));
+                    unsearched(place, "it came from another database of this name, which is gone")
+                })),
+                Err(error) => report.remains.push(unsearched(&done.path, error)),
             }
         }
         report

@@ -70,7 +70,7 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
     overlapping::keep_all_in(&mut found.stores);
     found.note_absent();
     found.note_companions();
-    found.note_guests();
+    found.note_other_homes();
     Ok(found)
 }
 
@@ -112,6 +112,10 @@ pub fn usual_folders(host: &Host) -> Vec<PathBuf> {
         homes.flat_map(|Home { data, .. }| agent.adapter.profiles(&data).into_iter().flatten().chain([data]))
     };
     kinds().iter().filter_map(|kind| Agent::named(kind.name)).flat_map(folders).collect()
+}
+
+fn is_glob(written: &str) -> bool {
+    written.contains(['*', '?', '['])
 }
 
 /// A path as written, made absolute: a folder that is taken literally, and the rest.
@@ -172,7 +176,7 @@ impl StoreLine<'_> {
         }
         let Some(written) = &self.spec.path else { return self.add_usual_home(found) };
         let path = resolve(written, self.base, self.host)?;
-        if !path.exists() && written.contains(['*', '?', '[']) {
+        if !path.exists() && is_glob(written) {
             let before = found.len();
             self.add_matches(written, found)?;
             if found.len() == before {
@@ -291,11 +295,14 @@ impl StoreLine<'_> {
         Ok(Home { data: data.to_owned(), database: Some(path.to_owned()) })
     }
 
-    /// The environment speaks only of the agent's usual homes. For any other store, each root is its data directory.
+    /// The environment speaks only of the agent's usual homes. A store that lies like one in another user's home has its
+    /// roots there. For any other store, each root is its data directory.
     fn roots(&self, layout: &Layout, data: &Path) -> Result<BTreeSet<NamedRoot>> {
         let root = |FixedRoot { name, folder }: &FixedRoot| {
             let is_usual = self.usual_homes()?.iter().any(|home| is_same_file(&home.data, data));
-            let found = if is_usual { folder.find(self.host)? } else { None };
+            let in_its_home =
+                || folder.in_home(layout.homes.iter().filter_map(|home| home.folder.home_around(data)).min()?);
+            let found = if is_usual { folder.find(self.host)? } else { in_its_home() };
             let path = found.filter(|path| !is_same_file(path, data)).unwrap_or_default();
             Ok(NamedRoot { name: name.clone(), path: RawPath(path) })
         };
@@ -314,9 +321,9 @@ impl StoreLine<'_> {
             let Home { data, database } = resolver.real_home(Home { data: home.data.clone(), database })?;
             let roots = self.roots(&layout, &data)?;
             // A home that this user cannot enter is not that of this user's agent.
-            let usual = usual.as_ref().filter(|usual| database.is_some() && identity(&usual.data.join(".")).is_some());
-            let usual_home = usual.filter(|usual| !is_same_file(&usual.data, &data)).cloned();
-            let configured = usual.filter(|_| usual_home.is_none()).and_then(|usual| usual.database.clone());
+            let usual = usual.as_ref().filter(|usual| identity(&usual.data.join(".")).is_some());
+            let other_homes = Vec::from_iter(usual.filter(|usual| !is_same_file(&usual.data, &data)).cloned());
+            let configured = usual.filter(|_| other_homes.is_empty()).and_then(|usual| usual.database.clone());
             let (recorded, doubt) = match database.is_some().then(|| State::databases_outside(&data, &layout.name)) {
                 Some(Err(error)) => (Vec::new(), Some(error.to_string())),
                 recorded => (recorded.transpose()?.unwrap_or_default(), None),
@@ -326,7 +333,7 @@ impl StoreLine<'_> {
                 added: self.spec.tables.clone(),
                 adapter: self.adapter(),
                 guests: recorded.into_iter().chain(configured).collect(),
-                usual_home,
+                other_homes,
                 data,
                 database,
                 companions: Arc::default(),
@@ -415,16 +422,19 @@ impl FoundStores {
         }
     }
 
-    /// A database that a line names by itself may be one that the agent is pointed to. Its files are then in the usual home.
-    fn note_guests(&mut self) {
-        let named = self.stores.iter().zip(&self.routes).filter(|(_, route)| **route == Route::Named);
-        let guest = |LocatedStore { store, spec, .. }: &LocatedStore| {
-            let database = store.database.clone().filter(|_| !store.layout.has_transcripts())?;
-            Some((spec.kind.clone(), store.usual_home.as_ref()?.data.clone(), database))
-        };
-        for (kind, home, database) in Vec::from_iter(named.filter_map(|(located, _)| guest(located))) {
-            let hosts = self.stores.iter_mut().filter(|it| it.spec.kind == kind && is_same_file(&it.store.data, &home));
-            hosts.for_each(|it| it.store.guests.push(database.clone()));
+    /// Tells each store of those of its kind that a line names without a glob. Such a database may also be one that the
+    /// agent is pointed to, whose files are then in the usual home.
+    fn note_other_homes(&mut self) {
+        let is_named = |it: &&LocatedStore| it.store.server.is_none() && !it.spec.path.as_deref().is_some_and(is_glob);
+        let named: Vec<_> =
+            self.stores.iter().filter(is_named).map(|it| (it.spec.kind.clone(), it.store.clone())).collect();
+        for LocatedStore { store, spec, .. } in &mut self.stores {
+            let others = named.iter().filter(|(kind, other)| *kind == spec.kind && other.data != store.data);
+            for (_, other) in others.collect::<Vec<_>>() {
+                let is_guest = other.other_homes.iter().any(|usual| is_same_file(&usual.data, &store.data));
+                store.guests.extend(other.database.clone().filter(|_| is_guest && !store.layout.has_transcripts()));
+                store.other_homes.push(Home { data: other.data.clone(), database: other.database.clone() });
+            }
         }
     }
 

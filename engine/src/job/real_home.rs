@@ -9,6 +9,7 @@ use crate::fs::probe;
 use crate::layout::Layout;
 use crate::state::State;
 use crate::store::adapter::{AgentAdapter, Home};
+use crate::store::session_databases;
 
 /// What is known of one kind of store.
 pub(super) struct Resolver<'a> {
@@ -37,8 +38,10 @@ impl Resolver<'_> {
         while name.is_symlink() {
             let target = name.with_file_name(name.read_link().io_context("follow", &name)?);
             let Some((folder, file)) = target.parent().zip(target.file_name()) else { break };
-            let data = folder.canonicalize().io_context("follow", folder)?;
-            name = data.join(file);
+            let folder = folder.canonicalize().io_context("follow", folder)?;
+            name = folder.join(file);
+            let data =
+                self.layout.session_databases().find_map(|it| it.file.start_of(&name)).map_or(folder, Path::to_owned);
             if self.is_data_directory(&data)? {
                 return Ok(Home { data, database: Some(name) });
             }
@@ -52,13 +55,10 @@ impl Resolver<'_> {
         if usual.database.as_ref().is_some_and(|configured| is_same_file(configured, database)) {
             return Ok(Some(Home { data: usual.data.clone(), database: usual.database.clone() }));
         }
-        let is_it = |path: &PathBuf| {
-            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-            self.layout.session_databases().any(|it| it.file.matches(name)) && is_same_file(path, database)
-        };
         for data in [usual.data.clone()].into_iter().chain(self.adapter.profiles(&usual.data)?) {
             if identity(&data.join(".")).is_some()
-                && let Some(database) = probe::entries(&data)?.into_iter().find(is_it)
+                && let Some(database) =
+                    session_databases(self.layout, &data)?.into_iter().find(|it| is_same_file(it, database))
             {
                 return Ok(Some(Home { data, database: Some(database) }));
             }

@@ -32,6 +32,8 @@ pub struct Debris {
     pub min_age: SignedDuration,
     /// `keep-newest=#true`: the newest match in each folder stays.
     pub keeps_newest: bool,
+    /// `of-sessions=#true`: they are sessions' output and do not say whose, so they stay while any session is held.
+    pub is_of_sessions: bool,
 }
 
 impl Debris {

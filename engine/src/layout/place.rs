@@ -1,6 +1,6 @@
 //! Where an agent keeps its data: paths that start at a variable, at the home directory or at the root.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::error::Result;
@@ -20,7 +20,7 @@ pub struct UsualHome {
 pub struct FixedRoot {
     /// What `root=` calls it.
     pub name: String,
-    /// Where it is for a store in a usual home. For any other store it is the data directory.
+    /// Where it is for a store in a usual home, of any user. For any other store it is the data directory.
     pub folder: Place,
 }
 
@@ -46,6 +46,21 @@ impl Place {
     /// `None` if every path starts at a variable that is not set.
     pub(crate) fn find(&self, host: &Host) -> Result<Option<PathBuf>> {
         self.0.iter().find_map(|candidate| candidate.find(host).transpose()).transpose()
+    }
+
+    /// Where it is for the user of `home`, with no variable set.
+    pub(crate) fn in_home(&self, home: &Path) -> Option<PathBuf> {
+        Some(home.join(self.below_home()?))
+    }
+
+    /// The home in which it is `folder`.
+    pub(crate) fn home_around<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
+        let rest = self.below_home().filter(|rest| folder.ends_with(rest))?;
+        folder.ancestors().nth(rest.iter().count())
+    }
+
+    fn below_home(&self) -> Option<&Path> {
+        self.0.iter().find(|candidate| candidate.start == Start::Home).map(|candidate| &*candidate.rest)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::policy::Action;
 use crate::report::FileReport;
 use crate::session::{Fact, Session, SessionIdx, Subject};
 use crate::state::State;
+use crate::state::identity::is_folder_of_owner;
 use crate::store::debris::Found;
 use crate::store::files::Extent;
 use crate::store::files::claims::{FilePlan, unneeded};
@@ -145,7 +146,12 @@ impl Planner<'_> {
         let claimed = survey.listing.items.iter().filter(|item| item.is_file() && !item.values.is_empty());
         let claimed: BTreeSet<_> = claimed.map(|item| item.place.absolute(&survey.store.data)).collect();
         let is_store_held = is_held("");
+        let is_any_held = verdicts.sessions.iter().any(|verdict| verdict.held_by.is_some())
+            || (!holds.is_empty() && !(trashed.is_empty() && vanished.is_empty() && survey.sees_all()));
+        let shares_temp =
+            survey.store.other_homes.iter().any(|home| is_folder_of_owner(&home.data, &survey.store.data));
         chosen.retain(|PlannedDebris { file, line, .. }| match file.values[..] {
+            _ if line.is_of_sessions && (is_any_held || (shares_temp && line.area != Area::Data)) => false,
             _ if is_store_held && file.ids().next().is_none() => false,
             [] => !claimed.contains(&file.absolute()),
             _ => survey.is_complete && file.ids().all(|id| lets_go(id, &line.area)),

@@ -6,7 +6,7 @@ use std::ops::Add;
 
 use super::backups::{file_digests, is_current};
 use crate::layout::{FileRole, Layout};
-use crate::session::FactName::{Archived, Bytes, Created, Open, Updated};
+use crate::session::FactName::{Archived, Bytes, Cost, Created, Messages, Open, Tokens, Updated};
 use crate::session::{Fact, FactName, FactSet, Session, SessionIdx};
 use crate::state::backups::Backups;
 use crate::state::bundle::{BundledItem, Manifest};
@@ -45,6 +45,8 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
     if backups.is_empty() {
         return;
     }
+    // An agent's undo also makes rows older, and then their amounts are right.
+    let facts = if layout.has_transcripts() { facts } else { facts.without(Messages).without(Tokens).without(Cost) };
     let transcripts = transcript_sizes(survey);
     let files = file_digests(survey);
     for at in survey.inventory.indices() {
@@ -66,6 +68,8 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
                     let then = manifest.backup.map(|mark| mark.transcript_bytes).filter(|bytes| *bytes > 0);
                     since.bytes = since.bytes.map(|bytes| bytes.min(then.unwrap_or(bytes)));
                 }
+                // A database proves its own health, and its sessions do not depend on their backups.
+                Err(_) if !layout.has_transcripts() => {}
                 Err(error) => session.blocked = Some(format!("it may have lost what its backup has: {error}").into()),
             }
         }

@@ -166,8 +166,10 @@ impl Planner<'_> {
         if located.store.server.is_some() {
             report.count_as_reusable();
         }
-        let fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).chain(erased_from_trash).collect();
-        report.over_limit = over_limit(&self.policy, fates.into_iter());
+        let fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).collect();
+        // The trash can only add to what goes, and must not make the store's share look smaller.
+        report.over_limit = over_limit(&self.policy, fates.iter().copied())
+            .or_else(|| over_limit(&self.policy, [fates, erased_from_trash].concat().into_iter()));
         if !facts.contains(FactName::Title) {
             tally::name_the_largest(&mut report, &plan.survey)?;
         }

@@ -21,7 +21,7 @@ use crate::store::adapter::Sweep;
 use crate::store::files::listing::Gap;
 use crate::store::survey::Survey;
 use crate::syntax::short_duration;
-use crate::warning::{Warning, WarningCode, counted};
+use crate::warning::{Warning, WarningCode, and_more, counted};
 
 /// A cleanup that is further off than this is as good as switched off; some agents have no other switch.
 pub(crate) const FAR_OFF: SignedDuration = SignedDuration::from_hours(5 * 365 * 24);
@@ -41,6 +41,7 @@ pub(super) fn all(
     warnings.extend(unreadable.map(unreadable_bundle));
     if planner.scope.is_policy() {
         warnings.extend(holds_on_record(&judgement.effective_holds));
+        warnings.extend(abandoned(&state.abandoned_bundles()?));
     }
     warnings.extend(judgement.effective_holds.holds.iter().filter_map(unanswerable_hold));
     warnings.extend(lost_remotes(judgement, planner.host.now));
@@ -62,6 +63,16 @@ pub(super) fn all(
         warnings.extend(own_sweep(judgement, located.spec.backup, planner.host.now));
     }
     Ok(warnings)
+}
+
+fn abandoned(bundles: &[PathBuf]) -> Option<Warning> {
+    let message = format!(
+        "`{}`{} came from another database of this name, which is gone, so no rule takes it; `retain restore --from` reads \
+         such a file, or you can delete it",
+        bundles.first()?.display(),
+        and_more(bundles.len())
+    );
+    Some(Warning::new(WarningCode::BundleKept, message))
 }
 
 pub(super) fn unreadable_bundle(error: &Error) -> Warning {

@@ -104,6 +104,11 @@ impl Backups {
         if self.is_empty() { &[] } else { self.files.get(&self.key(id)).map_or(&[], Vec::as_slice) }
     }
 
+    /// Those of every store in the data directory.
+    pub(super) fn all(&self) -> impl Iterator<Item = &BackupFile> {
+        self.files.values().flatten()
+    }
+
     /// Opens one. A fact that its layout lacked, and this one has, is unknown.
     pub(crate) fn read(&self, file: &BackupFile) -> Result<Bundle> {
         let mut backup = file.read()?;

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::backups::BackupFile;
 use super::{State, StoreState};
 use crate::error::Result;
 use crate::fs::dir::is_same_file;
@@ -33,11 +34,14 @@ impl State {
         {
             self.channel = name;
         }
-        let marked = format!("{}{PLACE_MARK}{}", self.channel, &digest[..12]);
-        if recorded.contains_key(&marked) || recorded.get(&self.channel).is_some_and(|it| self.is_another_database(it))
-        {
-            self.channel = marked;
-        }
+        let (plain, marked) = (self.channel.clone(), format!("{}{PLACE_MARK}{}", self.channel, &digest[..12]));
+        let namesakes =
+            || recorded.iter().filter(|(name, _)| split_channel(name).0 == plain && !name.contains(KIND_MARK));
+        let owned = namesakes().find(|(_, stored)| self.has_this_database(stored));
+        let is_free = recorded.get(&plain).is_none_or(|stored| stored.database.is_none());
+        let moved = || namesakes().find(|(_, stored)| self.has_left_its_folder(stored));
+        self.channel =
+            owned.or_else(moved).map_or(if is_free { plain.clone() } else { marked }, |(name, _)| name.clone());
         if recorded.get(&self.channel).is_some_and(|stored| self.identity.is_other_than(stored)) {
             self.channel = format!("{}{KIND_MARK}{}", self.channel, self.identity.kind);
         }
@@ -76,12 +80,36 @@ impl State {
         }
     }
 
-    /// One that has left its folder has been moved, and may be this one. A folder that is gone may only be unmounted.
-    fn is_another_database(&self, stored: &StoreState) -> bool {
-        let Some((theirs, own)) = stored.database.as_ref().zip(self.database.as_ref()) else { return false };
-        let theirs = self.data.path().join(&theirs.0);
-        let has_moved = matches!(probe::metadata(&theirs), Ok(None))
-            && matches!(theirs.parent().map(probe::folder), Some(Ok(Some(_))));
-        !has_moved && !is_same_file(&theirs, own)
+    fn database_of(&self, stored: &StoreState) -> Option<PathBuf> {
+        Some(self.data.path().join(&stored.database.as_ref()?.0))
+    }
+
+    fn has_this_database(&self, stored: &StoreState) -> bool {
+        self.database_of(stored).zip(self.database.as_ref()).is_some_and(|(theirs, own)| is_same_file(&theirs, own))
+    }
+
+    /// Such a database may have been moved, and be this one. A folder that is gone may only be unmounted.
+    fn has_left_its_folder(&self, stored: &StoreState) -> bool {
+        self.database_of(stored).is_some_and(|theirs| {
+            matches!((probe::metadata(&theirs), theirs.parent().map(probe::folder)), (Ok(None), Some(Ok(Some(_)))))
+        })
+    }
+
+    /// The bundles and backups of a database that had this one's name, and is gone. They may be copies of its sessions.
+    pub(crate) fn abandoned_bundles(&self) -> Result<Vec<PathBuf>> {
+        let mut channels = self.state_file()?.channels;
+        channels.retain(|name, stored| {
+            let is_gone = || self.database_of(stored).is_some_and(|it| matches!(probe::metadata(&it), Ok(None)));
+            *name != self.channel && split_channel(name).0 == split_channel(&self.channel).0 && is_gone()
+        });
+        if channels.is_empty() {
+            return Ok(Vec::new());
+        }
+        let backups = self.backups()?;
+        let all = self.trash()?.bundles.into_iter().chain(backups.all().flat_map(BackupFile::read));
+        Ok(all
+            .filter(|it| channels.contains_key(&it.manifest.channel))
+            .map(|it| it.folder.path().join(it.name))
+            .collect())
     }
 }

@@ -53,8 +53,8 @@ pub(crate) struct Store {
     pub(crate) database: Option<PathBuf>,
     /// Databases, of any name and place, that the agent uses or may use with this data directory.
     pub(crate) guests: Vec<PathBuf>,
-    /// The agent's usual home, if this is another. A copy of that names the same checkouts.
-    pub(crate) usual_home: Option<Home>,
+    /// The agent's other homes: the usual one, and those that the command names. They can share checkouts with it.
+    pub(crate) other_homes: Vec<Home>,
     /// The kind and the real database of each store that the same command has in this data directory.
     pub(crate) companions: Arc<[(Text, PathBuf)]>,
     /// Why no session can go, if the command lacks what a policy knows of the store.
@@ -71,7 +71,7 @@ impl Store {
     pub(crate) fn in_server(server: Server, layout: Arc<Layout>, added: Tables) -> Self {
         let data = format!("{}#{}", server.label(), layout.name).into();
         let (server, adapter) = (Some(server.into()), &adapter::LayoutOnly);
-        let (database, guests, usual_home, companions, doubt, roots, damaged, takes_routes) = Default::default();
+        let (database, guests, other_homes, companions, doubt, roots, damaged, takes_routes) = Default::default();
         Self {
             layout,
             added,
@@ -80,7 +80,7 @@ impl Store {
             server,
             database,
             guests,
-            usual_home,
+            other_homes,
             companions,
             doubt,
             roots,
@@ -279,9 +279,12 @@ impl Store {
         self.other_databases(&self.data, &self.guests)
     }
 
-    /// The databases of sessions in the agent's usual home, if this is another.
-    pub(crate) fn usual_databases(&self) -> Result<Vec<PathBuf>> {
-        self.usual_home.as_ref().map_or(Ok(Vec::new()), |it| self.other_databases(&it.data, it.database.as_slice()))
+    /// The databases of sessions in the agent's other homes.
+    pub(crate) fn databases_of_other_homes(&self) -> Result<Vec<PathBuf>> {
+        let of_home = |home: &Home| self.other_databases(&home.data, home.database.as_slice());
+        Ok(Vec::from_iter(BTreeSet::from_iter(
+            self.other_homes.iter().map(of_home).collect::<Result<Vec<_>>>()?.concat(),
+        )))
     }
 
     /// The databases of sessions in `data` and `more`, but for its own.

@@ -115,10 +115,6 @@ impl Job {
 
 fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore, state: &State) -> Result<Prepared<'a>> {
     let (plan, report) = planner.plan(located)?;
-    if report.has_work() {
-        // What an agent has written to a deleted WAL is not in the plan, and may hold what that takes from the trash.
-        located.store.expect_intact_locks()?;
-    }
     // Like the holds that go by them, these are on record even if the run is refused.
     let moved = &plan.survey.moved_projects;
     if *moved != state.store_state()?.moved_projects {

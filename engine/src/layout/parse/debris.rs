@@ -11,9 +11,10 @@ pub(super) fn debris(line: &mut Line<'_>, uses: &mut Uses) -> Option<Debris> {
     let after = line.property("after").and_then(Entry::duration);
     let min_age = line.property("min-age").and_then(Entry::duration).unwrap_or_default();
     let keeps_newest = line.flag("keep-newest");
+    let is_of_sessions = line.flag("of-sessions");
     let (entry, pattern) = entry.zip(entry.and_then(pattern))?;
     uses.file_keys.extend(pattern.keys().filter(|key| *key != UID_KEY).map(|key| mention(entry, key)));
-    Some(Debris { pattern, area, label, after, min_age, keeps_newest })
+    Some(Debris { pattern, area, label, after, min_age, keeps_newest, is_of_sessions })
 }
 
 pub(super) fn leftover(line: &mut Line<'_>) -> Option<Leftover> {

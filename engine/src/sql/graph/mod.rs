@@ -1,5 +1,6 @@
 //! Which rows belong to a session, which only refer to it, and which keep it.
 
+use std::ptr;
 use std::sync::Arc;
 
 use super::schema::{Table, same};
@@ -70,6 +71,10 @@ pub(crate) struct Blocker {
 }
 
 impl Edge {
+    fn is_required(&self) -> bool {
+        self.columns.iter().all(|name| self.table.column(name).is_required || self.table.primary_key.contains(name))
+    }
+
     /// Whether its columns are the parts of one id or value. Those compare by their exact spelling.
     pub(crate) fn has_parts(&self) -> bool {
         matches!(self.referent, Referent::Key(_)) && self.columns.len() > 1
@@ -77,7 +82,12 @@ impl Edge {
 }
 
 impl Node {
-    /// The claims by which a row names its own session.
+    /// Whether its rows are nothing but references.
+    fn has_only_references(&self) -> bool {
+        self.table.columns.iter().all(|column| self.table.foreign_keys.iter().any(|key| key.is_on(column)))
+    }
+
+    /// The claims by a session's id.
     pub(crate) fn claims_by_id(&self) -> impl Iterator<Item = &Edge> {
         self.claims.iter().filter(|edge| matches!(&edge.referent, Referent::Key(key) if key == ID_KEY))
     }
@@ -97,15 +107,12 @@ impl Graph {
     /// other keys and its references to sessions' own rows. If a cascade is required, optional ones do not count. A row that is
     /// nothing but references is no session's own.
     pub(crate) fn owning_edges<'a>(&'a self, node: &'a Node) -> Vec<&'a Edge> {
-        let (table, mut edges) = (&node.table, Vec::from_iter(node.claims_by_id()));
-        let is_required = |edge: &&Edge| {
-            edge.columns.iter().all(|name| table.column(name).is_required || table.primary_key.contains(name))
-        };
-        let is_reference = |column: &String| table.foreign_keys.iter().any(|key| key.is_on(column));
+        let (table, mut edges) = (&node.table, self.naming_edges(node));
+        let is_required = |edge: &&Edge| edge.is_required();
         if node.is_shared_by_key() {
             return node.claims_by_other_keys().collect();
         }
-        if node.shared || edges.iter().any(is_required) || table.columns.iter().all(is_reference) {
+        if node.shared || edges.iter().any(is_required) || node.has_only_references() {
             return edges;
         }
         edges.extend(node.claims_by_other_keys());
@@ -118,6 +125,21 @@ impl Graph {
         let cleared = self.detaches.iter().map(|it| &it.edge).filter(|edge| edge.table.name == table.name);
         edges.extend(cleared.filter(|edge| !has_required && (is_to_own_row(edge) || names_a_session(edge))));
         edges
+    }
+
+    /// The claims by which a row names its own session. Beside a column that is required or has a `rows` line, an optional
+    /// foreign key to the sessions only refers to one, as that of a forwarded message does.
+    pub(crate) fn naming_edges<'a>(&self, node: &'a Node) -> Vec<&'a Edge> {
+        let has_line = |edge: &Edge| {
+            let mut lines = self.declared.iter().filter(|line| same(&line.table, &node.table.name));
+            lines.any(|line| {
+                node.table
+                    .columns_in(&line.column)
+                    .is_some_and(|it| it.iter().zip(&edge.columns).all(|(a, b)| same(a, b)))
+            })
+        };
+        let sure = Vec::from_iter(node.claims_by_id().filter(|edge| edge.is_required() || has_line(edge)));
+        if sure.is_empty() || node.has_only_references() { node.claims_by_id().collect() } else { sure }
     }
 
     /// The references by which rows of `node` keep their targets.
@@ -135,7 +157,11 @@ impl Graph {
     /// Whether `edge`, a claim of `node`, can lead from one session's row to a row of another session.
     pub(crate) fn can_cross(&self, node: &Node, edge: &Edge) -> bool {
         let is_within = |own: &Edge| own.columns.iter().all(|column| edge.columns.iter().any(|it| same(it, column)));
-        (matches!(edge.referent, Referent::Row { .. }) || node.is_shared_by_key())
+        let only_refers = || {
+            node.claims_by_id().any(|it| ptr::eq(it, edge))
+                && !self.naming_edges(node).into_iter().any(|it| ptr::eq(it, edge))
+        };
+        (matches!(edge.referent, Referent::Row { .. }) || node.is_shared_by_key() || only_refers())
             && !self.owning_edges(node).into_iter().all(is_within)
     }
 

@@ -181,9 +181,10 @@ impl<'a> Footprint<'a> {
         let mut blocked = Vec::new();
         for (at, node) in self.nodes().filter(|(at, _)| self.crossed.contains(at)) {
             let stays = self.database.graph.owning_edges(node).into_iter().map(|edge| self.leads_to_survivor(edge));
-            let leaves = node.claims_by_id().filter(|_| !node.is_shared_by_key()).map(|edge| {
-                format!("{} IN (SELECT value FROM temp.{})", id_in("c", &edge.columns), free_values(ID_KEY))
-            });
+            let leaves =
+                self.database.graph.naming_edges(node).into_iter().filter(|_| !node.is_shared_by_key()).map(|edge| {
+                    format!("{} IN (SELECT value FROM temp.{})", id_in("c", &edge.columns), free_values(ID_KEY))
+                });
             let (stays, leaves) = (joined(stays, " OR "), joined(leaves.chain(["0".to_owned()]), " OR "));
             let from = marked_rows(&gone_table(at), &node.table);
             let sql = format!("SELECT DISTINCT g.owner FROM {from} WHERE ({stays}) AND ({leaves}) IS NOT TRUE");

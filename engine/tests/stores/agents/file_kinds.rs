@@ -302,3 +302,47 @@ fn settings_of_another_shape_give_no_native_window() {
         assert_eq!(world.plan(rule).gone(), [""; 0], "{retention}");
     }
 }
+
+#[test]
+fn a_hold_covers_a_copilot_session_in_each_directory_of_its_events() {
+    for (event, data) in [
+        ("session.resume", json!({"context": {"cwd": "/audit"}})),
+        ("session.context_changed", json!({"cwd": "/audit"})),
+    ] {
+        let (world, sample, [first, ..]) = Kind::CopilotCli.filled();
+        let project = world.facts(&first).project;
+        let events = sample.data.join("session-state").join(&first).join("events.jsonl");
+        let line = json!({"type": event, "data": data});
+        world.put(&events, format!("{line}\n{}", fs::read_to_string(&events).unwrap()), 200).unwrap();
+        assert!(world.plan(DELETE).gone().contains(&&*first));
+        let held = world.plan(&format!(r#"hold "case" reason="Audit" {{ match {{ project "/audit" }} }}; {DELETE}"#));
+        assert!(!held.gone().contains(&&*first));
+        assert_eq!(world.facts(&first).project, project);
+    }
+}
+
+#[test]
+fn a_link_to_clines_database_leads_to_its_data_directory() {
+    let (world, sample, _) = Kind::Cline.filled();
+    let link = world.outside("links").join("cline.db");
+    std::os::unix::fs::symlink(sample.data.join("db/sessions.db"), &link).unwrap();
+    let linked = world.with_stores(&format!(r#"store "cline" path={link:?}"#));
+    for world in [linked.with_var("HOME", world.outside("stranger")), linked] {
+        assert_eq!(world.job(KEEP).locations()[0].data, sample.data);
+    }
+}
+
+#[test]
+fn geminis_sandbox_in_another_users_home_goes_by_that_users_settings() {
+    let (world, sample, _) = Kind::GeminiCli.filled();
+    let sandbox = world.path.join(".cache/.gemini");
+    fs::create_dir(world.path.join(".cache")).and_then(|()| fs::rename(&sample.data, &sandbox)).unwrap();
+    let operator = world
+        .with_var("HOME", world.outside("operator"))
+        .with_stores(&format!(r#"store "gemini-cli" path={sandbox:?}"#));
+    assert!(!operator.plan(NATIVE).gone().is_empty());
+    world
+        .put(".gemini/settings.json", json!({"general": {"sessionRetention": {"enabled": false}}}).to_string(), 1)
+        .unwrap();
+    assert_eq!(operator.plan(NATIVE).gone(), NONE);
+}

@@ -132,6 +132,7 @@ fn a_second_account_in_one_home_has_that_homes_pins() {
 fn pins_are_read_from_the_state_folder_and_must_be_readable() {
     let (world, _, ()) = store(V1, [old("pinned").pinned(), old("plain")], |_| ());
     assert_eq!(world.plan(DELETE).session("ses_pinned").cause, Cause::Pinned);
+    assert_eq!(world.with_var("XDG_STATE_HOME", world.outside("state")).plan(DELETE).gone(), ["ses_plain"]);
     world.put(".local/state/opencode/session.json", r#"{"pinned": ["#, 1).unwrap();
     let report = world.apply(DELETE);
     assert!(report.gone().is_empty() && report.warning("cannot-remove").unwrap().contains("session.json"));

@@ -199,3 +199,17 @@ fn snapshots_stay_for_the_backup_of_a_session_that_names_them() {
         assert_eq!((world.apply(DELETE).gone(), snapshot.exists()), (vec![&*first], true));
     }
 }
+
+#[test]
+fn the_settings_in_the_working_directory_do_not_shorten_another_users_window() {
+    let (world, mut wave) = store();
+    wave.add(Spec::new("old").days(100)).unwrap();
+    let operator = world.outside("operator");
+    let elsewhere = world.with_var("HOME", &operator).working_in("../operator");
+    let elsewhere = elsewhere.with_stores(&format!(r#"store "wave" path={:?}"#, world.path.join(".wave")));
+    for (theirs, ours, due) in [(3650, 30, 0), (0, 30, 0), (30, 3650, 0), (30, 60, 1)] {
+        world.put(".wave/settings.json", json!({"cleanupPeriodDays": theirs}).to_string(), 1).unwrap();
+        world.put(operator.join(".wave/settings.json"), json!({"cleanupPeriodDays": ours}).to_string(), 1).unwrap();
+        assert_eq!(elsewhere.plan(r#"rule "own" { delete after="native" }"#).gone().len(), due, "{theirs} {ours}");
+    }
+}

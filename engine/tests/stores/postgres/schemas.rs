@@ -412,3 +412,15 @@ fn references_that_have_a_column_in_common_are_all_set_again() {
     site.world.restore_all();
     assert_eq!(site.sql("SELECT memo::text FROM memo"), ["(1,1,1,words)"]);
 }
+
+#[test]
+fn a_second_key_to_the_sessions_takes_no_row_of_a_survivor() {
+    let Some(site) = own(
+        "CREATE TABLE message (chat int NOT NULL REFERENCES chat ON DELETE CASCADE, origin int REFERENCES chat ON DELETE CASCADE, body text);
+         INSERT INTO message VALUES (3, 1, 'forwarded'), (2, 3, 'goes')",
+    ) else {
+        return;
+    };
+    assert_eq!(site.apply(DELETE).gone(), ["2"]);
+    assert_eq!(site.sql("SELECT body FROM message"), ["forwarded"]);
+}

@@ -149,7 +149,7 @@ fn what_keeps_a_moved_project_outlasts_its_symlink() {
 
 #[test]
 fn a_hold_on_a_project_covers_its_worktrees_and_outlasts_them() {
-    for repository in ["code/it/.git", "code/it/.bare", "code/it"] {
+    for repository in ["code/it/.git", "code/it/.bare", "code/it", "code/.git/modules/it"] {
         let (world, _sample, [_, second, _]) = Kind::Zuno.filled();
         let policy = format!("{} {DELETE}", hold(r#"project "~/code/it""#));
         let pointer = world.project("billing").join(".git");

@@ -4,13 +4,14 @@ use std::fs;
 use std::path::PathBuf;
 
 use retain_engine::Selection;
-use retain_engine::job::{RestoreSource, Task};
+use retain_engine::job::{Approval, RestoreSource, Task};
+use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_synth::opencode::Version::V1;
 use retain_synth::{Database, OpenCode, Spec, Store, Zuno, inspect};
 
 use crate::support::chats::CHATS;
 use crate::support::process::Agent;
-use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World};
+use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World, only};
 
 const ERASE_ALL: &str = r#"rule "all" { delete after="1d" erase=#true }"#;
 
@@ -66,6 +67,24 @@ fn a_database_that_has_moved_keeps_its_trash_unless_its_folder_is_out_of_reach()
 }
 
 #[test]
+fn the_second_database_of_a_name_can_move_too_and_what_a_gone_one_leaves_is_named() {
+    let (usual, client, _) = with_client("opencode.db");
+    usual.apply(TRASH);
+    client.apply(TRASH);
+    let new = usual.outside("disk").join("opencode.db");
+    fs::rename(usual.outside("client").join("opencode.db"), &new).unwrap();
+    let moved = client.with_var("OPENCODE_DB", &new);
+    assert_eq!((moved.apply(KEEP).warning("bundle-kept"), trashed(&moved)), (None, vec!["ses_theirs".to_owned()]));
+
+    fs::remove_file(OpenCode::open(&usual.path, NOW).db).unwrap();
+    assert!(moved.plan(KEEP).warning("bundle-kept").unwrap().contains("another database of this name"));
+    let request = RemoveRequest { ids: ["ses_live".to_owned()].into(), erase: true, ..RemoveRequest::default() };
+    let erasure = Remove::new(moved.job(KEEP), request, &moved.host).unwrap();
+    let done = only(erasure.begin(&moved.host).unwrap().execute(Approval::default()).unwrap());
+    assert!(done.searched.unwrap().remains.iter().any(|remnant| remnant.place.ends_with(".tar.zst")));
+}
+
+#[test]
 fn a_database_elsewhere_keeps_shared_files_once_a_run_or_a_line_has_named_it() {
     let (usual, client, snapshot) = with_client("client.db");
     let both = format!(
@@ -103,6 +122,11 @@ fn a_copy_of_a_store_leaves_the_files_in_a_checkout_that_the_original_needs() {
     fs::copy(&zuno.db, copy.join("zuno.db")).unwrap();
     let own = world.put(copy.join("goal/ses_old.md"), "Ship it", 100).unwrap();
     assert_eq!(world.with_stores(&format!(r#"store "zuno" path={copy:?}"#)).apply(DELETE).paths(), [own]);
+    let second = world.outside("second");
+    fs::copy(&zuno.db, second.join("zuno.db")).unwrap();
+    let both = format!(r#"store "a" kind="zuno" path={second:?}; store "b" kind="zuno" path={:?}"#, zuno.data);
+    let unusual = world.with_var("HOME", world.outside("stranger")).with_stores(&both);
+    assert!(unusual.preview(DELETE).stores.iter().all(|store| store.gone().len() == 1 && store.files.is_empty()));
     assert_eq!(world.apply(DELETE).paths(), [output]);
 }
 

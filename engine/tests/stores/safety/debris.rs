@@ -84,3 +84,24 @@ fn in_the_temporary_folder_only_the_owners_files_of_known_sessions_go() {
     assert!(linked.exists());
     if is_foreign { assert!(foreign.exists()) } else { skip("only root can make another user's file") }
 }
+
+#[test]
+fn output_that_does_not_say_whose_it_is_stays_while_any_session_is_held() {
+    for (kind, name) in [(Kind::Hermes, ".hermes/cron/output/job/old.md"), (Kind::Pi, "tmp/pi-bash-1.log")] {
+        let (world, _sample, [first, ..]) = kind.filled();
+        let world = sweeping(&world, kind.name()).with_var("TMPDIR", world.path.join("tmp"));
+        world.put(".hermes/cron/output/job/new.md", "newest", 1).unwrap();
+        let output = world.put(name, "output", 100).unwrap();
+        let plan = |id| world.plan(&format!(r#"hold "h" reason="Audit" {{ match {{ id "{id}" }} }}; {KEEP}"#));
+        assert_eq!((plan("none").paths(), plan(&first).paths()), (vec![&*output], vec![]));
+    }
+}
+
+#[test]
+fn a_second_store_leaves_the_usual_ones_output_in_the_temporary_folder() {
+    let (world, ..) = Kind::Pi.filled();
+    let output = world.put("tmp/pi-bash-1.log", "output", 100).unwrap();
+    let other = world.with_stores(&format!(r#"store "pi" path={:?} sweep="14d""#, world.outside("other")));
+    other.with_var("TMPDIR", world.path.join("tmp")).apply(KEEP);
+    assert!(output.exists());
+}

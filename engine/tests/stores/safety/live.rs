@@ -141,6 +141,10 @@ fn nothing_is_purged_beside_an_agent_whose_writes_are_out_of_sight() {
     ["-wal", "-shm"].iter().for_each(|suffix| std::fs::remove_file(beside(&sample, suffix)).unwrap());
     assert!(failure(world.run(DELETE, &Task::Purge(Some(retain_engine::Selection::All)))).contains("has been deleted"));
     assert_eq!(world.trash().len(), 2);
+
+    let backing_up = world.with_stores(r#"store "hermes" backup=#true"#).later(40);
+    let report = backing_up.run(DELETE, &Task::Apply).unwrap();
+    assert!(report.failed() && report.totals.purged == 0 && report.totals.backed_up > 0);
 }
 
 #[test]

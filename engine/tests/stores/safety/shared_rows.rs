@@ -86,3 +86,25 @@ fn a_file_with_an_id_and_another_key_is_that_sessions_unless_the_key_keeps_it() 
         assert_eq!((old.exists(), fs::read(young).unwrap()), (keeps, b"young".to_vec()));
     }
 }
+
+#[test]
+fn a_second_key_to_the_sessions_takes_no_row_of_a_survivor() {
+    let forwarded = "ALTER TABLE messages ADD COLUMN origin REFERENCES chats ON DELETE CASCADE;
+        UPDATE messages SET origin = iif(id = 1, 'old', 'young')";
+    round_trip(&chats(forwarded, ""), &["older"]);
+}
+
+#[test]
+fn a_shared_row_with_other_numbers_or_notes_keeps_its_bundle() {
+    for (change, is_kept) in
+        [("credits = 0", true), ("note = '2026-03-01 coffee'", true), ("used_at = 2, refs = 2", false)]
+    {
+        let blobs = "CREATE TABLE blobs (hash PRIMARY KEY, credits, note, used_at, refs);
+            INSERT INTO blobs VALUES ('goodbye', 950, '2026-03-01 tea', 1, 1); UPDATE messages SET body = 'goodbye' WHERE id = 1";
+        let world = chats(blobs, BLOBS);
+        world.apply(TRASH);
+        execute(&world, &format!("UPDATE blobs SET {change}"));
+        world.restore_all();
+        assert_eq!(world.trash().len(), usize::from(is_kept), "{change}");
+    }
+}

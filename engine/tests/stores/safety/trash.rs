@@ -222,3 +222,14 @@ fn a_limit_counts_the_sessions_that_a_policy_takes_from_an_everlasting_trash() {
         assert_eq!((plan.purges.len(), plan.over_limit.is_some()), (2, is_counted));
     }
 }
+
+#[test]
+fn an_everlasting_trash_does_not_raise_a_limit() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    for (name, days) in [("a", 400), ("b", 200), ("c", 200), ("d", 200), ("e", 5)] {
+        sample.add(Spec::new(name).days(days));
+    }
+    world.apply(r#"rule "old" { trash after="90d" grace="forever" }"#);
+    let plan = world.plan(r#"rule "some" { match { id "a" "e" }; delete after="1d" erase=#true }; limit percent=50"#);
+    assert!(plan.purges.len() == 1 && plan.over_limit.unwrap().starts_with("1 of 1"));
+}

@@ -10,7 +10,27 @@ const CREATION_COLUMNS: [&str; 4] = ["created", "created_at", "createdAt", "time
 
 /// The test that row `s` has a text or a blob in `column`, and no date. Counts and times change while a row stays the same.
 fn has_content(column: &str) -> String {
-    format!("(s.{0} >= '' AND s.{0} NOT GLOB '[12][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*') IS TRUE", quoted(column))
+    let is_date = "GLOB '[12][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*'";
+    format!("(s.{0} >= '' AND (s.{0} NOT {is_date} OR s.{0} GLOB '*[^-+:. 0-9TZUC]*')) IS TRUE", quoted(column))
+}
+
+/// Whether a column is named like a time or like a count of references, which a row has no need to get back.
+fn is_bookkeeping(column: &str) -> bool {
+    const WORDS: [&str; 12] = [
+        "at",
+        "time",
+        "timestamp",
+        "created",
+        "updated",
+        "modified",
+        "seen",
+        "used",
+        "uses",
+        "refs",
+        "ref",
+        "refcount",
+    ];
+    column.ends_with("At") || column.split('_').any(|word| WORDS.iter().any(|it| same(it, word)))
 }
 
 fn agrees(column: &str) -> String {
@@ -44,7 +64,8 @@ impl Importer<'_> {
 
     /// Whether rows with the key of the one that was staged last are there, and none of them has its contents.
     pub(super) fn has_rival_of_last(&self, staged: &Staged) -> Result<bool> {
-        let has_it = staged.own_columns().map(|it| format!(" AND ({} OR NOT {})", agrees(it), has_content(it)));
+        let matters = |it| if is_bookkeeping(it) { has_content(it) } else { format!("(s.{} NOT NULL)", quoted(it)) };
+        let has_it = staged.own_columns().map(|it| format!(" AND ({} OR NOT {})", agrees(it), matters(it)));
         self.has_rows(&format!(
             "{} s WHERE s._rowid_ = last_insert_rowid()
              AND EXISTS (SELECT 1 FROM {1}) AND NOT EXISTS (SELECT 1 FROM {1}{2})",

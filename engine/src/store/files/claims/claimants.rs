@@ -134,8 +134,8 @@ impl<'a> ClaimIndex<'a> {
         Ok(index)
     }
 
-    /// What the sessions in the agent's usual home need of the items outside the data directory.
-    pub(super) fn of_usual_home(
+    /// What the sessions in the agent's other homes need of the items outside the data directory.
+    pub(super) fn of_other_homes(
         survey: &Survey<'a>,
         primary: Option<&Database>,
         now: Timestamp,
@@ -143,7 +143,7 @@ impl<'a> ClaimIndex<'a> {
     ) -> Result<Self> {
         let outside = survey.listing.items.iter().filter(|item| item.place.is_outside(&survey.store.data));
         let mut index = Self::of_values(outside.flat_map(|item| &item.values));
-        let databases = if index.by_key.is_empty() { Vec::new() } else { survey.store.usual_databases()? };
+        let databases = if index.by_key.is_empty() { Vec::new() } else { survey.store.databases_of_other_homes()? };
         index.add_siblings(survey, primary, &databases, now, warnings);
         Ok(index)
     }

@@ -135,7 +135,7 @@ enum ItemFate {
     Stays,
     /// It stays only because free text names it.
     OnlyMentioned,
-    /// It stays because its line needs a survivor and there is none, or because the agent's usual home needs it.
+    /// It stays because its line needs a survivor and there is none, or because another home of the agent needs it.
     Waits,
 }
 
@@ -173,7 +173,7 @@ impl FilePlanner<'_> {
         }
         let values = survey.listing.items.iter().flat_map(|item| &item.values);
         let index = ClaimIndex::take(self, values, survey, primary, &mut plan.warnings)?;
-        let usual_home = ClaimIndex::of_usual_home(survey, primary, self.now, &mut plan.warnings)?;
+        let other_homes = ClaimIndex::of_other_homes(survey, primary, self.now, &mut plan.warnings)?;
 
         let mut candidates = Vec::new();
         let mut only_mentioned = Vec::new();
@@ -182,13 +182,13 @@ impl FilePlanner<'_> {
         for (at, item) in survey.listing.items.iter_enumerated() {
             let claimed: Vec<_> = index.values_of(item).collect();
             let lacks_survivor = item.line.needs_survivor && !has_survivor;
-            let is_needed_at_home = item.place.is_outside(&survey.store.data)
-                && item.values.iter().any(|(key, value)| !usual_home.of(key, value).is_released());
-            let fate = self.judge(item, &claimed, lacks_survivor || is_needed_at_home, &mut plan);
+            let is_needed_elsewhere = item.place.is_outside(&survey.store.data)
+                && item.values.iter().any(|(key, value)| !other_homes.of(key, value).is_released());
+            let fate = self.judge(item, &claimed, lacks_survivor || is_needed_elsewhere, &mut plan);
             let is_wanted = |value: &ClaimedValue| {
                 !value.claimants.is_released() || value.claimants.leaving.iter().any(|it| it.departure.to_trash)
             };
-            if is_needed_at_home || claimed.iter().any(is_wanted) {
+            if is_needed_elsewhere || claimed.iter().any(is_wanted) {
                 wanted.push((at, if let ItemFate::Goes(why) = &fate { self.family_of(why) } else { None }));
             }
             match fate {
