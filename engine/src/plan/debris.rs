@@ -146,8 +146,9 @@ impl Planner<'_> {
         let claimed = survey.listing.items.iter().filter(|item| item.is_file() && !item.values.is_empty());
         let claimed: BTreeSet<_> = claimed.map(|item| item.place.absolute(&survey.store.data)).collect();
         let is_store_held = is_held("");
-        let is_any_held = verdicts.sessions.iter().any(|verdict| verdict.held_by.is_some())
-            || (!holds.is_empty() && !(trashed.is_empty() && vanished.is_empty() && survey.sees_all()));
+        let is_all_in_store = trashed.is_empty() && vanished.is_empty() && survey.sees_all();
+        let is_any_held =
+            verdicts.sessions.iter().any(|verdict| verdict.held_by.is_some()) || !(holds.is_empty() || is_all_in_store);
         let shares_temp =
             survey.store.other_homes.iter().any(|home| is_folder_of_owner(&home.data, &survey.store.data));
         chosen.retain(|PlannedDebris { file, line, .. }| match file.values[..] {
