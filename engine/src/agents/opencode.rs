@@ -58,6 +58,13 @@ impl AgentAdapter for OpenCode {
         Ok((count > 0).then(|| CoverageGap::Harmless(Warning::new(WarningCode::UnlistedSessions, message))))
     }
 
+    /// Moving a session overwrites its directory, and each reply still has its own.
+    fn workplaces_sql(&self, database: &Database) -> Option<&'static str> {
+        database.has("message.data").then_some(
+            "SELECT DISTINCT session_id, iif(json_valid(data), data ->> '$.path.cwd', NULL) AS cwd FROM message WHERE cwd <> ''",
+        )
+    }
+
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
         let mut pinned = BTreeSet::new();
         for state in settings::state_folders(&store.data, host, self.name)? {

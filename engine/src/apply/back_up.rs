@@ -117,7 +117,7 @@ impl<'a> Copier<'a> {
         let mut footprints = Vec::new();
         for database in &databases {
             let ids = marked().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
-            footprints.push(database.footprint(ids, false)?);
+            footprints.push(database.footprint(ids)?);
         }
         let copies: Vec<_> = families.iter().copied().flatten().collect();
         let rows = self.describer.rows(primary(&databases), copies.iter().map(|copy| copy.session))?;

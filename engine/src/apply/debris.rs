@@ -1,5 +1,7 @@
 //! Removes debris. Each file goes with one unlink and nothing is written, so this works on a disk with no free block.
 
+use std::collections::BTreeSet;
+
 use super::{Progress, StoreRun};
 use crate::error::{IfExists, Result};
 use crate::fs::FileType;
@@ -19,8 +21,12 @@ pub(super) fn by_age(store_run: &StoreRun, plan: &StorePlan, progress: &mut Prog
 
 /// Removes the debris of the sessions that have been deleted.
 pub(super) fn of_deleted(store_run: &StoreRun, plan: &StorePlan, progress: &mut Progress) {
-    let is_due =
-        |at: &usize| matches!(plan.debris[*at].why, DebrisReason::Follows(owner) if progress.removed.contains(&owner));
+    let purged: BTreeSet<_> = progress.purged.iter().flat_map(|bundle| &bundle.sessions).map(|id| &**id).collect();
+    let is_due = |at: &usize| match plan.debris[*at].why {
+        DebrisReason::Follows(owner) => progress.removed.contains(&owner),
+        DebrisReason::Erased => plan.debris[*at].file.ids().any(|id| purged.contains(id)),
+        DebrisReason::OlderThan(_) => false,
+    };
     remove_all(store_run, plan, (0..plan.debris.len()).filter(is_due).collect(), progress);
 }
 

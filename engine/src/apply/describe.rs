@@ -100,7 +100,7 @@ impl<'a> Describer<'a> {
         // Only `origin` is known, and a later hold may be about another remote.
         let has_all_remotes = facts.includes(FactSet::ELSEWHERE.with(FactName::Repo));
         if let Some(project) = session.project.known().filter(|_| !has_all_remotes && session.repo != Fact::Unknown) {
-            let other = Workplace { project: project.clone(), repo: Fact::Unknown };
+            let other = Workplace::new(project.clone(), Fact::Unknown);
             session.elsewhere = session.elsewhere.iter().cloned().chain([other]).collect();
         }
         Ok(session)

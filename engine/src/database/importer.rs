@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Database;
+use super::{Database, Footprint};
 use crate::error::Result;
 use crate::postgres;
 use crate::rows::{Cell, Edit, RowsHeader};
@@ -77,9 +77,12 @@ impl<'a> Importer<'a> {
 
     /// Inserts the staged rows and sets references again, within a transaction. A conflict is an error. False where a
     /// row has changed on its way. With no agent waiting (`is_alone`), search indexes are written in large pieces.
-    pub(crate) fn insert(&mut self, is_alone: bool) -> Result<bool> {
+    /// `found` is what the database has of these sessions now.
+    pub(crate) fn insert(&mut self, is_alone: bool, found: &Footprint) -> Result<bool> {
         match &mut self.staged {
-            Staged::Sqlite(staged) => staged.insert(is_alone),
+            Staged::Sqlite(staged) => {
+                staged.insert(is_alone, matches!(found, Footprint::Sqlite(found) if found.nodes().next().is_some()))
+            }
             Staged::Postgres(staged) => staged.insert(),
         }
     }

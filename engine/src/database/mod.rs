@@ -108,24 +108,29 @@ impl Database {
         either!(self, it => it.layout_faults())
     }
 
-    /// Marks the rows of `sessions`, and with `orphans` those that belong to nobody.
+    /// Marks the rows of `sessions`, to read or to copy them.
     pub(crate) fn footprint<'s>(
         &self,
         sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
-        orphans: bool,
     ) -> Result<Footprint<'_>> {
-        self.footprint_erasing(sessions, orphans, &[])
+        match self {
+            Self::Sqlite(database) => sqlite::Footprint::of_own_rows(database, sessions).map(Footprint::Sqlite),
+            Self::Postgres(_) => self.footprint_of_removal(sessions, false, &[]),
+        }
     }
 
-    /// Like [`Self::footprint`], with the rows that go only because the owners in `erased` are being erased.
-    pub(crate) fn footprint_erasing<'s>(
+    /// Marks all that removing `sessions` takes: also other sessions' rows that a cascade reaches, with `orphans` those
+    /// that belong to nobody, and those that go only because the owners in `erased` are being erased.
+    pub(crate) fn footprint_of_removal<'s>(
         &self,
         sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
         orphans: bool,
         erased: &[OwnerNumber],
     ) -> Result<Footprint<'_>> {
         match self {
-            Self::Sqlite(database) => database.footprint(sessions, orphans, erased).map(Footprint::Sqlite),
+            Self::Sqlite(database) => {
+                sqlite::Footprint::of_removal(database, sessions, orphans, erased).map(Footprint::Sqlite)
+            }
             Self::Postgres(database) => {
                 postgres::Footprint::new(database, sessions, orphans, erased).map(Footprint::Postgres)
             }

@@ -50,6 +50,12 @@ pub(crate) fn real(path: &Path) -> Result<Option<PathBuf>> {
     metadata(path)?.map_or(Ok(None), |_| unless_gone(path.canonicalize()).io_context("follow", path))
 }
 
+/// Whether the last folder on the way to an absent `path` is empty, as a mount point is without its disk.
+pub(crate) fn may_be_unmounted(path: &Path) -> bool {
+    let last = path.ancestors().find(|above| !matches!(metadata(above), Ok(None)));
+    last.is_some_and(|folder| !matches!(entries(folder), Ok(entries) if !entries.is_empty()))
+}
+
 /// Whether `name` is shown to stand for `file`: as a name beside it or, if there is none such, as that of its target.
 pub(crate) fn is_name_of(name: &str, file: &Path) -> bool {
     let beside = file.with_file_name(name);

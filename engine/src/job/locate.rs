@@ -18,6 +18,7 @@ use crate::session::Text;
 use crate::state::{State, StoreState};
 use crate::store::adapter::{AgentAdapter, Home, LayoutOnly};
 use crate::store::files::listing::NamedRoot;
+use crate::store::other_home::OtherHome;
 use crate::store::{Store, session_databases};
 use crate::warning::and_more;
 
@@ -322,7 +323,8 @@ impl StoreLine<'_> {
             let roots = self.roots(&layout, &data)?;
             // A home that this user cannot enter is not that of this user's agent.
             let usual = usual.as_ref().filter(|usual| identity(&usual.data.join(".")).is_some());
-            let other_homes = Vec::from_iter(usual.filter(|usual| !is_same_file(&usual.data, &data)).cloned());
+            let other_homes =
+                Vec::from_iter(usual.filter(|usual| !is_same_file(&usual.data, &data)).cloned().map(OtherHome::from));
             let configured = usual.filter(|_| other_homes.is_empty()).and_then(|usual| usual.database.clone());
             let (recorded, doubt) = match database.is_some().then(|| State::databases_outside(&data, &layout.name)) {
                 Some(Err(error)) => (Vec::new(), Some(error.to_string())),
@@ -334,6 +336,7 @@ impl StoreLine<'_> {
                 adapter: self.adapter(),
                 guests: recorded.into_iter().chain(configured).collect(),
                 other_homes,
+                lends_root: false,
                 data,
                 database,
                 companions: Arc::default(),
@@ -426,14 +429,25 @@ impl FoundStores {
     /// agent is pointed to, whose files are then in the usual home.
     fn note_other_homes(&mut self) {
         let is_named = |it: &&LocatedStore| it.store.server.is_none() && !it.spec.path.as_deref().is_some_and(is_glob);
-        let named: Vec<_> =
-            self.stores.iter().filter(is_named).map(|it| (it.spec.kind.clone(), it.store.clone())).collect();
+        let describe = |LocatedStore { spec, store, .. }: &LocatedStore| {
+            let home = OtherHome::from(Home { data: store.data.clone(), database: store.database.clone() });
+            (spec.kind.clone(), home, store.clone())
+        };
+        let named: Vec<_> = self.stores.iter().filter(is_named).map(describe).collect();
+        let mut usual = BTreeMap::new();
         for LocatedStore { store, spec, .. } in &mut self.stores {
-            let others = named.iter().filter(|(kind, other)| *kind == spec.kind && other.data != store.data);
-            for (_, other) in others.collect::<Vec<_>>() {
-                let is_guest = other.other_homes.iter().any(|usual| is_same_file(&usual.data, &store.data));
+            if let Some(home) = store.other_homes.first_mut() {
+                *home = usual.entry(spec.kind.clone()).or_insert_with(|| home.clone()).clone();
+            }
+            let is_usual = store.other_homes.is_empty();
+            for (_, home, other) in
+                named.iter().filter(|(kind, it, _)| *kind == spec.kind && it.home.data != store.data)
+            {
+                let is_here = |folder: &Path| is_same_file(folder, &store.data);
+                let is_guest = is_usual && other.other_homes.iter().any(|usual| is_here(&usual.home.data));
                 store.guests.extend(other.database.clone().filter(|_| is_guest && !store.layout.has_transcripts()));
-                store.other_homes.push(Home { data: other.data.clone(), database: other.database.clone() });
+                store.lends_root |= other.roots.iter().any(|root| is_here(&root.path.0));
+                store.other_homes.push(home.clone());
             }
         }
     }

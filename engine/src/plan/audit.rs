@@ -83,7 +83,7 @@ fn edited(sessions: &[BackedUp], judgement: &Judgement, databases: &[Database]) 
     let roots: HashSet<_> = sessions.iter().map(|(at, _)| verdicts.sessions[*at].root()).collect();
     let members = || survey.inventory.indices().filter(|at| roots.contains(&verdicts.sessions[*at].root()));
     let footprints = databases.iter().map(|database| {
-        database.footprint(members().flat_map(|at| survey.ids_in(database, at).map(move |id| (at.raw(), id))), false)
+        database.footprint(members().flat_map(|at| survey.ids_in(database, at).map(move |id| (at.raw(), id))))
     });
     let footprints = footprints.collect::<Result<Vec<_>>>()?;
     let exporters = footprints.iter().map(Exporter::new).collect::<Result<Vec<_>>>()?;

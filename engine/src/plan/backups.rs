@@ -96,7 +96,7 @@ impl Planner<'_> {
         let mut rows = vec![Size::default(); survey.inventory.sessions.len()];
         for database in databases {
             let ids = due.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
-            database.footprint(ids, false)?.measure(&mut rows)?;
+            database.footprint(ids)?.measure(&mut rows)?;
         }
         let data = survey.store.open_data()?;
         // What cannot be read is not copied, and the run says why.

@@ -84,7 +84,7 @@ impl StorePlan<'_> {
         let footprints = databases.iter().map(|database| {
             let ids =
                 members().flat_map(|(owner, at)| self.survey.ids_leaving(database, at).map(move |id| (owner, id)));
-            database.footprint(ids, false)
+            database.footprint(ids)
         });
         let footprints = footprints.collect::<Result<Vec<_>>>()?;
         let exporters = footprints.iter().map(Exporter::new).collect::<Result<Vec<_>>>()?;

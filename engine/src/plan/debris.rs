@@ -1,5 +1,6 @@
 //! Which debris goes, and what is large and stays.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -38,13 +39,15 @@ pub(crate) enum DebrisReason {
     OlderThan(SignedDuration),
     /// It goes once this session has been deleted.
     Follows(SessionIdx),
+    /// Its session is being erased from the trash.
+    Erased,
 }
 
 impl PlannedDebris<'_> {
     pub(crate) fn report(&self) -> FileReport {
         let reason = match self.why {
             DebrisReason::OlderThan(window) => format!("it is debris, and older than {}", short_duration(window)),
-            DebrisReason::Follows(_) => "it is debris of a deleted session".to_owned(),
+            DebrisReason::Follows(_) | DebrisReason::Erased => "it is debris of a deleted session".to_owned(),
         };
         FileReport {
             path: self.file.absolute().to_string_lossy().into_owned(),
@@ -58,17 +61,19 @@ impl PlannedDebris<'_> {
 }
 
 impl Planner<'_> {
-    /// Chooses the debris that goes. Warnings on what stays are added to `files`.
+    /// Chooses the debris that goes. `erased` has the sessions that are erased from the trash. Warnings on what stays are
+    /// added to `files`.
     pub(super) fn plan_debris<'t>(
         &self,
         located: &'t LocatedStore,
         judgement: &Judgement,
         databases: &[Database],
         state: &State,
+        erased: &BTreeSet<&str>,
         files: &mut FilePlan,
     ) -> Result<Vec<PlannedDebris<'t>>> {
         let (store, sweeps) = (&located.store, self.scope.sweeps());
-        if !sweeps && judgement.leaving().next().is_none() {
+        if !sweeps && erased.is_empty() && judgement.leaving().next().is_none() {
             return Ok(Vec::new());
         }
         if let Some(why) = &store.doubt {
@@ -82,7 +87,9 @@ impl Planner<'_> {
             let window = line.window(sweep).filter(|_| self.scope.removes_orphans());
             let matches = store.debris(line, self.host, &mut unread);
             chosen.extend(matches.iter().filter_map(|file| {
-                let why = reason_to_go(file, window, judgement, self.host.now)?;
+                let is_erased = file.ids().any(|id| erased.contains(id) && judgement.survey.position(id).is_none());
+                let why = reason_to_go(file, window, judgement, self.host.now)
+                    .or(is_erased.then_some(DebrisReason::Erased))?;
                 Some(PlannedDebris { file: file.clone(), line, why })
             }));
             found.push((line, matches));
@@ -146,13 +153,23 @@ impl Planner<'_> {
         let claimed = survey.listing.items.iter().filter(|item| item.is_file() && !item.values.is_empty());
         let claimed: BTreeSet<_> = claimed.map(|item| item.place.absolute(&survey.store.data)).collect();
         let is_store_held = is_held("");
-        let is_all_in_store = trashed.is_empty() && vanished.is_empty() && survey.sees_all();
-        let is_any_held =
-            verdicts.sessions.iter().any(|verdict| verdict.held_by.is_some()) || !(holds.is_empty() || is_all_in_store);
-        let shares_temp =
-            survey.store.other_homes.iter().any(|home| is_folder_of_owner(&home.data, &survey.store.data));
+        let bundled = trash.bundles.iter().chain(&stand_ins.bundles).flat_map(|bundle| &bundle.manifest.sessions);
+        let mut held_bundled =
+            bundled.filter(|it| holds.iter().any(|hold| hold.covers(Subject::new(&survey.inventory, it, now))));
+        let is_any_held = LazyCell::new(|| {
+            verdicts.sessions.iter().any(|verdict| verdict.held_by.is_some())
+                || held_bundled.next().is_some()
+                || !(holds.is_empty() || (survey.sees_all() && trash.unreadable.is_empty()))
+        });
+        let store = survey.store;
+        let shares_temp = store.other_homes.iter().any(|other| is_folder_of_owner(&other.home.data, &store.data));
+        let may_be_of_other_home = |file: &Found, line: &Debris| {
+            shares_temp
+                && line.area != Area::Data
+                && (line.is_of_sessions || !matches!(store.is_held_elsewhere(&file.values, now), Ok(false)))
+        };
         chosen.retain(|PlannedDebris { file, line, .. }| match file.values[..] {
-            _ if line.is_of_sessions && (is_any_held || (shares_temp && line.area != Area::Data)) => false,
+            _ if (line.is_of_sessions && *is_any_held) || may_be_of_other_home(file, line) => false,
             _ if is_store_held && file.ids().next().is_none() => false,
             [] => !claimed.contains(&file.absolute()),
             _ => survey.is_complete && file.ids().all(|id| lets_go(id, &line.area)),

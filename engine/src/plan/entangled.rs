@@ -46,7 +46,7 @@ pub(super) fn blocked(
     if !families.is_empty() && footprint.may_cross() {
         let members = leaving.iter().filter(|at| families.contains(&verdict(at.raw()).family));
         let ids = members.flat_map(|at| survey.ids_leaving(database, *at).map(|id| (at.raw(), id)));
-        blocked.extend(database.footprint(ids, false)?.blocked_by_survivors()?);
+        blocked.extend(database.footprint_of_removal(ids, false, &[])?.blocked_by_survivors()?);
     }
     Ok(blocked)
 }

@@ -98,7 +98,7 @@ impl Planner<'_> {
         let mut files =
             self.plan_files(&mut judgement, &databases, stored.pending, &purges, &stand_ins.deleted, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
-        let debris = self.plan_debris(located, &judgement, &databases, &state, &mut files)?;
+        let debris = self.plan_debris(located, &judgement, &databases, &state, &purges.erased_ids(), &mut files)?;
         debris::unlist(&debris, &mut judgement.survey);
         let copies = self.choose_copies(backup_mode, &judgement, &databases)?;
 

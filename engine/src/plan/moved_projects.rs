@@ -36,9 +36,13 @@ pub(crate) fn follow<'a>(
                 }
                 all
             });
-            new.extend(known.iter().map(|target| Workplace { project: target.clone(), repo: repo.clone() }));
+            new.extend(known.iter().map(|target| Workplace {
+                project: target.clone(),
+                repo: repo.clone(),
+                is_alias: true,
+            }));
         }
-        new.retain(|place| !session.elsewhere.contains(place));
+        new.retain(|new| session.elsewhere.iter().all(|it| (&it.project, &it.repo) != (&new.project, &new.repo)));
         if !new.is_empty() {
             session.elsewhere = session.elsewhere.iter().cloned().chain(new).collect();
         }

@@ -69,6 +69,11 @@ impl Purges {
         if fates.iter().all(|fate| *fate == Fate::Keep) { Vec::new() } else { fates }
     }
 
+    pub(super) fn erased_ids(&self) -> BTreeSet<&str> {
+        let erased = self.chosen.iter().filter(|(_, verdict)| verdict.is_erased);
+        erased.flat_map(|(at, _)| &self.trash.bundles[*at].manifest.sessions).map(|session| &*session.id).collect()
+    }
+
     /// Spares each chosen bundle that fails its checksum: its manifest, and so its date and its holds, may be wrong.
     fn spare_damaged(&mut self) {
         let verify = |at: &BundleIdx| Some((*at, self.trash.bundles[*at].verify().err()?));

@@ -55,7 +55,7 @@ impl Tally {
         let erased: Vec<_> = erased.map(|at| at.raw()).collect();
         for database in databases {
             let ids = leaving.iter().flat_map(|at| survey.ids_leaving(database, *at).map(|id| (at.raw(), id)));
-            let footprint = database.footprint_erasing(ids, with_orphans, &erased)?;
+            let footprint = database.footprint_of_removal(ids, with_orphans, &erased)?;
             let mut blocked = footprint.blocked()?;
             if blocked.is_empty() {
                 blocked = entangled::blocked(survey, database, &footprint, leaving, verdicts)?;
@@ -80,7 +80,7 @@ impl Tally {
 
     /// Measures the sessions with these ids in one database.
     pub(crate) fn of_ids<'a>(database: &Database, ids: impl Iterator<Item = &'a str>) -> Result<Self> {
-        let footprint = database.footprint(ids.map(|id| (0, id)), false)?;
+        let footprint = database.footprint(ids.map(|id| (0, id)))?;
         let mut tally = Self::default();
         tally.add(&footprint, &footprint.measure(&mut [])?);
         Ok(tally)

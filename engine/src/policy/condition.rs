@@ -133,6 +133,11 @@ impl Condition {
         answer
     }
 
+    /// Whether one of its `unless` blocks is known to match a session.
+    pub(super) fn leaves_out(&self, subject: Subject<'_>) -> bool {
+        self.clauses.iter().any(|it| matches!(it.test, Test::Unless(_)) && it.test.holds(subject) == Ok(false))
+    }
+
     /// What a session must have for it not to be false.
     pub(crate) fn clues(&self) -> Vec<Clue> {
         let of_clause = |clause: &Clause| match &clause.test {

@@ -289,7 +289,7 @@ mod tests {
         let away = |project: &str, repo| Session {
             project: Fact::Known("/tmp".into()),
             repo: Fact::NotApplicable,
-            elsewhere: [Workplace { project: project.into(), repo }].into(),
+            elsewhere: [Workplace::new(project.into(), repo)].into(),
             ..known()
         };
         for session in [

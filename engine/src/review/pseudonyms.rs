@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn the_other_places_that_a_session_worked_in_get_pseudonyms_too() {
-        let place = Workplace { project: "/srv/merger".into(), repo: Fact::Known("example.com/merger".into()) };
+        let place = Workplace::new("/srv/merger".into(), Fact::Known("example.com/merger".into()));
         let session = Session { elsewhere: [place].into(), ..Session::default() };
         let stores = vec![Inventory { sessions: vec![session], ..Inventory::default() }];
         let mut fixture = Fixture::new(stores, None, jiff::Timestamp::UNIX_EPOCH);

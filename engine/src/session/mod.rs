@@ -308,6 +308,15 @@ pub struct Workplace {
     #[serde(default, skip_serializing_if = "Fact::is_unknown")]
     #[schemars(with = "Option<String>")]
     pub repo: Fact<Text>,
+    /// Whether it only stands for another of the session's directories, as a symlink's target or a worktree's checkout.
+    #[serde(default, rename = "alias", skip_serializing_if = "std::ops::Not::not")]
+    pub is_alias: bool,
+}
+
+impl Workplace {
+    pub(crate) fn new(project: Text, repo: Fact<Text>) -> Self {
+        Self { project, repo, is_alias: false }
+    }
 }
 
 /// A session's tie to another one, which may be gone.
@@ -391,7 +400,7 @@ impl Session {
         let mut elsewhere = std::mem::take(&mut self.elsewhere).into_vec();
         for project in projects {
             if self.project.known() != Some(&project) && elsewhere.iter().all(|known| known.project != project) {
-                elsewhere.push(Workplace { project, repo: Fact::Unknown });
+                elsewhere.push(Workplace::new(project, Fact::Unknown));
             }
         }
         self.elsewhere = elsewhere.into();
@@ -400,7 +409,7 @@ impl Session {
     /// Its other directories and remotes, without the repositories that may have been lost. Each of those is a second
     /// entry for a directory, with an unknown remote.
     pub(crate) fn present_workplaces(&self) -> impl Iterator<Item = &Workplace> {
-        let is_lost = |at: usize, Workplace { project, repo }: &Workplace| {
+        let is_lost = |at: usize, Workplace { project, repo, .. }: &Workplace| {
             let is_second =
                 self.project.known() == Some(project) || self.elsewhere[..at].iter().any(|it| it.project == *project);
             repo.is_unknown() && is_second

@@ -82,6 +82,9 @@ impl Shape {
         let mut counts = self.layout.facts.iter().filter(|line| line.says.fact == FactName::Messages);
         let holds_messages = counts.any(|line| tokens(&line.says.sql).any(|token| token.name().is_some_and(is_table)))
             || self.graph.nodes.iter().skip(1).all(|node| is_table(&node.table.name));
+        let facts = self.layout.facts.iter().map(|line| &line.says);
+        let mut lost =
+            facts.filter(|it| pick.is_none() && tokens(&it.sql).any(|token| token.name().is_some_and(is_table)));
         let mut by_id = self.graph.nodes.iter().filter(|node| is_table(&node.table.name)).flat_map(Node::claims_by_id);
         let picked = pick.as_ref().map(|pick| &pick.columns[..]);
 
@@ -89,6 +92,11 @@ impl Shape {
             "it is the table of sessions".to_owned()
         } else if holds_messages && pick.is_none() {
             "no other table holds the messages, so its rows are not redundant; remove the `trim` line".to_owned()
+        } else if let Some(fact) = lost.next() {
+            format!(
+                "the fact `{}` is read from it, so its rows are not redundant; remove the `trim` line",
+                fact.fact.name()
+            )
         } else if holds_messages && line.loses.is_none() {
             "no other table holds the messages; say with `loses=` what its sessions give up".to_owned()
         } else if let Some(stranger) = picked.and_then(|picked| picked.iter().find(|column| !table.has(column))) {

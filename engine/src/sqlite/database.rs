@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::connection::{Db, bytes, text};
-use super::footprint::{Footprint, Importer};
+use super::footprint::Importer;
 use super::layout_check;
 use super::schema::Schema;
 use super::sessions::SessionQuery;
@@ -22,7 +22,7 @@ use crate::layout::{self, Archive, Key, Requirement, Tables};
 use crate::rows::Size;
 use crate::session::FactSet;
 use crate::sql::trims::TrimmedTables;
-use crate::sql::{Access, Charge, LabelledSize, OwnerNumber, Shape};
+use crate::sql::{Access, Charge, LabelledSize, Shape};
 
 /// An open database, with what the layout and its own schema say about it.
 pub(crate) struct Database {
@@ -153,16 +153,6 @@ impl Database {
     /// Fails if it is damaged. See [`super::health`].
     pub(crate) fn check_health(&self, host: &Host) -> Result<()> {
         self.health_check().run_on(&self.db, host)
-    }
-
-    /// Marks the rows of `sessions`, and with `orphans` those that belong to nobody. See [`super::footprint`].
-    pub(crate) fn footprint<'s>(
-        &self,
-        sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
-        orphans: bool,
-        erased: &[OwnerNumber],
-    ) -> Result<Footprint<'_>> {
-        Footprint::new(self, sessions, orphans, erased)
     }
 
     /// Begins putting the rows of bundles back.

@@ -66,6 +66,11 @@ impl BackupFile {
     }
 }
 
+/// The name of a bundle in the trash begins with its run, whose first part is a shorter date.
+pub(crate) fn is_backup_name(name: &str) -> bool {
+    name.find('-') == Some(KEY_DIGITS)
+}
+
 /// Whether a bundle's bytes were read and are wrong. A failed read, or a newer format, says nothing about them.
 pub(crate) fn is_damage(error: &Error) -> bool {
     match error {

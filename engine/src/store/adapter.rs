@@ -91,6 +91,11 @@ pub(crate) trait AgentAdapter: Sync {
         Ok(())
     }
 
+    /// A query of each session's id with each directory that its rows show it to have worked in, if `database` tells.
+    fn workplaces_sql(&self, _database: &Database) -> Option<&'static str> {
+        None
+    }
+
     /// What the store has that its layout does not cover.
     fn coverage_gap(&self, _store: &Store, _database: Option<&Database>) -> Result<Option<CoverageGap>> {
         Ok(None)

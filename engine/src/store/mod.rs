@@ -7,9 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
-use self::adapter::{AgentAdapter, Home};
+use self::adapter::AgentAdapter;
 use self::damaged::Damaged;
 use self::files::listing::NamedRoot;
+use self::other_home::OtherHome;
 use crate::database::Database;
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
@@ -31,6 +32,7 @@ pub(crate) mod adapter;
 pub(crate) mod files;
 pub(crate) mod jsonl;
 mod matching;
+pub(crate) mod other_home;
 pub(crate) mod records;
 
 pub(crate) mod survey;
@@ -53,8 +55,10 @@ pub(crate) struct Store {
     pub(crate) database: Option<PathBuf>,
     /// Databases, of any name and place, that the agent uses or may use with this data directory.
     pub(crate) guests: Vec<PathBuf>,
-    /// The agent's other homes: the usual one, and those that the command names. They can share checkouts with it.
-    pub(crate) other_homes: Vec<Home>,
+    /// The agent's other homes: the usual one, and those that the command names.
+    pub(crate) other_homes: Vec<OtherHome>,
+    /// Whether a `root` of one of those is its data directory.
+    pub(crate) lends_root: bool,
     /// The kind and the real database of each store that the same command has in this data directory.
     pub(crate) companions: Arc<[(Text, PathBuf)]>,
     /// Why no session can go, if the command lacks what a policy knows of the store.
@@ -71,7 +75,8 @@ impl Store {
     pub(crate) fn in_server(server: Server, layout: Arc<Layout>, added: Tables) -> Self {
         let data = format!("{}#{}", server.label(), layout.name).into();
         let (server, adapter) = (Some(server.into()), &adapter::LayoutOnly);
-        let (database, guests, other_homes, companions, doubt, roots, damaged, takes_routes) = Default::default();
+        let (database, guests, other_homes, lends_root, companions, doubt, roots, damaged, takes_routes) =
+            Default::default();
         Self {
             layout,
             added,
@@ -81,6 +86,7 @@ impl Store {
             database,
             guests,
             other_homes,
+            lends_root,
             companions,
             doubt,
             roots,
@@ -276,25 +282,15 @@ impl Store {
         if self.server.is_some() {
             return Ok(Vec::new());
         }
-        self.other_databases(&self.data, &self.guests)
-    }
-
-    /// The databases of sessions in the agent's other homes.
-    pub(crate) fn databases_of_other_homes(&self) -> Result<Vec<PathBuf>> {
-        let of_home = |home: &Home| self.other_databases(&home.data, home.database.as_slice());
-        Ok(Vec::from_iter(BTreeSet::from_iter(
-            self.other_homes.iter().map(of_home).collect::<Result<Vec<_>>>()?.concat(),
-        )))
-    }
-
-    /// The databases of sessions in `data` and `more`, but for its own.
-    fn other_databases(&self, data: &Path, more: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let own = self.database.as_deref().map(probe::real).transpose()?.flatten();
-        let mut others = BTreeSet::from_iter(session_databases(&self.layout, data)?);
-        others.extend(more.iter().cloned());
+        let mut siblings = BTreeSet::from_iter(session_databases(&self.layout, &self.data)?);
+        siblings.extend(self.guests.iter().cloned());
         // One that cannot be reached stays in the list, where failing to open it keeps what it may share.
-        others.retain(|path| !matches!(probe::real(path), Ok(real) if real.is_none() || real == own));
-        Ok(others.into_iter().collect())
+        siblings.retain(|path| match probe::real(path) {
+            Ok(None) => probe::may_be_unmounted(path),
+            real => !matches!(real, Ok(real) if real == own),
+        });
+        Ok(siblings.into_iter().collect())
     }
 }
 

@@ -89,7 +89,7 @@ pub(super) fn redundant(bundles: &[Pending], located: &LocatedStore, host: &Host
         });
         let mark = |database| {
             let ids = members.flat_map(|(at, owner)| repeat(owner).zip(survey.ids_in(database, at)));
-            Database::footprint(database, ids, false)
+            Database::footprint(database, ids)
         };
         let footprint = primary(&databases).map(mark).transpose()?;
         let exporter = footprint.as_ref().map(Exporter::new).transpose()?;

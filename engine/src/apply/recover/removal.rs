@@ -198,7 +198,9 @@ fn remove_other_rows(store_run: &StoreRun, families: &[&FamilyIntent]) -> Result
                 ids.push(&*session.report.id);
                 ids.extend(session.aliases.iter().map(String::as_str));
             }
-            let remove = |database: &Database| database.footprint(ids.iter().map(|id| (0, *id)), false)?.remove(false);
+            let remove = |database: &Database| {
+                database.footprint_of_removal(ids.iter().map(|id| (0, *id)), false, &[])?.remove(false)
+            };
             writer.transaction(tx_budget, |tx| {
                 tx.change(|| writer.databases.iter().filter(|database| !database.is_primary()).try_for_each(remove))?;
                 Ok(tx.commit_all()?)

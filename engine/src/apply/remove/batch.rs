@@ -186,7 +186,7 @@ impl<'a> Removal<'a> {
                 plan.survey.ids_leaving(database, *at).map(move |id| (owner, id))
             };
             let ids = batch.sessions.iter().zip(0..).flat_map(ids_of);
-            let footprint = database.footprint_erasing(ids, batch.takes_orphans, &erased)?;
+            let footprint = database.footprint_of_removal(ids, batch.takes_orphans, &erased)?;
             let blocked = footprint
                 .blocked()?
                 .into_iter()

@@ -17,7 +17,7 @@ use crate::fs::dir::{Dir, split};
 use crate::report::StoreReport;
 use crate::session::{Link, LinkKind, Text};
 use crate::sql::TxBudget;
-use crate::state::backups::is_damage;
+use crate::state::backups::{is_backup_name, is_damage};
 use crate::state::folder::Folder;
 use crate::state::journal::{FamilyIntent, JournalLine};
 use crate::state::trash::{Bundle, Shelf};
@@ -77,7 +77,10 @@ pub(super) fn resume(store_run: &StoreRun, names: &[String], report: &mut StoreR
     let mut missing: BTreeSet<_> = names.iter().collect();
     let mut bundles: Vec<_> = state.trash()?.bundles.into_iter().filter(|it| missing.remove(&it.name)).collect();
     // The journal stays until each is known to be gone, or damaged and so never purged.
-    for shelf in [Shelf::Trash, Shelf::Backups].into_iter().filter(|_| !missing.is_empty()) {
+    let (backups, trashed): (Vec<_>, Vec<_>) = missing.into_iter().partition(|name| is_backup_name(name));
+    for (shelf, missing) in
+        [(Shelf::Trash, trashed), (Shelf::Backups, backups)].into_iter().filter(|it| !it.1.is_empty())
+    {
         for folder in state.folders(shelf)? {
             let folder = Arc::new(folder?);
             for name in &missing {
@@ -291,14 +294,14 @@ impl Restore<'_> {
             let database = stage.database();
             let sessions = bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
             let ids: Vec<_> = sessions.map(|session| &*session.id).collect();
-            let found = database.footprint(ids.iter().map(|id| (0, *id)), false)?;
+            let found = database.footprint(ids.iter().map(|id| (0, *id)))?;
             let has_session = found.has_session()?;
             // An id proves nothing, since the agent can have used it again. Only the rows themselves do.
             if (has_session || !database.is_primary()) && stage.is_back()? {
                 continue;
             }
             if !has_session {
-                if !stage.insert(tx_budget == TxBudget::Idle)? {
+                if !stage.insert(tx_budget == TxBudget::Idle, &found)? {
                     rows = RowsAre::Altered;
                 }
             } else if stage.merge_if_continued(&ids)? {

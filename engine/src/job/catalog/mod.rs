@@ -211,7 +211,7 @@ impl Job {
         let databases = store.snapshot(host.now)?;
         let footprints = databases.iter().map(|database| {
             let aliases = aliases.iter().map(String::as_str).filter(|_| !database.is_primary());
-            database.footprint([&*session.id].into_iter().chain(aliases).map(|id| (0, id)), false)
+            database.footprint([&*session.id].into_iter().chain(aliases).map(|id| (0, id)))
         });
         let footprints = footprints.collect::<Result<Vec<_>>>()?;
         let rows = footprints.iter().map(Exporter::new).collect::<Result<Vec<_>>>()?;

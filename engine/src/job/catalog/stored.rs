@@ -134,7 +134,7 @@ impl Shelf<'_> {
         for database in databases {
             let ids =
                 survey.inventory.indices().flat_map(|at| survey.ids_in(database, at).map(move |id| (at.raw(), id)));
-            let footprint = database.footprint(ids, false)?;
+            let footprint = database.footprint(ids)?;
             let rows = &[Exporter::new(&footprint)?];
             for (at, found) in survey.inventory.indices().zip(&mut found).filter(|(_, found)| found.is_empty()) {
                 search(at.index(), Source::Store { rows, owner: at.raw(), data, files: &[] }, found)?;

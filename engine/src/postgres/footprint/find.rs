@@ -148,7 +148,9 @@ impl<'a> Footprint<'a> {
     /// The rows that a node loses, each in one selection.
     fn select(&mut self, node: &'a Node) -> Result<Vec<Selection>> {
         let mut overlapping = Vec::new();
-        for edge in &node.claims {
+        let mut claims = Vec::from_iter(&node.claims);
+        claims.sort_by_key(|edge| !node.goes_with_parent() && matches!(edge.referent, Referent::Row { .. }));
+        for edge in claims {
             overlapping.extend(self.referrers(edge)?);
         }
         let orphans = if self.takes_orphans { self.select_orphans(node)? } else { None };

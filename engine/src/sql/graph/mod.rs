@@ -82,6 +82,12 @@ impl Edge {
 }
 
 impl Node {
+    /// Whether a row that two families claim is bundled with the one whose row it refers to. One that names its session is
+    /// that session's, and comes back after what it refers to.
+    pub(crate) fn goes_with_parent(&self) -> bool {
+        self.claims_by_id().next().is_none() || self.has_only_references()
+    }
+
     /// Whether its rows are nothing but references.
     fn has_only_references(&self) -> bool {
         self.table.columns.iter().all(|column| self.table.foreign_keys.iter().any(|key| key.is_on(column)))

@@ -29,13 +29,29 @@ impl Marker {
 }
 
 impl<'a> Footprint<'a> {
-    /// Marks all that belongs to `sessions`, and with `orphans` what the layout says belongs to nobody.
+    /// Marks all that goes with `sessions`, and with `orphans` what the layout says belongs to nobody.
     /// `erased` has the owners that are being erased.
-    pub(crate) fn new<'s>(
+    pub(crate) fn of_removal<'s>(
         database: &'a Database,
         sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
         orphans: bool,
         erased: &[OwnerNumber],
+    ) -> Result<Self> {
+        Self::unmarked(database, sessions, true)?.marked(orphans, erased)
+    }
+
+    /// Marks the rows of `sessions`, without those that a cascade reaches and that name another session.
+    pub(crate) fn of_own_rows<'s>(
+        database: &'a Database,
+        sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
+    ) -> Result<Self> {
+        Self::unmarked(database, sessions, false)?.marked(false, &[])
+    }
+
+    fn unmarked<'s>(
+        database: &'a Database,
+        sessions: impl IntoIterator<Item = (OwnerNumber, &'s str)>,
+        is_removal: bool,
     ) -> Result<Self> {
         let db = &database.db;
         let graph = &database.graph;
@@ -48,7 +64,8 @@ impl<'a> Footprint<'a> {
         }
         let gone = vec![0; graph.nodes.len()];
         let detached = vec![0; graph.detaches.len()];
-        let mut marks = Self {
+        Ok(Self {
+            is_removal,
             database,
             db,
             ids,
@@ -58,16 +75,19 @@ impl<'a> Footprint<'a> {
             detached,
             crossed: BTreeSet::new(),
             contested_keys: BTreeSet::new(),
-        };
-        marks.load_keys(erased)?;
-        marks.mark_rows(orphans)?;
-        if marks.orphans > 0 && marks.blocked_by_survivors()?.iter().any(|it| it.owners.contains(&NOBODY)) {
-            marks.gone.fill(0);
-            marks.orphans = 0;
-            marks.mark_rows(false)?;
+        })
+    }
+
+    fn marked(mut self, orphans: bool, erased: &[OwnerNumber]) -> Result<Self> {
+        self.load_keys(erased)?;
+        self.mark_rows(orphans)?;
+        if self.orphans > 0 && self.blocked_by_survivors()?.iter().any(|it| it.owners.contains(&NOBODY)) {
+            self.gone.fill(0);
+            self.orphans = 0;
+            self.mark_rows(false)?;
         }
-        marks.mark_detaches()?;
-        Ok(marks)
+        self.mark_detaches()?;
+        Ok(self)
     }
 
     fn load_keys(&mut self, erased: &[OwnerNumber]) -> Result<()> {
@@ -172,22 +192,23 @@ impl<'a> Footprint<'a> {
         let (keyed, cascades): (Vec<_>, Vec<_>) =
             node.claims.iter().partition(|edge| matches!(edge.referent, Referent::Key(_)));
         for edge in keyed {
-            let Some(from) = self.referrers(edge) else { continue };
+            let Some(from) = self.claimed(node, edge) else { continue };
             let changed = self.db.change(&marker.insert("g.owner", &from))?;
             self.gone[marker.node] += changed;
             self.crossed.extend((changed > 0 && graph.can_cross(node, edge)).then_some(marker.node));
         }
         for edge in cascades.into_iter().rev() {
-            let Some(from) = self.referrers(edge) else { continue };
-            // A row that two families claim is bundled with the one that it cannot be restored without.
-            let takes_over =
+            let Some(from) = self.claimed(node, edge) else { continue };
+            let may_be_marked =
                 self.gone[marker.node] > 0 && graph.parent(edge).is_some_and(|parent| parent < marker.node);
             let mut insert = marker.insert("g.owner", &from);
-            if takes_over {
-                insert += " WHERE 1 ON CONFLICT DO UPDATE SET owner = excluded.owner WHERE owner <> excluded.owner";
+            if may_be_marked {
+                // A row of another owner counts as changed even if it stays that one's, which shows that the cascade crosses.
+                let owner = if node.goes_with_parent() { "excluded.owner" } else { "owner" };
+                insert += &format!(" WHERE 1 ON CONFLICT DO UPDATE SET owner = {owner} WHERE owner <> excluded.owner");
             }
             let changed = self.db.change(&insert)?;
-            self.gone[marker.node] = if takes_over && changed > 0 {
+            self.gone[marker.node] = if may_be_marked && changed > 0 {
                 self.db.value(&format!("SELECT count(*) FROM temp.{}", gone_table(marker.node)))?
             } else {
                 self.gone[marker.node] + changed
@@ -195,6 +216,16 @@ impl<'a> Footprint<'a> {
             self.crossed.extend((changed > 0 && graph.can_cross(node, edge)).then_some(marker.node));
         }
         Ok(())
+    }
+
+    /// `FROM` the rows of `node` that `edge` marks.
+    fn claimed(&self, node: &Node, edge: &Edge) -> Option<String> {
+        let (from, graph) = (self.referrers(edge)?, &self.database.graph);
+        if self.is_removal || node.shared || node.goes_with_parent() || !graph.can_cross(node, edge) {
+            return Some(from);
+        }
+        let of_others = graph.naming_edges(node).into_iter().map(|edge| self.database.has_staying_holder(edge));
+        Some(format!("{from} AND NOT ({})", joined(of_others, " OR ")))
     }
 
     fn mark_orphans(&mut self, marker: &Marker) -> Result<()> {
@@ -205,9 +236,12 @@ impl<'a> Footprint<'a> {
             let mut from =
                 format!("{name} c WHERE ({identity}) IN (SELECT {identity} FROM {name} WHERE ({}\n))", line.condition);
             // Whatever the condition says, a row that a session holds is no orphan.
-            let is_keyed = |edge: &Edge| matches!(edge.referent, Referent::Key(_));
-            for edge in claims.iter().filter(|edge| is_keyed(edge) || !claims.iter().any(is_keyed)) {
-                from = format!("{from} AND NOT {}", self.database.has_staying_holder(edge));
+            let is_keyed = |edge: &&Edge| matches!(edge.referent, Referent::Key(_));
+            let is_null = |edge: &Edge| format!(" AND c.{} IS NULL", quoted(&edge.columns[0]));
+            let names_none = joined(claims.iter().filter(is_keyed).map(is_null), "");
+            for edge in claims {
+                let unless_named = if is_keyed(&edge) { "" } else { &names_none };
+                from = format!("{from} AND NOT ({}{unless_named})", self.database.has_staying_holder(edge));
             }
             // A session whose id has an odd type matches none of its own rows.
             if let Some(ids) = self.database.all_ids() {

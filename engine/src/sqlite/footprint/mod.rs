@@ -39,6 +39,8 @@ pub(crate) struct Footprint<'a> {
     pub(crate) database: &'a Database,
     db: &'a Db,
     ids: u64,
+    /// Whether cascades are followed into the rows of other sessions.
+    is_removal: bool,
     /// At least as many rows as each edge's table has, by name; 0 for an empty one.
     bounds: foldhash::HashMap<&'a str, u64>,
     /// How many rows are marked for each node of the graph.

@@ -76,8 +76,7 @@ impl Survey<'_> {
                 let others = session.elsewhere.iter().map(|place| &place.project);
                 let origins = others.clone().map(|project| (project, &found[project].origin));
                 let more = own.iter().chain(others).flat_map(|it| found[it].others.iter().map(move |repo| (it, repo)));
-                let place =
-                    |(project, repo): (&Text, &Fact<Text>)| Workplace { project: project.clone(), repo: repo.clone() };
+                let place = |(project, repo): (&Text, &Fact<Text>)| Workplace::new(project.clone(), repo.clone());
                 // Where the store records the remote, that stands even if the checkout is gone.
                 let beside_recorded = session.project.known().filter(|_| own.is_none()).into_iter().flat_map(|it| {
                     let all = found[it].others.iter().chain([&found[it].origin]);

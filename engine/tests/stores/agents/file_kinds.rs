@@ -346,3 +346,13 @@ fn geminis_sandbox_in_another_users_home_goes_by_that_users_settings() {
         .unwrap();
     assert_eq!(operator.plan(NATIVE).gone(), NONE);
 }
+
+#[test]
+fn qwens_file_history_stays_for_the_same_session_in_its_runtime_folder() {
+    let (world, sample, [_, second, _]) = Kind::QwenCode.filled();
+    let history = world.put(sample.data.join("file-history").join(&second).join("a@v1"), "text", 200).unwrap();
+    let (stale, runtime) = (sample.transcript(&second).unwrap(), world.outside("runtime"));
+    world.put(runtime.join(stale.strip_prefix(&sample.data).unwrap()), fs::read_to_string(&stale).unwrap(), 2).unwrap();
+    world.with_var("QWEN_RUNTIME_DIR", &runtime).run(DELETE, &retain_engine::job::Task::Apply).unwrap();
+    assert!(!stale.exists() && history.exists());
+}

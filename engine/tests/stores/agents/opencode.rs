@@ -409,3 +409,13 @@ fn a_snapshot_store_stays_for_the_backup_of_another_channel() {
     let report = world.run(DELETE, &Task::Apply).unwrap();
     assert!(report.totals.deleted == 1 && snapshot.exists());
 }
+
+#[test]
+fn a_hold_covers_a_session_that_has_been_moved_away() {
+    let (world, ..) = store(V1, [old("moved"), old("plain")], |opencode| {
+        let reply = "UPDATE message SET data = json_set(data, '$.path.cwd', '/audit') WHERE session_id = 'ses_moved'";
+        opencode.sql.execute(reply).unwrap();
+    });
+    let policy = format!(r#"hold "case" reason="Audit" {{ match {{ project "/audit" }} }}; {DELETE}"#);
+    assert_eq!(world.plan(&policy).gone(), ["ses_plain"]);
+}

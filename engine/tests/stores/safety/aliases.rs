@@ -163,6 +163,9 @@ fn a_hold_on_a_project_covers_its_worktrees_and_outlasts_them() {
         let up = "../".repeat(world.project("billing").strip_prefix(&world.path).unwrap().iter().count());
         point_to(&format!("{up}{repository}/worktrees/one"));
         assert_eq!(world.plan(r#"rule "it" { match { project "~/code/it" }; delete after="1d" }"#).gone(), [""; 0]);
+        let keep =
+            |condition| world.plan(&format!(r#"rule "dear" {{ {condition}; keep "forever" }}; {DELETE}"#)).gone().len();
+        assert_eq!([keep(r#"match { project "~/code/it" }"#), keep(r#"unless { project "~/work" }"#)], [1, 3]);
         assert_eq!(world.apply(&policy).gone(), [&second], "{repository}");
         fs::remove_dir_all(world.project("billing")).unwrap();
         assert_eq!(world.apply(&policy).gone(), [""; 0], "{repository}");

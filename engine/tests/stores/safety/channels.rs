@@ -95,6 +95,12 @@ fn a_database_elsewhere_keeps_shared_files_once_a_run_or_a_line_has_named_it() {
     assert!(usual.with_stores(&both).preview(DELETE).stores[0].paths().is_empty());
     client.apply(KEEP);
     assert_eq!((usual.apply(DELETE).gone(), snapshot.exists()), (vec!["ses_ours"], true));
+
+    let mount_point = usual.outside("client");
+    fs::remove_dir_all(&mount_point).and_then(|()| fs::create_dir(&mount_point)).unwrap();
+    assert!(usual.apply(DELETE).warning("sibling-unreadable").is_some() && snapshot.exists());
+    fs::remove_dir(mount_point).unwrap();
+    assert_eq!(usual.apply(DELETE).paths(), [snapshot]);
 }
 
 #[test]

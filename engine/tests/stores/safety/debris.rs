@@ -94,6 +94,8 @@ fn output_that_does_not_say_whose_it_is_stays_while_any_session_is_held() {
         let output = world.put(name, "output", 100).unwrap();
         let plan = |id| world.plan(&format!(r#"hold "h" reason="Audit" {{ match {{ id "{id}" }} }}; {KEEP}"#));
         assert_eq!((plan("none").paths(), plan(&first).paths()), (vec![&*output], vec![]));
+        world.with_stores(&format!("store {:?}", kind.name())).apply(crate::support::TRASH);
+        assert_eq!((plan("none").paths(), plan(&first).paths()), (vec![&*output], vec![]));
     }
 }
 
@@ -104,4 +106,20 @@ fn a_second_store_leaves_the_usual_ones_output_in_the_temporary_folder() {
     let other = world.with_stores(&format!(r#"store "pi" path={:?} sweep="14d""#, world.outside("other")));
     other.with_var("TMPDIR", world.path.join("tmp")).apply(KEEP);
     assert!(output.exists());
+}
+
+#[test]
+fn task_output_goes_with_an_erased_bundle_and_not_with_a_copy_of_its_session() {
+    let (world, sample, [_, second, _]) = Kind::ClaudeCode.filled();
+    let world = world.with_var("TMPDIR", world.path.join("tmp"));
+    let uid = world.path.metadata().unwrap().uid();
+    let output = world.put(format!("tmp/claude-{uid}/shop/{second}/tasks/a.output"), "output", 200).unwrap();
+    let (transcript, copy) = (sample.transcript(&second).unwrap(), world.outside("copy"));
+    let text = fs::read_to_string(&transcript).unwrap();
+    world.put(copy.join(transcript.strip_prefix(&sample.data).unwrap()), text, 200).unwrap();
+    assert_eq!(world.with_stores(&format!(r#"store "claude-code" path={copy:?}"#)).apply(DELETE).gone(), [&second]);
+    world.apply(crate::support::TRASH);
+    assert!(output.exists());
+    world.apply(r#"rule "old" { delete after="90d" erase=#true }"#);
+    assert!(!output.exists());
 }

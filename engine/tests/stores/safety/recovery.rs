@@ -222,3 +222,18 @@ fn a_restore_is_finished_once_its_trash_can_be_reached_again() {
     world.perform(&Task::Purge(Some(Selection::All)));
     assert!(rollout.exists());
 }
+
+#[test]
+fn a_restore_from_the_trash_does_not_wait_for_the_backups() {
+    let (world, ..) = Kind::Codex.filled();
+    let shelf = world.path.join("shelf");
+    fs::create_dir(&shelf).unwrap();
+    world.apply(TRASH);
+    let world = world.with_stores(&format!(r#"store "codex" backup={shelf:?}"#));
+    world.apply(KEEP);
+    kill(&world, &Order::Restore, Step::Unlink, false);
+    fs::remove_file(files(&world, ".tar.zst").iter().find(|it| !it.starts_with(&shelf)).unwrap()).unwrap();
+    fs::rename(&shelf, world.path.join("unmounted")).unwrap();
+    world.run(KEEP, &Task::Apply).unwrap();
+    assert!(files(&world, ".journal").is_empty());
+}

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use retain_engine::job::{KeepRequest, Task};
+
 use crate::support::chats::{chats, column, execute, round_trip};
 use crate::support::{Check, DELETE, TRASH, World, failure};
 
@@ -107,4 +109,71 @@ fn a_shared_row_with_other_numbers_or_notes_keeps_its_bundle() {
         world.restore_all();
         assert_eq!(world.trash().len(), usize::from(is_kept), "{change}");
     }
+}
+
+/// A message of `older` cites a document of `old`.
+fn with_a_citation() -> World {
+    chats(
+        "CREATE TABLE documents (id INTEGER PRIMARY KEY, chat NOT NULL REFERENCES chats ON DELETE CASCADE);
+         INSERT INTO documents VALUES (1, 'old');
+         ALTER TABLE messages ADD COLUMN cites REFERENCES documents ON DELETE CASCADE;
+         UPDATE messages SET cites = 1 WHERE session_id = 'older'",
+        "",
+    )
+}
+
+#[test]
+fn a_row_that_names_its_session_is_in_no_other_sessions_bundle() {
+    let world = with_a_citation();
+    round_trip(&world, &["old", "older"]);
+    world.later(100).apply(TRASH);
+    assert!(failure(world.restore("older")).contains("could not be restored"));
+    assert!(!world.restore("old").unwrap().failed());
+    assert_eq!(column(&world, "SELECT body FROM messages"), ["zqxjkvbw"]);
+}
+
+#[test]
+fn nor_is_it_in_another_sessions_backup() {
+    let world = with_a_citation();
+    world.perform(&Task::Keep(KeepRequest { ids: ["old".to_owned()].into(), ..KeepRequest::default() }));
+    execute(&world, "DELETE FROM messages; DELETE FROM documents; DELETE FROM chats WHERE id = 'old'");
+    world.restore_all();
+    assert_eq!(column(&world, "SELECT body FROM messages"), ["zqxjkvbw"]);
+}
+
+#[test]
+fn a_restore_adds_only_the_rows_that_the_agent_has_not_left_behind() {
+    let parts = "CREATE TABLE parts (id INTEGER PRIMARY KEY, message REFERENCES messages ON DELETE CASCADE, body);
+        INSERT INTO messages VALUES (4, 'old', 'more'); INSERT INTO parts VALUES (1, 2, 'a'), (2, 4, 'b')";
+    let world = chats(parts, "");
+    let before = world.tree();
+    world.perform(&Task::Keep(KeepRequest { ids: ["old".to_owned()].into(), ..KeepRequest::default() }));
+    execute(
+        &world,
+        "DELETE FROM parts WHERE id = 2; DELETE FROM messages WHERE id = 4; DELETE FROM chats WHERE id = 'old'",
+    );
+    world.restore_all();
+    world.assert_is(&before);
+}
+
+#[test]
+fn a_row_that_refers_to_a_survivors_row_is_no_orphan() {
+    let files = "CREATE TABLE uploads (session_id, message REFERENCES messages ON DELETE CASCADE, at);
+        INSERT INTO uploads VALUES (NULL, 1, 0), (NULL, NULL, 0)";
+    let world = chats(files, r#"rows "uploads"; orphans "uploads" "session_id IS NULL AND at < :now""#);
+    world.apply(DELETE);
+    assert_eq!(column(&world, "SELECT message FROM uploads"), ["1"]);
+}
+
+#[test]
+fn a_table_that_a_fact_is_read_from_is_not_trimmed() {
+    let events = "CREATE TABLE events (session_id, kind); INSERT INTO events VALUES ('old', 'pin')";
+    let pinned = r#"fact "pinned" "EXISTS (SELECT 1 FROM events WHERE session_id = chats.id)""#;
+    let world = chats(events, &format!(r#"{pinned}; rows "events"; trim "events""#));
+    let world = world.with_stores(&world.stores.replace(r#"path="app""#, r#"path="app" trim="1h""#));
+    world.apply(DELETE);
+    assert_eq!(
+        (world.apply(DELETE).gone(), column(&world, "SELECT kind FROM events")),
+        (vec![], vec!["pin".to_owned()])
+    );
 }

@@ -7,6 +7,7 @@ use crate::error::{DatabaseFailure, Error, Result};
 use crate::rows::{Cell, Edit, RowsHeader};
 use crate::sqlite::Database;
 use crate::sqlite::connection::quoted;
+use crate::sqlite::graph::Referent;
 use crate::sqlite::schema::{Affinity, ForeignKey, Table, joined, listed, qualified, same};
 use crate::sqlite::search::{flush_indexes, with_large_buffers};
 
@@ -130,8 +131,8 @@ impl<'a> Importer<'a> {
 
     /// Inserts the staged rows and sets references again. The write lock must be held; a conflict is an error.
     /// With no agent waiting (`is_alone`), search indexes are written in large pieces.
-    /// False where a reference had to be left out.
-    pub(crate) fn insert(&mut self, is_alone: bool) -> Result<bool> {
+    /// `has_leftovers` says that some rows of its sessions are there. False where a reference had to be left out.
+    pub(crate) fn insert(&mut self, is_alone: bool, has_leftovers: bool) -> Result<bool> {
         let db = &self.database.db;
         let graph = &self.database.graph;
         let mut is_exact = true;
@@ -140,6 +141,9 @@ impl<'a> Importer<'a> {
         }
         self.drop_needless_parents()?;
         self.tables.sort_by_key(|it| (!it.header.parent, graph.position(&it.table.name).unwrap_or(usize::MAX)));
+        if has_leftovers {
+            self.drop_twins()?;
+        }
         self.renumber()?;
         for staged in &self.tables {
             for key in staged.table.foreign_keys.iter().filter(|key| staged.has_all(&key.columns)) {
@@ -158,6 +162,30 @@ impl<'a> Importer<'a> {
             self.edits.extend(pending);
         }
         flush_indexes(db).map(|()| is_exact)
+    }
+
+    /// Leaves out the rows that are still there, as when an agent has deleted only a part of a session. They would be taken
+    /// for others with the same numbers. Parents come first, so a row is a twin only if its own are not to be inserted.
+    fn drop_twins(&self) -> Result<()> {
+        let graph = &self.database.graph;
+        for staged @ Staged { table, name, columns, .. } in
+            self.tables.iter().filter(|it| !it.header.shared && !it.header.parent)
+        {
+            let Some(node) = graph.position(&table.name).map(|at| &graph.nodes[at]) else { continue };
+            let mut tests = Vec::from_iter(table.has_rowid.then(|| format!("c.{} = s.{OLD_ROWID}", table.rowid)));
+            tests.extend(columns.iter().map(|column| format!("c.{0} IS s.{0}", quoted(column))));
+            for edge in node.claims.iter().filter(|edge| node.goes_with_parent() && staged.has_all(&edge.columns)) {
+                let Referent::Row { table: parent, columns: targets } = &edge.referent else { continue };
+                let parents = self.tables.iter().filter(|it| it.table.name == *parent && it.has_all(targets));
+                let own = qualified("s", &edge.columns);
+                tests.extend(
+                    parents.map(|it| format!("({own}) IN (SELECT {} FROM {}) IS NOT TRUE", listed(targets), it.name)),
+                );
+            }
+            let twin = format!("SELECT 1 FROM {} c WHERE {}", table.sql(), joined(tests, " AND "));
+            self.database.db.change(&format!("DELETE FROM {name} AS s WHERE EXISTS ({twin})"))?;
+        }
+        Ok(())
     }
 
     /// Leaves one copy of each parent row that a staged row needs and the database lacks.

@@ -1,7 +1,7 @@
 //! Who claims each key value in a file's name: in this database, in its siblings and in the trash.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -130,21 +130,14 @@ impl<'a> ClaimIndex<'a> {
         }
         index.add_trash(planner.in_trash.as_ref());
         let siblings = if index.by_key.is_empty() { Vec::new() } else { survey.store.siblings()? };
-        index.add_siblings(survey, primary, &siblings, planner.now, warnings);
-        Ok(index)
-    }
-
-    /// What the sessions in the agent's other homes need of the items outside the data directory.
-    pub(super) fn of_other_homes(
-        survey: &Survey<'a>,
-        primary: Option<&Database>,
-        now: Timestamp,
-        warnings: &mut Vec<Warning>,
-    ) -> Result<Self> {
-        let outside = survey.listing.items.iter().filter(|item| item.place.is_outside(&survey.store.data));
-        let mut index = Self::of_values(outside.flat_map(|item| &item.values));
-        let databases = if index.by_key.is_empty() { Vec::new() } else { survey.store.databases_of_other_homes()? };
-        index.add_siblings(survey, primary, &databases, now, warnings);
+        for sibling in &siblings {
+            if let Err(error) = index.add_sibling(survey, primary, sibling, planner.now) {
+                let sibling = sibling.display();
+                let message = format!("`{sibling}` cannot be read, so the files that it may share stay: {error}");
+                warnings.push(Warning::new(WarningCode::SiblingUnreadable, message));
+                index.keep_all(|_| true);
+            }
+        }
         Ok(index)
     }
 
@@ -265,24 +258,6 @@ impl<'a> ClaimIndex<'a> {
         match needs {
             Some(needs) => needs.iter().for_each(|(key, value)| self.keep(key, value)),
             None => self.keep_all(|key| key != ID_KEY),
-        }
-    }
-
-    fn add_siblings(
-        &mut self,
-        survey: &Survey,
-        own: Option<&Database>,
-        paths: &[PathBuf],
-        now: Timestamp,
-        warnings: &mut Vec<Warning>,
-    ) {
-        for path in paths {
-            if let Err(error) = self.add_sibling(survey, own, path, now) {
-                let message =
-                    format!("`{}` cannot be read, so the files that it may share stay: {error}", path.display());
-                warnings.push(Warning::new(WarningCode::SiblingUnreadable, message));
-                self.keep_all(|_| true);
-            }
         }
     }
 

@@ -17,6 +17,7 @@ use crate::error::Result;
 use crate::layout::{FileRole, ID_KEY};
 use crate::session::SessionIdx;
 use crate::sqlite::Database;
+use crate::store::Store;
 use crate::store::survey::Survey;
 use crate::syntax::short_duration;
 use crate::warning::{Warning, WarningCode, and_more, counted};
@@ -173,7 +174,6 @@ impl FilePlanner<'_> {
         }
         let values = survey.listing.items.iter().flat_map(|item| &item.values);
         let index = ClaimIndex::take(self, values, survey, primary, &mut plan.warnings)?;
-        let other_homes = ClaimIndex::of_other_homes(survey, primary, self.now, &mut plan.warnings)?;
 
         let mut candidates = Vec::new();
         let mut only_mentioned = Vec::new();
@@ -182,8 +182,7 @@ impl FilePlanner<'_> {
         for (at, item) in survey.listing.items.iter_enumerated() {
             let claimed: Vec<_> = index.values_of(item).collect();
             let lacks_survivor = item.line.needs_survivor && !has_survivor;
-            let is_needed_elsewhere = item.place.is_outside(&survey.store.data)
-                && item.values.iter().any(|(key, value)| !other_homes.of(key, value).is_released());
+            let is_needed_elsewhere = self.is_needed_elsewhere(item, &claimed, survey.store, &mut plan.warnings);
             let fate = self.judge(item, &claimed, lacks_survivor || is_needed_elsewhere, &mut plan);
             let is_wanted = |value: &ClaimedValue| {
                 !value.claimants.is_released() || value.claimants.leaving.iter().any(|it| it.departure.to_trash)
@@ -211,6 +210,31 @@ impl FilePlanner<'_> {
         plan.warnings.extend(without_survivor.iter().map(|noun| no_survivor_warning(noun)));
         gaps::note(self, survey, &mut plan);
         Ok(plan)
+    }
+
+    /// Whether another home of the agent has, or may have, a session that needs an item which could go.
+    fn is_needed_elsewhere(
+        &self,
+        item: &Item,
+        claimed: &[ClaimedValue],
+        store: &Store,
+        warnings: &mut Vec<Warning>,
+    ) -> bool {
+        let is_shared = item.place.is_outside(&store.data) || (store.lends_root && item.line.root.is_some());
+        if !is_shared || !claimed.iter().all(|value| value.claimants.is_released()) {
+            return false;
+        }
+        match store.is_held_elsewhere(&item.values, self.now) {
+            Ok(is_held) => is_held,
+            Err(error) => {
+                let warning = Warning::new(
+                    WarningCode::SiblingUnreadable,
+                    format!("{error}, so the files that it may share stay"),
+                );
+                warnings.extend((!warnings.contains(&warning)).then_some(warning));
+                true
+            }
+        }
     }
 
     fn family_of(&self, why: &RemovalReason) -> Option<SessionIdx> {
