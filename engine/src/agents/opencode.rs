@@ -67,7 +67,7 @@ impl AgentAdapter for OpenCode {
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
         let mut pinned = BTreeSet::new();
-        for state in settings::state_folders(&store.data, host, self.name)? {
+        for state in settings::state_folders(store, host, self.name)? {
             pinned.extend(settings::pins(&state.join("session.json"), "pinned")?);
         }
         Ok(Signals { pinned: Some(pinned), ..Signals::default() })

@@ -13,6 +13,7 @@ use crate::fs::dir::is_same_file;
 use crate::fs::probe;
 use crate::host::Host;
 use crate::host::homes::Homes;
+use crate::store::Store;
 
 /// The text of a file, or `None` if there is none.
 pub(super) fn read(path: &Path) -> Result<Option<String>> {
@@ -89,14 +90,20 @@ pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, 
     Ok(folder.join(agent))
 }
 
-/// The folders in which `agent` may keep the state that goes with `data`. This user's own is always among them, since
-/// a store that is named by its path can be theirs, with only its data moved.
-pub(super) fn state_folders(data: &Path, host: &Host, agent: &str) -> Result<Vec<PathBuf>> {
+/// The folders in which `agent` may keep the state that goes with `store`: in its owner's home, in each home that it lies
+/// in by any name, and in this user's own, since a store that is named by its path can be theirs, with only its data moved.
+pub(super) fn state_folders(store: &Store, host: &Host, agent: &str) -> Result<Vec<PathBuf>> {
     let (variable, default) = ("XDG_STATE_HOME", ".local/state");
-    let mut folders = vec![xdg_beside(data, host, agent, variable, default)?];
+    let mut folders = BTreeSet::from([xdg_beside(&store.data, host, agent, variable, default)?]);
     folders.extend(host.folder(variable, default).map(|folder| folder.join(agent)));
     // The agent may have been started without the variable.
-    folders.extend(host.path_var("HOME").map(|home| home.join(default).join(agent)));
-    folders.dedup();
-    Ok(folders)
+    let mut homes = Vec::from_iter(host.path_var("HOME"));
+    for named in [&store.data].into_iter().chain(&store.database) {
+        for path in [named.clone()].into_iter().chain(probe::real(named)?) {
+            let data = path.ancestors().find(|folder| folder.ends_with(Path::new(".local/share").join(agent)));
+            homes.extend(data.and_then(|data| data.ancestors().nth(3)).map(Path::to_owned));
+        }
+    }
+    folders.extend(homes.iter().map(|home| home.join(default).join(agent)));
+    Ok(folders.into_iter().collect())
 }

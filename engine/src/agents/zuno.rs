@@ -64,7 +64,7 @@ impl AgentAdapter for Zuno {
             |file: &Path| matches!(host.folder("XDG_STATE_HOME", ".local/state"), Ok(ours) if file.starts_with(&ours));
         let authorization = basic_authorization(host);
         let mut files = Vec::new();
-        for state in settings::state_folders(&store.data, host, "zuno")? {
+        for state in settings::state_folders(store, host, "zuno")? {
             files.extend(probe::entries(&state.join("servers"))?);
         }
         files.retain(|file| !file.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));

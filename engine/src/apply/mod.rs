@@ -14,7 +14,7 @@ use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
 use crate::plan::{FamilyIdx, LocatedStore, StorePlan};
 use crate::policy::{Action, Backup, Hold};
-use crate::report::{Compacted, Report, StoreReport, TrashEntry};
+use crate::report::{Compacted, Report, SessionReport, StoreReport, TrashEntry};
 use crate::session::{Fact, SessionIdx, Text};
 use crate::state::State;
 use crate::state::holds::Ended;
@@ -139,14 +139,15 @@ impl<'a> StoreRun<'a> {
     fn take_steps(&self, plan: &StorePlan, report: &mut StoreReport, progress: &mut Progress) -> Result<()> {
         report.compacted.clear();
         report.cramped.clear();
-        if !plan.purges.is_empty() || !plan.files.planned.is_empty() {
-            // What an agent has written to a deleted WAL is not in the plan, and may keep a bundle or a file.
-            self.located.store.expect_intact_locks()?;
-        }
-        full_disk::make_room(self, plan, &report.sessions, progress)?;
-        if let Some(holds) = &plan.holds {
-            self.state.record_policy(holds, &self.located.spec.name, Ended::Go, self.host)?;
-            self.state.record_layout(&self.policy, &self.located.spec.name, self.host)?;
+        if let Err(error) = self.record_policy(plan, &report.sessions, progress) {
+            for hold in plan.holds.iter().flat_map(|holds| &holds.new) {
+                report.new_holds.remove(hold);
+                let message = format!(
+                    "the hold `{hold}` is not on record, so pass `--policy` to any command that removes sessions"
+                );
+                report.warnings.push(Warning::new(WarningCode::Deferred, message));
+            }
+            return Err(error);
         }
         self.save_notes(plan)?;
         self.state.sign_inherited_folders()?;
@@ -163,6 +164,20 @@ impl<'a> StoreRun<'a> {
         debris::of_deleted(self, plan, progress);
         drop_backups::trash_stand_ins(self, plan, progress)?;
         self.forget_stale_notes(plan, progress)
+    }
+
+    /// Puts the plan's holds and layout on record, for which a full disk must first be given room.
+    fn record_policy(&self, plan: &StorePlan, sessions: &[SessionReport], progress: &mut Progress) -> Result<()> {
+        if !plan.purges.is_empty() || !plan.files.planned.is_empty() {
+            // What an agent has written to a deleted WAL is not in the plan, and may keep a bundle or a file.
+            self.located.store.expect_intact_locks()?;
+        }
+        full_disk::make_room(self, plan, sessions, progress)?;
+        if let Some(holds) = &plan.holds {
+            self.state.record_policy(holds, &self.located.spec.name, Ended::Go, self.host)?;
+            self.state.record_layout(&self.policy, &self.located.spec.name, self.host)?;
+        }
+        Ok(())
     }
 
     /// Makes the plan's backups, and notes the held sessions that still have none.

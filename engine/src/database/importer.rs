@@ -87,12 +87,12 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// Puts the staged rows under sessions that a writer has carried on after their removal. False, and nothing is
-    /// changed, unless each of `ids` that is in the store is shown to follow on from them.
-    pub(crate) fn merge_if_continued(&mut self, ids: &[&str]) -> Result<bool> {
+    /// Puts the staged rows under sessions that a writer has carried on after their removal. `None`, and nothing is
+    /// changed, unless each of `ids` that is in the store is shown to follow on from them. False where a row has yielded.
+    pub(crate) fn merge_if_continued(&mut self, ids: &[&str]) -> Result<Option<bool>> {
         match &mut self.staged {
-            Staged::Postgres(staged) if staged.is_continued(ids)? => staged.merge().map(|()| true),
-            _ => Ok(false),
+            Staged::Postgres(staged) if staged.is_continued(ids)? => staged.merge().map(Some),
+            _ => Ok(None),
         }
     }
 }

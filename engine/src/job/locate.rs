@@ -185,10 +185,16 @@ impl StoreLine<'_> {
             }
             return Ok(());
         }
-        path.metadata().io_context("find the store", &path)?;
-        if !self.add_home(self.home_at(&path)?, Route::Named, found)? {
-            return Err(Error::Usage(format!("`{}` holds no store of the kind `{}`", path.display(), self.spec.kind)));
+        let missing = match path.metadata().io_context("find the store", &path) {
+            Ok(_) if self.add_home(self.home_at(&path)?, Route::Named, found)? => return Ok(()),
+            Ok(_) => Error::Usage(format!("`{}` holds no store of the kind `{}`", path.display(), self.spec.kind)),
+            Err(error) => error,
+        };
+        // Its disk may be unmounted, and the other stores must still get the policy's holds.
+        if self.policy.holds.is_empty() || self.policy.stores.len() == 1 {
+            return Err(missing);
         }
+        found.failures.push(UnreachableStore { spec: self.spec.clone(), path, why: missing.to_string() });
         Ok(())
     }
 

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Judgement, LocatedStore, Planner, RunScope};
+use super::{Judgement, LocatedStore, Planner, RunScope, moved_projects};
 use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::fs::dir::{Dir, split};
 use crate::layout::{Area, Debris, ID_KEY, Leftover, Pattern};
 use crate::policy::Action;
 use crate::report::FileReport;
-use crate::session::{Fact, Session, SessionIdx, Subject};
+use crate::session::{Fact, FactSet, Session, SessionIdx, Subject};
 use crate::state::State;
 use crate::state::identity::is_folder_of_owner;
 use crate::store::debris::Found;
@@ -127,7 +127,13 @@ impl Planner<'_> {
         let Judgement { survey, verdicts, effective_holds, stand_ins, .. } = judgement;
         let now = self.host.now;
         let holds: Vec<_> = effective_holds.holds.iter().filter(|hold| hold.is_live(now)).collect();
-        let trash = state.trash()?;
+        let mut trash = state.trash()?;
+        if judgement.facts.includes(FactSet::ELSEWHERE) {
+            moved_projects::follow(
+                trash.bundles.iter_mut().flat_map(|it| &mut it.manifest.sessions),
+                &survey.moved_projects,
+            );
+        }
         let trashed = trash.bundles.iter().flat_map(|bundle| &bundle.manifest.sessions);
         let trashed: BTreeSet<_> = trashed.map(|session| &*session.id).collect();
         let vanished: BTreeSet<_> = stand_ins.bundles.iter().map(|bundle| &*bundle.manifest.sessions[0].id).collect();

@@ -95,7 +95,14 @@ impl Planner<'_> {
                 }
             }
         }
-        let own_cleanup = store.own_cleanup(host);
+        let mut own_cleanup = store.own_cleanup(host);
+        if self.policy.uses_native() {
+            store.heed_projects(
+                &mut own_cleanup,
+                survey.inventory.sessions.iter().filter_map(|it| it.project.known()),
+                host,
+            );
+        }
         let recorded_name = stored.name.or_else(|| channels.into_values().find_map(|channel| channel.name));
         if recorded_name.is_some() && !self.scope.is_policy() {
             // The store goes by the name on record, and a hold also binds under the one that this command gives it.

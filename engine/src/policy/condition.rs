@@ -99,6 +99,10 @@ pub(super) fn known_project(Workplace { project, .. }: &Workplace) -> Fact<Text>
     Fact::or_unknown((!project.is_empty()).then(|| project.clone()))
 }
 
+fn moved_to(place: &Workplace, session: &Session) -> Session {
+    Session { project: known_project(place), repo: place.repo.clone(), ..session.clone() }
+}
+
 impl Condition {
     /// One false clause settles it, even beside a doubtful one.
     pub(crate) fn holds(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
@@ -124,7 +128,7 @@ impl Condition {
             if answer == Ok(true) || !self.asks_where() {
                 break;
             }
-            let there = Session { project: known_project(place), repo: place.repo.clone(), ..subject.session.clone() };
+            let there = moved_to(place, subject.session);
             match self.holds(Subject { session: &there, ..subject }) {
                 Ok(false) => {}
                 other => answer = other,
@@ -133,9 +137,14 @@ impl Condition {
         answer
     }
 
-    /// Whether one of its `unless` blocks is known to match a session.
+    /// Whether its `unless` blocks are known to match a session in each directory that it really worked in.
     pub(super) fn leaves_out(&self, subject: Subject<'_>) -> bool {
-        self.clauses.iter().any(|it| matches!(it.test, Test::Unless(_)) && it.test.holds(subject) == Ok(false))
+        let matches = |subject| {
+            self.clauses.iter().any(|it| matches!(it.test, Test::Unless(_)) && it.test.holds(subject) == Ok(false))
+        };
+        let others = subject.session.present_workplaces().filter(|place| !place.is_alias);
+        let others: Vec<_> = others.map(|place| moved_to(place, subject.session)).collect();
+        matches(subject) && others.iter().all(|session| matches(Subject { session, ..subject }))
     }
 
     /// What a session must have for it not to be false.

@@ -214,7 +214,7 @@ impl Rule {
     /// Whether its condition is true of a session. A rule that only keeps tries every directory that it worked in.
     pub(crate) fn matches(&self, subject: Subject<'_>) -> Result<bool, Doubt> {
         if self.only_keeps() {
-            // Another name for a directory does not bring back what `unless` leaves out.
+            // Another name for a directory does not bring back a session that `unless` leaves out wherever it worked.
             let places = subject.session.present_workplaces();
             self.condition
                 .holds_anywhere(subject, places.filter(|it| !it.is_alias || !self.condition.leaves_out(subject)))

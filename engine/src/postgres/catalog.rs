@@ -16,6 +16,7 @@ pub(super) struct Relation {
     pub(super) oid: u32,
     /// What a layout calls it: with its schema only if it is not on the search path.
     pub(super) name: String,
+    schema: String,
     /// Its name as SQL.
     pub(super) sql: String,
     is_table: bool,
@@ -80,7 +81,8 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
             UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = reached.oid
         )
         SELECT json_build_object(
-            'oid', c.oid::int8, 'name', {name}, 'sql', format('%s.%I', relnamespace::regnamespace, relname),
+            'oid', c.oid::int8, 'name', {name}, 'schema', (SELECT nspname FROM pg_namespace WHERE oid = relnamespace),
+            'sql', format('%s.%I', relnamespace::regnamespace, relname),
             'is_table', relkind IN ('r', 'p'), 'has_row_security', row_security_active(c.oid),
             'is_readable', has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'),
             'has_heirs', relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
@@ -153,6 +155,7 @@ impl Relation {
             ..Default::default()
         };
         Table {
+            schema: Some(self.schema.clone()),
             name: self.name.clone(),
             kind: if self.is_table { TableKind::Ordinary } else { TableKind::View },
             columns: self.stored().map(|column| column.name.clone()).collect(),

@@ -104,7 +104,9 @@ impl Server {
         let named = array(self.named.iter().map(String::as_str));
         let sql = format!(
             "WITH RECURSIVE reached(number) AS (
-                SELECT oid FROM pg_class WHERE lower(relname) = ANY({named}) AND pg_table_is_visible(oid)
+                SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                    WHERE (lower(relname) = ANY({named}) AND pg_table_is_visible(c.oid))
+                        OR lower(concat(nspname, '.', relname)) = ANY({named})
                 UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = number
                     WHERE confdeltype = 'c' AND conparentid = 0)
              SELECT number::int8, concat(nspname, '.', relname)

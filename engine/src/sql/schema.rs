@@ -46,6 +46,8 @@ pub(crate) struct Schema {
 #[derive(Debug, Default)]
 pub(crate) struct Table {
     pub(crate) name: String,
+    /// In a server, the schema that it is in. `name` has that only if it is not on the search path.
+    pub(crate) schema: Option<String>,
     pub(crate) kind: TableKind,
     /// Its stored columns; generated ones are left out.
     pub(crate) columns: Vec<String>,
@@ -138,9 +140,13 @@ impl Schema {
         self.relation(name).filter(|table| matches!(table.kind, TableKind::Ordinary | TableKind::FullText))
     }
 
-    /// A table of any kind, or a view.
+    /// A table of any kind, or a view. In a server its name may always have its schema.
     pub(crate) fn relation(&self, name: &str) -> Option<&Arc<Table>> {
-        self.tables.iter().chain(&self.others).find(|table| same(&table.name, name))
+        let is_qualified = |table: &Table| {
+            let parts = name.split_once('.').zip(table.schema.as_ref());
+            parts.is_some_and(|((schema, bare), own)| same(schema, own) && same(bare, &table.name))
+        };
+        self.tables.iter().chain(&self.others).find(|table| same(&table.name, name) || is_qualified(table))
     }
 
     /// Whether it has every `TABLE` or `TABLE.COLUMN` in a line's `needs`.

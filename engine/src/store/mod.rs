@@ -19,8 +19,7 @@ use crate::host::Host;
 use crate::host::homes::Homes;
 use crate::layout::{self, Gives, Layout, Pattern, Tables};
 use crate::postgres::Server;
-use crate::session::LinkKind;
-use crate::session::Text;
+use crate::session::{FactSet, LinkKind, Text};
 use crate::sql::Access;
 use crate::sqlite::space::via;
 use crate::sqlite::{self, FileFingerprint};
@@ -239,10 +238,20 @@ impl Store {
         self.database_paths().ok()?.iter().map(|path| FileFingerprint::of(path)).collect()
     }
 
-    /// Opens a sibling to read, unless what its agent has written may be out of sight.
+    /// Opens a sibling to read, unless some of its sessions may be out of sight.
     pub(crate) fn open_sibling(&self, path: &Path, now: Timestamp) -> Result<sqlite::Database> {
+        if probe::metadata(path)?.is_none() {
+            let why = "it is missing from an empty folder; mount its disk there, or remove that folder";
+            return Err(Error::Unreadable(why.to_owned()));
+        }
         sqlite::expect_intact_locks(&[path.to_owned()])?;
-        self.open_sessions(path, Access::Read, now)
+        let sibling = self.open_sessions(path, Access::Read, now)?;
+        if !sibling.is_empty()
+            && sibling.session_query(FactSet::default())?.is_some_and(|it| it.columns.is_unfamiliar())
+        {
+            return Err(Error::Unreadable("its schema is not the one that the layout describes".to_owned()));
+        }
+        Ok(sibling)
     }
 
     pub(crate) fn open_sessions(&self, path: &Path, access: Access, now: Timestamp) -> Result<sqlite::Database> {

@@ -46,7 +46,13 @@ impl OtherHome {
         for path in BTreeSet::from_iter(session_databases(&store.layout, data)?.into_iter().chain(database.clone())) {
             let opened = probe::metadata(&path)?.map(|_| store.open_sibling(&path, now)).transpose()?;
             let Some(database) = opened.filter(|database| !database.is_empty()) else { continue };
-            database.each_id(|id| add(ID_KEY, id))?;
+            database.each_id(|id| {
+                add(ID_KEY, id);
+                store.adapter.aliases(id, &[]).iter().for_each(|alias| add(ID_KEY, alias));
+            })?;
+            for mention in database.applicable(&database.layout.mentions) {
+                database.find_mentions(mention, |found| add(&mention.key, found.value))?;
+            }
             for key in database.keys() {
                 database.each_key_value(key, |_, value| add(&key.name, value))?;
             }

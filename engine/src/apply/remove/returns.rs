@@ -81,8 +81,9 @@ impl<'a> Watch<'a> {
         let Removal { writer, bundler, plan, .. } = self.removal;
         let (mut past, tables) = self.witness.past_of(&self.members(place).collect::<Vec<_>>())?;
         writer.transaction(tx_budget, |tx| {
-            tx.change(|| past.merge())?;
-            bundler.iter().try_for_each(|bundler| bundler.withdraw(place))?;
+            // A row that has yielded to a new one with its key is then only in the bundle.
+            let is_all_back = tx.change(|| past.merge())?;
+            bundler.iter().filter(|_| is_all_back).try_for_each(|bundler| bundler.withdraw(place))?;
             tx.commit_all()
         })?;
         let sessions = &plan.families()[place].leaving;

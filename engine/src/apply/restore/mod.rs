@@ -304,7 +304,10 @@ impl Restore<'_> {
                 if !stage.insert(tx_budget == TxBudget::Idle, &found)? {
                     rows = RowsAre::Altered;
                 }
-            } else if stage.merge_if_continued(&ids)? {
+            } else if bundles.len() == 1
+                && let Some(is_exact) = stage.merge_if_continued(&ids)?
+            {
+                rows = if is_exact { rows } else { RowsAre::Altered };
             } else if self.is_resuming && bundles.len() == 1 {
                 return Ok(RowsAre::Changed);
             } else {

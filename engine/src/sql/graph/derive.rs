@@ -13,11 +13,12 @@ const SESSION_COLUMN_ENDINGS: [&str; 5] = ["session", "sessionid", "threadid", "
 impl Graph {
     /// `added` has the lines that a policy adds to those of the layout.
     pub(crate) fn derive(schema: &Schema, database: &Database, added: &Tables) -> Self {
-        let lines = Tables {
+        let mut lines = Tables {
             rows: [&database.tables.rows[..], &added.rows].concat(),
             detaches: [&database.tables.detaches[..], &added.detaches].concat(),
             ignored: [&database.tables.ignored[..], &added.ignored].concat(),
         };
+        spell_as_in(schema, &mut lines);
         let graph = Self { ignored: lines.ignored.clone(), ..Self::default() };
         let mut builder = Builder { schema, database, lines: &lines, graph };
         builder.add_declared_rows();
@@ -58,6 +59,23 @@ impl Graph {
             Referent::Key(_) => true,
         })
     }
+}
+
+/// Gives each table in `lines` the name that it has in `schema`, which in a server depends on the search path. An `ignore`
+/// line with no schema still covers a table that has left the search path.
+fn spell_as_in(schema: &Schema, lines: &mut Tables) {
+    let (rows, detaches) =
+        (lines.rows.iter_mut().map(|it| &mut it.table), lines.detaches.iter_mut().map(|it| &mut it.table));
+    for name in rows.chain(detaches).chain(&mut lines.ignored).filter(|name| name.contains('.')) {
+        schema.relation(name).into_iter().for_each(|table| name.clone_from(&table.name));
+    }
+    let is_ignored = |bare| lines.ignored.iter().any(|name| same(name, bare)) && schema.relation(bare).is_none();
+    let off_path = schema
+        .tables
+        .iter()
+        .filter(|it| it.schema.is_some() && it.name.split_once('.').is_some_and(|it| is_ignored(it.1)));
+    let off_path: Vec<_> = off_path.map(|table| table.name.clone()).collect();
+    lines.ignored.extend(off_path);
 }
 
 struct Builder<'a> {

@@ -1,5 +1,6 @@
 //! Reads an agent's settings for its own cleanup, as a layout's `cleanup` line describes them.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ use crate::error::{IfValid, IoContext, Result};
 use crate::fs::probe;
 use crate::host::Host;
 use crate::layout::{Cleanup, Setting};
-use crate::session::Session;
+use crate::session::{Session, Text};
 use crate::store::Store;
 use crate::store::adapter::{OwnCleanup, Sweep};
 
@@ -42,6 +43,24 @@ impl Store {
             Err(cause) => (None, cause),
         };
         OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep(line, &scopes)), decided: false }
+    }
+
+    /// Lengthens the window of `cleanup` to what it is in each of `projects`, where the layout reads a project's settings.
+    pub(crate) fn heed_projects<'p>(
+        &self,
+        cleanup: &mut OwnCleanup,
+        projects: impl Iterator<Item = &'p Text>,
+        host: &Host,
+    ) {
+        if !self.layout.cleanup.iter().flat_map(|line| &line.files).any(|file| file.starts_with("./")) {
+            return;
+        }
+        for project in BTreeSet::from_iter(projects) {
+            let OwnCleanup { window, cause, .. } = self.own_cleanup(&Host { cwd: (**project).into(), ..host.clone() });
+            if cleanup.window.is_some_and(|own| window.is_none_or(|window| window > own)) {
+                (cleanup.window, cleanup.cause) = (window, cause);
+            }
+        }
     }
 }
 

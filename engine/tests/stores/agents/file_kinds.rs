@@ -356,3 +356,12 @@ fn qwens_file_history_stays_for_the_same_session_in_its_runtime_folder() {
     world.with_var("QWEN_RUNTIME_DIR", &runtime).run(DELETE, &retain_engine::job::Task::Apply).unwrap();
     assert!(!stale.exists() && history.exists());
 }
+
+#[test]
+fn geminis_native_window_heeds_the_settings_of_each_sessions_project() {
+    let (world, ..) = Kind::GeminiCli.filled();
+    let off = json!({"general": {"sessionRetention": {"enabled": false}}});
+    assert!(!world.plan(NATIVE).gone().is_empty());
+    world.put(world.project("billing/.gemini/settings.json"), off.to_string(), 1).unwrap();
+    assert!(world.plan(NATIVE).gone().is_empty());
+}

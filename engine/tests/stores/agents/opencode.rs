@@ -129,6 +129,17 @@ fn a_second_account_in_one_home_has_that_homes_pins() {
 }
 
 #[test]
+fn another_homes_pins_count_by_every_route_to_its_database() {
+    let (world, opencode, ()) = store(V1, [old("pinned").pinned(), old("plain")], |_| ());
+    let operator = world.with_var("HOME", world.outside("operator"));
+    let shared = operator.with_var("XDG_DATA_HOME", world.path.join(".local/share"));
+    fs::create_dir_all(world.outside("operator").join(".local/share/opencode")).unwrap();
+    for route in [shared, operator.with_var("OPENCODE_DB", &opencode.db)] {
+        assert_eq!(route.plan(DELETE).gone(), ["ses_plain"]);
+    }
+}
+
+#[test]
 fn pins_are_read_from_the_state_folder_and_must_be_readable() {
     let (world, _, ()) = store(V1, [old("pinned").pinned(), old("plain")], |_| ());
     assert_eq!(world.plan(DELETE).session("ses_pinned").cause, Cause::Pinned);

@@ -95,3 +95,17 @@ fn a_namesake_does_not_end_the_hold_of_another_store() {
     runs.apply(HOLD);
     assert_eq!(site.apply(&format!(r#"{HOLD} until="2026-01-01"; {DELETE}"#)).gone(), [""; 0]);
 }
+
+#[test]
+fn a_hold_binds_a_layout_that_names_its_table_with_a_schema() {
+    let Some((site, _)) = with_runs("") else { return };
+    site.sql(
+        "ALTER TABLE chat ADD run int DEFAULT 1 REFERENCES run; CREATE SCHEMA agent; ALTER TABLE chat SET SCHEMA agent",
+    );
+    site.with_var("PGOPTIONS", "-c search_path=agent").apply(&format!("{HOLD}; {KEEP}"));
+    let layout = RUNS.replace(r#"unit="iso""#, r#"unit="iso"; rows "agent.chat" column="run""#);
+    assert_eq!(
+        site.with_stores(&format!(r#"store "runs" url-env="DATABASE_URL"; {layout}"#)).plan(DELETE).gone(),
+        [""; 0]
+    );
+}

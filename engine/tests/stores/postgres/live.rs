@@ -127,6 +127,21 @@ fn a_restore_mends_a_thread_that_was_carried_on_much_later_and_no_namesake() {
 }
 
 #[test]
+fn a_row_that_yields_to_a_carried_on_thread_keeps_its_bundle_and_no_other_thread_yields() {
+    let Some((mut site, [first, second, _])) = Site::filled(LangGraph) else { return };
+    site.sql(&format!(
+        "CREATE TABLE threads (thread_id text PRIMARY KEY, slug text UNIQUE);
+         INSERT INTO threads VALUES ('{first}', 'one'), ($${second}$$, 'two')"
+    ));
+    site.world.stores += r#" { rows "threads" column="thread_id" }"#;
+    let write = next_step(&site);
+    site.apply(TRASH);
+    site.sql(&format!("{write}; INSERT INTO threads VALUES ('{first}', 'untitled'), ('new', 'two')"));
+    assert!(failure(site.run(TRASH, &Task::Restore(retain_engine::Selection::All))).starts_with("1 bundle could not"));
+    assert_eq!(site.trash().len(), 2);
+}
+
+#[test]
 fn two_hosts_never_run_at_once() {
     for_each_framework(|framework, site, _| {
         let (job, other) = (site.job(DELETE), host_for(&site.database, framework.kind()));

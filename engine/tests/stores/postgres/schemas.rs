@@ -424,3 +424,38 @@ fn a_second_key_to_the_sessions_takes_no_row_of_a_survivor() {
     assert_eq!(site.apply(DELETE).gone(), ["2"]);
     assert_eq!(site.sql("SELECT body FROM message"), ["forwarded"]);
 }
+
+#[test]
+fn a_session_comes_back_without_an_optional_reference_until_its_target_does() {
+    let Some(site) = own(
+        "ALTER TABLE chat ADD origin int REFERENCES chat ON DELETE SET NULL; UPDATE chat SET origin = 1 WHERE id = 2",
+    ) else {
+        return;
+    };
+    let before = site.dump();
+    site.apply(r#"rule "fork" { match { id "2" }; trash after="90d" }"#);
+    site.apply(TRASH);
+    assert!(!site.restore("2").unwrap().failed());
+    assert_eq!(site.sql("SELECT count(origin)::text FROM chat"), ["0"]);
+    site.restore_all();
+    assert_eq!(site.dump(), before);
+}
+
+#[test]
+fn a_line_names_a_table_with_or_without_its_schema() {
+    for (schema, line, gone) in [
+        ("public", r#"ignore "public.usage""#, vec!["2"]),
+        ("billing", r#"ignore "usage""#, vec!["2"]),
+        ("public", r#"keep "it is billed" "chat" table="public.usage""#, vec!["2"]),
+        ("public", "", vec!["1", "2"]),
+    ] {
+        let Some(mut site) = own(&format!(
+            "CREATE SCHEMA billing; CREATE TABLE {schema}.usage (chat int REFERENCES chat ON DELETE CASCADE);
+             INSERT INTO {schema}.usage VALUES (1)"
+        )) else {
+            return;
+        };
+        site.world.stores = site.stores.replace("archive", &format!("{line}\narchive"));
+        assert_eq!(site.plan(DELETE).gone(), gone, "{line}");
+    }
+}

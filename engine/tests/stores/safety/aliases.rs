@@ -173,6 +173,19 @@ fn a_hold_on_a_project_covers_its_worktrees_and_outlasts_them() {
 }
 
 #[test]
+fn unless_leaves_out_no_session_that_also_worked_in_a_worktree_of_a_kept_project() {
+    let (world, sample, [_, second, _]) = Kind::ClaudeCode.filled();
+    let worktree = world.outside("worktree");
+    fs::write(worktree.join(".git"), format!("gitdir: {}/code/.git/worktrees/one", world.path.display())).unwrap();
+    let transcript = sample.transcript(&second).unwrap();
+    let turn = serde_json::json!({"type": "user", "cwd": worktree, "timestamp": "2026-01-01T00:00:00Z"});
+    world.put(&transcript, format!("{}{turn}\n", fs::read_to_string(&transcript).unwrap()), 100).unwrap();
+    let keep = r#"rule "dear" { match { project "~/code" }; unless { project "~/work" }; keep "forever" }"#;
+    assert!(world.plan(DELETE).gone().contains(&&*second));
+    assert!(!world.plan(&format!("{keep}; {DELETE}")).gone().contains(&&*second));
+}
+
+#[test]
 fn a_symlink_that_loops_stops_no_store() {
     let (world, ..) = Kind::Zuno.filled();
     symlink("loop", world.path.join("loop")).unwrap();

@@ -158,3 +158,29 @@ fn rows_in_a_database_that_siblings_share_go_with_the_last_session_of_their_id()
     world.later(100).run(DELETE, &Task::Apply).unwrap();
     assert_eq!(inspect::count(&notes, "notes").unwrap(), 0);
 }
+
+#[test]
+fn a_file_in_a_checkout_stays_for_a_session_of_another_store_that_mentions_it() {
+    let world = World::new(
+        r#"store "a" kind="app" path="a"; store "b" kind="app" path="b"
+           layout "app" {
+               database "chats.db" sessions="chats" {
+                   fact "updated" "at" unit="iso"; rows "messages"
+                   root "checkout" "SELECT path FROM checkouts"; mention "output" "messages" "body" prefix="out_"
+               }
+               files "out_{output}" root="checkout"
+           }"#,
+    );
+    let output = world.put("checkout/out_1", "output", 200).unwrap();
+    for (store, session) in [("a", "old"), ("b", "young")] {
+        let mut database = Database::at(&world.path.join(store).join("chats.db"));
+        let sql = format!(
+            "{CHATS} CREATE TABLE checkouts AS SELECT '{}' AS path; INSERT INTO messages VALUES (4, '{session}', '\"out_1\"')",
+            world.path.join("checkout").display()
+        );
+        database.execute(&sql).and(database.close()).unwrap();
+    }
+    let alone = world.with_stores(&world.stores.replace(r#"; store "b" kind="app" path="b""#, ""));
+    assert_eq!(alone.plan(DELETE).paths(), [&output]);
+    assert!(world.run(DELETE, &Task::Apply).unwrap().totals.deleted == 4 && output.exists());
+}

@@ -123,3 +123,17 @@ fn task_output_goes_with_an_erased_bundle_and_not_with_a_copy_of_its_session() {
     world.apply(r#"rule "old" { delete after="90d" erase=#true }"#);
     assert!(!output.exists());
 }
+
+#[test]
+fn output_stays_for_a_trashed_session_that_is_held_through_a_symlink() {
+    let (world, ..) = Kind::Hermes.filled();
+    world.apply(crate::support::TRASH);
+    let moved = world.outside("disk").join("billing");
+    fs::create_dir_all(world.project("billing")).and_then(|()| fs::rename(world.project("billing"), &moved)).unwrap();
+    symlink(&moved, world.project("billing")).unwrap();
+    let [_, output] = [("new", 1), ("old", 100)]
+        .map(|(name, days)| world.put(format!(".hermes/cron/output/job/{name}.md"), name, days).unwrap());
+    sweeping(&world, "hermes")
+        .apply(&format!(r#"hold "h" reason="Audit" {{ match {{ project {moved:?} }} }}; {KEEP}"#));
+    assert!(output.exists());
+}

@@ -224,3 +224,14 @@ fn a_held_session_has_a_backup_once_it_is_restored() {
     assert!(world.restore(&old).unwrap().totals.backed_up > 0);
     assert!(!super::backups::backups(&world).is_empty());
 }
+
+#[test]
+fn a_store_that_is_missing_keeps_no_hold_out_of_the_others() {
+    for disk in ["unmounted", "unmounted/zuno"] {
+        let (world, ..) = Kind::Hermes.filled();
+        let path = world.outside("unmounted").with_file_name(disk);
+        let both = world.with_stores(&format!(r#"store "hermes"; store "zuno" path={path:?}"#));
+        assert!(both.run(&format!(r#"hold "case" reason="Audit"; {KEEP}"#), &Task::Apply).unwrap().failed());
+        assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    }
+}

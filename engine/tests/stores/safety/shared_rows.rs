@@ -176,4 +176,8 @@ fn a_table_that_a_fact_is_read_from_is_not_trimmed() {
         (world.apply(DELETE).gone(), column(&world, "SELECT kind FROM events")),
         (vec![], vec!["pin".to_owned()])
     );
+
+    execute(&world, "ALTER TABLE chats ADD events");
+    let by_column = world.with_stores(&world.stores.replace(pinned, r#"fact "title" "chats.events""#));
+    assert_eq!(by_column.plan(crate::support::KEEP).rows("events"), 1);
 }

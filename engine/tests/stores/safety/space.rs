@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use retain_engine::host::{Monitor, Unwatched};
+use retain_engine::host::{Monitor, Step, Unwatched};
 use retain_engine::job::Task;
 
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, Watcher, World, failure, for_each_kind};
@@ -147,4 +147,15 @@ fn purging_a_bundle_that_has_a_hard_link_frees_nothing() {
     std::fs::hard_link(&bundles[0].bundle, world.outside("snapshot").join("bundle")).unwrap();
     let (planned, done) = (world.later(40).plan(KEEP).totals, world.later(40).apply(KEEP).totals);
     assert_eq!([planned.bytes_returned, done.bytes_returned], [bundles[1].bytes.next_multiple_of(4096); 2]);
+}
+
+#[test]
+fn a_hold_that_a_full_disk_keeps_off_the_record_is_not_reported_as_recorded() {
+    let (world, sample, _) = Kind::Hermes.filled();
+    let full = world.watched(Watcher::before(Step::SaveState, |_| Err(rustix::io::Errno::NOSPC.into())));
+    let job = full.job(&format!(r#"hold "case" reason="Audit"; {KEEP}"#));
+    let run = job.begin(&Task::Apply, "test", &full.host).unwrap();
+    std::fs::create_dir(sample.data.join(".retain/holds.json")).unwrap();
+    let report = run.execute(Default::default()).unwrap().stores.remove(0);
+    assert!(report.new_holds.is_empty() && report.warning("deferred").unwrap().contains("is not on record"));
 }

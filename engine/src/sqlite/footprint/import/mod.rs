@@ -250,7 +250,10 @@ impl<'a> Importer<'a> {
         let missing = self.lacks_parent_sql(key, parent);
         let Some(cleared) = self.database.clearable(table, key) else {
             if self.has_rows(&format!("{from} WHERE {missing}"))? {
-                let why = format!("its rows in `{}` need a row of `{}` that is gone", table.name, parent.name);
+                let why = format!(
+                    "its rows in `{}` need a row of `{}` that is gone; if another bundle has it, restore that first",
+                    table.name, parent.name
+                );
                 return Err(Error::Conflict(why));
             }
             return Ok(Vec::new());

@@ -10,8 +10,8 @@ use super::{Claim, ClaimedValue, Departure, Departures, FilePlanner};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::layout::{FileRole, Gives, ID_KEY, ValueLine};
-use crate::session::{FactSet, SessionIdx};
-use crate::sqlite::{Database, SessionQuery};
+use crate::session::SessionIdx;
+use crate::sqlite::Database;
 use crate::store::Store;
 use crate::store::files::listing::{Item, ItemIdx, Listing};
 use crate::store::records::{Question, RecordReader};
@@ -269,9 +269,6 @@ impl<'a> ClaimIndex<'a> {
         }
         if let Some(table) = own.and_then(|own| sibling.renamed_beside(own)) {
             return Err(Error::Unreadable(format!("its table `{table}` has been renamed or dropped")));
-        }
-        if SessionQuery::new(&sibling, FactSet::default())?.is_some_and(|query| query.columns.is_unfamiliar()) {
-            return Err(Error::Unreadable("its schema is not the one that the layout describes".to_owned()));
         }
         sibling.each_id(|id| {
             self.keep(ID_KEY, id);

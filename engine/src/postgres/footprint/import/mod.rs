@@ -1,6 +1,6 @@
 //! Puts rows back: they wait in memory, with no lock held, and are then inserted a table at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use postgres::types::Type;
 
@@ -11,9 +11,11 @@ use crate::postgres::catalog::{Column, Relation};
 use crate::postgres::connection::Parameter;
 use crate::postgres::database::id_in;
 use crate::postgres::proof::Changes;
-use crate::postgres::text::{literal, quoted};
+use crate::postgres::text::quoted;
 use crate::rows::{Cell, Edit, RowsHeader, Special};
 use crate::sql::schema::{joined, same};
+
+mod references;
 
 /// Rows on their way back into one database.
 pub(crate) struct Importer<'a> {
@@ -40,6 +42,10 @@ struct Staged<'a> {
 impl Staged<'_> {
     fn columns(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().flatten().map(|(column, _)| *column)
+    }
+
+    fn values(&self, column: &str) -> Option<&Values> {
+        self.columns.iter().flatten().find(|(it, _)| same(&it.name, column)).map(|(_, values)| values)
     }
 
     /// A query of the rows, with their own names and types, whose parameters end with number `last`.
@@ -155,12 +161,14 @@ impl<'a> Importer<'a> {
     }
 
     /// Inserts them for sessions that are in the store again. A row that is there wins over one with its key.
-    pub(crate) fn merge(&mut self) -> Result<()> {
-        self.insert_rows(true).map(drop)
+    /// Says whether every row is there as it was staged.
+    pub(crate) fn merge(&mut self) -> Result<bool> {
+        Ok(self.insert_rows(true)? && self.has_all(|_| true)?)
     }
 
     /// Says whether triggers have changed nothing more.
     fn insert_rows(&mut self, all_yield: bool) -> Result<bool> {
+        self.loosen_references()?;
         let (connection, graph) = (&self.database.connection, &self.database.graph);
         self.tables.sort_by_key(|staged| graph.position(&staged.table.name).unwrap_or(usize::MAX));
         let yields = |staged: &Staged| all_yield || staged.header.shared;
@@ -241,26 +249,5 @@ impl<'a> Importer<'a> {
         let twin = format!("SELECT FROM {} c WHERE {is_twin}", staged.table.sql);
         let sql = format!("SELECT FROM ({}) b WHERE NOT EXISTS ({twin}) LIMIT 1", staged.query(parameters.len()));
         Ok(!self.database.connection.all(&sql, &parameters, |_| Ok(()))?.is_empty())
-    }
-
-    /// Sets a reference that is still NULL. False if its row, or what it refers to, is not there yet.
-    fn set_again(&self, edit: &Edit) -> Result<bool> {
-        let (database, connection) = (self.database, &self.database.connection);
-        let Some(table) = database.schema.table(&edit.table).map(|it| database.relation(it)) else { return Ok(true) };
-        let sql_of = |cell: &Cell| Ok::<_, Error>(text(cell)?.map_or("NULL".to_owned(), |text| literal(&text)));
-        let equals = |cells: &BTreeMap<String, Cell>, separator| -> Result<String> {
-            let pair = |(name, cell): (&String, &Cell)| Ok(format!("{} = {}", quoted(name), sql_of(cell)?));
-            Ok(joined(cells.iter().map(pair).collect::<Result<Vec<_>>>()?, separator))
-        };
-        let (values, row) = (equals(&edit.was, ", ")?, equals(&edit.key, " AND ")?);
-        // Another detach of the same row may have set a part again.
-        let is_unset = |(name, cell): (&String, &Cell)| {
-            Ok(format!("({0} IS NULL OR {0}::text = {1})", quoted(name), sql_of(cell)?))
-        };
-        let is_cleared = joined(edit.was.iter().map(is_unset).collect::<Result<Vec<_>>>()?, " AND ");
-        let update = format!("UPDATE {} SET {values} WHERE {row} AND {is_cleared}", table.sql);
-        let set =
-            || Ok(connection.change(&update, &[])? > 0 || connection.count(&format!("{} WHERE {row}", table.sql))? > 0);
-        Ok(connection.attempt(&[DatabaseFailure::Constraint, DatabaseFailure::BadStatement], set)? == Ok(true))
     }
 }
