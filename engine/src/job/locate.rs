@@ -32,6 +32,8 @@ pub(crate) struct FoundStores {
     pub(super) notes: Vec<String>,
     /// The lines whose agents are not here, with where each was looked for.
     absent: Vec<(Text, PathBuf)>,
+    /// The lines whose paths lead to no store. Those are among the failures too.
+    missing: Vec<StoreSpec>,
     /// Stores that are there and cannot be looked into.
     pub(crate) failures: Vec<UnreachableStore>,
 }
@@ -70,6 +72,7 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
         .try_for_each(|spec| StoreLine { spec, policy, base, host, notes_absence }.locate(&mut found))?;
     overlapping::keep_all_in(&mut found.stores);
     found.note_absent();
+    found.heed_missing();
     found.note_companions();
     found.note_other_homes();
     Ok(found)
@@ -195,6 +198,7 @@ impl StoreLine<'_> {
             return Err(missing);
         }
         found.failures.push(UnreachableStore { spec: self.spec.clone(), path, why: missing.to_string() });
+        found.missing.push(self.spec.clone());
         Ok(())
     }
 
@@ -412,6 +416,15 @@ impl FoundStores {
             absent.iter().map(|(name, path)| format!("{name}: no store at `{}`", path.display())).collect()
         };
         self.notes.splice(..0, notes);
+    }
+
+    /// Keeps all in each store that may share files with one that is missing.
+    fn heed_missing(&mut self) {
+        for LocatedStore { store, spec, .. } in &mut self.stores {
+            if let Some(missing) = self.missing.iter().find(|missing| missing.kind == spec.kind) {
+                store.doubt = Some(format!("the store `{}` is missing, and may share files with it", missing.name));
+            }
+        }
     }
 
     /// Tells each store of the other databases that were found in its data directory.

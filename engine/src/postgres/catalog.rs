@@ -38,6 +38,8 @@ pub(super) struct Column {
     /// `pg_type.typcategory`.
     category: char,
     is_generated: bool,
+    /// Whether it has a varying length, and was added with a default that older rows do not store.
+    has_unstored_default: bool,
     is_required: bool,
     /// Whether its collation takes different texts for equal.
     pub(super) is_inexact: bool,
@@ -91,6 +93,7 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
                 SELECT json_build_object(
                     'name', attname, 'type_name', format_type(atttypid, -1), 'is_generated', attgenerated <> '',
                     'is_inexact', EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
+                    'has_unstored_default', atthasmissing AND attlen = -1,
                     'is_required', attnotnull, 'category', (SELECT typcategory FROM pg_type WHERE oid = atttypid))
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'primary_key', coalesce((SELECT {own} FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), '{{}}'),
@@ -182,11 +185,19 @@ impl Relation {
         names.iter().map(|name| self.column(name)).collect()
     }
 
-    /// The size of row `c`. No value is fetched or decompressed for it, so JSON counts as it is stored.
+    /// The size of row `c`. No large value is fetched or decompressed for it, so JSON counts as it is stored.
     pub(super) fn size_sql(&self) -> String {
         let size = |column: &Column| {
-            let measure = if column.is_text() || column.is_bytes() { "octet_length" } else { "pg_column_size" };
-            format!("coalesce({measure}({}), 0)", column.of("c"))
+            let value = column.of("c");
+            if column.is_text() || column.is_bytes() {
+                format!("coalesce(octet_length({value}), 0)")
+            } else if column.has_unstored_default {
+                // The header of such a value depends on the query, which would make its row seem to grow.
+                let stored = format!("pg_column_size({value})");
+                format!("coalesce(CASE WHEN {stored} < 256 THEN octet_length({value}::text) ELSE {stored} END, 0)")
+            } else {
+                format!("coalesce(pg_column_size({value}), 0)")
+            }
         };
         joined(["0::int8".to_owned()].into_iter().chain(self.stored().map(size)), " + ")
     }

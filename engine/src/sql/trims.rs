@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::layout::sql::{Token, tokens};
+use crate::layout::sql::tokens;
 use crate::layout::{ID_KEY, Trim};
 use crate::session::FactName;
 use crate::sql::Shape;
@@ -83,12 +83,10 @@ impl Shape {
         let holds_messages = counts.any(|line| tokens(&line.says.sql).any(|token| token.name().is_some_and(is_table)))
             || self.graph.nodes.iter().skip(1).all(|node| is_table(&node.table.name));
         let facts = self.layout.facts.iter().map(|line| &line.says);
+        // A column can have the table's name, and only a subquery reads another table.
         let reads_it = |sql| {
-            let comes_before_table =
-                |it: &Token| ["from", "join", "in"].iter().any(|word| it.is_word(word)) || *it == Token::Symbol(',');
-            tokens(sql)
-                .zip(tokens(sql).skip(1))
-                .any(|(before, it)| comes_before_table(&before) && it.name().is_some_and(is_table))
+            let mut rest = tokens(sql).skip_while(|token| !token.is_word("from") && !token.is_word("in"));
+            rest.any(|token| token.name().is_some_and(is_table))
         };
         let mut lost = facts.filter(|it| pick.is_none() && reads_it(&it.sql));
         let mut by_id = self.graph.nodes.iter().filter(|node| is_table(&node.table.name)).flat_map(Node::claims_by_id);

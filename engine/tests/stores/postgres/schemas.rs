@@ -427,9 +427,9 @@ fn a_second_key_to_the_sessions_takes_no_row_of_a_survivor() {
 
 #[test]
 fn a_session_comes_back_without_an_optional_reference_until_its_target_does() {
-    let Some(site) = own(
-        "ALTER TABLE chat ADD origin int REFERENCES chat ON DELETE SET NULL; UPDATE chat SET origin = 1 WHERE id = 2",
-    ) else {
+    let Some(site) = own("ALTER TABLE chat ADD v json DEFAULT '{}', ADD origin int REFERENCES chat ON DELETE SET NULL;
+         UPDATE chat SET origin = 1 WHERE id = 2")
+    else {
         return;
     };
     let before = site.dump();
@@ -458,4 +458,10 @@ fn a_line_names_a_table_with_or_without_its_schema() {
         site.world.stores = site.stores.replace("archive", &format!("{line}\narchive"));
         assert_eq!(site.plan(DELETE).gone(), gone, "{line}");
     }
+}
+
+#[test]
+fn a_column_that_was_added_with_a_default_does_not_make_rows_seem_to_change() {
+    let Some(site) = own("ALTER TABLE chat ADD more json DEFAULT '{}', ADD tags text[] DEFAULT '{a}'") else { return };
+    assert_eq!(site.apply(TRASH).gone(), ["1", "2"]);
 }

@@ -184,3 +184,14 @@ fn a_file_in_a_checkout_stays_for_a_session_of_another_store_that_mentions_it() 
     assert_eq!(alone.plan(DELETE).paths(), [&output]);
     assert!(world.run(DELETE, &Task::Apply).unwrap().totals.deleted == 4 && output.exists());
 }
+
+#[test]
+fn nothing_goes_from_a_store_while_another_of_its_kind_is_missing() {
+    let (usual, ..) = with_client("client.db");
+    let before = usual.tree();
+    let missing = usual.outside("unmounted").join("client.db");
+    let both = usual.with_stores(&format!(r#"store "opencode"; store "client" kind="opencode" path={missing:?}"#));
+    let policy = format!(r#"hold "case" reason="Audit" {{ match {{ store "client" }} }}; {DELETE}"#);
+    assert!(both.run(&policy, &Task::Apply).unwrap().failed());
+    usual.assert_is(&before);
+}

@@ -168,7 +168,7 @@ fn a_row_that_refers_to_a_survivors_row_is_no_orphan() {
 #[test]
 fn a_table_that_a_fact_is_read_from_is_not_trimmed() {
     let events = "CREATE TABLE events (session_id, kind); INSERT INTO events VALUES ('old', 'pin')";
-    let pinned = r#"fact "pinned" "EXISTS (SELECT 1 FROM events WHERE session_id = chats.id)""#;
+    let pinned = r#"fact "pinned" "EXISTS (SELECT 1 FROM main.events WHERE session_id = chats.id)""#;
     let world = chats(events, &format!(r#"{pinned}; rows "events"; trim "events""#));
     let world = world.with_stores(&world.stores.replace(r#"path="app""#, r#"path="app" trim="1h""#));
     world.apply(DELETE);

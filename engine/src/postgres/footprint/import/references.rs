@@ -45,7 +45,7 @@ impl Importer<'_> {
         let relation = database.relation(parent);
         let target = relation.column(&key.targets(parent)[0])?;
         let sql = format!(
-            "SELECT value FROM unnest($1) value WHERE NOT EXISTS (SELECT FROM {} p WHERE {} = value::{}) AND value NOTNULL",
+            "SELECT u.v FROM unnest($1) u(v) WHERE u.v NOTNULL AND NOT EXISTS (SELECT FROM {} p WHERE {} = u.v::{})",
             relation.sql,
             target.of("p"),
             target.type_name
