@@ -1,11 +1,12 @@
 //! Finds the stores that `store` lines mean.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::found::{FoundStores, Route, UnreachableStore};
 use super::real_home::Resolver;
-use super::{overlapping, servers};
+use super::servers;
 use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::{identity, is_same_file};
@@ -14,45 +15,12 @@ use crate::host::Host;
 use crate::layout::{FixedRoot, Layout};
 use crate::plan::LocatedStore;
 use crate::policy::{Policy, StoreSpec};
-use crate::session::Text;
 use crate::state::{State, StoreState};
 use crate::store::adapter::{AgentAdapter, Home, LayoutOnly};
 use crate::store::files::listing::NamedRoot;
 use crate::store::other_home::OtherHome;
 use crate::store::{Store, session_databases};
 use crate::warning::and_more;
-
-/// What was found.
-#[derive(Default)]
-pub(crate) struct FoundStores {
-    pub(crate) stores: Vec<LocatedStore>,
-    /// For each target, how its line led to it.
-    routes: Vec<Route>,
-    /// Stores that were looked for in vain, and copies that were passed over.
-    pub(super) notes: Vec<String>,
-    /// The lines whose agents are not here, with where each was looked for.
-    absent: Vec<(Text, PathBuf)>,
-    /// The lines whose paths lead to no store. Those are among the failures too.
-    missing: Vec<StoreSpec>,
-    /// Stores that are there and cannot be looked into.
-    pub(crate) failures: Vec<UnreachableStore>,
-}
-
-/// A store that is there and cannot be looked into.
-pub(crate) struct UnreachableStore {
-    pub(crate) spec: StoreSpec,
-    pub(crate) path: PathBuf,
-    pub(crate) why: String,
-}
-
-/// How a `store` line leads to a store.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Route {
-    /// The line names just it.
-    Named,
-    /// It is found by a glob, as a profile, or as one of several databases.
-    Discovered,
-}
 
 /// One `store` line.
 struct StoreLine<'a> {
@@ -70,11 +38,7 @@ pub(super) fn locate(policy: &Policy, base: &Path, notes_absence: bool, host: &H
         .stores
         .iter()
         .try_for_each(|spec| StoreLine { spec, policy, base, host, notes_absence }.locate(&mut found))?;
-    overlapping::keep_all_in(&mut found.stores);
-    found.note_absent();
-    found.heed_missing();
-    found.note_companions();
-    found.note_other_homes();
+    found.finish();
     Ok(found)
 }
 
@@ -118,7 +82,7 @@ pub fn usual_folders(host: &Host) -> Vec<PathBuf> {
     kinds().iter().filter_map(|kind| Agent::named(kind.name)).flat_map(folders).collect()
 }
 
-fn is_glob(written: &str) -> bool {
+pub(super) fn is_glob(written: &str) -> bool {
     written.contains(['*', '?', '['])
 }
 
@@ -301,8 +265,7 @@ impl StoreLine<'_> {
     /// A data directory, or one database in it or as far below it as the layout says.
     fn home_at(&self, path: &Path) -> Result<Home> {
         let Some(folder) = path.parent().filter(|_| path.is_file()) else { return Ok(path.to_owned().into()) };
-        let layout = self.layout()?;
-        let data = layout.session_databases().find_map(|database| database.file.start_of(path)).unwrap_or(folder);
+        let data = self.layout()?.data_directory_of(path).unwrap_or(folder);
         Ok(Home { data: data.to_owned(), database: Some(path.to_owned()) })
     }
 
@@ -397,107 +360,6 @@ impl StoreLine<'_> {
             return Ok(vec![None]);
         }
         Ok(databases.into_iter().map(Some).collect())
-    }
-}
-
-impl FoundStores {
-    fn len(&self) -> usize {
-        self.stores.len() + self.failures.len()
-    }
-
-    /// A policy for every agent is mostly of agents that its user does not have, and those share one note.
-    fn note_absent(&mut self) {
-        const FEW: usize = 2;
-        let absent = std::mem::take(&mut self.absent);
-        let notes: Vec<_> = if absent.len() > FEW {
-            let names: Vec<_> = absent.iter().map(|(name, _)| &**name).collect();
-            vec![format!("no store at the usual place for {}", names.join(", "))]
-        } else {
-            absent.iter().map(|(name, path)| format!("{name}: no store at `{}`", path.display())).collect()
-        };
-        self.notes.splice(..0, notes);
-    }
-
-    /// Keeps all in each store that may share files with one that is missing.
-    fn heed_missing(&mut self) {
-        for LocatedStore { store, spec, .. } in &mut self.stores {
-            if let Some(missing) = self.missing.iter().find(|missing| missing.kind == spec.kind) {
-                store.doubt = Some(format!("the store `{}` is missing, and may share files with it", missing.name));
-            }
-        }
-    }
-
-    /// Tells each store of the other databases that were found in its data directory.
-    fn note_companions(&mut self) {
-        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
-        for LocatedStore { store, .. } in &mut self.stores {
-            by_folder.entry(identity(&store.data)).or_default().push(store);
-        }
-        for stores in by_folder.into_values().filter(|stores| stores.len() > 1) {
-            // One that cannot be followed fails by itself.
-            let name = |store: &&mut Store| {
-                let database = store.database.as_ref()?;
-                Some((store.layout.name.as_str().into(), database.canonicalize().unwrap_or(database.clone())))
-            };
-            let companions: Arc<[_]> = stores.iter().filter_map(name).collect();
-            stores.into_iter().for_each(|store| store.companions = Arc::clone(&companions));
-        }
-    }
-
-    /// Tells each store of those of its kind that a line names without a glob. Such a database may also be one that the
-    /// agent is pointed to, whose files are then in the usual home.
-    fn note_other_homes(&mut self) {
-        let is_named = |it: &&LocatedStore| it.store.server.is_none() && !it.spec.path.as_deref().is_some_and(is_glob);
-        let describe = |LocatedStore { spec, store, .. }: &LocatedStore| {
-            let home = OtherHome::from(Home { data: store.data.clone(), database: store.database.clone() });
-            (spec.kind.clone(), home, store.clone())
-        };
-        let named: Vec<_> = self.stores.iter().filter(is_named).map(describe).collect();
-        let mut usual = BTreeMap::new();
-        for LocatedStore { store, spec, .. } in &mut self.stores {
-            if let Some(home) = store.other_homes.first_mut() {
-                *home = usual.entry(spec.kind.clone()).or_insert_with(|| home.clone()).clone();
-            }
-            let is_usual = store.other_homes.is_empty();
-            for (_, home, other) in
-                named.iter().filter(|(kind, it, _)| *kind == spec.kind && it.home.data != store.data)
-            {
-                let is_here = |folder: &Path| is_same_file(folder, &store.data);
-                let is_guest = is_usual && other.other_homes.iter().any(|usual| is_here(&usual.home.data));
-                store.guests.extend(other.database.clone().filter(|_| is_guest && !store.layout.has_transcripts()));
-                store.lends_root |= other.roots.iter().any(|root| is_here(&root.path.0));
-                store.other_homes.push(home.clone());
-            }
-        }
-    }
-
-    pub(super) fn add_named(&mut self, located: LocatedStore) -> Result<()> {
-        self.add(located, Route::Named)
-    }
-
-    /// Where two lines find one store, it is that of the line which names just it.
-    fn add(&mut self, located: LocatedStore, route: Route) -> Result<()> {
-        // Two stores that cannot be reached are not thereby the same.
-        let identity = |path: &Path| identity(path).ok_or_else(|| path.to_owned());
-        let own = identity(located.store.path());
-        let is_same =
-            |known: &LocatedStore| known.spec.kind == located.spec.kind && identity(known.store.path()) == own;
-        let Some(at) = self.stores.iter().position(is_same) else {
-            self.stores.push(located);
-            self.routes.push(route);
-            return Ok(());
-        };
-        let first = &self.stores[at].spec.name;
-        let second = &located.spec.name;
-        if first != second && self.routes[at] == route {
-            let path = located.store.path().display();
-            return Err(Error::Usage(format!("the stores `{first}` and `{second}` are both `{path}`; keep one")));
-        }
-        if route == Route::Named {
-            self.stores[at] = located;
-            self.routes[at] = route;
-        }
-        Ok(())
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use self::locate::{FoundStores, UnreachableStore, locate};
+use self::found::{FoundStores, UnreachableStore};
+use self::locate::locate;
 use crate::agents::{Agent, kinds};
 use crate::decide::Verdicts;
 use crate::error::{Error, Result};
@@ -26,6 +27,7 @@ use crate::warning::Warning;
 
 mod catalog;
 pub(crate) mod erasure;
+mod found;
 mod history;
 mod idle_lines;
 mod locate;

@@ -40,8 +40,7 @@ impl Resolver<'_> {
             let Some((folder, file)) = target.parent().zip(target.file_name()) else { break };
             let folder = folder.canonicalize().io_context("follow", folder)?;
             name = folder.join(file);
-            let data =
-                self.layout.session_databases().find_map(|it| it.file.start_of(&name)).map_or(folder, Path::to_owned);
+            let data = self.layout.data_directory_of(&name).map_or(folder, Path::to_owned);
             if self.is_data_directory(&data)? {
                 return Ok(Home { data, database: Some(name) });
             }

@@ -1,5 +1,7 @@
 //! Layouts: what belongs to a session in one kind of store. KDL names things here; SQL computes them.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +78,11 @@ impl Layout {
 
     pub(crate) fn session_databases(&self) -> impl Iterator<Item = &Database> {
         self.databases.iter().filter(|database| database.sessions.is_some())
+    }
+
+    /// The data directory in which `database` lies where the layout looks for one.
+    pub(crate) fn data_directory_of<'p>(&self, database: &'p Path) -> Option<&'p Path> {
+        self.session_databases().find_map(|it| it.file.start_of(database))
     }
 
     /// Its `trim` lines.

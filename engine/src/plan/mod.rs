@@ -94,7 +94,7 @@ impl Planner<'_> {
         let mut stand_ins = self.judge_stand_ins(&judgement, &trash, &state.channel, &overlap);
         let backup_mode = self.backup_mode(located, &stored);
         let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
-        let erased_from_trash = purges.fates_of_the_everlasting(&state.channel, self.scope);
+        let trashed_for_ever = purges.fates_of_the_everlasting(&state.channel, self.scope);
         let mut files =
             self.plan_files(&mut judgement, &databases, stored.pending, &purges, &stand_ins.deleted, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
@@ -166,10 +166,13 @@ impl Planner<'_> {
         if located.store.server.is_some() {
             report.count_as_reusable();
         }
-        let fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).collect();
+        let mut fates: Vec<_> = plan.fates.iter().copied().chain(stand_ins.fates).collect();
+        report.over_limit = over_limit(&self.policy, fates.iter().copied());
         // The trash can only add to what goes, and must not make the store's share look smaller.
-        report.over_limit = over_limit(&self.policy, fates.iter().copied())
-            .or_else(|| over_limit(&self.policy, [fates, erased_from_trash].concat().into_iter()));
+        if report.over_limit.is_none() && !trashed_for_ever.is_empty() {
+            fates.extend(trashed_for_ever);
+            report.over_limit = over_limit(&self.policy, fates.into_iter());
+        }
         if !facts.contains(FactName::Title) {
             tally::name_the_largest(&mut report, &plan.survey)?;
         }

@@ -320,9 +320,10 @@ fn all_transcripts<'a>(store: &'a Store, data: &Dir) -> (Listing<'a>, Vec<ItemId
 
 /// Keeps the first failure in `outcome`. The other transcripts are still read, since a bundle records what they need.
 fn unless_failed<T>(reading: Result<T>, outcome: &mut Result<()>) -> Option<T> {
-    match reading {
-        Ok(read) => return Some(read),
-        Err(error) => *outcome = std::mem::replace(outcome, Ok(())).and(Err(error)),
+    match (reading, &outcome) {
+        (Ok(read), _) => return Some(read),
+        (Err(error), Ok(())) => *outcome = Err(error),
+        (Err(_), Err(_)) => {}
     }
     None
 }

@@ -205,9 +205,7 @@ impl<'a> Listing<'a> {
         };
         with_io_threads(chosen.len(), || runs.par_iter().flat_map_iter(work_through).collect())
     }
-}
 
-impl Listing<'_> {
     /// The first folder that is there and could not be read.
     pub(crate) fn unread(&self) -> Option<&Gap> {
         self.gaps.iter().find(|gap| !gap.is_absent_root())
