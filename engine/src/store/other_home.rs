@@ -44,7 +44,9 @@ impl OtherHome {
         let mut values = Values::default();
         let mut add = |key: &str, value: &str| _ = values.entry(key.to_owned()).or_default().insert(value.to_owned());
         for path in BTreeSet::from_iter(session_databases(&store.layout, data)?.into_iter().chain(database.clone())) {
-            let opened = probe::metadata(&path)?.map(|_| store.open_sibling(&path, now)).transpose()?;
+            // Failing to open one whose disk is away keeps what it may share.
+            let may_exist = probe::metadata(&path)?.is_some() || probe::may_be_unmounted(&path);
+            let opened = may_exist.then(|| store.open_sibling(&path, now)).transpose()?;
             let Some(database) = opened.filter(|database| !database.is_empty()) else { continue };
             database.each_id(|id| {
                 add(ID_KEY, id);

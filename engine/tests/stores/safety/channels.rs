@@ -195,3 +195,20 @@ fn nothing_goes_from_a_store_while_another_of_its_kind_is_missing() {
     assert!(both.run(&policy, &Task::Apply).unwrap().failed());
     usual.assert_is(&before);
 }
+
+#[test]
+fn a_copy_leaves_the_files_in_a_checkout_while_the_originals_disk_is_unmounted() {
+    let world = World::of("zuno");
+    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
+    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
+    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    let (copy, mount_point) = (world.outside("copy"), world.outside("disk"));
+    fs::rename(&zuno.db, copy.join("zuno.db")).unwrap();
+    let world = world.with_var("ZUNO_DB", mount_point.join("zuno.db"));
+    let world = world.with_stores(&format!(r#"store "zuno" path={copy:?}"#));
+    let report = world.apply(DELETE);
+    assert_eq!((report.gone(), output.exists()), (vec!["ses_old"], true));
+    assert!(report.warning("sibling-unreadable").unwrap().contains("mount its disk"));
+    fs::remove_dir(mount_point).unwrap();
+    assert_eq!(world.apply(DELETE).paths(), [output]);
+}
