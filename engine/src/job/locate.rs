@@ -1,6 +1,7 @@
 //! Finds the stores that `store` lines mean.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -9,7 +10,7 @@ use super::real_home::Resolver;
 use super::servers;
 use crate::agents::{Agent, kinds};
 use crate::error::{Error, IoContext, Result};
-use crate::fs::dir::{identity, is_same_file};
+use crate::fs::dir::is_same_file;
 use crate::fs::{FileInfo, RawPath, platform, probe};
 use crate::host::Host;
 use crate::layout::{FixedRoot, Layout};
@@ -294,8 +295,7 @@ impl StoreLine<'_> {
         let store = |database| {
             let Home { data, database } = resolver.real_home(Home { data: home.data.clone(), database })?;
             let roots = self.roots(&layout, &data)?;
-            // A home that this user cannot enter is not that of this user's agent.
-            let usual = usual.as_ref().filter(|usual| identity(&usual.data.join(".")).is_some());
+            let usual = usual.as_ref().filter(|usual| may_be_in_use(&usual.data));
             let other_homes =
                 Vec::from_iter(usual.filter(|usual| !is_same_file(&usual.data, &data)).cloned().map(OtherHome::from));
             let configured = usual.filter(|_| other_homes.is_empty()).and_then(|usual| usual.database.clone());
@@ -361,6 +361,12 @@ impl StoreLine<'_> {
         }
         Ok(databases.into_iter().map(Some).collect())
     }
+}
+
+/// Whether this user's agent may have a home there. It has none in a folder that is closed to this user.
+fn may_be_in_use(data: &Path) -> bool {
+    let is_closed = data.join(".").metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    !is_closed && !matches!(probe::metadata(data), Ok(None))
 }
 
 /// Whether root, on its way to a path that it did not name, follows a user's symlink to what is not that user's.

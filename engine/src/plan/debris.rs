@@ -167,12 +167,12 @@ impl Planner<'_> {
                 || held_bundled.next().is_some()
                 || !(holds.is_empty() || (survey.sees_all() && trash.unreadable.is_empty()))
         });
-        let store = survey.store;
+        let (store, primary) = (survey.store, primary_file(databases));
         let shares_temp = store.other_homes.iter().any(|other| is_folder_of_owner(&other.home.data, &store.data));
         let may_be_of_other_home = |file: &Found, line: &Debris| {
             shares_temp
                 && line.area != Area::Data
-                && (line.is_of_sessions || !matches!(store.is_held_elsewhere(&file.values, now), Ok(false)))
+                && (line.is_of_sessions || !matches!(store.is_held_elsewhere(&file.values, primary, now), Ok(false)))
         };
         chosen.retain(|PlannedDebris { file, line, .. }| match file.values[..] {
             _ if (line.is_of_sessions && *is_any_held) || may_be_of_other_home(file, line) => false,
@@ -184,7 +184,7 @@ impl Planner<'_> {
         let values = chosen.iter().flat_map(|debris| &debris.file.values).filter(|(key, _)| *key != ID_KEY);
         let values: Vec<_> = values.cloned().collect();
         if !values.is_empty() {
-            let unneeded = unneeded(&values, survey, primary_file(databases), &trash.needs(|_| true, |_| false), now)?;
+            let unneeded = unneeded(&values, survey, primary, &trash.needs(|_| true, |_| false), now)?;
             chosen
                 .retain(|debris| debris.file.values.iter().all(|value| value.0 == ID_KEY || unneeded.contains(value)));
         }

@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::fs::path_from_bytes;
 use crate::fs::probe;
 use crate::host::Host;
-use crate::layout::{self, Archive, Key, Requirement, Tables};
+use crate::layout::{self, Archive, Requirement, Tables};
 use crate::rows::Size;
 use crate::session::FactSet;
 use crate::sql::trims::TrimmedTables;
@@ -91,11 +91,6 @@ impl Database {
     /// Visits the id of every session, at least once.
     pub(crate) fn each_id(&self, mut visit: impl FnMut(&str)) -> Result<()> {
         self.each_text(&self.all_ids().ok_or_else(|| self.lacks_sessions())?, |[id]| visit(id))
-    }
-
-    /// Visits each session's id with each value that a `key` line gives it.
-    pub(crate) fn each_key_value(&self, key: &Key, mut visit: impl FnMut(&str, &str)) -> Result<()> {
-        self.each_text(&key.query, |[session, value]| visit(session, value))
     }
 
     /// Visits the first values of each row of a query, as text. A NULL is empty.

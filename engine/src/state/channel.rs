@@ -88,10 +88,11 @@ impl State {
         self.database_of(stored).zip(self.database.as_ref()).is_some_and(|(theirs, own)| is_same_file(&theirs, own))
     }
 
-    /// Such a database may have been moved, and be this one. A folder that is gone may only be unmounted.
+    /// Such a database may have been moved, and be this one. A folder that is gone or empty may only be unmounted.
     fn has_left_its_folder(&self, stored: &StoreState) -> bool {
         self.database_of(stored).is_some_and(|theirs| {
             matches!((probe::metadata(&theirs), theirs.parent().map(probe::folder)), (Ok(None), Some(Ok(Some(_)))))
+                && !probe::may_be_unmounted(&theirs)
         })
     }
 

@@ -19,21 +19,20 @@ use crate::host::Host;
 use crate::host::homes::Homes;
 use crate::layout::{self, Gives, Layout, Pattern, Tables};
 use crate::postgres::Server;
-use crate::session::{FactSet, LinkKind, Text};
+use crate::session::{LinkKind, Text};
 use crate::sql::Access;
 use crate::sqlite::space::via;
 use crate::sqlite::{self, FileFingerprint};
 
+pub(crate) mod adapter;
 pub(crate) mod damaged;
 pub(crate) mod debris;
-
-pub(crate) mod adapter;
 pub(crate) mod files;
 pub(crate) mod jsonl;
 mod matching;
 pub(crate) mod other_home;
 pub(crate) mod records;
-
+mod siblings;
 pub(crate) mod survey;
 
 /// Where retain keeps its own files in a data directory.
@@ -238,22 +237,6 @@ impl Store {
         self.database_paths().ok()?.iter().map(|path| FileFingerprint::of(path)).collect()
     }
 
-    /// Opens a sibling to read, unless some of its sessions may be out of sight.
-    pub(crate) fn open_sibling(&self, path: &Path, now: Timestamp) -> Result<sqlite::Database> {
-        if probe::metadata(path)?.is_none() {
-            let why = "it is missing from an empty folder; mount its disk there, or remove that folder";
-            return Err(Error::Unreadable(why.to_owned()));
-        }
-        sqlite::expect_intact_locks(&[path.to_owned()])?;
-        let sibling = self.open_sessions(path, Access::Read, now)?;
-        if !sibling.is_empty()
-            && sibling.session_query(FactSet::default())?.is_some_and(|it| it.columns.is_unfamiliar())
-        {
-            return Err(Error::Unreadable("its schema is not the one that the layout describes".to_owned()));
-        }
-        Ok(sibling)
-    }
-
     pub(crate) fn open_sessions(&self, path: &Path, access: Access, now: Timestamp) -> Result<sqlite::Database> {
         self.open(path, access, &self.layout.session_databases().collect::<Vec<_>>(), now)
     }
@@ -284,22 +267,6 @@ impl Store {
             return Err(Error::Unreadable(format!("`{}` is a link to another user's file", database.display())));
         }
         Ok(())
-    }
-
-    /// The other databases of sessions that share its files.
-    pub(crate) fn siblings(&self) -> Result<Vec<PathBuf>> {
-        if self.server.is_some() {
-            return Ok(Vec::new());
-        }
-        let own = self.database.as_deref().map(probe::real).transpose()?.flatten();
-        let mut siblings = BTreeSet::from_iter(session_databases(&self.layout, &self.data)?);
-        siblings.extend(self.guests.iter().cloned());
-        // One that cannot be reached stays in the list, where failing to open it keeps what it may share.
-        siblings.retain(|path| match probe::real(path) {
-            Ok(None) => probe::may_be_unmounted(path),
-            real => !matches!(real, Ok(real) if real == own),
-        });
-        Ok(siblings.into_iter().collect())
     }
 }
 

@@ -11,8 +11,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::layout::{FileRole, ID_KEY};
 use crate::session::{FactName, FactSet, Session, SessionIdx, Text};
-
-use crate::sqlite;
+use crate::sqlite::{self, ClaimKind, HeldValue};
 use crate::store::Store;
 use crate::store::files::Place;
 use crate::store::files::listing::{self, ItemIdx, Listing, inside_any};
@@ -91,18 +90,15 @@ impl<'a> Survey<'a> {
                 by_key.entry(key).or_default().entry(value).or_default().push(at);
             }
         }
-        let mut claim = |key: &str, session: &str, value: &str| {
-            if let Some((session, named)) = self.position(session).zip(by_key[key].get(value)) {
+        let claim = |HeldValue { session, key, value, kind }: HeldValue| {
+            if let Some((session, named)) = self.position(session).zip(by_key[key].get(value))
+                && kind != ClaimKind::Keeps
+            {
                 owned[session].extend(named);
             }
         };
         if let Some(database) = claims {
-            for key in database.keys().filter(|key| !key.only_keeps && by_key.contains_key(&*key.name)) {
-                database.each_key_value(key, |session, value| claim(&key.name, session, value))?;
-            }
-            for line in database.applicable(&database.layout.mentions).filter(|line| by_key.contains_key(&*line.key)) {
-                database.find_mentions(line, |found| claim(&line.key, found.session, found.value))?;
-            }
+            database.each_held_value(|key| by_key.contains_key(key), claim)?;
         }
         let places = |owned: BTreeSet<ItemIdx>| {
             let own = || owned.iter().map(|at| &items[*at]);

@@ -31,6 +31,12 @@ fn pins_shares_and_copies_of_the_database_stay() {
 }
 
 #[test]
+fn pins_stay_when_the_database_is_named_as_opencodes() {
+    let world = kilo().with_stores(r#"store "opencode" path=".local/share/kilo/kilo.db""#);
+    assert_eq!(world.apply(DELETE).gone(), ["ses_plain"]);
+}
+
+#[test]
 fn a_share_is_never_revoked() {
     let plan = kilo().plan(r#"rule "old" { include "shared"; delete after="90d" }"#);
     assert!(plan.warning("shared").unwrap().contains("cannot revoke a share of `kilo`"));

@@ -61,6 +61,8 @@ fn a_database_that_has_moved_keeps_its_trash_unless_its_folder_is_out_of_reach()
 
     fs::rename(usual.outside("disk"), old.join("unmounted")).unwrap();
     assert_eq!(trashed(&usual), [""; 0]);
+    fs::create_dir(new.parent().unwrap()).unwrap();
+    assert_eq!(trashed(&usual), [""; 0], "an empty folder may be a mount point");
     let from = Some(usual.path.join(".local/share/opencode/.retain/trash"));
     let restore = Task::RestoreFrom(Selection::All, RestoreSource { from, maps: Vec::new() });
     assert_eq!(client.with_var("OPENCODE_DB", old.join("unmounted/opencode.db")).perform(&restore).restored.len(), 1);
@@ -211,4 +213,18 @@ fn a_copy_leaves_the_files_in_a_checkout_while_the_originals_disk_is_unmounted()
     assert!(report.warning("sibling-unreadable").unwrap().contains("mount its disk"));
     fs::remove_dir(mount_point).unwrap();
     assert_eq!(world.apply(DELETE).paths(), [output]);
+}
+
+#[test]
+fn a_copy_leaves_the_files_in_a_checkout_while_the_link_to_the_original_leads_nowhere() {
+    let world = World::of("zuno");
+    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
+    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
+    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    let copy = world.outside("disk").join("copy");
+    fs::rename(&zuno.data, &copy).unwrap();
+    world.link("/nowhere/zuno", &zuno.data, 1.0);
+    let report = world.with_stores(&format!(r#"store "zuno" path={copy:?}"#)).apply(DELETE);
+    assert_eq!((report.gone(), output.exists()), (vec!["ses_old"], true));
+    assert!(report.warning("sibling-unreadable").unwrap().contains("leads nowhere"));
 }

@@ -1,33 +1,20 @@
 //! Who claims each key value in a file's name: in this database, in its siblings and in the trash.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use foldhash::HashMap;
-use jiff::Timestamp;
 
 use super::{Claim, ClaimedValue, Departure, Departures, FilePlanner};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
 use crate::layout::{FileRole, Gives, ID_KEY, ValueLine};
 use crate::session::SessionIdx;
-use crate::sqlite::Database;
+use crate::sqlite::{ClaimKind, Database, HeldValue};
 use crate::store::Store;
 use crate::store::files::listing::{Item, ItemIdx, Listing};
 use crate::store::records::{Question, RecordReader};
 use crate::store::survey::Survey;
 use crate::warning::{Warning, WarningCode};
-
-/// How a session holds a value.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum ClaimKind {
-    /// What bears the value is the session's.
-    Claims,
-    /// The value is in the session's free text.
-    Mentions,
-    /// The session needs what bears the value, and never takes it along.
-    Keeps,
-}
 
 /// A leaving session that holds a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,7 +118,9 @@ impl<'a> ClaimIndex<'a> {
         index.add_trash(planner.in_trash.as_ref());
         let siblings = if index.by_key.is_empty() { Vec::new() } else { survey.store.siblings()? };
         for sibling in &siblings {
-            if let Err(error) = index.add_sibling(survey, primary, sibling, planner.now) {
+            let has_key = index.has_key();
+            let keep = |key: &str, value: &str| index.keep(key, value);
+            if let Err(error) = survey.store.each_need_of_sibling(sibling, primary, planner.now, has_key, keep) {
                 let sibling = sibling.display();
                 let message = format!("`{sibling}` cannot be read, so the files that it may share stay: {error}");
                 warnings.push(Warning::new(WarningCode::SiblingUnreadable, message));
@@ -261,48 +250,19 @@ impl<'a> ClaimIndex<'a> {
         }
     }
 
-    /// Every session of a sibling database is a survivor.
-    fn add_sibling(&mut self, survey: &Survey, own: Option<&Database>, path: &Path, now: Timestamp) -> Result<()> {
-        let sibling = survey.store.open_sibling(path, now)?;
-        if sibling.is_empty() {
-            return Ok(());
-        }
-        if let Some(table) = own.and_then(|own| sibling.renamed_beside(own)) {
-            return Err(Error::Unreadable(format!("its table `{table}` has been renamed or dropped")));
-        }
-        sibling.each_id(|id| {
-            self.keep(ID_KEY, id);
-            for alias in survey.store.adapter.aliases(id, &[]) {
-                self.keep(ID_KEY, &alias);
-            }
-        })?;
-        self.each_claim(&sibling, |claimants, _, _| claimants.kept = true)
-    }
-
     /// Calls `note` with a value's claimants and a session's id, for each value that a session of `database` holds.
     fn each_claim(&mut self, database: &Database, mut note: impl FnMut(&mut Claimants, &str, ClaimKind)) -> Result<()> {
-        for key in database.keys() {
-            let Some(values) = self.by_key.get_mut(&*key.name) else { continue };
-            let kind = if key.only_keeps || key.needs_erasure { ClaimKind::Keeps } else { ClaimKind::Claims };
-            database.each_key_value(key, |session, value| {
-                if let Some(claimants) = values.get_mut(value) {
-                    note(claimants, session, kind);
-                }
-            })?;
-        }
-        for mention in database.applicable(&database.layout.mentions) {
-            let Some(values) = self.by_key.get_mut(&*mention.key) else { continue };
-            database.find_mentions(mention, |found| {
-                if let Some(claimants) = values.get_mut(found.value) {
-                    note(
-                        claimants,
-                        found.session,
-                        if found.in_free_text { ClaimKind::Mentions } else { ClaimKind::Claims },
-                    );
-                }
-            })?;
-        }
-        Ok(())
+        database.each_held_value(self.has_key(), |HeldValue { session, key, value, kind }| {
+            if let Some(claimants) = self.by_key.get_mut(key).and_then(|values| values.get_mut(value)) {
+                note(claimants, session, kind);
+            }
+        })
+    }
+
+    /// Tells the keys that it has, without borrowing it.
+    fn has_key(&self) -> impl Fn(&str) -> bool + use<'a> {
+        let keys: Vec<_> = self.by_key.keys().copied().collect();
+        move |key| keys.contains(&key)
     }
 }
 

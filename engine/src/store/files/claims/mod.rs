@@ -25,10 +25,9 @@ use crate::warning::{Warning, WarningCode, and_more, counted};
 mod claimants;
 mod gaps;
 mod needed;
-
-pub(crate) use needed::needed_by;
 mod unneeded;
 
+pub(crate) use needed::needed_by;
 pub(crate) use unneeded::{last_holders, unneeded};
 
 /// A key and one of its values.
@@ -182,7 +181,8 @@ impl FilePlanner<'_> {
         for (at, item) in survey.listing.items.iter_enumerated() {
             let claimed: Vec<_> = index.values_of(item).collect();
             let lacks_survivor = item.line.needs_survivor && !has_survivor;
-            let is_needed_elsewhere = self.is_needed_elsewhere(item, &claimed, survey.store, &mut plan.warnings);
+            let is_needed_elsewhere =
+                self.is_needed_elsewhere(item, &claimed, survey.store, primary, &mut plan.warnings);
             let fate = self.judge(item, &claimed, lacks_survivor || is_needed_elsewhere, &mut plan);
             let is_wanted = |value: &ClaimedValue| {
                 !value.claimants.is_released() || value.claimants.leaving.iter().any(|it| it.departure.to_trash)
@@ -218,13 +218,14 @@ impl FilePlanner<'_> {
         item: &Item,
         claimed: &[ClaimedValue],
         store: &Store,
+        primary: Option<&Database>,
         warnings: &mut Vec<Warning>,
     ) -> bool {
         let is_shared = item.place.is_outside(&store.data) || (store.lends_root && item.line.root.is_some());
         if !is_shared || !claimed.iter().all(|value| value.claimants.is_released()) {
             return false;
         }
-        match store.is_held_elsewhere(&item.values, self.now) {
+        match store.is_held_elsewhere(&item.values, primary, self.now) {
             Ok(is_held) => is_held,
             Err(error) => {
                 let warning = Warning::new(

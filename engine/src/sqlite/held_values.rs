@@ -1,4 +1,4 @@
-//! Finds key values anywhere in the bytes of a column, without parsing it or loading a large value whole.
+//! The values of keys that sessions hold: those that `key` lines give, and those anywhere in the bytes of a column.
 
 use memchr::memmem::Finder;
 use rusqlite::MAIN_DB;
@@ -10,16 +10,42 @@ use super::ids::id_in;
 use crate::error::Result;
 use crate::layout::Mention;
 
-/// One value, found in one session's row.
-pub(crate) struct FoundMention<'a> {
+/// How a session holds a value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ClaimKind {
+    /// What bears the value is the session's.
+    Claims,
+    /// The value is in running text, and not at the end of a JSON string that it begins or that is a path.
+    Mentions,
+    /// The session needs what bears the value, and never takes it along.
+    Keeps,
+}
+
+/// One value of a key, as one session holds it.
+pub(crate) struct HeldValue<'a> {
     pub(crate) session: &'a str,
+    pub(crate) key: &'a str,
     pub(crate) value: &'a str,
-    /// Whether it stands in running text, and not at the end of a JSON string that it begins or that is a path.
-    pub(crate) in_free_text: bool,
+    pub(crate) kind: ClaimKind,
 }
 
 impl Database {
-    pub(crate) fn find_mentions(&self, mention: &Mention, mut visit: impl FnMut(FoundMention)) -> Result<()> {
+    /// Visits each value of a wanted key, once for each time that a session holds it.
+    pub(crate) fn each_held_value(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+        mut visit: impl FnMut(HeldValue),
+    ) -> Result<()> {
+        for key in self.keys().filter(|key| is_wanted(&key.name)) {
+            let kind = if key.only_keeps || key.needs_erasure { ClaimKind::Keeps } else { ClaimKind::Claims };
+            self.each_text(&key.query, |[session, value]| visit(HeldValue { session, key: &key.name, value, kind }))?;
+        }
+        let mut mentions = self.applicable(&self.layout.mentions).filter(|mention| is_wanted(&mention.key));
+        mentions.try_for_each(|mention| self.find_mentions(mention, &mut visit))
+    }
+
+    /// Neither parses the column nor loads a large value whole.
+    fn find_mentions(&self, mention: &Mention, mut visit: impl FnMut(HeldValue)) -> Result<()> {
         let Some(table) = self.schema.relation(&mention.table) else { return Ok(()) };
         let text = quoted(&mention.text_column);
         let named = &mention.session_column;
@@ -37,7 +63,7 @@ impl Database {
         let mut window = Vec::new();
         self.db.each(&sql, |row| {
             let session = connection::text(row.get_ref(0)?).unwrap_or_default();
-            let mut found = |value: &str, in_free_text| visit(FoundMention { session: &session, value, in_free_text });
+            let mut found = |value: &str, kind| visit(HeldValue { session: &session, key: &mention.key, value, kind });
             let Some(rowid) = row.get::<_, Option<i64>>(2)? else {
                 let bytes = connection::bytes(row.get_ref(1)?).unwrap_or_default();
                 scan(&finder, mention.length, bytes, 0..bytes.len(), &mut found);
@@ -63,7 +89,7 @@ fn scan(
     length: usize,
     bytes: &[u8],
     starts: std::ops::Range<usize>,
-    found: &mut impl FnMut(&str, bool),
+    found: &mut impl FnMut(&str, ClaimKind),
 ) {
     for at in prefix.find_iter(bytes).filter(|at| starts.contains(at)) {
         let rest = &bytes[at + prefix.needle().len()..];
@@ -71,6 +97,6 @@ fn scan(
         let (value, after) = rest.split_at(rest.iter().take(length).take_while(is_part).count());
         let opened = matches!(bytes[..at].last(), Some(b'"' | b'/'));
         let closed = after.starts_with(b"\"") || after.starts_with(b"\\\"");
-        found(&String::from_utf8_lossy(value), !(opened && closed));
+        found(&String::from_utf8_lossy(value), if opened && closed { ClaimKind::Claims } else { ClaimKind::Mentions });
     }
 }
