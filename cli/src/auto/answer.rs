@@ -151,7 +151,7 @@ impl<'a> PendingSchedule<'a> {
             bail!("automatic cleanup applies `{}`; add the store there, or name another policy", current.display());
         }
         cleanup.expect_readable_daily()?;
-        let command = schedule::command(&cleanup.file, host)?;
+        let command = schedule::command(&cleanup.file, &cleanup.job, host)?;
         Ok(Self { cleanup, schedule: Schedule::choose(scheduler, &command, host)?, command })
     }
 

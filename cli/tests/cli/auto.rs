@@ -56,6 +56,7 @@ impl Machine {
         self.world.write(&policy, self.world.read("policy.kdl"));
         let mut on = self.command(&["auto", "on", &policy, "--yes", "--scheduler", scheduler]);
         on.envs([("HERMES_HOME", ODD), ("OPENCODE_DB", "dev.db"), ("RETAIN_TOKEN", "secret"), ("API_KEY", "secret")]);
+        on.envs([("GEMINI_CLI_HOME", "gemini"), ("HERMES_MANAGED_DIR", "managed"), ("CLINE_DB_DATA_DIR", "cline")]);
         self.world.finish(&mut on).exits(0);
     }
 

@@ -37,9 +37,15 @@ pub(super) static AGENT: Agent = Agent::new(
 
 const DEFAULT_RETENTION_DAYS: f64 = 90.0;
 
+const MANAGED_VARIABLE: &str = "HERMES_MANAGED_DIR";
+
 struct Hermes;
 
 impl AgentAdapter for Hermes {
+    fn variables(&self) -> &'static [&'static str] {
+        &[MANAGED_VARIABLE]
+    }
+
     fn profiles(&self, data: &Path) -> Result<Vec<PathBuf>> {
         Ok(probe::entries(&data.join("profiles"))?.into_iter().filter(|path| may_be_profile(path)).collect())
     }
@@ -102,7 +108,7 @@ impl AgentAdapter for Hermes {
 
     fn own_cleanup(&self, store: &Store, host: &Host) -> OwnCleanup {
         let own = store.data.join("config.yaml");
-        let managed = host.path_var("HERMES_MANAGED_DIR").unwrap_or_else(|| host.root.join("etc/hermes"));
+        let managed = host.path_var(MANAGED_VARIABLE).unwrap_or_else(|| host.root.join("etc/hermes"));
         let files = [managed.join("config.yaml"), own.clone()];
         let scopes = match files.iter().map(|file| session_settings(file)).collect::<Result<Vec<_>>>() {
             Ok(scopes) => scopes,

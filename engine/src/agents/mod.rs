@@ -37,7 +37,7 @@ static WITH_ADAPTERS: [&Agent; 6] =
 /// The name and the text of each file in `layouts/`.
 static LAYOUT_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/layouts.rs"));
 
-fn agents() -> impl Iterator<Item = &'static Agent> {
+pub(crate) fn agents() -> impl Iterator<Item = &'static Agent> {
     static FROM_FILES: LazyLock<Vec<Agent>> =
         LazyLock::new(|| LAYOUT_FILES.iter().map(|(name, text)| Agent::from_file(name, text)).collect());
     WITH_ADAPTERS.into_iter().chain(FROM_FILES.iter())

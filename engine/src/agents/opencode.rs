@@ -27,6 +27,7 @@ pub(super) static AGENT: Agent = Agent::new(
 );
 
 const NAME: &str = "opencode";
+const CONFIG_VARIABLE: &str = "OPENCODE_CONFIG";
 const HOSTED_SERVICE: &str = "https://opncd.ai";
 
 /// OpenCode, or a fork of it.
@@ -36,6 +37,10 @@ struct OpenCode {
 }
 
 impl AgentAdapter for OpenCode {
+    fn variables(&self) -> &'static [&'static str] {
+        &[CONFIG_VARIABLE]
+    }
+
     fn fork(&self, name: &'static str) -> Box<dyn AgentAdapter> {
         Box::new(Self { name })
     }
@@ -169,7 +174,7 @@ fn config_texts(store: &Store, host: &Host) -> Result<Vec<String>> {
     let folder = settings::xdg_beside(&store.data, host, "opencode", "XDG_CONFIG_HOME", ".config")?;
     let global = ["config.json", "opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
     let mut texts = Vec::new();
-    for file in global.into_iter().chain(host.path_var("OPENCODE_CONFIG")) {
+    for file in global.into_iter().chain(host.path_var(CONFIG_VARIABLE)) {
         texts.extend(settings::read(&file)?);
     }
     texts.extend(host.var("OPENCODE_CONFIG_CONTENT").map(|text| text.to_string_lossy().into_owned()));

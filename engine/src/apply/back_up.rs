@@ -3,7 +3,6 @@
 //! A copy is written as a draft, synced and named. Only then do the earlier copies that it covers go, so a kill at any
 //! point leaves at least what was there before.
 
-use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
@@ -19,11 +18,13 @@ use crate::plan::StorePlan;
 use crate::plan::backups::Copy;
 use crate::session::{Fact, Session, SessionIdx};
 use crate::sql::OwnerNumber;
+use crate::state::backups::BackupFile;
 use crate::state::bundle::{BackupMark, BundleWriter, Manifest};
 use crate::state::compression::Compressor;
 use crate::state::coverage::covered_by;
 use crate::state::folder::Folder;
 use crate::state::trash::{Bundle, Shelf};
+use crate::store::STATE_FOLDER;
 use crate::store::files::Remover;
 use crate::store::survey::primary;
 use crate::warning::{Warning, WarningCode, counted};
@@ -148,7 +149,7 @@ impl<'a> Copier<'a> {
         self.folder.remove(&name)?;
         let mut bundle = BundleWriter::create(&self.folder, &name, &manifest, self.reserve, compressor, host)?;
         let owner: OwnerNumber = copy.session.raw();
-        let written = bundle.add_family(exporters, &(owner..owner + 1), &state.data, &manifest.items, &BTreeSet::new());
+        let written = bundle.add_family(exporters, &(owner..owner + 1), &state.data, &manifest.items, &copy.unbundled);
         if let Err(error) = written.and_then(|_| bundle.finish()) {
             // A smaller session may still fit in the room that this one took.
             return self.folder.remove(&name).and(Err(error));
@@ -187,6 +188,12 @@ impl<'a> Copier<'a> {
         })
     }
 
+    /// A backup in a folder that `backup=` has named may be the only one on its disk, so none elsewhere takes its place.
+    fn replaces(&self, earlier: &BackupFile) -> bool {
+        let folder = earlier.folder.path();
+        folder == self.folder.path() || folder.parent().is_some_and(|parent| parent.ends_with(STATE_FOLDER))
+    }
+
     /// Gives the drafts their names, and removes the earlier backups that they cover.
     fn publish(&self, written: &[&Copy], progress: &mut Progress) -> Result<()> {
         let host = self.store_run.host;
@@ -208,7 +215,7 @@ impl<'a> Copier<'a> {
         }
         self.folder.sync()?;
         for (copy, name) in written.iter().zip(names) {
-            let earlier = existing.of(survey.id(copy.session));
+            let earlier: Vec<_> = existing.of(survey.id(copy.session)).iter().filter(|it| self.replaces(it)).collect();
             // One that cannot be read is not shown to be covered. It stays, unless it was of this very state.
             for file in earlier.iter().filter(|file| file.has_stamp(&copy.stamp) && file.is_damaged()) {
                 host.before(Step::Unlink, file.folder.path())?;

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use self::remove::Removal;
 use crate::database::Writer;
 use crate::error::{Error, Result};
+use crate::fs::RawPath;
 use crate::host::Host;
 use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
@@ -210,16 +211,20 @@ impl<'a> StoreRun<'a> {
     /// Saves what later runs must know, in one write before any delete. With the pending file claims, a run after a
     /// crash can still remove those files; a claim has no effect while its session stays.
     fn save_notes(&self, plan: &StorePlan) -> Result<()> {
-        let Self { state, host, .. } = self;
+        let Self { state, host, located: LocatedStore { store, .. }, .. } = self;
         let shared = plan.files.planned.iter().flat_map(|planned| planned.why.claims());
         // What the store is like must not stop a run that is to make room.
         let has_room = state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
         state.update(host, |file| {
             file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
+            if has_room && !store.other_homes.is_empty() {
+                let homes = store.other_homes.iter().map(|other| RawPath(other.home.data.clone()));
+                file.other_homes.entry(store.layout.name.clone()).or_default().extend(homes);
+            }
             file.update_channel(&state.channel, |stored| {
                 stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
                 stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
-                stored.erasure_pending |= plan.erases && self.located.store.database.is_some();
+                stored.erasure_pending |= plan.erases && store.database.is_some();
                 if has_room {
                     state.note_database(stored);
                 }

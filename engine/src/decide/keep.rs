@@ -8,8 +8,8 @@ use jiff::tz::Offset;
 
 use super::standing::Obstacle;
 use super::unit::Unit;
-use crate::policy::{Per, Period, Rule};
-use crate::session::{Fact, Inventory};
+use crate::policy::{Per, Period, Rule, Trigger};
+use crate::session::{Fact, FactName, Inventory};
 
 /// Marks those of `governed`, which are indexes into `units`, that `rule` exempts. It may govern `doubted` more.
 pub(super) fn exempt(rule: &Rule, governed: &[usize], doubted: usize, units: &mut [Unit], inventory: &Inventory) {
@@ -18,6 +18,15 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], doubted: usize, units: &mu
             units[*unit].exempt_for(Obstacle::Kept(None));
         }
         return;
+    }
+    if inventory.native_needs_project && rule.steps.iter().any(|step| step.trigger == Trigger::Native) {
+        for &at in governed {
+            let unit = &mut units[at];
+            if inventory.sessions[unit.head].project.known().is_none() {
+                unit.exempt_for(Obstacle::Unread(FactName::Project, unit.head));
+                unit.is_kept_in_doubt = true;
+            }
+        }
     }
     if rule.keeps.is_empty() {
         return;

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::locate::is_glob;
-use super::overlapping;
+use super::{linked_homes, overlapping};
 use crate::error::{Error, Result};
 use crate::fs::dir::{identity, is_same_file};
 use crate::plan::LocatedStore;
 use crate::policy::StoreSpec;
 use crate::session::Text;
+use crate::state::State;
+use crate::state::identity::is_folder_of_owner;
 use crate::store::Store;
 use crate::store::adapter::Home;
 use crate::store::other_home::OtherHome;
@@ -59,6 +61,8 @@ impl FoundStores {
         self.heed_missing();
         self.note_companions();
         self.note_other_homes();
+        self.recall_other_homes();
+        linked_homes::note_in(&mut self.stores);
     }
 
     /// A policy for every agent is mostly of agents that its user does not have, and those share one note.
@@ -106,7 +110,8 @@ impl FoundStores {
         let is_named = |it: &&LocatedStore| it.store.server.is_none() && !it.spec.path.as_deref().is_some_and(is_glob);
         let describe = |LocatedStore { spec, store, .. }: &LocatedStore| {
             let home = OtherHome::from(Home { data: store.data.clone(), database: store.database.clone() });
-            (spec.kind.clone(), home, store.clone())
+            let usual = store.other_homes.first().map(|usual| usual.home.data.clone());
+            (spec.kind.clone(), home, usual, store.roots.clone())
         };
         let named: Vec<_> = self.stores.iter().filter(is_named).map(describe).collect();
         let mut usual = BTreeMap::new();
@@ -115,14 +120,27 @@ impl FoundStores {
                 *home = usual.entry(spec.kind.clone()).or_insert_with(|| home.clone()).clone();
             }
             let is_usual = store.other_homes.is_empty();
-            for (_, home, other) in
-                named.iter().filter(|(kind, it, _)| *kind == spec.kind && it.home.data != store.data)
-            {
+            let others = named.iter().filter(|(kind, it, ..)| *kind == spec.kind && it.home.data != store.data);
+            for (_, other, its_usual, its_roots) in others {
                 let is_here = |folder: &Path| is_same_file(folder, &store.data);
-                let is_guest = is_usual && other.other_homes.iter().any(|usual| is_here(&usual.home.data));
-                store.guests.extend(other.database.clone().filter(|_| is_guest && !store.layout.has_transcripts()));
-                store.lends_root |= other.roots.iter().any(|root| is_here(&root.path.0));
-                store.other_homes.push(home.clone());
+                let is_guest = is_usual && its_usual.as_deref().is_some_and(is_here) && !store.layout.has_transcripts();
+                store.guests.extend(other.home.database.clone().filter(|_| is_guest));
+                store.lends_root |= its_roots.iter().any(|root| is_here(&root.path.0));
+                store.other_homes.push(other.clone());
+            }
+        }
+    }
+
+    /// Tells each store of the other homes that earlier runs have seen beside it, and that are still its owner's.
+    fn recall_other_homes(&mut self) {
+        for LocatedStore { store, .. } in self.stores.iter_mut().filter(|it| it.store.server.is_none()) {
+            // A store whose state cannot be read fails by itself.
+            for data in State::other_homes_of(&store.data, &store.layout.name).into_iter().flatten() {
+                let is_it = |known: &Path| is_same_file(known, &data);
+                let is_known = is_it(&store.data) || store.other_homes.iter().any(|other| is_it(&other.home.data));
+                if !is_known && is_folder_of_owner(&data, &store.data) {
+                    store.other_homes.push(Home::from(data).into());
+                }
             }
         }
     }

@@ -309,6 +309,7 @@ impl StoreLine<'_> {
                 adapter: self.adapter(),
                 guests: recorded.into_iter().chain(configured).collect(),
                 other_homes,
+                linked_homes: Vec::new(),
                 lends_root: false,
                 data,
                 database,

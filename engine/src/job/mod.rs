@@ -30,6 +30,7 @@ pub(crate) mod erasure;
 mod found;
 mod history;
 mod idle_lines;
+mod linked_homes;
 mod locate;
 mod overlapping;
 mod real_home;
@@ -39,6 +40,7 @@ mod servers;
 
 mod status;
 mod usage;
+mod variables;
 
 pub use crate::apply::restore::PathMap;
 pub use catalog::{Ids, Listed, Outlook, Query, SessionList, Sort, Unread, Whereabouts};

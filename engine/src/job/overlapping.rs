@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::fs::dir::identity;
-
+use crate::layout::Layout;
 use crate::plan::LocatedStore;
 use crate::state::identity::{Way, is_folder_of_owner, may_overlap};
 use crate::store::Store;
@@ -75,16 +75,20 @@ fn with_one_transcript(stores: &[LocatedStore]) -> Vec<(usize, usize)> {
 }
 
 /// A transcript that is a file has nothing below it.
-fn may_share(a: &Path, b: &Path) -> bool {
+pub(super) fn may_share(a: &Path, b: &Path) -> bool {
     let ends_above = |a: &Path, b: &Path| a.iter().count() < b.iter().count() && a.extension().is_some() && !a.is_dir();
     may_overlap(a, b) && !ends_above(a, b) && !ends_above(b, a)
 }
 
 /// The real patterns of a store's transcripts, also behind symlinks. A store that cannot be followed fails by itself.
 fn transcripts(store: &Store) -> Vec<PathBuf> {
-    let patterns: Vec<_> = store.layout.transcript_patterns().collect();
     let Ok(data) = store.data.canonicalize() else { return Vec::new() };
-    let links = Way::to(&data, &patterns).into_iter().flat_map(|way| way.links);
-    let linked = links.flat_map(|link| Path::canonicalize(&link)).filter(|target| is_folder_of_owner(target, &data));
-    patterns.iter().map(|pattern| data.join(pattern.to_string())).chain(linked).collect()
+    let patterns = store.layout.transcript_patterns().map(|pattern| data.join(pattern.to_string()));
+    patterns.chain(behind_links(&store.layout, &data)).collect()
+}
+
+/// Where the symlinks on the way to the transcripts in `data` lead.
+pub(super) fn behind_links(layout: &Layout, data: &Path) -> Vec<PathBuf> {
+    let links = Way::to(data, &Vec::from_iter(layout.transcript_patterns())).into_iter().flat_map(|way| way.links);
+    links.flat_map(|link| Path::canonicalize(&link)).filter(|target| is_folder_of_owner(target, data)).collect()
 }

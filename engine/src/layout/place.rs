@@ -48,6 +48,14 @@ impl Place {
         self.0.iter().find_map(|candidate| candidate.find(host).transpose()).transpose()
     }
 
+    /// The variables at which its paths start.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|candidate| match &candidate.start {
+            Start::Variable(name) => Some(&**name),
+            Start::Home | Start::Root => None,
+        })
+    }
+
     /// Where it is for the user of `home`, with no variable set.
     pub(crate) fn in_home(&self, home: &Path) -> Option<PathBuf> {
         Some(home.join(self.below_home()?))

@@ -1,6 +1,7 @@
 //! Which sessions are copied to the backups.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use foldhash::HashSet;
 use index_vec::{IndexVec, index_vec};
@@ -45,6 +46,8 @@ pub(crate) struct Copy {
     /// Stands for its state as planned.
     pub(crate) stamp: String,
     pub(crate) items: Vec<BundledItem>,
+    /// The files in those that only its relatives claim. Each is in its owner's backup, and so is erased with that.
+    pub(crate) unbundled: BTreeSet<PathBuf>,
     /// What else it needs of the store's files.
     pub(crate) keeps: Vec<Claim>,
     /// The size of its rows and of those files.
@@ -66,6 +69,7 @@ impl Planner<'_> {
     pub(super) fn choose_copies(
         &self,
         mode: Backup,
+        located: &LocatedStore,
         judgement: &Judgement,
         databases: &[Database],
     ) -> Result<Vec<Copy>> {
@@ -81,8 +85,16 @@ impl Planner<'_> {
         }
         let files = file_digests(survey);
         let (mut due, mut current) = (HashSet::default(), Vec::new());
-        for at in wanted {
-            match backups.of(survey.id(at)).last().filter(|last| is_current(last, survey, at, files[at])) {
+        // A run that names no folder is content with a copy in any.
+        let folder = located.backups.as_deref().map(|named| named.canonicalize().unwrap_or_else(|_| named.to_owned()));
+        let is_in_place = |file: &&BackupFile| folder.as_ref().is_none_or(|it| file.folder.path().parent() == Some(it));
+        for &at in &wanted {
+            match backups
+                .of(survey.id(at))
+                .iter()
+                .rfind(is_in_place)
+                .filter(|last| is_current(last, survey, at, files[at]))
+            {
                 Some(last) => current.push((at, last)),
                 None => due.extend([at]),
             }
@@ -92,7 +104,10 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
         let transcripts = transcript_sizes(survey);
-        let needed = needed_by(&due, survey, primary_file(databases), self.host.now)?;
+        let root_of = |at: &SessionIdx| verdicts.sessions[*at].root();
+        let roots: HashSet<_> = due.iter().map(root_of).collect();
+        let members = wanted.into_iter().filter(|at| roots.contains(&root_of(at))).collect();
+        let needed = needed_by(&members, root_of, survey, primary_file(databases), self.host.now)?;
         let mut rows = vec![Size::default(); survey.inventory.sessions.len()];
         for database in databases {
             let ids = due.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
@@ -112,13 +127,13 @@ impl Planner<'_> {
             let keeps = needed.into_iter().flat_map(|it| &it.keeps).cloned().collect();
             let bytes =
                 rows[session.index()].bytes + items.iter().flat_map(weigh).flatten().map(|it| it.bytes).sum::<u64>();
-            let (root, stamp) =
-                (verdicts.sessions[session].root(), stamp(survey, session, files[session], is_whole(survey)));
+            let (root, stamp) = (root_of(&session), stamp(survey, session, files[session], is_whole(survey)));
             Copy {
                 session,
                 root,
                 stamp,
                 items,
+                unbundled: needed.map(|it| it.of_relatives.clone()).unwrap_or_default(),
                 keeps,
                 bytes,
                 transcript_bytes: transcripts[session].bytes.unwrap_or(0),

@@ -12,6 +12,7 @@ use super::{earlier, moved_projects};
 use crate::database::Database;
 use crate::decide::{Verdicts, decide};
 use crate::error::Result;
+use crate::host::Host;
 use crate::policy::{Action, Hold};
 use crate::report::HoldReport;
 use crate::session::FactName::{
@@ -95,14 +96,7 @@ impl Planner<'_> {
                 }
             }
         }
-        let mut own_cleanup = store.own_cleanup(host);
-        if self.policy.uses_native() {
-            store.heed_projects(
-                &mut own_cleanup,
-                survey.inventory.sessions.iter().filter_map(|it| it.project.known()),
-                host,
-            );
-        }
+        let own_cleanup = store.own_cleanup(host);
         let recorded_name = stored.name.or_else(|| channels.into_values().find_map(|channel| channel.name));
         if recorded_name.is_some() && !self.scope.is_policy() {
             // The store goes by the name on record, and a hold also binds under the one that this command gives it.
@@ -163,6 +157,9 @@ impl Planner<'_> {
             namesakes = earlier::recall(&mut judgement.survey.inventory, &judgement.backups, has_holds);
         }
         judgement.block_children_of_unread();
+        if self.policy.uses_native() {
+            judgement.heed_other_settings(self.host);
+        }
         if asks_where {
             let bundles =
                 trash.iter_mut().chain([&mut judgement.stand_ins, &mut namesakes]).flat_map(|shelf| &mut shelf.bundles);
@@ -244,6 +241,16 @@ fn block_bases(inventory: &mut Inventory, verdicts: &Verdicts, bundles: &Trash, 
 impl Judgement<'_> {
     fn has_holds(&self, now: Timestamp) -> bool {
         self.effective_holds.holds.iter().any(|hold| hold.is_live(now))
+    }
+
+    /// Lengthens the native window to what it is in the project of any session, also of one that only a backup has.
+    fn heed_other_settings(&mut self, host: &Host) {
+        let Survey { store, inventory, .. } = &mut self.survey;
+        let vanished = self.stand_ins.bundles.iter().flat_map(|backup| &backup.manifest.sessions);
+        let projects = inventory.sessions.iter().chain(vanished).filter_map(|session| session.project.known());
+        store.heed_other_settings(&mut self.own_cleanup, projects, host);
+        inventory.native_window = self.own_cleanup.window;
+        inventory.native_needs_project = store.reads_settings_of_projects();
     }
 
     /// Whether no backup is out of sight. One that is may be the pinned or recent part of any family.

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use self::backups::BackupPlan;
 use self::overlap::Overlap;
 use self::purge::{Purge, Purges};
+use self::stand_ins::StandInFates;
 use crate::database::Database;
 use crate::decide::{Verdict, over_limit};
 use crate::error::Result;
@@ -52,7 +53,6 @@ pub(crate) struct Planner<'a> {
     pub(crate) facts: FactSet,
     /// Whether anyone is shown the plan. If not, the size of its bundles is left for the run to measure.
     pub(crate) is_previewed: bool,
-
     /// A saved plan, of which only the overlap with the new one counts.
     pub(crate) saved: Option<&'a [StoreReport]>,
     pub(crate) host: &'a Host,
@@ -96,13 +96,14 @@ impl Planner<'_> {
         let purges = self.choose_purges(trash, &state.channel, &judgement, &overlap)?;
         let trashed_for_ever = purges.fates_of_the_everlasting(&state.channel, self.scope);
         let mut files =
-            self.plan_files(&mut judgement, &databases, stored.pending, &purges, &stand_ins.deleted, changes_rows)?;
+            self.plan_files(&mut judgement, &databases, stored.pending, &purges, &stand_ins, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
-        let debris = self.plan_debris(located, &judgement, &databases, &state, &purges.erased_ids(), &mut files)?;
+        let erased = purges.erased_ids().into_iter().chain(stand_ins.erased.iter().map(|id| &**id)).collect();
+        let debris = self.plan_debris(located, &judgement, &databases, &state, &erased, &mut files)?;
         debris::unlist(&debris, &mut judgement.survey);
-        let copies = self.choose_copies(backup_mode, &judgement, &databases)?;
+        let copies = self.choose_copies(backup_mode, located, &judgement, &databases)?;
 
-        let erases_now = purges.chosen.values().any(|choice| choice.is_erased)
+        let erases_now = !erased.is_empty()
             || judgement.verdicts.sessions.iter().any(|verdict| verdict.fate == Fate::Delete { erase: true });
         let erases = erases_now || (stored.erasure_pending && self.scope.compacts());
         let compact =
@@ -119,6 +120,7 @@ impl Planner<'_> {
         report.warnings.extend(warnings::beyond_backups(&judgement.survey).filter(|_| !copies.is_empty()));
         report.warnings.extend(shares::warnings(&shares));
         report.warnings.append(&mut files.warnings);
+        report.warnings.extend(stand_ins.rows_of_erased(&databases)?);
         report.warnings.append(&mut stand_ins.warnings);
         report.warnings.extend(purges.spared.clone());
         let exposed = (self.scope.is_policy() && judgement.survey.sees_all()).then(|| judgement.exposed());
@@ -189,13 +191,14 @@ impl Planner<'_> {
         databases: &[Database],
         mut pending: PendingClaims,
         Purges { trash, chosen, .. }: &Purges,
-        deleted_stand_ins: &[Purge],
+        stand_ins: &StandInFates,
         changes_rows: bool,
     ) -> Result<FilePlan> {
         if !self.scope.removes() {
             return Ok(FilePlan { pending, ..FilePlan::default() });
         }
         pending.claims.extend(chosen.keys().flat_map(|at| trash.bundles[*at].manifest.claims.iter().cloned()));
+        pending.claims.extend(stand_ins.claims_of_erased(&judgement.survey));
         let departure = |verdict @ Verdict { fate, .. }: &Verdict| {
             fate.action()
                 .removes()
@@ -206,7 +209,7 @@ impl Planner<'_> {
             judgement.survey.position(id).is_some_and(|at| judgement.verdicts.sessions[at].fate.action().removes())
         };
         let needs =
-            trash.needs(|at| !chosen.contains_key(&at), leaves).zip(judgement.needs_of_backups(deleted_stand_ins));
+            trash.needs(|at| !chosen.contains_key(&at), leaves).zip(judgement.needs_of_backups(&stand_ins.deleted));
         let in_trash = needs.map(|(of_trash, of_backups)| of_trash.into_iter().chain(of_backups).collect());
         let planner = FilePlanner {
             departures: &judgement.verdicts.sessions.iter().map(departure).collect(),

@@ -9,11 +9,17 @@ use super::overlap::Overlap;
 use super::purge::Purge;
 use super::trashed_families::{MemberVerdict, SessionLocation, TrashedFamilies, relatives_in_store};
 use super::{Judgement, Planner, RunScope};
+use crate::database::Database;
 use crate::decide::{Cause, Verdict};
+use crate::error::Result;
+use crate::layout::ID_KEY;
 use crate::policy::{Action, Fate};
 use crate::report::TrashEntry;
 use crate::session::{Session, SessionIdx, Text};
 use crate::state::trash::{Bundle, Trash};
+use crate::store::files::claims::Claim;
+use crate::store::files::listing::Item;
+use crate::store::survey::Survey;
 use crate::warning::{Warning, WarningCode, and_more};
 
 /// A backup that moves to the trash.
@@ -34,10 +40,40 @@ impl Trashing {
 #[derive(Default)]
 pub(super) struct StandInFates {
     pub(super) deleted: Vec<Purge>,
+    /// The sessions among those that are erased.
+    pub(super) erased: BTreeSet<Text>,
     pub(super) trashed: Vec<Trashing>,
     /// One for each vanished session.
     pub(super) fates: Vec<Fate>,
     pub(super) warnings: Vec<Warning>,
+}
+
+impl StandInFates {
+    /// The claims of the erased sessions on the files that their agent may have left behind.
+    pub(super) fn claims_of_erased(&self, survey: &Survey) -> Vec<Claim> {
+        let manifests = self.deleted.iter().map(|purge| &purge.bundle.manifest);
+        let erased = manifests.filter(|manifest| self.erased.contains(&manifest.sessions[0].id));
+        let places: BTreeSet<_> = erased.flat_map(|manifest| &manifest.items).map(|item| item.place.key()).collect();
+        let left = survey.listing.items.iter().filter(|item| places.contains(&item.place.key()));
+        let ids = self.erased.iter().map(|id| (ID_KEY.to_owned(), id.to_string()));
+        left.flat_map(Item::claims).chain(ids).collect()
+    }
+
+    /// Names the tables in which the agent has left rows of the erased sessions. Rows go only with a session that is there.
+    pub(super) fn rows_of_erased(&self, databases: &[Database]) -> Result<Option<Warning>> {
+        let mut tables = Vec::new();
+        for database in databases.iter().filter(|_| !self.erased.is_empty()) {
+            let footprint = database.footprint(self.erased.iter().map(|id| (0, &**id)))?;
+            let sizes = footprint.measure(&mut [])?;
+            tables.extend(footprint.tables(&sizes).into_iter().map(|(table, _)| format!("`{table}`")));
+        }
+        let message = format!(
+            "erasing leaves rows in {}, which the agent left behind when it deleted their session; to take them too, \
+             `retain restore` the session first",
+            tables.join(", ")
+        );
+        Ok((!tables.is_empty()).then(|| Warning::new(WarningCode::SurvivesErasure, message)))
+    }
 }
 
 impl Judgement<'_> {
@@ -150,6 +186,7 @@ impl Planner<'_> {
                 goes = false;
             }
             fates.fates.push(if goes { verdict.fate } else { Fate::Keep });
+            fates.erased.extend((goes && verdict.fate == Fate::Delete { erase: true }).then(|| id.clone()));
             for bundle in copies.iter().filter(|_| goes).cloned() {
                 let backup = Purge { bundle, relatives: in_store.get(&verdict.family).cloned().unwrap_or_default() };
                 match verdict.fate {

@@ -53,6 +53,7 @@ impl TrashedFamilies {
             kind: store.kind.clone(),
             can_archive: false,
             native_window: store.native_window,
+            native_needs_project: store.native_needs_project,
             restored: store.restored.clone(),
             sessions,
         };

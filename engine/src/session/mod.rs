@@ -366,6 +366,9 @@ pub struct Inventory {
     pub can_archive: bool,
     /// The window in the agent's own settings; `None` where they say never or cannot be trusted.
     pub native_window: Option<SignedDuration>,
+    /// Whether a project can set a longer one, so that it is not known for a session whose project is not.
+    #[serde(skip)]
+    pub native_needs_project: bool,
     /// When each session that has been in the trash came back. No window counts from before that.
     #[serde(skip)]
     pub restored: BTreeMap<Text, Timestamp>,

@@ -71,6 +71,11 @@ impl State {
         Ok(of_kind.filter_map(|stored| Some(stored.database?.0).filter(|path| path.is_absolute())).collect())
     }
 
+    /// The other homes of this `kind` that a run has seen beside the data directory `data`.
+    pub(crate) fn other_homes_of(data: &Path, kind: &str) -> Result<Vec<PathBuf>> {
+        Ok(Self::state_file_in(data)?.other_homes.remove(kind).into_iter().flatten().map(|home| home.0).collect())
+    }
+
     /// Relative if it is in the data directory, so that a store can move.
     fn place_of_database(&self) -> Option<&Path> {
         let (named, real) = self.database.as_ref().zip(self.identity.database.as_ref())?;

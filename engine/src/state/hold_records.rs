@@ -72,6 +72,9 @@ pub(super) struct View {
     /// The kinds of link that made its families.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) links: BTreeSet<String>,
+    /// Whether it had a database beside its transcripts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_database: bool,
 }
 
 impl View {

@@ -224,6 +224,7 @@ impl State {
         [("the fact", fact), ("the id column", ids), ("the ids in", file_ids), ("the link", link)]
             .into_iter()
             .find_map(|(what, name)| Some(format!("{what} `{}`", name?)))
+            .or_else(|| (view.has_database && own.database.is_none()).then(|| "a database".to_owned()))
     }
 
     /// Gives the records of 0.1, which have no views, those that follow from `state.json`.
@@ -258,6 +259,7 @@ impl State {
             ids: self.identity.ids.clone(),
             file_ids: self.identity.file_ids.clone(),
             links: self.identity.links.clone(),
+            has_database: self.identity.database.is_some() && !self.identity.file_ids.is_empty(),
         }
     }
 

@@ -70,6 +70,9 @@ pub(crate) struct StateFile {
     /// The same for its backups.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) backup_folders: BTreeSet<TrashFolder>,
+    /// For each kind, the other data directories that a run has seen beside this one. They may share files with it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) other_homes: BTreeMap<String, BTreeSet<RawPath>>,
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 

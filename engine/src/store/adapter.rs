@@ -20,6 +20,11 @@ use crate::warning::Warning;
 
 /// Every method has a default, which is all that a policy's own layout gets.
 pub(crate) trait AgentAdapter: Sync {
+    /// The variables from which it reads a path, beside the XDG folders and those of the layout.
+    fn variables(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// The adapter of the built-in kind `name`, whose layout is `like` this one's.
     fn fork(&self, _name: &'static str) -> Box<dyn AgentAdapter> {
         Box::new(LayoutOnly)

@@ -53,9 +53,11 @@ pub(crate) struct Store {
     pub(crate) database: Option<PathBuf>,
     /// Databases, of any name and place, that the agent uses or may use with this data directory.
     pub(crate) guests: Vec<PathBuf>,
-    /// The agent's other homes: the usual one, and those that the command names.
+    /// The agent's other homes: the usual one, and those that this command or an earlier one has named.
     pub(crate) other_homes: Vec<OtherHome>,
-    /// Whether a `root` of one of those is its data directory.
+    /// The data directories of those that reach its transcripts through a symlink.
+    pub(crate) linked_homes: Vec<PathBuf>,
+    /// Whether a `root` of another home is its data directory.
     pub(crate) lends_root: bool,
     /// The kind and the real database of each store that the same command has in this data directory.
     pub(crate) companions: Arc<[(Text, PathBuf)]>,
@@ -84,6 +86,7 @@ impl Store {
             database,
             guests,
             other_homes,
+            linked_homes: Vec::new(),
             lends_root,
             companions,
             doubt,
@@ -91,6 +94,13 @@ impl Store {
             damaged,
             takes_routes,
         }
+    }
+
+    /// The store as each linked home sees it.
+    pub(crate) fn as_linked_homes(&self) -> impl Iterator<Item = Self> {
+        let from =
+            |data: &PathBuf| Self { data: data.clone(), database: None, linked_homes: Vec::new(), ..self.clone() };
+        self.linked_homes.iter().map(from)
     }
 
     /// Whether its sessions can have rows.

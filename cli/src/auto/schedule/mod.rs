@@ -11,27 +11,13 @@ use std::process::{Command, Output, Stdio};
 use std::{env, fmt};
 
 use anyhow::{Context as _, Result, ensure};
-use retain_engine::Host;
+use retain_engine::{Host, Job};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The variables that say where stores, settings and certificates are. A scheduled run gets these and no others, so no secret.
-const FOLDERS: [&str; 12] = [
-    "HOME",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    "XDG_STATE_HOME",
-    "XDG_RUNTIME_DIR",
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "CODEX_SQLITE_HOME",
-    "HERMES_HOME",
-    "OPENCODE_CONFIG",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-];
-/// These too, which start at a data directory and not at the working directory.
-const DATABASES: [&str; 2] = ["OPENCODE_DB", "ZUNO_DB"];
+/// A scheduled run gets these variables and those that locate stores. It gets no others, and so no secret.
+const FOLDERS: [&str; 7] =
+    ["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 /// A kind of scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -115,15 +101,15 @@ impl fmt::Display for Schedule {
 }
 
 /// The words of a daily run. `env -i` makes it find the stores that were previewed, whatever the scheduler sets.
-pub(super) fn command(policy: &Path, host: &Host) -> Result<Vec<String>> {
+pub(super) fn command(policy: &Path, job: &Job, host: &Host) -> Result<Vec<String>> {
     let text = |word: &OsStr| {
         let text = word.to_str().filter(|text| !text.contains(|c: char| c.is_control() && !"\t\n".contains(c)));
         text.map(str::to_owned).with_context(|| format!("a scheduler cannot be given {word:?}; rename it"))
     };
-    let folders = FOLDERS.into_iter().filter_map(|name| Some((name, host.path_var(name)?.into_os_string())));
-    let databases = DATABASES.into_iter().filter_map(|name| Some((name, host.var(name)?.to_owned())));
+    let mut variables = job.store_variables(host);
+    variables.extend(FOLDERS.into_iter().filter_map(|name| Some((name.into(), host.path_var(name)?.into()))));
     let mut words = vec!["/usr/bin/env".to_owned(), "-i".to_owned()];
-    for (name, value) in folders.chain(databases) {
+    for (name, value) in variables {
         words.push(format!("{name}={}", text(&value)?));
     }
     let program = text(own_program(host)?.as_os_str())?;

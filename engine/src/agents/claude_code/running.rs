@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::agents::uuid::uuids;
 use crate::agents::{jsonl, settings};
@@ -11,6 +11,8 @@ use crate::error::{IfValid, Result};
 use crate::fs::{platform, probe};
 use crate::host::Host;
 use crate::session::Text;
+
+const JOB_FILE: &str = "state.json";
 
 /// Each session in use, with the reason.
 pub(super) fn sessions(data: &Path, host: &Host) -> Result<BTreeMap<String, Text>> {
@@ -24,7 +26,7 @@ pub(super) fn sessions(data: &Path, host: &Host) -> Result<BTreeMap<String, Text
     }
     let mut jobs = probe::entries(&data.join("jobs"))?;
     jobs.retain(|job| may_be_job(job));
-    for file in jobs.iter().map(|job| job.join("state.json")).chain([data.join("daemon/roster.json")]) {
+    for file in jobs.iter().map(|job| job.join(JOB_FILE)).chain([data.join("daemon/roster.json")]) {
         active.extend(of_jobs(&file)?.into_iter().map(|id| (id, "a background job uses it".into())));
     }
     Ok(active)
@@ -45,14 +47,18 @@ fn may_be_job(path: &Path) -> bool {
     !(has_dot && matches!(probe::file(path), Ok(Some(_))))
 }
 
-/// These files have no documented shape, and may be half written.
+/// These files have no documented shape. One that is half written may have named any session, unless it is a single
+/// job's and has got as far as that job's session.
 fn of_jobs(file: &Path) -> Result<Vec<String>> {
     let Some(state) = probe::read(file)? else { return Ok(Vec::new()) };
     let ids: Vec<_> = uuids(&state).collect();
-    if ids.is_empty() && jsonl::record::<Map<String, Value>>(&state).is_none() {
-        return settings::malformed(file, "it holds no JSON object");
+    let is_whole = jsonl::record::<Value>(&state).is_some_and(|state| state.is_object() || !ids.is_empty());
+    let has_session = || jsonl::salvage(&state, r#""sessionId""#).flatten().any(|id| ids.iter().any(|it| **it == *id));
+    if is_whole || (file.ends_with(JOB_FILE) && has_session()) {
+        Ok(ids)
+    } else {
+        settings::malformed(file, "it holds no JSON object")
     }
-    Ok(ids)
 }
 
 /// Whether the process that wrote `file` is shown to be gone. That of another container or machine never is.

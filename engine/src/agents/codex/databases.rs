@@ -12,7 +12,7 @@ use crate::sqlite::query_file;
 use crate::store::Store;
 
 const SETTING: &str = "sqlite_home";
-const VARIABLE: &str = "CODEX_SQLITE_HOME";
+pub(super) const VARIABLE: &str = "CODEX_SQLITE_HOME";
 const SYSTEM_CONFIGS: [&str; 3] = ["config.toml", "managed_config.toml", "requirements.toml"];
 
 /// Fails unless the databases are in the store, and of the generations that the layout describes.

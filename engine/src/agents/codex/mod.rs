@@ -91,6 +91,10 @@ struct Naming {
 }
 
 impl AgentAdapter for Codex {
+    fn variables(&self) -> &'static [&'static str] {
+        &[databases::VARIABLE]
+    }
+
     /// More after a UUID is what a file manager or a sync tool adds to a copy.
     fn is_session(&self, id: &str) -> bool {
         id.as_bytes().split_at_checked(UUID_LENGTH).is_none_or(|(start, rest)| rest.is_empty() || !is_uuid(start))

@@ -149,7 +149,9 @@ impl<'a> Footprint<'a> {
     fn select(&mut self, node: &'a Node) -> Result<Vec<Selection>> {
         let mut overlapping = Vec::new();
         let mut claims = Vec::from_iter(&node.claims);
-        claims.sort_by_key(|edge| !node.goes_with_parent() && matches!(edge.referent, Referent::Row { .. }));
+        claims.sort_by_key(|edge| {
+            matches!(edge.referent, Referent::Row { .. }) && !self.database.graph.decides_bundle(node, edge)
+        });
         for edge in claims {
             overlapping.extend(self.referrers(edge)?);
         }

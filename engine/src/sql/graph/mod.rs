@@ -133,6 +133,25 @@ impl Graph {
         edges
     }
 
+    /// Whether `edge`, a claim of `node`, is a reference that a row can do without, while others tell whose the row is.
+    pub(crate) fn is_optional(&self, node: &Node, edge: &Edge) -> bool {
+        let (owning, table) = (self.owning_edges(node), &node.table);
+        let may_be_null = |name: &String| !table.column(name).is_required && !table.primary_key.contains(name);
+        !owning.is_empty() && !owning.into_iter().any(|it| ptr::eq(it, edge)) && edge.columns.iter().all(may_be_null)
+    }
+
+    /// Whether a row that two families claim is bundled with the one that `edge`, a cascade of `node`, leads to.
+    pub(crate) fn decides_bundle(&self, node: &Node, edge: &Edge) -> bool {
+        node.goes_with_parent() && !self.is_optional(node, edge)
+    }
+
+    /// The references that a restore leaves NULL while their targets are gone, each with all the columns to clear.
+    pub(crate) fn optional_references(&self) -> impl Iterator<Item = (&Edge, &[String])> {
+        let claims = self.nodes.iter().flat_map(|node| node.claims.iter().filter(|edge| self.is_optional(node, edge)));
+        let detaches = self.detaches.iter().map(|detach| (&detach.edge, &detach.cleared[..]));
+        detaches.chain(claims.map(|edge| (edge, &edge.columns[..])))
+    }
+
     /// The claims by which a row names its own session. Beside a column that is required or has a `rows` line, an optional
     /// foreign key to the sessions only refers to one, as that of a forwarded message does.
     pub(crate) fn naming_edges<'a>(&self, node: &'a Node) -> Vec<&'a Edge> {

@@ -155,13 +155,18 @@ fn stop_counting_memory() {
 fn connect(real: &Path, options: &str, named: &Path) -> Result<Connection> {
     stop_counting_memory();
     let handle = Handle::open(real).io_context("open", named)?;
+    let wal = bytes_beside(real, "-wal")?;
+    // SQLite would delete it.
+    if wal > Some(WAL_HEADER as u64) && handle.metadata().io_context("open", named)?.len() == 0 {
+        return Err(Error::Damaged("it is empty, and its `-wal` is not".to_owned()));
+    }
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection =
         Connection::open_with_flags(format!("{}?{options}", uri(real)), flags | OpenFlags::SQLITE_OPEN_NOFOLLOW)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(256);
     // A WAL that was there before may be an agent's, so it stays if opening fails.
-    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, bytes_beside(real, "-wal")?.is_some())?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, wal.is_some())?;
     if options == PRIVATE_WAL_INDEX {
         connection.execute_batch("PRAGMA main.locking_mode = EXCLUSIVE")?;
     }

@@ -204,7 +204,7 @@ impl<'a> Footprint<'a> {
             let mut insert = marker.insert("g.owner", &from);
             if may_be_marked {
                 // A row of another owner counts as changed even if it stays that one's, which shows that the cascade crosses.
-                let owner = if node.goes_with_parent() { "excluded.owner" } else { "owner" };
+                let owner = if graph.decides_bundle(node, edge) { "excluded.owner" } else { "owner" };
                 insert += &format!(" WHERE 1 ON CONFLICT DO UPDATE SET owner = {owner} WHERE owner <> excluded.owner");
             }
             let changed = self.db.change(&insert)?;
@@ -221,10 +221,11 @@ impl<'a> Footprint<'a> {
     /// `FROM` the rows of `node` that `edge` marks.
     fn claimed(&self, node: &Node, edge: &Edge) -> Option<String> {
         let (from, graph) = (self.referrers(edge)?, &self.database.graph);
-        if self.is_removal || node.shared || node.goes_with_parent() || !graph.can_cross(node, edge) {
+        if self.is_removal || node.shared || graph.decides_bundle(node, edge) || !graph.can_cross(node, edge) {
             return Some(from);
         }
-        let of_others = graph.naming_edges(node).into_iter().map(|edge| self.database.has_staying_holder(edge));
+        let owning = if node.goes_with_parent() { graph.owning_edges(node) } else { graph.naming_edges(node) };
+        let of_others = owning.into_iter().map(|edge| self.leads_to_survivor(edge));
         Some(format!("{from} AND NOT ({})", joined(of_others, " OR ")))
     }
 

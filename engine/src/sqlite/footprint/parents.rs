@@ -27,9 +27,9 @@ pub(super) struct Parents<'a> {
 impl Database {
     /// The columns to set to NULL so that a row can exist without the target of `key`, if it can.
     pub(super) fn clearable<'k>(&'k self, table: &Table, key: &'k ForeignKey) -> Option<&'k [String]> {
-        let mut detaches = self.graph.detaches.iter();
-        match detaches.find(|detach| detach.edge.table.name == table.name && detach.edge.columns == key.columns) {
-            Some(detach) => Some(&detach.cleared),
+        let mut optional = self.graph.optional_references();
+        match optional.find(|(edge, _)| edge.table.name == table.name && edge.columns == key.columns) {
+            Some((_, cleared)) => Some(cleared),
             None => (key.on_delete == OnDelete::SetNull).then_some(&key.columns),
         }
     }

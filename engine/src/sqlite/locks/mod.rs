@@ -10,7 +10,7 @@ use self::handle::Handle;
 use self::waiting::WaitingWriter;
 use crate::error::{Error, IoContext, Result};
 use crate::fs::open_files::{OpenFile, file_id, files_of_openers, is_any_open_elsewhere, open_elsewhere};
-use crate::fs::{FileInfo, open_to_read, platform, probe};
+use crate::fs::{FileInfo, Positioned, open_to_read, platform, probe};
 
 pub(crate) mod handle;
 pub(crate) mod waiting;
@@ -32,6 +32,9 @@ const PENDING_BYTE: u64 = 1 << 30;
 
 /// Whoever is reading or writing has a lock on this byte of the database.
 const SHARED_BYTE: u64 = PENDING_BYTE + 2;
+
+/// This byte of the header is 2 in WAL mode.
+const WRITE_VERSION_BYTE: u64 = 18;
 
 /// The path of a database's `-wal`, `-shm` or `-journal`.
 pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
@@ -97,10 +100,10 @@ impl LockProbe {
 
     fn fault(&self) -> Result<Option<String>> {
         // Where open files cannot be seen, the locks are all that there is to go by.
-        let Ok(claimants) = files_of_openers(&self.path) else { return Ok(None) };
+        let claimants = files_of_openers(&self.path).into_iter().flatten();
         let id_of = |suffix| file_id(&beside(&self.path, suffix)).io_context("open", beside(&self.path, suffix));
         let (database, path) = (id_of("")?, self.path.display());
-        for files in &claimants {
+        for files in claimants {
             // In a container the process has its own name for the database.
             let Some(OpenFile { pid, path: name, .. }) = files.iter().find(|file| Some(file.id) == database) else {
                 continue;
@@ -115,7 +118,16 @@ impl LockProbe {
                 }
             }
         }
-        Ok(None)
+        let has_lost_wal =
+            id_of("-wal")?.is_none() && self.is_connected_in_wal_mode().io_context("read", &self.path)?;
+        Ok(has_lost_wal.then(|| format!("another process still writes to `{path}-wal`, which has been deleted")))
+    }
+
+    /// Whether the header says WAL mode, and another process is shown to have the lock that each connection then keeps.
+    fn is_connected_in_wal_mode(&self) -> io::Result<bool> {
+        let (file, mut version) = (Handle::open(&self.path)?, [0]);
+        file.read_at(&mut version, WRITE_VERSION_BYTE)?;
+        Ok(version == [2] && matches!(platform::is_byte_locked(&file, SHARED_BYTE), Ok(true)))
     }
 
     /// True also when the system cannot tell.

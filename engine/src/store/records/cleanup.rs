@@ -45,18 +45,22 @@ impl Store {
         OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep(line, &scopes)), decided: false }
     }
 
-    /// Lengthens the window of `cleanup` to what it is in each of `projects`, where the layout reads a project's settings.
-    pub(crate) fn heed_projects<'p>(
+    /// Whether its layout's `cleanup` line names a file in the project.
+    pub(crate) fn reads_settings_of_projects(&self) -> bool {
+        self.layout.cleanup.iter().flat_map(|line| &line.files).any(|file| file.starts_with("./"))
+    }
+
+    /// Lengthens the window of `cleanup` to what it is in each of `projects`, and in each linked home.
+    pub(crate) fn heed_other_settings<'p>(
         &self,
         cleanup: &mut OwnCleanup,
         projects: impl Iterator<Item = &'p Text>,
         host: &Host,
     ) {
-        if !self.layout.cleanup.iter().flat_map(|line| &line.files).any(|file| file.starts_with("./")) {
-            return;
-        }
-        for project in BTreeSet::from_iter(projects) {
-            let OwnCleanup { window, cause, .. } = self.own_cleanup(&Host { cwd: (**project).into(), ..host.clone() });
+        let projects = if self.reads_settings_of_projects() { projects.collect() } else { BTreeSet::new() };
+        let in_projects = projects.iter().map(|it| self.own_cleanup(&Host { cwd: (***it).into(), ..host.clone() }));
+        let in_homes = self.as_linked_homes().map(|home| home.own_cleanup(host));
+        for OwnCleanup { window, cause, .. } in in_projects.chain(in_homes) {
             if cleanup.window.is_some_and(|own| window.is_none_or(|window| window > own)) {
                 (cleanup.window, cleanup.cause) = (window, cause);
             }

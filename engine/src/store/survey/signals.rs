@@ -14,7 +14,9 @@ impl Store {
         let mut signals = Signals::default();
         let read = self.adapter.signals(self, host).and_then(|own| {
             signals = own;
-            self.add_marks(&mut signals, host)
+            self.add_marks(&mut signals, host)?;
+            self.as_linked_homes()
+                .try_for_each(|home| home.open_data().map(|data| signals.add(home.signals(&data, host))))
         });
         let split = self.layout.split_by.iter().find(|variable| host.var(variable).is_some());
         let split =
@@ -39,6 +41,20 @@ impl Store {
 }
 
 impl Signals {
+    /// Adds all by which `other` keeps a session.
+    fn add(&mut self, other: Self) {
+        let Self { active, pinned, kept, kept_while_open, all_kept_while_open, kept_since, doubt, notices: _ } = other;
+        self.active.extend(active);
+        if let Some(pinned) = pinned {
+            self.pinned.get_or_insert_default().extend(pinned);
+        }
+        self.kept.extend(kept);
+        self.kept_while_open.extend(kept_while_open);
+        self.all_kept_while_open = self.all_kept_while_open.take().or(all_kept_while_open);
+        self.kept_since = self.kept_since.take().into_iter().chain(kept_since).min();
+        self.doubt = self.doubt.take().or(doubt);
+    }
+
     pub(crate) fn apply_to(&self, session: &mut Session) {
         if let Some(why) = self.active.get(&*session.id) {
             session.active = Some(why.clone());

@@ -128,6 +128,8 @@ impl Survey<'_> {
         let reading;
         let extent = if is_transcript && is_one_file {
             let (file, meta) = folder.open_file(name)?;
+            // Whatever emptied it has set its time, and a row beside it would take that for a turn.
+            session.lacks_turns = meta.bytes == 0 && self.store.has_database();
             let transcript = Transcript { name, file, bytes: meta.bytes, modified: meta.modified };
             reading = Some(read(Some(&transcript))?);
             self.store

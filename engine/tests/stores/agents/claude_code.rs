@@ -255,6 +255,15 @@ fn a_job_protects_every_session_that_its_files_name_in_any_shape() {
 }
 
 #[test]
+fn a_list_of_jobs_that_breaks_off_may_have_named_any_session() {
+    for (file, key) in [("daemon/roster.json", "sessionId"), ("jobs/1/state.json", "jobId")] {
+        let (world, _, [first, _]) = store(["first", "second"]);
+        world.put(format!(".claude/{file}"), format!(r#"{{"{key}":"{first}","#), 1).unwrap();
+        assert_eq!(world.plan(DELETE).gone(), [""; 0], "{file}");
+    }
+}
+
+#[test]
 fn the_longest_period_is_native_and_the_shortest_is_warned_of() {
     let (world, claude, [_]) = store(["old"]);
     let world = world.working_in("work/shop");

@@ -365,3 +365,20 @@ fn geminis_native_window_heeds_the_settings_of_each_sessions_project() {
     world.put(world.project("billing/.gemini/settings.json"), off.to_string(), 1).unwrap();
     assert!(world.plan(NATIVE).gone().is_empty());
 }
+
+#[test]
+fn geminis_native_window_is_not_known_without_the_project_and_binds_its_backups() {
+    let (world, mut sample) = Kind::GeminiCli.empty();
+    let world = world.with_stores(r#"store "gemini-cli" backup=#true"#);
+    let [own, other] = ["billing", "shop"].map(|name| sample.add(Spec::new(name).project(name).days(100)));
+    let year = json!({"general": {"sessionRetention": {"maxAge": "365d"}}});
+    world.put(world.project("billing/.gemini/settings.json"), year.to_string(), 1).unwrap();
+    let (start, transcript) = (world.image(), sample.transcript(&own).unwrap());
+    fs::remove_file(transcript.ancestors().nth(2).unwrap().join(".project_root")).unwrap();
+    assert_eq!(world.plan(NATIVE).gone(), [other]);
+
+    world.go_back_to(&start);
+    world.apply(KEEP);
+    fs::remove_file(transcript).unwrap();
+    assert_eq!(world.plan(NATIVE).purges, []);
+}

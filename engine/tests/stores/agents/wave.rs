@@ -185,6 +185,16 @@ fn a_bundle_keeps_its_snapshots_although_another_transcript_could_not_be_read() 
 }
 
 #[test]
+fn a_bundle_keeps_all_snapshots_if_its_own_transcript_could_not_be_read() {
+    let (world, first, snapshot, later) = sharing_a_folder();
+    let apply = |id, action| world.apply(&format!(r#"rule "one" {{ match {{ id "{id}" }}; {action} after="30d" }}"#));
+    let transcript = world.paths().into_iter().find(|path| path.ends_with(format!("{later}.jsonl"))).unwrap();
+    world.put(&transcript, format!("\0\0\0\n{}", fs::read_to_string(&transcript).unwrap()), 50).unwrap();
+    assert_eq!(apply(&later, "trash").gone(), [&later]);
+    assert_eq!((apply(&first, "delete").gone(), snapshot.exists()), (vec![&*first], true));
+}
+
+#[test]
 fn snapshots_stay_for_the_backup_of_a_session_that_names_them() {
     for is_emptied in [true, false] {
         let (world, first, snapshot, later) = sharing_a_folder();

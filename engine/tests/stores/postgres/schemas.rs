@@ -465,3 +465,21 @@ fn a_column_that_was_added_with_a_default_does_not_make_rows_seem_to_change() {
     let Some(site) = own("ALTER TABLE chat ADD more json DEFAULT '{}', ADD tags text[] DEFAULT '{a}'") else { return };
     assert_eq!(site.apply(TRASH).gone(), ["1", "2"]);
 }
+
+#[test]
+fn a_row_is_bundled_with_what_it_cannot_do_without_and_comes_back_before_the_rest() {
+    let Some(site) = own("CREATE TABLE doc (id int PRIMARY KEY, chat int NOT NULL REFERENCES chat ON DELETE CASCADE);
+        CREATE TABLE turn (id int PRIMARY KEY, chat int NOT NULL REFERENCES chat ON DELETE CASCADE);
+        CREATE TABLE part (id int PRIMARY KEY, doc int REFERENCES doc ON DELETE CASCADE,
+            turn int NOT NULL REFERENCES turn ON DELETE CASCADE);
+        INSERT INTO doc VALUES (1, 1); INSERT INTO turn VALUES (1, 2); INSERT INTO part VALUES (7, 1, 1)")
+    else {
+        return;
+    };
+    let before = site.dump();
+    site.apply(TRASH);
+    assert!(!site.restore("2").unwrap().failed());
+    assert_eq!(site.sql("SELECT id FROM part WHERE doc IS NULL"), ["7"]);
+    assert!(!site.restore("1").unwrap().failed());
+    assert_eq!(site.dump(), before);
+}

@@ -272,3 +272,24 @@ fn a_saved_plan_does_no_worse_to_a_stand_in_than_it_said() {
         assert_eq!((done.purges.len(), !done.trashed_backups.is_empty()), (0, moves), "{now}");
     }
 }
+
+#[test]
+fn a_named_folder_gets_every_backup_and_loses_none_to_a_copy_elsewhere() {
+    let (world, sample, [_, id, _]) = backing_up(Kind::ClaudeCode);
+    let shelf = world.outside("shelf");
+    let count = world.apply(KEEP).totals.backed_up as usize;
+    let shelving = world.with_stores(&format!(r#"store "claude-code" backup={shelf:?}"#));
+    let counts = || {
+        let shelved = fs::read_dir(&shelf).unwrap().flat_map(|store| store.unwrap().path().read_dir().unwrap());
+        (shelved.count(), backups(&world).len())
+    };
+    shelving.apply(KEEP);
+    assert_eq!(counts(), (count, 0));
+
+    let transcript = sample.transcript(&id).unwrap();
+    world.put(&transcript, fs::read_to_string(&transcript).unwrap() + "{}\n", 50).unwrap();
+    world.perform(&Task::Keep(KeepRequest { ids: [id].into(), ..KeepRequest::default() }));
+    assert_eq!(counts(), (count, 1));
+    shelving.apply(KEEP);
+    assert_eq!(counts(), (count, 0));
+}

@@ -139,6 +139,21 @@ fn a_copy_of_a_store_leaves_the_files_in_a_checkout_that_the_original_needs() {
 }
 
 #[test]
+fn a_home_that_a_run_has_named_keeps_its_files_in_a_checkout_in_later_runs() {
+    let world = World::of("zuno");
+    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
+    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
+    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    let copy = world.outside("copy");
+    fs::copy(&zuno.db, copy.join("zuno.db")).unwrap();
+    let both = world.with_stores(&format!(r#"store "zuno"; store "copy" kind="zuno" path={copy:?}"#));
+    assert!(!both.run(KEEP, &Task::Apply).unwrap().failed());
+    assert_eq!((world.apply(DELETE).gone(), output.exists()), (vec!["ses_old"], true));
+    fs::remove_dir_all(copy).unwrap();
+    assert_eq!(world.apply(DELETE).paths(), [output]);
+}
+
+#[test]
 fn rows_in_a_database_that_siblings_share_go_with_the_last_session_of_their_id() {
     let world = World::new(
         r#"store "app" path="app"

@@ -7,6 +7,7 @@ use retain_engine::Selection;
 use retain_engine::job::Task;
 use retain_synth::{Spec, inspect};
 
+use crate::support::chats::{chats, db, execute, leave_wal};
 use crate::support::process::Agent;
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, failure, only};
 
@@ -157,4 +158,14 @@ fn a_damaged_receipt_hides_nothing_else_from_status() {
     let status = world.job(KEEP).status(&world.host).remove(0);
     assert_eq!((status.error, status.last_run.unwrap().totals.deleted), (None, 2));
     assert!(status.warnings.iter().any(|warning| warning.code.name() == "receipt-unreadable"));
+}
+
+#[test]
+fn an_emptied_database_does_not_lose_its_wal() {
+    let world = chats("", "");
+    execute(&world, "PRAGMA journal_mode = WAL");
+    leave_wal(&world);
+    std::fs::write(db(&world), "").unwrap();
+    assert!(failure(world.run(DELETE, &Task::Apply)).contains("it is empty, and its `-wal` is not"));
+    assert!(db(&world).with_extension("db-wal").is_file());
 }

@@ -3,6 +3,8 @@
 use retain_engine::job::Task;
 use retain_synth::Spec;
 
+use super::backups::agent_deletes;
+use crate::support::chats::{chats, execute};
 use crate::support::process::Agent;
 use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, World, for_each_kind};
 
@@ -69,4 +71,45 @@ fn beside_an_agent_erasure_is_pending_until_a_later_run() {
         assert!(!is_on_disk(&world));
         assert!(!world.plan(KEEP).has_work() && !world.preview(KEEP).has_due());
     }
+}
+
+#[test]
+fn erasing_a_session_that_only_a_backup_has_clears_the_database_too() {
+    let (world, _) = with_secret(Kind::Hermes19);
+    let world = world.with_stores(&format!("{} backup=#true", world.stores));
+    world.apply(KEEP);
+    assert_eq!(agent_deletes(&world, DELETE), 1);
+    assert!(world.apply(ERASE).warning("survives-erasure").is_some());
+    assert!(!is_on_disk(&world));
+}
+
+#[test]
+fn erasing_such_a_session_takes_the_files_that_its_agent_left_and_names_the_rows() {
+    let (world, mut sample) = Kind::GeminiCli.empty();
+    let world = world.with_stores(r#"store "gemini-cli" backup=#true"#);
+    sample.add(Spec::new("young"));
+    let before = world.tree();
+    let id = sample.add_with_files(Spec::new("old"), 200);
+    world.apply(KEEP);
+    std::fs::remove_file(sample.transcript(&id).unwrap()).unwrap();
+    world.apply(ERASE);
+    world.assert_is(&before);
+
+    let chats = chats("", "");
+    let chats = chats.with_stores(&chats.stores.replace(r#"path="app""#, r#"path="app" backup=#true"#));
+    chats.apply(KEEP);
+    execute(&chats, "DELETE FROM chats WHERE id = 'old'");
+    assert!(chats.apply(ERASE).warning("survives-erasure").unwrap().contains("rows in `messages`"));
+}
+
+#[test]
+fn an_erased_subagent_is_not_in_the_backup_of_the_folder_around_its_file() {
+    let (world, mut sample) = Kind::Cline.empty();
+    let world = world.with_stores(r#"store "cline" backup=#true"#);
+    let parent = sample.add(Spec::new("parent").days(200));
+    sample.add(Spec::new("helper").days(200).parent(&parent).text(SECRET));
+    world.apply(KEEP);
+    assert!(is_on_disk(&world));
+    world.apply(r#"rule "helpers" { match { subagent #true }; delete after="90d" erase=#true }"#);
+    assert!(!is_on_disk(&world));
 }

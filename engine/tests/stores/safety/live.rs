@@ -16,6 +16,8 @@ use crate::support::process::{Agent, Order};
 use crate::support::{Check, DELETE, KEEP, Kind, Sample, TRASH, Watcher, World, failure, for_each_kind, only, skip};
 
 const WRITE: &str = "INSERT INTO probe DEFAULT VALUES";
+const UNSHARED: [&str; 3] = ["unshare", "--mount", "sh"];
+const HIDE_PROC: &str = "mount -t tmpfs tmpfs /proc";
 
 /// Puts a store in a journal mode, and gives it a table that counts an agent's writes.
 fn prepare(sample: &Sample, mode: &str) {
@@ -206,20 +208,45 @@ fn more_threads_than_descriptors_all_go() {
     let (world, mut sample) = Kind::Codex.empty();
     let old: Vec<_> = (0..300).map(|number| sample.add(Spec::new(format!("old{number}")).days(100))).collect();
     std::fs::create_dir_all(sample.data.join("thread-writer-locks")).unwrap();
-    Order::Apply(format!("limit percent=100; {DELETE}")).run_after(&["sh"], "ulimit -n 256", &world);
+    Order::Apply(format!("limit percent=100; {DELETE}")).try_after(&["sh"], "ulimit -n 256", &world).unwrap();
     assert!(!old.iter().any(|id| sample.has(id)));
+}
+
+/// Whether a run can be kept from seeing open files. If not, the test is skipped.
+fn can_hide_open_files() -> bool {
+    let hidden = Command::new(UNSHARED[0]).args(&UNSHARED[1..]).args(["-c", HIDE_PROC]).output();
+    let can_hide = hidden.is_ok_and(|done| done.status.success());
+    if !can_hide {
+        skip("`/proc` cannot be hidden here");
+    }
+    can_hide
+}
+
+#[test]
+fn an_agent_whose_wal_has_been_deleted_is_known_by_its_lock_where_open_files_cannot_be_seen() {
+    if !can_hide_open_files() {
+        return;
+    }
+    let (world, sample, [first, ..]) = Kind::Hermes.mostly_old();
+    prepare(&sample, "wal");
+    let mut agent = Agent::connect(&sample.db());
+    agent.execute(WRITE);
+    ["-wal", "-shm"].iter().for_each(|suffix| std::fs::remove_file(beside(&sample, suffix)).unwrap());
+    let failure = Order::Apply(DELETE.to_owned()).try_after(&UNSHARED, HIDE_PROC, &world).unwrap_err();
+    assert!(failure.contains("has been deleted"), "{failure}");
+    agent.quit();
+    assert!(sample.has(&first));
 }
 
 #[test]
 fn a_rollback_mode_store_is_compacted_where_open_files_cannot_be_seen() {
-    let (shell, hide) = (["unshare", "--mount", "sh"], "mount -t tmpfs tmpfs /proc");
-    if !Command::new(shell[0]).args(&shell[1..]).args(["-c", hide]).output().is_ok_and(|done| done.status.success()) {
-        return skip("`/proc` cannot be hidden here");
+    if !can_hide_open_files() {
+        return;
     }
     let (world, sample, _) = Kind::Hermes.mostly_old();
     prepare(&sample, "delete");
     let size = sample.db().metadata().unwrap().len();
-    Order::Apply(DELETE.to_owned()).run_after(&shell, hide, &world);
+    Order::Apply(DELETE.to_owned()).try_after(&UNSHARED, HIDE_PROC, &world).unwrap();
     assert!(sample.db().metadata().unwrap().len() < size);
     sample.assert_sound();
 }

@@ -13,6 +13,7 @@ mod gaps;
 mod holds;
 mod identity;
 mod indexes;
+mod linked_homes;
 mod links;
 mod live;
 mod moves;

@@ -127,9 +127,43 @@ fn a_row_that_names_its_session_is_in_no_other_sessions_bundle() {
     let world = with_a_citation();
     round_trip(&world, &["old", "older"]);
     world.later(100).apply(TRASH);
-    assert!(failure(world.restore("older")).contains("could not be restored"));
     assert!(!world.restore("old").unwrap().failed());
     assert_eq!(column(&world, "SELECT body FROM messages"), ["zqxjkvbw"]);
+}
+
+/// A part of a message of `older`, which names no session, quotes a document of `old`. Either reference can be first.
+fn with_a_quote() -> [World; 2] {
+    let (own, other) = ("message NOT NULL REFERENCES messages", "quotes REFERENCES documents");
+    [[own, other], [other, own]].map(|[first, second]| {
+        let sql = format!(
+            "CREATE TABLE documents (id INTEGER PRIMARY KEY, chat NOT NULL REFERENCES chats ON DELETE CASCADE);
+             CREATE TABLE parts (id INTEGER PRIMARY KEY, {first} ON DELETE CASCADE, {second} ON DELETE CASCADE, body);
+             INSERT INTO documents VALUES (1, 'old'); INSERT INTO parts (message, quotes, body) VALUES (3, 1, 'words')"
+        );
+        chats(&sql, "")
+    })
+}
+
+#[test]
+fn a_row_is_bundled_with_what_it_cannot_do_without_and_comes_back_before_the_rest() {
+    for world in with_a_quote() {
+        let before = world.tree();
+        world.apply(TRASH);
+        assert!(!world.restore("older").unwrap().failed());
+        assert_eq!(column(&world, "SELECT body FROM parts WHERE quotes IS NULL"), ["words"]);
+        assert!(!world.restore("old").unwrap().failed());
+        world.assert_is(&before);
+    }
+}
+
+#[test]
+fn a_backup_has_no_row_that_merely_refers_to_it() {
+    for world in with_a_quote() {
+        world.perform(&Task::Keep(KeepRequest { ids: ["old".to_owned()].into(), ..KeepRequest::default() }));
+        execute(&world, "DELETE FROM parts; DELETE FROM documents; DELETE FROM chats WHERE id = 'old'");
+        world.restore_all();
+        assert_eq!(column(&world, "SELECT chat FROM documents UNION ALL SELECT body FROM parts"), ["old"]);
+    }
 }
 
 #[test]

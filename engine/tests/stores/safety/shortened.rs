@@ -46,10 +46,12 @@ fn a_session_that_has_lost_its_newer_transcript_is_as_old_as_its_backup() {
 
 #[test]
 fn an_emptied_transcript_does_not_take_the_place_of_the_last_session() {
-    let (world, mut sample) = Kind::ClaudeCode.empty();
-    let [_, emptied, middle] = [100, 200, 150].map(|days| sample.add(Spec::new(days.to_string()).days(days)));
-    world.put(sample.transcript(&emptied).unwrap(), "", 2).unwrap();
-    assert_eq!(world.plan(r#"rule "old" { keep last=1 per="store"; delete after="90d" }"#).gone(), [middle]);
+    for kind in [Kind::ClaudeCode, Kind::Codex] {
+        let (world, mut sample) = kind.empty();
+        let [_, emptied, middle] = [100, 200, 150].map(|days| sample.add(Spec::new(days.to_string()).days(days)));
+        world.put(sample.transcript(&emptied).unwrap(), "", 2).unwrap();
+        assert_eq!(world.plan(r#"rule "old" { keep last=1 per="store"; delete after="90d" }"#).gone(), [middle]);
+    }
 }
 
 #[test]

@@ -387,11 +387,12 @@ fn a_later_rule_keeps_the_backups_of_a_session_that_was_emptied_and_has_vanished
 fn no_backup_goes_while_a_folder_of_backups_is_away() {
     let (world, mut sample) = Kind::Hermes.empty();
     let root = sample.add(Spec::new("root").days(200));
-    with_backups(&world, Kind::Hermes).apply(KEEP);
     sample.add(Spec::new("helper").days(5).parent(&root));
     let disk = world.outside("disk");
     let world = world.with_stores(&format!(r#"store "hermes" backup={disk:?}"#));
     world.apply(KEEP);
+    sample.execute("UPDATE sessions SET title = 'Renamed' WHERE parent_session_id IS NULL");
+    with_backups(&world, Kind::Hermes).apply(KEEP);
     sample.execute("DELETE FROM messages; DELETE FROM sessions");
     fs::rename(&disk, disk.with_extension("away")).unwrap();
     assert_eq!((backups(&world).len(), world.plan(DELETE).purges), (1, vec![]));

@@ -57,14 +57,14 @@ impl Order {
     }
 
     /// Runs it in a process that `shell`, such as `sh`, starts after the commands in `setup`. It must succeed.
-    #[track_caller]
-    pub(crate) fn run_after(&self, shell: &[&str], setup: &str, world: &World) {
+    /// The error is what that printed.
+    pub(crate) fn try_after(&self, shell: &[&str], setup: &str, world: &World) -> Result<(), String> {
         let role = Role::Confined { home: world.path.clone(), stores: world.stores.clone(), order: self.clone() };
         let mut command = Command::new(shell[0]);
         command.args(&shell[1..]).arg("-c").arg(format!(r#"{setup} && exec "$0" "$@""#));
         command.arg(std::env::current_exe().unwrap());
         let output = role.spawn_with(command).wait_with_output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.status.success().then_some(()).ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())
     }
 }
 

@@ -11,10 +11,10 @@ use crate::rows::{Cell, Edit};
 use crate::sql::schema::{ForeignKey, joined, same};
 
 impl Importer<'_> {
-    /// Clears each staged reference that a removal would clear and whose target is gone, and notes how to set it again.
+    /// Clears each staged reference that is optional and whose target is gone, and notes how to set it again.
     pub(super) fn loosen_references(&mut self) -> Result<()> {
-        for detach in &self.database.graph.detaches {
-            let (table, [column]) = (&detach.edge.table, &detach.edge.columns[..]) else { continue };
+        for (edge, cleared) in self.database.graph.optional_references() {
+            let (table, [column]) = (&edge.table, &edge.columns[..]) else { continue };
             let key = table.foreign_keys.iter().find(|key| key.is_on(column));
             let at = self.tables.iter().position(|staged| staged.table.name == table.name);
             let Some((key, at)) = key.zip(at) else { continue };
@@ -25,10 +25,10 @@ impl Importer<'_> {
                         |name| Some(staged.values(name)?[row].clone().map_or(Cell::Null, |it| Cell::Text(it.into())));
                     names.iter().filter_map(|name| Some((name.clone(), cell(name)?))).collect()
                 };
-                let (key, was) = (cells(&table.primary_key), cells(&detach.cleared));
+                let (key, was) = (cells(&table.primary_key), cells(cleared));
                 self.edits.push(Edit { database: self.database.name.clone(), table: table.name.clone(), key, was });
                 for (column, values) in staged.columns.iter_mut().flatten() {
-                    values[row].take_if(|_| detach.cleared.iter().any(|name| same(name, &column.name)));
+                    values[row].take_if(|_| cleared.iter().any(|name| same(name, &column.name)));
                 }
             }
         }

@@ -82,6 +82,11 @@ impl Values {
     fn get_mut(&mut self, value: &str) -> Option<&mut Claimants> {
         self.listed.get_mut(value).or_else(|| Some(self.unlisted.as_mut()?.entry(value.into()).or_default()))
     }
+
+    /// A session whose needs cannot be read may need any value, and its bundle must say so.
+    fn keep_all_for(&mut self, session: Option<SessionIdx>, departures: &Departures) {
+        self.listed.values_mut().for_each(|claimants| claimants.add(session, ClaimKind::Keeps, departures));
+    }
 }
 
 impl<'a> ClaimIndex<'a> {
@@ -210,8 +215,12 @@ impl<'a> ClaimIndex<'a> {
         let readings = listing
             .each(&data, &transcripts, |folder, item| reader.open_and_read(store, (folder, item), Question::Keys));
         for (at, reading) in transcripts.into_iter().zip(readings) {
-            let Some(reading) = unless_failed(reading, &mut outcome) else { continue };
             let session = survey.claimants(&listing.items[at]).next();
+            let Some(reading) = unless_failed(reading, &mut outcome) else {
+                let keyed = self.by_key.iter_mut().filter(|(key, _)| **key != ID_KEY);
+                keyed.for_each(|(_, values)| values.keep_all_for(session, departures));
+                continue;
+            };
             for (key, value, only_keeps) in reading.keys() {
                 if let Some(claimants) = self.by_key.get_mut(key).and_then(|values| values.get_mut(value)) {
                     claimants.add(session, if only_keeps { ClaimKind::Keeps } else { ClaimKind::Claims }, departures);
@@ -231,8 +240,11 @@ impl<'a> ClaimIndex<'a> {
             store.adapter.shared_entries(parent.open_file(name)?.0).io_context("read", parent.path().join(name))
         });
         for (at, named) in transcripts.into_iter().zip(named) {
-            let Some(named) = unless_failed(named, &mut outcome) else { continue };
             let session = survey.claimants(&listing.items[at]).next();
+            let Some(named) = unless_failed(named, &mut outcome) else {
+                entries.keep_all_for(session, departures);
+                continue;
+            };
             // A session claims the entry that bears its own id anyway.
             for name in named.iter().filter(|name| survey.named(name).all(|owner| Some(owner) != session)) {
                 if let Some(claimants) = entries.get_mut(name) {

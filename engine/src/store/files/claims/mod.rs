@@ -153,7 +153,7 @@ impl ClaimedValue<'_> {
 }
 
 impl Item<'_> {
-    fn claims(&self) -> impl Iterator<Item = Claim> {
+    pub(crate) fn claims(&self) -> impl Iterator<Item = Claim> {
         self.values.iter().map(|(key, value)| ((*key).to_owned(), value.to_string()))
     }
 }
