@@ -9,6 +9,9 @@ use crate::sqlite::search::{flush_indexes, rebuild, with_large_buffers};
 /// Taking a row out of an index costs about one and a half times as much as indexing a survivor again.
 const REBUILD_FROM_SHARE: f64 = 0.4;
 
+/// Fewer rows fit in an index's usual buffer, and changing its settings costs more than removing them.
+const MANY_ROWS: u64 = 64;
+
 impl Footprint<'_> {
     /// Removes the marked rows. A rebuild cannot be done in batches, so it needs `may_rebuild`.
     /// A [`SideEffect`](crate::Error::SideEffect) error says that the schema would make it do more or less than that.
@@ -20,7 +23,8 @@ impl Footprint<'_> {
         for (at, node) in self.in_order_of_deletion()? {
             let indexes = if may_rebuild { database.rebuildable_indexes(&node.table)? } else { Vec::new() };
             if indexes.is_empty() || !self.is_large_share(at, &node.table)? {
-                with_large_buffers(db, &indexes, || self.make(&self.deletion(at)))?;
+                let buffered = if self.gone[at] < MANY_ROWS { &[][..] } else { &indexes };
+                with_large_buffers(db, buffered, || self.make(&self.deletion(at)))?;
                 continue;
             }
             db.without_triggers(|| self.make(&self.deletion(at)))?;
