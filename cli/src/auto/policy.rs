@@ -62,6 +62,18 @@ impl AutoPolicy {
         Ok(Self { job, file, is_new: true })
     }
 
+    /// The same for a single run. There `--store` only narrows the user's own policy, if that has any such store.
+    pub(crate) fn narrowed_to(stores: &StoreArgs, host: &Host) -> Result<Self> {
+        let chosen = Self::of(stores, host)?;
+        if stores.policy.is_some() || stores.store.is_empty() {
+            return Ok(chosen);
+        }
+        let own = Self::of(&StoreArgs { store: Vec::new(), ..stores.clone() }, host)?;
+        let paths: Vec<_> = chosen.job.locations().iter().flat_map(|it| it.path.canonicalize()).collect();
+        let job = own.job.only(|it| it.path.canonicalize().is_ok_and(|path| paths.contains(&path)));
+        Ok(if own.is_new || job.locations().is_empty() { chosen } else { Self { job, ..own } })
+    }
+
     /// Fails unless `file` can be what a schedule reads every day.
     pub(super) fn expect_readable_daily(&self) -> Result<()> {
         let file = self.file.display();

@@ -57,7 +57,7 @@ impl Server {
     }
 
     fn cleanup(&self, host: &Host) -> Result<AutoPolicy> {
-        Ok(AutoPolicy::of(&self.stores, host).map_err(ApiError::policy)?)
+        Ok(AutoPolicy::narrowed_to(&self.stores, host).map_err(ApiError::policy)?)
     }
 
     /// The policy's job, for the stores that `choice` means.

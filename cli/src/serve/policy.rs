@@ -17,6 +17,7 @@ use super::endpoint::NoParameters;
 use super::previews::Kept;
 use super::response::{ApiError, expect_consent};
 use crate::auto::answer::{self, AutoStatus, PendingSchedule};
+use crate::auto::policy::AutoPolicy;
 use crate::render::words::listed;
 use crate::run::gate::Gate;
 
@@ -208,7 +209,8 @@ pub(super) fn answer(server: &Server, host: &Host, answer: Answer) -> Result<Aut
     let unscheduled = |error: anyhow::Error| ApiError::conflict("schedule_failed", format!("{error:#}"));
     match answer {
         Answer::On(first) => {
-            let cleanup = server.cleanup(host)?;
+            // A daily run is of a whole policy.
+            let cleanup = AutoPolicy::of(&server.stores, host).map_err(ApiError::policy)?;
             expect_consent(first.apply, "automatic cleanup")?;
             let agreed = first.preview_of(&cleanup.job, server)?;
             let proposal = PendingSchedule::new(&cleanup, None, &first.gate(), host).map_err(unscheduled)?;

@@ -22,7 +22,7 @@ pub(super) struct Selection {
     /// Every project. The default is the one that the server was started in.
     #[serde(default)]
     all_projects: bool,
-    /// One project, by exactly the id or the directory that the store has for it.
+    /// One project, by exactly the id or the directory that the store has for it. A directory covers those below it.
     project: Option<String>,
     /// The time that an age counts from; `updated` by default.
     by: Option<By>,

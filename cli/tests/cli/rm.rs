@@ -69,3 +69,13 @@ fn can_trash_or_erase() {
     world.run("rm secret --erase --yes").exits(0);
     assert!(!has_secret());
 }
+
+#[test]
+fn an_id_that_two_stores_have_for_different_sessions_needs_a_choice() {
+    let world = World::new();
+    let zuno = world.zuno([Spec::new("a").days(10)]);
+    world.hermes([Spec::new("ses_a").days(20)]);
+    world.run(&format!("rm ses_a {KEEP} --yes")).exits(1).complains("two different sessions");
+    world.run("rm ses_a --store hermes --yes").exits(0);
+    assert_eq!(zuno.ids().unwrap(), ["ses_a"]);
+}

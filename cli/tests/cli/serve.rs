@@ -267,6 +267,18 @@ fn the_advisor_takes_each_answer() {
 }
 
 #[test]
+fn a_store_narrows_the_users_own_policy_and_a_project_must_be_one() {
+    let (world, _) = world();
+    world.hermes([Spec::new("other").days(100)]);
+    let own = r#"store "zuno"; store "hermes"; rule "mine" { keep "forever" }"#;
+    world.write(world.home.join(".config/retain/auto.kdl").to_str().unwrap(), own);
+    let server = Server::start(&world, "--store hermes");
+    let plan = server.get("/api/plan").is(200);
+    assert_eq!((plan["stores"].as_array().unwrap().len(), &plan["totals"]["trashed"]), (1, &json!(0)));
+    server.get(&format!("{PRUNE}?olderThan=90&project=/")).is(400);
+}
+
+#[test]
 fn mutations_take_turns_while_previews_answer() {
     let world = World::new();
     let zuno = world.zuno((1..=24).map(|days| Spec::new(format!("s{days}")).days(f64::from(days) + 0.5)));

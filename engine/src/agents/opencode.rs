@@ -63,11 +63,17 @@ impl AgentAdapter for OpenCode {
         Ok((count > 0).then(|| CoverageGap::Harmless(Warning::new(WarningCode::UnlistedSessions, message))))
     }
 
-    /// Moving a session overwrites its directory, and each reply still has its own.
-    fn workplaces_sql(&self, database: &Database) -> Option<&'static str> {
-        database.has("message.data").then_some(
-            "SELECT DISTINCT session_id, iif(json_valid(data), data ->> '$.path.cwd', NULL) AS cwd FROM message WHERE cwd <> ''",
-        )
+    /// Moving a session overwrites its directory. In 1.x each reply still has its own, and 2.x records the move.
+    fn workplaces_sql(&self, database: &Database) -> Vec<String> {
+        let of = |(table, path, condition): (&str, &str, &str)| {
+            // Conditions take an empty directory for one that is unknown.
+            let folder = format!("iif(json_valid(data), nullif(data ->> '{path}', ''), '')");
+            let sql =
+                format!("SELECT DISTINCT session_id, {folder} AS cwd FROM {table} WHERE {condition} AND cwd NOT NULL");
+            database.has(&format!("{table}.data")).then_some(sql)
+        };
+        let moves = ("session_message", "$.previous.location.directory", "type = 'location-switched'");
+        [("message", "$.path.cwd", "true"), moves].into_iter().filter_map(of).collect()
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {

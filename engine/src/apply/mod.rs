@@ -15,7 +15,7 @@ use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
 use crate::plan::{FamilyIdx, LocatedStore, StorePlan};
 use crate::policy::{Action, Backup, Hold};
-use crate::report::{Compacted, Report, SessionReport, StoreReport, TrashEntry};
+use crate::report::{Compacted, Report, StoreReport, TrashEntry};
 use crate::session::{Fact, SessionIdx, Text};
 use crate::state::State;
 use crate::state::holds::Ended;
@@ -28,6 +28,7 @@ mod back_up;
 mod debris;
 mod describe;
 mod drop_backups;
+mod erase_in_backups;
 mod full_disk;
 mod gain;
 mod purge;
@@ -140,7 +141,10 @@ impl<'a> StoreRun<'a> {
     fn take_steps(&self, plan: &StorePlan, report: &mut StoreReport, progress: &mut Progress) -> Result<()> {
         report.compacted.clear();
         report.cramped.clear();
-        if let Err(error) = self.record_policy(plan, &report.sessions, progress) {
+        // A full disk must be given room before the policy can go on record.
+        let has_room =
+            self.expect_whole_plan(plan).and_then(|()| full_disk::make_room(self, plan, &report.sessions, progress));
+        if let Err(error) = has_room.and_then(|()| self.record_policy(plan)) {
             for hold in plan.holds.iter().flat_map(|holds| &holds.new) {
                 report.new_holds.remove(hold);
                 let message = format!(
@@ -152,6 +156,7 @@ impl<'a> StoreRun<'a> {
         }
         self.save_notes(plan)?;
         self.state.sign_inherited_folders()?;
+        erase_in_backups::run(self, plan)?;
         // Purges make room, so they come first, but for those that depend on a relative's removal.
         let is_left = |purge: &&Purge| progress.purged.is_empty() || !purge.bundle.is_gone();
         let waits = |purge: &&Purge| purge.relatives.iter().any(|at| plan.fates[*at].action().removes());
@@ -167,13 +172,16 @@ impl<'a> StoreRun<'a> {
         self.forget_stale_notes(plan, progress)
     }
 
-    /// Puts the plan's holds and layout on record, for which a full disk must first be given room.
-    fn record_policy(&self, plan: &StorePlan, sessions: &[SessionReport], progress: &mut Progress) -> Result<()> {
-        if !plan.purges.is_empty() || !plan.files.planned.is_empty() {
-            // What an agent has written to a deleted WAL is not in the plan, and may keep a bundle or a file.
-            self.located.store.expect_intact_locks()?;
+    /// What an agent has written to a deleted WAL is not in the plan, and may keep a bundle or a file.
+    fn expect_whole_plan(&self, plan: &StorePlan) -> Result<()> {
+        if plan.purges.is_empty() && plan.files.planned.is_empty() {
+            return Ok(());
         }
-        full_disk::make_room(self, plan, sessions, progress)?;
+        self.located.store.expect_intact_locks()
+    }
+
+    /// Puts the plan's holds and layout on record.
+    fn record_policy(&self, plan: &StorePlan) -> Result<()> {
         if let Some(holds) = &plan.holds {
             self.state.record_policy(holds, &self.located.spec.name, Ended::Go, self.host)?;
             self.state.record_layout(&self.policy, &self.located.spec.name, self.host)?;

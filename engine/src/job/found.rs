@@ -1,6 +1,6 @@
 //! The stores that a policy's lines have found, and what each must know of the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -104,26 +104,30 @@ impl FoundStores {
         }
     }
 
-    /// Tells each store of those of its kind that a line names without a glob. Such a database may also be one that the
-    /// agent is pointed to, whose files are then in the usual home.
+    /// Tells each store of those of its kind that a line names. Such a database may also be one that the agent is pointed
+    /// to, whose files are then in the usual home. A glob can match thousands, so only that home hears of its owner's.
     fn note_other_homes(&mut self) {
-        let is_named = |it: &&LocatedStore| it.store.server.is_none() && !it.spec.path.as_deref().is_some_and(is_glob);
-        let describe = |LocatedStore { spec, store, .. }: &LocatedStore| {
+        let mut by_audience = BTreeMap::<_, Vec<_>>::new();
+        for LocatedStore { spec, store, .. } in self.stores.iter().filter(|it| it.store.server.is_none()) {
             let home = OtherHome::from(Home { data: store.data.clone(), database: store.database.clone() });
             let usual = store.other_homes.first().map(|usual| usual.home.data.clone());
-            (spec.kind.clone(), home, usual, store.roots.clone())
-        };
-        let named: Vec<_> = self.stores.iter().filter(is_named).map(describe).collect();
+            let audience = match &usual {
+                _ if !spec.path.as_deref().is_some_and(is_glob) => None,
+                Some(usual) if is_folder_of_owner(usual, &store.data) => identity(usual),
+                _ => continue,
+            };
+            by_audience.entry((spec.kind.clone(), audience)).or_default().push((home, usual, store.roots.clone()));
+        }
         let mut usual = BTreeMap::new();
         for LocatedStore { store, spec, .. } in &mut self.stores {
             if let Some(home) = store.other_homes.first_mut() {
                 *home = usual.entry(spec.kind.clone()).or_insert_with(|| home.clone()).clone();
             }
-            let is_usual = store.other_homes.is_empty();
-            let others = named.iter().filter(|(kind, it, ..)| *kind == spec.kind && it.home.data != store.data);
-            for (_, other, its_usual, its_roots) in others {
+            let audiences = BTreeSet::from([None, identity(&store.data)]);
+            let others = audiences.into_iter().filter_map(|it| by_audience.get(&(spec.kind.clone(), it))).flatten();
+            for (other, its_usual, its_roots) in others.filter(|(other, ..)| other.home.data != store.data) {
                 let is_here = |folder: &Path| is_same_file(folder, &store.data);
-                let is_guest = is_usual && its_usual.as_deref().is_some_and(is_here) && !store.layout.has_transcripts();
+                let is_guest = its_usual.as_deref().is_some_and(is_here) && !store.layout.has_transcripts();
                 store.guests.extend(other.home.database.clone().filter(|_| is_guest));
                 store.lends_root |= its_roots.iter().any(|root| is_here(&root.path.0));
                 store.other_homes.push(other.clone());
@@ -135,13 +139,10 @@ impl FoundStores {
     fn recall_other_homes(&mut self) {
         for LocatedStore { store, .. } in self.stores.iter_mut().filter(|it| it.store.server.is_none()) {
             // A store whose state cannot be read fails by itself.
-            for data in State::other_homes_of(&store.data, &store.layout.name).into_iter().flatten() {
-                let is_it = |known: &Path| is_same_file(known, &data);
-                let is_known = is_it(&store.data) || store.other_homes.iter().any(|other| is_it(&other.home.data));
-                if !is_known && is_folder_of_owner(&data, &store.data) {
-                    store.other_homes.push(Home::from(data).into());
-                }
-            }
+            let mut recorded = State::other_homes_of(&store.data, &store.layout.name).unwrap_or_default();
+            store.other_homes.iter().for_each(|other| _ = recorded.remove(&other.home.data));
+            recorded.retain(|data| is_folder_of_owner(data, &store.data) && !is_same_file(data, &store.data));
+            store.other_homes.extend(recorded.into_iter().map(|data| Home::from(data).into()));
         }
     }
 

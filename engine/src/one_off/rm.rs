@@ -1,6 +1,6 @@
 //! `rm`: these sessions, with their subagents and continuations, or none of them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::person::Person;
 use super::{compile_flags, include_line, policy_text};
@@ -12,7 +12,7 @@ use crate::job::{Job, Judged, Listed, Query, Run, Task, Whereabouts};
 use crate::plan::RunScope;
 use crate::policy::{Protection, escape_glob};
 use crate::report::Report;
-use crate::session::FactSet;
+use crate::session::{FactSet, Session};
 use crate::store::Store;
 use crate::store::survey::primary;
 use crate::syntax::quote;
@@ -193,12 +193,27 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
     let mut missing = ids.clone();
     let mut has_any = Vec::new();
     let mut failure = None;
+    let mut first_seen = BTreeMap::new();
     for judged in stores.judge(FactSet::default(), host) {
         match judged {
-            Ok(Judged { inventory, vanished, .. }) => {
-                let has = |id: &String| inventory.position(id).is_some() || vanished.iter().any(|it| *it.id == **id);
-                has_any.push(ids.iter().any(has));
-                missing.retain(|id| !has(id));
+            Ok(Judged { location, inventory, vanished, .. }) => {
+                let find = |id: &String| {
+                    let in_store = inventory.position(id).map(|at| &inventory.sessions[at]);
+                    in_store.or_else(|| vanished.iter().rfind(|it| *it.id == **id))
+                };
+                has_any.push(ids.iter().any(|id| find(id).is_some()));
+                for Session { id, created, .. } in ids.iter().filter_map(find) {
+                    missing.remove(&**id);
+                    let (path, began) = first_seen.entry(id.clone()).or_insert((location.path.clone(), *created));
+                    // Copies of one session begin alike, and all go.
+                    if *path != location.path && created.known().is_none_or(|created| began.known() != Some(created)) {
+                        let [first, second] = [&*path, &location.path].map(|path| path.display());
+                        return Err(Error::Usage(format!(
+                            "`{id}` may be two different sessions, in `{first}` and in `{second}`; choose with \
+                             `--store KIND=PATH`"
+                        )));
+                    }
+                }
             }
             Err(report) => {
                 has_any.push(false);

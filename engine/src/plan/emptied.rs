@@ -55,13 +55,15 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
         if matches!(own, [only] if is_there && is_current(only, survey, at, files[at])) {
             continue;
         }
+        let has_lost_row = survey.store.has_database() && survey.rows[at].is_none();
         let session = &mut survey.inventory.sessions[at];
         // A transcript that was once seen to be shorter has lost its lines, even if it has grown again.
         let mut since = transcripts[at];
         for backup in own.iter().rev() {
             match backup.read() {
                 Ok(Bundle { manifest, .. }) => {
-                    if has_lost(session, since, &manifest, layout) {
+                    let has_lost_pin = has_lost_row && manifest.sessions[0].pinned == Fact::Known(true);
+                    if has_lost_pin || has_lost(session, since, &manifest, layout) {
                         add_earlier(session, &manifest.sessions[0], facts);
                         survey.recalled.insert(at);
                     }
@@ -76,17 +78,20 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
     }
 }
 
-/// Whether a session has fewer or shorter `transcripts` than its `backup`, or has begun anew. Rows have lost something if
-/// they are older than the backup's, as after a lost WAL.
+/// Whether a session is older than its `backup`, as after a lost WAL, has fewer or shorter `transcripts`, or has begun anew.
 fn has_lost(session: &Session, transcripts: Transcripts, backup: &Manifest, layout: &Layout) -> bool {
-    if !layout.has_transcripts() {
-        return session.updated.known().zip(backup.sessions[0].updated.known()).is_some_and(|(now, then)| now < then);
+    let earlier = &backup.sessions[0];
+    let is_older = session.updated.known().zip(earlier.updated.known()).is_some_and(|(now, then)| now < then);
+    if is_older || !layout.has_transcripts() {
+        return is_older;
     }
     let is_transcript = |item: &&BundledItem| {
         !item.shared && layout.transcript_patterns().any(|pattern| pattern.matches(item.place.key().1))
     };
-    let began = backup.sessions[0].created.known();
-    transcripts.count < backup.items.iter().filter(is_transcript).count()
+    let began = earlier.created.known();
+    // A folder's size says nothing about the records in it.
+    (!layout.facts_blocks.is_empty() && session.last_turn < earlier.last_turn)
+        || transcripts.count < backup.items.iter().filter(is_transcript).count()
         || transcripts.bytes.is_some_and(|now| backup.backup.as_ref().is_some_and(|then| now < then.transcript_bytes))
         || began.is_some_and(|began| session.created.known().is_none_or(|created| created > began))
 }

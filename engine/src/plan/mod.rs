@@ -98,7 +98,7 @@ impl Planner<'_> {
         let mut files =
             self.plan_files(&mut judgement, &databases, stored.pending, &purges, &stand_ins, changes_rows)?;
         overlap.narrow_files(&mut files, &located.store.data);
-        let erased = purges.erased_ids().into_iter().chain(stand_ins.erased.iter().map(|id| &**id)).collect();
+        let erased = purges.erased_ids().into_iter().chain(stand_ins.erased_ids()).collect();
         let debris = self.plan_debris(located, &judgement, &databases, &state, &erased, &mut files)?;
         debris::unlist(&debris, &mut judgement.survey);
         let copies = self.choose_copies(backup_mode, located, &judgement, &databases)?;

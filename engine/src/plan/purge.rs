@@ -36,6 +36,7 @@ pub(crate) struct Purge {
     pub(crate) bundle: Bundle,
     /// The members of its family that are in the store. It goes only if they are as planned.
     pub(crate) relatives: Vec<SessionIdx>,
+    pub(crate) is_erased: bool,
 }
 
 impl Purge {
@@ -54,7 +55,10 @@ pub(super) struct Purges {
 
 impl Purges {
     pub(super) fn into_planned(mut self) -> Vec<Purge> {
-        let planned = |(at, bundle)| Some(Purge { bundle, relatives: self.chosen.remove(&at)?.relatives });
+        let planned = |(at, bundle)| {
+            let BundleVerdict { relatives, is_erased, .. } = self.chosen.remove(&at)?;
+            Some(Purge { bundle, relatives, is_erased })
+        };
         self.trash.bundles.into_iter_enumerated().filter_map(planned).collect()
     }
 
@@ -160,13 +164,17 @@ impl Planner<'_> {
         // A fork that stays in the trash could not be resumed without its base.
         let needed = trash.with_bases(|at| !chosen.contains_key(&at));
         let held = trash.with_bases(|at| bundle_verdicts[at].held_by.is_some());
-        if let Some(at) = held.iter().find(|at| chosen.contains_key(at) && self.names(&trash.bundles[**at].manifest)) {
+        let named = |at: &&BundleIdx| chosen.contains_key(at) && self.names(&trash.bundles[**at].manifest);
+        if let Some(at) = held.union(&needed).find(named) {
             let id = &trash.bundles[*at].manifest.sessions[0].id;
-            return Err(Refusal::Unsafe(format!("a held session needs `{id}`; nothing was purged")).into());
+            let why = if held.contains(at) {
+                format!("a held session needs `{id}`")
+            } else {
+                format!("a fork in the trash cannot be resumed without `{id}`, so name that too")
+            };
+            return Err(Refusal::Unsafe(format!("{why}; nothing was purged")).into());
         }
-        chosen.retain(|at, it| {
-            !held.contains(at) && (it.is_erased || self.names(&trash.bundles[*at].manifest) || !needed.contains(at))
-        });
+        chosen.retain(|at, it| !held.contains(at) && (it.is_erased || !needed.contains(at)));
         Ok(purges)
     }
 

@@ -16,6 +16,7 @@ use crate::layout::ID_KEY;
 use crate::policy::{Action, Fate};
 use crate::report::TrashEntry;
 use crate::session::{Session, SessionIdx, Text};
+use crate::state::bundle::Manifest;
 use crate::state::trash::{Bundle, Trash};
 use crate::store::files::claims::Claim;
 use crate::store::files::listing::Item;
@@ -40,8 +41,6 @@ impl Trashing {
 #[derive(Default)]
 pub(super) struct StandInFates {
     pub(super) deleted: Vec<Purge>,
-    /// The sessions among those that are erased.
-    pub(super) erased: BTreeSet<Text>,
     pub(super) trashed: Vec<Trashing>,
     /// One for each vanished session.
     pub(super) fates: Vec<Fate>,
@@ -49,21 +48,27 @@ pub(super) struct StandInFates {
 }
 
 impl StandInFates {
+    fn erased(&self) -> impl Iterator<Item = &Manifest> {
+        self.deleted.iter().filter(|purge| purge.is_erased).map(|purge| &purge.bundle.manifest)
+    }
+
+    pub(super) fn erased_ids(&self) -> impl Iterator<Item = &str> {
+        self.erased().map(|manifest| &*manifest.sessions[0].id)
+    }
+
     /// The claims of the erased sessions on the files that their agent may have left behind.
     pub(super) fn claims_of_erased(&self, survey: &Survey) -> Vec<Claim> {
-        let manifests = self.deleted.iter().map(|purge| &purge.bundle.manifest);
-        let erased = manifests.filter(|manifest| self.erased.contains(&manifest.sessions[0].id));
-        let places: BTreeSet<_> = erased.flat_map(|manifest| &manifest.items).map(|item| item.place.key()).collect();
-        let left = survey.listing.items.iter().filter(|item| places.contains(&item.place.key()));
-        let ids = self.erased.iter().map(|id| (ID_KEY.to_owned(), id.to_string()));
+        let places: BTreeSet<_> = self.erased().flat_map(|it| &it.items).map(|item| item.place.key()).collect();
+        let left = survey.listing.items.iter().filter(|item| !places.is_empty() && places.contains(&item.place.key()));
+        let ids = self.erased_ids().map(|id| (ID_KEY.to_owned(), id.to_owned()));
         left.flat_map(Item::claims).chain(ids).collect()
     }
 
     /// Names the tables in which the agent has left rows of the erased sessions. Rows go only with a session that is there.
     pub(super) fn rows_of_erased(&self, databases: &[Database]) -> Result<Option<Warning>> {
         let mut tables = Vec::new();
-        for database in databases.iter().filter(|_| !self.erased.is_empty()) {
-            let footprint = database.footprint(self.erased.iter().map(|id| (0, &**id)))?;
+        for database in databases.iter().filter(|_| self.erased().next().is_some()) {
+            let footprint = database.footprint(self.erased_ids().map(|id| (0, id)))?;
             let sizes = footprint.measure(&mut [])?;
             tables.extend(footprint.tables(&sizes).into_iter().map(|(table, _)| format!("`{table}`")));
         }
@@ -186,9 +191,9 @@ impl Planner<'_> {
                 goes = false;
             }
             fates.fates.push(if goes { verdict.fate } else { Fate::Keep });
-            fates.erased.extend((goes && verdict.fate == Fate::Delete { erase: true }).then(|| id.clone()));
             for bundle in copies.iter().filter(|_| goes).cloned() {
-                let backup = Purge { bundle, relatives: in_store.get(&verdict.family).cloned().unwrap_or_default() };
+                let relatives = in_store.get(&verdict.family).cloned().unwrap_or_default();
+                let backup = Purge { bundle, relatives, is_erased: verdict.fate == Fate::Delete { erase: true } };
                 match verdict.fate {
                     Fate::Trash { grace } => fates.trashed.push(Trashing { backup, grace }),
                     _ => fates.deleted.push(backup),

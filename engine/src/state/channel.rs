@@ -3,6 +3,7 @@
 //! A channel is the name of a database's file. The first store to run under that name has it as it is. Another database of
 //! the same name, or another kind in the same file, has a mark after it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::backups::BackupFile;
@@ -72,7 +73,7 @@ impl State {
     }
 
     /// The other homes of this `kind` that a run has seen beside the data directory `data`.
-    pub(crate) fn other_homes_of(data: &Path, kind: &str) -> Result<Vec<PathBuf>> {
+    pub(crate) fn other_homes_of(data: &Path, kind: &str) -> Result<BTreeSet<PathBuf>> {
         Ok(Self::state_file_in(data)?.other_homes.remove(kind).into_iter().flatten().map(|home| home.0).collect())
     }
 

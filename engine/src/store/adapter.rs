@@ -97,8 +97,8 @@ pub(crate) trait AgentAdapter: Sync {
     }
 
     /// A query of each session's id with each directory that its rows show it to have worked in, if `database` tells.
-    fn workplaces_sql(&self, _database: &Database) -> Option<&'static str> {
-        None
+    fn workplaces_sql(&self, _database: &Database) -> Vec<String> {
+        Vec::new()
     }
 
     /// What the store has that its layout does not cover.

@@ -95,6 +95,7 @@ pub(super) fn resume(store_run: &StoreRun, names: &[String], report: &mut StoreR
 }
 
 /// Finishes restoring the bundles at these paths, as far as they are still there and the store's owner may read them.
+/// Their disk may be away for good, so no failure to read one stops the store. None of them is ever removed.
 pub(super) fn resume_from(
     store_run: &StoreRun,
     paths: &[RawPath],
@@ -117,6 +118,7 @@ impl Restore<'_> {
         // The newest first, which undoes runs in order. Some can come back only after others, hence the rounds.
         bundles.reverse();
         let overdue = self.overdue(&bundles);
+        let has_backup = bundles.iter().any(|bundle| is_backup_name(&bundle.name));
         let conflicts = loop {
             let before = report.restored.len();
             let conflicts = self.round(&bundles, report)?;
@@ -127,7 +129,8 @@ impl Restore<'_> {
         };
         report.warnings.extend(overdue.filter(|_| !report.restored.is_empty()));
         let StoreRun { state, host, .. } = self.store_run;
-        if !state.store_state()?.loose.is_empty() && state.trash()?.bundles.is_empty() {
+        // What a backup refers to may be in another, and otherwise only the trash can bring it back.
+        if !has_backup && !state.store_state()?.loose.is_empty() && state.trash()?.bundles.is_empty() {
             state.update_store_state(host, |stored| stored.loose.clear())?;
         }
         let trash = state.paths_of(Shelf::Trash)?;

@@ -174,7 +174,11 @@ fn scope_condition(
             return Ok(Some(id_condition(named)));
         }
         let is_directory = real.as_deref().is_some_and(Path::is_dir);
-        if !is_directory && !sessions.iter().any(|session| worked_in(session, &written)) {
+        let is_exact = matches!(scope, Projects::Known(_));
+        let is_it = |project: &Path| if is_exact { project == written } else { project.starts_with(&written) };
+        let mut projects = sessions.iter().filter_map(|session| session.project.known());
+        // The folder need not exist any more.
+        if !is_directory && !projects.any(|project| is_it(Path::new(&**project))) {
             return Err(Error::Usage(format!("no project has the id or the directory `{named}`")));
         }
     }
@@ -184,11 +188,6 @@ fn scope_condition(
 fn sessions_with_projects(stores: &Job, host: &Host) -> Option<Vec<Session>> {
     let facts = FactSet::of(&[FactName::Project, FactName::ProjectId]);
     Some(stores.judge(facts, host).into_iter().next()?.ok()?.inventory.sessions)
-}
-
-/// Whether the session's project is `folder` or below it. The folder need not exist any more.
-fn worked_in(session: &Session, folder: &Path) -> bool {
-    session.project.known().is_some_and(|project| Path::new(&**project).starts_with(folder))
 }
 
 fn id_condition(id: &str) -> String {

@@ -19,8 +19,8 @@ use crate::sqlite::watchdog::{PAUSE, Watchdog, flushing};
 /// The name of a compact copy in its scratch folder.
 pub(super) const COPY: &str = "compact-copy.db";
 
-/// The name of a second copy, in which a search index is built meanwhile.
-const TWIN: &str = "compact-twin.db";
+/// The name of a second copy, in which a search index is built or merged.
+pub(super) const TWIN: &str = "compact-twin.db";
 
 /// The name of a copy on another disk, until it is whole.
 pub(super) const DRAFT: &str = "compact-draft.db";

@@ -11,7 +11,7 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use super::compact::{COPY, DRAFT, ScratchDatabase, remove_database};
+use super::compact::{COPY, DRAFT, ScratchDatabase, TWIN, remove_database};
 use crate::error::{Error, IoContext, Refusal, Result};
 use crate::fs::dir::{Dir, Owner, split};
 use crate::fs::{FileInfo, Positioned, open_to_overwrite, path_from_bytes, platform};
@@ -51,14 +51,18 @@ pub(crate) fn compact_via(database: Database, folder: &Dir, erases: bool, host: 
     }
 
     let scratch = ScratchDatabase::named(DRAFT, folder, host)?;
-    scratch.fill_from(db)?;
-    let copy = Db::write(&scratch.path, host.now)?;
     let mut in_doubt = Vec::new();
-    // Only in the copy is there room to merge the search indexes.
-    if !database.schema.search_indexes.is_empty() || database.schema.has_samples {
-        in_doubt = database.merge_indexes(&copy, erases)?;
-        copy.run("VACUUM")?;
+    if database.schema.search_indexes.is_empty() && !database.schema.has_samples {
+        scratch.fill_from(db)?;
+    } else {
+        // Only in a copy is there room to merge the search indexes. A plain `VACUUM` of that would change rowids.
+        let twin = ScratchDatabase::named(TWIN, folder, host)?;
+        twin.fill_from(db)?;
+        let merged = Db::write(&twin.path, host.now)?;
+        in_doubt = database.merge_indexes(&merged, erases)?;
+        scratch.fill_from(&merged)?;
     }
+    let copy = Db::write(&scratch.path, host.now)?;
     if is_wal {
         copy.run("PRAGMA journal_mode = WAL")?;
     }
@@ -129,7 +133,7 @@ pub(crate) fn finish(path: &Path, copy: &Path, owner: Option<Owner>, host: &Host
 
 /// Removes the copies in `folder` whose content is provably in one of the `databases`. Gives those that stay.
 pub(crate) fn discard_spare_copies(folder: &Dir, databases: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    remove_database(folder, DRAFT)?;
+    [DRAFT, TWIN].iter().try_for_each(|name| remove_database(folder, name))?;
     let mut copies = folder.names_ending(".db")?;
     copies.retain(|name| name == COPY || digests_in(name.as_ref()).is_some());
     if copies.is_empty() {

@@ -2,7 +2,7 @@
 
 use super::tally::Tally;
 use crate::layout::{FactsBlock, Gives, Take, ValueLine};
-use crate::session::{Fact, FactName, FactType, Link, LinkKind, Session, Text, Value};
+use crate::session::{Fact, FactName, FactSet, FactType, Link, LinkKind, Session, Text, Value};
 
 /// What a session's files say, line by line of its layout.
 #[derive(Default)]
@@ -16,7 +16,7 @@ impl<'a> Reading<'a> {
     }
 
     /// Sets each fact that a line gives, and adds the links.
-    pub(crate) fn describe(&self, session: &mut Session) {
+    pub(crate) fn describe(&self, facts: FactSet, session: &mut Session) {
         for (at, (line, tally)) in self.lines.iter().enumerate() {
             match line.gives {
                 Gives::Fact(FactName::Updated) => {
@@ -39,6 +39,9 @@ impl<'a> Reading<'a> {
             }
         }
         session.add_workplaces(self.of(FactName::Project).flat_map(|(_, tally)| tally.all.iter().cloned()));
+        // Conditions take an empty directory for one that is unknown.
+        let may_lack_one = self.of(FactName::Project).any(|(_, tally)| tally.is_doubtful);
+        session.add_workplaces((may_lack_one && facts.includes(FactSet::ELSEWHERE)).then(Text::default));
     }
 
     /// Each key with a value of it, and whether that only keeps.

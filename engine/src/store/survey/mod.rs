@@ -120,15 +120,14 @@ impl<'a> Survey<'a> {
         doubt = doubt.or(survey.read_transcripts(&data, facts)).or(survey.signals.doubt.clone());
         doubt = doubt.or(survey.heed_damaged(store.damaged_databases(host.now)?));
         store.adapter.supplement(store, primary_file(databases), &mut survey.inventory.sessions)?;
-        if let Some(database) = primary_file(databases).filter(|_| facts.includes(FactSet::ELSEWHERE))
-            && let Some(sql) = store.adapter.workplaces_sql(database)
-        {
-            database.each_text(sql, |[id, folder]| {
-                survey
-                    .position(id)
-                    .into_iter()
-                    .for_each(|at| survey.inventory.sessions[at].add_workplaces([folder.into()]));
-            })?;
+        if let Some(database) = primary_file(databases).filter(|_| facts.includes(FactSet::ELSEWHERE)) {
+            for sql in store.adapter.workplaces_sql(database) {
+                database.each_text(&sql, |[id, folder]| {
+                    if let Some(at) = survey.position(id) {
+                        survey.inventory.sessions[at].add_workplaces([folder.into()]);
+                    }
+                })?;
+            }
         }
         if doubt.is_none() {
             doubt = store

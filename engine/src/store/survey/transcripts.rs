@@ -150,7 +150,7 @@ impl Survey<'_> {
             session.archived = Fact::Known(item.line.archived);
         }
         if let Some(reading) = reading {
-            reading.describe(&mut session);
+            reading.describe(facts, &mut session);
         }
         if !facts.contains(FactName::Title) {
             session.title = session.title.map(|title| title[..title.floor_char_boundary(SHOWN_TITLE)].into());

@@ -1,6 +1,7 @@
 //! OpenCode 1.x and 2.x.
 
 use std::fs;
+use std::path::Path;
 
 use retain_engine::decide::Cause;
 use retain_engine::job::Task;
@@ -421,12 +422,35 @@ fn a_snapshot_store_stays_for_the_backup_of_another_channel() {
     assert!(report.totals.deleted == 1 && snapshot.exists());
 }
 
+/// Has `ses_moved` work in `folder` before it came to its own.
+fn move_from(opencode: &mut OpenCode, version: Version, folder: &Path) {
+    let folder = folder.display();
+    let change = match version {
+        V1 => format!("message SET data = json_set(data, '$.path.cwd', '{folder}')"),
+        V2 => format!(
+            "session_message SET type = 'location-switched', data = json_set(data, '$.previous.location.directory', '{folder}')"
+        ),
+    };
+    opencode.sql.execute(&format!("UPDATE {change} WHERE session_id = 'ses_moved'")).unwrap();
+}
+
 #[test]
 fn a_hold_covers_a_session_that_has_been_moved_away() {
-    let (world, ..) = store(V1, [old("moved"), old("plain")], |opencode| {
-        let reply = "UPDATE message SET data = json_set(data, '$.path.cwd', '/audit') WHERE session_id = 'ses_moved'";
-        opencode.sql.execute(reply).unwrap();
-    });
-    let policy = format!(r#"hold "case" reason="Audit" {{ match {{ project "/audit" }} }}; {DELETE}"#);
-    assert_eq!(world.plan(&policy).gone(), ["ses_plain"]);
+    for version in [V1, V2] {
+        let (world, ..) = store(version, [old("moved"), old("plain")], |it| move_from(it, version, "/audit".as_ref()));
+        let policy = format!(r#"hold "case" reason="Audit" {{ match {{ project "/audit" }} }}; {DELETE}"#);
+        assert_eq!(world.plan(&policy).gone(), ["ses_plain"]);
+    }
+}
+
+#[test]
+fn a_snapshot_store_stays_for_a_session_that_has_moved_out_of_its_checkout() {
+    for version in [V1, V2] {
+        let specs = [Spec::new("moved").days(5), old("plain").project("billing")];
+        let (world, mut opencode, snapshot) = store(version, specs, |it| it.snapshot("billing", 200).unwrap());
+        assert_eq!(world.plan(DELETE).paths(), [&snapshot]);
+        move_from(&mut opencode, version, &world.project("billing/src"));
+        opencode.close().unwrap();
+        assert_eq!((world.apply(DELETE).gone(), snapshot.exists()), (vec!["ses_plain"], true));
+    }
 }

@@ -89,12 +89,12 @@ fn the_second_database_of_a_name_can_move_too_and_what_a_gone_one_leaves_is_name
 #[test]
 fn a_database_elsewhere_keeps_shared_files_once_a_run_or_a_line_has_named_it() {
     let (usual, client, snapshot) = with_client("client.db");
-    let both = format!(
-        r#"store "opencode"; store "client" kind="opencode" path={:?}"#,
-        usual.outside("client").join("client.db")
-    );
     assert_eq!(usual.plan(DELETE).paths(), [&snapshot]);
-    assert!(usual.with_stores(&both).preview(DELETE).stores[0].paths().is_empty());
+    for name in ["client.db", "*.db"] {
+        let path = usual.outside("client").join(name);
+        let both = usual.with_stores(&format!(r#"store "opencode"; store "client" kind="opencode" path={path:?}"#));
+        assert!(both.preview(DELETE).stores[0].paths().is_empty(), "{name}");
+    }
     client.apply(KEEP);
     assert_eq!((usual.apply(DELETE).gone(), snapshot.exists()), (vec!["ses_ours"], true));
 

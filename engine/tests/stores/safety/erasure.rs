@@ -104,12 +104,17 @@ fn erasing_such_a_session_takes_the_files_that_its_agent_left_and_names_the_rows
 
 #[test]
 fn an_erased_subagent_is_not_in_the_backup_of_the_folder_around_its_file() {
-    let (world, mut sample) = Kind::Cline.empty();
-    let world = world.with_stores(r#"store "cline" backup=#true"#);
-    let parent = sample.add(Spec::new("parent").days(200));
-    sample.add(Spec::new("helper").days(200).parent(&parent).text(SECRET));
-    world.apply(KEEP);
-    assert!(is_on_disk(&world));
-    world.apply(r#"rule "helpers" { match { subagent #true }; delete after="90d" erase=#true }"#);
-    assert!(!is_on_disk(&world));
+    for first in [KEEP, r#"rule "helpers" { match { subagent #true }; trash after="90d" }"#] {
+        let (world, mut sample) = Kind::Cline.empty();
+        let world = world.with_stores(r#"store "cline" backup=#true"#);
+        let parent = sample.add(Spec::new("parent").days(200));
+        sample.add(Spec::new("helper").days(200).parent(&parent).text(SECRET));
+        world.apply(KEEP);
+        world.apply(first);
+        assert!(is_on_disk(&world));
+        world.apply(r#"rule "helpers" { match { subagent #true }; delete after="90d" erase=#true }"#);
+        assert!(!is_on_disk(&world));
+        assert_eq!(agent_deletes(&world, DELETE), 1);
+        assert!(world.restore_all().restored.len() == 1 && sample.has(&parent));
+    }
 }

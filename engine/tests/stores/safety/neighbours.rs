@@ -78,6 +78,17 @@ fn a_layout_like_codex_keeps_the_base_of_a_fork() {
 }
 
 #[test]
+fn the_base_of_a_fork_in_the_trash_is_purged_by_name_only_with_it() {
+    let (world, mut sample) = Kind::Codex.empty();
+    let base = sample.add(Spec::new("base").days(200));
+    let fork = sample.add(Spec::new("fork").days(200).fork_of(&base));
+    world.apply(TRASH);
+    let refused = world.run(KEEP, &Task::Purge(Some(Selection::Ids([base.clone()].into()))));
+    assert!(failure(refused).contains("name that too"));
+    assert_eq!(world.perform(&Task::Purge(Some(Selection::Ids([base, fork].into())))).purges.len(), 2);
+}
+
+#[test]
 fn the_base_of_a_held_fork_cannot_be_purged_by_name() {
     let (world, mut sample) = Kind::Codex.empty();
     let base = sample.add(Spec::new("base").days(200));

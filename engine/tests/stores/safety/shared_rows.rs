@@ -157,6 +157,18 @@ fn a_row_is_bundled_with_what_it_cannot_do_without_and_comes_back_before_the_res
 }
 
 #[test]
+fn a_reference_from_one_backup_to_another_is_set_again() {
+    let [world, _] = with_a_quote();
+    let before = world.tree();
+    world
+        .perform(&Task::Keep(KeepRequest { ids: ["old", "older"].map(String::from).into(), ..KeepRequest::default() }));
+    let gone = "DELETE FROM parts; DELETE FROM documents; DELETE FROM messages WHERE id > 1";
+    execute(&world, &format!("{gone}; DELETE FROM chats WHERE id <> 'young'"));
+    assert!(["older", "old"].iter().all(|id| !world.restore(id).unwrap().failed()));
+    world.assert_is(&before);
+}
+
+#[test]
 fn a_backup_has_no_row_that_merely_refers_to_it() {
     for world in with_a_quote() {
         world.perform(&Task::Keep(KeepRequest { ids: ["old".to_owned()].into(), ..KeepRequest::default() }));

@@ -168,3 +168,34 @@ fn a_backup_whose_start_is_damaged_outlasts_its_trashing() {
     assert_eq!(world.with_stores(r#"store "hermes""#).apply(TRASH).totals.trashed, 3);
     assert_eq!(backups(&world), damaged);
 }
+
+#[test]
+fn a_pin_that_a_row_has_lost_with_its_last_write_counts_beside_a_transcript_too() {
+    let (world, sample, [_, id, _]) = backing_up(Kind::Codex);
+    let set = |pin, days| {
+        format!("UPDATE threads SET is_pinned = {pin}, updated_at_ms = {} WHERE id = '{id}'", world.millis(days))
+    };
+    sample.execute(&set(1, 95.0));
+    world.apply(KEEP);
+    sample.execute(&set(0, 100.0));
+    assert!(!world.plan(DELETE).gone().contains(&&*id));
+}
+
+#[test]
+fn a_hold_outlasts_damage_to_the_events_in_a_sessions_folder() {
+    let policy = format!(r#"hold "case" reason="Audit" {{ match {{ project "/audit" }} }}; {DELETE}"#);
+    let line = json!({"type": "session.resume", "data": {"context": {"cwd": "/audit"}}}).to_string();
+    for has_backup in [false, true] {
+        let (world, sample, [_, id, _]) = Kind::CopilotCli.filled();
+        let events = sample.data.join("session-state").join(&id).join("events.jsonl");
+        let start = fs::read_to_string(&events).unwrap();
+        if has_backup {
+            let later = json!({"type": "user.message", "timestamp": "2026-10-01T00:00:00Z"});
+            world.put(&events, format!("{start}{line}\n{later}\n"), 100).unwrap();
+            world.apply(&policy);
+        }
+        let rest = if has_backup { "" } else { line.split_once("dit").unwrap().0 };
+        world.put(&events, format!("{start}{rest}\n"), 100).unwrap();
+        assert!(!world.plan(&policy).gone().contains(&&*id), "{has_backup}");
+    }
+}

@@ -8,6 +8,7 @@ use retain_engine::host::Step;
 use retain_engine::job::Task;
 use retain_synth::inspect;
 
+use crate::support::chats::{chats, column};
 use crate::support::process::{Agent, Mount};
 use crate::support::{Check, KEEP, Kind, Watcher, World, failure, skip};
 
@@ -98,4 +99,14 @@ fn an_agent_that_starts_at_the_prompt_is_not_written_over() {
     let run = job.begin(&optimize(&world), "test", &world.host).unwrap();
     let _agent = Agent::connect(&sample.db());
     assert!(failure(run.execute(Default::default())).contains("stop its agent first"));
+}
+
+#[test]
+fn rows_keep_the_numbers_by_which_a_search_index_knows_them() {
+    let notes = "CREATE TABLE notes (body); INSERT INTO notes (rowid, body) VALUES (2, 'ana'), (3, 'bob');
+        CREATE VIRTUAL TABLE notes_index USING fts5(body, content=notes);
+        INSERT INTO notes_index (notes_index) VALUES ('rebuild')";
+    let world = chats(notes, "");
+    assert_eq!(world.perform(&optimize(&world)).compacted.len(), 1);
+    assert_eq!(column(&world, "SELECT body FROM notes_index('ana')"), ["ana"]);
 }

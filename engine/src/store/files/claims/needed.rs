@@ -1,8 +1,9 @@
 //! The files that a copy of a session takes, whoever else claims them.
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
-use std::collections::BTreeSet;
 
 use super::claimants::ClaimIndex;
 use super::{Claim, Departure, FilePlanner, PendingClaims};
