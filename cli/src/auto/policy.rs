@@ -71,7 +71,12 @@ impl AutoPolicy {
         let own = Self::of(&StoreArgs { store: Vec::new(), ..stores.clone() }, host)?;
         let paths: Vec<_> = chosen.job.locations().iter().flat_map(|it| it.path.canonicalize()).collect();
         let job = own.job.only(|it| it.path.canonicalize().is_ok_and(|path| paths.contains(&path)));
-        Ok(if own.is_new || job.locations().is_empty() { chosen } else { Self { job, ..own } })
+        if own.is_new || job.locations().is_empty() {
+            return Ok(chosen);
+        }
+        let file = own.file.display();
+        ensure!(job.locations().len() >= paths.len(), "`{file}` has only some of these stores; add the others there");
+        Ok(Self { job, ..own })
     }
 
     /// Fails unless `file` can be what a schedule reads every day.

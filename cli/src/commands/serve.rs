@@ -35,7 +35,7 @@ pub(super) struct Args {
 pub(super) fn run(args: Args, Context { host, terminal }: &Context) -> Result<Exit> {
     let stores = args.policy.stores();
     let token = Token::of(host)?;
-    AutoPolicy::of(&stores, host)?;
+    AutoPolicy::narrowed_to(&stores, host)?;
     let unavailable = || format!("cannot listen on `{}`; choose another with `--listen ADDRESS:PORT`", args.listen);
     let listener = TcpListener::bind(&args.listen).with_context(unavailable)?;
     let address = listener.local_addr()?;

@@ -212,8 +212,8 @@ pub(super) fn answer(server: &Server, host: &Host, answer: Answer) -> Result<Aut
             // A daily run is of a whole policy.
             let cleanup = AutoPolicy::of(&server.stores, host).map_err(ApiError::policy)?;
             expect_consent(first.apply, "automatic cleanup")?;
-            let agreed = first.preview_of(&cleanup.job, server)?;
             let proposal = PendingSchedule::new(&cleanup, None, &first.gate(), host).map_err(unscheduled)?;
+            let agreed = first.preview_of(&cleanup.job, server)?;
             first.run(&agreed, &cleanup.job, server, host)?;
             proposal.turn_on(host).map_err(unscheduled)?;
         }

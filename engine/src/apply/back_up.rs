@@ -3,7 +3,6 @@
 //! A copy is written as a draft, synced and named. Only then do the earlier copies that it covers go, so a kill at any
 //! point leaves at least what was there before.
 
-use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
@@ -150,7 +149,7 @@ impl<'a> Copier<'a> {
         self.folder.remove(&name)?;
         let mut bundle = BundleWriter::create(&self.folder, &name, &manifest, self.reserve, compressor, host)?;
         let owner: OwnerNumber = copy.session.raw();
-        let written = bundle.add_family(exporters, &(owner..owner + 1), &state.data, &manifest.items, &BTreeSet::new());
+        let written = bundle.add_family(exporters, &(owner..owner + 1), &state.data, &manifest.items, &copy.unbundled);
         if let Err(error) = written.and_then(|_| bundle.finish()) {
             // A smaller session may still fit in the room that this one took.
             return self.folder.remove(&name).and(Err(error));

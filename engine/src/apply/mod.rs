@@ -28,7 +28,6 @@ mod back_up;
 mod debris;
 mod describe;
 mod drop_backups;
-mod erase_in_backups;
 mod full_disk;
 mod gain;
 mod purge;
@@ -156,7 +155,6 @@ impl<'a> StoreRun<'a> {
         }
         self.save_notes(plan)?;
         self.state.sign_inherited_folders()?;
-        erase_in_backups::run(self, plan)?;
         // Purges make room, so they come first, but for those that depend on a relative's removal.
         let is_left = |purge: &&Purge| progress.purged.is_empty() || !purge.bundle.is_gone();
         let waits = |purge: &&Purge| purge.relatives.iter().any(|at| plan.fates[*at].action().removes());

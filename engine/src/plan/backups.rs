@@ -1,6 +1,7 @@
 //! Which sessions are copied to the backups.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use foldhash::HashSet;
 use index_vec::{IndexVec, index_vec};
@@ -45,6 +46,8 @@ pub(crate) struct Copy {
     /// Stands for its state as planned.
     pub(crate) stamp: String,
     pub(crate) items: Vec<BundledItem>,
+    /// The files in those that only its relatives claim. Each is in its owner's backup, and so goes with that.
+    pub(crate) unbundled: BTreeSet<PathBuf>,
     /// What else it needs of the store's files.
     pub(crate) keeps: Vec<Claim>,
     /// The size of its rows and of those files.
@@ -85,7 +88,7 @@ impl Planner<'_> {
         // A run that names no folder is content with a copy in any.
         let folder = located.backups.as_deref().map(|named| named.canonicalize().unwrap_or_else(|_| named.to_owned()));
         let is_in_place = |file: &&BackupFile| folder.as_ref().is_none_or(|it| file.folder.path().parent() == Some(it));
-        for at in wanted {
+        for &at in &wanted {
             match backups
                 .of(survey.id(at))
                 .iter()
@@ -101,7 +104,13 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
         let transcripts = transcript_sizes(survey);
-        let needed = needed_by(&due, survey, primary_file(databases), self.host.now)?;
+        let root_of = |at: &SessionIdx| verdicts.sessions[*at].root();
+        let roots: HashSet<_> = due.iter().map(root_of).collect();
+        let members = wanted.into_iter().filter(|at| roots.contains(&root_of(at))).collect();
+        let needed = needed_by(&members, root_of, survey, primary_file(databases), self.host.now)?;
+        // Only the folder around such a file shows that it has changed.
+        let inside = due.iter().filter_map(|at| needed.get(at)).flat_map(|it| it.of_relatives.values().copied());
+        due.extend(Vec::from_iter(inside));
         let mut rows = vec![Size::default(); survey.inventory.sessions.len()];
         for database in databases {
             let ids = due.iter().flat_map(|at| survey.ids_in(database, *at).map(|id| (at.raw(), id)));
@@ -121,13 +130,13 @@ impl Planner<'_> {
             let keeps = needed.into_iter().flat_map(|it| &it.keeps).cloned().collect();
             let bytes =
                 rows[session.index()].bytes + items.iter().flat_map(weigh).flatten().map(|it| it.bytes).sum::<u64>();
-            let (root, stamp) =
-                (verdicts.sessions[session].root(), stamp(survey, session, files[session], is_whole(survey)));
+            let (root, stamp) = (root_of(&session), stamp(survey, session, files[session], is_whole(survey)));
             Copy {
                 session,
                 root,
                 stamp,
                 items,
+                unbundled: needed.into_iter().flat_map(|it| it.of_relatives.keys()).cloned().collect(),
                 keeps,
                 bytes,
                 transcript_bytes: transcripts[session].bytes.unwrap_or(0),

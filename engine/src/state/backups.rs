@@ -60,14 +60,6 @@ impl BackupFile {
         matches!(bundle::verify(&self.folder, &self.name), Err(error) if is_damage(&error))
     }
 
-    /// The name that a finished `draft` takes in its place.
-    pub(crate) fn name_of_copy(&self, draft: Option<&Meta>) -> String {
-        let mut parts: Vec<_> = self.name.rsplitn(3, '-').map(str::to_owned).collect();
-        parts.iter_mut().skip(1).take(1).for_each(|old| *old = draft.map_or_else(|| "0".to_owned(), seal));
-        parts.reverse();
-        parts.join("-")
-    }
-
     /// Whether it holds the state of its session that `stamp` stands for.
     pub(crate) fn has_stamp(&self, stamp: &str) -> bool {
         self.name.strip_suffix(EXTENSION).is_some_and(|stem| stem.ends_with(stamp))

@@ -114,8 +114,12 @@ fn own_bundles(selection: &Selection, located: &LocatedStore, state: &State, hos
         let with_transcript: BTreeSet<_> = transcripts.flat_map(|item| survey.claimants(item)).collect();
         let is_whole = |at: &_| !store.layout.has_transcripts() || with_transcript.contains(at);
         let mut stand_ins = backups.stand_ins(survey.inventory.indices().filter(is_whole).map(|at| survey.id(at)));
-        let adds_something = |it: &Manifest| {
-            survey.position(&it.sessions[0].id).is_none() || it.items.iter().any(|item| item.shows_activity)
+        let listed: BTreeSet<_> = survey.listing.items.iter().map(|item| item.place.key()).collect();
+        let adds_something = |Manifest { sessions, items, .. }: &Manifest| {
+            // A subagent's files can have gone with its parent's folder.
+            let has_parent = sessions[0].parents().all(|id| survey.position(id).is_some_and(|at| is_whole(&at)));
+            survey.position(&sessions[0].id).is_none()
+                || items.iter().any(|item| item.shows_activity || !(has_parent || listed.contains(&item.place.key())))
         };
         shelf.bundles.extend(stand_ins.bundles.into_iter().filter(|bundle| adds_something(&bundle.manifest)));
         shelf.unreadable.append(&mut stand_ins.unreadable);

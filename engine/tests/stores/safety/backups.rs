@@ -293,3 +293,16 @@ fn a_named_folder_gets_every_backup_and_loses_none_to_a_copy_elsewhere() {
     shelving.apply(KEEP);
     assert_eq!(counts(), (count, 0));
 }
+
+#[test]
+fn a_subagents_file_in_its_parents_folder_is_copied_when_it_changes_and_comes_back_with_that() {
+    let (world, _, [parent, ..]) = backing_up(Kind::Cline);
+    let file = world.paths().into_iter().find(|path| path.to_string_lossy().contains("/agent_")).unwrap();
+    world.apply(KEEP);
+    let grown = fs::read_to_string(&file).unwrap() + "\n";
+    world.put(&file, &grown, 90).unwrap();
+    assert_eq!(world.apply(KEEP).totals.backed_up, 2);
+    fs::remove_dir_all(file.parent().unwrap()).unwrap();
+    assert!(!world.restore(&parent).unwrap().failed());
+    assert_eq!(fs::read_to_string(file).unwrap(), grown);
+}
