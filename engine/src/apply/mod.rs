@@ -9,14 +9,13 @@ use foldhash::{HashMap, HashSet};
 use self::remove::Removal;
 use crate::database::Writer;
 use crate::error::{Error, Result};
-use crate::fs::RawPath;
 use crate::host::Host;
 use crate::plan::purge::Purge;
 use crate::plan::tally::{self, Tally};
 use crate::plan::{FamilyIdx, LocatedStore, StorePlan};
 use crate::policy::{Action, Backup, Hold};
 use crate::report::{Compacted, Report, StoreReport, TrashEntry};
-use crate::session::{Fact, SessionIdx, Text};
+use crate::session::{SessionIdx, Text};
 use crate::state::State;
 use crate::state::holds::Ended;
 use crate::state::journal::{FamilyIntent, Journal, JournalLine};
@@ -30,6 +29,7 @@ mod describe;
 mod drop_backups;
 mod full_disk;
 mod gain;
+mod notes;
 mod purge;
 mod recheck;
 pub(crate) mod reclaim;
@@ -214,34 +214,6 @@ impl<'a> StoreRun<'a> {
         self.state.remove_keeps(names, self.host).inspect_err(|_| report.released.clear())
     }
 
-    /// Saves what later runs must know, in one write before any delete. With the pending file claims, a run after a
-    /// crash can still remove those files; a claim has no effect while its session stays.
-    fn save_notes(&self, plan: &StorePlan) -> Result<()> {
-        let Self { state, host, located: LocatedStore { store, .. }, .. } = self;
-        let shared = plan.files.planned.iter().flat_map(|planned| planned.why.claims());
-        // What the store is like must not stop a run that is to make room.
-        let has_room = state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
-        state.update(host, |file| {
-            file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
-            if has_room && !store.other_homes.is_empty() {
-                let homes = store.other_homes.iter().map(|other| RawPath(other.home.data.clone()));
-                file.other_homes.entry(store.layout.name.clone()).or_default().extend(homes);
-            }
-            file.update_channel(&state.channel, |stored| {
-                stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
-                stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
-                stored.erasure_pending |= plan.erases && store.database.is_some();
-                if has_room {
-                    state.note_database(stored);
-                }
-                if let Some(had) = plan.survey.schema_had.as_ref().filter(|_| has_room) {
-                    stored.schema_had.clone_from(had);
-                    state.note_tables(stored);
-                }
-            });
-        })
-    }
-
     /// The steps that need the store open for writing.
     fn change_store(
         &self,
@@ -270,22 +242,6 @@ impl<'a> StoreRun<'a> {
         writer
             .files()
             .map_or(Ok(()), |files| reclaim::after_run(self, plan, files, &sizes_before, is_rewritten, report))
-    }
-
-    /// A restore's time matters only while the session stays, and where a project has led until its last one is deleted.
-    fn forget_stale_notes(&self, plan: &StorePlan, progress: &Progress) -> Result<()> {
-        let stays = |id: &str| plan.survey.position(id).is_some_and(|at| !progress.removed.contains(&at));
-        let (mut deleted, mut left, mut is_sure) = (HashSet::default(), HashSet::default(), plan.survey.sees_all());
-        for (at, session) in plan.survey.inventory.indexed().take_while(|_| !plan.survey.moved_projects.is_empty()) {
-            let is_deleted = progress.removed.contains(&at) && plan.fates[at].action() == Action::Delete;
-            is_sure &= is_deleted || session.project != Fact::Unknown;
-            if is_deleted { &mut deleted } else { &mut left }.extend(session.projects());
-        }
-        self.state.update_store_state(self.host, |stored| {
-            stored.restored.retain(|id, _| stays(id));
-            stored.parents.retain(|id, _| stays(id));
-            stored.moved_projects.retain(|(old, _)| !(is_sure && deleted.contains(old) && !left.contains(old)));
-        })
     }
 
     /// Replaces what the plan's `report` foresaw by what happened.

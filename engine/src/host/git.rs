@@ -100,9 +100,17 @@ impl<'a> Repository<'a> {
             Some(Remote { name: key.strip_prefix("remote.")?.strip_suffix(".url")?.into(), url: url.trim().into() })
         };
         let remotes: Vec<_> = settings.split('\0').filter_map(remote).collect();
+        if !remotes.is_empty() {
+            return Ok(remotes);
+        }
+        // Git removes a remote's branches with it, so these outlast only settings that were cut short.
+        if !self.ask(&["for-each-ref", "--count=1", "--format=%(refname)", "refs/remotes"])?.is_empty() {
+            return Err(self.failure("it has branches of a remote, and no address for that"));
+        }
         // Git passes over an included file that it cannot find.
-        let includes = settings.split('\0').filter_map(|setting| setting.strip_prefix("include.path\n"));
-        for path in includes.filter(|_| remotes.is_empty()) {
+        let is_include = |key: &str| key.starts_with("include") && key.ends_with(".path");
+        let includes = settings.split('\0').filter_map(|it| it.split_once('\n')).filter(|(key, _)| is_include(key));
+        for (_, path) in includes {
             let file = match path.strip_prefix("~/").zip(self.host.path_var("HOME")) {
                 Some((rest, home)) => home.join(rest),
                 None => self.path(&["--git-common-dir"])?.join(path),

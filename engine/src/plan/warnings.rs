@@ -17,6 +17,7 @@ use crate::session::{Fact, FactName, Session, Subject};
 use crate::state::State;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::Trash;
+use crate::store::Store;
 use crate::store::adapter::Sweep;
 use crate::store::files::listing::Gap;
 use crate::store::survey::Survey;
@@ -52,9 +53,7 @@ pub(super) fn all(
     warnings.extend(judgement.tally.trim_warning.clone());
     if erases {
         warnings.extend(survivors_of_erasure(&located.store.layout));
-        let beyond = "in PostgreSQL, erasing cannot reach the write-ahead log (WAL), replicas or backups, and the rows \
-                      stay in their tables' files until the server has vacuumed and reused that space";
-        warnings.extend(located.store.server.as_ref().map(|_| Warning::new(WarningCode::SurvivesErasure, beyond)));
+        warnings.extend(beyond_erasure_in_server(&located.store));
     }
     if judgement.leaving().next().is_some() {
         warnings.extend(judgement.survey.signals.notices.iter().cloned());
@@ -164,6 +163,20 @@ fn no_archive(Judgement { survey, verdicts, .. }: &Judgement) -> Option<Warning>
 fn survivors_of_erasure(layout: &Layout) -> Option<Warning> {
     let message = format!("by design, erasing leaves {}", layout.survives.join("; "));
     (!layout.survives.is_empty()).then(|| Warning::new(WarningCode::SurvivesErasure, message))
+}
+
+fn beyond_erasure_in_server(store: &Store) -> Option<Warning> {
+    store.server.as_ref()?;
+    let mut message =
+        "in PostgreSQL, erasing cannot reach the write-ahead log (WAL), replicas or backups. The rows stay in \
+                       their tables' files until the server has vacuumed and reused that space, and samples of them in \
+                       `pg_stats` until it has analysed other rows"
+            .to_owned();
+    let lines = store.layout.databases.iter().map(|database| &database.tables).chain([&store.added]);
+    for table in lines.flat_map(|lines| &lines.ignored) {
+        message += &format!(". A trigger is free to copy them into `{table}`");
+    }
+    Some(Warning::new(WarningCode::SurvivesErasure, message))
 }
 
 /// Names the search indexes that removing sessions leaves out of step. An erasure rebuilds those that it can.

@@ -217,6 +217,11 @@ impl Column {
         self.type_name == "bytea"
     }
 
+    /// Whether its values are the numbers of large objects, whose bytes are in the server's own catalog.
+    pub(super) fn names_large_objects(&self) -> bool {
+        matches!(self.type_name.trim_end_matches("[]").rsplit('.').next(), Some("oid" | "lo"))
+    }
+
     pub(super) fn is_integer(&self) -> bool {
         matches!(&*self.type_name, "smallint" | "integer" | "bigint")
     }

@@ -179,6 +179,8 @@ impl Database {
                 format!("`{name}` names sessions, and the role may not read it; grant it SELECT{leave}")
             } else if relation.has_heirs && loses_rows {
                 format!("other tables inherit from `{name}`, and their rows could not be restored")
+            } else if let Some(column) = relation.columns.iter().find(|it| loses_rows && it.names_large_objects()) {
+                format!("`{name}.{}` refers to large objects, which retain can neither bundle nor erase", column.name)
             } else if self.relations.iter().filter(|other| same(&other.name, name)).count() > 1 {
                 format!("several tables are called `{name}`, in different cases")
             } else if relation.primary_key.is_empty()

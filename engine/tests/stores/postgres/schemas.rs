@@ -483,3 +483,20 @@ fn a_row_is_bundled_with_what_it_cannot_do_without_and_comes_back_before_the_res
     assert!(!site.restore("1").unwrap().failed());
     assert_eq!(site.dump(), before);
 }
+
+#[test]
+fn a_column_of_large_objects_keeps_every_session() {
+    let Some(site) = own("CREATE TABLE turn (chat int REFERENCES chat ON DELETE CASCADE, body oid)") else { return };
+    let report = site.apply(TRASH);
+    assert!(
+        report.gone().is_empty() && report.warning("cannot-remove").unwrap().contains("`turn.body` refers to large")
+    );
+}
+
+#[test]
+fn an_erasure_names_the_statistics_and_each_table_that_triggers_may_fill() {
+    let Some(mut site) = own("CREATE TABLE audit (entry text)") else { return };
+    site.world.stores = site.world.stores.replace("archive \"hidden\"", "ignore \"audit\"; archive \"hidden\"");
+    let report = site.apply(r#"rule "old" { delete after="90d" erase=#true }"#);
+    assert!(["`pg_stats`", "`audit`"].iter().all(|it| report.warning("survives-erasure").unwrap().contains(it)));
+}

@@ -6,15 +6,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::fs::symlink;
 
 use retain_engine::Selection;
+use retain_engine::host::Step;
 use retain_engine::job::{KeepRequest, Task};
 use retain_engine::policy::Action;
+use retain_engine::review::Diff;
 use retain_synth::Database;
 
 use super::identity::prune;
 use super::spoiling::{checkout, is_run_as_nobody};
 use crate::support::chats::{chats, db, execute, with_lines};
-use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure};
-use retain_engine::review::Diff;
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, Watcher, World, failure};
 
 fn hold(line: &str) -> String {
     format!(r#"hold "case" reason="Audit" {{ match {{ {line} }} }};"#)
@@ -66,10 +67,15 @@ fn a_hold_on_a_remote_covers_its_other_spellings() {
     let scenario = |rules| world.job(rules).scenario(Default::default(), &world.host).unwrap();
     assert_eq!(Diff::new(&scenario(DELETE), &scenario(&policy), world.host.now).sessions.len(), 2);
 
-    for file in ["gone", "~/gone"] {
-        fs::write(world.project("shop/.git/config"), format!("[include]\npath = {file}\n")).unwrap();
+    let git = world.project("shop/.git");
+    for (section, file) in [("include", "gone"), ("include", "~/gone"), (r#"includeIf "gitdir:/""#, "gone")] {
+        fs::write(git.join("config"), format!("[{section}]\npath = {file}\n")).unwrap();
         assert_eq!(world.plan(&policy).gone(), [""; 0]);
     }
+    fs::write(git.join("config"), "[core]\nbare = false\n").unwrap();
+    assert_eq!(world.plan(&policy).gone().len(), 1);
+    world.put(git.join("refs/remotes/origin/main"), format!("{}\n", "1".repeat(40)), 1).unwrap();
+    assert_eq!(world.plan(&policy).gone(), [""; 0], "settings that were cut short");
 }
 
 #[test]
@@ -307,4 +313,21 @@ fn a_link_that_cannot_be_followed_may_lead_to_the_held_project() {
     let (of_session, of_hold) = (plan(moved), plan(clients.join("*")));
     fs::set_permissions(&closed, Permissions::from_mode(0o700)).unwrap();
     assert_eq!((of_session.gone(), of_hold.gone()), (vec![&*second], vec![]));
+}
+
+#[test]
+fn where_a_project_has_led_is_noted_once_the_disk_has_room_and_stays_for_a_backup() {
+    let (world, sample, [first, second, _]) = super::backups::backing_up(Kind::Zuno);
+    let billing = world.project("billing");
+    sample.execute(&format!("UPDATE session SET directory = '{}' WHERE id = '{second}'", billing.display()));
+    let moved = world.outside("disk").join("billing");
+    fs::rename(world.project("billing"), &moved).and_then(|()| symlink(&moved, world.project("billing"))).unwrap();
+    world.apply(KEEP);
+    super::backups::agent_deletes(&world, &format!(r#"rule "one" {{ match {{ id "{first}" }}; delete after="1d" }}"#));
+
+    let dear = format!(r#"rule "dear" {{ match {{ project {moved:?}; id "{first}" }}; keep "forever" }}"#);
+    let full_at_first = Watcher::before(Step::SaveState, |_| Err(rustix::io::Errno::NOSPC.into()));
+    assert_eq!(world.watched(full_at_first).apply(&format!("{dear}; {DELETE}")).gone(), [second]);
+    fs::remove_file(world.project("billing")).unwrap();
+    assert_eq!(world.plan(&format!("{dear}; {DELETE}")).purges, []);
 }

@@ -1,0 +1,79 @@
+//! What a run leaves in `state.json` for later ones, and when that is forgotten.
+
+use foldhash::HashSet;
+
+use super::{Progress, StoreRun};
+use crate::error::Result;
+use crate::fs::RawPath;
+use crate::plan::{LocatedStore, StorePlan};
+use crate::policy::Action;
+use crate::session::{Fact, Text};
+
+impl StoreRun<'_> {
+    /// Saves what later runs must know, in one write before any delete. With the pending file claims, a run after a
+    /// crash can still remove those files; a claim has no effect while its session stays.
+    pub(super) fn save_notes(&self, plan: &StorePlan) -> Result<()> {
+        let Self { state, host, located: LocatedStore { store, .. }, .. } = self;
+        let shared = plan.files.planned.iter().flat_map(|planned| planned.why.claims());
+        // What the store is like must not stop a run that is to make room.
+        let has_room = state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
+        state.update(host, |file| {
+            file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
+            if has_room && !store.other_homes.is_empty() {
+                let homes = store.other_homes.iter().map(|other| RawPath(other.home.data.clone()));
+                file.other_homes.entry(store.layout.name.clone()).or_default().extend(homes);
+            }
+            file.update_channel(&state.channel, |stored| {
+                stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());
+                stored.pending.roots.extend(plan.files.pending.roots.iter().cloned());
+                stored.erasure_pending |= plan.erases && store.database.is_some();
+                if has_room {
+                    state.note_database(stored);
+                    // The disk may have been full when they were found.
+                    stored.moved_projects.clone_from(&plan.survey.moved_projects);
+                }
+                if let Some(had) = plan.survey.schema_had.as_ref().filter(|_| has_room) {
+                    stored.schema_had.clone_from(had);
+                    state.note_tables(stored);
+                }
+            });
+        })
+    }
+
+    /// A restore's time matters only while the session stays, and where a project has led until its last one is deleted.
+    pub(super) fn forget_stale_notes(&self, plan: &StorePlan, progress: &Progress) -> Result<()> {
+        let stays = |id: &str| plan.survey.position(id).is_some_and(|at| !progress.removed.contains(&at));
+        let deserted = self.deserted_projects(plan, progress)?;
+        self.state.update_store_state(self.host, |stored| {
+            stored.restored.retain(|id, _| stays(id));
+            stored.parents.retain(|id, _| stays(id));
+            stored.moved_projects.retain(|(old, _)| !deserted.contains(old));
+        })
+    }
+
+    /// The moved projects whose last session this run is shown to have deleted, counting those in bundles and backups.
+    fn deserted_projects(&self, plan: &StorePlan, progress: &Progress) -> Result<HashSet<Text>> {
+        let survey = &plan.survey;
+        let is_deleted = |at| progress.removed.contains(&at) && plan.fates[at].action() == Action::Delete;
+        let moved: HashSet<_> = survey.moved_projects.iter().map(|(old, _)| old).collect();
+        let deleted = survey.inventory.indexed().filter(|(at, _)| !moved.is_empty() && is_deleted(*at));
+        let mut deserted: HashSet<_> =
+            deleted.flat_map(|(_, it)| it.projects()).filter(|it| moved.contains(it)).collect();
+        if deserted.is_empty() || !survey.sees_all() {
+            return Ok(HashSet::default());
+        }
+        let backups = self.state.backups()?;
+        let shelves = [self.state.trash()?, backups.stand_ins(survey.inventory.sessions.iter().map(|it| &*it.id))];
+        if !backups.unreachable.is_empty() || shelves.iter().any(|shelf| !shelf.unreadable.is_empty()) {
+            return Ok(HashSet::default());
+        }
+        let bundled = shelves.iter().flat_map(|shelf| &shelf.bundles).flat_map(|bundle| &bundle.manifest.sessions);
+        for session in survey.inventory.indexed().filter(|(at, _)| !is_deleted(*at)).map(|it| it.1).chain(bundled) {
+            if session.project == Fact::Unknown {
+                return Ok(HashSet::default());
+            }
+            session.projects().for_each(|project| _ = deserted.remove(&project));
+        }
+        Ok(deserted)
+    }
+}
