@@ -1,6 +1,6 @@
 //! Hermes Agent: profiles, cron jobs, routed chats and the settings of its own pruning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 
 use super::{Agent, settings};
 use crate::error::{IfValid, IoContext, Result};
+use crate::fs::dir::is_same_file;
+use crate::fs::probe::is_folder_of_owner;
 use crate::fs::{FileType, open_files, platform, probe};
 use crate::host::Host;
 use crate::policy::Kind;
@@ -241,19 +243,36 @@ fn is_on(switch: &Yaml) -> bool {
     }
 }
 
-/// The sessions that chats lead to. A profile's routes can be in the store of any other that launched it.
-fn routed(store: &Store, host: &Host) -> Result<Vec<String>> {
+/// The other profiles of each root that has the store, and that root.
+fn fellow_homes(store: &Store, host: &Host) -> Result<BTreeSet<PathBuf>> {
     fn root_of(profile: &Path) -> Option<&Path> {
         profile.parent().filter(|folder| folder.ends_with("profiles"))?.parent()
     }
     let real = probe::real(&store.data)?;
     let root = root_of(&store.data).or_else(|| root_of(real.as_deref()?)).unwrap_or(&store.data);
+    let mut homes = BTreeSet::from_iter(Hermes.profiles(root)?.into_iter().chain([root.to_owned()]));
+    // A profile that is a symlink does not show its root where it really lies.
+    let default = host.path_var("HOME").map(|home| home.join(".hermes"));
+    for other in store.other_homes.iter().map(|other| other.home.data.clone()).chain(default) {
+        if !homes.contains(&other) && is_folder_of_owner(&other, &store.data) {
+            let profiles = Hermes.profiles(&other)?;
+            if profiles.iter().any(|profile| is_same_file(profile, &store.data)) {
+                homes.extend(profiles.into_iter().chain([other]));
+            }
+        }
+    }
+    homes.retain(|home| !is_same_file(home, &store.data));
+    Ok(homes)
+}
+
+/// The sessions that chats lead to. A profile's routes can be in the store of any other that launched it.
+fn routed(store: &Store, host: &Host) -> Result<Vec<String>> {
     let mut ids = Vec::new();
     if !(store.takes_routes && is_gateway_stopped(store)?) {
         ids.extend(routed_in_database(store, store.path(), host)?);
         ids.extend(routed_in_index(&store.data)?);
     }
-    for home in Hermes.profiles(root)?.into_iter().chain([root.to_owned()]).filter(|home| *home != store.data) {
+    for home in fellow_homes(store, host)? {
         ids.extend(routed_in_database(store, &home.join("state.db"), host)?);
         ids.extend(routed_in_index(&home)?);
     }

@@ -7,6 +7,7 @@ use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::FileInfo;
 use crate::error::{IoContext, Result};
 
 /// Far above any file of settings or of state.
@@ -61,6 +62,11 @@ pub(crate) fn is_name_of(name: &str, file: &Path) -> bool {
     let beside = file.with_file_name(name);
     let is_targets = || matches!((metadata(&beside), real(file)), (Ok(None), Ok(Some(real))) if real.ends_with(name));
     super::dir::is_same_file(&beside, file) || is_targets()
+}
+
+/// Whether `path` is a folder of the user who owns `data`. A link of one user's has no say over another's store.
+pub(crate) fn is_folder_of_owner(path: &Path, data: &Path) -> bool {
+    matches!((path.metadata(), data.metadata()), (Ok(it), Ok(data)) if it.is_dir() && it.owner_id() == data.owner_id())
 }
 
 fn shaped(path: &Path, fits: fn(&Metadata) -> bool, prepare_error: &str) -> Result<Option<Metadata>> {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::fs::dir::identity;
+use crate::fs::probe::is_folder_of_owner;
 use crate::layout::Layout;
 use crate::plan::LocatedStore;
-use crate::state::identity::{Way, is_folder_of_owner, may_overlap};
+use crate::state::identity::{Way, may_overlap};
 use crate::store::Store;
 
 /// Keeps every session in such stores. Their holds are still recorded, and their backups made.

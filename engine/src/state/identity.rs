@@ -16,6 +16,7 @@ use std::sync::Arc;
 use super::StoreState;
 use crate::agents::Agent;
 use crate::error::{Error, IoContext, Result};
+use crate::fs::probe::is_folder_of_owner;
 use crate::fs::{FileInfo, platform};
 use crate::layout::{Database, Layout, Pattern, Segment, Tables};
 use crate::session::{FactSet, Text};
@@ -180,11 +181,6 @@ fn may_be_one_name(a: &OsStr, b: &OsStr) -> bool {
             (a.0.starts_with(b.0) || b.0.starts_with(a.0)) && (a.1.ends_with(b.1) || b.1.ends_with(a.1))
         }
     }
-}
-
-/// Whether `path` is a folder of the user who owns `data`. A link of one user's has no say over another's store.
-pub(crate) fn is_folder_of_owner(path: &Path, data: &Path) -> bool {
-    matches!((path.metadata(), data.metadata()), (Ok(it), Ok(data)) if it.is_dir() && it.owner_id() == data.owner_id())
 }
 
 fn has_state(folder: &Path) -> bool {

@@ -113,7 +113,7 @@ fn a_project_is_an_id_or_a_directory_and_nothing_else() {
     let select = |project: &str| selected(&world.json(&format!("prune --older-than 90 --project {project}")));
     assert_eq!(names.map(|name| select(&name)), ["b", "b"]);
     world.write("unused/file", "");
-    assert_eq!(select("unused"), "");
+    assert_eq!([select("unused"), select("unused/../unused")], ["", ""]);
     for unknown in ["nope", "/no/such", "unused/file"] {
         world.run(&format!("prune --older-than 90 --project {unknown}")).exits(1).complains("no project has the id");
     }

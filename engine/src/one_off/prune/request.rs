@@ -163,6 +163,8 @@ fn scope_condition(
     };
     let written: PathBuf = host.cwd.join(named.unwrap_or_default()).components().collect();
     let real = if matches!(scope, Projects::Known(_)) { None } else { written.canonicalize().ok() };
+    // No session has a directory with `..` in it.
+    let written = real.clone().filter(|_| written.iter().any(|name| name == "..")).unwrap_or(written);
     if let Some(id) = store.adapter.project_id(store, named, real.as_deref(), host)? {
         return Ok(Some(id_condition(&id)));
     }

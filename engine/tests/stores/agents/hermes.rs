@@ -206,7 +206,13 @@ fn each_profile_is_a_store_and_its_routes_may_be_in_the_root() {
     for runner in [&alias, &alias.with_var("HOME", world.outside("admin"))] {
         assert_eq!(runner.plan(WITH_OPEN).gone(), ["b"]);
     }
-    let report = world.run(WITH_OPEN, &Task::Apply).unwrap();
+    let real = world.outside("disk").join("work");
+    std::fs::rename(hermes.data.join("profiles/work"), &real).unwrap();
+    world.link(&real, hermes.data.join("profiles/work"), 1.0);
+    assert_eq!(world.with_var("HERMES_HOME", &real).plan(WITH_OPEN).gone(), ["b"]);
+    let both = format!(r#"store "hermes" path={:?}; store "work" kind="hermes" path={real:?}"#, hermes.data);
+    let report =
+        world.with_var("HOME", world.outside("admin")).with_stores(&both).run(WITH_OPEN, &Task::Apply).unwrap();
     assert_eq!(report.stores.iter().map(Check::gone).collect::<Vec<_>>(), [["a"], ["b"]]);
 }
 

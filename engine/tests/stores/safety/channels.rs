@@ -15,6 +15,15 @@ use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World, only};
 
 const ERASE_ALL: &str = r#"rule "all" { delete after="1d" erase=#true }"#;
 
+/// A Zuno home with an old and a new session, and the old one's tool output in its checkout.
+fn with_output_in_a_checkout() -> (World, Zuno, PathBuf) {
+    let world = World::of("zuno");
+    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
+    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
+    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    (world, zuno, output)
+}
+
 /// A home whose OpenCode has the usual database, and the same home when it is told to use `client/NAME`. Each has an old
 /// and a young session. Also gives the snapshot store that the old usual one shares with the young one of the client.
 fn with_client(name: &str) -> (World, World, PathBuf) {
@@ -122,10 +131,7 @@ fn a_sibling_whose_wal_has_been_deleted_keeps_shared_files() {
 
 #[test]
 fn a_copy_of_a_store_leaves_the_files_in_a_checkout_that_the_original_needs() {
-    let world = World::of("zuno");
-    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
-    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
-    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    let (world, zuno, output) = with_output_in_a_checkout();
     let copy = world.outside("copy");
     fs::copy(&zuno.db, copy.join("zuno.db")).unwrap();
     let own = world.put(copy.join("goal/ses_old.md"), "Ship it", 100).unwrap();
@@ -140,10 +146,7 @@ fn a_copy_of_a_store_leaves_the_files_in_a_checkout_that_the_original_needs() {
 
 #[test]
 fn a_home_that_a_run_has_named_keeps_its_files_in_a_checkout_in_later_runs() {
-    let world = World::of("zuno");
-    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
-    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
-    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    let (world, zuno, output) = with_output_in_a_checkout();
     let copy = world.outside("copy");
     fs::copy(&zuno.db, copy.join("zuno.db")).unwrap();
     let both = world.with_stores(&format!(r#"store "zuno"; store "copy" kind="zuno" path={copy:?}"#));
@@ -215,10 +218,7 @@ fn nothing_goes_from_a_store_while_another_of_its_kind_is_missing() {
 
 #[test]
 fn a_copy_leaves_the_files_in_a_checkout_while_the_originals_disk_is_unmounted() {
-    let world = World::of("zuno");
-    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
-    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
-    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    let (world, zuno, output) = with_output_in_a_checkout();
     let (copy, mount_point) = (world.outside("copy"), world.outside("disk"));
     fs::rename(&zuno.db, copy.join("zuno.db")).unwrap();
     let world = world.with_var("ZUNO_DB", mount_point.join("zuno.db"));
@@ -232,10 +232,7 @@ fn a_copy_leaves_the_files_in_a_checkout_while_the_originals_disk_is_unmounted()
 
 #[test]
 fn a_copy_leaves_the_files_in_a_checkout_while_the_link_to_the_original_leads_nowhere() {
-    let world = World::of("zuno");
-    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
-    zuno.add(Spec::new("old").days(100).project("billing")).and(zuno.add(Spec::new("new"))).and(zuno.close()).unwrap();
-    let output = zuno.tool_output("ses_old", 100, Some("billing")).unwrap();
+    let (world, zuno, output) = with_output_in_a_checkout();
     let copy = world.outside("disk").join("copy");
     fs::rename(&zuno.data, &copy).unwrap();
     world.link("/nowhere/zuno", &zuno.data, 1.0);
