@@ -170,7 +170,7 @@ fn beyond_erasure_in_server(store: &Store) -> Option<Warning> {
     let mut message =
         "in PostgreSQL, erasing cannot reach the write-ahead log (WAL), replicas or backups. The rows stay in \
                        their tables' files until the server has vacuumed and reused that space, and samples of them in \
-                       `pg_stats` until it has analysed other rows"
+                       its statistics until it has analysed other rows"
             .to_owned();
     let lines = store.layout.databases.iter().map(|database| &database.tables).chain([&store.added]);
     for table in lines.flat_map(|lines| &lines.ignored) {

@@ -498,5 +498,5 @@ fn an_erasure_names_the_statistics_and_each_table_that_triggers_may_fill() {
     let Some(mut site) = own("CREATE TABLE audit (entry text)") else { return };
     site.world.stores = site.world.stores.replace("archive \"hidden\"", "ignore \"audit\"; archive \"hidden\"");
     let report = site.apply(r#"rule "old" { delete after="90d" erase=#true }"#);
-    assert!(["`pg_stats`", "`audit`"].iter().all(|it| report.warning("survives-erasure").unwrap().contains(it)));
+    assert!(["statistics", "`audit`"].iter().all(|it| report.warning("survives-erasure").unwrap().contains(it)));
 }
