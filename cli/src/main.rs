@@ -8,7 +8,6 @@ use retain_engine::syntax::mask_passwords;
 use crate::commands::Cli;
 use crate::console::exit;
 
-mod allocator;
 mod args;
 mod auto;
 mod commands;
@@ -20,7 +19,7 @@ mod run;
 mod serve;
 
 fn main() -> ExitCode {
-    allocator::reserve_ahead();
+    retain_engine::prepare_process();
     let commands = Cli::command();
     let words = args::order::subcommands_first(&commands, std::env::args_os().collect());
     let command = words.get(1).map(|name| name.to_string_lossy()).unwrap_or_default();

@@ -6,6 +6,7 @@ pub(crate) mod lease;
 pub(crate) mod open_files;
 pub(crate) mod platform;
 pub(crate) mod probe;
+pub(crate) mod process;
 mod raw_path;
 
 pub(crate) use std::os::unix::fs::FileExt as Positioned;
