@@ -45,6 +45,7 @@ mod warning;
 
 pub use agents::{built_in_layout, has_debris, kinds, usual_kinds};
 pub use error::{DatabaseFailure, Error, Refusal, Result};
+pub use fs::probe::may_be_unmounted;
 pub use fs::process::prepare_process;
 pub use host::Host;
 pub use job::{Job, Run};

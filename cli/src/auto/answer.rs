@@ -1,19 +1,20 @@
 //! The user's answer about automatic cleanup, and the schedule that goes with it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use retain_engine::policy::{Destination, Notify};
-use retain_engine::{Host, Refusal};
+use retain_engine::{Host, Refusal, may_be_unmounted};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::last_run::{self, ScheduledRun};
-use super::policy::AutoPolicy;
+use super::policy::{AutoPolicy, STARTER_FILE};
 use super::schedule::{self, Schedule, Scheduler};
 use super::state_file::{FORMAT, StateFile};
+use crate::files::read::is_absent;
 use crate::receipts;
 use crate::run::gate::Gate;
 use crate::run::http::PROXY_VARIABLES;
@@ -47,7 +48,7 @@ struct Record {
     schedule: Option<Schedule>,
     /// `PATH` as it was, to find git and `notify` programs. It can be longer than a cron line may be.
     search_path: Option<String>,
-    /// The variables of proxies, webhooks and buckets as they were. They can hold a password,
+    /// The variables of servers, proxies, webhooks and buckets as they were. They can hold a password,
     /// which a scheduler would show to other users.
     #[serde(default, rename = "proxies", skip_serializing_if = "BTreeMap::is_empty")]
     secrets: BTreeMap<String, String>,
@@ -98,10 +99,12 @@ pub(crate) fn status(host: &Host) -> Result<AutoStatus> {
     })
 }
 
-/// The policy that `auto on` last recorded. Once cleanup is off, one whose file is gone is forgotten.
+/// The policy that `auto on` last recorded. Once cleanup is off, one whose file is shown to be gone is forgotten.
 pub(super) fn recorded_policy(host: &Host) -> Result<Option<PathBuf>> {
     let Record { state, policy, .. } = Record::load(host)?.unwrap_or_default();
-    Ok(policy.filter(|file| state == State::On || file.try_exists().unwrap_or(true)))
+    // The folder of the starter has nothing else.
+    let is_gone = |file: &Path| is_absent(file) && (file.ends_with(STARTER_FILE) || !may_be_unmounted(file));
+    Ok(policy.filter(|file| state == State::On || !is_gone(file)))
 }
 
 /// Stops the question for seven days.
@@ -177,6 +180,7 @@ impl<'a> PendingSchedule<'a> {
         let has_bucket = policy.receipts.iter().any(|place| matches!(place, Destination::Bucket { .. }));
         let of_policy = policy.notify.iter().filter_map(Notify::variable);
         let names = of_policy.chain(receipts::lasting_variables(host).filter(|_| has_bucket)).chain(PROXY_VARIABLES);
+        let names = names.chain(self.cleanup.job.server_variables());
         let on = Record {
             state: State::On,
             since: host.clock,

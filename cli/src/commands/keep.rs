@@ -36,7 +36,8 @@ pub(super) fn run(Args { ids, reason, until, remove, common }: Args, context: &C
         return Err(Usage("`--until` is in the past; give a later date, or end a keep with `--remove`".into()).into());
     }
     let job = common.stores.job(host)?;
-    let ids = job.whole_ids(&ids, host)?.into_iter().collect();
+    // In a script, `s1` must never come to mean `s10`.
+    let ids = if remove && common.consent.yes { ids } else { job.whole_ids(&ids, host)? }.into_iter().collect();
     let gate = Gate::at_terminal(common.consent.yes, Approval::default(), context);
     let (task, command, mut gate) = if remove {
         (Task::Release(ids), "keep --remove", gate.asking("Stop keeping them?".to_owned()))

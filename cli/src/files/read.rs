@@ -73,7 +73,7 @@ pub(crate) fn can_be_read_again(path: &Path) -> bool {
 }
 
 /// Whether there is provably nothing at `path`. Behind a closed folder or a dangling link, there may be something.
-pub(super) fn is_absent(path: &Path) -> bool {
+pub(crate) fn is_absent(path: &Path) -> bool {
     let is_missing = |error: io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
     path.symlink_metadata().is_err_and(is_missing)
         && path.parent().is_none_or(|folder| folder.exists() || is_absent(folder))

@@ -6,10 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
+use retain_synth::postgres::{Framework, Server, Sessions};
 use retain_synth::{Spec, Store, Zuno};
 use serde_json::Value;
 
-use crate::world::{Outcome, PROJECT, World, snapshot, words};
+use crate::support::skip;
+use crate::world::{NOW, Outcome, PROJECT, World, snapshot, words};
 
 const OTHERS: &str = "MAILTO=me\r\n\n# retain auto is mentioned here\n0 1 * * * retain apply mine.kdl --yes\n";
 const ODD: &str = "a b%c\\%d$HOME'\"\\\\e\n<f>&`x`;";
@@ -116,6 +118,43 @@ fn the_starter_trashes_and_is_never_overwritten() {
     assert_eq!(machine.world.read("home/.config/retain/auto.kdl"), edited);
     assert_eq!(machine.world.read("bin/table").lines().count(), 1);
     machine.run("auto later").exits(3).complains("`retain auto off` stops it");
+}
+
+#[test]
+fn the_starter_does_not_stand_in_for_a_policy_behind_a_link_that_leads_nowhere() {
+    let machine = Machine::with(&["crontab"]);
+    fs::create_dir_all(machine.world.home.join(".config")).unwrap();
+    symlink("/nowhere/dotfiles", machine.world.home.join(".config/retain")).unwrap();
+    machine.run("auto on --yes --scheduler cron").exits(1).complains("cannot read");
+    assert_eq!(machine.zuno.ids().unwrap().len(), 2);
+}
+
+#[test]
+fn the_starter_does_not_replace_a_policy_whose_disk_is_unmounted() {
+    let machine = Machine::with(&["crontab"]);
+    let policy = machine.world.write("disk/mine.kdl", r#"store "zuno"; rule "all" { keep "forever" }"#);
+    machine.run("auto on disk/mine.kdl --yes --scheduler cron").exits(0);
+    machine.run("auto off").exits(0);
+    fs::remove_file(policy).unwrap();
+    machine.run("auto on --yes --scheduler cron").exits(1).complains("is gone");
+    assert_eq!(machine.zuno.ids().unwrap().len(), 2);
+}
+
+#[test]
+fn a_daily_run_reaches_the_database_that_was_previewed() {
+    let Some(server) = Server::start("fsync = off").unwrap() else { return skip("PostgreSQL is not installed") };
+    let (machine, database) = (Machine::with(&["crontab"]), server.create_database().unwrap());
+    let mut sessions = Sessions::create(&database, Framework::OpenAiAgents, NOW).unwrap();
+    sessions.add(Spec::new("old").days(100)).and_then(|_| sessions.close()).unwrap();
+    let copy = |table| format!("CREATE TABLE staging.{table} (LIKE {table} INCLUDING ALL);");
+    database.sql(&format!("CREATE SCHEMA staging; {} {}", copy("agent_sessions"), copy("agent_messages"))).unwrap();
+    let store = r#"store "openai-agents" url-env="CHATS"; rule "old" { delete after="90d" }"#;
+    machine.world.write("policy.kdl", store);
+    let mut on = machine.command(&words("auto on policy.kdl --yes --scheduler cron"));
+    on.envs([("CHATS", &*database.url()), ("PGOPTIONS", "-c search_path=staging")]);
+    machine.world.finish(&mut on).exits(0);
+    machine.tick().exits(0);
+    assert_eq!(database.sql("SELECT session_id FROM agent_sessions").unwrap(), ["old"]);
 }
 
 #[test]

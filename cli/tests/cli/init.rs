@@ -78,3 +78,11 @@ fn writes_no_policy_that_knows_less_of_a_store_than_its_own() {
     world.run("apply mine.kdl --yes").exits(0);
     world.run("init").exits(1).complains("gives this store another layout");
 }
+
+#[test]
+fn an_agent_whose_settings_cannot_be_read_gets_backups() {
+    let world = World::new();
+    world.claude_code([Spec::new("chat").days(1)]);
+    world.write("home/.claude/settings.json", "{");
+    world.run("init -").exits(0).prints("backup=#true");
+}

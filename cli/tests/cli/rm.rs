@@ -79,3 +79,22 @@ fn an_id_that_two_stores_have_for_different_sessions_needs_a_choice() {
     world.run("rm ses_a --store hermes --yes").exits(0);
     assert_eq!(zuno.ids().unwrap(), ["ses_a"]);
 }
+
+#[test]
+fn an_id_that_two_stores_keep_or_have_in_the_trash_needs_a_choice() {
+    let world = World::new();
+    let (zuno, hermes) = (world.zuno([Spec::new("a").days(10)]), world.hermes([Spec::new("ses_a").days(20)]));
+    let is_refused = |command| world.run(&format!("{command} ses_a --yes")).exits(1).complains("two different");
+    world.run("keep ses_a").exits(0);
+    is_refused("keep --remove");
+    world.run("keep --remove ses_ --store zuno --yes").exits(1).complains("needs the whole id");
+    for kind in ["zuno", "hermes"] {
+        world.run(&format!("keep --remove ses_a --store {kind} --yes")).exits(0);
+        world.policy(kind, r#"trash after="1d""#);
+        world.run("apply policy.kdl --yes").exits(0);
+        is_refused("rm --erase");
+    }
+    is_refused("trash purge");
+    world.run("restore ses_a --yes").exits(0);
+    assert_eq!([zuno.ids().unwrap(), hermes.ids().unwrap()], [["ses_a"], ["ses_a"]]);
+}

@@ -276,6 +276,10 @@ fn a_store_narrows_the_users_own_policy_and_a_project_must_be_one() {
     let plan = server.get("/api/plan").is(200);
     assert_eq!((plan["stores"].as_array().unwrap().len(), &plan["totals"]["trashed"]), (1, &json!(0)));
     server.get(&format!("{PRUNE}?olderThan=90&project=/")).is(400);
+
+    let by_link = own.replace(r#"store "hermes""#, r#"store "hermes" path="~/unmounted"; hold "case" reason="Audit""#);
+    world.write(world.home.join(".config/retain/auto.kdl").to_str().unwrap(), by_link);
+    assert!(server.get("/api/plan").is(409).to_string().contains("cannot find its own"));
 }
 
 #[test]

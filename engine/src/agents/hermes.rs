@@ -114,7 +114,7 @@ impl AgentAdapter for Hermes {
         let files = [managed.join("config.yaml"), own.clone()];
         let scopes = match files.iter().map(|file| session_settings(file)).collect::<Result<Vec<_>>>() {
             Ok(scopes) => scopes,
-            Err(error) => return OwnCleanup { cause: error.to_string(), ..OwnCleanup::default() },
+            Err(error) => return OwnCleanup { cause: error.to_string(), is_unread: true, ..OwnCleanup::default() },
         };
         // The managed config beats the home's, key by key.
         let find = |key| scopes.iter().zip(&files).find_map(|(scope, file)| Some((setting(scope, key)?, file))).unzip();
@@ -131,6 +131,7 @@ impl AgentAdapter for Hermes {
             is_certain: auto_prune.is_some(),
         });
         OwnCleanup {
+            is_unread: false,
             window: days.and_then(settings::window),
             cause: settings::no_days("sessions.retention_days", days_file.unwrap_or(&own)),
             sweeps: Vec::from_iter(sweep),
@@ -253,7 +254,7 @@ fn fellow_homes(store: &Store, host: &Host) -> Result<BTreeSet<PathBuf>> {
     let mut homes = BTreeSet::from_iter(Hermes.profiles(root)?.into_iter().chain([root.to_owned()]));
     // A profile that is a symlink does not show its root where it really lies.
     let default = host.path_var("HOME").map(|home| home.join(".hermes"));
-    for other in store.other_homes.iter().map(|other| other.home.data.clone()).chain(default) {
+    for other in store.linked_homes.iter().cloned().chain(default) {
         if !homes.contains(&other) && is_folder_of_owner(&other, &store.data) {
             let profiles = Hermes.profiles(&other)?;
             if profiles.iter().any(|profile| is_same_file(profile, &store.data)) {

@@ -236,7 +236,8 @@ fn cleanup_by(files: &[PathBuf]) -> OwnCleanup {
         remedy: format!("set `{PERIOD}` to 0 in `{}`", deciding.display()),
         is_certain: true,
     });
-    let window = window.filter(|_| corrupt.is_none());
+    let is_unread = corrupt.is_some();
+    let window = window.filter(|_| !is_unread);
     let cause = corrupt.unwrap_or_else(|| {
         if is_valid(&merged) {
             settings::no_days(PERIOD, deciding)
@@ -244,7 +245,7 @@ fn cleanup_by(files: &[PathBuf]) -> OwnCleanup {
             format!("`{PERIOD}` is set beside a setting that Wave finds invalid")
         }
     });
-    OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: false }
+    OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep), decided: false, is_unread }
 }
 
 /// The folder in `/NAME/…`, the rest of a path in JSON, which may escape its slashes.

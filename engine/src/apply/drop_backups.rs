@@ -10,6 +10,7 @@ use crate::fs::dir::DRAFT;
 use crate::host::{Host, Step};
 use crate::plan::StorePlan;
 use crate::policy::Action;
+use crate::session::Session;
 use crate::state::State;
 use crate::state::backups::{BackupFile, is_damage};
 use crate::state::bundle::{self, BundleWriter, Manifest};
@@ -34,16 +35,18 @@ pub(super) fn of_departed(state: &State, families: &[&FamilyIntent], host: &Host
     for family in families {
         let mut trashed = Vec::new();
         for session in &family.sessions {
-            let SessionIntent { report, user, created, .. } = session;
+            let SessionIntent { report, user, created, erased_in, .. } = session;
+            let is_namesake = |other: &Session| match report.erase {
+                true => other.is_of_other_project(erased_in.as_ref(), created.as_ref()),
+                false => other.is_other_than(user.as_ref(), created.as_ref()),
+            };
             for file in backups.of(&report.id) {
-                match (!report.erase).then(|| file.read()) {
+                match file.read() {
                     // It stays, and stands in for the earlier session of that id.
-                    Some(Ok(backup)) if backup.manifest.sessions[0].is_other_than(user.as_ref(), created.as_ref()) => {
-                        continue;
-                    }
-                    Some(Ok(backup)) if report.action == Action::Trash => trashed.push(backup),
+                    Ok(backup) if is_namesake(&backup.manifest.sessions[0]) => continue,
+                    Ok(backup) if report.action == Action::Trash => trashed.push(backup),
                     // It may be such a one, or have what the family's bundle lacks. It stands in once it can be read.
-                    Some(Err(error)) if !is_damage(&error) || report.action == Action::Trash => continue,
+                    Err(error) if !report.erase && (!is_damage(&error) || report.action == Action::Trash) => continue,
                     _ => {}
                 }
                 spent.push(file);

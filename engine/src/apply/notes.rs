@@ -5,6 +5,7 @@ use foldhash::HashSet;
 use super::{Progress, StoreRun};
 use crate::error::Result;
 use crate::fs::RawPath;
+use crate::fs::probe::{is_folder_of_owner, may_be_unmounted};
 use crate::plan::{LocatedStore, StorePlan};
 use crate::policy::Action;
 use crate::session::{Fact, Text};
@@ -17,11 +18,15 @@ impl StoreRun<'_> {
         let shared = plan.files.planned.iter().flat_map(|planned| planned.why.claims());
         // What the store is like must not stop a run that is to make room.
         let has_room = state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
+        // One that is noted while it is empty would look unmounted from then on.
+        let others = store.other_homes.iter().map(|other| other.home.data.clone());
+        let others: Vec<_> = others.filter(|it| is_folder_of_owner(it, &store.data) && !may_be_unmounted(it)).collect();
         state.update(host, |file| {
             file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
-            if has_room && !store.other_homes.is_empty() {
-                let homes = store.other_homes.iter().map(|other| RawPath(other.home.data.clone()));
-                file.other_homes.entry(store.layout.name.clone()).or_default().extend(homes);
+            for (noted, homes) in [(&mut file.other_homes, &others), (&mut file.linked_homes, &store.linked_homes)] {
+                if has_room && !homes.is_empty() {
+                    noted.entry(store.layout.name.clone()).or_default().extend(homes.iter().cloned().map(RawPath));
+                }
             }
             file.update_channel(&state.channel, |stored| {
                 stored.pending.claims.extend(plan.files.pending.claims.iter().chain(shared).cloned());

@@ -9,7 +9,8 @@ use super::StoreRun;
 use super::retry::STOPPED;
 use crate::database;
 use crate::error::{Error, IfExists, IoContext, Refusal, Result};
-use crate::fs::RawPath;
+use crate::fs::dir::split;
+use crate::fs::{RawPath, probe};
 use crate::host::Host;
 use crate::plan::space::{IN_USE, reason_to_wait};
 use crate::plan::{LocatedStore, StorePlan};
@@ -186,8 +187,13 @@ impl StoreRun<'_> {
     fn optimize_via(&self, via: &Path, report: &mut StoreReport) -> Result<()> {
         let Self { state, host, .. } = self;
         let parent = state.open_parent(via)?;
-        state.update_store_state(host, |stored| stored.via = Some(RawPath(parent.path().to_owned())))?;
+        if let Some(earlier) = state.via_folder()?.filter(|earlier| earlier.parent() != Some(parent.path())) {
+            let why = "may still have a copy from an interrupted `optimize`; `retain apply` says what to do about it";
+            return Err(Error::Usage(format!("`{}` {why}", earlier.display())));
+        }
+        // The folder is there for as long as it is on record, so that one which is missing shows an absent disk.
         let folder = parent.make_child(state.own_name(&state.channel), 0o700)?;
+        state.update_store_state(host, |stored| stored.via = Some(RawPath(parent.path().to_owned())))?;
         let databases = self.located.store.open_to_write(host.now)?;
         let databases: Vec<_> = databases.into_iter().filter_map(database::Database::into_file).collect();
         // The prompt may have waited for a long time.
@@ -208,23 +214,33 @@ impl StoreRun<'_> {
 
 /// Removes what compacting by way of another disk has left there. A copy that the store may lack stays, with a warning.
 pub(super) fn clear_via(located: &LocatedStore, state: &State, host: &Host) -> Result<Vec<Warning>> {
-    let Some(via) = state.store_state()?.via else { return Ok(Vec::new()) };
+    let Some(path) = state.via_folder()? else { return Ok(Vec::new()) };
     let databases = located.store.database_paths()?;
     if databases.iter().any(|path| via::unfinished(path).is_some()) {
         return Ok(Vec::new());
     }
-    // A disk that is unplugged may come back.
-    let Ok(parent) = state.open_parent(&via.0) else { return Ok(Vec::new()) };
-    let name = state.own_name(&state.channel);
-    let mut kept = Vec::new();
-    if let Some(folder) = parent.child(&name).if_exists()? {
-        kept = via::discard_spare_copies(&folder, &databases)?;
-        parent.remove_if_empty(name.as_ref());
+    let (parent, name) = split(&path)?;
+    let warning = |path: &Path, text| Warning::new(WarningCode::CopyKept, format!("`{}` {text}", path.display()));
+    let opened = state.open_parent(parent).and_then(|parent| Ok((parent.child(name).if_exists()?, parent)));
+    let warnings = match &opened {
+        Ok((Some(folder), _)) => {
+            via::discard_spare_copies(folder, &databases)?.iter().map(|copy| warning(copy, COPY_KEPT)).collect()
+        }
+        Ok((None, _)) if !probe::may_be_unmounted(&path) => Vec::new(),
+        _ => vec![warning(&path, COPY_AWAY)],
+    };
+    state.update_store_state(host, |stored| {
+        stored.needs_copy = !warnings.is_empty();
+        stored.via.take_if(|_| warnings.is_empty());
+    })?;
+    if let (Ok((_, parent)), []) = (opened, &warnings[..]) {
+        parent.remove_if_empty(name);
     }
-    if kept.is_empty() {
-        state.update_store_state(host, |stored| stored.via = None)?;
-    }
-    let advice = "holds a database as it was before an interrupted `optimize`, and the store now holds something else. \
-                  If sessions are missing, stop the agent and put this copy in the database's place; otherwise delete it";
-    Ok(kept.iter().map(|copy| Warning::new(WarningCode::CopyKept, format!("`{}` {advice}", copy.display()))).collect())
+    Ok(warnings)
 }
+
+const COPY_KEPT: &str = "holds a database as it was before an interrupted `optimize`, and the store now holds something \
+    else. If sessions are missing, stop the agent and put this copy in the database's place; otherwise delete it";
+
+const COPY_AWAY: &str = "may hold a copy of the database from an interrupted `optimize`, and cannot be read. Mount its \
+    disk, or if that is gone for good, make an empty folder there";

@@ -22,7 +22,8 @@ pub(super) fn exempt(rule: &Rule, governed: &[usize], doubted: usize, units: &mu
     if inventory.native_needs_project && rule.steps.iter().any(|step| step.trigger == Trigger::Native) {
         for &at in governed {
             let unit = &mut units[at];
-            if inventory.sessions[unit.head].project.known().is_none() {
+            if inventory.sessions[unit.head].project.known().is_none_or(|it| inventory.unmounted_projects.contains(it))
+            {
                 unit.exempt_for(Obstacle::Unread(FactName::Project, unit.head));
                 unit.is_kept_in_doubt = true;
             }

@@ -52,9 +52,18 @@ pub(crate) fn real(path: &Path) -> Result<Option<PathBuf>> {
 }
 
 /// Whether the last folder on the way to an absent `path` is empty, as a mount point is without its disk.
-pub(crate) fn may_be_unmounted(path: &Path) -> bool {
+pub fn may_be_unmounted(path: &Path) -> bool {
     let last = path.ancestors().find(|above| !matches!(metadata(above), Ok(None)));
     last.is_some_and(|folder| !matches!(entries(folder), Ok(entries) if !entries.is_empty()))
+}
+
+/// Fails unless a `folder` that has had something in it can be listed, or is shown to be gone.
+pub(crate) fn expect_in_reach(folder: &Path) -> Result<()> {
+    if entries(folder)?.is_empty() && may_be_unmounted(folder) {
+        let why = "it is empty, or missing from an empty folder; mount its disk there, or remove that folder";
+        return Err(io::Error::other(why)).io_context("read", folder);
+    }
+    Ok(())
 }
 
 /// Whether `name` is shown to stand for `file`: as a name beside it or, if there is none such, as that of its target.
@@ -69,9 +78,9 @@ pub(crate) fn is_folder_of_owner(path: &Path, data: &Path) -> bool {
     matches!((path.metadata(), data.metadata()), (Ok(it), Ok(data)) if it.is_dir() && it.owner_id() == data.owner_id())
 }
 
-fn shaped(path: &Path, fits: fn(&Metadata) -> bool, prepare_error: &str) -> Result<Option<Metadata>> {
+fn shaped(path: &Path, fits: fn(&Metadata) -> bool, why: &str) -> Result<Option<Metadata>> {
     match metadata(path)? {
-        Some(found) if !fits(&found) => Err(io::Error::other(prepare_error)).io_context("read", path),
+        Some(found) if !fits(&found) => Err(io::Error::other(why)).io_context("read", path),
         found => Ok(found),
     }
 }

@@ -117,11 +117,15 @@ impl Erasure {
         if let Some(store) = stores.find(|store| store.server.is_none() && store.path().to_string_lossy() == done.path)
         {
             search_files(&store.data, &patterns, done, &mut report);
-            match State::of(store).and_then(|state| state.abandoned_bundles()) {
-                Ok(bundles) => report.remains.extend(bundles.first().map(|first| {
-                    let place = format!("{}{}", first.display(), and_more(bundles.len()));
-                    unsearched(place, "it came from another database of this name, which is gone")
-                })),
+            match State::of(store).and_then(|state| Ok((state.abandoned_bundles()?, state.via_folder()?))) {
+                Ok((bundles, via)) => {
+                    report.remains.extend(bundles.first().map(|first| {
+                        let place = format!("{}{}", first.display(), and_more(bundles.len()));
+                        unsearched(place, "it came from another database of this name, which is gone")
+                    }));
+                    let why = "an interrupted `optimize` may have left a copy of the database there";
+                    report.remains.extend(via.map(|folder| unsearched(folder.display().to_string(), why)));
+                }
                 Err(error) => report.remains.push(unsearched(&done.path, error)),
             }
         }

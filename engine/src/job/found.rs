@@ -8,7 +8,7 @@ use super::locate::is_glob;
 use super::{linked_homes, overlapping};
 use crate::error::{Error, Result};
 use crate::fs::dir::{identity, is_same_file};
-use crate::fs::probe::is_folder_of_owner;
+use crate::fs::probe::{self, is_folder_of_owner};
 use crate::plan::LocatedStore;
 use crate::policy::StoreSpec;
 use crate::session::Text;
@@ -135,14 +135,24 @@ impl FoundStores {
         }
     }
 
-    /// Tells each store of the other homes that earlier runs have seen beside it, and that are still its owner's.
+    /// Tells each store of the other homes that earlier runs have seen beside it, and that may still be its owner's.
     fn recall_other_homes(&mut self) {
         for LocatedStore { store, .. } in self.stores.iter_mut().filter(|it| it.store.server.is_none()) {
             // A store whose state cannot be read fails by itself.
-            let mut recorded = State::other_homes_of(&store.data, &store.layout.name).unwrap_or_default();
-            store.other_homes.iter().for_each(|other| _ = recorded.remove(&other.home.data));
-            recorded.retain(|data| is_folder_of_owner(data, &store.data) && !is_same_file(data, &store.data));
-            store.other_homes.extend(recorded.into_iter().map(|data| Home::from(data).into()));
+            let recorded = State::other_homes_of(&store.data, &store.layout.name).unwrap_or_default();
+            for (data, was_linked) in recorded.into_iter().filter(|(data, _)| !is_same_file(data, &store.data)) {
+                let is_known = store.other_homes.iter().any(|other| other.home.data == data);
+                match probe::expect_in_reach(&data) {
+                    Ok(()) if is_known || !is_folder_of_owner(&data, &store.data) => {}
+                    Ok(()) => store.other_homes.push(Home::from(data).into()),
+                    Err(error) => {
+                        if was_linked {
+                            store.doubt = Some(linked_homes::doubt(&data, &error));
+                        }
+                        store.other_homes.push(OtherHome::out_of_reach(data, &error));
+                    }
+                }
+            }
         }
     }
 

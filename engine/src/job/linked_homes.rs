@@ -1,35 +1,56 @@
-//! Homes that reach a store's transcripts through a symlink. The agent that runs there uses those sessions, so its pins,
+//! Homes that reach a store's sessions through a symlink. The agent that runs there uses those sessions, so its pins,
 //! processes and settings count for them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::overlapping::{behind_links, may_share};
+use super::overlapping::{may_share, own_patterns, real_folders};
+use crate::error::{Error, Result};
+use crate::fs::dir::is_same_file;
+use crate::fs::probe::is_folder_of_owner;
 use crate::plan::LocatedStore;
-use crate::store::session_databases;
+use crate::state::identity::Way;
+use crate::store::{Store, session_databases};
 
 /// Tells each store which of its agent's other homes lead into it.
 pub(super) fn note_in(stores: &mut [LocatedStore]) {
-    let mut targets = BTreeMap::<_, Vec<PathBuf>>::new();
-    for LocatedStore { store, spec, .. } in stores.iter_mut().filter(|it| it.store.layout.has_transcripts()) {
-        // A store that cannot be followed fails by itself.
-        let Ok(data) = store.data.canonicalize() else { continue };
-        let own: Vec<_> = store.layout.transcript_patterns().map(|pattern| data.join(pattern.to_string())).collect();
-        for home in store.other_homes.iter().map(|other| &other.home.data) {
-            let targets =
-                targets.entry((spec.kind.clone(), home.clone())).or_insert_with(|| behind_links(&store.layout, home));
-            if !targets.iter().any(|target| own.iter().any(|pattern| may_share(pattern, target))) {
-                continue;
+    let mut targets = BTreeMap::new();
+    for LocatedStore { store, spec, .. } in stores.iter_mut().filter(|it| !it.store.other_homes.is_empty()) {
+        let own = own_patterns(store);
+        let homes = store.other_homes.iter().map(|other| other.home.data.clone());
+        for home in Vec::from_iter(homes.filter(|home| is_folder_of_owner(home, &store.data))) {
+            let is_linked = |target: &PathBuf| {
+                is_same_file(target, &store.data) || own.iter().any(|pattern| may_share(pattern, target))
+            };
+            match targets.entry((spec.kind.clone(), home.clone())).or_insert_with(|| targets_of(&home, store)) {
+                Ok(targets) if !targets.iter().any(is_linked) => continue,
+                Ok(_) if own.is_empty() || matches!(session_databases(&store.layout, &home).as_deref(), Ok([])) => {}
+                Ok(_) => {
+                    store.doubt = Some(format!(
+                        "`{}` reaches its transcripts through a symlink, and has a database of its own for them; move \
+                         that whole folder and link to it, or give each home its own transcripts",
+                        home.display()
+                    ));
+                }
+                Err(error) => {
+                    store.doubt = Some(doubt(&home, error));
+                    continue;
+                }
             }
-            if matches!(session_databases(&store.layout, home).as_deref(), Ok([])) {
-                store.linked_homes.push(home.clone());
-            } else {
-                store.doubt = Some(format!(
-                    "`{}` reaches its transcripts through a symlink, and has a database of its own for them; move \
-                     that whole folder and link to it, or give each home its own transcripts",
-                    home.display()
-                ));
-            }
+            store.linked_homes.push(home);
         }
     }
+}
+
+/// Why no session can go, if a `home` that may link to the store cannot be read.
+pub(super) fn doubt(home: &Path, error: &Error) -> String {
+    format!("`{}` may use its sessions through a symlink, and retain {error}", home.display())
+}
+
+/// The profiles of a `home` of the agent of `store`, and where the symlinks on the way to its transcripts lead.
+fn targets_of(home: &Path, store: &Store) -> Result<Vec<PathBuf>> {
+    let way = Way::to(home, &Vec::from_iter(store.layout.transcript_patterns()))?;
+    let mut targets = store.adapter.profiles(home)?;
+    targets.extend(real_folders(&way.links, home));
+    way.closed.map_or(Ok(targets), Err)
 }

@@ -197,6 +197,11 @@ impl Job {
         self.found.stores.iter().map(LocatedStore::location).collect()
     }
 
+    /// Why one of its stores of this `kind` cannot be looked into, if any.
+    pub fn why_unreachable(&self, kind: &str) -> Option<&str> {
+        self.found.failures.iter().find(|failure| *failure.spec.kind == *kind).map(|failure| &*failure.why)
+    }
+
     /// The stores that were looked for and are absent.
     pub fn notes(&self) -> &[String] {
         &self.found.notes
@@ -252,10 +257,11 @@ impl Job {
         self.found.stores.iter().any(|LocatedStore { store, .. }| store.own_cleanup(host).decided)
     }
 
-    /// The kinds among its stores whose agents delete old sessions by themselves. No database is opened.
+    /// The kinds among its stores whose agents may delete old sessions by themselves. No database is opened.
     pub fn kinds_with_own_cleanup(&self, host: &Host) -> Vec<Text> {
         let sweeps = |LocatedStore { store, .. }: &&LocatedStore| {
-            store.own_cleanup(host).sweeps.iter().any(|sweep| sweep.after < FAR_OFF || sweep.most.is_some())
+            let cleanup = store.own_cleanup(host);
+            cleanup.is_unread || cleanup.sweeps.iter().any(|sweep| sweep.after < FAR_OFF || sweep.most.is_some())
         };
         self.found.stores.iter().filter(sweeps).map(|located| located.spec.kind.clone()).collect()
     }

@@ -1,11 +1,10 @@
 //! Two stores that reach the same sessions. One would remove what the rules or the pins of the other keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::fs::dir::identity;
 use crate::fs::probe::is_folder_of_owner;
-use crate::layout::Layout;
 use crate::plan::LocatedStore;
 use crate::state::identity::{Way, may_overlap};
 use crate::store::Store;
@@ -83,13 +82,18 @@ pub(super) fn may_share(a: &Path, b: &Path) -> bool {
 
 /// The real patterns of a store's transcripts, also behind symlinks. A store that cannot be followed fails by itself.
 fn transcripts(store: &Store) -> Vec<PathBuf> {
-    let Ok(data) = store.data.canonicalize() else { return Vec::new() };
-    let patterns = store.layout.transcript_patterns().map(|pattern| data.join(pattern.to_string()));
-    patterns.chain(behind_links(&store.layout, &data)).collect()
+    let way = Way::to(&store.data, &Vec::from_iter(store.layout.transcript_patterns())).unwrap_or_default();
+    own_patterns(store).into_iter().chain(real_folders(&way.links, &store.data)).collect()
 }
 
-/// Where the symlinks on the way to the transcripts in `data` lead.
-pub(super) fn behind_links(layout: &Layout, data: &Path) -> Vec<PathBuf> {
-    let links = Way::to(data, &Vec::from_iter(layout.transcript_patterns())).into_iter().flat_map(|way| way.links);
-    links.flat_map(|link| Path::canonicalize(&link)).filter(|target| is_folder_of_owner(target, data)).collect()
+/// The real patterns of the transcripts in a store's data directory.
+pub(super) fn own_patterns(store: &Store) -> Vec<PathBuf> {
+    let real = store.layout.has_transcripts().then(|| store.data.canonicalize());
+    let Some(Ok(data)) = real else { return Vec::new() };
+    store.layout.transcript_patterns().map(|pattern| data.join(pattern.to_string())).collect()
+}
+
+/// The folders of the owner of `data` to which `links` lead. No store is behind one that leads nowhere.
+pub(super) fn real_folders(links: &BTreeSet<PathBuf>, data: &Path) -> impl Iterator<Item = PathBuf> {
+    links.iter().flat_map(|link| link.canonicalize()).filter(move |target| is_folder_of_owner(target, data))
 }

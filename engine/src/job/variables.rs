@@ -7,9 +7,18 @@ use super::Job;
 use crate::agents::agents;
 use crate::host::Host;
 use crate::layout::Area;
+use crate::postgres;
 
 impl Job {
-    /// Each of them that is set, for every built-in kind and for the policy's layouts. A folder is made absolute.
+    /// The names of those that say which server a store is in, and how to get in. They can hold a password.
+    pub fn server_variables(&self) -> Vec<&str> {
+        let stores = &self.policy.stores;
+        let has_server = stores.iter().any(|spec| spec.url.is_some() || spec.url_env.is_some());
+        let named = stores.iter().filter_map(|spec| spec.url_env.as_deref());
+        postgres::variables().filter(|_| has_server).map(|name| -> &str { name }).chain(named).collect()
+    }
+
+    /// Each that is set and is about a folder or a file, for every built-in kind and for the policy's layouts. A folder is made absolute.
     pub fn store_variables(&self, host: &Host) -> BTreeMap<String, OsString> {
         let built_in: Vec<_> = agents().map(|agent| agent.layout()).collect();
         let mut folders = Vec::from_iter(agents().flat_map(|agent| agent.adapter.variables()).copied());

@@ -1,6 +1,6 @@
 //! `rm`: these sessions, with their subagents and continuations, or none of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::person::Person;
 use super::{compile_flags, include_line, policy_text};
@@ -12,7 +12,7 @@ use crate::job::{Job, Judged, Listed, Query, Run, Task, Whereabouts};
 use crate::plan::RunScope;
 use crate::policy::{Protection, escape_glob};
 use crate::report::Report;
-use crate::session::{FactSet, Session};
+use crate::session::FactSet;
 use crate::store::Store;
 use crate::store::survey::primary;
 use crate::syntax::quote;
@@ -190,48 +190,34 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
         stores.found.failures.clear();
         return Ok(());
     }
-    let mut missing = ids.clone();
-    let mut has_any = Vec::new();
-    let mut failure = None;
-    let mut first_seen = BTreeMap::new();
-    for judged in stores.judge(FactSet::default(), host) {
+    let (mut found, mut failure) = (BTreeSet::new(), None);
+    for (at, judged) in stores.judge(FactSet::default(), host).into_iter().enumerate() {
         match judged {
-            Ok(Judged { location, inventory, vanished, .. }) => {
-                let find = |id: &String| {
-                    let in_store = inventory.position(id).map(|at| &inventory.sessions[at]);
-                    in_store.or_else(|| vanished.iter().rfind(|it| *it.id == **id))
-                };
-                has_any.push(ids.iter().any(|id| find(id).is_some()));
-                for Session { id, created, .. } in ids.iter().filter_map(find) {
-                    missing.remove(&**id);
-                    let (path, began) = first_seen.entry(id.clone()).or_insert((location.path.clone(), *created));
-                    // Copies of one session begin alike, and all go.
-                    if *path != location.path && created.known().is_none_or(|created| began.known() != Some(created)) {
-                        let [first, second] = [&*path, &location.path].map(|path| path.display());
-                        return Err(Error::Usage(format!(
-                            "`{id}` may be two different sessions, in `{first}` and in `{second}`; choose with \
-                             `--store KIND=PATH`"
-                        )));
-                    }
-                }
+            Ok(Judged { inventory, vanished, .. }) => {
+                let has = |id: &&String| inventory.position(id).is_some() || vanished.iter().any(|it| *it.id == ***id);
+                found.extend(ids.iter().filter(has).map(|id| (&**id, at)));
             }
-            Err(report) => {
-                has_any.push(false);
-                failure = report.error;
-            }
+            Err(report) => failure = report.error,
         }
     }
-    let trashes = if missing.is_empty() { Vec::new() } else { stores.trash(host) };
-    for (trash, has_any) in trashes.iter().zip(&mut has_any) {
-        for id in trash.bundles.iter().flat_map(|bundle| &bundle.sessions).filter(|id| missing.remove(&***id)) {
-            if !erase {
-                let advice = "`retain trash purge` removes its bundle, and `--erase` every other trace too";
-                return Err(Error::Usage(format!("`{id}` is in the trash already; {advice}")));
-            }
-            *has_any = true;
-        }
+    let is_clear = stores.found.stores.len() == 1 && found.len() == ids.len();
+    let trashes = if is_clear { Vec::new() } else { stores.trash(host) };
+    let mut with_trashed = found.clone();
+    for (at, trash) in trashes.iter().enumerate() {
+        let trashed = trash.bundles.iter().flat_map(|bundle| &bundle.sessions).filter_map(|id| ids.get(&**id));
+        with_trashed.extend(trashed.map(|id| (&**id, at)));
     }
-    if let Some(id) = missing.first() {
+    // A script that is run again must not come to mean another store's session.
+    stores.expect_one_session_each(&with_trashed, host)?;
+    if *erase {
+        found.clone_from(&with_trashed);
+    }
+    let present: BTreeSet<_> = found.iter().map(|(id, _)| *id).collect();
+    if let Some(id) = ids.iter().find(|id| !present.contains(id.as_str())) {
+        if with_trashed.iter().any(|(trashed, _)| trashed == id) {
+            let advice = "`retain trash purge` removes its bundle, and `--erase` every other trace too";
+            return Err(Error::Usage(format!("`{id}` is in the trash already; {advice}")));
+        }
         let failure = failure.or_else(|| trashes.into_iter().flat_map(|trash| trash.errors).next());
         let unread = failure.map_or_else(String::new, |error| format!(" that could be read ({error})"));
         return Err(Error::Usage(format!(
@@ -239,8 +225,8 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
              that `retain status` does not list"
         )));
     }
-    let mut has_any = has_any.into_iter();
-    stores.found.stores.retain(|_| has_any.next() == Some(true));
+    let (wanted, mut places): (BTreeSet<_>, _) = (found.iter().map(|(_, at)| *at).collect(), 0..);
+    stores.found.stores.retain(|_| places.next().is_some_and(|at| wanted.contains(&at)));
     stores.found.failures.clear();
     Ok(())
 }

@@ -11,7 +11,6 @@ use super::{Judgement, LocatedStore, Planner, RunScope, moved_projects};
 use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::fs::dir::{Dir, split};
-use crate::fs::probe::is_folder_of_owner;
 use crate::layout::{Area, Debris, ID_KEY, Leftover, Pattern};
 use crate::policy::Action;
 use crate::report::FileReport;
@@ -87,9 +86,7 @@ impl Planner<'_> {
             let window = line.window(sweep).filter(|_| self.scope.removes_orphans());
             let matches = store.debris(line, self.host, &mut unread);
             chosen.extend(matches.iter().filter_map(|file| {
-                let is_erased = file.ids().any(|id| erased.contains(id) && judgement.survey.position(id).is_none());
-                let why = reason_to_go(file, window, judgement, self.host.now)
-                    .or(is_erased.then_some(DebrisReason::Erased))?;
+                let why = reason_to_go(file, window, judgement, erased, self.host.now)?;
                 Some(PlannedDebris { file: file.clone(), line, why })
             }));
             found.push((line, matches));
@@ -165,10 +162,10 @@ impl Planner<'_> {
         let is_any_held = LazyCell::new(|| {
             verdicts.sessions.iter().any(|verdict| verdict.held_by.is_some())
                 || held_bundled.next().is_some()
-                || !(holds.is_empty() || (survey.sees_all() && trash.unreadable.is_empty()))
+                || !(holds.is_empty() || judgement.sees_all_with(&trash))
         });
         let (store, primary) = (survey.store, primary_file(databases));
-        let shares_temp = store.other_homes.iter().any(|other| is_folder_of_owner(&other.home.data, &store.data));
+        let shares_temp = store.other_homes.iter().any(|other| other.may_be_of_owner(&store.data));
         let may_be_of_other_home = |file: &Found, line: &Debris| {
             shares_temp
                 && line.area != Area::Data
@@ -217,13 +214,18 @@ pub(super) fn unlist(debris: &[PlannedDebris], survey: &mut Survey) {
 fn reason_to_go(
     file: &Found,
     window: Option<SignedDuration>,
-    judgement: &Judgement,
+    Judgement { survey, verdicts, .. }: &Judgement,
+    erased: &BTreeSet<&str>,
     now: Timestamp,
 ) -> Option<DebrisReason> {
-    let is_deleted = |at: &SessionIdx| judgement.verdicts.sessions[*at].fate.action() == Action::Delete;
-    let deleted = || file.ids().filter_map(|id| judgement.survey.position(id)).find(is_deleted);
-    let passed = window.filter(|window| now.duration_since(file.meta.modified) > *window);
-    passed.map(DebrisReason::OlderThan).or_else(|| deleted().map(DebrisReason::Follows))
+    if let Some(window) = window.filter(|window| now.duration_since(file.meta.modified) > *window) {
+        return Some(DebrisReason::OlderThan(window));
+    }
+    // A name can be read in several ways, and each session that it may be about must go.
+    let sessions = || file.ids().filter_map(|id| survey.position(id));
+    sessions().all(|at| verdicts.sessions[at].fate.action() == Action::Delete).then_some(())?;
+    let is_erased = || file.ids().any(|id| erased.contains(id));
+    sessions().next().map(DebrisReason::Follows).or_else(|| is_erased().then_some(DebrisReason::Erased))
 }
 
 fn is_within(path: &Path, places: &BTreeSet<PathBuf>) -> bool {

@@ -1,6 +1,7 @@
 //! From a store to the verdicts on its sessions.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -12,6 +13,7 @@ use super::{earlier, moved_projects};
 use crate::database::Database;
 use crate::decide::{Verdicts, decide};
 use crate::error::Result;
+use crate::fs::probe;
 use crate::host::Host;
 use crate::policy::{Action, Hold};
 use crate::report::HoldReport;
@@ -35,6 +37,9 @@ const ALWAYS: FactSet = FactSet::of(&[Project, Created, Updated, Subagent, Archi
 const FROM_ROWS: FactSet = FactSet::of(&[Title, Tokens, Cost]);
 
 const UNREAD: &str = "a session in the trash or the backups that cannot be read";
+
+const NEEDS_COPY: &str =
+    "an interrupted `optimize --via` has left a copy that may be the real database; `retain apply` names it";
 
 /// A store's sessions with their verdicts.
 pub(crate) struct Judgement<'a> {
@@ -76,7 +81,7 @@ impl Planner<'_> {
         let mut survey = Survey::take(store, databases, facts, &stored.pending.roots, host)?;
         survey.heed_losses(primary(databases), stored.schema_had);
         survey.moved_projects = stored.moved_projects;
-        if let Some(why) = &store.doubt {
+        if let Some(why) = store.doubt.as_deref().or(stored.needs_copy.then_some(NEEDS_COPY)) {
             let warning = Warning::new(WarningCode::CannotRemove, format!("no session can be removed: {why}"));
             survey.warnings.extend(self.scope.is_policy().then_some(warning));
             survey.block_all(why);
@@ -156,7 +161,6 @@ impl Planner<'_> {
         if !judgement.backups.is_empty() && (has_holds || may_be_untied) {
             namesakes = earlier::recall(&mut judgement.survey.inventory, &judgement.backups, has_holds);
         }
-        judgement.block_children_of_unread();
         if self.policy.uses_native() {
             judgement.heed_other_settings(self.host);
         }
@@ -180,7 +184,7 @@ impl Planner<'_> {
         let may_be_needed = has_ties && judgement.has_unreadable_bundle;
         if has_holds && may_be_needed {
             judgement.survey.block_all(&format!("a hold may cover it through {UNREAD}"));
-        } else if has_ties && !judgement.stand_ins.unreadable.is_empty() {
+        } else if (has_ties || located.store.has_links()) && !judgement.stand_ins.unreadable.is_empty() {
             judgement.survey.block_all(&format!("it may be needed by {UNREAD}"));
         }
         loop {
@@ -248,14 +252,22 @@ impl Judgement<'_> {
         let Survey { store, inventory, .. } = &mut self.survey;
         let vanished = self.stand_ins.bundles.iter().flat_map(|backup| &backup.manifest.sessions);
         let projects = inventory.sessions.iter().chain(vanished).filter_map(|session| session.project.known());
-        store.heed_other_settings(&mut self.own_cleanup, projects, host);
-        inventory.native_window = self.own_cleanup.window;
-        inventory.native_needs_project = store.reads_settings_of_projects();
+        let needs_project = store.reads_settings_of_projects();
+        let projects: BTreeSet<_> = if needs_project { projects.cloned().collect() } else { BTreeSet::new() };
+        store.heed_other_settings(&mut self.own_cleanup, &projects, host);
+        let is_unmounted = |project: &Path| !project.exists() && probe::may_be_unmounted(project);
+        inventory.unmounted_projects = projects.into_iter().filter(|it| is_unmounted((**it).as_ref())).collect();
+        (inventory.native_window, inventory.native_needs_project) = (self.own_cleanup.window, needs_project);
     }
 
     /// Whether no backup is out of sight. One that is may be the pinned or recent part of any family.
     pub(super) fn sees_all_backups(&self) -> bool {
         self.backups.unreachable.is_empty() && self.stand_ins.unreadable.is_empty()
+    }
+
+    /// Whether no session is out of sight: in the store, in its backups or in its `trash`.
+    pub(super) fn sees_all_with(&self, trash: &Trash) -> bool {
+        self.survey.sees_all() && self.sees_all_backups() && trash.unreadable.is_empty()
     }
 
     /// What the backups of vanished sessions, and of those that have lost a transcript, need of the store's files.

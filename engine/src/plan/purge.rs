@@ -129,8 +129,7 @@ impl Planner<'_> {
             recall_users(trash, judgement.survey.store);
         }
         let mut bundle_verdicts = bundle_verdicts(trash, channel, &self.policy, judgement, self.host.now);
-        let sees_all = judgement.survey.sees_all() && trash.unreadable.is_empty() && judgement.sees_all_backups();
-        if !sees_all && *self.scope != RunScope::Remove {
+        if !judgement.sees_all_with(trash) && *self.scope != RunScope::Remove {
             // A rule goes by the root of a family, and this one's may be out of sight.
             for found in bundle_verdicts.iter_mut().filter(|found| found.lacks_root) {
                 (found.is_erased, found.is_past_mandate) = (false, false);
@@ -243,7 +242,7 @@ fn bundle_verdicts(
     // A bundle can be an earlier copy of a session that is in the store.
     for (at, manifest) in trash.manifests_of(channel) {
         for (session, namesake) in manifest.sessions.iter().filter_map(|it| Some((it, survey.position(&it.id)?))) {
-            let is_copy = !are_of_different_users(session, &survey.inventory.sessions[namesake]);
+            let is_copy = !are_different(session, &survey.inventory.sessions[namesake]);
             bundle_verdicts[at].is_erased |= is_copy && erases(&in_store[namesake]);
             bundle_verdicts[at].relatives.push(namesake);
             bundle_verdicts[at].held_by = bundle_verdicts[at].held_by.take().or(in_store[namesake].held_by.clone());
@@ -252,7 +251,8 @@ fn bundle_verdicts(
     bundle_verdicts
 }
 
-/// An application can give one person's id for a conversation to another.
-fn are_of_different_users(a: &Session, b: &Session) -> bool {
+/// An application can give one person's id for a conversation to another, and a user can choose one id in two projects.
+fn are_different(a: &Session, b: &Session) -> bool {
     a.user.known().zip(b.user.known()).is_some_and(|(a, b)| a != b)
+        || a.is_of_other_project(b.project.known(), b.created.known())
 }

@@ -111,20 +111,6 @@ impl Judgement<'_> {
             || (!ids.is_empty() && parents.any(|id| ids.contains(id)))
     }
 
-    /// Keeps each session whose parent is only in a backup that cannot be read.
-    pub(super) fn block_children_of_unread(&mut self) {
-        if self.stand_ins.unreadable.is_empty() {
-            return;
-        }
-        let Self { survey, backups, .. } = self;
-        let is_unread =
-            |id: &Text| survey.position(id).is_none() && backups.of(id).iter().any(|file| file.read().is_err());
-        let children = survey.inventory.indexed().filter(|(_, session)| session.parents().any(is_unread));
-        for at in Vec::from_iter(children.map(|(at, _)| at)) {
-            survey.inventory.sessions[at].blocked = Some("the backup of its parent cannot be read".into());
-        }
-    }
-
     /// The hold on each held session that has no backup to stand in for it.
     pub(super) fn exposed(&self) -> BTreeMap<Text, Text> {
         let sessions = self.survey.inventory.sessions.iter().zip(&self.verdicts.sessions);

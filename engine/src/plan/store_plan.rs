@@ -135,6 +135,10 @@ impl StorePlan<'_> {
         if families.iter().any(|family| !family.needed_by.is_empty()) {
             // A fork begins after its base.
             families.sort_by_key(|family| Reverse(sessions[roots[family.leaving[0]]].created.known().copied()));
+        } else if self.erases {
+            // A row that goes with the erasure of its last holder must still have the holders that are not erased.
+            families
+                .sort_by_key(|family| family.leaving.iter().any(|at| self.fates[*at] != Fate::Delete { erase: true }));
         }
         families
     }

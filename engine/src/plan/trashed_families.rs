@@ -54,6 +54,7 @@ impl TrashedFamilies {
             can_archive: false,
             native_window: store.native_window,
             native_needs_project: store.native_needs_project,
+            unmounted_projects: store.unmounted_projects.clone(),
             restored: store.restored.clone(),
             sessions,
         };

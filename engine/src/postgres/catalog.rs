@@ -56,6 +56,12 @@ struct Reference {
     cleared: Vec<String>,
 }
 
+/// SQL that is true where the search path names the schema `n`, and the role may not use it. The server passes over such a
+/// schema in silence.
+const IS_CLOSED: &str = "NOT has_schema_privilege(n.oid, 'USAGE') AND lower(nspname) IN (
+    SELECT lower(replace(btrim(name, ' \"'), '$user', current_user))
+    FROM unnest(string_to_array(current_setting('search_path'), ',')) name)";
+
 /// SQL for what a layout calls the relation `oid`.
 pub(super) fn name_of(oid: &str) -> String {
     format!(
@@ -78,8 +84,9 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
     let sql = format!(
         "WITH RECURSIVE reached(oid) AS (
             SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-            WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname = ANY(current_schemas(false))
-                AND nspname NOT IN ('pg_catalog', 'retain') AND pg_table_is_visible(c.oid)
+            WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname NOT IN ('pg_catalog', 'retain')
+                AND (nspname = ANY(current_schemas(false)) AND pg_table_is_visible(c.oid)
+                    OR {IS_CLOSED} AND to_regclass(quote_ident(relname)) IS NULL)
             UNION SELECT conrelid FROM pg_constraint JOIN reached ON confrelid = reached.oid
         )
         SELECT json_build_object(
@@ -108,14 +115,15 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
     connection.all(&sql, &[], |row| serde_json::from_str(row.try_get(0)?).map_err(unfamiliar))
 }
 
-/// See [`Schema::elsewhere`]. The server passes in silence over a schema that the role may not use.
+/// See [`Schema::elsewhere`].
 pub(super) fn elsewhere(connection: &Connection) -> Result<BTreeMap<String, bool>> {
-    let sql = "SELECT lower(relname), bool_or(NOT has_schema_privilege(n.oid, 'USAGE') AND lower(nspname) IN (
-            SELECT lower(btrim(name, ' \"')) FROM unnest(string_to_array(current_setting('search_path'), ',')) name))
+    let sql = format!(
+        "SELECT lower(relname), bool_or({IS_CLOSED})
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname <> ALL(current_schemas(true))
-            AND nspname <> 'information_schema' GROUP BY 1";
-    Ok(connection.all(sql, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?)))?.into_iter().collect())
+            AND nspname <> 'information_schema' GROUP BY 1"
+    );
+    Ok(connection.all(&sql, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?)))?.into_iter().collect())
 }
 
 /// SQL for a text that changes with the columns of these relations, and with the keys that refer to them.

@@ -176,7 +176,9 @@ impl Database {
             Some(if relation.has_row_security {
                 format!("row-level security may hide rows of `{name}`; use a role with BYPASSRLS{leave}")
             } else if !relation.is_readable {
-                format!("`{name}` names sessions, and the role may not read it; grant it SELECT{leave}")
+                format!(
+                    "`{name}` names sessions, and the role may not read it; grant it SELECT, and USAGE on its schema{leave}"
+                )
             } else if relation.has_heirs && loses_rows {
                 format!("other tables inherit from `{name}`, and their rows could not be restored")
             } else if let Some(column) = relation.columns.iter().find(|it| loses_rows && it.names_large_objects()) {
@@ -217,8 +219,10 @@ impl Database {
         let chosen = self.holds_id_among(&alias, &id_columns, &ids.collect::<Vec<_>>())?;
         let value = format!("{}::{}", self.piece(if is_archived { set } else { clear }), column.type_name);
         let update = format!("UPDATE {} AS {alias} SET {} = {value} WHERE {chosen}", table.sql, quoted(&column.name));
-        let expected = self.connection.count(&format!("{} AS {alias} WHERE {chosen}", table.sql))?;
-        self.prove(|| self.connection.change(&update, &[]).map(|_| Changes::default().updating(table, expected)))
+        let rows = format!("{} AS {alias} WHERE {chosen}", table.sql);
+        let expected = self.connection.count(&rows)?;
+        let change = || self.connection.change(&update, &[]).map(|_| Changes::default().updating(table, expected));
+        self.prove_only(column, table, &rows, || self.prove(change))
     }
 
     /// The size of what sessions own of each table. `charge` is told each session's bytes.

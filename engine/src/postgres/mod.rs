@@ -20,7 +20,7 @@ mod trim;
 mod witness;
 mod writer;
 
-pub(crate) use connect::Address;
+pub(crate) use connect::{Address, variables};
 pub(crate) use database::{Database, NAME};
 pub(crate) use files::{Folder, NewFile};
 pub(crate) use footprint::{Exporter, Footprint, Importer};

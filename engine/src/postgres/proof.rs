@@ -5,8 +5,10 @@
 use std::collections::BTreeMap;
 
 use super::Database;
-use super::catalog::{Relation, name_of};
+use super::catalog::{Column, Relation, name_of};
+use super::text::quoted;
 use crate::error::{DatabaseFailure, Error, Result};
+use crate::sql::schema::joined;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Written {
@@ -74,6 +76,32 @@ impl Database {
             }
         }
         Ok(())
+    }
+
+    /// Runs `update`, which is to change one `column` of the `rows` of `table`. Those are a `FROM` clause, in which the
+    /// table has its own name. A trigger that sets another column, such as a time of last use, is an [`Error::SideEffect`].
+    pub(super) fn prove_only(
+        &self,
+        column: &Column,
+        table: &Relation,
+        rows: &str,
+        update: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let name = |other: &Column| format!("{}.{}", table.name, other.name);
+        let is_watched = |other: &&Column| other.name != column.name && !self.graph.ignores(&name(other));
+        let others: Vec<_> = table.stored().filter(is_watched).filter(|_| table.has_triggers).collect();
+        let digest = |it: &&Column| format!("sum(hashtextextended({}::text, 0))::text", it.of(&quoted(&table.name)));
+        let sql = format!("(SELECT ARRAY[{}]::text[] FROM {rows} LIMIT 1)", joined(others.iter().map(digest), ", "));
+        let digests = || self.connection.value::<Option<Vec<Option<String>>>>(&sql).map(Option::unwrap_or_default);
+        let before = digests()?;
+        update()?;
+        match others.into_iter().zip(before.into_iter().zip(digests()?)).find(|(_, (was, is))| was != is) {
+            Some((other, _)) => Err(Error::SideEffect(format!(
+                "a trigger would also change `{0}`; under `store`, add `ignore \"{0}\"` to allow that",
+                name(other)
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Runs `restore`, which says what it has meant to write, and says whether triggers have changed nothing more.

@@ -140,7 +140,6 @@ impl TestStore {
             kind: line.kind.clone(),
             can_archive: kind.archives,
             native_window: self.native_window.filter(|_| kind.native),
-            native_needs_project: false,
             sessions,
             ..Inventory::default()
         })

@@ -1,6 +1,6 @@
 //! The fact table: the one typed record that every kind of store yields.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -367,8 +367,11 @@ pub struct Inventory {
     /// The window in the agent's own settings; `None` where they say never or cannot be trusted.
     pub native_window: Option<SignedDuration>,
     /// Whether a project can set a longer one, so that it is not known for a session whose project is not.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub native_needs_project: bool,
+    /// The projects whose window is not known either, since their disk may be unmounted.
+    #[serde(skip)]
+    pub unmounted_projects: BTreeSet<Text>,
     /// When each session that has been in the trash came back. No window counts from before that.
     #[serde(skip)]
     pub restored: BTreeMap<Text, Timestamp>,
@@ -389,6 +392,12 @@ impl Session {
     pub(crate) fn is_other_than(&self, user: Option<&Text>, created: Option<&Timestamp>) -> bool {
         self.user.known().zip(user).is_some_and(|(own, other)| own != other)
             || self.updated.known().or(self.created.known()).zip(created).is_some_and(|(ended, began)| ended < began)
+    }
+
+    /// Whether it began at another time and in another project than the session with its id that has these facts.
+    pub(crate) fn is_of_other_project(&self, project: Option<&Text>, created: Option<&Timestamp>) -> bool {
+        self.project.known().zip(project).is_some_and(|(own, other)| own != other)
+            && self.created.known().zip(created).is_some_and(|(own, other)| own != other)
     }
 
     /// Notes a turn. Compaction can repeat old ones, and only the newest makes up for a torn line before it.

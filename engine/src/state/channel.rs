@@ -3,7 +3,6 @@
 //! A channel is the name of a database's file. The first store to run under that name has it as it is. Another database of
 //! the same name, or another kind in the same file, has a mark after it.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::backups::BackupFile;
@@ -72,9 +71,12 @@ impl State {
         Ok(of_kind.filter_map(|stored| Some(stored.database?.0).filter(|path| path.is_absolute())).collect())
     }
 
-    /// The other homes of this `kind` that a run has seen beside the data directory `data`.
-    pub(crate) fn other_homes_of(data: &Path, kind: &str) -> Result<BTreeSet<PathBuf>> {
-        Ok(Self::state_file_in(data)?.other_homes.remove(kind).into_iter().flatten().map(|home| home.0).collect())
+    /// The other homes of this `kind` that a run has seen beside the data directory `data`, and whether each has linked to it.
+    pub(crate) fn other_homes_of(data: &Path, kind: &str) -> Result<Vec<(PathBuf, bool)>> {
+        let mut file = Self::state_file_in(data)?;
+        let [homes, linked] =
+            [&mut file.other_homes, &mut file.linked_homes].map(|it| it.remove(kind).unwrap_or_default());
+        Ok(homes.iter().map(|home| (home.0.clone(), linked.contains(home))).collect())
     }
 
     /// Relative if it is in the data directory, so that a store can move.

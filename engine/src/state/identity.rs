@@ -198,6 +198,8 @@ pub(crate) struct Way {
     folders: BTreeSet<PathBuf>,
     /// The symlinks in the place of such a folder. They are not entered.
     pub(crate) links: BTreeSet<PathBuf>,
+    /// Why there may be more of either: a folder could not be listed.
+    pub(crate) closed: Option<Error>,
 }
 
 impl Way {
@@ -214,7 +216,15 @@ impl Way {
 
     fn add(&mut self, parent: &Path, segments: &[Segment]) -> Result<()> {
         let Some((segment, below)) = segments.split_first() else { return Ok(()) };
-        for (path, kind) in entries(parent, segment).or_else(none_if_hidden).io_context("list", parent)? {
+        let found = match entries(parent, segment) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                self.closed = Err::<(), _>(error).io_context("list", parent).err();
+                return Ok(());
+            }
+            Err(error) if hides_all(&error) => return Ok(()),
+            found => found.io_context("list", parent)?,
+        };
+        for (path, kind) in found {
             if kind.is_dir() {
                 self.add(&path, below)?;
                 self.folders.insert(path);
@@ -244,10 +254,6 @@ fn entries(parent: &Path, segment: &Segment) -> io::Result<Vec<(PathBuf, FileTyp
         }
     }
     Ok(found)
-}
-
-fn none_if_hidden<T>(error: io::Error) -> io::Result<Vec<T>> {
-    if hides_all(&error) { Ok(Vec::new()) } else { Err(error) }
 }
 
 /// Whether a folder is absent or closed. It then shows no session either, and the survey says so.

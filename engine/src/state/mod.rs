@@ -73,6 +73,9 @@ pub(crate) struct StateFile {
     /// For each kind, the other data directories that a run has seen beside this one. They may share files with it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) other_homes: BTreeMap<String, BTreeSet<RawPath>>,
+    /// Those of them that have reached this one through a symlink. They can keep any of its sessions.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) linked_homes: BTreeMap<String, BTreeSet<RawPath>>,
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 
@@ -125,6 +128,9 @@ pub(crate) struct StoreState {
     pub(crate) erasure_pending: bool,
     /// The folder on another disk in which an `optimize` may have left a copy of the database.
     pub(crate) via: Option<RawPath>,
+    /// Whether a run has found that such a copy has, or may have, what the store lacks.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) needs_copy: bool,
     /// The digest of each request that has revoked a share.
     pub(crate) revoked: BTreeSet<String>,
     /// Whether its policy says `backup=#false`, which `keep` heeds too.
@@ -230,6 +236,11 @@ impl State {
     /// Opens a folder outside the store, in which what is made goes to the store's owner.
     pub(crate) fn open_parent(&self, parent: &Path) -> Result<Dir> {
         Ok(Dir::open(&parent.canonicalize().io_context("open", parent)?)?.working_for(self.data.owner()))
+    }
+
+    /// The folder in which an `optimize --via` may have left a copy of the database.
+    pub(crate) fn via_folder(&self) -> Result<Option<PathBuf>> {
+        Ok(self.store_state()?.via.map(|via| via.0.join(self.own_name(&self.channel))))
     }
 
     /// A name for a folder outside the store, which no other data directory or `purpose` has.

@@ -275,6 +275,8 @@ pub(crate) struct OwnCleanup {
     pub(crate) sweeps: Vec<Sweep>,
     /// Whether the user has told the agent to clean up, or not to.
     pub(crate) decided: bool,
+    /// Whether some of its settings cannot be read, so that it may delete more than `sweeps` say.
+    pub(crate) is_unread: bool,
 }
 
 /// An agent's own deletion of old sessions.

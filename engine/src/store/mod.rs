@@ -55,7 +55,7 @@ pub(crate) struct Store {
     pub(crate) guests: Vec<PathBuf>,
     /// The agent's other homes: the usual one, and those that this command or an earlier one has named.
     pub(crate) other_homes: Vec<OtherHome>,
-    /// The data directories of those that reach its transcripts through a symlink.
+    /// The data directories of those that reach it through a symlink: to its transcripts, or to it as a profile.
     pub(crate) linked_homes: Vec<PathBuf>,
     /// Whether a `root` of another home is its data directory.
     pub(crate) lends_root: bool,
@@ -96,11 +96,11 @@ impl Store {
         }
     }
 
-    /// The store as each linked home sees it.
+    /// The store as each home that links to its transcripts sees it. None is asked if every session stays anyway.
     pub(crate) fn as_linked_homes(&self) -> impl Iterator<Item = Self> {
         let from =
             |data: &PathBuf| Self { data: data.clone(), database: None, linked_homes: Vec::new(), ..self.clone() };
-        self.linked_homes.iter().map(from)
+        self.linked_homes.iter().filter(|_| self.layout.has_transcripts() && self.doubt.is_none()).map(from)
     }
 
     /// Whether its sessions can have rows.
@@ -139,10 +139,20 @@ impl Store {
 
     /// Whether one of its sessions can hold the earlier history of another.
     pub(crate) fn has_bases(&self) -> bool {
-        let mut links = self.layout.databases.iter().flat_map(|database| &database.links);
-        self.adapter.transcripts_need_each_other()
-            || self.layout.value_lines().any(|line| line.gives == Gives::Link(LinkKind::Needs))
-            || links.any(|link| link.says.kind == LinkKind::Needs)
+        self.adapter.transcripts_need_each_other() || self.link_kinds().any(|kind| kind == LinkKind::Needs)
+    }
+
+    /// Whether its layout ties sessions to each other.
+    pub(crate) fn has_links(&self) -> bool {
+        self.link_kinds().next().is_some()
+    }
+
+    fn link_kinds(&self) -> impl Iterator<Item = LinkKind> {
+        let of_rows = self.layout.databases.iter().flat_map(|database| &database.links).map(|link| link.says.kind);
+        of_rows.chain(self.layout.value_lines().filter_map(|line| match line.gives {
+            Gives::Link(kind) => Some(kind),
+            _ => None,
+        }))
     }
 
     pub(crate) fn open_data(&self) -> Result<Dir> {

@@ -1,6 +1,7 @@
 //! Another home of a store's agent. It can share checkouts, a `root` and the temporary folder with the store.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
@@ -11,6 +12,7 @@ use super::adapter::Home;
 use super::files::listing::Listing;
 use crate::error::{Error, Result};
 use crate::fs::dir::Dir;
+use crate::fs::probe::is_folder_of_owner;
 use crate::layout::{FileRole, ID_KEY};
 use crate::sqlite::Database;
 
@@ -21,16 +23,28 @@ type Values = HashMap<String, HashSet<String>>;
 #[derive(Clone)]
 pub(crate) struct OtherHome {
     pub(crate) home: Home,
+    /// Whether an earlier run has seen it as a home of the store's owner, and this one cannot look.
+    is_out_of_reach: bool,
     values: Arc<OnceLock<Result<Values, String>>>,
 }
 
 impl From<Home> for OtherHome {
     fn from(home: Home) -> Self {
-        Self { home, values: Arc::default() }
+        Self { home, is_out_of_reach: false, values: Arc::default() }
     }
 }
 
 impl OtherHome {
+    /// One that is known to be there, and cannot be read for this reason.
+    pub(crate) fn out_of_reach(data: PathBuf, why: &Error) -> Self {
+        Self { home: data.into(), is_out_of_reach: true, values: Arc::new(Err(why.to_string()).into()) }
+    }
+
+    /// Whether it is, or may be, a home of the user who owns `data`.
+    pub(crate) fn may_be_of_owner(&self, data: &Path) -> bool {
+        self.is_out_of_reach || is_folder_of_owner(&self.home.data, data)
+    }
+
     /// What its sessions hold. It is read with the layout of `store`, whose database is `own`.
     fn values(&self, store: &Store, own: Option<&Database>, now: Timestamp) -> Result<&Values> {
         let values = self.values.get_or_init(|| self.read(store, own, now).map_err(|error| error.to_string()));

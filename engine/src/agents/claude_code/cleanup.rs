@@ -48,7 +48,8 @@ pub(super) fn read(data: &Path, host: &Host) -> OwnCleanup {
         Ok(window) => (Some(window), String::new()),
         Err(cause) => (None, cause),
     };
-    OwnCleanup { window, cause, sweeps: sweeps.into_iter().flatten().collect(), decided: false }
+    let sweeps = sweeps.into_iter().flatten().collect();
+    OwnCleanup { window, cause, sweeps, decided: false, is_unread: !faults.is_empty() }
 }
 
 /// The files that an administrator or the organisation's server writes.

@@ -197,13 +197,16 @@ impl<'a> Removal<'a> {
             marked.footprint.push(footprint);
         }
         batch.expect_untouched(CHANGED, &marked.recheck.changed)?;
+        let orphans: u64 = marked.footprint.iter().map(Footprint::orphans).sum();
+        if orphans > plan.tally.orphans {
+            return Err(BatchError::Skip(vec![(FamilyIdx::new(0), CHANGED.to_owned())]));
+        }
         if is_put_off {
             return Ok(marked);
         }
 
         // Measuring reads every row again, and the plan has done that.
-        let is_whole_plan = batch.families.len() == plan.families().len()
-            && marked.footprint.iter().map(|footprint| footprint.orphans()).sum::<u64>() == plan.tally.orphans;
+        let is_whole_plan = batch.families.len() == plan.families().len() && orphans == plan.tally.orphans;
         if is_whole_plan && !batch.families.is_empty() && plan.is_undisturbed() {
             return Ok(Marked { sizes: plan.tally.nodes.clone(), ..marked });
         }

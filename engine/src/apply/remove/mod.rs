@@ -96,8 +96,19 @@ impl<'a> Removal<'a> {
         Self { store_run, plan, writer, reports, files_of, bundler: None }
     }
 
-    /// Removes the plan's families that are still there, deleting their rows in place, and then the orphans.
+    /// Removes the orphans, and then the plan's families that are still there, deleting their rows in place.
     pub(super) fn run(&self, progress: &mut Progress) -> Result<()> {
+        // Once a family has gone, a layout's condition can find rows that only that referred to.
+        if self.plan.tally.orphans > 0 {
+            let mut orphans = Batch::default();
+            orphans.takes_orphans = true;
+            match self.batches().run(vec![(FamilyIdx::new(0), FAMILY_WEIGHT)], &mut Vec::new(), |_, tx_budget| {
+                self.remove_in_place(&orphans, tx_budget, progress)
+            }) {
+                Err(Error::NoRoom(_)) => {}
+                finished => finished?,
+            }
+        }
         let families = self.plan.families();
         loop {
             let removed = progress.removed.len();
@@ -105,17 +116,9 @@ impl<'a> Removal<'a> {
             match self.run_families(&families.indices().filter(is_there).collect::<Vec<_>>(), progress) {
                 // The smaller families may have made room for the larger.
                 Err(Error::NoRoom(_)) if progress.removed.len() > removed => {}
-                finished => break finished?,
+                finished => return finished,
             }
         }
-        if self.plan.tally.orphans > 0 && !progress.removed.is_empty() {
-            let mut orphans = Batch::default();
-            orphans.takes_orphans = true;
-            self.batches().run(vec![(FamilyIdx::new(0), FAMILY_WEIGHT)], &mut Vec::new(), |_, tx_budget| {
-                self.remove_in_place(&orphans, tx_budget, progress)
-            })?;
-        }
-        Ok(())
     }
 
     /// Removes the families at these places in the plan.
@@ -251,11 +254,13 @@ impl<'a> Removal<'a> {
     fn intent(&self, Member { place, family, .. }: &Member, marked: &Marked) -> (FamilyIntent, Vec<FileIdx>) {
         let survey = &self.plan.survey;
         let planned = &self.plan.files.planned;
+        let is_erased_by_rule = |at: SessionIdx| self.plan.holds.is_some() && self.reports[at.index()].erase;
         let session = |at: &SessionIdx| SessionIntent {
             report: (&self.reports[at.index()]).into(),
             has_row: survey.rows[*at].is_some(),
             created: marked.recheck.present.get(at).copied().flatten(),
             user: survey.inventory.sessions[*at].user.known().filter(|_| !self.plan.erases).cloned(),
+            erased_in: survey.inventory.sessions[*at].project.known().filter(|_| is_erased_by_rule(*at)).cloned(),
             aliases: survey.aliases_of(*at).map(str::to_owned).collect(),
         };
         let mut files: Vec<_> = self.own_files(&family.leaving).collect();

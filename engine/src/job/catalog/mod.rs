@@ -1,6 +1,6 @@
 //! The sessions of a job's stores, wherever they are: listing, searching, finding by id, and opening one. Nothing changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -190,6 +190,30 @@ impl Job {
             ids.extend(self.found.stores.iter().flat_map(bundled::ids).flatten());
         }
         Ids::from_iter(ids).resolve_all(starts)
+    }
+
+    /// Fails if a command would take two sessions by one id. `found` has each id that it names, with the place of each store
+    /// in which it has found that. Copies of one session begin alike, and all go.
+    pub(crate) fn expect_one_session_each(&self, found: &BTreeSet<(&str, usize)>, host: &Host) -> Result<()> {
+        let found = Vec::from_iter(found);
+        let twice: Vec<_> = found.array_windows().filter(|[a, b]| a.0 == b.0).collect();
+        if twice.is_empty() {
+            return Ok(());
+        }
+        let ids = Some(twice.iter().map(|[(id, _), _]| (*id).to_owned()).collect());
+        let mut beginnings = BTreeMap::<_, BTreeSet<_>>::new();
+        let listed = self.sessions(&Query { ids, ..Query::default() }, host).sessions;
+        for session in &listed {
+            beginnings.entry((&*session.id, session.store_index)).or_default().insert(session.created);
+        }
+        let are_copies = |[a, b]: &&[&(&str, usize); 2]| {
+            beginnings.get(a).is_some_and(|own| !own.contains(&None) && Some(own) == beginnings.get(b))
+        };
+        let Some([(id, first), (_, second)]) = twice.into_iter().find(|pair| !are_copies(pair)) else { return Ok(()) };
+        let [first, second] = [first, second].map(|at| self.found.stores[*at].store.path().display());
+        Err(Error::Usage(format!(
+            "`{id}` may be two different sessions, in `{first}` and in `{second}`; choose with `--store KIND=PATH`"
+        )))
     }
 
     /// The store of a session that this job has listed.

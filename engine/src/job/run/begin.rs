@@ -100,6 +100,15 @@ impl Job {
             steps.push(step);
             reports.push(report);
         }
+        if let Task::Purge(Some(Selection::Ids(ids))) | Task::Release(ids) = task {
+            let mut found = BTreeSet::new();
+            for (at, report) in reports.iter().enumerate() {
+                let purged = report.purges.iter().flat_map(|bundle| &bundle.sessions);
+                let named = purged.chain(report.released.iter().flat_map(|family| &family.sessions));
+                found.extend(named.filter_map(|id| Some((ids.get(&**id)?.as_str(), at))));
+            }
+            self.expect_one_session_each(&found, host)?;
+        }
         let report = self.report(reports, host);
         expect_found(task, &report)?;
         (run.steps, run.report, run.alarms, run.new_holds) = (steps, report, alarms, new_holds);
@@ -228,7 +237,11 @@ fn expect_found(task: &Task, report: &Report) -> Result<()> {
         }
         Task::Release(ids) => {
             named = Selection::Ids(ids.clone());
-            (&named, "kept by `retain keep`", "`retain ls --held` shows what is, and a policy ends its own holds")
+            (
+                &named,
+                "kept by `retain keep`",
+                "`retain ls --held` shows what is, `--yes` needs the whole id, and a policy ends its own holds",
+            )
         }
         Task::Restore(selection) | Task::RestoreFrom(selection, _) | Task::Purge(Some(selection)) => {
             (selection, "in the trash", "`retain trash list` shows what is")

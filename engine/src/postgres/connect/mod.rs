@@ -17,6 +17,8 @@ mod parameters;
 mod passfile;
 mod tls;
 
+pub(crate) use parameters::variables;
+
 /// What the server calls retain's connections.
 pub(super) const APPLICATION: &str = "retain";
 

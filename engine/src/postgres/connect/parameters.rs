@@ -36,6 +36,11 @@ const PASSED_OVER: &str = "application_name client_encoding connection_limit fal
 
 const ESCAPE: &str = "in a user or a password, write `@` as `%40`, `/` as `%2F`, `?` as `%3F` and `%` as `%25`";
 
+/// The variables that fill in what an address leaves out.
+pub(crate) fn variables() -> impl Iterator<Item = &'static str> {
+    KNOWN.into_iter().map(|(_, variable)| variable)
+}
+
 #[derive(Default)]
 pub(super) struct Parameters(BTreeMap<&'static str, String>);
 

@@ -66,9 +66,12 @@ pub(crate) struct SessionIntent {
     pub(crate) has_row: bool,
     /// With its id, this tells it from a later session that was given the same one.
     pub(crate) created: Option<Timestamp>,
-    /// Whose it is, where the run has read that. An erasure names nobody, and takes every backup of the id.
+    /// Whose it is, where the run has read that. An erasure names nobody.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<Text>,
+    /// Its project, if a rule erases it. That leaves the backups of a namesake in another project to the rules for those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) erased_in: Option<Text>,
     pub(crate) aliases: Vec<String>,
 }
 

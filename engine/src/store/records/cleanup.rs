@@ -38,11 +38,12 @@ impl Store {
                 Err(error) => fault = fault.or(Some(error.to_string())),
             }
         }
+        let is_unread = fault.is_some();
         let (window, cause) = match fault.map_or_else(|| longest(line, &scopes), Err) {
             Ok(window) => (Some(window), String::new()),
             Err(cause) => (None, cause),
         };
-        OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep(line, &scopes)), decided: false }
+        OwnCleanup { window, cause, sweeps: Vec::from_iter(sweep(line, &scopes)), decided: false, is_unread }
     }
 
     /// Whether its layout's `cleanup` line names a file in the project.
@@ -51,14 +52,8 @@ impl Store {
     }
 
     /// Lengthens the window of `cleanup` to what it is in each of `projects`, and in each linked home.
-    pub(crate) fn heed_other_settings<'p>(
-        &self,
-        cleanup: &mut OwnCleanup,
-        projects: impl Iterator<Item = &'p Text>,
-        host: &Host,
-    ) {
-        let projects = if self.reads_settings_of_projects() { projects.collect() } else { BTreeSet::new() };
-        let in_projects = projects.iter().map(|it| self.own_cleanup(&Host { cwd: (***it).into(), ..host.clone() }));
+    pub(crate) fn heed_other_settings(&self, cleanup: &mut OwnCleanup, projects: &BTreeSet<Text>, host: &Host) {
+        let in_projects = projects.iter().map(|it| self.own_cleanup(&Host { cwd: (**it).into(), ..host.clone() }));
         let in_homes = self.as_linked_homes().map(|home| home.own_cleanup(host));
         for OwnCleanup { window, cause, .. } in in_projects.chain(in_homes) {
             if cleanup.window.is_some_and(|own| window.is_none_or(|window| window > own)) {

@@ -382,3 +382,14 @@ fn geminis_native_window_is_not_known_without_the_project_and_binds_its_backups(
     fs::remove_file(transcript).unwrap();
     assert_eq!(world.plan(NATIVE).purges, []);
 }
+
+#[test]
+fn geminis_native_window_is_not_known_for_a_project_whose_disk_is_unmounted() {
+    let (world, mut sample) = Kind::GeminiCli.empty();
+    let [away, other] = ["disk/billing", "shop"].map(|name| sample.add(Spec::new(name).project(name).days(100)));
+    world.put(world.project("shop/README"), "", 1).unwrap();
+    fs::create_dir_all(world.project("disk")).unwrap();
+    assert_eq!(world.plan(NATIVE).gone(), [other]);
+    fs::remove_dir(world.project("disk")).unwrap();
+    assert!(world.plan(NATIVE).gone().contains(&&*away));
+}

@@ -7,6 +7,7 @@ use retain_engine::session::Fact;
 use retain_synth::google_adk::Service;
 use retain_synth::{GoogleAdk, Spec, Store, inspect};
 
+use crate::support::process::Agent;
 use crate::support::process::Order;
 use crate::support::{Check, DELETE, KEEP, NOW, TRASH, Watcher, World};
 
@@ -79,6 +80,15 @@ fn a_users_state_goes_only_when_their_last_session_is_erased() {
     let request = RemoveRequest { user: Some("eve".into()), erase: true, ..RemoveRequest::default() };
     let refusal = Remove::new(world.job(KEEP), request, &world.host).err().unwrap();
     assert!(refusal.to_string().contains("`user_states` stays"));
+}
+
+#[test]
+fn a_users_state_stays_if_one_of_their_sessions_is_only_deleted_in_an_earlier_batch() {
+    let (world, mut adk) = sessions(Service::Sqlite, &[("ann", "large", 200), ("ann", "small", 200)]);
+    execute(&mut adk, "PRAGMA journal_mode = WAL; UPDATE sessions SET state = hex(zeroblob(1e6)) WHERE id = 'large'");
+    let _agent = Agent::connect(&adk.db);
+    let rules = format!(r#"rule "small" {{ match {{ id "*/small" }}; delete after="90d" erase=#true }}; {DELETE}"#);
+    assert_eq!((world.apply(&rules).gone().len(), users_with_state(&adk)), (2, vec!["ann".to_owned()]));
 }
 
 #[test]

@@ -214,6 +214,8 @@ fn each_profile_is_a_store_and_its_routes_may_be_in_the_root() {
     let report =
         world.with_var("HOME", world.outside("admin")).with_stores(&both).run(WITH_OPEN, &Task::Apply).unwrap();
     assert_eq!(report.stores.iter().map(Check::gone).collect::<Vec<_>>(), [["a"], ["b"]]);
+    std::fs::rename(&hermes.data, world.outside("away").join("root")).and(std::fs::create_dir(&hermes.data)).unwrap();
+    assert_eq!(world.with_var("HERMES_HOME", &real).plan(WITH_OPEN).gone(), [""; 0]);
 }
 
 #[test]

@@ -274,3 +274,14 @@ fn a_thread_that_is_trimmed_between_its_turns_has_one_backup() {
     }
     assert_eq!(world.paths().iter().filter(|path| path.to_string_lossy().contains("/backups/")).count(), 1);
 }
+
+#[test]
+fn a_thread_keeps_its_user_after_a_run_that_names_none() {
+    let (world, _) = threads(|graph| {
+        graph.add(old("resumed").set("user_id", "ann"))?;
+        graph.add(old("plain").set("user_id", "ann"))?;
+        graph.run(&old("resumed").days(150), "", None).map(drop)
+    });
+    assert_eq!(trimming(&world).apply(KEEP).rows("checkpoints"), 3);
+    assert_eq!(world.facts("resumed").user, Fact::Known("ann".into()));
+}

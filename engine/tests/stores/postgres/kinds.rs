@@ -136,6 +136,15 @@ fn a_trim_keeps_each_head_with_all_that_it_needs() {
 }
 
 #[test]
+fn a_thread_keeps_its_user_after_a_run_that_names_none() {
+    let Some(site) = Site::of("langgraph") else { return };
+    site.add(LangGraph, [Spec::new("resumed").days(30).messages(5).set("user_id", "ann")]);
+    site.sql("UPDATE checkpoints SET metadata = metadata - 'user_id' WHERE parent_checkpoint_id IS NOT NULL");
+    assert_eq!(site.with_stores(&format!(r#"{} trim="7d""#, site.stores)).apply(KEEP).tables, []);
+    assert_eq!(site.facts("resumed").user.known(), Some(&"ann".into()));
+}
+
+#[test]
 fn two_kinds_share_a_database_and_a_run() {
     let Some((site, _)) = Site::filled(LangGraph) else { return };
     site.add(OpenAiAgents, ["one", "two"].map(|name| Spec::new(name).days(100)));

@@ -106,6 +106,23 @@ fn archiving_sets_only_the_marker() {
 }
 
 #[test]
+fn archiving_waits_for_an_ignore_line_if_a_trigger_sets_another_column() {
+    let Some(mut site) = own(
+        "CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.updated = now(); RETURN NEW; END $$;
+         CREATE TRIGGER touch BEFORE UPDATE ON chat FOR EACH ROW EXECUTE FUNCTION touch()",
+    ) else {
+        return;
+    };
+    let (before, archive) = (site.dump(), r#"rule "old" { archive after="90d" }"#);
+    let warnings = site.apply(archive).warnings;
+    assert!(warnings.iter().any(|it| it.message.contains(r#"ignore "chat.updated""#)), "{warnings:?}");
+    assert_eq!(site.dump(), before);
+    site.world.stores = site.stores.replace("archive ", r#"ignore "chat.updated"; archive "#);
+    site.apply(archive);
+    assert_eq!(site.sql("SELECT id FROM chat WHERE hidden ORDER BY 1"), ["1", "2"]);
+}
+
+#[test]
 fn a_table_that_the_layout_does_not_know_keeps_the_sessions_that_it_names() {
     let Some((site, [_, second, _])) = Site::filled(OpenAiAgents) else { return };
     site.sql(
@@ -325,6 +342,13 @@ fn a_schema_that_the_role_may_not_use_is_not_passed_over() {
     let staging = "CREATE SCHEMA staging; CREATE TABLE staging.chat (LIKE chat); REVOKE USAGE ON SCHEMA staging FROM CURRENT_USER";
     let Some(site) = own(staging) else { return };
     assert!(failure(Ok(site.with_var("PGOPTIONS", "-c search_path=staging,public").preview(DELETE))).contains("USAGE"));
+
+    site.sql("GRANT USAGE ON SCHEMA staging TO CURRENT_USER; DROP TABLE staging.chat");
+    site.sql("CREATE TABLE staging.billing AS SELECT 1 AS session_id");
+    let behind = site.with_var("PGOPTIONS", "-c search_path=public,staging");
+    assert_eq!(behind.plan(DELETE).gone(), ["2"]);
+    site.sql("REVOKE USAGE ON SCHEMA staging FROM CURRENT_USER");
+    assert_eq!(behind.plan(DELETE).gone(), [""; 0]);
 }
 
 #[test]

@@ -152,7 +152,9 @@ fn a_home_that_a_run_has_named_keeps_its_files_in_a_checkout_in_later_runs() {
     let both = world.with_stores(&format!(r#"store "zuno"; store "copy" kind="zuno" path={copy:?}"#));
     assert!(!both.run(KEEP, &Task::Apply).unwrap().failed());
     assert_eq!((world.apply(DELETE).gone(), output.exists()), (vec!["ses_old"], true));
-    fs::remove_dir_all(copy).unwrap();
+    fs::remove_file(copy.join("zuno.db")).and(fs::remove_dir_all(copy.join(".retain"))).unwrap();
+    assert!(world.apply(DELETE).warning("sibling-unreadable").unwrap().contains("mount its disk"));
+    fs::remove_dir(copy).unwrap();
     assert_eq!(world.apply(DELETE).paths(), [output]);
 }
 

@@ -6,6 +6,8 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use retain_engine::job::{Approval, Task};
 use retain_synth::Spec;
 
+use super::backups::{agent_deletes, backups};
+use crate::support::chats::chats;
 use crate::support::{Check, DELETE, KEEP, Kind, World, only, skip};
 
 fn sweeping(world: &World, kind: &str) -> World {
@@ -136,4 +138,26 @@ fn output_stays_for_a_trashed_session_that_is_held_through_a_symlink() {
     sweeping(&world, "hermes")
         .apply(&format!(r#"hold "h" reason="Audit" {{ match {{ project {moved:?} }} }}; {KEEP}"#));
     assert!(output.exists());
+}
+
+#[test]
+fn output_stays_while_the_backup_of_a_held_session_is_damaged() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    sample.add(Spec::new("job").source("cron").days(200));
+    let hold = format!(r#"hold "h" reason="Audit" {{ match {{ source "cron" }} }}; {KEEP}"#);
+    world.apply(&hold);
+    agent_deletes(&world, DELETE);
+    fs::write(&backups(&world)[0], "garbage").unwrap();
+    world.put(".hermes/cron/output/job/new.md", "newest", 1).unwrap();
+    world.put(".hermes/cron/output/job/old.md", "output", 100).unwrap();
+    assert_eq!(sweeping(&world, "hermes").plan(&hold).files, []);
+}
+
+#[test]
+fn a_log_follows_a_deleted_session_only_if_it_can_be_no_survivors() {
+    let world = chats("INSERT INTO chats (id, at) VALUES ('old-cart', '2026-12-30')", "");
+    let world = world.with_stores(&world.stores.replace("database ", r#"debris "logs/{id}-*.log"; database "#));
+    let logs = ["old-1", "old-cart-1"].map(|name| world.put(format!("app/logs/{name}.log"), "log", 2).unwrap());
+    world.apply(DELETE);
+    assert_eq!(logs.map(|log| log.exists()), [false, true]);
 }

@@ -1,10 +1,12 @@
 //! A home whose transcripts lie on another disk, behind a symlink, still speaks for them when that disk is named.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use retain_synth::Spec;
 use serde_json::json;
 
+use crate::support::process::Order;
 use crate::support::{Check, DELETE, KEEP, Kind, Sample, World};
 
 /// Moves `folder` of the store to another disk and links to it. Gives a world that names the store on that disk.
@@ -36,6 +38,35 @@ fn its_database_keeps_every_session_also_for_a_later_run_that_lacks_that_home() 
     for world in [on_disk, stranger] {
         let report = world.apply(DELETE);
         assert!(report.gone().is_empty() && report.warning("cannot-remove").unwrap().contains("through a symlink"));
+    }
+}
+
+#[test]
+fn every_session_stays_while_its_disk_is_unmounted() {
+    let (world, sample, [first, ..]) = Kind::ClaudeCode.filled();
+    let on_disk = moved(&world, &sample, "projects");
+    on_disk.apply(KEEP);
+    fs::rename(&sample.data, world.outside("away").join("home")).and(fs::create_dir(&sample.data)).unwrap();
+    let report = on_disk.plan(DELETE);
+    assert!(report.gone().is_empty() && report.warning("cannot-remove").unwrap().contains("mount its disk"));
+    fs::remove_dir(&sample.data).and(fs::write(world.path.join(".profile"), "")).unwrap();
+    assert!(on_disk.plan(DELETE).gone().contains(&&*first));
+}
+
+#[test]
+fn every_session_stays_while_the_folder_with_its_links_is_closed() {
+    let (world, sample, [first, ..]) = Kind::ClaudeCode.filled();
+    let on_disk = moved(&world, &sample, "projects");
+    on_disk.apply(KEEP);
+    // Root can enter any folder, unless it gives that up.
+    let is_root = sample.data.metadata().unwrap().uid() == 0;
+    let shell: &[_] =
+        if is_root { &["setpriv", "--bounding-set=-dac_override,-dac_read_search", "sh"] } else { &["sh"] };
+    for (mode, stays) in [(0o000, true), (0o700, false)] {
+        fs::set_permissions(&sample.data, Permissions::from_mode(mode)).unwrap();
+        Order::Apply(DELETE.to_owned()).try_after(shell, "true", &on_disk).unwrap();
+        fs::set_permissions(&sample.data, Permissions::from_mode(0o700)).unwrap();
+        assert_eq!(sample.has(&first), stays);
     }
 }
 

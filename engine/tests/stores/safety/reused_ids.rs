@@ -1,8 +1,10 @@
-//! An application gives a session's id out again. The earlier session's backup is still judged by its own facts.
+//! An application gives a session's id out again. The earlier session's backup or bundle is still judged by its own facts.
 
+use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_synth::Spec;
 
 use super::backups::{agent_deletes, backups};
+use crate::support::chats::ERASE;
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World};
 
 const KEEP_BILLING: &str = r#"rule "billing" { match { project "**/billing" }; keep "forever" };"#;
@@ -46,12 +48,32 @@ fn two_vanished_sessions_are_judged_apart_and_the_earlier_goes_no_sooner() {
 }
 
 #[test]
-fn an_erasure_takes_both_unless_a_hold_covers_the_earlier() {
-    for (hold, left) in [("", 0), (HOLD_BILLING, 2)] {
-        let world = reused();
-        world.apply(&format!(r#"{hold} rule "old" {{ delete after="90d" erase=#true }}"#));
-        assert_eq!(backups(&world).len(), left, "{hold}");
+fn a_rule_erases_the_earlier_by_its_own_project_and_a_hold_on_that_keeps_both() {
+    for (kept, left) in [("", 0), (KEEP_BILLING, 1), (HOLD_BILLING, 2)] {
+        let (world, policy) = (reused(), format!("{kept} {ERASE}"));
+        world.apply(&policy);
+        world.apply(&policy);
+        assert_eq!(backups(&world).len(), left, "{kept}");
     }
+}
+
+#[test]
+fn an_erasure_by_name_takes_both() {
+    let world = reused();
+    let request = RemoveRequest { ids: ["room".into()].into(), erase: true, ..RemoveRequest::default() };
+    let remove = Remove::new(world.job(KEEP), request, &world.host).unwrap();
+    remove.begin(&world.host).unwrap().execute(Default::default()).unwrap();
+    assert_eq!(backups(&world).len(), 0);
+}
+
+#[test]
+fn a_rule_for_one_project_does_not_erase_the_bundle_of_a_namesake_in_another() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    sample.add(Spec::new("room").project("billing").days(300));
+    world.apply(TRASH);
+    sample.add(Spec::new("room").project("shop").days(200));
+    let report = world.apply(r#"rule "shop" { match { project "**/shop" }; delete after="90d" erase=#true }"#);
+    assert_eq!((report.gone(), world.trash().len()), (vec!["room"], 1));
 }
 
 #[test]

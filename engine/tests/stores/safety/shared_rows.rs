@@ -212,6 +212,16 @@ fn a_row_that_refers_to_a_survivors_row_is_no_orphan() {
 }
 
 #[test]
+fn a_row_that_only_a_leaving_session_refers_to_is_no_orphan_of_that_run() {
+    let files = "CREATE TABLE uploads (session_id, name); INSERT INTO uploads VALUES (NULL, 'goodbye'), (NULL, 'junk')";
+    let lines = r#"rows "uploads"; orphans "uploads" ":now AND name NOT IN (SELECT body FROM messages)""#;
+    let world = chats(files, lines);
+    let plan = world.plan(TRASH);
+    assert_eq!(world.apply(TRASH).tables, plan.tables);
+    assert_eq!(column(&world, "SELECT name FROM uploads"), ["goodbye"]);
+}
+
+#[test]
 fn a_table_that_a_fact_is_read_from_is_not_trimmed() {
     let events = "CREATE TABLE events (session_id, kind); INSERT INTO events VALUES ('old', 'pin')";
     let pinned = r#"fact "pinned" "EXISTS (SELECT 1 FROM main.events WHERE session_id = chats.id)""#;

@@ -133,3 +133,16 @@ fn a_backup_that_cannot_be_read_for_a_while_loses_no_child() {
     std::fs::write(&of_root, sound).unwrap();
     assert_eq!(world.later(2).plan(&format!("{HOLD}; {DELETE}")).gone(), [""; 0]);
 }
+
+#[test]
+fn a_parent_stays_while_the_backup_of_its_deleted_child_is_damaged() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    sample.add(Spec::new("parent").days(200));
+    back_up(&world);
+    let of_parent = backups(&world);
+    sample.add(Spec::new("child").parent("parent").days(1));
+    back_up(&world);
+    sample.execute(&DELETE_ROOT.replace("root", "child"));
+    std::fs::write(backups(&world).iter().find(|it| !of_parent.contains(it)).unwrap(), "garbage").unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+}

@@ -10,7 +10,7 @@ use retain_synth::inspect;
 
 use crate::support::chats::{chats, column};
 use crate::support::process::{Agent, Mount};
-use crate::support::{Check, KEEP, Kind, Watcher, World, failure, skip};
+use crate::support::{Check, DELETE, KEEP, Kind, Watcher, World, failure, skip};
 
 fn optimize(world: &World) -> Task {
     Task::Optimize { via: Some(world.outside("disk")) }
@@ -59,6 +59,34 @@ fn the_only_whole_copy_outlives_a_fresh_start() {
         assert_eq!(world.apply(KEEP).warning("copy-kept"), None);
         assert!(sample.has(&first) && !copy.exists());
     }
+}
+
+#[test]
+fn the_files_that_a_kept_copy_needs_stay() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    let world = world.with_stores(r#"store "opencode" sweep="14d""#);
+    let copy = interrupt(&world);
+    let output = world.put(sample.data.join("tool-output/tool_named"), "text", 100).unwrap();
+    let (_elsewhere, fresh, _) = Kind::OpenCode.filled();
+    fresh.execute("UPDATE session SET title = 'afresh'");
+    fs::copy(fresh.db(), sample.db()).unwrap();
+    assert!(world.apply(DELETE).gone().is_empty() && output.exists());
+    fs::remove_file(copy).unwrap();
+    assert!(!world.apply(DELETE).gone().is_empty() && !output.exists());
+}
+
+#[test]
+fn a_folder_that_is_out_of_reach_is_not_forgotten() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    let before = fs::read(sample.db()).unwrap();
+    let copy = interrupt(&world);
+    let (folder, away) = (copy.parent().unwrap(), world.outside("away").join("folder"));
+    fs::write(sample.db(), before).and(fs::rename(folder, &away)).unwrap();
+    assert!(world.apply(KEEP).warning("copy-kept").unwrap().contains("Mount its disk"));
+    let elsewhere = Task::Optimize { via: Some(world.outside("other")) };
+    assert!(failure(world.run(KEEP, &elsewhere)).contains("may still have a copy"));
+    fs::remove_dir_all(away).and(fs::create_dir(folder)).unwrap();
+    assert!(world.apply(KEEP).warning("copy-kept").is_none() && !folder.exists());
 }
 
 #[test]
