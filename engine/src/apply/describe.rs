@@ -8,7 +8,8 @@ use crate::error::Result;
 use crate::fs::RawPath;
 use crate::layout::FileRole;
 use crate::plan::StorePlan;
-use crate::session::{Fact, FactName, FactSet, Session, SessionIdx, Workplace};
+use crate::session::{Fact, FactName, FactSet, Session, SessionIdx, Text, Workplace};
+use crate::sql::sessions::SessionRow;
 use crate::state::bundle::{Manifest, Origin};
 use crate::store::files::listing::ItemIdx;
 use crate::store::survey::{Survey, absorb_all, blank};
@@ -16,23 +17,23 @@ use crate::store::survey::{Survey, absorb_all, blank};
 pub(super) struct Describer<'a> {
     store_run: &'a StoreRun<'a>,
     plan: &'a StorePlan<'a>,
-    /// The places in the listing of each session's transcripts.
-    transcripts: HashMap<SessionIdx, Vec<ItemIdx>>,
+    /// Each session's transcripts, and what else shows its activity.
+    sources: HashMap<SessionIdx, Vec<ItemIdx>>,
     origin: Origin,
 }
 
 impl<'a> Describer<'a> {
     pub(super) fn new(store_run: &'a StoreRun, plan: &'a StorePlan) -> Result<Self> {
-        let mut transcripts = HashMap::<_, Vec<_>>::default();
+        let mut sources = HashMap::<_, Vec<_>>::default();
         let items = plan.survey.listing.items.iter_enumerated();
-        for (at, item) in items.filter(|(_, item)| item.line.role == FileRole::Transcript) {
+        for (at, item) in items.filter(|(_, item)| item.line.role != FileRole::Side) {
             for session in plan.survey.claimants(item) {
-                transcripts.entry(session).or_default().push(at);
+                sources.entry(session).or_default().push(at);
             }
         }
         let data = &store_run.located.store.data;
         let origin = Origin { data: RawPath(data.clone()), home: store_run.located.store.homes(store_run.host)?.owner };
-        Ok(Self { store_run, plan, transcripts, origin })
+        Ok(Self { store_run, plan, sources, origin })
     }
 
     /// The manifest of a bundle that this run writes of `sessions`, with no file and no end.
@@ -62,10 +63,21 @@ impl<'a> Describer<'a> {
         sessions: impl Iterator<Item = SessionIdx>,
     ) -> Result<HashMap<SessionIdx, Session>> {
         let survey = &self.plan.survey;
-        let mut rows = HashMap::default();
+        let (ids, mut rows): (Vec<_>, _) = (sessions.map(|at| survey.id(at)).collect(), HashMap::default());
         if let Some(query) = primary.map(|database| database.session_query(FactSet::ALL)).transpose()?.flatten() {
-            let ids = sessions.map(|at| survey.id(at));
-            query.around(ids, |row| rows.extend(survey.position(&row.session.id).map(|at| (at, row.session))))?;
+            let add = |row: SessionRow| rows.extend(survey.position(&row.session.id).map(|at| (at, row.session)));
+            query.around(ids.iter().copied(), add)?;
+        }
+        if let Some(database) =
+            primary.and_then(Database::file).filter(|_| !self.plan.facts.includes(FactSet::ELSEWHERE))
+        {
+            for sql in survey.store.adapter.workplaces_sql(database) {
+                database.each_text_of(&sql, &ids, |[id, folder]| {
+                    if let Some(session) = survey.position(id).and_then(|at| rows.get_mut(&at)) {
+                        session.add_workplaces([folder.into()]);
+                    }
+                })?;
+            }
         }
         Ok(rows)
     }
@@ -76,14 +88,19 @@ impl<'a> Describer<'a> {
         let facts = self.plan.facts;
         let mut whole = rows.get(&at).cloned().unwrap_or_else(blank);
         let mut descriptions = Vec::new();
-        for item in self.transcripts.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
-            descriptions.push(
-                match survey.describe(&item.place.open_folder(&self.store_run.state.data)?, item, FactSet::ALL) {
+        for item in self.sources.get(&at).into_iter().flatten().map(|item| &survey.listing.items[*item]) {
+            let open = || item.place.open_folder(&self.store_run.state.data);
+            if item.line.role == FileRole::Transcript {
+                descriptions.push(match survey.describe(&open()?, item, FactSet::ALL) {
                     // The plan could make no sense of it either, and has said so. Its bytes are still worth a backup.
                     Err(_) if survey.inventory.sessions[at].updated == Fact::Unknown => Session::default(),
                     described => described?.0,
-                },
-            );
+                });
+            } else if !facts.includes(FactSet::ELSEWHERE) {
+                let found = open().and_then(|folder| survey.store.adapter.workplaces_in(&folder, item.place.name()));
+                // An empty directory stands for an unknown one.
+                whole.add_workplaces(found.unwrap_or_else(|_| vec![Text::default()]));
+            }
         }
         absorb_all(&mut whole, descriptions);
         if whole.repo == Fact::NotApplicable {

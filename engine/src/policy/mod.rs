@@ -10,6 +10,7 @@ mod import;
 mod limit;
 mod lints;
 mod receipts;
+mod remotes;
 mod rule;
 mod sieve;
 mod store;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::connection::{Db, bytes, text};
-use super::footprint::Importer;
+use super::footprint::{Importer, load_ids};
 use super::layout_check;
 use super::schema::Schema;
 use super::sessions::SessionQuery;
@@ -103,6 +103,20 @@ impl Database {
             visit(values.each_ref().map(|value| &**value));
             Ok(())
         })
+    }
+
+    /// The same for the rows whose `session_id` is among `ids`.
+    pub(crate) fn each_text_of<const N: usize>(
+        &self,
+        sql: &str,
+        ids: &[&str],
+        visit: impl FnMut([&str; N]),
+    ) -> Result<()> {
+        load_ids(&self.db, "retain_around", ids.iter().map(|id| (0, *id)))?;
+        self.each_text(
+            &format!("SELECT * FROM ({sql}) WHERE session_id IN (SELECT value FROM temp.retain_around)"),
+            visit,
+        )
     }
 
     /// The rows of an adapter's own query, whose values must all be text.

@@ -56,6 +56,11 @@ pub(crate) trait AgentAdapter: Sync {
         Ok(())
     }
 
+    /// The directories that a session has worked in, by the entry `name` in `folder` that shows its activity.
+    fn workplaces_in(&self, _folder: &Dir, _name: &OsStr) -> Result<Vec<Text>> {
+        Ok(Vec::new())
+    }
+
     /// The name of the folder for a project's transcripts, where the agent makes it from the project's path.
     fn project_folder(&self, _project: &str) -> Option<String> {
         None
@@ -96,7 +101,7 @@ pub(crate) trait AgentAdapter: Sync {
         Ok(())
     }
 
-    /// A query of each session's id with each directory that its rows show it to have worked in, if `database` tells.
+    /// Queries of each `session_id` with each directory that its rows show it to have worked in, if `database` tells.
     fn workplaces_sql(&self, _database: &Database) -> Vec<String> {
         Vec::new()
     }

@@ -1,6 +1,7 @@
 //! Claude Code and its transcripts of JSON lines.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::io::{self, Seek};
 use std::path::Path;
 use std::sync::Arc;
@@ -11,8 +12,9 @@ use serde_json::value::RawValue;
 use super::Agent;
 use super::jsonl::{self, Lossy};
 use super::uuid::is_uuid;
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::fs::FileType;
+use crate::fs::dir::{Dir, Visit};
 use crate::host::Host;
 use crate::layout::FileRole;
 use crate::policy::Kind;
@@ -310,6 +312,22 @@ impl AgentAdapter for ClaudeCode {
         }
         reading.describe(session);
         Ok(())
+    }
+
+    /// A subagent can be sent to any directory. A worktree that is made for one stands for its checkout, since it is soon gone.
+    fn workplaces_in(&self, folder: &Dir, name: &OsStr) -> Result<Vec<Text>> {
+        let mut found = Vec::new();
+        folder.walk(name, &mut |Visit { parent, name, meta }| {
+            let bytes = name.as_encoded_bytes();
+            if meta.kind == FileType::RegularFile && bytes.starts_with(b"agent-") && bytes.ends_with(b".jsonl") {
+                let reading = Reading::of_whole(&Transcript::open(parent, name)?);
+                let Reading { session, cwd_is_torn, .. } = reading.io_context("read", parent.path().join(name))?;
+                let checkout = |cwd: Text| cwd.split("/.claude/worktrees/").next().unwrap_or_default().into();
+                found.extend(session.projects().map(checkout).chain(cwd_is_torn.then(Text::default)));
+            }
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     fn shape_of_activity(&self) -> Option<FileType> {

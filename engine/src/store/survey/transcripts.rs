@@ -139,6 +139,9 @@ impl Survey<'_> {
             Some(Extent::from(meta))
         } else {
             reading = is_transcript.then(|| read(None)).transpose()?;
+            if facts.includes(FactSet::ELSEWHERE) {
+                session.add_workplaces(self.store.adapter.workplaces_in(folder, name)?);
+            }
             Extent::of(folder, name, |target| {
                 session.links.extend(self.needs_of_link(&target));
             })?

@@ -8,7 +8,7 @@ use retain_engine::session::Fact::Known;
 use retain_synth::{ClaudeCode, Spec, Store};
 use serde_json::json;
 
-use crate::support::{Check, DELETE, KEEP, NOW, World, skip};
+use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World, skip};
 
 /// A folder with a session of each of these names, all 100 days old.
 fn store<const N: usize>(names: [&str; N]) -> (World, ClaudeCode, [String; N]) {
@@ -371,4 +371,16 @@ fn the_backup_of_a_swept_base_stays_for_the_fork_that_links_to_it() {
     world.apply(r#"rule "all" { keep "forever" }"#);
     fs::remove_file(claude.transcript(&base).unwrap()).unwrap();
     assert_eq!(world.plan(DELETE).purges, []);
+}
+
+#[test]
+fn a_hold_covers_the_directories_of_subagents_also_in_the_trash() {
+    let (world, claude, [sent, _]) = store(["sent", "other"]);
+    let record = json!({"type": "user", "isSidechain": true, "cwd": "/audit/.claude/worktrees/agent-1"});
+    world.put(claude.folder("shop").join(&sent).join("subagents/agent-1.jsonl"), format!("{record}\n"), 100).unwrap();
+    let hold = r#"hold "case" reason="Audit" { match { project "/audit" } }"#;
+    let plan = world.plan(&format!("{hold}; {DELETE}"));
+    assert!(plan.gone().len() == 1 && plan.gone() != [&sent]);
+    world.apply(TRASH);
+    assert_eq!(world.later(100).plan(&format!("{hold}; {KEEP}")).purges.len(), 1);
 }

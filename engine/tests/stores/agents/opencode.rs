@@ -440,6 +440,8 @@ fn a_hold_covers_a_session_that_has_been_moved_away() {
         let (world, ..) = store(version, [old("moved"), old("plain")], |it| move_from(it, version, "/audit".as_ref()));
         let policy = format!(r#"hold "case" reason="Audit" {{ match {{ project "/audit" }} }}; {DELETE}"#);
         assert_eq!(world.plan(&policy).gone(), ["ses_plain"]);
+        world.apply(TRASH);
+        assert_eq!(world.later(100).plan(&policy).purges.len(), 1);
     }
 }
 
