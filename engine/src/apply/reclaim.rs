@@ -18,7 +18,7 @@ use crate::report::{Compacted, Cramped, StoreReport};
 use crate::sql::Access;
 use crate::sqlite::space::{self, via};
 use crate::sqlite::{Database, Writer};
-use crate::state::State;
+use crate::state::{State, ViaCopy};
 use crate::warning::{Warning, WarningCode};
 
 /// Compacts each database that is worth it, or says why its free pages stay.
@@ -191,9 +191,10 @@ impl StoreRun<'_> {
             let why = "may still have a copy from an interrupted `optimize`; `retain apply` says what to do about it";
             return Err(Error::Usage(format!("`{}` {why}", earlier.display())));
         }
-        // The folder is there for as long as it is on record, so that one which is missing shows an absent disk.
-        let folder = parent.make_child(state.own_name(&state.channel), 0o700)?;
         state.update_store_state(host, |stored| stored.via = Some(RawPath(parent.path().to_owned())))?;
+        let folder = parent.make_child(state.own_name(&state.channel), 0o700)?;
+        // From here on, a folder that is missing shows an absent disk.
+        state.update_store_state(host, |stored| _ = stored.via_copy.get_or_insert(ViaCopy::Begun))?;
         let databases = self.located.store.open_to_write(host.now)?;
         let databases: Vec<_> = databases.into_iter().filter_map(database::Database::into_file).collect();
         // The prompt may have waited for a long time.
@@ -226,15 +227,13 @@ pub(super) fn clear_via(located: &LocatedStore, state: &State, host: &Host) -> R
         Ok((Some(folder), _)) => {
             via::discard_spare_copies(folder, &databases)?.iter().map(|copy| warning(copy, COPY_KEPT)).collect()
         }
-        Ok((None, _)) if !probe::may_be_unmounted(&path) => Vec::new(),
+        Ok((None, _)) if state.store_state()?.via_copy.is_none() || !probe::may_be_unmounted(&path) => Vec::new(),
         _ => vec![warning(&path, COPY_AWAY)],
     };
-    state.update_store_state(host, |stored| {
-        stored.needs_copy = !warnings.is_empty();
-        stored.via.take_if(|_| warnings.is_empty());
-    })?;
+    state.update_store_state(host, |stored| stored.via_copy = (!warnings.is_empty()).then_some(ViaCopy::Needed))?;
     if let (Ok((_, parent)), []) = (opened, &warnings[..]) {
         parent.remove_if_empty(name);
+        state.update_store_state(host, |stored| stored.via = None)?;
     }
     Ok(warnings)
 }

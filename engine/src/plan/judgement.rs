@@ -24,7 +24,7 @@ use crate::session::{Fact, FactSet, Inventory, SessionIdx, Subject, Text};
 use crate::state::backups::Backups;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::{Shelf, Trash};
-use crate::state::{State, StateFile};
+use crate::state::{State, StateFile, ViaCopy};
 use crate::store::adapter::OwnCleanup;
 use crate::store::files::claims::Claim;
 use crate::store::survey::{Survey, primary};
@@ -81,7 +81,7 @@ impl Planner<'_> {
         let mut survey = Survey::take(store, databases, facts, &stored.pending.roots, host)?;
         survey.heed_losses(primary(databases), stored.schema_had);
         survey.moved_projects = stored.moved_projects;
-        if let Some(why) = store.doubt.as_deref().or(stored.needs_copy.then_some(NEEDS_COPY)) {
+        if let Some(why) = store.doubt.as_deref().or((stored.via_copy == Some(ViaCopy::Needed)).then_some(NEEDS_COPY)) {
             let warning = Warning::new(WarningCode::CannotRemove, format!("no session can be removed: {why}"));
             survey.warnings.extend(self.scope.is_policy().then_some(warning));
             survey.block_all(why);

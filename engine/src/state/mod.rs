@@ -88,6 +88,15 @@ impl StateFile {
     }
 }
 
+/// The copy of a database that `optimize --via` makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ViaCopy {
+    Begun,
+    /// A later run has found that it has, or may have, what the store lacks.
+    Needed,
+}
+
 /// A folder that `trash=` or `backup=` has named.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct TrashFolder {
@@ -128,9 +137,9 @@ pub(crate) struct StoreState {
     pub(crate) erasure_pending: bool,
     /// The folder on another disk in which an `optimize` may have left a copy of the database.
     pub(crate) via: Option<RawPath>,
-    /// Whether a run has found that such a copy has, or may have, what the store lacks.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) needs_copy: bool,
+    /// What is known of that copy, once retain has made its own folder there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) via_copy: Option<ViaCopy>,
     /// The digest of each request that has revoked a share.
     pub(crate) revoked: BTreeSet<String>,
     /// Whether its policy says `backup=#false`, which `keep` heeds too.
