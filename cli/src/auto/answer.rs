@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::last_run::{self, ScheduledRun};
-use super::policy::{AutoPolicy, STARTER_FILE};
+use super::policy::{AutoPolicy, starter_file};
 use super::schedule::{self, Schedule, Scheduler};
 use super::state_file::{FORMAT, StateFile};
 use crate::files::read::is_absent;
@@ -102,8 +102,9 @@ pub(crate) fn status(host: &Host) -> Result<AutoStatus> {
 /// The policy that `auto on` last recorded. Once cleanup is off, one whose file is shown to be gone is forgotten.
 pub(super) fn recorded_policy(host: &Host) -> Result<Option<PathBuf>> {
     let Record { state, policy, .. } = Record::load(host)?.unwrap_or_default();
-    // The folder of the starter has nothing else.
-    let is_gone = |file: &Path| is_absent(file) && (file.ends_with(STARTER_FILE) || !may_be_unmounted(file));
+    // retain's own folder is empty without its policy.
+    let starter = starter_file(host)?;
+    let is_gone = |file: &Path| is_absent(file) && (file.parent() == starter.parent() || !may_be_unmounted(file));
     Ok(policy.filter(|file| state == State::On || !is_gone(file)))
 }
 

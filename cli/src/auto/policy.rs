@@ -13,9 +13,6 @@ use crate::args::shared::StoreArgs;
 use crate::files::read::{can_be_read_again, compile_job, is_absent, load_job};
 use crate::files::write::replace_file;
 
-/// Where the starter is saved, among the user's settings.
-pub(super) const STARTER_FILE: &str = "retain/auto.kdl";
-
 /// `[POLICY]`, which other commands without a policy of their own take as `--policy`.
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct PolicyArgs {
@@ -109,6 +106,6 @@ impl AutoPolicy {
     }
 }
 
-fn starter_file(host: &Host) -> Result<PathBuf> {
-    Ok(host.folder("XDG_CONFIG_HOME", ".config")?.join(STARTER_FILE))
+pub(super) fn starter_file(host: &Host) -> Result<PathBuf> {
+    Ok(host.folder("XDG_CONFIG_HOME", ".config")?.join("retain/auto.kdl"))
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Agent, settings};
 use crate::error::{IfValid, IoContext, Result};
 use crate::fs::dir::is_same_file;
-use crate::fs::probe::is_folder_of_owner;
+use crate::fs::probe::is_of_same_user;
 use crate::fs::{FileType, open_files, platform, probe};
 use crate::host::Host;
 use crate::policy::Kind;
@@ -255,7 +255,7 @@ fn fellow_homes(store: &Store, host: &Host) -> Result<BTreeSet<PathBuf>> {
     // A profile that is a symlink does not show its root where it really lies.
     let default = host.path_var("HOME").map(|home| home.join(".hermes"));
     for other in store.linked_homes.iter().cloned().chain(default) {
-        if !homes.contains(&other) && is_folder_of_owner(&other, &store.data) {
+        if !homes.contains(&other) && is_of_same_user(&other, &store.data) {
             let profiles = Hermes.profiles(&other)?;
             if profiles.iter().any(|profile| is_same_file(profile, &store.data)) {
                 homes.extend(profiles.into_iter().chain([other]));

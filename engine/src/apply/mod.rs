@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use foldhash::{HashMap, HashSet};
 
 use self::remove::Removal;
-use crate::database::Writer;
+use crate::database::{Database, Writer};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::plan::purge::Purge;
@@ -93,8 +93,26 @@ impl<'a> StoreRun<'a> {
     }
 
     fn writer(&self) -> Result<Writer<'a>> {
-        let store = &self.located.store;
-        Writer::new(store.open_to_write(self.host.now)?, &store.data, self.host)
+        Writer::new(self.open_to_write()?, &self.located.store.data, self.host)
+    }
+
+    /// Opens the store's databases to change them, and to index text as the agent's own SQLite does.
+    fn open_to_write(&self) -> Result<Vec<Database>> {
+        let Self { located: LocatedStore { store, .. }, state, host, .. } = self;
+        let databases = store.open_to_write(host.now)?;
+        for database in databases.iter().filter_map(Database::file) {
+            if !database.has_trigrams()? {
+                continue;
+            }
+            let recorded = state.store_state()?.stops_at_nul;
+            let stops = database.writer_stops_at_nul()?.unwrap_or(recorded);
+            // The note must not stop a run that is to make room.
+            if stops != recorded && !host.disk(&store.data)?.is_full() {
+                state.update_store_state(host, |stored| stored.stops_at_nul = stops)?;
+            }
+            database.set_stops_at_nul(stops);
+        }
+        Ok(databases)
     }
 
     fn journal(&self, entry: &JournalLine<&[FamilyIntent]>) -> Result<()> {

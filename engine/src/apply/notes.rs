@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::{Progress, StoreRun};
 use crate::error::Result;
 use crate::fs::RawPath;
-use crate::fs::probe::{is_folder_of_owner, may_be_unmounted};
+use crate::fs::probe::{is_of_same_user, may_be_unmounted};
 use crate::plan::{LocatedStore, StorePlan};
 use crate::policy::Action;
 use crate::session::{Fact, Text};
@@ -20,7 +20,7 @@ impl StoreRun<'_> {
         let has_room = state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
         // One that is noted while it is empty would look unmounted from then on.
         let others = store.other_homes.iter().map(|other| other.home.data.clone());
-        let others: Vec<_> = others.filter(|it| is_folder_of_owner(it, &store.data) && !may_be_unmounted(it)).collect();
+        let others: Vec<_> = others.filter(|it| is_of_same_user(it, &store.data) && !may_be_unmounted(it)).collect();
         state.update(host, |file| {
             file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
             for (noted, homes) in [(&mut file.other_homes, &others), (&mut file.linked_homes, &store.linked_homes)] {

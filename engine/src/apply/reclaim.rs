@@ -1,7 +1,7 @@
 //! Gives a store's free pages back to the disk, and with them the last traces of what was erased.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
@@ -9,7 +9,7 @@ use super::StoreRun;
 use super::retry::STOPPED;
 use crate::database;
 use crate::error::{Error, IfExists, IoContext, Refusal, Result};
-use crate::fs::dir::split;
+use crate::fs::dir::{Dir, split};
 use crate::fs::{RawPath, probe};
 use crate::host::Host;
 use crate::plan::space::{IN_USE, reason_to_wait};
@@ -187,7 +187,10 @@ impl StoreRun<'_> {
     fn optimize_via(&self, via: &Path, report: &mut StoreReport) -> Result<()> {
         let Self { state, host, .. } = self;
         let parent = state.open_parent(via)?;
-        if let Some(earlier) = state.via_folder()?.filter(|earlier| earlier.parent() != Some(parent.path())) {
+        let is_other = |earlier: &PathBuf| earlier.parent() != Some(parent.path()) || !earlier.is_dir();
+        if state.store_state()?.via_copy.is_some()
+            && let Some(earlier) = state.via_folder()?.filter(is_other)
+        {
             let why = "may still have a copy from an interrupted `optimize`; `retain apply` says what to do about it";
             return Err(Error::Usage(format!("`{}` {why}", earlier.display())));
         }
@@ -195,20 +198,28 @@ impl StoreRun<'_> {
         let folder = parent.make_child(state.own_name(&state.channel), 0o700)?;
         // From here on, a folder that is missing shows an absent disk.
         state.update_store_state(host, |stored| _ = stored.via_copy.get_or_insert(ViaCopy::Begun))?;
-        let databases = self.located.store.open_to_write(host.now)?;
+        let compacted = self.compact_each_via(&folder, report);
+        // The disk may be unplugged after a failure, and a copy that is left there would then look needed.
+        let kept = clear_via(self.located, state, host);
+        let kept = compacted.and(kept)?;
+        report.warnings.retain(|warning| !kept.contains(warning));
+        report.warnings.extend(kept);
+        Ok(())
+    }
+
+    fn compact_each_via(&self, folder: &Dir, report: &mut StoreReport) -> Result<()> {
+        let Self { state, .. } = self;
+        let databases = self.open_to_write()?;
         let databases: Vec<_> = databases.into_iter().filter_map(database::Database::into_file).collect();
         // The prompt may have waited for a long time.
         databases.iter().try_for_each(expect_alone)?;
         for database in databases {
             let before = sizes(&database, database.disk_bytes());
             self.host.monitor.progress("Compacting", 0, 0);
-            report.note_unerased(via::compact_via(database, &folder, state.store_state()?.erasure_pending, self.host)?);
+            report.note_unerased(via::compact_via(database, folder, state.store_state()?.erasure_pending, self.host)?);
             let after = fs::metadata(&before.path).io_context("measure", &before.path)?.len();
             report.compacted.push(Compacted { after, ..before });
         }
-        let kept = clear_via(self.located, state, host)?;
-        report.warnings.retain(|warning| !kept.contains(warning));
-        report.warnings.extend(kept);
         Ok(())
     }
 }
@@ -227,7 +238,8 @@ pub(super) fn clear_via(located: &LocatedStore, state: &State, host: &Host) -> R
         Ok((Some(folder), _)) => {
             via::discard_spare_copies(folder, &databases)?.iter().map(|copy| warning(copy, COPY_KEPT)).collect()
         }
-        Ok((None, _)) if state.store_state()?.via_copy.is_none() || !probe::may_be_unmounted(&path) => Vec::new(),
+        Ok((None, _)) if !probe::may_be_unmounted(&path) => Vec::new(),
+        _ if state.store_state()?.via_copy.is_none() => Vec::new(),
         _ => vec![warning(&path, COPY_AWAY)],
     };
     state.update_store_state(host, |stored| stored.via_copy = (!warnings.is_empty()).then_some(ViaCopy::Needed))?;

@@ -140,6 +140,11 @@ impl Decision<'_> {
                 };
                 (cause, member, if cause == Cause::Active { format!("active: {reason}") } else { reason.to_owned() })
             }
+            Obstacle::Unread(FactName::Project, member) if let Some(project) = sessions[member].project.known() => {
+                let why =
+                    format!("`{project}` is empty, or missing from an empty folder, so its settings may be unmounted");
+                (Cause::Unknown, member, why)
+            }
             Obstacle::Unread(fact, member) => (Cause::Unknown, member, format!("`{}` is unknown", fact.name())),
             Obstacle::Blocked(member) => {
                 (Cause::Blocked, member, sessions[member].blocked.as_deref().unwrap_or_default().to_owned())

@@ -148,6 +148,10 @@ pub(crate) fn lacks_descriptors(error: &Error) -> bool {
 }
 
 /// The user that this process acts as.
+pub(crate) fn can_write(path: &Path) -> bool {
+    matches!(rustix::fs::access(path, rustix::fs::Access::WRITE_OK), Ok(()))
+}
+
 pub(crate) fn own_uid() -> u32 {
     process::geteuid().as_raw()
 }

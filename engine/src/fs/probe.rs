@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::FileInfo;
+use super::platform::{can_write, is_root};
 use crate::error::{IoContext, Result};
 
 /// Far above any file of settings or of state.
@@ -76,6 +77,12 @@ pub(crate) fn is_name_of(name: &str, file: &Path) -> bool {
 /// Whether `path` is a folder of the user who owns `data`. A link of one user's has no say over another's store.
 pub(crate) fn is_folder_of_owner(path: &Path, data: &Path) -> bool {
     matches!((path.metadata(), data.metadata()), (Ok(it), Ok(data)) if it.is_dir() && it.owner_id() == data.owner_id())
+}
+
+/// The same, or else whether a user other than root can write to both. A shared disk can show anyone as the owner.
+pub(crate) fn is_of_same_user(path: &Path, data: &Path) -> bool {
+    is_folder_of_owner(path, data)
+        || (!is_root() && matches!(folder(path), Ok(Some(_))) && can_write(path) && can_write(data))
 }
 
 fn shaped(path: &Path, fits: fn(&Metadata) -> bool, why: &str) -> Result<Option<Metadata>> {

@@ -121,7 +121,8 @@ impl FoundStores {
         let mut usual = BTreeMap::new();
         for LocatedStore { store, spec, .. } in &mut self.stores {
             if let Some(home) = store.other_homes.first_mut() {
-                *home = usual.entry(spec.kind.clone()).or_insert_with(|| home.clone()).clone();
+                *home =
+                    usual.entry((spec.kind.clone(), home.home.data.clone())).or_insert_with(|| home.clone()).clone();
             }
             let audiences = BTreeSet::from([None, identity(&store.data)]);
             let others = audiences.into_iter().filter_map(|it| by_audience.get(&(spec.kind.clone(), it))).flatten();
@@ -143,7 +144,7 @@ impl FoundStores {
             for (data, was_linked) in recorded.into_iter().filter(|(data, _)| !is_same_file(data, &store.data)) {
                 let is_known = store.other_homes.iter().any(|other| other.home.data == data);
                 match probe::expect_in_reach(&data) {
-                    Ok(()) if is_known || !is_folder_of_owner(&data, &store.data) => {}
+                    Ok(()) if is_known || !probe::is_of_same_user(&data, &store.data) => {}
                     Ok(()) => store.other_homes.push(Home::from(data).into()),
                     Err(error) => {
                         if was_linked {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::overlapping::{may_share, own_patterns, real_folders};
 use crate::error::{Error, Result};
 use crate::fs::dir::is_same_file;
-use crate::fs::probe::is_folder_of_owner;
+use crate::fs::probe::{self, is_of_same_user};
 use crate::plan::LocatedStore;
 use crate::state::identity::Way;
 use crate::store::{Store, session_databases};
@@ -18,7 +18,11 @@ pub(super) fn note_in(stores: &mut [LocatedStore]) {
     for LocatedStore { store, spec, .. } in stores.iter_mut().filter(|it| !it.store.other_homes.is_empty()) {
         let own = own_patterns(store);
         let homes = store.other_homes.iter().map(|other| other.home.data.clone());
-        for home in Vec::from_iter(homes.filter(|home| is_folder_of_owner(home, &store.data))) {
+        // A home that is a link to nowhere may be anyone's.
+        let counts = |home: &PathBuf| {
+            is_of_same_user(home, &store.data) || (!own.is_empty() && home.is_symlink() && !home.exists())
+        };
+        for home in Vec::from_iter(homes.filter(counts)) {
             let is_linked = |target: &PathBuf| {
                 is_same_file(target, &store.data) || own.iter().any(|pattern| may_share(pattern, target))
             };
@@ -47,10 +51,11 @@ pub(super) fn doubt(home: &Path, error: &Error) -> String {
     format!("`{}` may use its sessions through a symlink, and retain {error}", home.display())
 }
 
-/// The profiles of a `home` of the agent of `store`, and where the symlinks on the way to its transcripts lead.
+/// Where symlinks lead from a `home` of the agent of `store`: to its profiles, or on the way to its transcripts.
 fn targets_of(home: &Path, store: &Store) -> Result<Vec<PathBuf>> {
     let way = Way::to(home, &Vec::from_iter(store.layout.transcript_patterns()))?;
-    let mut targets = store.adapter.profiles(home)?;
+    let (real, mut targets) = (probe::real(home)?.unwrap_or_default(), store.adapter.profiles(home)?);
+    targets.retain(|profile| !matches!(probe::real(profile), Ok(Some(profile)) if profile.starts_with(&real)));
     targets.extend(real_folders(&way.links, home));
     way.closed.map_or(Ok(targets), Err)
 }

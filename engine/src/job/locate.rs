@@ -13,6 +13,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::is_same_file;
 use crate::fs::{FileInfo, RawPath, platform, probe};
 use crate::host::Host;
+use crate::host::homes::Homes;
 use crate::layout::{FixedRoot, Layout};
 use crate::plan::LocatedStore;
 use crate::policy::{Policy, StoreSpec};
@@ -123,10 +124,10 @@ impl StoreLine<'_> {
     }
 
     /// The data directories in which the agent itself would look.
-    fn homes(&self) -> Result<Vec<Home>> {
+    fn homes(&self, host: &Host) -> Result<Vec<Home>> {
         match (self.own_layout(), Agent::named(&self.spec.kind)) {
-            (Some(layout), _) if !layout.homes.is_empty() => Home::all(&layout.homes, self.host),
-            (_, agent) => agent.map_or(Ok(Vec::new()), |agent| agent.homes(self.host)),
+            (Some(layout), _) if !layout.homes.is_empty() => Home::all(&layout.homes, host),
+            (_, agent) => agent.map_or(Ok(Vec::new()), |agent| agent.homes(host)),
         }
     }
 
@@ -170,7 +171,7 @@ impl StoreLine<'_> {
     /// Looks where the agent itself would.
     fn add_usual_home(&self, found: &mut FoundStores) -> Result<()> {
         let name = &self.spec.name;
-        let homes = self.homes()?;
+        let homes = self.homes(self.host)?;
         let Some(first) = homes.first() else {
             return if self.notes_absence {
                 Err(Error::Usage(format!("the store `{name}` needs a path")))
@@ -257,10 +258,20 @@ impl StoreLine<'_> {
 
     /// The agent's usual homes, if the environment gives it any.
     fn usual_homes(&self) -> Result<Vec<Home>> {
-        match self.homes() {
+        match self.homes(self.host) {
             Err(_) if self.host.path_var("HOME").is_none() => Ok(Vec::new()),
             homes => homes,
         }
+    }
+
+    /// The agent's usual home for the owner of `data`, if root runs retain on another user's store.
+    fn owners_home(&self, data: &Path) -> Result<Option<Home>> {
+        let is_others = platform::is_root() && probe::metadata(data)?.is_some_and(|it| it.owner_id() != 0);
+        let Some(owner) = is_others.then(|| Homes::of(data, self.host)).transpose()?.and_then(|it| it.owner) else {
+            return Ok(None);
+        };
+        let host = Host { env: [("HOME".into(), owner.into())].into(), ..self.host.clone() };
+        Ok(self.homes(&host)?.into_iter().next().filter(|home| probe::is_folder_of_owner(&home.data, data)))
     }
 
     /// A data directory, or one database in it or as far below it as the layout says.
@@ -296,9 +307,11 @@ impl StoreLine<'_> {
             let Home { data, database } = resolver.real_home(Home { data: home.data.clone(), database })?;
             let roots = self.roots(&layout, &data)?;
             let usual = usual.as_ref().filter(|usual| may_be_in_use(&usual.data));
-            let other_homes =
-                Vec::from_iter(usual.filter(|usual| !is_same_file(&usual.data, &data)).cloned().map(OtherHome::from));
-            let configured = usual.filter(|_| other_homes.is_empty()).and_then(|usual| usual.database.clone());
+            let is_other = |home: &Home| !is_same_file(&home.data, &data);
+            let configured = usual.filter(|usual| !is_other(usual)).and_then(|usual| usual.database.clone());
+            let mut homes = Vec::from_iter(usual.cloned().into_iter().chain(self.owners_home(&data)?).filter(is_other));
+            homes.dedup_by(|later, first| later.data == first.data);
+            let other_homes = homes.into_iter().map(OtherHome::from).collect();
             let (recorded, doubt) = match database.is_some().then(|| State::databases_outside(&data, &layout.name)) {
                 Some(Err(error)) => (Vec::new(), Some(error.to_string())),
                 recorded => (recorded.transpose()?.unwrap_or_default(), None),

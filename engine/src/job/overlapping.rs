@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::fs::dir::identity;
-use crate::fs::probe::is_folder_of_owner;
+use crate::fs::probe::is_of_same_user;
 use crate::plan::LocatedStore;
 use crate::state::identity::{Way, may_overlap};
 use crate::store::Store;
@@ -95,5 +95,5 @@ pub(super) fn own_patterns(store: &Store) -> Vec<PathBuf> {
 
 /// The folders of the owner of `data` to which `links` lead. No store is behind one that leads nowhere.
 pub(super) fn real_folders(links: &BTreeSet<PathBuf>, data: &Path) -> impl Iterator<Item = PathBuf> {
-    links.iter().flat_map(|link| link.canonicalize()).filter(move |target| is_folder_of_owner(target, data))
+    links.iter().flat_map(|link| link.canonicalize()).filter(move |target| is_of_same_user(target, data))
 }

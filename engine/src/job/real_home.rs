@@ -34,6 +34,8 @@ impl Resolver<'_> {
         if !database.is_symlink() || self.is_data_directory(&named.data)? {
             return Ok(named);
         }
+        // With nothing else to lie beside, the trash belongs with the file. A link's folder can go with a deploy.
+        let is_alone = self.layout.files.is_empty() && self.layout.databases.iter().all(|it| it.sessions.is_some());
         let mut name = database.to_owned();
         while name.is_symlink() {
             let target = name.with_file_name(name.read_link().io_context("follow", &name)?);
@@ -41,7 +43,7 @@ impl Resolver<'_> {
             let folder = folder.canonicalize().io_context("follow", folder)?;
             name = folder.join(file);
             let data = self.layout.data_directory_of(&name).map_or(folder, Path::to_owned);
-            if self.is_data_directory(&data)? {
+            if self.is_data_directory(&data)? || (is_alone && !name.is_symlink()) {
                 return Ok(Home { data, database: Some(name) });
             }
         }

@@ -12,7 +12,10 @@ const LEAST_MILLISECONDS: f64 = 1e11;
 
 /// A way from a record to some of its values. Text that holds JSON is entered like the JSON itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct JsonPath(Vec<Step>);
+pub struct JsonPath {
+    steps: Vec<Step>,
+    pub(crate) written: Box<str>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Step {
@@ -38,12 +41,12 @@ type Visit<'a> = &'a mut dyn FnMut(Option<usize>, &Value);
 impl JsonPath {
     /// Visits each value that it leads to, other than null.
     pub(crate) fn select(&self, record: &Value, visit: Visit) {
-        follow(&self.0, record, None, false, visit);
+        follow(&self.steps, record, None, false, visit);
     }
 
     /// Visits every element of the first list on its way, whether that passes a test or not.
     pub(crate) fn elements(&self, record: &Value, visit: Visit) {
-        follow(&self.0, record, None, true, visit);
+        follow(&self.steps, record, None, true, visit);
     }
 
     /// What `read` makes of the first value that it accepts.
@@ -57,7 +60,7 @@ impl JsonPath {
     pub(crate) fn may_be_in(&self, json: &[u8]) -> bool {
         let is_plain = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.$".contains(&byte));
         let may_have = |word: &String| memchr::memmem::find(json, word.as_bytes()).is_some() || !is_plain(word);
-        self.0.iter().all(|step| match step {
+        self.steps.iter().all(|step| match step {
             Step::Key(key) => may_have(key),
             Step::Each(Some(Test { values, is_negated: false, .. })) => values
                 .iter()
@@ -82,7 +85,7 @@ impl JsonPath {
     }
 
     fn leading_keys(&self) -> impl Iterator<Item = &String> {
-        self.0.iter().map_while(|step| if let Step::Key(key) = step { Some(key) } else { None })
+        self.steps.iter().map_while(|step| if let Step::Key(key) = step { Some(key) } else { None })
     }
 }
 
@@ -138,8 +141,8 @@ const MALFORMED: &str = "write keys apart by `.`, with `[]`, `[2]`, `[key=a|b]` 
 impl FromStr for JsonPath {
     type Err = &'static str;
 
-    fn from_str(mut text: &str) -> Result<Self, Self::Err> {
-        let mut steps = Vec::new();
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
+        let (mut text, mut steps) = (written, Vec::new());
         while !text.is_empty() {
             if let Some(opened) = text.strip_prefix('[') {
                 let (inside, rest) = opened.split_once(']').ok_or(MALFORMED)?;
@@ -152,7 +155,7 @@ impl FromStr for JsonPath {
                 text = rest;
             }
         }
-        if steps.is_empty() { Err(MALFORMED) } else { Ok(Self(steps)) }
+        if steps.is_empty() { Err(MALFORMED) } else { Ok(Self { steps, written: written.into() }) }
     }
 }
 

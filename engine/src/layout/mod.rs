@@ -1,5 +1,6 @@
 //! Layouts: what belongs to a session in one kind of store. KDL names things here; SQL computes them.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use schemars::JsonSchema;
@@ -98,6 +99,14 @@ impl Layout {
     /// The lines of all `facts` blocks.
     pub(crate) fn value_lines(&self) -> impl Iterator<Item = &ValueLine> {
         self.facts_blocks.iter().flat_map(|block| &block.lines)
+    }
+
+    /// The SQL and the paths from which it reads `fact`, however they are spaced.
+    pub(crate) fn sources_of(&self, fact: FactName) -> BTreeSet<String> {
+        let lines = self.databases.iter().flat_map(|database| &database.facts).filter(|line| line.says.fact == fact);
+        let paths = self.value_lines().filter(|line| line.gives == Gives::Fact(fact)).flat_map(|line| &line.paths);
+        let written = lines.map(|line| &*line.says.sql).chain(paths.map(|path| &*path.written));
+        written.map(|text| Vec::from_iter(text.split_whitespace()).join(" ")).collect()
     }
 
     /// The line that reads a session's id out of a transcript whose name has none.

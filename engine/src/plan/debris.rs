@@ -75,7 +75,7 @@ impl Planner<'_> {
         if !sweeps && erased.is_empty() && judgement.leaving().next().is_none() {
             return Ok(Vec::new());
         }
-        if let Some(why) = &store.doubt {
+        if let Some(why) = judgement.doubt {
             files.warnings.push(Warning::new(WarningCode::Deferred, format!("no file is swept: {why}")));
             return Ok(Vec::new());
         }
@@ -155,6 +155,7 @@ impl Planner<'_> {
         };
         let claimed = survey.listing.items.iter().filter(|item| item.is_file() && !item.values.is_empty());
         let claimed: BTreeSet<_> = claimed.map(|item| item.place.absolute(&survey.store.data)).collect();
+        let knows_all_claims = survey.is_complete && !survey.has_nameless && survey.listing.unread().is_none();
         let is_store_held = is_held("");
         let bundled = trash.bundles.iter().chain(&stand_ins.bundles).flat_map(|bundle| &bundle.manifest.sessions);
         let mut held_bundled =
@@ -174,7 +175,7 @@ impl Planner<'_> {
         chosen.retain(|PlannedDebris { file, line, .. }| match file.values[..] {
             _ if (line.is_of_sessions && *is_any_held) || may_be_of_other_home(file, line) => false,
             _ if is_store_held && file.ids().next().is_none() => false,
-            [] => !claimed.contains(&file.absolute()),
+            [] => knows_all_claims && !claimed.contains(&file.absolute()),
             _ => survey.is_complete && file.ids().all(|id| lets_go(id, &line.area)),
         });
 

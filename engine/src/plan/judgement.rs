@@ -1,7 +1,6 @@
 //! From a store to the verdicts on its sessions.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -44,6 +43,8 @@ const NEEDS_COPY: &str =
 /// A store's sessions with their verdicts.
 pub(crate) struct Judgement<'a> {
     pub(crate) survey: Survey<'a>,
+    /// Why nothing can go, whatever the store has in it.
+    pub(super) doubt: Option<&'a str>,
     /// What was asked of the survey, and so what a recheck must ask.
     pub(crate) facts: FactSet,
     pub(crate) effective_holds: EffectiveHolds,
@@ -81,7 +82,9 @@ impl Planner<'_> {
         let mut survey = Survey::take(store, databases, facts, &stored.pending.roots, host)?;
         survey.heed_losses(primary(databases), stored.schema_had);
         survey.moved_projects = stored.moved_projects;
-        if let Some(why) = store.doubt.as_deref().or((stored.via_copy == Some(ViaCopy::Needed)).then_some(NEEDS_COPY)) {
+        let needs_copy = stored.via_copy == Some(ViaCopy::Needed);
+        let doubt = store.doubt.as_deref().or(needs_copy.then_some(NEEDS_COPY));
+        if let Some(why) = doubt {
             let warning = Warning::new(WarningCode::CannotRemove, format!("no session can be removed: {why}"));
             survey.warnings.extend(self.scope.is_policy().then_some(warning));
             survey.block_all(why);
@@ -119,6 +122,7 @@ impl Planner<'_> {
         let (verdicts, backups, stand_ins, tally, trash, has_unreadable_bundle) = Default::default();
         Ok(Judgement {
             survey,
+            doubt,
             facts,
             effective_holds,
             verdicts,
@@ -255,8 +259,8 @@ impl Judgement<'_> {
         let needs_project = store.reads_settings_of_projects();
         let projects: BTreeSet<_> = if needs_project { projects.cloned().collect() } else { BTreeSet::new() };
         store.heed_other_settings(&mut self.own_cleanup, &projects, host);
-        let is_unmounted = |project: &Path| !project.exists() && probe::may_be_unmounted(project);
-        inventory.unmounted_projects = projects.into_iter().filter(|it| is_unmounted((**it).as_ref())).collect();
+        inventory.unmounted_projects =
+            projects.into_iter().filter(|it| probe::may_be_unmounted((**it).as_ref())).collect();
         (inventory.native_window, inventory.native_needs_project) = (self.own_cleanup.window, needs_project);
     }
 

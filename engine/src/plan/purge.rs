@@ -136,10 +136,16 @@ impl Planner<'_> {
             }
         }
         for (at, manifest) in trash.manifests_of(channel) {
-            let found = &bundle_verdicts[at];
+            let (found, root) = (&bundle_verdicts[at], &manifest.sessions[0].id);
+            if matches!(self.scope, RunScope::Purge(Some(Selection::Ids(ids))) if self.names(manifest) && !ids.contains(&**root))
+            {
+                let why =
+                    format!("a bundle goes whole, and this one has all of `{root}`, so name that; nothing was purged");
+                return Err(Refusal::Unsafe(why).into());
+            }
             match &found.held_by {
                 Some(hold) if self.names(manifest) => {
-                    let why = format!("the hold `{hold}` covers `{}`; nothing was purged", manifest.sessions[0].id);
+                    let why = format!("the hold `{hold}` covers `{root}`; nothing was purged");
                     return Err(Refusal::Unsafe(why).into());
                 }
                 None if (found.is_erased || found.is_past_mandate || self.is_due(manifest))

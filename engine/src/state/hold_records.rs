@@ -63,6 +63,9 @@ pub(super) struct View {
     pub(super) kind: Text,
     /// The facts that the hold needs, as far as the store's layout supplied them.
     pub(super) facts: Vec<String>,
+    /// Where a policy's own layout read each fact that the hold tests.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) read_from: BTreeMap<String, BTreeSet<String>>,
     /// Each `TABLE.COLUMN` that could hold the ids of its sessions.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) ids: BTreeSet<String>,

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::hold_records::{HoldRecord, View};
 use super::{State, damaged};
+use crate::agents::Agent;
 use crate::error::Result;
 use crate::fs::{RawPath, platform};
 use crate::host::Host;
@@ -192,9 +193,10 @@ impl State {
         effective_holds.add_recorded(recorded, host.now);
 
         for (hold, record) in effective_holds.holds.iter_mut().zip(&mut effective_holds.records) {
+            let tested = hold.facts();
             for view in record.views.iter().filter(|view| self.is_seen_in(view)) {
                 hold.former_names.push((view.store.clone(), view.kind.clone()));
-                hold.unanswerable = hold.unanswerable.take().or_else(|| self.lacks_of(view));
+                hold.unanswerable = hold.unanswerable.take().or_else(|| self.lacks_of(view, tested));
             }
             if let Some(home) = homes.enclosing.as_deref().filter(|_| hold.text.contains('~')) {
                 hold.other_meanings.push(hold.clone().placed(places(Some(home))).condition);
@@ -213,8 +215,8 @@ impl State {
         Ok(effective_holds)
     }
 
-    /// Something that a hold relied on in `view`, and that the present layout does not supply.
-    fn lacks_of(&self, view: &View) -> Option<String> {
+    /// Something that a hold on the `tested` facts relied on in `view`, and that the present layout does not supply.
+    fn lacks_of(&self, view: &View, tested: FactSet) -> Option<String> {
         let own = &self.identity;
         let fact = view.facts.iter().find(|name| FactName::parse(name).is_some_and(|fact| !own.facts.contains(fact)));
         let ids = view.ids.first().filter(|_| view.ids.is_disjoint(&own.ids));
@@ -225,6 +227,18 @@ impl State {
             .into_iter()
             .find_map(|(what, name)| Some(format!("{what} `{}`", name?)))
             .or_else(|| (view.has_database && own.database.is_none()).then(|| "a database".to_owned()))
+            .or_else(|| Some(format!("its own way to read `{}`", self.read_otherwise(view, tested)?.name())))
+    }
+
+    /// One of the `tested` facts that the present layout reads from somewhere else than that of `view` did.
+    fn read_otherwise(&self, view: &View, tested: FactSet) -> Option<FactName> {
+        let mut facts =
+            view.facts.iter().filter_map(|name| FactName::parse(name)).filter(|fact| tested.contains(*fact));
+        facts.find(|fact| {
+            let built_in = || Some(Agent::named(&view.kind)?.layout().sources_of(*fact));
+            let then = view.read_from.get(fact.name()).cloned().or_else(built_in);
+            then.is_some_and(|then| then != self.identity.layout.sources_of(*fact))
+        })
     }
 
     /// Gives the records of 0.1, which have no views, those that follow from `state.json`.
@@ -246,7 +260,12 @@ impl State {
         // A hold covers whole families, so it also needs to know which sessions are subagents.
         let needed = hold.facts().with(FactName::Subagent);
         let facts = FactName::STORED.iter().filter(|fact| needed.contains(**fact) && facts.contains(**fact));
-        View { facts: facts.map(|fact| fact.name().to_owned()).collect(), ..self.view_as(store) }
+        let own = facts.clone().filter(|fact| self.identity.own_layout.is_some() && hold.facts().contains(**fact));
+        View {
+            read_from: own.map(|fact| (fact.name().to_owned(), self.identity.layout.sources_of(*fact))).collect(),
+            facts: facts.map(|fact| fact.name().to_owned()).collect(),
+            ..self.view_as(store)
+        }
     }
 
     /// This store under the name `store`.
@@ -256,6 +275,7 @@ impl State {
             store: store.clone(),
             kind: self.identity.kind.clone(),
             facts: Vec::new(),
+            read_from: Default::default(),
             ids: self.identity.ids.clone(),
             file_ids: self.identity.file_ids.clone(),
             links: self.identity.links.clone(),

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use super::StoreState;
 use crate::agents::Agent;
 use crate::error::{Error, IoContext, Result};
-use crate::fs::probe::is_folder_of_owner;
+use crate::fs::probe::{is_folder_of_owner, is_of_same_user};
 use crate::fs::{FileInfo, platform};
 use crate::layout::{Database, Layout, Pattern, Segment, Tables};
 use crate::session::{FactSet, Text};
@@ -43,6 +43,7 @@ pub(super) struct Identity {
     pub(super) tables: BTreeSet<String>,
     /// The kinds of link that its layout reads from the database.
     pub(super) links: BTreeSet<String>,
+    pub(super) layout: Arc<Layout>,
     /// Its layout's text, where that is a policy's own.
     pub(super) own_layout: Option<String>,
     /// The lines that the policy adds to that, if any.
@@ -92,7 +93,8 @@ impl Identity {
             let is_owners = |folder: &PathBuf| is_folder_of_owner(folder, &data);
             let mut way = Way::to(&data, &patterns)?;
             // A link that leads nowhere has no session behind it, and the survey names it.
-            linked.extend(way.links.iter().flat_map(|link| link.canonicalize()).filter(is_owners));
+            linked
+                .extend(way.links.iter().flat_map(|link| link.canonicalize()).filter(|it| is_of_same_user(it, &data)));
             let above = [&data].into_iter().chain(&linked).flat_map(|folder| folder.ancestors().skip(1));
             way.folders.extend(above.map(Path::to_owned).filter(is_owners));
             neighbours.extend(way.folders.into_iter().filter(|it| has_state(it)).map(|path| (path, Part::State)));
@@ -121,6 +123,7 @@ impl Identity {
             facts: store.layout.facts().union(agent.map(|agent| agent.facts_beside(&store.layout)).unwrap_or_default()),
             added: Some(store.added.clone()).filter(|added| *added != Tables::default()),
             companions: store.companions.clone(),
+            layout: Arc::clone(&store.layout),
             own_layout: (!is_built_in).then(|| store.layout.text.clone()),
         })
     }

@@ -140,6 +140,9 @@ pub(crate) struct StoreState {
     /// What is known of that copy, once retain has made its own folder there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) via_copy: Option<ViaCopy>,
+    /// Whether the agent's SQLite ends a text at a NUL in a trigram index. A run overwrites the header that shows it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) stops_at_nul: bool,
     /// The digest of each request that has revoked a share.
     pub(crate) revoked: BTreeSet<String>,
     /// Whether its policy says `backup=#false`, which `keep` heeds too.

@@ -12,7 +12,7 @@ use super::adapter::Home;
 use super::files::listing::Listing;
 use crate::error::{Error, Result};
 use crate::fs::dir::Dir;
-use crate::fs::probe::is_folder_of_owner;
+use crate::fs::probe::is_of_same_user;
 use crate::layout::{FileRole, ID_KEY};
 use crate::sqlite::Database;
 
@@ -42,7 +42,7 @@ impl OtherHome {
 
     /// Whether it is, or may be, a home of the user who owns `data`.
     pub(crate) fn may_be_of_owner(&self, data: &Path) -> bool {
-        self.is_out_of_reach || is_folder_of_owner(&self.home.data, data)
+        self.is_out_of_reach || is_of_same_user(&self.home.data, data)
     }
 
     /// What its sessions hold. It is read with the layout of `store`, whose database is `own`.
@@ -64,6 +64,11 @@ impl OtherHome {
             let listing = Listing::take(&store.layout, &Dir::open(data)?, &BTreeSet::new());
             let transcripts = listing.items.iter().filter(|item| item.line.role == FileRole::Transcript);
             transcripts.flat_map(|item| item.ids()).for_each(|id| add(ID_KEY, id));
+            listing.hidden.iter().flat_map(|hidden| &hidden.ids).for_each(|id| add(ID_KEY, id));
+            let unnamed = listing.hidden.iter().find(|hidden| hidden.is_transcript && hidden.ids.is_empty());
+            if let Some(path) = unnamed.map(|it| &it.path).or(listing.nameless.first().map(|it| &it.path)) {
+                return Err(Error::Unreadable(format!("the id in `{}` is not known", path.display())));
+            }
             if let Some(gap) = listing.gaps.into_iter().find(|gap| gap.may_hide_activity) {
                 return Err(gap.error);
             }

@@ -10,12 +10,12 @@ use self::load::{Loaded, load};
 use self::repoint::Move;
 use super::StoreRun;
 use super::retry::{BatchError, RetryLoop};
-use crate::database::{Importer, Writer};
+use crate::database::{Database, Importer, Writer};
 use crate::error::{Error, IfExists, Result};
 use crate::fs::RawPath;
 use crate::fs::dir::{Dir, split};
 use crate::report::StoreReport;
-use crate::session::{Link, LinkKind, Text};
+use crate::session::{FactSet, Link, LinkKind, Text};
 use crate::sql::TxBudget;
 use crate::state::backups::{is_backup_name, is_damage};
 use crate::state::folder::Folder;
@@ -61,6 +61,8 @@ enum RowsAre {
     Changed,
     /// A trigger changed them on their way in.
     Altered,
+    /// The agent has moved on to other tables.
+    Unlisted,
 }
 
 impl StoreRun<'_> {
@@ -307,6 +309,9 @@ impl Restore<'_> {
                 if !stage.insert(tx_budget == TxBudget::Idle, &found)? {
                     rows = RowsAre::Altered;
                 }
+                if !self.lists_all(database, &ids)? {
+                    rows = RowsAre::Unlisted;
+                }
             } else if bundles.len() == 1
                 && let Some(is_exact) = stage.merge_if_continued(&ids)?
             {
@@ -319,6 +324,20 @@ impl Restore<'_> {
         }
         Ok(rows)
     }
+
+    /// Whether `database` has each of these sessions in the table that it is read by now. The layout may know several.
+    fn lists_all(&self, database: &Database, ids: &[&str]) -> Result<bool> {
+        let layout = &self.store_run.located.store.layout;
+        let tables: BTreeSet<_> = layout.session_databases().map(|it| &it.sessions).collect();
+        let mut missing = BTreeSet::from_iter(ids.iter().copied().filter(|_| tables.len() > 1));
+        if !missing.is_empty()
+            && let Some(query) = database.session_query(FactSet::default())?
+        {
+            query.around(ids.iter().copied(), |row| _ = missing.remove(&*row.session.id))?;
+            return Ok(missing.is_empty());
+        }
+        Ok(true)
+    }
 }
 
 /// Why a bundle stays in the trash though its sessions are back.
@@ -327,6 +346,9 @@ fn reason_to_keep(rows: RowsAre, Loaded { unplaced, .. }: Loaded) -> Option<Stri
         return Some(
             "a trigger, or a row number or a key that has been used again, has changed rows of this restore".to_owned(),
         );
+    }
+    if rows == RowsAre::Unlisted {
+        return Some("its rows are back in tables that this version of the agent no longer reads".to_owned());
     }
     if rows == RowsAre::Changed {
         return Some("the session has changed since the restore was interrupted".to_owned());

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
@@ -21,6 +22,7 @@ use crate::error::{DatabaseFailure, Error, IfValid, Result};
 mod confine;
 mod mapping;
 mod open;
+mod trigrams;
 
 /// Statements ask whether to stop after this many of SQLite's steps.
 const STEPS_BETWEEN_CHECKS: u32 = 200;
@@ -90,6 +92,8 @@ pub(crate) struct Db {
     path: PathBuf,
     now: Timestamp,
     hooks: Arc<Mutex<Hooks>>,
+    /// See [`trigrams`]. Only a connection that writes heeds it.
+    stops_at_nul: Arc<AtomicBool>,
     /// Declared after the connection, so that it is released after it.
     _mapping: Option<ReadOnlyMapping>,
 }
@@ -125,7 +129,16 @@ impl Db {
             let is_denied = hooks.is_confined && confine::has_side_effect(context.action);
             if is_denied { Authorization::Deny } else { Authorization::Allow }
         }))?;
-        Ok(Self { connection, path, now, hooks, _mapping })
+        Ok(Self { connection, path, now, hooks, stops_at_nul: Arc::default(), _mapping })
+    }
+
+    /// Says whether trigram indexes end a text at its first NUL.
+    pub(crate) fn set_stops_at_nul(&self, stops: bool) {
+        self.stops_at_nul.store(stops, Ordering::Relaxed);
+    }
+
+    pub(crate) fn stops_at_nul(&self) -> bool {
+        self.stops_at_nul.load(Ordering::Relaxed)
     }
 
     /// From now on statements fail with [`Error::Interrupted`] when `interrupter` says so.

@@ -103,8 +103,10 @@ impl<'a> Survivors<'a> {
 
     /// A database has one writer, so the first of several indexes is built in a twin of the copy, and then moved over.
     fn rebuild_indexes(&self, scratch: &ScratchDatabase, watchdog: &Watchdog, host: &Host) -> Result<()> {
+        let stops_at_nul = self.database.db.stops_at_nul();
         let rebuild_in = |(path, indexes): (&Path, &[(&str, usize)])| {
             let copy = open(path, host)?;
+            copy.set_stops_at_nul(stops_at_nul);
             watchdog.enforce([&copy], || {
                 copy.run("BEGIN")?;
                 indexes.iter().try_for_each(|(index, _)| rebuild(&copy, index))?;

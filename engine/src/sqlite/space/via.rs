@@ -59,6 +59,7 @@ pub(crate) fn compact_via(database: Database, folder: &Dir, erases: bool, host: 
         let twin = ScratchDatabase::named(TWIN, folder, host)?;
         twin.fill_from(db)?;
         let merged = Db::write(&twin.path, host.now)?;
+        merged.set_stops_at_nul(db.stops_at_nul());
         in_doubt = database.merge_indexes(&merged, erases)?;
         scratch.fill_from(&merged)?;
     }

@@ -52,7 +52,7 @@ pub(crate) struct Survey<'a> {
     /// Every session is then blocked.
     pub(crate) is_complete: bool,
     /// Whether a transcript belongs to a session whose id could not be read.
-    has_nameless: bool,
+    pub(crate) has_nameless: bool,
     /// Whether a transcript that cannot be read may need a session, which may also be one that has vanished.
     pub(crate) has_unread_ties: bool,
     /// The first transcript that only a symlink leads to.
@@ -155,7 +155,7 @@ impl<'a> Survey<'a> {
 
     /// Whether a session that it lacks is provably not in the store.
     pub(crate) fn sees_all(&self) -> bool {
-        self.is_complete && self.listing.diversions.is_empty() && !self.has_nameless
+        self.is_complete && self.listing.diversions.is_empty() && self.behind_symlink.is_none() && !self.has_nameless
     }
 
     fn empty(store: &'a Store) -> Self {

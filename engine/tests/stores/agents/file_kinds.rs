@@ -349,12 +349,20 @@ fn geminis_sandbox_in_another_users_home_goes_by_that_users_settings() {
 
 #[test]
 fn qwens_file_history_stays_for_the_same_session_in_its_runtime_folder() {
-    let (world, sample, [_, second, _]) = Kind::QwenCode.filled();
-    let history = world.put(sample.data.join("file-history").join(&second).join("a@v1"), "text", 200).unwrap();
-    let (stale, runtime) = (sample.transcript(&second).unwrap(), world.outside("runtime"));
-    world.put(runtime.join(stale.strip_prefix(&sample.data).unwrap()), fs::read_to_string(&stale).unwrap(), 2).unwrap();
-    world.with_var("QWEN_RUNTIME_DIR", &runtime).run(DELETE, &retain_engine::job::Task::Apply).unwrap();
-    assert!(!stale.exists() && history.exists());
+    for is_linked in [false, true] {
+        let (world, sample, [_, second, _]) = Kind::QwenCode.filled();
+        let history = world.put(sample.data.join("file-history").join(&second).join("a@v1"), "text", 200).unwrap();
+        let (stale, runtime) = (sample.transcript(&second).unwrap(), world.outside("runtime"));
+        let real = if is_linked { world.outside("disk") } else { runtime.clone() };
+        world
+            .put(real.join(stale.strip_prefix(&sample.data).unwrap()), fs::read_to_string(&stale).unwrap(), 2)
+            .unwrap();
+        if is_linked {
+            world.link(real.join("projects"), runtime.join("projects"), 1.0);
+        }
+        world.with_var("QWEN_RUNTIME_DIR", &runtime).run(DELETE, &retain_engine::job::Task::Apply).unwrap();
+        assert!(!stale.exists() && history.exists());
+    }
 }
 
 #[test]
@@ -389,7 +397,9 @@ fn geminis_native_window_is_not_known_for_a_project_whose_disk_is_unmounted() {
     let [away, other] = ["disk/billing", "shop"].map(|name| sample.add(Spec::new(name).project(name).days(100)));
     world.put(world.project("shop/README"), "", 1).unwrap();
     fs::create_dir_all(world.project("disk")).unwrap();
-    assert_eq!(world.plan(NATIVE).gone(), [other]);
-    fs::remove_dir(world.project("disk")).unwrap();
+    assert_eq!(world.plan(NATIVE).gone(), [&other]);
+    fs::create_dir(world.project("disk/billing")).unwrap();
+    assert!(world.plan(NATIVE).session(&away).reason.contains("may be unmounted"));
+    fs::remove_dir_all(world.project("disk")).unwrap();
     assert!(world.plan(NATIVE).gone().contains(&&*away));
 }

@@ -5,6 +5,7 @@ mod codex;
 mod file_kinds;
 mod google_adk;
 mod hermes;
+mod hermes_trigrams;
 mod kilo;
 mod langgraph;
 mod openai_agents;

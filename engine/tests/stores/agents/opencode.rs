@@ -456,3 +456,13 @@ fn a_snapshot_store_stays_for_a_session_that_has_moved_out_of_its_checkout() {
         assert_eq!((world.apply(DELETE).gone(), snapshot.exists()), (vec!["ses_plain"], true));
     }
 }
+
+#[test]
+fn a_bundle_is_kept_if_its_rows_come_back_to_tables_that_opencode_has_left() {
+    let (world, opencode, ()) = store(V1, [old("old"), Spec::new("new")], |_| ());
+    world.apply(TRASH);
+    let (_elsewhere, upgraded, ()) = store(V2, [Spec::new("new")], |_| ());
+    std::fs::copy(&upgraded.db, &opencode.db).unwrap();
+    assert!(world.restore_all().warning("bundle-kept").unwrap().contains("no longer reads"));
+    assert_eq!(world.trash().len(), 1);
+}

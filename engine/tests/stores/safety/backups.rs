@@ -306,3 +306,14 @@ fn a_subagents_file_in_its_parents_folder_is_copied_when_it_changes_and_comes_ba
     assert!(!world.restore(&parent).unwrap().failed());
     assert_eq!(fs::read_to_string(file).unwrap(), grown);
 }
+
+#[test]
+fn the_sessions_behind_a_linked_folder_of_projects_have_not_vanished() {
+    let (world, sample, _) = backing_up(Kind::ClaudeCode);
+    world.apply(KEEP);
+    let (before, disk) = (backups(&world), world.outside("disk").join("projects"));
+    std::fs::rename(sample.data.join("projects"), &disk).unwrap();
+    world.link(disk, sample.data.join("projects"), 1.0);
+    world.apply(DELETE);
+    assert_eq!((before.len(), backups(&world)), (3, before));
+}

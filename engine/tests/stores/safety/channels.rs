@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use retain_engine::Selection;
 use retain_engine::job::{Approval, RestoreSource, Task};
@@ -11,7 +12,7 @@ use retain_synth::{Database, OpenCode, Spec, Store, Zuno, inspect};
 
 use crate::support::chats::CHATS;
 use crate::support::process::Agent;
-use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World, only};
+use crate::support::{Check, DELETE, KEEP, NOW, TRASH, World, only, skip};
 
 const ERASE_ALL: &str = r#"rule "all" { delete after="1d" erase=#true }"#;
 
@@ -142,6 +143,18 @@ fn a_copy_of_a_store_leaves_the_files_in_a_checkout_that_the_original_needs() {
     let unusual = world.with_var("HOME", world.outside("stranger")).with_stores(&both);
     assert!(unusual.preview(DELETE).stores.iter().all(|store| store.gone().len() == 1 && store.files.is_empty()));
     assert_eq!(world.apply(DELETE).paths(), [output]);
+}
+
+#[test]
+fn root_leaves_the_files_in_a_checkout_that_the_owners_usual_home_needs() {
+    let (world, zuno, output) = with_output_in_a_checkout();
+    let copy = world.path.join(".old");
+    fs::create_dir(&copy).and(fs::copy(&zuno.db, copy.join("zuno.db"))).unwrap();
+    if !Command::new("chown").args(["-R", "54321"]).arg(&world.path).output().unwrap().status.success() {
+        return skip("it needs root");
+    }
+    let by_root = world.with_var("HOME", world.outside("root")).with_stores(&format!(r#"store "zuno" path={copy:?}"#));
+    assert_eq!((by_root.apply(DELETE).gone(), output.exists()), (vec!["ses_old"], true));
 }
 
 #[test]

@@ -161,3 +161,16 @@ fn a_log_follows_a_deleted_session_only_if_it_can_be_no_survivors() {
     world.apply(DELETE);
     assert_eq!(logs.map(|log| log.exists()), [false, true]);
 }
+
+#[test]
+fn no_log_goes_while_it_may_be_a_transcript_whose_id_cannot_be_read() {
+    let world = World::new(
+        r#"store "app" path="app" sweep="14d"
+           layout "app" { transcripts "logs/session-*.log"; facts { id "id" }; debris "logs/*.log" }"#,
+    );
+    let [log, transcript] =
+        ["app", "session-1"].map(|name| world.put(format!("app/logs/{name}.log"), "{", 100).unwrap());
+    assert_eq!(world.plan(KEEP).files, []);
+    fs::remove_file(transcript).unwrap();
+    assert_eq!(world.plan(KEEP).paths(), [log]);
+}

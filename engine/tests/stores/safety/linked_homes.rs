@@ -2,12 +2,15 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::Command;
 
-use retain_synth::Spec;
+use retain_engine::job::Task;
+use retain_synth::hermes::Schema::V33;
+use retain_synth::{Hermes, Spec, Store};
 use serde_json::json;
 
 use crate::support::process::Order;
-use crate::support::{Check, DELETE, KEEP, Kind, Sample, World};
+use crate::support::{Check, DELETE, KEEP, Kind, NOW, Sample, World, skip};
 
 /// Moves `folder` of the store to another disk and links to it. Gives a world that names the store on that disk.
 fn moved(world: &World, sample: &Sample, folder: &str) -> World {
@@ -68,6 +71,42 @@ fn every_session_stays_while_the_folder_with_its_links_is_closed() {
         fs::set_permissions(&sample.data, Permissions::from_mode(0o700)).unwrap();
         assert_eq!(sample.has(&first), stays);
     }
+}
+
+#[test]
+fn its_settings_count_on_a_shared_disk_that_shows_root_as_the_owner() {
+    let (world, sample, [first, second, _]) = Kind::ClaudeCode.filled();
+    world.put(sample.data.join("settings.json"), r#"{"cleanupPeriodDays": 150}"#, 1).unwrap();
+    let on_disk = moved(&world, &sample, "projects");
+    let run = |program, how, path| Command::new(program).args(["-R", how]).arg(path).output().unwrap().status.success();
+    if !(run("chmod", "a+rwX", world.outside("")) && run("chown", "54321", world.path.clone())) {
+        return skip("it needs root");
+    }
+    // That user may be unable to reach the binary otherwise.
+    let caps = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"];
+    let shell = [&["setpriv", "--reuid=54321"][..], &caps, &["sh"]].concat();
+    Order::Apply(r#"rule "own" { delete after="native" }"#.into()).try_after(&shell, "true", &on_disk).unwrap();
+    assert_eq!([sample.has(&first), sample.has(&second)], [false, true]);
+}
+
+#[test]
+fn every_session_stays_while_the_usual_home_is_a_link_to_nowhere() {
+    let (world, sample, _) = Kind::ClaudeCode.filled();
+    let on_disk = moved(&world, &sample, "projects");
+    fs::remove_dir_all(&sample.data).unwrap();
+    world.link("/nowhere/claude", &sample.data, 1.0);
+    assert!(on_disk.plan(DELETE).warning("cannot-remove").unwrap().contains("leads nowhere"));
+}
+
+#[test]
+fn an_ordinary_profile_is_not_bound_to_where_its_root_was() {
+    let world = World::of("hermes");
+    let mut root = Hermes::create(&world.outside("disk"), V33, NOW).unwrap();
+    let mut work = root.profile("work").unwrap();
+    work.add(Spec::new("old").days(100)).and(work.close()).and(root.close()).unwrap();
+    world.with_var("HERMES_HOME", &root.data).run(KEEP, &Task::Apply).unwrap();
+    fs::rename(&root.data, world.path.join(".hermes")).unwrap();
+    assert_eq!(world.preview(DELETE).stores[1].gone(), ["old"]);
 }
 
 #[test]

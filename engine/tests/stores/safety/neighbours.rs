@@ -13,7 +13,7 @@ use retain_engine::{Job, Selection, built_in_layout, kinds};
 use retain_synth::{Database, OpenAiAgents, Spec, Store, inspect};
 
 use super::identity::prune;
-use crate::support::chats::{chats, execute};
+use crate::support::chats::{chats, db, execute, with_lines};
 use crate::support::process::Mount;
 use crate::support::{Check, DELETE, KEEP, Kind, NOW, TRASH, World, failure, only, skip};
 
@@ -205,6 +205,13 @@ fn database_of(a: &World) -> PathBuf {
     a.path.join(a.paths().into_iter().find(|path| path.ends_with("a.db")).unwrap())
 }
 
+/// A link to the database, in a folder that an earlier run has had as its data directory.
+fn link_with_its_own_state(a: &World) -> PathBuf {
+    let link = a.outside("app").join("chats.db");
+    symlink(database_of(a), &link).and(fs::create_dir_all(a.outside("app").join(".retain/runs"))).unwrap();
+    link
+}
+
 fn without_policy(world: &World, database: &Path) -> Job {
     Job::for_stores(&[format!("openai-agents={}", database.display())], &world.host).unwrap()
 }
@@ -238,8 +245,7 @@ fn a_command_without_the_policy_removes_nothing_from_a_store_that_a_policy_knows
 #[test]
 fn a_policys_layout_also_guards_its_database_by_the_real_path_and_after_a_rename() {
     let [a, _] = two_databases();
-    let (real, link) = (database_of(&a), a.outside("app").join("chats.db"));
-    symlink(&real, &link).unwrap();
+    let (real, link) = (database_of(&a), link_with_its_own_state(&a));
     a.with_stores(&format!(r#"store "openai-agents" path={link:?} {{ ignore "notes" }}"#)).apply(KEEP);
     assert_eq!(prune(&a, without_policy(&a, &real), Action::Delete).gone(), [""; 0]);
     let renamed = real.with_file_name("renamed.db");
@@ -250,8 +256,7 @@ fn a_policys_layout_also_guards_its_database_by_the_real_path_and_after_a_rename
 #[test]
 fn lines_under_a_links_store_do_not_hide_the_layout_of_the_real_path() {
     let [a, _] = two_databases();
-    let (real, link) = (database_of(&a), a.outside("app").join("chats.db"));
-    symlink(&real, &link).unwrap();
+    let (real, link) = (database_of(&a), link_with_its_own_state(&a));
     for (name, path) in [("real.kdl", &real), ("link.kdl", &link)] {
         let text = format!(r#"store "openai-agents" path={path:?} {{ ignore "{name}" }}; {KEEP}"#);
         let file = a.put(a.path.join(name), &text, 1).unwrap();
@@ -319,4 +324,38 @@ fn erasing_a_user_spares_another_users_bundle_of_the_same_id() {
     assert_eq!(erase("ben"), (1, 0));
     world.go_back_to(&start);
     assert_eq!(erase("ana"), (0, 1));
+}
+
+#[test]
+fn a_hold_keeps_all_under_a_layout_that_reads_its_fact_from_somewhere_else() {
+    let columns = "ALTER TABLE chats ADD customer; ALTER TABLE chats ADD login; UPDATE chats SET customer = id";
+    let world = chats(columns, r#"fact "user" "customer""#);
+    let hold = r#"hold "case" reason="Audit" { match { user "old" } }"#;
+    world.apply(&format!("{hold}; {KEEP}"));
+    let plan = |sql| with_lines(&world, &format!(r#"fact "user" "{sql}""#)).plan(&format!("{hold}; {DELETE}"));
+    assert_eq!(plan(" customer").gone(), ["older"]);
+    assert!(plan("login").gone().is_empty() && plan("login").warning("hold-unanswerable").unwrap().contains("`user`"));
+}
+
+#[test]
+fn the_trash_of_a_linked_database_outlasts_the_folder_of_the_link() {
+    let world = chats("", "");
+    let release = |name: &str| {
+        world.link(db(&world), world.outside(name).join("chats.db"), 1.0);
+        world.with_stores(&world.stores.replace(r#"path="app""#, &format!("path={:?}", world.outside(name))))
+    };
+    release("first").apply(TRASH);
+    fs::remove_dir_all(world.outside("first")).unwrap();
+    assert_eq!(release("second").trash().len(), 2);
+}
+
+#[test]
+fn a_bundle_is_not_purged_by_the_id_of_a_subagent_in_it() {
+    let (world, mut sample) = Kind::Hermes.empty();
+    sample.add(Spec::new("root").days(200));
+    sample.add(Spec::new("helper").parent("root").days(200));
+    world.apply(TRASH);
+    let purge = |id: &str| world.run(KEEP, &Task::Purge(Some(Selection::Ids([id.into()].into()))));
+    assert!(failure(purge("helper")).contains("all of `root`"));
+    assert_eq!(purge("root").unwrap().stores[0].purges.len(), 1);
 }

@@ -67,10 +67,11 @@ fn the_files_that_a_kept_copy_needs_stay() {
     let world = world.with_stores(r#"store "opencode" sweep="14d""#);
     let copy = interrupt(&world);
     let output = world.put(sample.data.join("tool-output/tool_named"), "text", 100).unwrap();
+    let log = world.put(sample.data.join("log/old.log"), "text", 100).unwrap();
     let (_elsewhere, fresh, _) = Kind::OpenCode.filled();
     fresh.execute("UPDATE session SET title = 'afresh'");
     fs::copy(fresh.db(), sample.db()).unwrap();
-    assert!(world.apply(DELETE).gone().is_empty() && output.exists());
+    assert!(world.apply(DELETE).gone().is_empty() && output.exists() && log.exists());
     fs::remove_file(copy).unwrap();
     assert!(!world.apply(DELETE).gone().is_empty() && !output.exists());
 }
@@ -84,7 +85,9 @@ fn a_folder_that_is_out_of_reach_is_not_forgotten() {
     fs::write(sample.db(), before).and(fs::rename(folder, &away)).unwrap();
     assert!(world.apply(KEEP).warning("copy-kept").unwrap().contains("Mount its disk"));
     let elsewhere = Task::Optimize { via: Some(world.outside("other")) };
-    assert!(failure(world.run(KEEP, &elsewhere)).contains("may still have a copy"));
+    for task in [elsewhere, optimize(&world)] {
+        assert!(failure(world.run(KEEP, &task)).contains("may still have a copy"));
+    }
     fs::remove_dir_all(away).and(fs::create_dir(folder)).unwrap();
     assert!(world.apply(KEEP).warning("copy-kept").is_none() && !folder.exists());
 }
