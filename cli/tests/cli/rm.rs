@@ -98,3 +98,8 @@ fn an_id_that_two_stores_keep_or_have_in_the_trash_needs_a_choice() {
     world.run("restore ses_a --yes").exits(0);
     assert_eq!([zuno.ids().unwrap(), hermes.ids().unwrap()], [["ses_a"], ["ses_a"]]);
 }
+
+#[test]
+fn an_empty_path_is_not_the_working_directory() {
+    World::new().run("rm a --store hermes= --yes").exits(1).complains("has no path");
+}

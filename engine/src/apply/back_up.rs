@@ -172,7 +172,7 @@ impl<'a> Copier<'a> {
         if !survey.is_complete {
             session.blocked = Some("its backup was made while a part of the store could not be read".into());
         }
-        session.bytes = Fact::Known(copy.bytes);
+        session.bytes = Fact::or_unknown(survey.listing.unread().is_none().then_some(copy.bytes));
         let trims = survey.store.layout.trims().filter(|trim| trim.pick.is_none() && trim.loses.is_none());
         let thinning =
             survey.store.layout.trims().filter(|it| it.pick.is_some() && self.store_run.located.spec.trim.is_some());

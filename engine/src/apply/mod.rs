@@ -101,16 +101,14 @@ impl<'a> StoreRun<'a> {
         let Self { located: LocatedStore { store, .. }, state, host, .. } = self;
         let databases = store.open_to_write(host.now)?;
         for database in databases.iter().filter_map(Database::file) {
-            if !database.has_trigrams()? {
-                continue;
-            }
-            let recorded = state.store_state()?.stops_at_nul;
-            let stops = database.writer_stops_at_nul()?.unwrap_or(recorded);
+            let recorded = || Ok(state.store_state()?.stops_at_nul);
             // The note must not stop a run that is to make room.
-            if stops != recorded && !host.disk(&store.data)?.is_full() {
+            if let Some(stops) = database.index_as_the_agent(recorded)?
+                && stops != recorded()?
+                && !host.disk(&store.data)?.is_full()
+            {
                 state.update_store_state(host, |stored| stored.stops_at_nul = stops)?;
             }
-            database.set_stops_at_nul(stops);
         }
         Ok(databases)
     }

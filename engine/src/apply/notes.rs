@@ -1,5 +1,7 @@
 //! What a run leaves in `state.json` for later ones, and when that is forgotten.
 
+use std::path::PathBuf;
+
 use foldhash::HashSet;
 
 use super::{Progress, StoreRun};
@@ -21,11 +23,15 @@ impl StoreRun<'_> {
         // One that is noted while it is empty would look unmounted from then on.
         let others = store.other_homes.iter().map(|other| other.home.data.clone());
         let others: Vec<_> = others.filter(|it| is_of_same_user(it, &store.data) && !may_be_unmounted(it)).collect();
+        let is_elsewhere =
+            |it: &&PathBuf| !it.starts_with(&store.data) && it.is_file() && !store.layout.files.is_empty();
+        let guests: Vec<_> = store.guests.iter().filter(is_elsewhere).cloned().collect();
         state.update(host, |file| {
             file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
-            for (noted, homes) in [(&mut file.other_homes, &others), (&mut file.linked_homes, &store.linked_homes)] {
-                if has_room && !homes.is_empty() {
-                    noted.entry(store.layout.name.clone()).or_default().extend(homes.iter().cloned().map(RawPath));
+            let noted = [&mut file.other_homes, &mut file.linked_homes, &mut file.guests];
+            for (noted, paths) in noted.into_iter().zip([&others, &store.linked_homes, &guests]) {
+                if has_room && !paths.is_empty() {
+                    noted.entry(store.layout.name.clone()).or_default().extend(paths.iter().cloned().map(RawPath));
                 }
             }
             file.update_channel(&state.channel, |stored| {

@@ -147,11 +147,11 @@ pub(crate) fn lacks_descriptors(error: &Error) -> bool {
     matches!(error, Error::Io { cause, .. } if cause.raw_os_error() == Some(libc::EMFILE))
 }
 
-/// The user that this process acts as.
 pub(crate) fn can_write(path: &Path) -> bool {
     matches!(rustix::fs::access(path, rustix::fs::Access::WRITE_OK), Ok(()))
 }
 
+/// The user that this process acts as.
 pub(crate) fn own_uid() -> u32 {
     process::geteuid().as_raw()
 }

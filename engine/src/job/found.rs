@@ -78,9 +78,15 @@ impl FoundStores {
         self.notes.splice(..0, notes);
     }
 
-    /// Keeps all in each store that may share files with one that is missing.
+    /// Keeps all in each store that may share files with one that is missing, and those files beside one that is closed.
     fn heed_missing(&mut self) {
         for LocatedStore { store, spec, .. } in &mut self.stores {
+            let is_named = |spec: &StoreSpec| {
+                spec.url.is_none() && spec.url_env.is_none() && !spec.path.as_deref().is_some_and(is_glob)
+            };
+            let closed =
+                self.failures.iter().filter(|it| it.spec.kind == spec.kind && is_named(&it.spec) && is_named(spec));
+            store.guests.extend(closed.map(|it| it.path.clone()).filter(|_| !store.layout.has_transcripts()));
             if let Some(missing) = self.missing.iter().find(|missing| missing.kind == spec.kind) {
                 store.doubt = Some(format!("the store `{}` is missing, and may share files with it", missing.name));
             }

@@ -312,7 +312,7 @@ impl StoreLine<'_> {
             let mut homes = Vec::from_iter(usual.cloned().into_iter().chain(self.owners_home(&data)?).filter(is_other));
             homes.dedup_by(|later, first| later.data == first.data);
             let other_homes = homes.into_iter().map(OtherHome::from).collect();
-            let (recorded, doubt) = match database.is_some().then(|| State::databases_outside(&data, &layout.name)) {
+            let (recorded, doubt) = match database.is_some().then(|| State::databases_known_in(&data, &layout.name)) {
                 Some(Err(error)) => (Vec::new(), Some(error.to_string())),
                 recorded => (recorded.transpose()?.unwrap_or_default(), None),
             };

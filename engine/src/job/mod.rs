@@ -134,6 +134,11 @@ impl Job {
         let (mut specs, mut layouts, mut in_servers) = (Vec::new(), Vec::new(), Vec::new());
         for choice in if choices.is_empty() { &all } else { choices } {
             let (kind, path) = choice.split_once('=').map_or((&**choice, None), |(kind, path)| (kind, Some(path)));
+            if path == Some("") {
+                return Err(Error::Usage(format!(
+                    "`--store {choice}` has no path; for the usual place, leave out the `=`"
+                )));
+            }
             if servers::is_address(choice) {
                 in_servers.push(servers::chosen(choice, &mut layouts, host)?);
                 continue;

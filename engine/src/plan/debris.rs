@@ -137,7 +137,7 @@ impl Planner<'_> {
         // Of a session that is gone only the id is known. A hold on the whole store matches even an empty one.
         let is_held = |id: &str| {
             let session = Session { id: id.into(), ..blank() };
-            holds.iter().any(|hold| hold.condition.holds(Subject::new(&survey.inventory, &session, now)) != Ok(false))
+            holds.iter().any(|hold| hold.covers(Subject::new(&survey.inventory, &session, now)))
         };
         let is_free = |at: SessionIdx| {
             let session = &survey.inventory.sessions[at];
@@ -182,7 +182,8 @@ impl Planner<'_> {
         let values = chosen.iter().flat_map(|debris| &debris.file.values).filter(|(key, _)| *key != ID_KEY);
         let values: Vec<_> = values.cloned().collect();
         if !values.is_empty() {
-            let unneeded = unneeded(&values, survey, primary, &trash.needs(|_| true, |_| false), now)?;
+            let needs = trash.needs(|_| true, |_| false).zip(State::needs_of_guests(store));
+            let unneeded = unneeded(&values, survey, primary, &needs.map(|(own, others)| &own | &others), now)?;
             chosen
                 .retain(|debris| debris.file.values.iter().all(|value| value.0 == ID_KEY || unneeded.contains(value)));
         }

@@ -92,6 +92,10 @@ impl Planner<'_> {
         }
         if facts.contains(Bytes) {
             survey.measure_bytes(databases, None)?;
+            // A size that is too small makes `over=` take less, and a condition anything.
+            if self.policy.tests(Bytes) || effective_holds.holds.iter().any(|hold| hold.facts().contains(Bytes)) {
+                survey.forget_partial_sizes(host.now)?;
+            }
         }
         for (id, restored) in &stored.restored {
             if let Some(at) = survey.position(id) {

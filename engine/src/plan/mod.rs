@@ -210,7 +210,10 @@ impl Planner<'_> {
         };
         let needs =
             trash.needs(|at| !chosen.contains_key(&at), leaves).zip(judgement.needs_of_backups(&stand_ins.deleted));
-        let in_trash = needs.map(|(of_trash, of_backups)| of_trash.into_iter().chain(of_backups).collect());
+        let in_trash =
+            needs.zip(State::needs_of_guests(judgement.survey.store)).map(|((of_trash, of_backups), of_guests)| {
+                of_trash.into_iter().chain(of_backups).chain(of_guests).collect()
+            });
         let planner = FilePlanner {
             departures: &judgement.verdicts.sessions.iter().map(departure).collect(),
             in_trash: &in_trash,

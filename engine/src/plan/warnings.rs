@@ -91,7 +91,7 @@ pub(super) fn beyond_backups(survey: &Survey) -> impl Iterator<Item = Warning> {
 fn unanswerable_hold(hold: &Hold) -> Option<Warning> {
     let message = format!(
         "the hold `{}` was recorded under a layout with {}, which this layout lacks, so it holds every \
-         session; use that layout, add that to this one, or end the hold with `until` and add one of another name",
+         session; use that layout, give this one the same, or end the hold with `until` and add one of another name",
         hold.name,
         hold.unanswerable.as_ref()?
     );

@@ -35,7 +35,7 @@ pub(crate) use sieve::Sieve;
 pub use store::{Backup, Compact, Kind, Notify, StoreSpec};
 
 use crate::layout::Layout;
-use crate::session::{FactSet, Text};
+use crate::session::{FactName, FactSet, Text};
 use crate::syntax::Span;
 pub use crate::syntax::format;
 
@@ -85,6 +85,11 @@ impl Policy {
     pub fn facts(&self) -> FactSet {
         let of_rules = self.rules.iter().map(Rule::facts);
         of_rules.chain(self.holds.iter().map(Hold::facts)).fold(FactSet::default(), FactSet::union)
+    }
+
+    /// Whether the condition of a rule asks about `fact`.
+    pub(crate) fn tests(&self, fact: FactName) -> bool {
+        self.rules.iter().any(|rule| rule.condition.facts().contains(fact))
     }
 
     /// Whether an action takes its window from the agent's own settings.

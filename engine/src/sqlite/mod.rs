@@ -17,6 +17,7 @@ mod sessions;
 mod sizes;
 pub(crate) mod space;
 mod triggers;
+mod trigrams;
 mod watchdog;
 mod writer;
 

@@ -6,10 +6,8 @@ use rusqlite::ErrorCode;
 
 use super::Database;
 use super::connection::{Db, Verb, Write, literal, quoted};
-use super::locks::handle::Handle;
 use super::schema::{Schema, Table, same};
-use crate::error::{Error, IoContext, Result};
-use crate::fs::Positioned;
+use crate::error::{Error, Result};
 use crate::layout::Search;
 use crate::layout::sql::{Token, tokens};
 use crate::sql::schema::TableKind;
@@ -145,26 +143,6 @@ impl Database {
         Ok(in_doubt)
     }
 
-    pub(crate) fn has_trigrams(&self) -> Result<bool> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM main.sqlite_schema WHERE NOT rootpage AND sql LIKE '%trigram%')";
-        Ok(!self.schema.search_indexes.is_empty() && self.db.value(sql)?)
-    }
-
-    /// Whether the SQLite that last wrote to it ends a text at a NUL in a trigram index. `None` if that may be retain's.
-    pub(crate) fn writer_stops_at_nul(&self) -> Result<Option<bool>> {
-        const VERSION_IN_HEADER: u64 = 96;
-        const FIRST_TO_READ_ON: i32 = 3_048_000;
-        let mut version = [0; 4];
-        let read = Handle::open(self.path()).and_then(|file| file.read_exact_at(&mut version, VERSION_IN_HEADER));
-        let version = read.map(|()| i32::from_be_bytes(version)).io_context("read", self.path())?;
-        Ok((version != rusqlite::version_number()).then_some(version < FIRST_TO_READ_ON))
-    }
-
-    /// Says whether its trigram indexes end a text at its first NUL.
-    pub(crate) fn set_stops_at_nul(&self, stops: bool) {
-        self.db.set_stops_at_nul(stops);
-    }
-
     /// Only FTS5 has a table of settings.
     fn is_fts5(&self, index: &str) -> bool {
         self.shadow(index, "config").is_some()
@@ -197,7 +175,7 @@ impl Database {
         }))
     }
 
-    fn shadow(&self, index: &str, part: &str) -> Option<&Table> {
+    pub(super) fn shadow(&self, index: &str, part: &str) -> Option<&Table> {
         self.schema.shadows.iter().map(|table| &**table).find(|table| same(&table.name, &format!("{index}_{part}")))
     }
 

@@ -3,13 +3,16 @@
 //! A channel is the name of a database's file. The first store to run under that name has it as it is. Another database of
 //! the same name, or another kind in the same file, has a mark after it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::backups::BackupFile;
-use super::{State, StoreState};
-use crate::error::Result;
+use super::{State, StateFile, StoreState};
+use crate::error::{Error, Result};
 use crate::fs::dir::is_same_file;
 use crate::fs::{RawPath, probe};
+use crate::store::Store;
+use crate::store::files::claims::Claim;
 
 /// Comes before a digest of the database's place.
 const PLACE_MARK: &str = "#at=";
@@ -64,11 +67,30 @@ impl State {
         stored.database = self.place_of_database().map(|place| RawPath(place.to_owned()));
     }
 
-    /// The databases outside the data directory `data` with which a run of this `kind` has used it.
-    pub(crate) fn databases_outside(data: &Path, kind: &str) -> Result<Vec<PathBuf>> {
-        let channels = Self::state_file_in(data)?.channels.into_values();
-        let of_kind = channels.filter(|stored| stored.tables.as_ref().is_none_or(|(known, _)| **known == *kind));
-        Ok(of_kind.filter_map(|stored| Some(stored.database?.0).filter(|path| path.is_absolute())).collect())
+    /// The databases of this `kind` that a run has used with the data directory `data`, or has seen as its guests.
+    pub(crate) fn databases_known_in(data: &Path, kind: &str) -> Result<Vec<PathBuf>> {
+        let StateFile { channels, mut guests, .. } = Self::state_file_in(data)?;
+        let is_of_kind = |stored: &StoreState| stored.tables.as_ref().is_none_or(|(known, _)| **known == *kind);
+        let used = channels.into_values().filter(is_of_kind).filter_map(|stored| stored.database);
+        Ok(used.chain(guests.remove(kind).into_iter().flatten()).map(|path| data.join(path.0)).collect())
+    }
+
+    /// What the trash of each guest of `store` needs of its files; `None` if some of that cannot be read.
+    pub(crate) fn needs_of_guests(store: &Store) -> Option<BTreeSet<Claim>> {
+        let needs_of = |guest: &PathBuf| {
+            let data = store.layout.data_directory_of(guest).or(guest.parent()).unwrap_or(guest);
+            if is_same_file(data, &store.data) || probe::file(guest)?.is_none() || !Self::has_run_in(data)? {
+                return Ok::<_, Error>(Some(BTreeSet::new()));
+            }
+            let guest = Store { data: data.to_owned(), database: Some(guest.clone()), ..store.clone() };
+            Ok(Self::of(&guest)?.trash()?.needs(|_| true, |_| false))
+        };
+        let mut all = BTreeSet::new();
+        for guest in store.guests.iter().filter(|_| !store.layout.files.is_empty()) {
+            let Ok(Some(needs)) = needs_of(guest) else { return None };
+            all.extend(needs);
+        }
+        Some(all)
     }
 
     /// The other homes of this `kind` that a run has seen beside the data directory `data`, and whether each has linked to it.

@@ -184,7 +184,16 @@ impl State {
         for neighbour in self.identity.neighbours.iter().filter(|neighbour| neighbour.has_lock()) {
             let found = read(Site::Disk(&Dir::open(&neighbour.path)?), &neighbour.path)?;
             let found = found.into_iter().filter(|record| self.is_subject_of(record) && seen.insert(record.clone()));
-            records.extend(found.map(|record| HoldRecord { is_neighbours: true, ..record }));
+            // The policy of a folder below has no say over what the whole store holds.
+            let is_wider = |view: &View| {
+                neighbour.has == Part::State
+                    && self.identity.data.starts_with(&neighbour.path)
+                    && view.sources.iter().any(|source| !self.identity.sources.contains(&source.0))
+            };
+            records.extend(found.map(|record| {
+                let is_siblings = !record.keep && record.views.iter().any(is_wider);
+                HoldRecord { is_neighbours: true, is_siblings, ..record }
+            }));
         }
         Ok(records)
     }

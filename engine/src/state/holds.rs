@@ -227,7 +227,7 @@ impl State {
             .into_iter()
             .find_map(|(what, name)| Some(format!("{what} `{}`", name?)))
             .or_else(|| (view.has_database && own.database.is_none()).then(|| "a database".to_owned()))
-            .or_else(|| Some(format!("its own way to read `{}`", self.read_otherwise(view, tested)?.name())))
+            .or_else(|| Some(format!("another line for `{}`", self.read_otherwise(view, tested)?.name())))
     }
 
     /// One of the `tested` facts that the present layout reads from somewhere else than that of `view` did.

@@ -163,8 +163,13 @@ pub(crate) fn may_overlap(a: &Path, b: &Path) -> bool {
     a.iter().zip(b).all(|(a, b)| may_be_one_name(a, b))
 }
 
+/// Each table of sessions, with the `query` that may take only some of them.
 fn tables_of(layout: &Layout) -> BTreeSet<String> {
-    layout.databases.iter().filter_map(|database| Some(database.sessions.as_ref()?.to_ascii_lowercase())).collect()
+    let with_query = |database: &Database| {
+        let words = database.query.iter().flat_map(|query| query.split_whitespace());
+        Some(Vec::from_iter([&*database.sessions.as_ref()?.to_ascii_lowercase()].into_iter().chain(words)).join(" "))
+    };
+    layout.databases.iter().filter_map(with_query).collect()
 }
 
 /// Whether some name can match both of two names or patterns. It errs towards yes, by comparing only their ends.

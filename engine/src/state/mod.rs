@@ -76,6 +76,9 @@ pub(crate) struct StateFile {
     /// Those of them that have reached this one through a symlink. They can keep any of its sessions.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) linked_homes: BTreeMap<String, BTreeSet<RawPath>>,
+    /// For each kind, the databases elsewhere that a run has seen beside this home, and that may use its files.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) guests: BTreeMap<String, BTreeSet<RawPath>>,
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 
@@ -140,7 +143,7 @@ pub(crate) struct StoreState {
     /// What is known of that copy, once retain has made its own folder there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) via_copy: Option<ViaCopy>,
-    /// Whether the agent's SQLite ends a text at a NUL in a trigram index. A run overwrites the header that shows it.
+    /// Whether the agent's SQLite ends a text at a NUL in a trigram index. A run can remove all that shows it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) stops_at_nul: bool,
     /// The digest of each request that has revoked a share.

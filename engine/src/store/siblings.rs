@@ -19,18 +19,20 @@ impl Store {
         if self.server.is_some() {
             return Ok(Vec::new());
         }
-        self.databases_of(&self.data, &self.guests)
+        let companions = self.companions.iter().filter(|(kind, _)| **kind == *self.layout.name).map(|(_, path)| path);
+        self.databases_of(&self.data, &Vec::from_iter(self.guests.iter().chain(companions).cloned()))
     }
 
     /// The databases of sessions in `data` and among `guests`, but for its own.
     pub(super) fn databases_of(&self, data: &Path, guests: &[PathBuf]) -> Result<Vec<PathBuf>> {
-        let own = self.database.as_deref().map(probe::real).transpose()?.flatten();
+        let mut seen = BTreeSet::from_iter(self.database.as_deref().map(probe::real).transpose()?.flatten());
         let mut databases = BTreeSet::from_iter(session_databases(&self.layout, data)?);
         databases.extend(guests.iter().cloned());
         // One that cannot be reached stays in the list, where failing to open it keeps what it may share.
         databases.retain(|path| match probe::real(path) {
             Ok(None) => probe::may_be_unmounted(path),
-            real => !matches!(real, Ok(real) if real == own),
+            Ok(Some(real)) => seen.insert(real),
+            Err(_) => true,
         });
         Ok(databases.into_iter().collect())
     }

@@ -246,6 +246,7 @@ fn found_by(search: &SearchReport) -> String {
         files => (format!("{}, for {phrases} of what was erased", counted(files, "file")), "nothing remains"),
     };
     if search.remains.is_empty() {
+        let nothing = if search.phrases == 0 { "it had no text to search for" } else { nothing };
         return format!("{read}; {nothing}");
     }
     let count = counted(search.remains.len() as u64, "place");

@@ -22,7 +22,7 @@ use crate::error::{DatabaseFailure, Error, IfValid, Result};
 mod confine;
 mod mapping;
 mod open;
-mod trigrams;
+mod tokenizer;
 
 /// Statements ask whether to stop after this many of SQLite's steps.
 const STEPS_BETWEEN_CHECKS: u32 = 200;
@@ -92,7 +92,7 @@ pub(crate) struct Db {
     path: PathBuf,
     now: Timestamp,
     hooks: Arc<Mutex<Hooks>>,
-    /// See [`trigrams`]. Only a connection that writes heeds it.
+    /// See [`tokenizer`]. Only a connection that writes heeds it.
     stops_at_nul: Arc<AtomicBool>,
     /// Declared after the connection, so that it is released after it.
     _mapping: Option<ReadOnlyMapping>,

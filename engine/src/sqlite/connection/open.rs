@@ -10,7 +10,7 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, MAIN_DB, OpenFlags, ffi};
 
 use super::mapping::ReadOnlyMapping;
-use super::{Db, bytes, hex_digest, trigrams, uri};
+use super::{Db, bytes, hex_digest, tokenizer, uri};
 use crate::error::{DatabaseFailure, Error, IfExists, IoContext, Result};
 use crate::fs::{Positioned, check_writable, open_to_read};
 use crate::sqlite::locks::handle::Handle;
@@ -72,7 +72,7 @@ impl Db {
         check_writable(&real).io_context("write", path)?;
         let _no_read_only_mapping = ReadOnlyMapping::wait_for_none();
         let db = Self::new(connect(&real, "mode=rw", path)?, real, now, None)?;
-        trigrams::replace(&db.connection, Arc::clone(&db.stops_at_nul))?;
+        tokenizer::replace(&db.connection, Arc::clone(&db.stops_at_nul))?;
         // On macOS a plain sync leaves the data in the disk's own cache.
         db.run("PRAGMA foreign_keys = OFF; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
         // A reader passes over each page once, and is faster with the small cache that it has by default.

@@ -64,6 +64,7 @@ pub(crate) fn compact_via(database: Database, folder: &Dir, erases: bool, host: 
         scratch.fill_from(&merged)?;
     }
     let copy = Db::write(&scratch.path, host.now)?;
+    copy.set_stops_at_nul(db.stops_at_nul());
     if is_wal {
         copy.run("PRAGMA journal_mode = WAL")?;
     }

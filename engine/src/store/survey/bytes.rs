@@ -1,6 +1,7 @@
 //! The sizes of a store's files and sessions. They are measured only where something needs them.
 
 use index_vec::{IndexVec, index_vec};
+use jiff::Timestamp;
 
 use super::{Survey, primary_file};
 use crate::database::Database;
@@ -26,10 +27,24 @@ impl Survey<'_> {
             match extent {
                 Ok(extent) => self.extents[at] = extent,
                 Err(error) => {
-                    self.warnings.push(Warning::new(WarningCode::FileUnreadable, format!("{error}; it stays")))
+                    self.unweighed.push(at);
+                    self.warnings.push(Warning::new(WarningCode::FileUnreadable, format!("{error}; it stays")));
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Makes unknown each size that may be too small, since a part of the session could not be read.
+    pub(crate) fn forget_partial_sizes(&mut self, now: Timestamp) -> Result<()> {
+        let unweighed: Vec<_> =
+            self.unweighed.iter().map(|at| self.claimants(&self.listing.items[*at]).next()).collect();
+        let may_be_any = unweighed.contains(&None)
+            || self.listing.unread().is_some()
+            || !self.store.damaged_databases(now)?.is_empty();
+        let partial: Vec<_> =
+            if may_be_any { self.inventory.indices().collect() } else { unweighed.into_iter().flatten().collect() };
+        partial.into_iter().for_each(|at| self.inventory.sessions[at].bytes = Fact::Unknown);
         Ok(())
     }
 

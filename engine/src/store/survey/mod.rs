@@ -53,6 +53,8 @@ pub(crate) struct Survey<'a> {
     pub(crate) is_complete: bool,
     /// Whether a transcript belongs to a session whose id could not be read.
     pub(crate) has_nameless: bool,
+    /// The items whose size could not be read.
+    unweighed: Vec<ItemIdx>,
     /// Whether a transcript that cannot be read may need a session, which may also be one that has vanished.
     pub(crate) has_unread_ties: bool,
     /// The first transcript that only a symlink leads to.
@@ -174,6 +176,7 @@ impl<'a> Survey<'a> {
             has_nameless: false,
             has_unread_ties: false,
             behind_symlink: None,
+            unweighed: Vec::new(),
             recalled: BTreeSet::new(),
             also_in_sibling: BTreeSet::new(),
             lost_facts: FactSet::default(),

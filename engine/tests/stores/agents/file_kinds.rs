@@ -403,3 +403,29 @@ fn geminis_native_window_is_not_known_for_a_project_whose_disk_is_unmounted() {
     fs::remove_dir_all(world.project("disk")).unwrap();
     assert!(world.plan(NATIVE).gone().contains(&&*away));
 }
+
+#[test]
+fn a_cline_teammate_takes_its_messages_out_of_its_teams_folder() {
+    let (world, sample, [.., young]) = Kind::Cline.filled();
+    let [bob, eve] = ["bob__7OJi8W", "eve__x_2kQ1"].map(|name| {
+        let (id, at) = (format!("{young}__teamtask__{name}"), world.iso(200.0).unwrap());
+        sample.execute(&format!(
+            "CREATE TEMP TABLE mate AS SELECT * FROM sessions WHERE session_id = '{young}';
+             UPDATE mate SET session_id = '{id}', parent_session_id = '{young}', is_subagent = 1,
+                 started_at = '{at}', updated_at = '{at}', ended_at = '{at}';
+             INSERT INTO sessions SELECT * FROM mate; DROP TABLE mate"
+        ));
+        world.put(sample.data.join(format!("sessions/{young}/{name}.messages.json")), "{}", 200).unwrap()
+    });
+    world.apply(r#"rule "bob" { match { subagent #true; id "*bob*" }; delete after="90d" }"#);
+    assert_eq!([bob.exists(), eve.exists()], [false, true]);
+}
+
+#[test]
+fn any_sidecar_of_a_qwen_session_goes_with_it() {
+    let (world, sample, [first, _, young]) = Kind::QwenCode.filled();
+    let title = |id| world.put(sample.transcript(id).unwrap().with_extension("title.json"), "{}", 200).unwrap();
+    let titles = [title(&first), title(&young)];
+    world.apply(DELETE);
+    assert_eq!(titles.map(|title| title.exists()), [false, true]);
+}

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use retain_engine::job::Task;
 use retain_synth::hermes::Schema::{self, V22, V33};
 use retain_synth::{Hermes, Spec, Store};
 use rusqlite::Connection;
@@ -31,10 +32,13 @@ fn with_an_image(schema: Schema, days: u32, is_indexed: bool) -> (World, Hermes)
         let own = "SELECT content FROM messages WHERE messages.id = it.id AND session_id = 'image'";
         db.execute_batch(&format!("UPDATE messages_fts_trigram_content AS it SET c0 = coalesce(({own}), c0)")).unwrap();
     }
-    drop(db);
-    let version: u32 = if is_indexed { 3_050_004 } else { 3_045_001 };
-    fs::File::options().write(true).open(&hermes.db).unwrap().write_all_at(&version.to_be_bytes(), 96).unwrap();
     (world, hermes)
+}
+
+/// Puts the version of a SQLite into the header that `reads_on` after a NUL, or does not.
+fn set_last_writer(hermes: &Hermes, reads_on: bool) {
+    let version: u32 = if reads_on { 3_050_004 } else { 3_045_001 };
+    fs::File::options().write(true).open(&hermes.db).unwrap().write_all_at(&version.to_be_bytes(), 96).unwrap();
 }
 
 /// Each trigram with its number.
@@ -54,7 +58,20 @@ fn a_restore_and_a_rebuild_index_as_hermes_did() {
         assert_eq!((trigrams(&hermes), before.contains("jso")), (before.clone(), is_indexed));
 
         let (world, hermes) = with_an_image(schema, 2, is_indexed);
+        set_last_writer(&hermes, !is_indexed);
         assert_eq!(world.apply(ERASE).gone(), ["plain"]);
+        world.perform(&Task::Optimize { via: Some(world.outside("disk")) });
         assert_eq!(trigrams(&hermes).contains("jso"), is_indexed);
+    }
+}
+
+#[test]
+fn the_first_image_of_a_store_is_indexed_as_its_last_writer_would() {
+    for reads_on in [false, true] {
+        let (world, hermes) = with_an_image(V33, 100, !reads_on);
+        world.apply(TRASH);
+        set_last_writer(&hermes, reads_on);
+        world.restore_all();
+        assert_eq!(trigrams(&hermes).contains("jso"), reads_on);
     }
 }

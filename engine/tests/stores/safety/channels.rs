@@ -116,6 +116,55 @@ fn a_database_elsewhere_keeps_shared_files_once_a_run_or_a_line_has_named_it() {
 }
 
 #[test]
+fn a_database_of_any_name_in_the_same_folder_keeps_shared_files() {
+    let (usual, _, snapshot) = with_client("work.db");
+    let work = usual.path.join(".local/share/opencode/work.db");
+    fs::rename(usual.outside("client").join("work.db"), &work).unwrap();
+    let both = usual.with_stores(&format!(r#"store "opencode"; store "work" kind="opencode" path={work:?}"#));
+    assert!(both.preview(DELETE).stores[0].paths().is_empty());
+    usual.with_var("OPENCODE_DB", "work.db").apply(KEEP);
+    assert_eq!((usual.apply(DELETE).gone(), snapshot.exists()), (vec!["ses_ours"], true));
+}
+
+#[test]
+fn the_trash_of_a_database_that_a_run_has_named_keeps_its_files_in_the_usual_home() {
+    let (usual, _, snapshot) = with_client("work.db");
+    let work = format!(r#"store "work" kind="opencode" path={:?}"#, usual.outside("client").join("work.db"));
+    let trash_all = r#"rule "all" { match { store "work" }; trash after="1d" }"#;
+    assert!(!usual.with_stores(&format!(r#"store "opencode"; {work}"#)).run(trash_all, &Task::Apply).unwrap().failed());
+    assert_eq!((usual.apply(DELETE).gone(), snapshot.exists()), (vec!["ses_ours"], true));
+    usual.with_stores(&work).perform(&Task::Purge(Some(Selection::All)));
+    assert_eq!(usual.apply(DELETE).paths(), [snapshot]);
+}
+
+#[test]
+fn a_store_whose_folder_is_spoilt_keeps_the_files_that_it_may_share() {
+    let (usual, _, snapshot) = with_client("opencode.db");
+    let folder = usual.outside("client");
+    fs::remove_file(folder.join("opencode.db")).unwrap();
+    usual.link("/nowhere/opencode.db", folder.join("opencode.db"), 1.0);
+    let both = usual.with_stores(&format!(r#"store "opencode"; store "client" kind="opencode" path={folder:?}"#));
+    assert!(!both.preview(DELETE).stores[0].paths().contains(&&*snapshot));
+}
+
+#[test]
+fn a_bundle_keeps_an_attachment_that_only_another_path_to_its_store_shows() {
+    let world = World::of("zuno");
+    let mut zuno = Zuno::create(&world.path, 15, NOW).unwrap();
+    let (attachment, mention) = zuno.attachment("picture", 200).unwrap();
+    for spec in [Spec::new("shown").days(200).text(mention), Spec::new("plain").days(20), Spec::new("new")] {
+        zuno.add(spec).unwrap();
+    }
+    zuno.close().unwrap();
+    let real = world.outside("disk").join("zuno");
+    fs::rename(&zuno.data, &real).unwrap();
+    world.link(&real, &zuno.data, 1.0);
+    world.with_var("HOME", world.outside("admin")).with_stores(&format!(r#"store "zuno" path={real:?}"#)).apply(TRASH);
+    assert_eq!(world.apply(r#"rule "idle" { delete after="10d" }"#).gone(), ["ses_plain"]);
+    assert!(attachment.exists());
+}
+
+#[test]
 fn a_sibling_whose_wal_has_been_deleted_keeps_shared_files() {
     let (usual, _, snapshot) = with_client("client.db");
     let mut dev = OpenCode::open(&usual.path, NOW).channel("dev").unwrap();

@@ -41,6 +41,16 @@ fn a_hold_on_the_whole_store_keeps_its_logs() {
 }
 
 #[test]
+fn a_hold_on_a_stores_former_name_keeps_its_logs() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    let log = world.put(sample.data.join("log/old.log"), "log", 100).unwrap();
+    let policy = format!(r#"hold "all" reason="Audit" {{ match {{ store "laptop" }} }}; {KEEP}"#);
+    world.with_stores(r#"store "laptop" kind="opencode""#).apply(&policy);
+    world.with_stores(r#"store "opencode" sweep="14d"; store "laptop" kind="zuno""#).apply(&policy);
+    assert!(log.exists());
+}
+
+#[test]
 fn named_output_and_debris_that_has_changed_stay() {
     let (world, mut sample) = Kind::OpenCode.empty();
     let put = |name: &str| world.put(sample.data.join(name), "text", 100).unwrap();

@@ -235,3 +235,15 @@ fn a_store_that_is_missing_keeps_no_hold_out_of_the_others() {
         assert_eq!(world.plan(DELETE).gone(), [""; 0]);
     }
 }
+
+#[test]
+fn the_policy_of_one_projects_folder_does_not_end_a_hold_on_the_whole_store() {
+    let (world, sample, [first, ..]) = Kind::Pi.filled();
+    let hold = |until| format!(r#"hold "case" reason="Audit" {until} {{ match {{ project "/**" }} }}; {KEEP}"#);
+    world.apply(&hold(""));
+    let folder = sample.transcript(&first).unwrap().parent().unwrap().to_owned();
+    world.with_stores(&format!(r#"store "pi" path={folder:?}"#)).apply(&hold(r#"until="2020-01-01""#));
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    world.apply(&hold(r#"until="2020-01-01""#));
+    assert_eq!(world.plan(DELETE).gone().len(), 2);
+}

@@ -359,3 +359,18 @@ fn a_bundle_is_not_purged_by_the_id_of_a_subagent_in_it() {
     assert!(failure(purge("helper")).contains("all of `root`"));
     assert_eq!(purge("root").unwrap().stores[0].purges.len(), 1);
 }
+
+#[test]
+fn kinds_that_take_different_rows_of_one_table_have_a_trash_each() {
+    let world = chats("", "");
+    let [one, other] = ["old", "older"].map(|id| {
+        let stores = with_lines(&world, &format!(r#"query "SELECT * FROM chats WHERE id = '{id}'""#)).stores;
+        world.with_stores(
+            &stores
+                .replace(r#"store "app""#, &format!("store {id:?}"))
+                .replace(r#"layout "app""#, &format!("layout {id:?}")),
+        )
+    });
+    assert_eq!(one.apply(TRASH).gone(), ["old"]);
+    assert_eq!(other.perform(&Task::Purge(Some(Selection::All))).purges, []);
+}

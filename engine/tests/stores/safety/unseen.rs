@@ -456,3 +456,13 @@ fn a_backup_that_cannot_be_read_keeps_what_may_be_its_base_out_of_the_trash() {
     fs::write(backups(&world).into_iter().find(|backup| !earlier.contains(backup)).unwrap(), "noise").unwrap();
     assert_eq!(world.plan(TRASH).gone(), [""; 0]);
 }
+
+#[test]
+fn a_size_that_may_be_too_small_is_unknown_to_a_condition() {
+    let (world, sample, _) = Kind::ClaudeCode.filled();
+    let small = r#"rule "small" { when "session.bytes < mb(1)"; delete after="90d" }"#;
+    assert_eq!(world.plan(small).gone().len(), 2);
+    drop(fs::remove_dir_all(sample.data.join("file-history")));
+    world.link("/nowhere/file-history", sample.data.join("file-history"), 1.0);
+    assert_eq!(world.plan(small).gone(), [""; 0]);
+}

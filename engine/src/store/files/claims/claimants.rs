@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::{Claim, ClaimedValue, Departure, Departures, FilePlanner};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::Dir;
+use crate::fs::probe;
 use crate::layout::{FileRole, Gives, ID_KEY, ValueLine};
 use crate::session::SessionIdx;
 use crate::sqlite::{ClaimKind, Database, HeldValue};
@@ -89,6 +90,16 @@ impl Values {
     }
 }
 
+/// Whether sessions can name files that another name for the store would list: those in the agent's usual home, or in
+/// a folder beside one of its roots.
+fn may_have_files_elsewhere(Survey { store, roots, .. }: &Survey) -> bool {
+    let inside = roots.iter().map(|root| &root.path.0).filter(|path| path.is_relative() && path.iter().count() > 1);
+    let inside: BTreeSet<_> = inside.map(|path| store.data.join(path)).collect();
+    let has_others = |folder| !matches!(probe::entries(folder), Ok(all) if all.iter().all(|it| inside.contains(it)));
+    (!store.other_homes.is_empty() && !store.layout.has_transcripts())
+        || inside.iter().filter_map(|root| root.parent()).any(has_others)
+}
+
 impl<'a> ClaimIndex<'a> {
     /// Collects the claims of the store, its siblings and the trash. What cannot be read is taken to need everything that it could.
     pub(super) fn take<'v>(
@@ -102,7 +113,8 @@ impl<'a> ClaimIndex<'a> {
         'a: 'v,
     {
         let mut index = Self::of_values(values);
-        if survey.listing.unread().is_some() {
+        let trashes = || planner.departures.iter().flatten().any(|it| it.to_trash);
+        if survey.listing.unread().is_some() || (trashes() && may_have_files_elsewhere(survey)) {
             for key in survey.store.layout.files.iter().flat_map(|line| line.pattern.keys()) {
                 index.by_key.entry(key).or_default().unlisted.get_or_insert_default();
             }

@@ -198,7 +198,9 @@ impl FilePlanner<'_> {
             }
         }
         for (claim, leaver) in index.unlisted_needs().filter(|(_, leaver)| leaver.departure.to_trash) {
-            plan.left_behind.push(LeftBehind { session: leaver.session, claim, only_keeps: leaver.only_keeps });
+            // Only a file that a later run can find here goes when the bundle does.
+            let only_keeps = leaver.only_keeps || survey.listing.unread().is_none();
+            plan.left_behind.push(LeftBehind { session: leaver.session, claim, only_keeps });
         }
         self.hold_back_folders(survey, &mut candidates, &wanted, &mut plan);
         let mut weighed: Vec<_> = candidates.iter().map(|(at, _)| *at).chain(only_mentioned.iter().copied()).collect();
