@@ -123,7 +123,7 @@ pub enum Refusal {
     /// The policy no longer has a hold that is recorded and live.
     #[error(
         "the hold `{hold}` is still in force in `{store}`, but the policy no longer has it. Restore it to the file; \
-         to end it, give it an `until` date in the past:\n{text}"
+         to end it, give it an `until` date in the past, in the policy that placed it:\n{text}"
     )]
     DroppedHold {
         /// The hold's name.

@@ -136,7 +136,15 @@ impl AgentAdapter for Wave {
         if counts {
             jsonl::lines(&transcript.file, |line| reading.add(line))?;
         } else {
-            jsonl::ends(&transcript, |line| reading.skim(line))?;
+            let mut has_title = false;
+            let is_whole = jsonl::ends_apart(&transcript, |line, is_tail| {
+                reading.skim(line);
+                has_title |= !is_tail && reading.session.title != Fact::NotApplicable;
+            })?;
+            // The first prompt may be in what was skipped.
+            if !is_whole && !has_title {
+                reading.session.title = Fact::Unknown;
+            }
         }
         let Reading { session, created, has_torn, messages, tokens } = reading;
         let counts = counts && !has_torn;

@@ -93,7 +93,7 @@ impl FoundStores {
         }
     }
 
-    /// Tells each store of the other databases that were found in its data directory.
+    /// Tells each store of the others that were found in its data directory.
     fn note_companions(&mut self) {
         let mut by_folder = BTreeMap::<_, Vec<_>>::new();
         for LocatedStore { store, .. } in &mut self.stores {
@@ -102,10 +102,10 @@ impl FoundStores {
         for stores in by_folder.into_values().filter(|stores| stores.len() > 1) {
             // One that cannot be followed fails by itself.
             let name = |store: &&mut Store| {
-                let database = store.database.as_ref()?;
-                Some((store.layout.name.as_str().into(), database.canonicalize().unwrap_or(database.clone())))
+                let path = store.path();
+                (store.layout.name.as_str().into(), path.canonicalize().unwrap_or(path.to_owned()))
             };
-            let companions: Arc<[_]> = stores.iter().filter_map(name).collect();
+            let companions: Arc<[_]> = stores.iter().map(name).collect();
             stores.into_iter().for_each(|store| store.companions = Arc::clone(&companions));
         }
     }

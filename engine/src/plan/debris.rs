@@ -182,7 +182,7 @@ impl Planner<'_> {
         let values = chosen.iter().flat_map(|debris| &debris.file.values).filter(|(key, _)| *key != ID_KEY);
         let values: Vec<_> = values.cloned().collect();
         if !values.is_empty() {
-            let needs = trash.needs(|_| true, |_| false).zip(State::needs_of_guests(store));
+            let needs = trash.needs(|_| true, |_| false).zip(State::needs_of_guests(store).ok());
             let unneeded = unneeded(&values, survey, primary, &needs.map(|(own, others)| &own | &others), now)?;
             chosen
                 .retain(|debris| debris.file.values.iter().all(|value| value.0 == ID_KEY || unneeded.contains(value)));

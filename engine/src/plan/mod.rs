@@ -16,6 +16,7 @@ use crate::session::{FactName, FactSet, Inventory};
 use crate::state::State;
 use crate::store::files::claims::{Departure, FilePlan, FilePlanner, PendingClaims};
 use crate::store::survey::primary_file;
+use crate::warning::{Warning, WarningCode};
 
 mod audit;
 pub(crate) mod backups;
@@ -210,10 +211,14 @@ impl Planner<'_> {
         };
         let needs =
             trash.needs(|at| !chosen.contains_key(&at), leaves).zip(judgement.needs_of_backups(&stand_ins.deleted));
-        let in_trash =
-            needs.zip(State::needs_of_guests(judgement.survey.store)).map(|((of_trash, of_backups), of_guests)| {
-                of_trash.into_iter().chain(of_backups).chain(of_guests).collect()
-            });
+        let (of_guests, unread) = match State::needs_of_guests(judgement.survey.store) {
+            Ok(needs) => (Some(needs), None),
+            Err(error) => (None, Some(format!("{error}, so the files that it may share stay"))),
+        };
+        judgement.survey.warnings.extend(unread.map(|message| Warning::new(WarningCode::SiblingUnreadable, message)));
+        let in_trash = needs.zip(of_guests).map(|((of_trash, of_backups), of_guests)| {
+            of_trash.into_iter().chain(of_backups).chain(of_guests).collect()
+        });
         let planner = FilePlanner {
             departures: &judgement.verdicts.sessions.iter().map(departure).collect(),
             in_trash: &in_trash,

@@ -1,6 +1,7 @@
 //! What the operator should know about a plan. A preview and its run say the same.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
@@ -9,6 +10,7 @@ use super::{Judgement, LocatedStore, Planner};
 use crate::database::Database;
 use crate::decide::{Cause, Verdict};
 use crate::error::{Error, Result};
+use crate::fs::dir::is_same_file;
 use crate::layout::Layout;
 use crate::policy::{Backup, Doubt, Hold, written_end};
 use crate::report::HoldEnd;
@@ -53,6 +55,7 @@ pub(super) fn all(
     warnings.extend(judgement.tally.trim_warning.clone());
     if erases {
         warnings.extend(survivors_of_erasure(&located.store.layout));
+        warnings.extend(needed_by_guests(&located.store));
         warnings.extend(beyond_erasure_in_server(&located.store));
     }
     if judgement.leaving().next().is_some() {
@@ -165,13 +168,21 @@ fn survivors_of_erasure(layout: &Layout) -> Option<Warning> {
     (!layout.survives.is_empty()).then(|| Warning::new(WarningCode::SurvivesErasure, message))
 }
 
+fn needed_by_guests(store: &Store) -> Option<Warning> {
+    let is_other = |it: &&PathBuf| it.exists() && store.database.as_ref().is_some_and(|own| !is_same_file(own, it));
+    let guests: BTreeSet<_> = store.guests.iter().filter(is_other).filter(|_| !store.layout.files.is_empty()).collect();
+    let first = format!("`{}`{}", guests.first()?.display(), and_more(guests.len()));
+    let message = format!("erasing leaves any file that {first} needs too; if that is a copy, erase there as well");
+    Some(Warning::new(WarningCode::SurvivesErasure, message))
+}
+
 fn beyond_erasure_in_server(store: &Store) -> Option<Warning> {
     store.server.as_ref()?;
-    let mut message =
-        "in PostgreSQL, erasing cannot reach the write-ahead log (WAL), replicas or backups. The rows stay in \
-                       their tables' files until the server has vacuumed and reused that space, and samples of them in \
-                       its statistics until it has analysed other rows"
-            .to_owned();
+    let mut message = String::from(
+        "in PostgreSQL, erasing cannot reach the write-ahead log (WAL), replicas or backups. The rows stay in their \
+         tables' files until the server has vacuumed and reused that space, and samples of them in its statistics \
+         until it has analysed other rows",
+    );
     let lines = store.layout.databases.iter().map(|database| &database.tables).chain([&store.added]);
     for table in lines.flat_map(|lines| &lines.ignored) {
         message += &format!(". A trigger is free to copy them into `{table}`");

@@ -1,5 +1,7 @@
 //! Whether the agent's SQLite ends a text at its first NUL when it indexes trigrams, as those before 3.48 do.
 
+use std::collections::BTreeSet;
+
 use rusqlite::types::ValueRef;
 
 use super::Database;
@@ -28,32 +30,36 @@ impl Database {
             indexes.retain(|(name, _)| self.schema.search_indexes.contains(name));
         }
         let Some((index, has_unindexed)) = indexes.first() else { return Ok(None) };
-        let shown = if *has_unindexed { None } else { self.shown_by(index)? };
-        let stops = shown.or(self.shown_by_header()?).map_or_else(before, Ok)?;
+        let shown = if *has_unindexed { BTreeSet::new() } else { self.shown_by(index)? };
+        // Rows differ where the agent's SQLite has been upgraded, or an earlier retain has restored some.
+        let agreed = shown.first().copied().filter(|_| shown.len() == 1);
+        let stops = agreed.or(self.shown_by_header()?).or(shown.last().copied()).map_or_else(before, Ok)?;
         self.db.set_stops_at_nul(stops);
         Ok(Some(stops))
     }
 
-    /// Looks up a trigram that one of its rows has only after a NUL.
-    fn shown_by(&self, index: &str) -> Result<Option<bool>> {
-        let Some(sizes) = self.shadow(index, "docsize").map(|table| table.sql()) else { return Ok(None) };
+    /// Whether the index stops at a NUL, as each of its newest rows that has one shows it.
+    fn shown_by(&self, index: &str) -> Result<BTreeSet<bool>> {
+        let Some(sizes) = self.shadow(index, "docsize").map(|table| table.sql()) else { return Ok(BTreeSet::new()) };
         let index = quoted(index);
         let newest = format!("SELECT id FROM {sizes} ORDER BY id DESC LIMIT {ROWS}");
         let rows = format!("SELECT it.rowid, it.* FROM ({newest}) CROSS JOIN main.{index} it ON it.rowid = id");
-        let mut found = None;
+        let mut found = Vec::new();
         let searched = self.db.each(&rows, |row| {
             let cells = (1..row.as_ref().column_count()).map(|at| row.get_ref_unwrap(at));
             let texts: Vec<_> =
                 cells.filter_map(|it| if let ValueRef::Text(text) = it { Some(text) } else { None }).collect();
-            if found.is_none() {
-                found = Some(row.get::<_, i64>(0)?).zip(only_after_nul(&texts));
-            }
+            found.extend(Some(row.get::<_, i64>(0)?).zip(only_after_nul(&texts)));
             Ok(())
         });
         // An index that does not match its table is the agent's to repair.
-        let (Ok(()), Some((rowid, trigram))) = (searched, found) else { return Ok(None) };
-        let sql = format!("SELECT NOT EXISTS (SELECT 1 FROM main.{index}('\"{trigram}\"') WHERE rowid = {rowid})");
-        self.db.value(&sql).map(Some)
+        let Ok(()) = searched else { return Ok(BTreeSet::new()) };
+        let is_absent = |(rowid, trigram)| {
+            self.db.value(&format!(
+                "SELECT NOT EXISTS (SELECT 1 FROM main.{index}('\"{trigram}\"') WHERE rowid = {rowid})"
+            ))
+        };
+        found.into_iter().map(is_absent).collect()
     }
 
     fn shown_by_header(&self) -> Result<Option<bool>> {

@@ -75,22 +75,23 @@ impl State {
         Ok(used.chain(guests.remove(kind).into_iter().flatten()).map(|path| data.join(path.0)).collect())
     }
 
-    /// What the trash of each guest of `store` needs of its files; `None` if some of that cannot be read.
-    pub(crate) fn needs_of_guests(store: &Store) -> Option<BTreeSet<Claim>> {
-        let needs_of = |guest: &PathBuf| {
-            let data = store.layout.data_directory_of(guest).or(guest.parent()).unwrap_or(guest);
-            if is_same_file(data, &store.data) || probe::file(guest)?.is_none() || !Self::has_run_in(data)? {
-                return Ok::<_, Error>(Some(BTreeSet::new()));
-            }
-            let guest = Store { data: data.to_owned(), database: Some(guest.clone()), ..store.clone() };
-            Ok(Self::of(&guest)?.trash()?.needs(|_| true, |_| false))
-        };
+    /// What the trash and the backups of each guest of `store` need of its files.
+    pub(crate) fn needs_of_guests(store: &Store) -> Result<BTreeSet<Claim>> {
         let mut all = BTreeSet::new();
         for guest in store.guests.iter().filter(|_| !store.layout.files.is_empty()) {
-            let Ok(Some(needs)) = needs_of(guest) else { return None };
-            all.extend(needs);
+            let data = store.layout.data_directory_of(guest).or(guest.parent()).unwrap_or(guest);
+            if is_same_file(data, &store.data) || probe::file(guest)?.is_none() || !Self::has_run_in(data)? {
+                continue;
+            }
+            let state = Self::of(&Store { data: data.to_owned(), database: Some(guest.clone()), ..store.clone() })?;
+            let backups = state.backups()?;
+            for shelf in [state.trash()?, backups.stand_ins([])] {
+                let needs = shelf.needs(|_| true, |_| false).filter(|_| backups.unreachable.is_empty());
+                let unread = || Error::Unreadable(format!("a bundle of `{}` cannot be read", guest.display()));
+                all.extend(needs.ok_or_else(unread)?);
+            }
         }
-        Some(all)
+        Ok(all)
     }
 
     /// The other homes of this `kind` that a run has seen beside the data directory `data`, and whether each has linked to it.

@@ -1,6 +1,7 @@
 //! `holds.json`: the holds on record for a store, in its data directory and in each [neighbour](super::identity).
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -134,13 +135,19 @@ impl State {
     /// Whether a view in `record` is of other sessions in the data directory, whose holds this command cannot end.
     fn is_of_sibling(&self, view: &View, record: &HoldRecord) -> bool {
         let own = &self.identity;
-        if self.is_seen_in(view) {
-            return record.keep && self.has_other_tables_than(view);
+        if self.is_seen_in(view) && !self.has_other_tables_than(view) {
+            return false;
         }
-        let is_companion = |source: &RawPath| own.companions.iter().any(|it| it.0 == view.kind && it.1 == source.0);
+        let is_companion = |source: &RawPath| {
+            own.companions.iter().any(|(kind, path)| *kind == view.kind && source.0.starts_with(path))
+        };
+        // The pattern of another kind's transcripts is there as long as its first folders are.
+        let is_there = |source: &RawPath| {
+            let is_literal = |name: &&OsStr| view.kind == own.kind || !name.to_string_lossy().contains(['*', '?', '{']);
+            matches!(probe::metadata(&PathBuf::from_iter(source.0.iter().take_while(is_literal))), Ok(Some(_)))
+        };
         // A policy speaks for all its stores, while `keep` is about one session.
-        (record.keep || !view.sources.iter().any(is_companion))
-            && view.sources.iter().any(|source| matches!(probe::metadata(&source.0), Ok(Some(_))))
+        (record.keep || !view.sources.iter().any(is_companion)) && view.sources.iter().any(is_there)
     }
 
     /// Marks a record that only siblings have placed. Of one that they share with this store, takes their part away.

@@ -48,7 +48,7 @@ pub(super) struct Identity {
     pub(super) own_layout: Option<String>,
     /// The lines that the policy adds to that, if any.
     pub(super) added: Option<Tables>,
-    /// The kind and the real database of each store that the same command has in the data directory.
+    /// The kind and the real path of each store that the same command has in the data directory.
     pub(super) companions: Arc<[(Text, PathBuf)]>,
 }
 
@@ -163,13 +163,8 @@ pub(crate) fn may_overlap(a: &Path, b: &Path) -> bool {
     a.iter().zip(b).all(|(a, b)| may_be_one_name(a, b))
 }
 
-/// Each table of sessions, with the `query` that may take only some of them.
 fn tables_of(layout: &Layout) -> BTreeSet<String> {
-    let with_query = |database: &Database| {
-        let words = database.query.iter().flat_map(|query| query.split_whitespace());
-        Some(Vec::from_iter([&*database.sessions.as_ref()?.to_ascii_lowercase()].into_iter().chain(words)).join(" "))
-    };
-    layout.databases.iter().filter_map(with_query).collect()
+    layout.databases.iter().filter_map(|database| Some(database.sessions.as_ref()?.to_ascii_lowercase())).collect()
 }
 
 /// Whether some name can match both of two names or patterns. It errs towards yes, by comparing only their ends.

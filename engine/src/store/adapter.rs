@@ -66,6 +66,11 @@ pub(crate) trait AgentAdapter: Sync {
         None
     }
 
+    /// Whether a column that is named like a path holds none, so that a restore under another home must leave it.
+    fn only_looks_like_a_path(&self, _column: &str) -> bool {
+        false
+    }
+
     /// Whether a name can be told to be a session's id, with no such session at hand.
     fn looks_like_an_id(&self, _name: &str) -> bool {
         false

@@ -59,7 +59,7 @@ pub(crate) struct Store {
     pub(crate) linked_homes: Vec<PathBuf>,
     /// Whether a `root` of another home is its data directory.
     pub(crate) lends_root: bool,
-    /// The kind and the real database of each store that the same command has in this data directory.
+    /// The kind and the real path of each store that the same command has in this data directory.
     pub(crate) companions: Arc<[(Text, PathBuf)]>,
     /// Why no session can go, if the command lacks what a policy knows of the store.
     pub(crate) doubt: Option<String>,

@@ -19,7 +19,9 @@ impl Store {
         if self.server.is_some() {
             return Ok(Vec::new());
         }
-        let companions = self.companions.iter().filter(|(kind, _)| **kind == *self.layout.name).map(|(_, path)| path);
+        let companions =
+            self.companions.iter().filter(|(kind, _)| **kind == *self.layout.name && self.database.is_some());
+        let companions = companions.map(|(_, path)| path);
         self.databases_of(&self.data, &Vec::from_iter(self.guests.iter().chain(companions).cloned()))
     }
 

@@ -133,17 +133,20 @@ impl Reading {
         Ok(reading)
     }
 
-    /// `None` if long records hide the last turn, which decides whether Desktop continued the session.
+    /// `None` if long records hide the first turn or the last. Those say where it ran, and whether that was Desktop.
     fn of_ends(transcript: &Transcript) -> io::Result<Option<Self>> {
         let mut reading = Self::default();
-        let mut entrypoints_in_head = 0;
+        let (mut entrypoints, mut messages, mut has_project) = (0, 0, false);
         reading.is_whole = jsonl::ends_apart(transcript, |line, is_tail| {
             reading.add(line);
             if !is_tail {
-                entrypoints_in_head = reading.entrypoints;
+                (entrypoints, messages) = (reading.entrypoints, reading.messages);
+                has_project = reading.session.project.known().is_some();
             }
         })?;
-        Ok((reading.is_whole || reading.entrypoints > entrypoints_in_head).then_some(reading))
+        let has_first = has_project && entrypoints > 0 && messages > 0;
+        let has_last = reading.entrypoints > entrypoints && reading.messages > messages;
+        Ok((reading.is_whole || (has_first && has_last)).then_some(reading))
     }
 
     fn describe(self, session: &mut Session) {

@@ -43,9 +43,17 @@ pub(super) fn expect_known(store: &Store, host: &Host) -> Result<()> {
     expect_own_rollouts(store, host)
 }
 
-/// Fails for a folder that has only the databases of a home which lies elsewhere, with its pins and its rollouts.
+/// Fails for a folder that has only the databases of a home which lies elsewhere, with its pins and its rollouts, or
+/// whose rollouts may be on a disk that is not mounted.
 fn expect_own_rollouts(store: &Store, host: &Host) -> Result<()> {
     let Some(database) = &store.database else { return Ok(()) };
+    let sessions = store.data.join("sessions");
+    if probe::folder(&sessions)?.is_some() && probe::entries(&sessions)?.is_empty() {
+        let in_it = "SELECT CAST(id AS TEXT) FROM threads WHERE rollout_path LIKE '%/sessions/%' LIMIT 1";
+        if !query_file::<1>(database, None, in_it, &[], host.now)?.is_empty() {
+            probe::expect_in_reach(&sessions)?;
+        }
+    }
     for folder in ["sessions", "archived_sessions"] {
         if !probe::entries(&store.data.join(folder))?.is_empty() {
             return Ok(());

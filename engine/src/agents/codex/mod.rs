@@ -137,6 +137,11 @@ impl AgentAdapter for Codex {
         Ok(())
     }
 
+    /// A subagent's address, in which `/root` is the first agent and nobody's home.
+    fn only_looks_like_a_path(&self, column: &str) -> bool {
+        column == "agent_path"
+    }
+
     fn transcripts_need_each_other(&self) -> bool {
         true
     }

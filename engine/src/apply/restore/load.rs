@@ -14,6 +14,7 @@ use crate::error::{IoContext, Result};
 use crate::rows::{Cell, EDITS_FOLDER, Edit, ROWS_FOLDER, RowsHeader, Special, VALUES_FOLDER};
 use crate::state::bundle::{self, BundleEntry};
 use crate::state::trash::Bundle;
+use crate::store::adapter::AgentAdapter;
 
 /// What reading a bundle has shown.
 #[derive(Default)]
@@ -32,7 +33,8 @@ pub(super) fn load(
     stages: &mut [Importer],
 ) -> Result<Loaded> {
     let (large_values, shared_rows, loaded) = Default::default();
-    let mut loader = Loader { stages, repointing, large_values, shared_rows, loaded };
+    let mut loader =
+        Loader { adapter: store_run.located.store.adapter, stages, repointing, large_values, shared_rows, loaded };
     let mut destinations = Destinations::new(store_run, bundle, repointing);
     bundle::read_entries(&bundle.folder, &bundle.name, |path, entry| {
         loader.loaded.bytes += entry.size();
@@ -57,6 +59,7 @@ pub(super) fn load(
 }
 
 struct Loader<'s, 'a> {
+    adapter: &'static dyn AgentAdapter,
     stages: &'s mut [Importer<'a>],
     repointing: &'s Repointing,
     /// Values with entries of their own, by the entry's name, until the row that they are in is read.
@@ -75,7 +78,7 @@ impl Loader<'_, '_> {
             self.loaded.unplaced.insert(header.database);
             return Ok(());
         };
-        let paths = path_cells(&header.columns);
+        let paths = path_cells(&header.columns, self.adapter);
         for line in lines {
             let line = line.io_context("read", path)?;
             let mut cells: Vec<Cell> = parse(&line).io_context("read", path)?;

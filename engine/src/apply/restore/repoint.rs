@@ -13,6 +13,7 @@ use crate::session::Session;
 use crate::state::bundle::Manifest;
 use crate::state::receipt::receipts_beside;
 use crate::state::trash::Bundle;
+use crate::store::adapter::AgentAdapter;
 
 /// The last words of the names of columns that hold a path.
 const PATH_COLUMNS: [&str; 8] = ["cwd", "dir", "directory", "folder", "path", "root", "workspace", "worktree"];
@@ -152,10 +153,10 @@ impl Repointing {
 }
 
 /// The places in a row with these `columns`, after its number, that hold paths.
-pub(super) fn path_cells(columns: &[String]) -> Vec<usize> {
+pub(super) fn path_cells(columns: &[String], adapter: &dyn AgentAdapter) -> Vec<usize> {
     let holds_path = |column: &str| {
         let last_word = column.rsplit('_').next().unwrap_or(column);
-        PATH_COLUMNS.iter().any(|word| word.eq_ignore_ascii_case(last_word))
+        PATH_COLUMNS.iter().any(|word| word.eq_ignore_ascii_case(last_word)) && !adapter.only_looks_like_a_path(column)
     };
     (1..).zip(columns).filter(|(_, column)| holds_path(column)).map(|(at, _)| at).collect()
 }

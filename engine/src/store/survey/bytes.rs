@@ -39,6 +39,8 @@ impl Survey<'_> {
     pub(crate) fn forget_partial_sizes(&mut self, now: Timestamp) -> Result<()> {
         let unweighed: Vec<_> =
             self.unweighed.iter().map(|at| self.claimants(&self.listing.items[*at]).next()).collect();
+        let unread = self.listing.unread().map(|gap| format!("{}, so no session's `bytes` is known", gap.error));
+        self.warnings.extend(unread.map(|message| Warning::new(WarningCode::FileUnreadable, message)));
         let may_be_any = unweighed.contains(&None)
             || self.listing.unread().is_some()
             || !self.store.damaged_databases(now)?.is_empty();

@@ -9,7 +9,7 @@ use super::transcripts::{absorb, blank};
 
 use crate::error::{IoContext, Result};
 use crate::fs::dir::{Dir, split};
-use crate::fs::probe;
+use crate::fs::{FileType, probe};
 use crate::layout::{FileRole, Gives};
 use crate::session::{Fact, FactSet, Link, LinkKind, Session, SessionIdx, Text};
 use crate::store::adapter::{Ties, Unread};
@@ -93,7 +93,7 @@ impl Survey<'_> {
     /// Counts the times of what sessions have behind symlinks, and keeps what those links lead to.
     /// Gives those of them whose ties to other sessions are not known.
     pub(super) fn note_hidden(&mut self, data: &Dir) -> Vec<Unread> {
-        let mut unread = Vec::new();
+        let (mut unread, is_folder) = (Vec::new(), self.store.adapter.shape_of_activity() == Some(FileType::Directory));
         self.behind_symlink = self.listing.hidden.iter().find(|it| it.is_transcript).map(|it| it.path.clone());
         for Hidden { path, ids, is_transcript } in std::mem::take(&mut self.listing.hidden) {
             let claimants: Vec<_> = ids.iter().flat_map(|id| self.named(id)).collect();
@@ -124,6 +124,8 @@ impl Survey<'_> {
                     session.blocked = Some("it has a transcript behind a symlink".into());
                 } else {
                     absorb(session, &description);
+                    // What lies there is not read, and an empty directory stands for an unknown one.
+                    session.add_workplaces(is_folder.then(Text::default));
                 }
             }
         }

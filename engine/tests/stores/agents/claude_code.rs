@@ -384,3 +384,36 @@ fn a_hold_covers_the_directories_of_subagents_also_in_the_trash() {
     world.apply(TRASH);
     assert_eq!(world.later(100).plan(&format!("{hold}; {KEEP}")).purges.len(), 1);
 }
+
+#[test]
+fn long_records_hide_neither_the_first_turn_nor_the_last() {
+    let (world, claude, [id]) = store(["long"]);
+    let record = |kind, entrypoint, days, bytes| {
+        let said = json!({"role": kind, "content": "x".repeat(bytes)});
+        json!({"type": kind, "cwd": "/shop", "entrypoint": entrypoint, "timestamp": world.iso(days).unwrap(), "message": said})
+    };
+    let queued = json!({"type": "queue-operation", "content": "x".repeat(70_000)});
+    let write = |records: &[_]| {
+        let text: String = records.iter().map(|record| format!("{record}\n")).collect();
+        world.put(claude.transcript(&id).unwrap(), text, 100).unwrap();
+    };
+    let (filler, last) = (record("assistant", "cli", 150.0, 140_000), record("user", "cli", 140.0, 1));
+    write(&[queued, record("user", "claude-desktop", 200.0, 1), filler.clone(), last]);
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+
+    let start = [record("user", "cli", 200.0, 1), filler];
+    write(&[&start[..], &[record("user", "cli", 101.0, 70_000), record("attachment", "cli", 101.0, 1)]].concat());
+    let mut claude = claude;
+    let older = claude.add(Spec::new("older").days(120)).unwrap();
+    assert_eq!(world.plan(r#"rule "old" { keep last=1 per="store"; delete after="90d" }"#).gone(), [older]);
+}
+
+#[test]
+fn a_hold_on_a_project_covers_a_session_whose_subagents_are_behind_a_link() {
+    let (world, claude, [linked, other]) = store(["linked", "other"]);
+    let folder = world.put(world.outside("disk").join("subagents/agent-1.jsonl"), "{}", 200).unwrap();
+    world.link(folder.ancestors().nth(2).unwrap(), claude.folder("shop").join(linked), 200.0);
+    let plan =
+        world.later(200).plan(&format!(r#"hold "case" reason="Audit" {{ match {{ project "/audit" }} }}; {DELETE}"#));
+    assert_eq!(plan.gone(), [other]);
+}

@@ -133,6 +133,8 @@ fn the_trash_of_a_database_that_a_run_has_named_keeps_its_files_in_the_usual_hom
     let trash_all = r#"rule "all" { match { store "work" }; trash after="1d" }"#;
     assert!(!usual.with_stores(&format!(r#"store "opencode"; {work}"#)).run(trash_all, &Task::Apply).unwrap().failed());
     assert_eq!((usual.apply(DELETE).gone(), snapshot.exists()), (vec!["ses_ours"], true));
+    let erasing = usual.plan(r#"rule "all" { delete after="1d" erase=#true }"#).warnings;
+    assert!(erasing.iter().any(|it| it.message.contains("work.db` needs too")), "{erasing:?}");
     usual.with_stores(&work).perform(&Task::Purge(Some(Selection::All)));
     assert_eq!(usual.apply(DELETE).paths(), [snapshot]);
 }

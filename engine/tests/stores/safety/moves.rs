@@ -55,6 +55,16 @@ fn a_missing_project_comes_back_under_the_new_home() {
 }
 
 #[test]
+fn a_codex_subagents_address_is_no_path() {
+    let (old, sample, _) = Kind::Codex.filled();
+    sample.execute("UPDATE threads SET agent_path = '/root/worker', cwd = '/root/shop'");
+    old.apply(TRASH);
+    let (new, sample) = Kind::Codex.empty();
+    new.perform(&from(&old, &[("/root".into(), "/home/ana".into())]));
+    assert_eq!(rows(&sample, "SELECT DISTINCT agent_path || cwd FROM threads"), ["/root/worker/home/ana/shop"]);
+}
+
+#[test]
 fn parent_rows_come_back_only_as_far_as_they_are_missing() {
     let (world, sample, ids) = Kind::Hermes.filled();
     sample.execute(

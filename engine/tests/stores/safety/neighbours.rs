@@ -361,16 +361,20 @@ fn a_bundle_is_not_purged_by_the_id_of_a_subagent_in_it() {
 }
 
 #[test]
-fn kinds_that_take_different_rows_of_one_table_have_a_trash_each() {
-    let world = chats("", "");
-    let [one, other] = ["old", "older"].map(|id| {
-        let stores = with_lines(&world, &format!(r#"query "SELECT * FROM chats WHERE id = '{id}'""#)).stores;
-        world.with_stores(
-            &stores
-                .replace(r#"store "app""#, &format!("store {id:?}"))
-                .replace(r#"layout "app""#, &format!("layout {id:?}")),
-        )
-    });
-    assert_eq!(one.apply(TRASH).gone(), ["old"]);
-    assert_eq!(other.perform(&Task::Purge(Some(Selection::All))).purges, []);
+fn a_policy_ends_the_hold_of_another_kind_in_its_folder_only_if_it_names_that_too() {
+    let in_one_file = r#"database "chats.db" sessions="threads" id="name" {
+        fact "updated" "at" unit="iso"; ignore "messages"
+    }"#;
+    for other in [in_one_file, r#"transcripts "notes/{id}.jsonl""#] {
+        let own = chats("CREATE TABLE threads (name, at); INSERT INTO threads VALUES ('old', '2026-01-01')", "");
+        own.put("app/notes/old.jsonl", "{}", 200).unwrap();
+        let other = own.with_stores(&format!(r#"store "other" path="app"; layout "other" {{ {other} }}"#));
+        let hold = |until| format!(r#"hold "case" reason="Audit" {until} {{ match {{ id "old" }} }}; {KEEP}"#);
+        let ended = hold(r#"until="2020-01-01""#);
+        other.apply(&hold(""));
+        own.apply(&ended);
+        assert_eq!(other.plan(DELETE).gone(), [""; 0]);
+        own.with_stores(&format!("{}\n{}", own.stores, other.stores)).run(&ended, &Task::Apply).unwrap();
+        assert_eq!(other.plan(DELETE).gone(), ["old"]);
+    }
 }

@@ -464,5 +464,14 @@ fn a_size_that_may_be_too_small_is_unknown_to_a_condition() {
     assert_eq!(world.plan(small).gone().len(), 2);
     drop(fs::remove_dir_all(sample.data.join("file-history")));
     world.link("/nowhere/file-history", sample.data.join("file-history"), 1.0);
-    assert_eq!(world.plan(small).gone(), [""; 0]);
+    let plan = world.plan(small);
+    assert!(plan.gone().is_empty() && plan.warning("file-unreadable").unwrap().contains("file-history"));
+}
+
+#[test]
+fn codexs_rows_stay_while_its_rollouts_may_be_unmounted() {
+    let (world, sample, _) = Kind::Codex.filled();
+    let sessions = sample.data.join("sessions");
+    fs::remove_dir_all(&sessions).and(fs::create_dir(&sessions)).unwrap();
+    assert!(world.plan(DELETE).warning("cannot-remove").unwrap().contains("mount its disk"));
 }
