@@ -141,7 +141,14 @@ fn holds_on_record(effective_holds: &EffectiveHolds) -> impl Iterator<Item = War
             format!("the hold `{name}` is on record {was}, and this policy ends it sooner"),
         )
     });
-    dropped.chain(changed).chain(shortened)
+    let of_others = effective_holds.of_others.iter().map(|(hold, store, kind)| {
+        let message = format!(
+            "the hold `{hold}` still binds, since it was placed on the store `{store}`, of the kind `{kind}`; end it in a \
+             policy that names that store as it was"
+        );
+        Warning::new(WarningCode::HoldChanged, message)
+    });
+    dropped.chain(changed).chain(shortened).chain(of_others)
 }
 
 fn no_native_window(Judgement { survey, own_cleanup, .. }: &Judgement) -> Option<Warning> {

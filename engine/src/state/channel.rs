@@ -84,11 +84,13 @@ impl State {
                 continue;
             }
             let state = Self::of(&Store { data: data.to_owned(), database: Some(guest.clone()), ..store.clone() })?;
-            let backups = state.backups()?;
-            for shelf in [state.trash()?, backups.stand_ins([])] {
-                let needs = shelf.needs(|_| true, |_| false).filter(|_| backups.unreachable.is_empty());
-                let unread = || Error::Unreadable(format!("a bundle of `{}` cannot be read", guest.display()));
-                all.extend(needs.ok_or_else(unread)?);
+            let mut backups = state.backups()?;
+            for mut shelf in [state.trash()?, backups.stand_ins([])] {
+                if let Some(error) = backups.unreachable.pop().or(shelf.unreadable.pop()) {
+                    return Err(Error::Unreadable(format!("in the store `{}`, {error}", guest.display())));
+                }
+                let is_busy = || Error::InUse(format!("a run on `{}` has not finished", guest.display()));
+                all.extend(shelf.needs(|_| true, |_| false).ok_or_else(is_busy)?);
             }
         }
         Ok(all)

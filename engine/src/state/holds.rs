@@ -27,6 +27,8 @@ pub(crate) struct EffectiveHolds {
     pub(crate) dropped: Vec<Hold>,
     /// Live holds on record whose conditions the policy has changed. Both versions bind.
     pub(crate) changed: Vec<Text>,
+    /// Holds that the policy has ended and another store still has on record, each with that store's name and kind.
+    pub(crate) of_others: Vec<(Text, Text, Text)>,
     /// Live holds on record whose end the policy brings forward.
     pub(crate) shortened: Vec<HoldEnd>,
     /// Live holds that are not on record yet, or with other conditions or an earlier end.
@@ -153,7 +155,10 @@ impl EffectiveHolds {
                 continue;
             }
             match written {
-                Some(_) if record.is_siblings => {}
+                Some(written) if record.is_siblings => {
+                    let view = record.views.first().filter(|_| !self.holds[written].is_live(now));
+                    self.of_others.extend(view.map(|it| (hold.name.clone(), it.store.clone(), it.kind.clone())));
+                }
                 Some(_) => self.changed.push(hold.name.clone()),
                 None if record.keep => {}
                 None => self.dropped.push(hold.clone()),

@@ -372,7 +372,7 @@ fn a_policy_ends_the_hold_of_another_kind_in_its_folder_only_if_it_names_that_to
         let hold = |until| format!(r#"hold "case" reason="Audit" {until} {{ match {{ id "old" }} }}; {KEEP}"#);
         let ended = hold(r#"until="2020-01-01""#);
         other.apply(&hold(""));
-        own.apply(&ended);
+        assert!(own.apply(&ended).warning("hold-changed").unwrap().contains("the store `other`"));
         assert_eq!(other.plan(DELETE).gone(), [""; 0]);
         own.with_stores(&format!("{}\n{}", own.stores, other.stores)).run(&ended, &Task::Apply).unwrap();
         assert_eq!(other.plan(DELETE).gone(), ["old"]);
