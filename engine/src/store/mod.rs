@@ -96,11 +96,12 @@ impl Store {
         }
     }
 
-    /// The store as each home that links to its transcripts sees it. None is asked if every session stays anyway.
+    /// The store as each home that links to its transcripts sees it. One with a database of its own keeps them all.
     pub(crate) fn as_linked_homes(&self) -> impl Iterator<Item = Self> {
         let from =
             |data: &PathBuf| Self { data: data.clone(), database: None, linked_homes: Vec::new(), ..self.clone() };
-        self.linked_homes.iter().filter(|_| self.layout.has_transcripts() && self.doubt.is_none()).map(from)
+        let has_no_database = |home: &&PathBuf| matches!(session_databases(&self.layout, home).as_deref(), Ok([]));
+        self.linked_homes.iter().filter(|_| self.layout.has_transcripts()).filter(has_no_database).map(from)
     }
 
     /// Whether its sessions can have rows.
