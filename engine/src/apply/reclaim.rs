@@ -208,7 +208,6 @@ impl StoreRun<'_> {
     }
 
     fn compact_each_via(&self, folder: &Dir, report: &mut StoreReport) -> Result<()> {
-        let Self { state, .. } = self;
         let databases = self.open_to_write()?;
         let databases: Vec<_> = databases.into_iter().filter_map(database::Database::into_file).collect();
         // The prompt may have waited for a long time.
@@ -216,7 +215,8 @@ impl StoreRun<'_> {
         for database in databases {
             let before = sizes(&database, database.disk_bytes());
             self.host.monitor.progress("Compacting", 0, 0);
-            report.note_unerased(via::compact_via(database, folder, state.store_state()?.erasure_pending, self.host)?);
+            let erases = self.state.store_state()?.erasure_pending;
+            report.note_unerased(via::compact_via(database, folder, erases, self.host)?);
             let after = fs::metadata(&before.path).io_context("measure", &before.path)?.len();
             report.compacted.push(Compacted { after, ..before });
         }

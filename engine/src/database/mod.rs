@@ -13,6 +13,8 @@
 use std::ops::Deref;
 use std::rc::Rc;
 
+use foldhash::HashSet;
+
 use crate::error::Result;
 use crate::postgres;
 use crate::session::FactSet;
@@ -106,6 +108,14 @@ impl Database {
     /// What the layout asks of it in vain.
     pub(crate) fn layout_faults(&self) -> Result<Vec<String>> {
         either!(self, it => it.layout_faults())
+    }
+
+    /// Whether its table of sessions has each of `ids`; `None` if it has no such table. No other session is read.
+    pub(crate) fn has_all<'s>(&self, ids: impl Iterator<Item = &'s str> + Clone) -> Result<Option<bool>> {
+        let Some(query) = self.session_query(FactSet::default())? else { return Ok(None) };
+        let mut missing: HashSet<_> = ids.clone().collect();
+        query.around(ids, |row| _ = missing.remove(&*row.session.id))?;
+        Ok(Some(missing.is_empty()))
     }
 
     /// Marks the rows of `sessions`, to read or to copy them.

@@ -18,7 +18,8 @@ impl Job {
         postgres::variables().filter(|_| has_server).map(|name| -> &str { name }).chain(named).collect()
     }
 
-    /// Each that is set and is about a folder or a file, for every built-in kind and for the policy's layouts. A folder is made absolute.
+    /// Each that is set and is about a folder or a file, for every built-in kind and for the policy's layouts. A folder is
+    /// made absolute.
     pub fn store_variables(&self, host: &Host) -> BTreeMap<String, OsString> {
         let built_in: Vec<_> = agents().map(|agent| agent.layout()).collect();
         let mut folders = Vec::from_iter(agents().flat_map(|agent| agent.adapter.variables()).copied());

@@ -234,9 +234,6 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
 /// Whether a store's database has all of `ids`. Unlike a judgement, this reads no other session.
 fn has_rows(store: &Store, ids: &BTreeSet<String>, host: &Host) -> Result<bool> {
     let databases = store.snapshot(host.now)?;
-    let mut missing = ids.clone();
-    if let Some(query) = primary(&databases).map(|it| it.session_query(FactSet::default())).transpose()?.flatten() {
-        query.around(ids.iter().map(String::as_str), |row| _ = missing.remove(&*row.session.id))?;
-    }
-    Ok(missing.is_empty())
+    let found = primary(&databases).map(|it| it.has_all(ids.iter().map(String::as_str))).transpose()?;
+    Ok(found.flatten().unwrap_or(ids.is_empty()))
 }

@@ -130,7 +130,7 @@ impl Planner<'_> {
             let keeps = needed.into_iter().flat_map(|it| &it.keeps).cloned().collect();
             let bytes =
                 rows[session.index()].bytes + items.iter().flat_map(weigh).flatten().map(|it| it.bytes).sum::<u64>();
-            let (root, stamp) = (root_of(&session), stamp(survey, session, files[session], is_whole(survey)));
+            let (root, stamp) = (root_of(&session), stamp(survey, session, files[session], survey.is_whole()));
             Copy {
                 session,
                 root,
@@ -198,12 +198,7 @@ pub(super) fn file_digests(survey: &Survey) -> IndexVec<SessionIdx, u64> {
 /// Whether a backup is of the session as it is now, with this digest of its `files`.
 pub(super) fn is_current(backup: &BackupFile, survey: &Survey, at: SessionIdx, files: u64) -> bool {
     let has_stamp = |is_sure| backup.has_stamp(&stamp(survey, at, files, is_sure));
-    has_stamp(true) || (!is_whole(survey) && has_stamp(false))
-}
-
-/// Whether all of each session's facts and files were in sight.
-fn is_whole(survey: &Survey) -> bool {
-    survey.is_complete && survey.listing.unread().is_none()
+    has_stamp(true) || (!survey.is_whole() && has_stamp(false))
 }
 
 /// Stands for the state of a session. It is made only of what is read under every policy. A backup whose

@@ -155,7 +155,7 @@ impl Planner<'_> {
         };
         let claimed = survey.listing.items.iter().filter(|item| item.is_file() && !item.values.is_empty());
         let claimed: BTreeSet<_> = claimed.map(|item| item.place.absolute(&survey.store.data)).collect();
-        let knows_all_claims = survey.is_complete && !survey.has_nameless && survey.listing.unread().is_none();
+        let knows_all_claims = survey.is_whole() && !survey.has_nameless;
         let is_store_held = is_held("");
         let bundled = trash.bundles.iter().chain(&stand_ins.bundles).flat_map(|bundle| &bundle.manifest.sessions);
         let mut held_bundled =

@@ -89,10 +89,13 @@ impl Database {
     ) -> Result<()> {
         let name = |other: &Column| format!("{}.{}", table.name, other.name);
         let is_watched = |other: &&Column| other.name != column.name && !self.graph.ignores(&name(other));
-        let others: Vec<_> = table.stored().filter(is_watched).filter(|_| table.has_triggers).collect();
+        let others: Vec<_> = table.stored().filter(is_watched).collect();
+        if !table.has_triggers || others.is_empty() {
+            return update();
+        }
         let digest = |it: &&Column| format!("sum(hashtextextended({}::text, 0))::text", it.of(&quoted(&table.name)));
-        let sql = format!("(SELECT ARRAY[{}]::text[] FROM {rows} LIMIT 1)", joined(others.iter().map(digest), ", "));
-        let digests = || self.connection.value::<Option<Vec<Option<String>>>>(&sql).map(Option::unwrap_or_default);
+        let sql = format!("(SELECT ARRAY[{}] FROM {rows})", joined(others.iter().map(digest), ", "));
+        let digests = || self.connection.value::<Vec<Option<String>>>(&sql);
         let before = digests()?;
         update()?;
         match others.into_iter().zip(before.into_iter().zip(digests()?)).find(|(_, (was, is))| was != is) {

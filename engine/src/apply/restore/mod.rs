@@ -15,7 +15,7 @@ use crate::error::{Error, IfExists, Result};
 use crate::fs::RawPath;
 use crate::fs::dir::{Dir, split};
 use crate::report::StoreReport;
-use crate::session::{FactSet, Link, LinkKind, Text};
+use crate::session::{Link, LinkKind, Text};
 use crate::sql::TxBudget;
 use crate::state::backups::{is_backup_name, is_damage};
 use crate::state::folder::Folder;
@@ -329,31 +329,22 @@ impl Restore<'_> {
     fn lists_all(&self, database: &Database, ids: &[&str]) -> Result<bool> {
         let layout = &self.store_run.located.store.layout;
         let tables: BTreeSet<_> = layout.session_databases().map(|it| &it.sessions).collect();
-        let mut missing = BTreeSet::from_iter(ids.iter().copied().filter(|_| tables.len() > 1));
-        if !missing.is_empty()
-            && let Some(query) = database.session_query(FactSet::default())?
-        {
-            query.around(ids.iter().copied(), |row| _ = missing.remove(&*row.session.id))?;
-            return Ok(missing.is_empty());
-        }
-        Ok(true)
+        Ok(tables.len() < 2 || database.has_all(ids.iter().copied())? != Some(false))
     }
 }
 
 /// Why a bundle stays in the trash though its sessions are back.
 fn reason_to_keep(rows: RowsAre, Loaded { unplaced, .. }: Loaded) -> Option<String> {
-    if rows == RowsAre::Altered {
-        return Some(
-            "a trigger, or a row number or a key that has been used again, has changed rows of this restore".to_owned(),
-        );
-    }
-    if rows == RowsAre::Unlisted {
-        return Some("its rows are back in tables that this version of the agent no longer reads".to_owned());
-    }
-    if rows == RowsAre::Changed {
-        return Some("the session has changed since the restore was interrupted".to_owned());
-    }
-    (!unplaced.is_empty()).then(|| format!("there is no place now for `{}`", Vec::from_iter(unplaced).join("`, `")))
+    let why = match rows {
+        RowsAre::Altered => {
+            "a trigger, or a row number or a key that has been used again, has changed rows of this restore"
+        }
+        RowsAre::Unlisted => "its rows are back in tables that this version of the agent no longer reads",
+        RowsAre::Changed => "the session has changed since the restore was interrupted",
+        RowsAre::AsBundled if unplaced.is_empty() => return None,
+        RowsAre::AsBundled => &format!("there is no place now for `{}`", Vec::from_iter(unplaced).join("`, `")),
+    };
+    Some(why.to_owned())
 }
 
 /// Each session in `bundle` whose parent is not, with its link to that.

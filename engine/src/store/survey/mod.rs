@@ -155,6 +155,11 @@ impl<'a> Survey<'a> {
         Ok(survey)
     }
 
+    /// Whether all of each session's facts and files were in sight.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.is_complete && self.listing.unread().is_none()
+    }
+
     /// Whether a session that it lacks is provably not in the store.
     pub(crate) fn sees_all(&self) -> bool {
         self.is_complete && self.listing.diversions.is_empty() && self.behind_symlink.is_none() && !self.has_nameless
