@@ -13,7 +13,9 @@ mod faults;
 mod holds;
 mod kinds;
 mod live;
+mod roles;
 mod schemas;
+mod triggers;
 
 static SERVER: LazyLock<Option<Server>> = LazyLock::new(|| start("fsync = off"));
 
