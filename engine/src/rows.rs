@@ -32,6 +32,9 @@ pub(crate) struct RowsHeader {
     /// These rows are no session's, and stayed. A restore takes only those that its other rows need and do not find.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) parent: bool,
+    /// These parent rows were referred to and not there, so a restore leaves the references as they were.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) absent: bool,
 }
 
 /// One SQLite value, exactly.

@@ -57,6 +57,14 @@ impl Footprint<'_> {
         }
     }
 
+    /// The sessions whose rows a restore could not put back. A server has every function that its tables use.
+    pub(crate) fn unrestorable(&self) -> Result<Refusals> {
+        match self {
+            Self::Sqlite(footprint) => footprint.unrestorable(),
+            Self::Postgres(_) => Ok(Refusals::new()),
+        }
+    }
+
     /// The size of what each node loses. Each session's own rows are added to its entry in `owners`.
     pub(crate) fn measure(&self, owners: &mut [Size]) -> Result<Vec<Size>> {
         either!(self, it => it.measure(owners))

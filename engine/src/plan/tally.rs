@@ -53,6 +53,7 @@ impl Tally {
         tally.sessions = index_vec![Size::default(); survey.inventory.sessions.len()];
         let erased = leaving.iter().filter(|at| verdicts.sessions[at.index()].fate == Fate::Delete { erase: true });
         let erased: Vec<_> = erased.map(|at| at.raw()).collect();
+        let is_trashed = |owner| matches!(verdicts.sessions[SessionIdx::from_raw(owner)].fate, Fate::Trash { .. });
         for database in databases {
             let ids = leaving.iter().flat_map(|at| survey.ids_leaving(database, *at).map(|id| (at.raw(), id)));
             let footprint = database.footprint_of_removal(ids, with_orphans, &erased)?;
@@ -64,7 +65,12 @@ impl Tally {
                 block(survey, blocked);
                 return Ok(None);
             }
-            let refusals = footprint.rehearse()?;
+            let mut refusals = footprint.rehearse()?;
+            if refusals.is_empty() && leaving.iter().any(|at| is_trashed(at.raw())) {
+                refusals = footprint.unrestorable()?;
+                refusals.values_mut().for_each(|owners| owners.retain(|owner| is_trashed(*owner)));
+                refusals.retain(|_, owners| !owners.is_empty());
+            }
             if !refusals.is_empty() {
                 keep_refused(survey, refusals);
                 return Ok(None);

@@ -143,6 +143,7 @@ impl<'a> Exporter<'a> {
                 key: node.table.compound_key(),
                 shared: node.shared,
                 parent: false,
+                absent: false,
             };
             let cursor =
                 Cursor::new(database, table, table.stored().collect(), if node.shared { &held } else { going })?;

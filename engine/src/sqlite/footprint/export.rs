@@ -104,6 +104,7 @@ impl<'a> Exporter<'a> {
                     key: table.compound_key(),
                     shared: node.shared,
                     parent: false,
+                    absent: false,
                 },
             )?;
             rows.push((node, sql, header));

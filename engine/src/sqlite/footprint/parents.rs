@@ -1,6 +1,7 @@
 //! The rows that belong to no session, and that a session's rows cannot exist without, such as that of its project.
 //!
-//! They stay in the database. A bundle has copies, for a database that lacks them.
+//! They stay in the database. A bundle has copies, for a database that lacks them. It also names each row that its own
+//! refer to in vain, since a restore could not tell that from one which has gone since.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -12,6 +13,7 @@ use crate::error::Result;
 use crate::rows::{Cell, ROWS_FOLDER, RowsHeader, Sink};
 use crate::sql::entries::json_line;
 use crate::sqlite::Database;
+use crate::sqlite::graph::{Edge, Referent};
 use crate::sqlite::schema::{ForeignKey, OnDelete, Table, listed, qualified};
 
 /// A row of a table, by the values of these columns.
@@ -20,7 +22,7 @@ type Reference<'a> = (&'a Table, Vec<String>, Vec<Cell<'static>>);
 /// Finds the parent rows of one family after another.
 pub(super) struct Parents<'a> {
     database: &'a Database,
-    /// For each key from marked rows to such a table: the query for its values, the table and the columns there.
+    /// For each key from marked rows: the query for the values to look up, the table and the columns there.
     keys: Vec<(String, &'a Table, Vec<String>)>,
 }
 
@@ -34,17 +36,20 @@ impl Database {
         }
     }
 
-    /// The keys by which `table` needs rows of a table that no session owns. A copy of another session's row would
-    /// outlast that session's erasure.
-    fn needs_of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = (&'a ForeignKey, &'a Table)> {
+    /// The foreign keys of `table` whose targets are in the schema, each with its parent.
+    fn sound_keys_of<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = (&'a ForeignKey, &'a Table)> {
         let keys = table.foreign_keys.iter().filter_map(|key| Some((key, &**self.schema.table(&key.parent)?)));
-        // A row that it can do without is copied only to tell whether its number has been used again.
-        let keys = keys.filter(|(key, parent)| parent.key_is_rowid || self.clearable(table, key).is_none());
         keys.filter(|(key, parent)| {
             let targets = key.targets(parent);
-            let is_sound = targets.len() == key.columns.len() && targets.iter().all(|column| parent.has(column));
-            is_sound && self.graph.position(&parent.name).is_none()
+            targets.len() == key.columns.len() && targets.iter().all(|column| parent.has(column))
         })
+    }
+
+    /// Whether a bundle has the rows of `parent` that `key` leads to. A copy of another session's row would outlast that
+    /// session's erasure.
+    fn copies(&self, table: &Table, key: &ForeignKey, parent: &Table) -> bool {
+        // A row that it can do without is copied only to tell whether its number has been used again.
+        (parent.key_is_rowid || self.clearable(table, key).is_none()) && self.graph.position(&parent.name).is_none()
     }
 
     fn cells(&self, sql: &str, params: impl Params) -> Result<Vec<Vec<Cell<'static>>>> {
@@ -61,9 +66,18 @@ impl<'a> Parents<'a> {
         let database = footprint.database;
         let mut keys = Vec::new();
         for (node, from) in footprint.rows_of() {
-            keys.extend(database.needs_of(&node.table).map(|(key, parent)| {
-                (format!("SELECT DISTINCT {} FROM {from}", qualified("c", &key.columns)), parent, key.targets(parent))
-            }));
+            for (key, parent) in database.sound_keys_of(&node.table) {
+                let (own, targets) = (qualified("c", &key.columns), key.targets(parent));
+                let values = format!("SELECT DISTINCT {own} FROM {from}");
+                let is_way_in = matches!(&node.claims[..], [Edge { columns, referent: Referent::Row { .. }, .. }] if *columns == key.columns);
+                if database.copies(&node.table, key, parent) {
+                    keys.push((values, parent, targets));
+                } else if !is_way_in {
+                    let target =
+                        format!("SELECT 1 FROM {} p WHERE ({}) = ({own})", parent.sql(), qualified("p", &targets));
+                    keys.push((format!("SELECT * FROM ({values}) c WHERE NOT EXISTS ({target})"), parent, targets));
+                }
+            }
         }
         Self { database, keys }
     }
@@ -77,19 +91,28 @@ impl<'a> Parents<'a> {
         }
         let (mut entries, mut seen) = (BTreeMap::<_, Vec<u8>>::new(), HashSet::new());
         while let Some(reference) = waiting.pop() {
-            let table = reference.0;
-            for row in self.read(&reference)? {
+            let (table, targets, values) = &reference;
+            if values.contains(&Cell::Null) {
+                continue;
+            }
+            let mut rows = self.read(&reference)?;
+            let absent = rows.is_empty();
+            rows.extend(absent.then(|| [&[Cell::Null], &values[..]].concat()));
+            let entry = (&table.name, absent.then(|| targets.clone()));
+            for row in rows {
                 let mut line = Vec::new();
                 json_line(&mut line, &row)?;
-                if !seen.insert((&table.name, blake3::hash(&line))) {
+                if !seen.insert((entry.clone(), blake3::hash(&line))) {
                     continue;
                 }
-                let lines = entries.entry(&table.name).or_default();
+                let lines = entries.entry(entry.clone()).or_default();
                 if lines.is_empty() {
-                    json_line(lines, &self.header(table))?;
+                    json_line(lines, &self.header(table, entry.1.clone()))?;
                 }
                 lines.append(&mut line);
-                waiting.extend(self.references_from(table, &row));
+                if !absent {
+                    waiting.extend(self.references_from(table, &row));
+                }
             }
         }
         entries.values().zip(1..).try_for_each(|(lines, count): (_, u32)| {
@@ -113,11 +136,14 @@ impl<'a> Parents<'a> {
         let reference = |(key, parent): (&ForeignKey, &'a Table)| {
             Some((parent, key.targets(parent), key.columns.iter().map(value).collect::<Option<_>>()?))
         };
-        self.database.needs_of(table).filter_map(reference).collect()
+        let keys = self.database.sound_keys_of(table);
+        keys.filter(|(key, parent)| self.database.copies(table, key, parent)).filter_map(reference).collect()
     }
 
-    fn header(&self, table: &Table) -> RowsHeader {
-        let (database, columns) = (self.database.name.clone(), table.columns.clone());
-        RowsHeader { database, table: table.name.clone(), columns, key: Vec::new(), shared: true, parent: true }
+    /// The header of whole rows, or of absent ones, of which only the `targets` of a key are known.
+    fn header(&self, table: &Table, targets: Option<Vec<String>>) -> RowsHeader {
+        let (database, absent) = (self.database.name.clone(), targets.is_some());
+        let columns = targets.unwrap_or_else(|| table.columns.clone());
+        RowsHeader { database, table: table.name.clone(), columns, key: Vec::new(), shared: true, parent: true, absent }
     }
 }

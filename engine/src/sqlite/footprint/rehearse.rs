@@ -69,7 +69,7 @@ impl Footprint<'_> {
         }
     }
 
-    fn owners_of(&self, change: &Change) -> Result<Vec<OwnerNumber>> {
+    pub(super) fn owners_of(&self, change: &Change) -> Result<Vec<OwnerNumber>> {
         self.db
             .all(&format!("SELECT DISTINCT owner FROM temp.{} WHERE owner <> {NOBODY}", change.marks), |row| row.get(0))
     }

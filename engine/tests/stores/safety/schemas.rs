@@ -106,10 +106,10 @@ fn a_restore_lets_triggers_neither_write_nor_drop_rows() {
         CREATE TRIGGER t AFTER INSERT ON chats BEGIN INSERT INTO log VALUES (new.id); DELETE FROM messages; END";
     round_trip(&chats(more, ""), &["old", "older"]);
 
-    let world = chats("CREATE TRIGGER t BEFORE INSERT ON messages BEGIN SELECT RAISE(IGNORE); END", "");
-    world.apply(TRASH);
-    assert!(world.restore("old").unwrap().stores[0].warning("not-restored").unwrap().contains("`messages`"));
-    assert_eq!(world.trash().len(), 2);
+    for verdict in ["IGNORE", "ABORT, 'closed'"] {
+        let guard = format!("CREATE TRIGGER t BEFORE INSERT ON messages BEGIN SELECT RAISE({verdict}); END");
+        round_trip(&chats(&guard, ""), &["old", "older"]);
+    }
 }
 
 #[test]

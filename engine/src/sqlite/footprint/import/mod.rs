@@ -28,6 +28,8 @@ pub(crate) struct Importer<'a> {
     /// Whether the rows come from another database, whose numbers say nothing about this one's.
     is_elsewhere: bool,
     tables: Vec<Staged>,
+    /// The rows that were referred to and not there, once [`Self::insert`] has set them apart.
+    absent: Vec<Staged>,
     /// References to set again. Those that still cannot be set stay here.
     pub(crate) edits: Vec<Edit>,
     /// The `table` or `table.column` of values for which the schema no longer has a place.
@@ -46,7 +48,8 @@ struct Staged {
 
 impl<'a> Importer<'a> {
     pub(crate) fn new(database: &'a Database, is_elsewhere: bool) -> Self {
-        Self { database, is_elsewhere, tables: Vec::new(), edits: Vec::new(), unplaced: BTreeSet::new() }
+        let (tables, absent, edits, unplaced) = Default::default();
+        Self { database, is_elsewhere, tables, absent, edits, unplaced }
     }
 
     /// Stages one row: its rowid, then the values of the header's columns.
@@ -136,6 +139,7 @@ impl<'a> Importer<'a> {
         let db = &self.database.db;
         let graph = &self.database.graph;
         let mut is_exact = true;
+        self.absent.extend(self.tables.extract_if(.., |staged| staged.header.absent));
         for staged in self.tables.iter().filter(|staged| staged.header.shared) {
             is_exact &= self.avoid_reused_numbers(staged)?;
         }
@@ -151,7 +155,7 @@ impl<'a> Importer<'a> {
                 self.edits.extend(loosened);
             }
         }
-        for staged in &self.tables {
+        for staged in self.in_order_of_insertion()? {
             let indexes = if is_alone { self.database.rebuildable_indexes(&staged.table)? } else { Vec::new() };
             let insert = || with_large_buffers(db, &indexes, || self.insert_table(staged));
             self.with_upkeep_only(staged, insert).map_err(explain_conflict)?;
@@ -248,7 +252,9 @@ impl<'a> Importer<'a> {
         let table = &staged.table;
         let from = format!("{} AS c", staged.name);
         let missing = self.lacks_parent_sql(key, parent);
-        let Some(cleared) = self.database.clearable(table, key) else {
+        let Some(cleared) =
+            self.database.clearable(table, key).or(self.is_nullable(table, key).then_some(&key.columns))
+        else {
             if self.has_rows(&format!("{from} WHERE {missing}"))? {
                 let why = format!(
                     "its rows in `{}` need a row of `{}` that is gone; if another bundle has it, restore that first",
@@ -268,14 +274,23 @@ impl<'a> Importer<'a> {
         Ok(if is_gone_for_good { Vec::new() } else { loosened })
     }
 
-    /// The test that a row `c` refers by `key` to a row that is neither in the database nor staged.
+    /// Whether `key` can be NULL, and is not what makes a row of `table` a session's.
+    fn is_nullable(&self, table: &Table, key: &ForeignKey) -> bool {
+        let graph = &self.database.graph;
+        let mut claims = graph.position(&table.name).into_iter().flat_map(|at| &graph.nodes[at].claims);
+        let is_optional = |column: &String| !table.column(column).is_required && !table.primary_key.contains(column);
+        key.columns.iter().all(is_optional) && claims.all(|edge| edge.columns != key.columns)
+    }
+
+    /// The test that a row `c` refers by `key` to a row that has gone since, and is not staged.
     fn lacks_parent_sql(&self, key: &ForeignKey, parent: &Table) -> String {
         let targets = key.targets(parent);
         let ours = qualified("c", &key.columns);
         let theirs = qualified("p", &targets);
         let mut tests: Vec<_> = key.columns.iter().map(|column| format!("c.{} IS NOT NULL", quoted(column))).collect();
         tests.push(format!("NOT EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}))", parent.sql()));
-        for staged in self.tables.iter().filter(|staged| staged.table.name == parent.name && staged.has_all(&targets)) {
+        let known = self.tables.iter().chain(&self.absent);
+        for staged in known.filter(|staged| staged.table.name == parent.name && staged.has_all(&targets)) {
             tests.push(format!("({ours}) IN (SELECT {} FROM {}) IS NOT TRUE", listed(&targets), staged.name));
         }
         tests.join(" AND ")
@@ -286,7 +301,6 @@ impl<'a> Importer<'a> {
         let name = &staged.name;
         let table = staged.table.sql();
         let columns = listed(&staged.columns);
-        // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`.
         let yields = staged.header.shared && !staged.header.parent;
         if yields && staged.table.primary_key.is_empty() {
             // No constraint may tell that a row is there already, or is in several of the bundles.
@@ -298,7 +312,9 @@ impl<'a> Importer<'a> {
             let firsts = format!("SELECT min(_rowid_) FROM {name} GROUP BY {columns}");
             db.change(&format!("DELETE FROM {name} AS s WHERE _rowid_ NOT IN ({firsts}) OR EXISTS ({twin})"))?;
         }
-        let insert = if yields { "INSERT OR IGNORE" } else { "INSERT OR ABORT" };
+        // `OR ABORT` overrides a table's own `ON CONFLICT REPLACE`, but also any such clause in its triggers.
+        let strict = if staged.table.resolves_conflicts { "INSERT OR ABORT" } else { "INSERT" };
+        let insert = if yields { "INSERT OR IGNORE" } else { strict };
         let inserted = if !staged.table.has_rowid || staged.table.key_is_rowid {
             // A search index is written out whenever a rowid is lower than the last.
             db.change(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"))?

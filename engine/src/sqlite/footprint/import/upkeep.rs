@@ -3,19 +3,61 @@
 use std::collections::BTreeSet;
 
 use super::{Importer, Staged};
-use crate::error::Result;
+use crate::error::{DatabaseFailure, Error, Result};
 use crate::layout::sql::{Token, scan, tokens};
+use crate::sql::Refusals;
+use crate::sqlite::Footprint;
 use crate::sqlite::connection::{Verb, Write, quoted};
+use crate::sqlite::graph::Node;
 use crate::sqlite::schema::{Table, TableKind, joined, listed, same};
 use crate::sqlite::triggers::Tripwire;
 
+impl Footprint<'_> {
+    /// The sessions whose rows a restore could not put back, as where only the agent has a function that a check calls.
+    pub(crate) fn unrestorable(&self) -> Result<Refusals> {
+        let mut refusals = Refusals::new();
+        for (at, Node { table, .. }) in self.nodes() {
+            match self.db.connection.prepare(&any_insert(table)).map_err(Error::from) {
+                Err(Error::Database { kind: DatabaseFailure::BadStatement, message }) => {
+                    let table = self.database.label(&table.name);
+                    let why = format!(
+                        "a restore could not put its rows back into `{table}` ({message}); `delete` needs no restore"
+                    );
+                    refusals.entry(why).or_default().extend(self.owners_of(&self.deletion(at))?);
+                }
+                prepared => drop(prepared?),
+            }
+        }
+        Ok(refusals)
+    }
+}
+
+/// A statement that inserts a whole row, to learn what SQLite would make of one.
+fn any_insert(table: &Table) -> String {
+    let values = vec!["NULL"; table.columns.len()].join(", ");
+    format!("INSERT INTO {} ({}) VALUES ({values})", table.sql(), listed(&table.columns))
+}
+
 impl Importer<'_> {
+    /// The staged tables in their order, but for those that another's triggers would fill. An index may be kept through
+    /// such a table, so it comes first.
+    pub(super) fn in_order_of_insertion(&self) -> Result<Vec<&Staged>> {
+        let triggers = |it: &Staged| self.database.triggers(&it.table, &any_insert(&it.table));
+        let triggers = self.tables.iter().map(triggers).collect::<Result<Vec<_>>>()?;
+        let is_filled = |staged: &Staged| {
+            let mut writes = triggers.iter().flat_map(|triggers| triggers.values().flatten());
+            writes.any(|write| write.verb == Verb::Insert && same(&write.table, &staged.table.name))
+        };
+        let mut ordered = Vec::from_iter(self.tables.iter().zip(&triggers));
+        ordered.sort_by_key(|(staged, own)| !(own.is_empty() && is_filled(staged)));
+        Ok(ordered.into_iter().map(|(staged, _)| staged).collect())
+    }
+
     /// Runs `insert`, which puts the `staged` rows back, so that triggers keep search indexes and write nothing else.
     pub(super) fn with_upkeep_only(&self, staged: &Staged, insert: impl FnOnce() -> Result<()>) -> Result<()> {
         let database = self.database;
         let db = &database.db;
-        let triggers =
-            database.triggers(&staged.table, &format!("INSERT INTO {} DEFAULT VALUES", staged.table.sql()))?;
+        let triggers = database.triggers(&staged.table, &any_insert(&staged.table))?;
         let is_migrated = staged.columns.len() < staged.table.columns.len();
         let is_own = |table: &Table| table.name == staged.table.name;
         let can_trip =
@@ -34,7 +76,8 @@ impl Importer<'_> {
             Some(table) => !can_trip(table, write.verb),
             None => self.tables.iter().any(|staged| same(&staged.table.name, &write.table)),
         };
-        if !triggers.values().flatten().any(is_unstoppable) {
+        let definitions = triggers.keys().map(|name| db.trigger_sql(name)).collect::<Result<Vec<_>>>()?;
+        if !triggers.values().flatten().any(is_unstoppable) && !definitions.iter().any(|sql| raises(sql)) {
             return insert();
         }
         // Copies of the triggers stand in for them, without the statements that no tripwire can stop. Those that one
@@ -43,9 +86,10 @@ impl Importer<'_> {
         let is_unwanted = |write: &Write| {
             is_unstoppable(write) || database.side_effect(write).is_some_and(|table| !fills_columns(table, write.verb))
         };
-        for (name, writes) in &triggers {
-            let is_wanted = |statement: &str| !writes_of(statement, writes).any(is_unwanted);
-            let copy = with_statements(&db.trigger_sql(name)?, is_wanted);
+        for (writes, definition) in triggers.values().zip(&definitions) {
+            // A guard speaks of new rows, and these were in the store before.
+            let is_wanted = |statement: &str| !raises(statement) && !writes_of(statement, writes).any(is_unwanted);
+            let copy = with_statements(definition, is_wanted);
             db.change(&copy.replacen("CREATE TRIGGER", "CREATE TEMP TRIGGER", 1))?;
         }
         db.without_triggers(insert)?;
@@ -67,6 +111,11 @@ impl Importer<'_> {
             &format!("{differs} OR NOT EXISTS (SELECT 1 FROM {name} s WHERE {is_staged})"),
         ))
     }
+}
+
+/// Whether a trigger, or one of its statements, can refuse a row.
+fn raises(sql: &str) -> bool {
+    tokens(sql).any(|token| token.is_word("raise"))
 }
 
 /// Those of a trigger's `writes` that are to the table which one of its statements changes.
