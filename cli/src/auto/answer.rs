@@ -149,10 +149,11 @@ impl<'a> PendingSchedule<'a> {
     }
 
     fn prepare(cleanup: &'a AutoPolicy, scheduler: Option<Scheduler>, host: &Host) -> Result<Self> {
-        let Record { state, policy, .. } = Record::load(host)?.unwrap_or_default();
-        if let Some(current) = policy.filter(|current| state == State::On && cleanup.is_new && *current != cleanup.file)
-        {
-            bail!("automatic cleanup applies `{}`; add the store there, or name another policy", current.display());
+        if let Some(current) = recorded_policy(host)?.filter(|current| cleanup.is_new && *current != cleanup.file) {
+            bail!(
+                "automatic cleanup has the policy `{}`; add the store there, or name another policy",
+                current.display()
+            );
         }
         cleanup.expect_readable_daily()?;
         let command = schedule::command(&cleanup.file, &cleanup.job, host)?;

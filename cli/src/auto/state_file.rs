@@ -1,6 +1,5 @@
 //! Versioned JSON files in the user's state folder.
 
-use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
@@ -8,7 +7,7 @@ use retain_engine::Host;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::files::read::unreadable;
+use crate::files::read::{is_absent, unreadable};
 use crate::files::write::{remove_file, replace_file};
 
 pub(super) const FORMAT: u32 = 1;
@@ -32,7 +31,7 @@ pub(super) trait StateFile: Serialize + DeserializeOwned {
     fn load(host: &Host) -> Result<Option<Self>> {
         let path = Self::path(host)?;
         let json = match std::fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(_) if is_absent(&path) => return Ok(None),
             read => read.with_context(|| unreadable(&path))?,
         };
         let damaged = || format!("`{}` is damaged; remove it, then run `retain auto on` or `off`", path.display());

@@ -303,9 +303,10 @@ fn on_again_keeps_the_recorded_policy_and_the_prompt_names_it() {
     machine.world.policy("zuno", r#"keep "forever""#);
     machine.run("auto on policy.kdl --yes --scheduler cron").exits(0);
     let recorded = machine.status()["policy"].clone();
-    machine.run("auto on --yes --scheduler cron --store zuno").exits(1).complains("policy.kdl`; add the store there");
     for before in ["auto status", "auto off"] {
         machine.run(before).exits(0);
+        let for_one_store = "auto on --yes --scheduler cron --store zuno";
+        machine.run(for_one_store).exits(1).complains("policy.kdl`; add the store there");
         machine.run("auto on --yes --scheduler cron").exits(0);
         assert_eq!((&machine.status()["policy"], machine.zuno.ids().unwrap().len()), (&recorded, 2));
     }
@@ -315,6 +316,16 @@ fn on_again_keeps_the_recorded_policy_and_the_prompt_names_it() {
 
     fs::remove_file(machine.world.root.join("policy.kdl")).unwrap();
     machine.run("auto on --yes --scheduler cron").exits(1).complains("is gone");
+    assert_eq!(machine.zuno.ids().unwrap().len(), 2);
+}
+
+#[test]
+fn on_applies_no_starter_while_the_record_of_the_policy_is_out_of_reach() {
+    let machine = Machine::with(&["crontab"]);
+    let state = machine.world.root.join("state");
+    symlink("/nowhere/state", &state).unwrap();
+    let mut on = machine.command(&words("auto on --yes --scheduler cron"));
+    machine.world.finish(on.env("XDG_STATE_HOME", state)).exits(1).complains("cannot read");
     assert_eq!(machine.zuno.ids().unwrap().len(), 2);
 }
 

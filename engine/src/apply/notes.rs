@@ -51,9 +51,15 @@ impl StoreRun<'_> {
         })
     }
 
-    /// A restore's time matters only while the session stays, and where a project has led until its last one is deleted.
+    /// Leaves the way to the data directory beside a database that lies elsewhere.
+    pub(crate) fn record_data_directory(&self) -> Result<()> {
+        self.state.record_data_directory(self.host)
+    }
+
+    /// A restore's time matters until the session is removed, and where a project has led until its last one is deleted.
     pub(super) fn forget_stale_notes(&self, plan: &StorePlan, progress: &Progress) -> Result<()> {
-        let stays = |id: &str| plan.survey.position(id).is_some_and(|at| !progress.removed.contains(&at));
+        // A session that this run has not seen may only be out of sight.
+        let stays = |id: &str| plan.survey.position(id).is_none_or(|at| !progress.removed.contains(&at));
         let deserted = self.deserted_projects(plan, progress)?;
         self.state.update_store_state(self.host, |stored| {
             stored.restored.retain(|id, _| stays(id));

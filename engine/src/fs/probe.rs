@@ -58,6 +58,11 @@ pub fn may_be_unmounted(path: &Path) -> bool {
     last.is_some_and(|folder| !matches!(entries(folder), Ok(entries) if !entries.is_empty()))
 }
 
+/// Whether a `path` that was on record is shown to be no more: it is absent, and its disk is there.
+pub(crate) fn is_gone(path: &Path) -> bool {
+    matches!(metadata(path), Ok(None)) && !may_be_unmounted(path)
+}
+
 /// Fails unless a `folder` that has had something in it can be listed, or is shown to be gone.
 pub(crate) fn expect_in_reach(folder: &Path) -> Result<()> {
     if entries(folder)?.is_empty() && may_be_unmounted(folder) {

@@ -29,6 +29,8 @@ pub(crate) struct FoundStores {
     pub(super) absent: Vec<(Text, PathBuf)>,
     /// The lines whose paths lead to no store. Those are among the failures too.
     pub(super) missing: Vec<StoreSpec>,
+    /// Where a glob has matched nothing and its disk may be unmounted, by the kind of its line.
+    pub(super) out_of_reach: Vec<(Text, OtherHome)>,
     /// Stores that are there and cannot be looked into.
     pub(crate) failures: Vec<UnreachableStore>,
 }
@@ -139,6 +141,8 @@ impl FoundStores {
                 store.lends_root |= its_roots.iter().any(|root| is_here(&root.path.0));
                 store.other_homes.push(other.clone());
             }
+            let away = self.out_of_reach.iter().filter(|(kind, _)| *kind == spec.kind && store.server.is_none());
+            store.other_homes.extend(away.map(|(_, home)| home.clone()));
         }
     }
 

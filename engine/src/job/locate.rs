@@ -151,6 +151,10 @@ impl StoreLine<'_> {
             self.add_matches(written, found)?;
             if found.len() == before {
                 found.notes.push(format!("{}: no store matches `{}`", self.spec.name, path.display()));
+                let start: PathBuf = path.iter().take_while(|name| !is_glob(&name.to_string_lossy())).collect();
+                if let Err(error) = probe::expect_in_reach(&start) {
+                    found.out_of_reach.push((self.spec.kind.clone(), OtherHome::out_of_reach(start, &error)));
+                }
             }
             return Ok(());
         }
@@ -377,10 +381,12 @@ impl StoreLine<'_> {
     }
 }
 
-/// Whether this user's agent may have a home there. It has none in a folder that is closed to this user.
+/// Whether this user's agent may have a home there. It has none in another user's folder that is closed to this one.
 fn may_be_in_use(data: &Path) -> bool {
     let is_closed = data.join(".").metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-    !is_closed && !matches!(probe::metadata(data), Ok(None))
+    let is_own =
+        || data.ancestors().flat_map(Path::metadata).next().is_some_and(|it| it.owner_id() == platform::own_uid());
+    (!is_closed || is_own()) && !matches!(probe::metadata(data), Ok(None))
 }
 
 /// Whether root, on its way to a path that it did not name, follows a user's symlink to what is not that user's.

@@ -20,7 +20,8 @@ pub(super) struct Resolver<'a> {
 
 impl Resolver<'_> {
     /// The agent's usual home, or a profile of it, if that has the same database. Otherwise the first data directory
-    /// on the way from the name to the file, since an agent's own folder may hold a link to another disk.
+    /// on the way from the name to the file, since an agent's own folder may hold a link to another disk. Last comes
+    /// the one that an earlier run has recorded.
     pub(super) fn real_home(&self, named: Home) -> Result<Home> {
         let Some(database) = named.database.as_deref() else { return Ok(named) };
         let is_usual = self.usual.is_some_and(|usual| usual.data == named.data);
@@ -31,7 +32,14 @@ impl Resolver<'_> {
         if let Some(home) = self.usual_home_of(database)? {
             return Ok(home);
         }
-        if !database.is_symlink() || self.is_data_directory(&named.data)? {
+        let database = database.to_owned();
+        let home = self.behind_links(named)?;
+        Ok(self.recorded_home_of(&database, &home.data)?.unwrap_or(home))
+    }
+
+    fn behind_links(&self, named: Home) -> Result<Home> {
+        let Some(database) = named.database.as_deref().filter(|it| it.is_symlink()) else { return Ok(named) };
+        if self.is_data_directory(&named.data)? {
             return Ok(named);
         }
         // With nothing else to lie beside, the trash belongs with the file. A link's folder can go with a deploy.
@@ -67,13 +75,30 @@ impl Resolver<'_> {
         Ok(None)
     }
 
-    /// Whether retain has run on a store in this folder, or it has something where the layout looks for files.
+    /// The home on record for `database`, unless the folder `found` has the agent's files itself.
+    fn recorded_home_of(&self, database: &Path, found: &Path) -> Result<Option<Home>> {
+        // The folder of an application's link can go with a deploy, so only an agent's home counts.
+        let Some(real) = probe::real(database)?.filter(|_| self.usual.is_some()) else { return Ok(None) };
+        let Some(home) = State::recorded_home_of(&real, &self.layout.name)? else { return Ok(None) };
+        let uses_it = home.database.as_ref().is_some_and(|theirs| is_same_file(theirs, &real));
+        let is_better = !self.has_files_in(found)?
+            && probe::folder(&home.data)?.is_some()
+            && probe::is_of_same_user(&home.data, &real);
+        Ok((uses_it && is_better).then_some(home))
+    }
+
+    /// Whether retain has run on a store in this folder, or it has the agent's files.
     fn is_data_directory(&self, folder: &Path) -> Result<bool> {
+        Ok(State::has_run_in(folder)? || self.has_files_in(folder)?)
+    }
+
+    /// Whether a folder has something where the layout looks for files.
+    fn has_files_in(&self, folder: &Path) -> Result<bool> {
         let is_layouts = |path: &PathBuf| {
             let name = path.file_name().unwrap_or_default().as_encoded_bytes();
             let mut tops = self.layout.files.iter().filter_map(|line| line.pattern.segments().first());
             tops.any(|top| top.literal().is_some() && top.matches(name))
         };
-        Ok(State::has_run_in(folder)? || probe::entries(folder)?.iter().any(is_layouts))
+        Ok(probe::entries(folder)?.iter().any(is_layouts))
     }
 }

@@ -11,7 +11,7 @@ use crate::job::erasure::Erasure;
 use crate::job::{Job, Judged, Listed, Query, Run, Task, Whereabouts};
 use crate::plan::RunScope;
 use crate::policy::{Protection, escape_glob};
-use crate::report::Report;
+use crate::report::{Report, StoreReport};
 use crate::session::FactSet;
 use crate::store::Store;
 use crate::store::survey::primary;
@@ -186,18 +186,19 @@ fn keep_stores_of(stores: &mut Job, user: &str, erase: bool, host: &Host) -> Res
 /// Narrows `stores` to those that have any of the sessions. Each must be in one; to be erased, its trash will do.
 fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveRequest, host: &Host) -> Result<()> {
     // An error comes up again below, where it is reported.
-    if matches!(&stores.found.stores[..], [only] if matches!(has_rows(&only.store, ids, host), Ok(true))) {
-        stores.found.failures.clear();
+    if let ([only], []) = (&stores.found.stores[..], &stores.found.failures[..])
+        && matches!(has_rows(&only.store, ids, host), Ok(true))
+    {
         return Ok(());
     }
-    let (mut found, mut failure) = (BTreeSet::new(), None);
+    let (mut found, mut unread) = (BTreeSet::new(), Vec::new());
     for (at, judged) in stores.judge(FactSet::default(), host).into_iter().enumerate() {
         match judged {
             Ok(Judged { inventory, vanished, .. }) => {
                 let has = |id: &&String| inventory.position(id).is_some() || vanished.iter().any(|it| *it.id == ***id);
                 found.extend(ids.iter().filter(has).map(|id| (&**id, at)));
             }
-            Err(report) => failure = report.error,
+            Err(report) => unread.push(*report),
         }
     }
     let is_clear = stores.found.stores.len() == 1 && found.len() == ids.len();
@@ -206,9 +207,12 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
     for (at, trash) in trashes.iter().enumerate() {
         let trashed = trash.bundles.iter().flat_map(|bundle| &bundle.sessions).filter_map(|id| ids.get(&**id));
         with_trashed.extend(trashed.map(|id| (&**id, at)));
+        let failed =
+            |error: &String| StoreReport { error: Some(error.clone()), ..stores.found.stores[at].blank_report() };
+        unread.extend(trash.errors.first().map(failed));
     }
     // A script that is run again must not come to mean another store's session.
-    stores.expect_one_session_each(&with_trashed, host)?;
+    stores.expect_one_session_each(&with_trashed, &unread, host)?;
     if *erase {
         found.clone_from(&with_trashed);
     }
@@ -218,7 +222,7 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
             let advice = "`retain trash purge` removes its bundle, and `--erase` every other trace too";
             return Err(Error::Usage(format!("`{id}` is in the trash already; {advice}")));
         }
-        let failure = failure.or_else(|| trashes.into_iter().flat_map(|trash| trash.errors).next());
+        let failure = unread.into_iter().find_map(|store| store.error);
         let unread = failure.map_or_else(String::new, |error| format!(" that could be read ({error})"));
         return Err(Error::Usage(format!(
             "there is no session `{id}` in any store{unread}; give the whole id, and `--store KIND=PATH` for a store \

@@ -70,8 +70,6 @@ pub(super) fn recall(survey: &mut Survey, backups: &Backups, facts: FactSet) {
                     let then = manifest.backup.map(|mark| mark.transcript_bytes).filter(|bytes| *bytes > 0);
                     since.bytes = since.bytes.map(|bytes| bytes.min(then.unwrap_or(bytes)));
                 }
-                // A database proves its own health, and its sessions do not depend on their backups.
-                Err(_) if !layout.has_transcripts() => {}
                 Err(error) => session.blocked = Some(format!("it may have lost what its backup has: {error}").into()),
             }
         }

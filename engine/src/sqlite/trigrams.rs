@@ -7,7 +7,8 @@ use rusqlite::types::ValueRef;
 use super::Database;
 use super::connection::quoted;
 use super::locks::handle::Handle;
-use crate::error::{IfValid, IoContext, Result};
+use crate::error::DatabaseFailure::BadStatement;
+use crate::error::{Error, IfValid, IoContext, Result};
 use crate::fs::Positioned;
 
 /// So many of an index's newest rows are searched for a NUL.
@@ -53,7 +54,10 @@ impl Database {
             Ok(())
         });
         // An index that does not match its table is the agent's to repair.
-        let Ok(()) = searched else { return Ok(BTreeSet::new()) };
+        if let Err(Error::Damaged(_) | Error::Database { kind: BadStatement, .. }) = searched {
+            return Ok(BTreeSet::new());
+        }
+        searched?;
         let is_absent = |(rowid, trigram)| {
             self.db.value(&format!(
                 "SELECT NOT EXISTS (SELECT 1 FROM main.{index}('\"{trigram}\"') WHERE rowid = {rowid})"

@@ -124,8 +124,7 @@ impl State {
     /// Such a database may have been moved, and be this one. A folder that is gone or empty may only be unmounted.
     fn has_left_its_folder(&self, stored: &StoreState) -> bool {
         self.database_of(stored).is_some_and(|theirs| {
-            matches!((probe::metadata(&theirs), theirs.parent().map(probe::folder)), (Ok(None), Some(Ok(Some(_)))))
-                && !probe::may_be_unmounted(&theirs)
+            probe::is_gone(&theirs) && matches!(theirs.parent().map(probe::folder), Some(Ok(Some(_))))
         })
     }
 

@@ -135,7 +135,10 @@ impl State {
     /// Whether a view in `record` is of other sessions in the data directory, whose holds this command cannot end.
     fn is_of_sibling(&self, view: &View, record: &HoldRecord) -> bool {
         let own = &self.identity;
-        if self.is_seen_in(view) && !self.has_other_tables_than(view) {
+        // A database that is out of reach binds like a renamed one, and may well be there.
+        let is_out_of_reach =
+            |source: &RawPath| !own.overlaps(&source.0) && !matches!(probe::metadata(&source.0), Ok(Some(_) | None));
+        if self.is_seen_in(view) && !self.has_other_tables_than(view) && !view.sources.iter().any(is_out_of_reach) {
             return false;
         }
         let is_companion = |source: &RawPath| {
@@ -144,13 +147,19 @@ impl State {
         // The pattern of another kind's transcripts is there as long as its first folders are.
         let is_there = |source: &RawPath| {
             let is_literal = |name: &&OsStr| view.kind == own.kind || !name.to_string_lossy().contains(['*', '?', '{']);
-            matches!(probe::metadata(&PathBuf::from_iter(source.0.iter().take_while(is_literal))), Ok(Some(_)))
+            !probe::is_gone(&PathBuf::from_iter(source.0.iter().take_while(is_literal)))
         };
         // A policy speaks for all its stores, while `keep` is about one session.
         (record.keep || !view.sources.iter().any(is_companion)) && view.sources.iter().any(is_there)
     }
 
-    /// Marks a record that only siblings have placed. Of one that they share with this store, takes their part away.
+    /// Marks each record that only siblings have placed. Of one that they share with this store, sets their part apart.
+    fn with_siblings_apart(&self, mut records: Vec<HoldRecord>) -> Vec<HoldRecord> {
+        let of_siblings: Vec<_> = records.iter_mut().filter_map(|record| self.split_off_siblings(record)).collect();
+        records.extend(of_siblings);
+        records
+    }
+
     fn split_off_siblings(&self, record: &mut HoldRecord) -> Option<HoldRecord> {
         let (theirs, others): (BTreeSet<_>, BTreeSet<_>) =
             record.views.iter().cloned().partition(|view| self.is_of_sibling(view, record));
@@ -167,9 +176,7 @@ impl State {
         let read = |site: Site, real: &Path| -> Result<Vec<_>> {
             Ok(load::<HoldsFile>(site, FILE)?.holds.into_iter().map(|record| record.read_in(real)).collect())
         };
-        let mut records = read(self.site(), &self.identity.data)?;
-        let of_siblings: Vec<_> = records.iter_mut().filter_map(|record| self.split_off_siblings(record)).collect();
-        records.extend(of_siblings);
+        let mut records = self.with_siblings_apart(read(self.site(), &self.identity.data)?);
         if let Some((server, _)) = &self.server {
             let others = server.files_of_others(FILE)?;
             let reached = if others.is_empty() { BTreeMap::new() } else { server.tables_reached()? };
@@ -197,8 +204,8 @@ impl State {
                     && self.identity.data.starts_with(&neighbour.path)
                     && view.sources.iter().any(|source| !self.identity.sources.contains(&source.0))
             };
-            records.extend(found.map(|record| {
-                let is_siblings = !record.keep && record.views.iter().any(is_wider);
+            records.extend(self.with_siblings_apart(found.collect()).into_iter().map(|record| {
+                let is_siblings = record.is_siblings || (!record.keep && record.views.iter().any(is_wider));
                 HoldRecord { is_neighbours: true, is_siblings, ..record }
             }));
         }

@@ -90,13 +90,14 @@ impl Identity {
 
         let (mut neighbours, mut linked) = (BTreeMap::new(), Vec::new());
         if !(patterns.is_empty() && beside.is_empty()) {
-            let is_owners = |folder: &PathBuf| is_folder_of_owner(folder, &data);
+            // Another user's `.retain/` is closed to all but root.
+            let is_open = |folder: &PathBuf| platform::is_root() || is_folder_of_owner(folder, &data);
             let mut way = Way::to(&data, &patterns)?;
             // A link that leads nowhere has no session behind it, and the survey names it.
             linked
                 .extend(way.links.iter().flat_map(|link| link.canonicalize()).filter(|it| is_of_same_user(it, &data)));
             let above = [&data].into_iter().chain(&linked).flat_map(|folder| folder.ancestors().skip(1));
-            way.folders.extend(above.map(Path::to_owned).filter(is_owners));
+            way.folders.extend(above.map(Path::to_owned).filter(is_open));
             neighbours.extend(way.folders.into_iter().filter(|it| has_state(it)).map(|path| (path, Part::State)));
             let of_databases = Way::to(&data, &beside)?.folders.into_iter();
             neighbours.extend(of_databases.chain(linked.clone()).map(|path| (path, Part::Rest)));

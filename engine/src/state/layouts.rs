@@ -72,7 +72,7 @@ impl State {
         let digest = self.layout_digest();
         let here = self.server.as_ref().map(|_| platform::host_name());
         let is_replaced = |record: &LayoutRecord| {
-            let is_gone = matches!(probe::metadata(Path::new(&record.policy)), Ok(None));
+            let is_gone = probe::is_gone(Path::new(&record.policy));
             record.policy == policy
                 || (is_gone && (record.host == here || (digest.is_some() && record.digest == digest)))
         };

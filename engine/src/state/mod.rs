@@ -30,6 +30,7 @@ pub(crate) mod chain;
 pub(crate) mod channel;
 pub(crate) mod compression;
 pub(crate) mod coverage;
+mod data_directories;
 pub(crate) mod folder;
 mod hold_records;
 pub(crate) mod holds;

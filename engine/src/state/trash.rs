@@ -254,7 +254,7 @@ impl State {
 
     /// The folder in which the database really lies, if a run that named it there has left bundles that can be told
     /// from those of the other databases in it.
-    fn former_data_directory(&self) -> Result<Option<&Path>> {
+    pub(super) fn former_data_directory(&self) -> Result<Option<&Path>> {
         let Some(database) = &self.identity.database else { return Ok(None) };
         let Some(folder) = database.parent().filter(|folder| *folder != self.identity.data) else { return Ok(None) };
         let namesake = folder.join(&self.channel);
@@ -286,7 +286,8 @@ impl State {
             return Ok(false);
         }
         let user = |path: &Path| path.metadata().map(|folder| folder.owner_id());
-        match Self::state_file_in(&owner).if_exists() {
+        let is_in_reach = if probe::may_be_unmounted(&owner) { probe::expect_in_reach(&owner) } else { Ok(()) };
+        match Self::state_file_in(&owner).if_exists().and_then(|stored| is_in_reach.map(|()| stored)) {
             Ok(stored) => Ok(stored.is_some_and(|mut stored| shelf.moved(&mut stored).contains(folder))),
             Err(error) if error.is_io(ErrorKind::NotADirectory) => Ok(false),
             // A store's folders belong to its owner.

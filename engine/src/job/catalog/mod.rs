@@ -16,6 +16,7 @@ use crate::database::Exporter;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::policy::Action;
+use crate::report::StoreReport;
 use crate::session::Text;
 use crate::state::trash::Bundle;
 use crate::store::files::Place;
@@ -192,9 +193,23 @@ impl Job {
         Ids::from_iter(ids).resolve_all(starts)
     }
 
-    /// Fails if a command would take two sessions by one id. `found` has each id that it names, with the place of each store
-    /// in which it has found that. Copies of one session begin alike, and all go.
-    pub(crate) fn expect_one_session_each(&self, found: &BTreeSet<(&str, usize)>, host: &Host) -> Result<()> {
+    /// Fails if a command would take two sessions by one id, or one while a store of its kind is `unread`. `found` has each
+    /// id that it names, with the place of each store in which it has found that. Copies of one session begin alike, and all go.
+    pub(crate) fn expect_one_session_each(
+        &self,
+        found: &BTreeSet<(&str, usize)>,
+        unread: &[StoreReport],
+        host: &Host,
+    ) -> Result<()> {
+        for (id, at) in found {
+            let own = self.found.stores[*at].blank_report();
+            if let Some(other) = unread.iter().find(|other| other.kind == own.kind && other.path != own.path) {
+                return Err(Error::Usage(format!(
+                    "`{id}` is in `{}`, and may also be in `{}`, which cannot be read; choose with `--store KIND=PATH`",
+                    own.path, other.path
+                )));
+            }
+        }
         let found = Vec::from_iter(found);
         let twice: Vec<_> = found.array_windows().filter(|[a, b]| a.0 == b.0).collect();
         if twice.is_empty() {

@@ -107,7 +107,8 @@ impl Job {
                 let named = purged.chain(report.released.iter().flat_map(|family| &family.sessions));
                 found.extend(named.filter_map(|id| Some((ids.get(&**id)?.as_str(), at))));
             }
-            self.expect_one_session_each(&found, host)?;
+            let failed = reports.iter().filter(|report| report.error.is_some()).cloned();
+            self.expect_one_session_each(&found, &Vec::from_iter(failed.chain(self.unreachable_stores())), host)?;
         }
         let report = self.report(reports, host);
         expect_found(task, &report)?;

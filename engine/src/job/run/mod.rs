@@ -232,7 +232,7 @@ impl<'a> Run<'a> {
         // Routes that cannot be dropped fail the run, and do not keep the sessions.
         let taken = step.take(&store_run, progress, &mut store).and(unrouted);
         let taken = taken.and(self.back_up_restored(place, &store_run, &mut store));
-        self.note_failure(taken, &mut store);
+        self.note_failure(taken.and(store_run.record_data_directory()), &mut store);
         if store.cramped.is_empty() { (self.close(store_run, store), None) } else { (store, Some(store_run)) }
     }
 

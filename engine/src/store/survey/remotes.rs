@@ -26,7 +26,8 @@ struct Remotes {
 impl Remotes {
     /// A folder with no repository has no remote. It may have had one, unless it is the home, so a hold still doubts.
     fn of(folder: &Path, with_others: bool, host: &Host) -> Result<Self> {
-        if !folder.is_absolute() || probe::folder(folder)?.is_none() {
+        // An empty folder may be the mount point of a checkout.
+        if !folder.is_absolute() || probe::folder(folder)?.is_none() || probe::entries(folder)?.is_empty() {
             return Ok(Self::default());
         }
         let Some(repository) = Repository::around(folder, host)? else {

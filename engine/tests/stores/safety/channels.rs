@@ -306,3 +306,15 @@ fn a_copy_leaves_the_files_in_a_checkout_while_the_link_to_the_original_leads_no
     assert_eq!((report.gone(), output.exists()), (vec!["ses_old"], true));
     assert!(report.warning("sibling-unreadable").unwrap().contains("leads nowhere"));
 }
+
+#[test]
+fn a_store_leaves_the_files_in_a_checkout_while_the_disk_of_a_glob_is_unmounted() {
+    let (world, _, output) = with_output_in_a_checkout();
+    let disk = world.outside("disk");
+    let world = world.with_stores(&format!(r#"store "zuno"; store "more" kind="zuno" path={:?}"#, disk.join("*")));
+    let report = world.apply(DELETE);
+    assert_eq!((report.gone(), output.exists()), (vec!["ses_old"], true));
+    assert!(report.warning("sibling-unreadable").unwrap().contains("mount its disk"));
+    fs::remove_dir(disk).unwrap();
+    assert_eq!(world.apply(DELETE).paths(), [output]);
+}

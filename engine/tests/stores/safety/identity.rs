@@ -191,3 +191,30 @@ fn what_stays_in_the_trash_for_ever_does_not_count_towards_the_default_limit() {
         [true, false, true]
     );
 }
+
+#[test]
+fn ending_a_hold_from_another_home_leaves_it_on_the_other_databases_in_its_folder() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    let disk = world.outside("disk");
+    let [usual, dev] = ["opencode.db", "opencode-dev.db"].map(|name| disk.join(name));
+    fs::copy(sample.db(), &dev).and(fs::rename(sample.db(), &usual)).unwrap();
+    let both = world.with_stores(&format!(r#"store "opencode" path={disk:?}"#));
+    both.run(&format!("{HOLD} {KEEP}"), &Task::Apply).unwrap();
+    let ended = r#"hold "case" reason="Over" until="2026-01-01" { match { id "ses_second" } };"#;
+    world.with_var("OPENCODE_DB", usual).apply(&format!("{ended} {KEEP}"));
+    let other = world.with_stores(&format!(r#"store "opencode" path={dev:?}"#));
+    assert_eq!(prune(&other, other.job(KEEP), Action::Delete).gone(), ["ses_first", "ses_helper"]);
+}
+
+#[test]
+fn root_heeds_the_holds_above_a_folder_of_another_owner() {
+    if !rustix::process::geteuid().is_root() {
+        return skip("it needs root");
+    }
+    let (world, sample, [_, second, _]) = Kind::Pi.filled();
+    world.apply(&format!(r#"hold "case" reason="Audit" {{ match {{ id {second:?} }} }}; {KEEP}"#));
+    let folder = sample.transcript(&second).unwrap().with_file_name("");
+    chown(&folder, Some(4242), None).unwrap();
+    let inner = world.with_stores(&format!(r#"store "pi" path={folder:?}"#));
+    assert!(!prune(&inner, inner.job(KEEP), Action::Delete).gone().contains(&&*second));
+}

@@ -24,6 +24,7 @@ mod previews;
 mod properties;
 mod recovery;
 mod renames;
+mod returns;
 mod reused_ids;
 mod rewrites;
 mod schemas;

@@ -165,6 +165,30 @@ fn a_policy_ends_no_hold_of_a_database_that_it_does_not_name() {
 }
 
 #[test]
+fn a_policy_ends_no_hold_of_a_database_that_is_out_of_reach() {
+    let [a, b] = two_databases();
+    a.apply(&format!(r#"hold "legal" reason="Audit" {{ match {{ id "default" }} }}; {KEEP}"#));
+    let (database, aside) = (database_of(&a), a.outside("aside").join("a.db"));
+    fs::rename(&database, &aside).and(symlink("/nowhere/a.db", &database)).unwrap();
+    b.apply(&format!(r#"hold "legal" reason="Over" until="2026-01-01" {{ match {{ id "other" }} }}; {KEEP}"#));
+    fs::rename(aside, database).unwrap();
+    assert_eq!(prune(&a, a.job(KEEP), Action::Delete).gone(), ["other"]);
+}
+
+#[test]
+fn an_id_does_not_come_to_mean_another_session_while_its_store_cannot_be_read() {
+    let [a, b] = two_databases();
+    let both = a.with_stores(&format!("{}; {}", a.stores, b.stores));
+    let remove = |world: &World| {
+        let request = RemoveRequest { ids: ["default".to_owned()].into(), ..RemoveRequest::default() };
+        Remove::new(world.job(KEEP), request, &world.host).map(drop)
+    };
+    fs::write(database_of(&a), "garbage").unwrap();
+    assert!(remove(&both).unwrap_err().to_string().contains("may also be in"));
+    remove(&b).unwrap();
+}
+
+#[test]
 fn a_hold_on_a_stores_name_follows_its_renamed_database() {
     let [a, b] = two_databases();
     let both = a.with_stores(&format!("{}; {}", a.stores, b.stores));
@@ -377,4 +401,28 @@ fn a_policy_ends_the_hold_of_another_kind_in_its_folder_only_if_it_names_that_to
         own.with_stores(&format!("{}\n{}", own.stores, other.stores)).run(&ended, &Task::Apply).unwrap();
         assert_eq!(other.plan(DELETE).gone(), ["old"]);
     }
+}
+
+#[test]
+fn a_copy_leaves_the_bundles_of_an_original_whose_disk_is_unmounted() {
+    let (world, sample, _) = Kind::Wave.filled();
+    let (original, copy) = (world.outside("disk").join("wave"), world.path.join("copy"));
+    fs::rename(&sample.data, &original).unwrap();
+    world.with_stores(&format!(r#"store "wave" path={original:?} trash={:?}"#, world.outside("shelf"))).apply(TRASH);
+    assert!(Command::new("cp").arg("-a").args([&original, &copy]).status().unwrap().success());
+    fs::rename(&original, world.outside("away").join("wave")).unwrap();
+    assert_eq!(world.with_stores(&format!(r#"store "wave" path={copy:?}"#)).trash().len(), 0);
+}
+
+#[test]
+fn the_layout_of_a_policy_on_an_unmounted_disk_stays_on_record() {
+    let (world, mut sample) = Kind::ClaudeCode.empty();
+    sample.add(Spec::new("old").days(200));
+    let mine = format!(r#"store "mine" path={:?}; layout "mine" {{ like "claude-code" }}; {KEEP}"#, sample.data);
+    let policy = compile(&Source::new("team.kdl", mine), kinds()).unwrap();
+    let job = Job::new(policy, &world.outside("share").join("team.kdl"), &world.host).unwrap();
+    job.begin(&Task::Apply, "apply", &world.host).unwrap().execute(Default::default()).unwrap();
+    world.apply(KEEP);
+    let found = Job::for_stores(&["claude-code".to_owned()], &world.host).unwrap();
+    assert_eq!(prune(&world, found, Action::Delete).gone(), [""; 0]);
 }

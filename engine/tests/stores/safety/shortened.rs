@@ -153,10 +153,12 @@ fn rows_that_have_gone_back_in_time_keep_the_age_of_their_backup() {
     world.later(1).apply(KEEP);
     fs::write(sample.db(), earlier).unwrap();
     assert!(!world.later(2).apply(DELETE).gone().contains(&&*second));
-    // An undo looks the same, and a damaged backup says nothing of a healthy database.
+    // An undo looks the same.
     assert_ne!(world.facts(&second).messages, Fact::Unknown);
     backups(&world).iter().for_each(|backup| fs::write(backup, "garbage").unwrap());
-    assert!(world.later(100).apply(DELETE).gone().contains(&&*second));
+    assert!(!world.later(2).apply(DELETE).gone().contains(&&*second));
+    backups(&world).iter().for_each(|backup| fs::remove_file(backup).unwrap());
+    assert!(world.later(2).apply(DELETE).gone().contains(&&*second));
 }
 
 #[test]

@@ -372,3 +372,12 @@ fn a_folder_without_a_repository_has_no_remote_for_a_rule_and_may_have_lost_one_
     let held = held_plan(&world);
     assert!(held.gone().is_empty() && held.warning("hold-unanswerable").unwrap().contains("`project`"));
 }
+
+#[test]
+fn an_empty_folder_may_be_the_mount_point_of_a_checkout() {
+    let (world, mut sample) = Kind::Wave.empty();
+    sample.add(Spec::new("away").days(200).project("disk"));
+    fs::create_dir_all(world.project("disk")).unwrap();
+    let policy = format!(r#"rule "oss" {{ match {{ repo "*acme*" }}; keep "forever" }}; {DELETE}"#);
+    assert_eq!(world.plan(&policy).gone(), [""; 0]);
+}
