@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use super::schema::{Table, same};
+use super::schema::{ForeignKey, Table, same};
 use crate::layout::{ID_KEY, Rows};
 
 mod derive;
@@ -109,6 +109,14 @@ impl Node {
 }
 
 impl Graph {
+    /// The one column of `key`, if that can be NULL and is not what makes a row of `table` a session's.
+    pub(crate) fn nullable<'k>(&self, table: &Table, key: &'k ForeignKey) -> Option<&'k [String]> {
+        let [column] = &key.columns[..] else { return None };
+        let mut claims = self.position(&table.name).into_iter().flat_map(|at| &self.nodes[at].claims);
+        let is_optional = !table.column(column).is_required && !table.primary_key.contains(column);
+        (is_optional && claims.all(|edge| !edge.columns.contains(column))).then_some(&key.columns)
+    }
+
     /// The edges that tell whose a row of `node` is: those that name its session and, since a row may name none, its
     /// other keys and its references to sessions' own rows. If a cascade is required, optional ones do not count. A row that is
     /// nothing but references is no session's own.

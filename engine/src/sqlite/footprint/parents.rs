@@ -61,6 +61,12 @@ impl Database {
     }
 }
 
+/// The test that `key` leads from row `c` to no row of `parent`. The `+` leaves the comparison to the parent's types.
+pub(super) fn lacks_row_sql(key: &ForeignKey, parent: &Table) -> String {
+    let (ours, theirs) = (qualified("+c", &key.columns), qualified("p", &key.targets(parent)));
+    format!("NOT EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}))", parent.sql())
+}
+
 impl<'a> Parents<'a> {
     pub(super) fn new(footprint: &Footprint<'a>) -> Self {
         let database = footprint.database;
@@ -73,9 +79,11 @@ impl<'a> Parents<'a> {
                 if database.copies(&node.table, key, parent) {
                     keys.push((values, parent, targets));
                 } else if !is_way_in {
-                    let target =
-                        format!("SELECT 1 FROM {} p WHERE ({}) = ({own})", parent.sql(), qualified("p", &targets));
-                    keys.push((format!("SELECT * FROM ({values}) c WHERE NOT EXISTS ({target})"), parent, targets));
+                    keys.push((
+                        format!("SELECT * FROM ({values}) c WHERE {}", lacks_row_sql(key, parent)),
+                        parent,
+                        targets,
+                    ));
                 }
             }
         }

@@ -269,18 +269,21 @@ fn a_second_key_to_the_sessions_takes_no_row_of_a_survivor() {
 
 #[test]
 fn a_session_comes_back_without_an_optional_reference_until_its_target_does() {
-    let Some(site) = own("ALTER TABLE chat ADD v json DEFAULT '{}', ADD origin int REFERENCES chat ON DELETE SET NULL;
-         UPDATE chat SET origin = 1 WHERE id = 2")
-    else {
-        return;
-    };
-    let before = site.dump();
-    site.apply(r#"rule "fork" { match { id "2" }; trash after="90d" }"#);
-    site.apply(TRASH);
-    assert!(!site.restore("2").unwrap().failed());
-    assert_eq!(site.sql("SELECT count(origin)::text FROM chat"), ["0"]);
-    site.restore_all();
-    assert_eq!(site.dump(), before);
+    for action in ["ON DELETE SET NULL", ""] {
+        let Some(site) = own(&format!(
+            "ALTER TABLE chat ADD v json DEFAULT '{{}}', ADD origin int REFERENCES chat {action};
+         UPDATE chat SET origin = 1 WHERE id = 2"
+        )) else {
+            return;
+        };
+        let before = site.dump();
+        site.apply(r#"rule "fork" { match { id "2" }; trash after="90d" }"#);
+        site.apply(TRASH);
+        assert!(!site.restore("2").unwrap().failed());
+        assert_eq!(site.sql("SELECT count(origin)::text FROM chat"), ["0"]);
+        site.restore_all();
+        assert_eq!(site.dump(), before);
+    }
 }
 
 #[test]

@@ -8,13 +8,22 @@ use super::{Importer, Staged, text};
 use crate::error::{DatabaseFailure, Error, Result};
 use crate::postgres::text::{literal, quoted};
 use crate::rows::{Cell, Edit};
+use crate::sql::graph::Node;
 use crate::sql::schema::{ForeignKey, joined, same};
 
 impl Importer<'_> {
     /// Clears each staged reference that is optional and whose target is gone, and notes how to set it again.
     pub(super) fn loosen_references(&mut self) -> Result<()> {
-        for (edge, cleared) in self.database.graph.optional_references() {
-            let (table, [column]) = (&edge.table, &edge.columns[..]) else { continue };
+        let graph = &self.database.graph;
+        let optional = graph.optional_references().map(|(edge, cleared)| (&edge.table, &edge.columns[..], cleared));
+        let nullable = graph.nodes.iter().flat_map(|Node { table, .. }| {
+            table
+                .foreign_keys
+                .iter()
+                .filter_map(move |key| Some((table, &key.columns[..], graph.nullable(table, key)?)))
+        });
+        for (table, columns, cleared) in optional.chain(nullable) {
+            let [column] = columns else { continue };
             let key = table.foreign_keys.iter().find(|key| key.is_on(column));
             let at = self.tables.iter().position(|staged| staged.table.name == table.name);
             let Some((key, at)) = key.zip(at) else { continue };

@@ -12,6 +12,7 @@ use crate::sqlite::schema::{Affinity, ForeignKey, Table, joined, listed, qualifi
 use crate::sqlite::search::{flush_indexes, with_large_buffers};
 
 mod reattach;
+mod references;
 mod renumber;
 mod shared;
 mod upkeep;
@@ -149,17 +150,14 @@ impl<'a> Importer<'a> {
             self.drop_twins()?;
         }
         self.renumber()?;
-        for staged in &self.tables {
-            for key in staged.table.foreign_keys.iter().filter(|key| staged.has_all(&key.columns)) {
-                let loosened = self.settle_missing_parents(staged, key)?;
-                self.edits.extend(loosened);
-            }
-        }
+        let loosened = self.loosen_references()?;
+        self.edits.extend(loosened);
         for staged in self.in_order_of_insertion()? {
             let indexes = if is_alone { self.database.rebuildable_indexes(&staged.table)? } else { Vec::new() };
             let insert = || with_large_buffers(db, &indexes, || self.insert_table(staged));
             self.with_upkeep_only(staged, insert).map_err(explain_conflict)?;
         }
+        self.expect_targets()?;
         let edits = std::mem::take(&mut self.edits);
         for alike in edits.chunk_by(|a, b| a.table == b.table && a.was.keys().eq(b.was.keys())) {
             let pending = self.set_all_again(alike).map_err(explain_conflict)?;
@@ -244,56 +242,17 @@ impl<'a> Importer<'a> {
         tests.join(" OR ")
     }
 
-    /// Loosens references whose target is not back yet, and refuses rows that cannot exist without theirs.
-    /// Gives the edits that set them again.
-    fn settle_missing_parents(&self, staged: &Staged, key: &ForeignKey) -> Result<Vec<Edit>> {
-        let (db, schema, name) = (&self.database.db, &self.database.schema, &self.database.name);
-        let Some(parent) = schema.table(&key.parent) else { return Ok(Vec::new()) };
-        let table = &staged.table;
-        let from = format!("{} AS c", staged.name);
-        let missing = self.lacks_parent_sql(key, parent);
-        let Some(cleared) =
-            self.database.clearable(table, key).or(self.is_nullable(table, key).then_some(&key.columns))
-        else {
-            if self.has_rows(&format!("{from} WHERE {missing}"))? {
-                let why = format!(
-                    "its rows in `{}` need a row of `{}` that is gone; if another bundle has it, restore that first",
-                    table.name, parent.name
-                );
-                return Err(Error::Conflict(why));
-            }
-            return Ok(Vec::new());
-        };
-        let identity = if table.primary_key.is_empty() { OLD_ROWID.to_owned() } else { listed(&table.primary_key) };
-        let select = format!("SELECT {identity}, {} FROM {from} WHERE {missing}", listed(cleared));
-        let loosened = db.all(&select, |row| Edit::from_row(name, table, cleared, row))?;
-        let set = joined(cleared.iter().map(|column| format!("{} = NULL", quoted(column))), ", ");
-        db.run(&format!("UPDATE {from} SET {set} WHERE {missing}"))?;
-        // No bundle brings back a row that is no session's, so the next one with its number would be another.
-        let is_gone_for_good = parent.key_is_rowid && self.database.graph.position(&parent.name).is_none();
-        Ok(if is_gone_for_good { Vec::new() } else { loosened })
-    }
-
-    /// Whether `key` can be NULL, and is not what makes a row of `table` a session's.
-    fn is_nullable(&self, table: &Table, key: &ForeignKey) -> bool {
-        let graph = &self.database.graph;
-        let mut claims = graph.position(&table.name).into_iter().flat_map(|at| &graph.nodes[at].claims);
-        let is_optional = |column: &String| !table.column(column).is_required && !table.primary_key.contains(column);
-        key.columns.iter().all(is_optional) && claims.all(|edge| edge.columns != key.columns)
-    }
-
-    /// The test that a row `c` refers by `key` to a row that has gone since, and is not staged.
-    fn lacks_parent_sql(&self, key: &ForeignKey, parent: &Table) -> String {
-        let targets = key.targets(parent);
-        let ours = qualified("c", &key.columns);
-        let theirs = qualified("p", &targets);
-        let mut tests: Vec<_> = key.columns.iter().map(|column| format!("c.{} IS NOT NULL", quoted(column))).collect();
-        tests.push(format!("NOT EXISTS (SELECT 1 FROM {} p WHERE ({theirs}) = ({ours}))", parent.sql()));
-        let known = self.tables.iter().chain(&self.absent);
-        for staged in known.filter(|staged| staged.table.name == parent.name && staged.has_all(&targets)) {
-            tests.push(format!("({ours}) IN (SELECT {} FROM {}) IS NOT TRUE", listed(&targets), staged.name));
+    /// Leaves rows their old rowids up to the first that is taken. The rest go last, so that they keep their order.
+    fn avoid_taken_rowids(&self, Staged { header, table, name, .. }: &Staged) -> Result<()> {
+        let (db, rowid, main) = (&self.database.db, table.rowid, table.sql());
+        let is_taken = format!("EXISTS (SELECT 1 FROM {main} c WHERE c.{rowid} = {OLD_ROWID})");
+        let first: Option<i64> = db.value(&format!("SELECT min({OLD_ROWID}) FROM {name} WHERE {is_taken}"))?;
+        let Some(first) = first else { return Ok(()) };
+        if !header.shared || header.parent {
+            self.expect_no_key_on_numbers(table)?;
         }
-        tests.join(" AND ")
+        let shift = format!("(SELECT max({rowid}) FROM {main}) + 1 - {first}");
+        db.run(&format!("UPDATE {name} SET {OLD_ROWID} = {OLD_ROWID} + {shift} WHERE {OLD_ROWID} >= {first}"))
     }
 
     fn insert_table(&self, staged: &Staged) -> Result<()> {
@@ -319,20 +278,9 @@ impl<'a> Importer<'a> {
             // A search index is written out whenever a rowid is lower than the last.
             db.change(&format!("{insert} INTO {table} ({columns}) SELECT {columns} FROM {name} ORDER BY {OLD_ROWID}"))?
         } else {
-            // Rows get their old rowids up to the first that is taken. The rest go last, so that they keep their order.
+            self.avoid_taken_rowids(staged)?;
             let rowid = staged.table.rowid;
-            let is_taken = format!("EXISTS (SELECT 1 FROM {table} c WHERE c.{rowid} = {OLD_ROWID})");
-            let first_taken: Option<i64> =
-                db.value(&format!("SELECT min({OLD_ROWID}) FROM {name} WHERE {is_taken}"))?;
-            if first_taken.is_some() && !yields {
-                self.expect_no_key_on_numbers(&staged.table)?;
-            }
-            let is_kept = first_taken.map_or(format!("{OLD_ROWID} NOT NULL"), |first| format!("{OLD_ROWID} < {first}"));
-            let from = format!("{columns} FROM {name} WHERE ({is_kept})");
-            db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {from}"))?
-                + db.change(&format!(
-                    "{insert} INTO {table} ({columns}) SELECT {from} IS NOT TRUE ORDER BY {OLD_ROWID}"
-                ))?
+            db.change(&format!("{insert} INTO {table} ({rowid}, {columns}) SELECT {OLD_ROWID}, {columns} FROM {name}"))?
         };
         if yields {
             return self.expect_all_there(staged);

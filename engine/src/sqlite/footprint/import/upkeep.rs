@@ -77,11 +77,11 @@ impl Importer<'_> {
             None => self.tables.iter().any(|staged| same(&staged.table.name, &write.table)),
         };
         let definitions = triggers.keys().map(|name| db.trigger_sql(name)).collect::<Result<Vec<_>>>()?;
-        if !triggers.values().flatten().any(is_unstoppable) && !definitions.iter().any(|sql| raises(sql)) {
+        let has_guard = definitions.iter().any(|sql| raises(sql));
+        if wires.is_empty() && !has_guard && !triggers.values().flatten().any(is_unstoppable) {
             return insert();
         }
-        // Copies of the triggers stand in for them, without the statements that no tripwire can stop. Those that one
-        // would pass over go too, since a copy can fire before it.
+        // Copies of the triggers stand in for them, with only the upkeep. A statement can fail before a tripwire stops it.
         let fills_columns = |table: &Table, verb| is_migrated && is_own(table) && verb == Verb::Update;
         let is_unwanted = |write: &Write| {
             is_unstoppable(write) || database.side_effect(write).is_some_and(|table| !fills_columns(table, write.verb))
