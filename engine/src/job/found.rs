@@ -29,6 +29,8 @@ pub(crate) struct FoundStores {
     pub(super) absent: Vec<(Text, PathBuf)>,
     /// The lines whose paths lead to no store. Those are among the failures too.
     pub(super) missing: Vec<StoreSpec>,
+    /// The pattern of each line that has a glob, with its kind.
+    pub(crate) globs: Vec<(Text, PathBuf)>,
     /// Where a glob has matched nothing and its disk may be unmounted, by the kind of its line.
     pub(super) out_of_reach: Vec<(Text, OtherHome)>,
     /// Stores that are there and cannot be looked into.
@@ -54,6 +56,14 @@ pub(super) enum Route {
 impl FoundStores {
     pub(super) fn len(&self) -> usize {
         self.stores.len() + self.failures.len()
+    }
+
+    /// A folder on the way of a glob for this `kind` that may hide a store: it is closed, or may be a bare mount point.
+    pub(super) fn hidden_from_globs(&self, kind: &str) -> Option<PathBuf> {
+        let ways = self.globs.iter().filter(|(of, _)| **of == *kind).flat_map(|(_, pattern)| pattern.ancestors());
+        let matches = ways.filter_map(|way| way.to_str().filter(|way| is_glob(way))).flat_map(glob::glob).flatten();
+        let mut paths = matches.map(|matched| matched.unwrap_or_else(|error| error.path().to_owned()));
+        paths.find(|path| !matches!(probe::file(path), Ok(Some(_))) && probe::may_be_unmounted(path))
     }
 
     /// Tells the stores of each other, once every line has added its own.

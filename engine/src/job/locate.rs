@@ -198,6 +198,7 @@ impl StoreLine<'_> {
     fn add_matches(&self, written: &str, found: &mut FoundStores) -> Result<()> {
         let (start, rest) = anchored(written, self.base, self.host)?;
         let pattern = Path::new(&glob::Pattern::escape(&start.to_string_lossy())).join(rest);
+        found.globs.push((self.spec.kind.clone(), pattern.clone()));
         let matches = glob::glob(&pattern.to_string_lossy())
             .map_err(|error| Error::Usage(format!("`{written}` is no glob: {}", error.msg)))?;
         for matched in matches {

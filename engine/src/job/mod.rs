@@ -93,6 +93,8 @@ pub struct Judged {
     pub verdicts: Verdicts,
     /// The sessions that the agent has deleted, and that a backup stands in for.
     pub vanished: Vec<Session>,
+    /// Whether it can have no other sessions.
+    pub(crate) is_whole: bool,
     sweeps: Vec<Sweep>,
 }
 
@@ -180,6 +182,7 @@ impl Job {
     /// The same job for only those of its stores that `wanted` accepts.
     pub fn only(mut self, wanted: impl Fn(&Location) -> bool) -> Self {
         self.found.stores.retain(|located| wanted(&located.location()));
+        self.found.globs.clear();
         self.found.failures.retain(|UnreachableStore { spec, path, .. }| {
             let (name, kind, block) = (spec.name.clone(), spec.kind.clone(), spec.tables.block());
             wanted(&Location { name, kind, path: path.clone(), data: path.clone(), block })
@@ -326,6 +329,7 @@ impl Job {
             Ok(Judged {
                 location: located.location(),
                 policy: planner.policy.into_owned(),
+                is_whole: judgement.survey.sees_all(),
                 inventory: judgement.survey.inventory,
                 holds: judgement.effective_holds.holds,
                 verdicts: judgement.verdicts,

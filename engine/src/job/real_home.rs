@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::locate::is_diverted;
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::{identity, is_same_file};
 use crate::fs::probe;
 use crate::layout::Layout;
@@ -75,16 +75,30 @@ impl Resolver<'_> {
         Ok(None)
     }
 
-    /// The home on record for `database`, unless the folder `found` has the agent's files itself.
+    /// The first home on record that still uses `database`, unless the folder `found` has the agent's files itself.
     fn recorded_home_of(&self, database: &Path, found: &Path) -> Result<Option<Home>> {
         // The folder of an application's link can go with a deploy, so only an agent's home counts.
         let Some(real) = probe::real(database)?.filter(|_| self.usual.is_some()) else { return Ok(None) };
-        let Some(home) = State::recorded_home_of(&real, &self.layout.name)? else { return Ok(None) };
-        let uses_it = home.database.as_ref().is_some_and(|theirs| is_same_file(theirs, &real));
-        let is_better = !self.has_files_in(found)?
-            && probe::folder(&home.data)?.is_some()
-            && probe::is_of_same_user(&home.data, &real);
-        Ok((uses_it && is_better).then_some(home))
+        let homes = State::recorded_homes_of(&real, &self.layout.name)?;
+        if homes.is_empty() || self.has_files_in(found)? || State::has_unfinished_work_in(found)? {
+            return Ok(None);
+        }
+        for home in homes.into_iter().filter(|home| !probe::is_gone(&home.data)) {
+            let target = probe::expect_in_reach(&home.data)
+                .and_then(|()| home.database.as_deref().map_or(Ok(None), probe::real));
+            let target = target.map_err(|error| {
+                Error::Unreadable(format!(
+                    "the home of `{}` may pin its sessions, and retain {error}. If no agent uses that home any more, \
+                     take it out of `{}`",
+                    database.display(),
+                    real.with_file_name(".retain/homes.json").display()
+                ))
+            })?;
+            if target.is_some_and(|it| it == real) && probe::is_of_same_user(&home.data, &real) {
+                return Ok(Some(home));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether retain has run on a store in this folder, or it has the agent's files.

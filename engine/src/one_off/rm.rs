@@ -186,7 +186,7 @@ fn keep_stores_of(stores: &mut Job, user: &str, erase: bool, host: &Host) -> Res
 /// Narrows `stores` to those that have any of the sessions. Each must be in one; to be erased, its trash will do.
 fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveRequest, host: &Host) -> Result<()> {
     // An error comes up again below, where it is reported.
-    if let ([only], []) = (&stores.found.stores[..], &stores.found.failures[..])
+    if let ([only], [], []) = (&stores.found.stores[..], &stores.found.failures[..], &stores.found.globs[..])
         && matches!(has_rows(&only.store, ids, host), Ok(true))
     {
         return Ok(());
@@ -194,7 +194,8 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
     let (mut found, mut unread) = (BTreeSet::new(), Vec::new());
     for (at, judged) in stores.judge(FactSet::default(), host).into_iter().enumerate() {
         match judged {
-            Ok(Judged { inventory, vanished, .. }) => {
+            Ok(Judged { inventory, vanished, is_whole, .. }) => {
+                unread.extend((!is_whole).then(|| stores.found.stores[at].blank_report()));
                 let has = |id: &&String| inventory.position(id).is_some() || vanished.iter().any(|it| *it.id == ***id);
                 found.extend(ids.iter().filter(has).map(|id| (&**id, at)));
             }

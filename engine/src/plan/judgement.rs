@@ -76,7 +76,7 @@ impl Planner<'_> {
         let mut effective_holds =
             state.effective_holds(&self.policy.holds, |hold| self.scope.is_policy() && overlap.shortens(hold), host)?;
         let mut stored = channels.remove(&state.channel).unwrap_or_default();
-        state.add_former_restores(&mut stored)?;
+        state.add_notes_of_other_routes(&mut stored)?;
         let asked = effective_holds.holds.iter().map(|hold| hold.facts()).chain([self.policy.facts(), self.facts]);
         let facts = asked.chain(store.has_database().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
 

@@ -65,7 +65,7 @@ impl Shape {
     }
 
     fn table_names(&self) -> impl Iterator<Item = String> {
-        self.schema.tables.iter().map(|table| table.name.to_ascii_lowercase())
+        self.schema.tables.iter().chain(&self.schema.others).map(|table| table.name.to_ascii_lowercase())
     }
 
     /// All whose absence changes what the layout reads, as it would be if it were lost.

@@ -254,7 +254,7 @@ impl State {
 
     /// The folder in which the database really lies, if a run that named it there has left bundles that can be told
     /// from those of the other databases in it.
-    pub(super) fn former_data_directory(&self) -> Result<Option<&Path>> {
+    fn former_data_directory(&self) -> Result<Option<&Path>> {
         let Some(database) = &self.identity.database else { return Ok(None) };
         let Some(folder) = database.parent().filter(|folder| *folder != self.identity.data) else { return Ok(None) };
         let namesake = folder.join(&self.channel);
@@ -366,8 +366,10 @@ impl State {
                 }
             }
         }
+        let wanted = if trash.bundles.is_empty() { BTreeSet::new() } else { self.state_file()?.wanted };
         let mut is_own = HashMap::new();
-        for Bundle { manifest, .. } in &mut trash.bundles {
+        for Bundle { manifest, name, .. } in &mut trash.bundles {
+            manifest.purge.take_if(|_| wanted.contains(name));
             if *is_own.entry(manifest.channel.clone()).or_insert_with_key(|name| self.is_own_channel(name)) {
                 manifest.channel.clone_from(&self.channel);
                 manifest.doubt_new(self.identity.facts);

@@ -136,14 +136,19 @@ impl Restore<'_> {
             state.update_store_state(host, |stored| stored.loose.clear())?;
         }
         let trash = state.paths_of(Shelf::Trash)?;
+        let mut wanted = Vec::new();
         for Conflict { bundle, why } in &conflicts {
             let id = &bundle.manifest.sessions[0].id;
             let outcome = if trash.iter().any(|it| it == bundle.folder.path()) {
-                "stays in the trash"
+                wanted.push(bundle.name.clone());
+                "stays in the trash until you restore it or purge it by its id"
             } else {
                 "is not restored"
             };
             report.warnings.push(Warning::new(WarningCode::NotRestored, format!("`{id}` {outcome}: {why}")));
+        }
+        if !wanted.is_empty() {
+            state.update(host, |file| file.wanted.extend(wanted))?;
         }
         if conflicts.is_empty() || self.is_resuming {
             return Ok(());
@@ -288,7 +293,10 @@ impl Restore<'_> {
             *is_journalled = true;
             tx.commit_all().map(|()| (rows, loose))
         })?;
-        state.update_store_state(host, |stored| stored.loose = loose)?;
+        state.update(host, |file| {
+            bundles.iter().for_each(|bundle| _ = file.wanted.remove(&bundle.name));
+            file.update_channel(&state.channel, |stored| stored.loose = loose);
+        })?;
         Ok(rows)
     }
 

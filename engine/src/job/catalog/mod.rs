@@ -201,12 +201,17 @@ impl Job {
         unread: &[StoreReport],
         host: &Host,
     ) -> Result<()> {
-        for (id, at) in found {
+        for (at, id) in BTreeMap::from_iter(found.iter().map(|(id, at)| (at, id))) {
             let own = self.found.stores[*at].blank_report();
-            if let Some(other) = unread.iter().find(|other| other.kind == own.kind && other.path != own.path) {
+            let other = unread.iter().find(|other| other.kind == own.kind && other.path != own.path);
+            if let Some(other) =
+                other.map(|it| it.path.clone().into()).or_else(|| self.found.hidden_from_globs(&own.kind))
+            {
                 return Err(Error::Usage(format!(
-                    "`{id}` is in `{}`, and may also be in `{}`, which cannot be read; choose with `--store KIND=PATH`",
-                    own.path, other.path
+                    "`{id}` is in `{}`, and may also be in `{}`, which is empty or cannot be read; choose with \
+                     `--store KIND=PATH`",
+                    own.path,
+                    other.display()
                 )));
             }
         }

@@ -12,12 +12,13 @@ use crate::host::Host;
 use crate::job::Job;
 use crate::plan::LocatedStore;
 use crate::plan::purge::Selection;
-use crate::report::Report;
+use crate::report::{Report, StoreReport};
 use crate::session::Text;
 use crate::state::State;
 use crate::state::holds::Ended;
 use crate::state::lock::Locks;
 use crate::state::receipt::Provenance;
+use crate::warning::WarningCode;
 
 /// A clock that has moved on by more than this since the last run may be wrong.
 const MAX_GAP: SignedDuration = SignedDuration::from_hours(366 * 24);
@@ -107,7 +108,9 @@ impl Job {
                 let named = purged.chain(report.released.iter().flat_map(|family| &family.sessions));
                 found.extend(named.filter_map(|id| Some((ids.get(&**id)?.as_str(), at))));
             }
-            let failed = reports.iter().filter(|report| report.error.is_some()).cloned();
+            let has_unread_trash =
+                |it: &StoreReport| it.warnings.iter().any(|it| it.code == WarningCode::TrashUnreadable);
+            let failed = reports.iter().filter(|report| report.error.is_some() || has_unread_trash(report)).cloned();
             self.expect_one_session_each(&found, &Vec::from_iter(failed.chain(self.unreachable_stores())), host)?;
         }
         let report = self.report(reports, host);

@@ -6,7 +6,7 @@ use retain_synth::postgres::Framework::OpenAiAgents;
 
 use super::Site;
 use super::schemas::own;
-use crate::support::{Check, DELETE, KEEP, World};
+use crate::support::{Check, DELETE, KEEP, TRASH, World};
 
 const HOLD: &str = r#"hold "case" reason="Audit""#;
 const RUNS: &str = r#"layout "runs" { database "app.db" sessions="run" { fact "updated" "at" unit="iso" } }"#;
@@ -108,4 +108,13 @@ fn a_hold_binds_a_layout_that_names_its_table_with_a_schema() {
         site.with_stores(&format!(r#"store "runs" url-env="DATABASE_URL"; {layout}"#)).plan(DELETE).gone(),
         [""; 0]
     );
+}
+
+#[test]
+fn a_restore_still_counts_as_use_in_another_schema() {
+    let Some(site) = own("") else { return };
+    site.apply(TRASH);
+    site.restore_all();
+    site.sql("CREATE SCHEMA other; ALTER TABLE chat SET SCHEMA other");
+    assert_eq!(site.with_var("PGOPTIONS", "-c search_path=other").plan(DELETE).gone(), [""; 0]);
 }

@@ -17,6 +17,7 @@ mod linked_homes;
 mod links;
 mod live;
 mod moves;
+mod namesakes;
 mod neighbours;
 mod numbers;
 mod paths;

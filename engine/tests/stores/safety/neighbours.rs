@@ -176,19 +176,6 @@ fn a_policy_ends_no_hold_of_a_database_that_is_out_of_reach() {
 }
 
 #[test]
-fn an_id_does_not_come_to_mean_another_session_while_its_store_cannot_be_read() {
-    let [a, b] = two_databases();
-    let both = a.with_stores(&format!("{}; {}", a.stores, b.stores));
-    let remove = |world: &World| {
-        let request = RemoveRequest { ids: ["default".to_owned()].into(), ..RemoveRequest::default() };
-        Remove::new(world.job(KEEP), request, &world.host).map(drop)
-    };
-    fs::write(database_of(&a), "garbage").unwrap();
-    assert!(remove(&both).unwrap_err().to_string().contains("may also be in"));
-    remove(&b).unwrap();
-}
-
-#[test]
 fn a_hold_on_a_stores_name_follows_its_renamed_database() {
     let [a, b] = two_databases();
     let both = a.with_stores(&format!("{}; {}", a.stores, b.stores));

@@ -3,6 +3,7 @@
 use retain_engine::decide::Cause;
 use retain_synth::{Spec, inspect};
 
+use crate::support::chats::{chats, execute};
 use crate::support::{Check, DELETE, Kind, Sample, World, for_each_kind};
 
 const KEEP: &str = r#"rule "all" { keep "forever" }"#;
@@ -107,4 +108,15 @@ fn a_table_that_is_gone_with_none_in_its_place_keeps_nothing() {
     assert_eq!(world.plan(DELETE).gone(), [""; 0]);
     sample.execute("DROP TABLE aim");
     assert_eq!(world.plan(DELETE).gone().len(), 3);
+}
+
+#[test]
+fn a_hold_outlasts_the_renaming_of_a_view() {
+    let view = |name| format!("CREATE VIEW {name} AS SELECT id AS chat, id AS owner FROM chats");
+    let fact = r#"fact "user" "SELECT owner FROM owners WHERE chat = chats.id" needs="owners.owner""#;
+    let world = chats(&view("owners"), fact);
+    let hold = r#"hold "case" reason="Legal" { match { user "old" } }"#;
+    world.apply(&format!("{hold}; {KEEP}"));
+    execute(&world, &format!("DROP VIEW owners; {}", view("people")));
+    assert!(!world.plan(&format!("{hold}; {DELETE}")).gone().contains(&"old"));
 }

@@ -7,7 +7,7 @@ use retain_engine::job::Task;
 use retain_synth::Spec;
 
 use crate::support::chats::{chats, column, db, execute, round_trip};
-use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World};
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure};
 
 const DUE: [&str; 2] = ["old", "older"];
 
@@ -104,4 +104,90 @@ fn a_restore_counts_under_every_route_to_its_database() {
         assert_eq!(routes[restoring].perform(&Task::Restore(Selection::All)).restored.len(), 1);
         assert_eq!(routes[1 - restoring].plan(DELETE).gone(), [""; 0]);
     }
+}
+
+#[test]
+fn a_restore_counts_also_where_the_databases_folder_looks_like_a_home() {
+    let [shell, cron] = two_routes();
+    fs::create_dir(shell.outside("disk").join("storage")).unwrap();
+    cron.apply(TRASH);
+    shell.restore_all();
+    assert_eq!(cron.plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn a_database_is_not_run_while_its_home_is_out_of_reach() {
+    let [shell, cron] = two_routes();
+    shell.apply(KEEP);
+    let home = shell.path.join(".local/share/opencode");
+    fs::rename(&home, shell.outside("away").join("home")).and(fs::create_dir(home)).unwrap();
+    assert!(failure(cron.run(DELETE, &Task::Apply)).contains("homes.json"));
+}
+
+#[test]
+fn a_lost_column_is_still_missed_once_a_database_has_found_its_home() {
+    let (world, sample, [_, pinned, _]) = Kind::Hermes.filled();
+    sample.execute(&format!("UPDATE sessions SET pinned = 1 WHERE id = '{pinned}'"));
+    let database = world.outside("disk").join("state.db");
+    fs::rename(sample.db(), &database).unwrap();
+    let cron = world.with_var("HOME", world.outside("service"));
+    let cron = cron.with_stores(&format!(r#"store "hermes" path={database:?}"#));
+    cron.apply(KEEP);
+    world.link(&database, sample.db(), 1.0);
+    sample.execute("ALTER TABLE sessions RENAME pinned TO starred");
+    world.apply(KEEP);
+    assert!(!cron.plan(DELETE).gone().contains(&&*pinned));
+}
+
+#[test]
+fn a_bundle_that_could_not_be_restored_outlasts_its_grace() {
+    let world = chats("", "");
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO chats (id, at) VALUES ('old', '2026-12-30')");
+    assert!(failure(world.restore("old")).contains("could not be restored"));
+    assert_eq!(world.later(60).apply(KEEP).purges.len(), 1);
+    execute(&world, "DELETE FROM chats WHERE id = 'old'");
+    assert_eq!(world.later(60).restore_all().restored.len(), 1);
+}
+
+#[test]
+fn a_foreign_key_is_compared_by_the_type_and_the_collation_of_its_target() {
+    for (target, own, there, here) in [("BIGINT", "TEXT", "12", "12"), ("TEXT COLLATE NOCASE", "TEXT", "'AB'", "'ab'")]
+    {
+        let schema = format!(
+            "CREATE TABLE runs (id {target} PRIMARY KEY, session_id REFERENCES chats ON DELETE CASCADE);
+             CREATE TABLE steps (run {own} NOT NULL REFERENCES runs ON DELETE CASCADE);
+             INSERT INTO runs VALUES ({there}, 'old'); INSERT INTO steps VALUES ({here})"
+        );
+        round_trip(&chats(&schema, ""), &DUE);
+    }
+}
+
+#[test]
+fn a_restore_does_not_clear_the_owner_in_a_key_of_several_columns() {
+    let forks = "CREATE TABLE bases (owner, id, PRIMARY KEY (owner, id), FOREIGN KEY (id) REFERENCES chats ON DELETE CASCADE);
+        CREATE TABLE forks (session_id REFERENCES chats ON DELETE CASCADE, owner, base, FOREIGN KEY (owner, base) REFERENCES bases);
+        INSERT INTO bases VALUES ('ana', 'young'); INSERT INTO forks VALUES ('old', 'ana', 'young')";
+    let world = chats(forks, "");
+    world.apply(TRASH);
+    execute(&world, "DELETE FROM bases");
+    assert!(failure(world.restore("old")).contains("could not be restored"));
+}
+
+#[test]
+fn a_trigger_that_a_restore_passes_over_cannot_fail_it() {
+    let counter = "CREATE TRIGGER counted AFTER INSERT ON messages BEGIN
+        UPDATE chats SET hidden = json_extract(new.body, '$.n') WHERE id = new.session_id; END";
+    round_trip(&chats(counter, ""), &DUE);
+}
+
+#[test]
+fn a_reference_that_waits_follows_its_row_to_a_new_rowid() {
+    let notes = "CREATE TABLE notes (session_id NOT NULL REFERENCES chats ON DELETE CASCADE, message REFERENCES messages ON DELETE SET NULL);
+        INSERT INTO notes VALUES ('older', 2)";
+    let world = chats(notes, "");
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO notes VALUES ('young', NULL)");
+    world.restore("older").and(world.restore("old")).unwrap();
+    assert_eq!(column(&world, "SELECT session_id FROM notes WHERE message = 2"), ["older"]);
 }
