@@ -63,7 +63,8 @@ impl FoundStores {
         let ways = self.globs.iter().filter(|(of, _)| **of == *kind).flat_map(|(_, pattern)| pattern.ancestors());
         let matches = ways.filter_map(|way| way.to_str().filter(|way| is_glob(way))).flat_map(glob::glob).flatten();
         let mut paths = matches.map(|matched| matched.unwrap_or_else(|error| error.path().to_owned()));
-        paths.find(|path| !matches!(probe::file(path), Ok(Some(_))) && probe::may_be_unmounted(path))
+        let start = self.out_of_reach.iter().find(|(of, _)| **of == *kind).map(|(_, it)| it.home.data.clone());
+        start.or_else(|| paths.find(|path| !matches!(probe::file(path), Ok(Some(_))) && probe::may_be_unmounted(path)))
     }
 
     /// Tells the stores of each other, once every line has added its own.
@@ -159,6 +160,10 @@ impl FoundStores {
     /// Tells each store of the other homes that earlier runs have seen beside it, and that may still be its owner's.
     fn recall_other_homes(&mut self) {
         for LocatedStore { store, .. } in self.stores.iter_mut().filter(|it| it.store.server.is_none()) {
+            match State::recorded_homes_of(store) {
+                Ok(homes) => store.recorded_homes = homes,
+                Err(error) => store.doubt = Some(error.to_string()),
+            }
             // A store whose state cannot be read fails by itself.
             let recorded = State::other_homes_of(&store.data, &store.layout.name).unwrap_or_default();
             for (data, was_linked) in recorded.into_iter().filter(|(data, _)| !is_same_file(data, &store.data)) {

@@ -328,6 +328,7 @@ impl StoreLine<'_> {
                 guests: recorded.into_iter().chain(configured).collect(),
                 other_homes,
                 linked_homes: Vec::new(),
+                recorded_homes: Vec::new(),
                 lends_root: false,
                 data,
                 database,

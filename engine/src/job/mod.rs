@@ -183,6 +183,7 @@ impl Job {
     pub fn only(mut self, wanted: impl Fn(&Location) -> bool) -> Self {
         self.found.stores.retain(|located| wanted(&located.location()));
         self.found.globs.clear();
+        self.found.out_of_reach.clear();
         self.found.failures.retain(|UnreachableStore { spec, path, .. }| {
             let (name, kind, block) = (spec.name.clone(), spec.kind.clone(), spec.tables.block());
             wanted(&Location { name, kind, path: path.clone(), data: path.clone(), block })

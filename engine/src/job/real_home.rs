@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::locate::is_diverted;
-use crate::error::{Error, IoContext, Result};
+use crate::error::{IoContext, Result};
 use crate::fs::dir::{identity, is_same_file};
 use crate::fs::probe;
 use crate::layout::Layout;
@@ -20,8 +20,7 @@ pub(super) struct Resolver<'a> {
 
 impl Resolver<'_> {
     /// The agent's usual home, or a profile of it, if that has the same database. Otherwise the first data directory
-    /// on the way from the name to the file, since an agent's own folder may hold a link to another disk. Last comes
-    /// the one that an earlier run has recorded.
+    /// on the way from the name to the file, since an agent's own folder may hold a link to another disk.
     pub(super) fn real_home(&self, named: Home) -> Result<Home> {
         let Some(database) = named.database.as_deref() else { return Ok(named) };
         let is_usual = self.usual.is_some_and(|usual| usual.data == named.data);
@@ -32,14 +31,7 @@ impl Resolver<'_> {
         if let Some(home) = self.usual_home_of(database)? {
             return Ok(home);
         }
-        let database = database.to_owned();
-        let home = self.behind_links(named)?;
-        Ok(self.recorded_home_of(&database, &home.data)?.unwrap_or(home))
-    }
-
-    fn behind_links(&self, named: Home) -> Result<Home> {
-        let Some(database) = named.database.as_deref().filter(|it| it.is_symlink()) else { return Ok(named) };
-        if self.is_data_directory(&named.data)? {
+        if !database.is_symlink() || self.is_data_directory(&named.data)? {
             return Ok(named);
         }
         // With nothing else to lie beside, the trash belongs with the file. A link's folder can go with a deploy.
@@ -75,44 +67,13 @@ impl Resolver<'_> {
         Ok(None)
     }
 
-    /// The first home on record that still uses `database`, unless the folder `found` has the agent's files itself.
-    fn recorded_home_of(&self, database: &Path, found: &Path) -> Result<Option<Home>> {
-        // The folder of an application's link can go with a deploy, so only an agent's home counts.
-        let Some(real) = probe::real(database)?.filter(|_| self.usual.is_some()) else { return Ok(None) };
-        let homes = State::recorded_homes_of(&real, &self.layout.name)?;
-        if homes.is_empty() || self.has_files_in(found)? || State::has_unfinished_work_in(found)? {
-            return Ok(None);
-        }
-        for home in homes.into_iter().filter(|home| !probe::is_gone(&home.data)) {
-            let target = probe::expect_in_reach(&home.data)
-                .and_then(|()| home.database.as_deref().map_or(Ok(None), probe::real));
-            let target = target.map_err(|error| {
-                Error::Unreadable(format!(
-                    "the home of `{}` may pin its sessions, and retain {error}. If no agent uses that home any more, \
-                     take it out of `{}`",
-                    database.display(),
-                    real.with_file_name(".retain/homes.json").display()
-                ))
-            })?;
-            if target.is_some_and(|it| it == real) && probe::is_of_same_user(&home.data, &real) {
-                return Ok(Some(home));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Whether retain has run on a store in this folder, or it has the agent's files.
+    /// Whether retain has run on a store in this folder, or it has something where the layout looks for files.
     fn is_data_directory(&self, folder: &Path) -> Result<bool> {
-        Ok(State::has_run_in(folder)? || self.has_files_in(folder)?)
-    }
-
-    /// Whether a folder has something where the layout looks for files.
-    fn has_files_in(&self, folder: &Path) -> Result<bool> {
         let is_layouts = |path: &PathBuf| {
             let name = path.file_name().unwrap_or_default().as_encoded_bytes();
             let mut tops = self.layout.files.iter().filter_map(|line| line.pattern.segments().first());
             tops.any(|top| top.literal().is_some() && top.matches(name))
         };
-        Ok(probe::entries(folder)?.iter().any(is_layouts))
+        Ok(State::has_run_in(folder)? || probe::entries(folder)?.iter().any(is_layouts))
     }
 }

@@ -23,7 +23,7 @@ use crate::session::{Fact, FactSet, Inventory, SessionIdx, Subject, Text};
 use crate::state::backups::Backups;
 use crate::state::holds::EffectiveHolds;
 use crate::state::trash::{Shelf, Trash};
-use crate::state::{State, StateFile, ViaCopy};
+use crate::state::{State, ViaCopy};
 use crate::store::adapter::OwnCleanup;
 use crate::store::files::claims::Claim;
 use crate::store::survey::{Survey, primary};
@@ -71,12 +71,13 @@ impl Planner<'_> {
         let store = &located.store;
         let host = self.host;
         host.monitor.progress(&format!("Reading {}", located.spec.name), 0, 0);
-        let StateFile { mut channels, .. } = state.state_file()?;
+        let file = state.state_file()?;
+        let mut own_first = file.channels.get(&state.channel).into_iter().chain(file.channels.values());
+        let recorded_name = own_first.find_map(|channel| channel.name.clone());
         let overlap = self.overlap(located);
         let mut effective_holds =
             state.effective_holds(&self.policy.holds, |hold| self.scope.is_policy() && overlap.shortens(hold), host)?;
-        let mut stored = channels.remove(&state.channel).unwrap_or_default();
-        state.add_notes_of_other_routes(&mut stored)?;
+        let stored = state.with_notes_of_other_routes(file)?;
         let asked = effective_holds.holds.iter().map(|hold| hold.facts()).chain([self.policy.facts(), self.facts]);
         let facts = asked.chain(store.has_database().then_some(FROM_ROWS)).fold(ALWAYS, FactSet::union);
 
@@ -110,7 +111,6 @@ impl Planner<'_> {
             }
         }
         let own_cleanup = store.own_cleanup(host);
-        let recorded_name = stored.name.or_else(|| channels.into_values().find_map(|channel| channel.name));
         if recorded_name.is_some() && !self.scope.is_policy() {
             // The store goes by the name on record, and a hold also binds under the one that this command gives it.
             for hold in &mut effective_holds.holds {
@@ -184,6 +184,7 @@ impl Planner<'_> {
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
             judgement.hold_relatives_of_backups(namesakes, trash, &state.channel, self.host.now);
+            judgement.hold_relatives_in_other_homes(self.host.now)?;
         }
         if !judgement.backups.unreachable.is_empty() {
             judgement.survey.block_all("its backup must go with it, and a folder of backups cannot be read");
@@ -318,6 +319,21 @@ impl Judgement<'_> {
                 self.effective_holds.holds[hold].relatives.insert(inventory.sessions[at].id.clone());
             }
         }
+    }
+
+    /// The same for the trash and the backups of each other home that uses the database.
+    fn hold_relatives_in_other_homes(&mut self, now: Timestamp) -> Result<()> {
+        for home in self.survey.store.as_recorded_homes() {
+            let state = State::of(&home)?;
+            let (mut shelves, backups) = (state.trash()?, state.backups()?);
+            let stand_ins = backups.stand_ins(self.survey.inventory.sessions.iter().map(|it| &*it.id));
+            if !(shelves.unreadable.is_empty() && stand_ins.unreadable.is_empty() && backups.unreachable.is_empty()) {
+                self.survey.block_all(&format!("a hold may cover it through {UNREAD}"));
+            }
+            shelves.bundles.extend(stand_ins.bundles);
+            self.hold_relatives_of_trashed(&shelves, &state.channel, now);
+        }
+        Ok(())
     }
 
     /// The sessions that are trashed or deleted.

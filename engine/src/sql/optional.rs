@@ -22,7 +22,7 @@ impl Shape {
     /// An `ignore` line accepts a loss.
     pub(crate) fn lost<'a>(&'a self, had: &BTreeSet<String>) -> Vec<Lost<'a>> {
         // A table that is gone with no new one in its place was dropped, or the database has been begun afresh.
-        let has_new_table = self.table_names().any(|name| !had.contains(&name));
+        let has_new_table = self.relation_names().any(|name| !had.contains(&name));
         let may_have_moved =
             |name: &str| has_new_table || name.split_once('.').is_some_and(|(table, _)| self.has(table));
         let is_lost = |Lost { name, .. }: &Lost| {
@@ -40,7 +40,7 @@ impl Shape {
         let present = self.optional().map(|it| it.name).filter(|name| self.has(name)).map(str::to_ascii_lowercase);
         let mut has_had: BTreeSet<_> = present.collect();
         if self.lost(&had).is_empty() {
-            has_had.extend(self.table_names());
+            has_had.extend(self.relation_names());
         } else {
             has_had.extend(had.into_iter().filter(|name| !self.graph.ignores(name)));
         }
@@ -65,7 +65,13 @@ impl Shape {
     }
 
     fn table_names(&self) -> impl Iterator<Item = String> {
-        self.schema.tables.iter().chain(&self.schema.others).map(|table| table.name.to_ascii_lowercase())
+        self.schema.tables.iter().map(|table| table.name.to_ascii_lowercase())
+    }
+
+    /// The same with its views, which are marked, since a table can take the name of one.
+    fn relation_names(&self) -> impl Iterator<Item = String> {
+        let views = self.schema.others.iter().map(|view| format!("view {}", view.name.to_ascii_lowercase()));
+        self.table_names().chain(views)
     }
 
     /// All whose absence changes what the layout reads, as it would be if it were lost.

@@ -113,7 +113,7 @@ impl State {
         }
     }
 
-    fn database_of(&self, stored: &StoreState) -> Option<PathBuf> {
+    pub(super) fn database_of(&self, stored: &StoreState) -> Option<PathBuf> {
         Some(self.data.path().join(&stored.database.as_ref()?.0))
     }
 

@@ -1,5 +1,5 @@
-//! `homes.json`: beside a database, the data directories elsewhere that use it, and what their runs have noted. So a run
-//! that names only the file finds the agent's home, and no route to it keeps less than another.
+//! `homes.json`: beside a database, the data directories elsewhere that use it, and what their runs have noted. So no
+//! route to the database keeps less than another.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,13 +8,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Site;
-use super::{RUNS, STATE_FILE, State, StateFile, StoreState, journal, load, parse_versioned, rewrite};
-use crate::error::{IoContext, Result};
-use crate::fs::RawPath;
+use super::{STATE_FILE, State, StateFile, StoreState, load, parse_versioned, rewrite};
+use crate::error::{Error, IoContext, Result};
 use crate::fs::dir::{Dir, is_same_file};
+use crate::fs::{RawPath, probe};
 use crate::host::Host;
 use crate::session::{Link, Text};
 use crate::store::adapter::Home;
+use crate::store::{STATE_FOLDER, Store};
 
 const FILE: &str = "homes.json";
 
@@ -96,43 +97,62 @@ impl State {
         recorded.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
     }
 
-    /// The homes with which runs have used the database at the `real` path, as a store of this `kind`.
-    pub(crate) fn recorded_homes_of(real: &Path, kind: &str) -> Result<Vec<Home>> {
-        let home = |HomeRecord { data, database, .. }| Home { data: data.0, database: Some(database.0) };
-        Ok(records_of(real, kind)?.into_iter().map(home).collect())
-    }
-
-    /// Whether a run in the data directory `data` has left something that only another run there can finish.
-    pub(crate) fn has_unfinished_work_in(data: &Path) -> Result<bool> {
-        let runs = Site::Disk(&Dir::open(data)?).child(RUNS)?;
-        let journals = runs.map(|runs| runs.names_ending(journal::EXTENSION)).transpose()?;
-        let channels = Self::state_file_in(data)?.channels;
-        Ok(journals.is_some_and(|names| !names.is_empty())
-            || channels.values().any(|stored| stored.erasure_pending || stored.via.is_some()))
-    }
-
-    /// Adds to `stored` what runs have noted that reached the database from other data directories, or a server's tables
-    /// by other names.
-    pub(crate) fn add_notes_of_other_routes(&self, stored: &mut StoreState) -> Result<()> {
-        if let Some((server, _)) = &self.server {
-            for (json, _) in server.files_of_others(STATE_FILE)?.into_iter().filter(|(_, is_named)| *is_named) {
-                let StateFile { channels, .. } = parse_versioned(&json).io_context("read", STATE_FILE)?;
-                // Those tables may be another layout's, whose schema says nothing of this one.
-                let notes = channels.into_values().map(|it| Notes { schema_had: BTreeSet::new(), ..it.into() });
-                notes.for_each(|notes| notes.add_to(stored));
+    /// The other homes that have used the database of `store`, and still lead to it. One out of reach is an error.
+    pub(crate) fn recorded_homes_of(store: &Store) -> Result<Vec<Home>> {
+        let Some(real) = store.database.as_deref().map(probe::real).transpose()?.flatten() else {
+            return Ok(Vec::new());
+        };
+        let mut homes = Vec::new();
+        for HomeRecord { data: RawPath(data), database: RawPath(database), .. } in
+            records_of(&real, &store.layout.name)?
+        {
+            if is_same_file(&data, &store.data) || probe::is_gone(&data) {
+                continue;
+            }
+            let target = probe::expect_in_reach(&data).and_then(|()| probe::real(&database)).map_err(|error| {
+                Error::Unreadable(format!(
+                    "another home uses its database, and retain {error}. If no agent uses that home any more, take it \
+                     out of `{}`",
+                    real.with_file_name(STATE_FOLDER).join(FILE).display()
+                ))
+            })?;
+            if target.as_ref() == Some(&real) && probe::is_of_same_user(&data, &real) {
+                homes.push(Home { data, database: Some(database) });
             }
         }
-        let Some(real) = &self.identity.database else { return Ok(()) };
+        Ok(homes)
+    }
+
+    /// The store's state, with what runs have noted that reached its sessions from another data directory or by another name.
+    pub(crate) fn with_notes_of_other_routes(&self, StateFile { mut channels, .. }: StateFile) -> Result<StoreState> {
+        let mut stored = channels.remove(&self.channel).unwrap_or_default();
+        let mut namesakes: Vec<_> = channels.into_values().filter(|other| self.may_be_renamed(other)).collect();
+        if let Some((server, _)) = &self.server {
+            for (json, _) in server.files_of_others(STATE_FILE)?.into_iter().filter(|(_, is_named)| *is_named) {
+                namesakes
+                    .extend(parse_versioned::<StateFile>(&json).io_context("read", STATE_FILE)?.channels.into_values());
+            }
+        }
+        for other in namesakes {
+            // It may be another store after all, whose schema says nothing of this one.
+            Notes { schema_had: BTreeSet::new(), ..other.into() }.add_to(&mut stored);
+        }
+        let Some(real) = &self.identity.database else { return Ok(stored) };
         if let Some(folder) = real.parent().filter(|folder| *folder != self.identity.data) {
             for (channel, former) in Self::state_file_in(folder)?.channels {
                 let database = former.database.clone().map_or(PathBuf::from(channel), |it| it.0);
                 if is_same_file(&folder.join(database), real) {
-                    Notes::from(former).add_to(stored);
+                    Notes::from(former).add_to(&mut stored);
                 }
             }
         }
         let others = records_of(real, &self.identity.kind)?.into_iter().filter(|it| it.data.0 != self.data.path());
-        others.for_each(|record| record.notes.add_to(stored));
-        Ok(())
+        others.for_each(|record| record.notes.add_to(&mut stored));
+        Ok(stored)
+    }
+
+    /// Whether `other` is the state of a database of this kind that is gone, and so may be this one now.
+    fn may_be_renamed(&self, other: &StoreState) -> bool {
+        !self.identity.is_other_than(other) && self.database_of(other).is_some_and(|database| probe::is_gone(&database))
     }
 }

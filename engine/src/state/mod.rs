@@ -80,9 +80,6 @@ pub(crate) struct StateFile {
     /// For each kind, the databases elsewhere that a run has seen beside this home, and that may use its files.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) guests: BTreeMap<String, BTreeSet<RawPath>>,
-    /// The bundles that a restore could not bring back. Someone wants them, so their grace does not end.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) wanted: BTreeSet<String>,
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 

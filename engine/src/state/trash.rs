@@ -28,6 +28,9 @@ pub(crate) const EXTENSION: &str = ".tar.zst";
 /// A bundle has this after its name until its family is certainly gone from the store.
 pub(crate) const PENDING: &str = ".pending";
 
+/// An empty file with this after a bundle's name says that a restore of it has failed. Its grace then has no end.
+const WANTED: &str = ".wanted";
+
 /// In a folder outside `.retain/`: the path of the data directory that owns it, if it was made for another.
 const OWNER: &str = "owner";
 
@@ -83,6 +86,8 @@ pub(crate) struct Bundle {
     pub(crate) manifest: Manifest,
     /// Whether reading the manifest has shown its checksum to be right.
     is_verified: bool,
+    /// Whether it has a [`WANTED`] file.
+    is_wanted: bool,
 }
 
 /// The bundles of every store in a data directory, the oldest first.
@@ -106,7 +111,7 @@ impl Bundle {
             Folder::Schema(_) => folder.open(&name).map(|(file, bytes)| (file, bytes, false))?,
         };
         let (manifest, is_verified) = bundle::manifest_in((file, bytes), &folder.path().join(&name))?;
-        Ok(Self { folder: Arc::clone(folder), name, bytes, has_other_names, manifest, is_verified })
+        Ok(Self { folder: Arc::clone(folder), name, bytes, has_other_names, manifest, is_verified, is_wanted: false })
     }
 
     fn read_all(folder: &Arc<Folder>, names: Vec<String>) -> Vec<Result<Self>> {
@@ -123,9 +128,15 @@ impl Bundle {
         let count = names.len();
         let found: Vec<_> = names.into_iter().map(|name| (manifests.remove(&name), name)).collect();
         let read = |(known, name)| match known {
-            Some((bytes, (manifest, is_verified))) => {
-                Ok(Self { folder: Arc::clone(folder), name, bytes, has_other_names: false, manifest, is_verified })
-            }
+            Some((bytes, (manifest, is_verified))) => Ok(Self {
+                folder: Arc::clone(folder),
+                name,
+                bytes,
+                has_other_names: false,
+                manifest,
+                is_verified,
+                is_wanted: false,
+            }),
             None => Self::read(folder, name),
         };
         with_io_threads(count, || found.into_par_iter().map(read).collect())
@@ -157,6 +168,11 @@ impl Bundle {
         matches!(self.folder.has(&self.name), Ok(false))
     }
 
+    /// Keeps it past its grace, since someone has tried to restore it.
+    pub(crate) fn mark_as_wanted(&self) -> Result<()> {
+        if self.is_wanted { Ok(()) } else { self.folder.replace(&format!("{}{WANTED}", self.name), |_| Ok(())) }
+    }
+
     /// Removes bundles for good.
     pub(crate) fn remove_all(bundles: &[impl Borrow<Self> + Sync], host: &Host) -> Result<()> {
         let remove_chunk = |chunk: &[_]| {
@@ -166,7 +182,8 @@ impl Bundle {
                 |a: &&Self, b: &&Self| matches!(*a.folder, Folder::Schema(_)) && a.folder.path() == b.folder.path();
             chunk.chunk_by(together).try_for_each(|alike| {
                 host.before(Step::Unlink, alike[0].folder.path())?;
-                alike[0].folder.remove_all(&alike.iter().map(|bundle| &bundle.name).collect::<Vec<_>>())
+                let marks = alike.iter().filter(|bundle| bundle.is_wanted).map(|it| format!("{}{WANTED}", it.name));
+                alike[0].folder.remove_all(&Vec::from_iter(alike.iter().map(|bundle| bundle.name.clone()).chain(marks)))
             })
         };
         with_io_threads(bundles.len(), || bundles.par_chunks(64).try_for_each(remove_chunk))
@@ -349,9 +366,11 @@ impl State {
     pub(crate) fn trash(&self) -> Result<Trash> {
         let mut trash = Trash::default();
         for folder in self.trash_folders()? {
+            let mut wanted = BTreeSet::new();
             let listed = folder.and_then(|folder| {
                 let mut names = folder.names_ending("")?;
                 trash.has_pending |= names.iter().any(|name| name.ends_with(PENDING));
+                wanted.extend(names.iter().filter_map(|name| name.strip_suffix(WANTED)).map(str::to_owned));
                 names.retain(|name| name.ends_with(EXTENSION));
                 Ok((names, Arc::new(folder)))
             });
@@ -361,15 +380,17 @@ impl State {
             };
             for bundle in bundles {
                 match bundle {
-                    Ok(bundle) => trash.bundles.raw.push(bundle),
+                    Ok(mut bundle) => {
+                        bundle.is_wanted = wanted.contains(&bundle.name);
+                        bundle.manifest.purge.take_if(|_| bundle.is_wanted);
+                        trash.bundles.raw.push(bundle);
+                    }
                     Err(error) => trash.unreadable.push(error),
                 }
             }
         }
-        let wanted = if trash.bundles.is_empty() { BTreeSet::new() } else { self.state_file()?.wanted };
         let mut is_own = HashMap::new();
-        for Bundle { manifest, name, .. } in &mut trash.bundles {
-            manifest.purge.take_if(|_| wanted.contains(name));
+        for Bundle { manifest, .. } in &mut trash.bundles {
             if *is_own.entry(manifest.channel.clone()).or_insert_with_key(|name| self.is_own_channel(name)) {
                 manifest.channel.clone_from(&self.channel);
                 manifest.doubt_new(self.identity.facts);

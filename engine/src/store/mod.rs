@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
-use self::adapter::AgentAdapter;
+use self::adapter::{AgentAdapter, Home};
 use self::damaged::Damaged;
 use self::files::listing::NamedRoot;
 use self::other_home::OtherHome;
@@ -57,6 +57,8 @@ pub(crate) struct Store {
     pub(crate) other_homes: Vec<OtherHome>,
     /// The data directories of those that reach it through a symlink: to its transcripts, or to it as a profile.
     pub(crate) linked_homes: Vec<PathBuf>,
+    /// The other homes from which runs have used its database.
+    pub(crate) recorded_homes: Vec<Home>,
     /// Whether a `root` of another home is its data directory.
     pub(crate) lends_root: bool,
     /// The kind and the real path of each store that the same command has in this data directory.
@@ -87,6 +89,7 @@ impl Store {
             guests,
             other_homes,
             linked_homes: Vec::new(),
+            recorded_homes: Vec::new(),
             lends_root,
             companions,
             doubt,
@@ -96,12 +99,21 @@ impl Store {
         }
     }
 
-    /// The store as each home that links to its transcripts sees it. One with a database of its own keeps them all.
+    /// The store as each other home sees it that links to its transcripts or uses its database. One that has a database
+    /// of its own for those transcripts keeps them all.
     pub(crate) fn as_linked_homes(&self) -> impl Iterator<Item = Self> {
-        let from =
-            |data: &PathBuf| Self { data: data.clone(), database: None, linked_homes: Vec::new(), ..self.clone() };
         let has_no_database = |home: &&PathBuf| matches!(session_databases(&self.layout, home).as_deref(), Ok([]));
-        self.linked_homes.iter().filter(|_| self.layout.has_transcripts()).filter(has_no_database).map(from)
+        let linked = self.linked_homes.iter().filter(|_| self.layout.has_transcripts()).filter(has_no_database);
+        linked.map(|data| self.seen_from(data.clone().into())).chain(self.as_recorded_homes())
+    }
+
+    /// The store as each other home sees it that uses its database.
+    pub(crate) fn as_recorded_homes(&self) -> impl Iterator<Item = Self> {
+        self.recorded_homes.iter().map(|home| self.seen_from(home.clone()))
+    }
+
+    fn seen_from(&self, Home { data, database }: Home) -> Self {
+        Self { data, database, linked_homes: Vec::new(), recorded_homes: Vec::new(), ..self.clone() }
     }
 
     /// Whether its sessions can have rows.

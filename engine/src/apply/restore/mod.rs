@@ -1,7 +1,7 @@
 //! Brings families back from the trash. Nothing is overwritten, and a bundle goes only once all of it is back.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -13,7 +13,7 @@ use super::retry::{BatchError, RetryLoop};
 use crate::database::{Database, Importer, Writer};
 use crate::error::{Error, IfExists, Result};
 use crate::fs::RawPath;
-use crate::fs::dir::{Dir, split};
+use crate::fs::dir::{Dir, is_same_file, split};
 use crate::report::StoreReport;
 use crate::session::{Link, LinkKind, Text};
 use crate::sql::TxBudget;
@@ -69,7 +69,28 @@ impl StoreRun<'_> {
     /// Restores `bundles`, and lists in `report` those that came back.
     pub(crate) fn restore(&self, bundles: Vec<Bundle>, maps: &[PathMap], report: &mut StoreReport) -> Result<()> {
         report.restored.clear();
-        Restore { store_run: self, writer: self.writer()?, is_resuming: false, maps }.run(bundles, report)
+        self.bring_back(bundles, maps, false, report)
+    }
+
+    /// However that fails, the bundles that it leaves in the trash are kept past their grace.
+    fn bring_back(
+        &self,
+        bundles: Vec<Bundle>,
+        maps: &[PathMap],
+        is_resuming: bool,
+        report: &mut StoreReport,
+    ) -> Result<()> {
+        let restore = self.writer().map(|writer| Restore { store_run: self, writer, is_resuming, maps });
+        let outcome = restore.and_then(|restore| restore.run(bundles.clone(), report));
+        if report.restored.len() == bundles.len() || self.host.monitor.cancelled() {
+            return outcome;
+        }
+        let back: BTreeSet<_> = report.restored.iter().map(|entry| Path::new(&entry.bundle)).collect();
+        let marked = self.state.paths_of(Shelf::Trash).and_then(|trash| {
+            let left = bundles.iter().filter(|it| !back.contains(&*it.folder.path().join(&it.name)) && !it.is_gone());
+            left.filter(|bundle| trash.iter().any(|it| is_same_place(it, bundle))).try_for_each(Bundle::mark_as_wanted)
+        });
+        outcome.and(marked)
     }
 }
 
@@ -93,7 +114,7 @@ pub(super) fn resume(store_run: &StoreRun, names: &[String], report: &mut StoreR
             }
         }
     }
-    Restore { store_run, writer: store_run.writer()?, is_resuming: true, maps: &[] }.run(bundles, report)
+    store_run.bring_back(bundles, &[], true, report)
 }
 
 /// Finishes restoring the bundles at these paths, as far as they are still there and the store's owner may read them.
@@ -111,7 +132,7 @@ pub(super) fn resume_from(
         bundles.extend(names.flat_map(|name| folder.iter().flat_map(|folder| Bundle::read(folder, name.to_owned()))));
     }
     let maps: Vec<_> = maps.into_iter().map(|(old, new)| PathMap { old: old.0, new: new.0 }).collect();
-    Restore { store_run, writer: store_run.writer()?, is_resuming: true, maps: &maps }.run(bundles, report)
+    store_run.bring_back(bundles, &maps, true, report)
 }
 
 impl Restore<'_> {
@@ -136,19 +157,14 @@ impl Restore<'_> {
             state.update_store_state(host, |stored| stored.loose.clear())?;
         }
         let trash = state.paths_of(Shelf::Trash)?;
-        let mut wanted = Vec::new();
         for Conflict { bundle, why } in &conflicts {
             let id = &bundle.manifest.sessions[0].id;
-            let outcome = if trash.iter().any(|it| it == bundle.folder.path()) {
-                wanted.push(bundle.name.clone());
+            let outcome = if trash.iter().any(|it| is_same_place(it, bundle)) {
                 "stays in the trash until you restore it or purge it by its id"
             } else {
                 "is not restored"
             };
             report.warnings.push(Warning::new(WarningCode::NotRestored, format!("`{id}` {outcome}: {why}")));
-        }
-        if !wanted.is_empty() {
-            state.update(host, |file| file.wanted.extend(wanted))?;
         }
         if conflicts.is_empty() || self.is_resuming {
             return Ok(());
@@ -293,10 +309,7 @@ impl Restore<'_> {
             *is_journalled = true;
             tx.commit_all().map(|()| (rows, loose))
         })?;
-        state.update(host, |file| {
-            bundles.iter().for_each(|bundle| _ = file.wanted.remove(&bundle.name));
-            file.update_channel(&state.channel, |stored| stored.loose = loose);
-        })?;
+        state.update_store_state(host, |stored| stored.loose = loose)?;
         Ok(rows)
     }
 
@@ -339,6 +352,11 @@ impl Restore<'_> {
         let tables: BTreeSet<_> = layout.session_databases().map(|it| &it.sessions).collect();
         Ok(tables.len() < 2 || database.has_all(ids.iter().copied())? != Some(false))
     }
+}
+
+/// Whether `bundle` lies in `folder`, however that is spelt.
+fn is_same_place(folder: &Path, bundle: &Bundle) -> bool {
+    folder == bundle.folder.path() || is_same_file(folder, bundle.folder.path())
 }
 
 /// Why a bundle stays in the trash though its sessions are back.

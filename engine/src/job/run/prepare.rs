@@ -121,6 +121,7 @@ fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore, state: &State) -
         let _turn = RECORDING.lock().unwrap_or_else(PoisonError::into_inner);
         let noted = state.update_store_state(planner.host, |stored| stored.moved_projects.clone_from(moved));
         noted.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })?;
+        state.record_data_directory(planner.host)?;
     }
     Ok((StoreTask::Apply(Box::new(plan)), report))
 }

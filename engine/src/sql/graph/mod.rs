@@ -109,9 +109,10 @@ impl Node {
 }
 
 impl Graph {
-    /// The one column of `key`, if that can be NULL and is not what makes a row of `table` a session's.
+    /// The one column of `key`, if that can be NULL until another bundle has brought its target back. It cannot where it
+    /// makes a row of `table` a session's.
     pub(crate) fn nullable<'k>(&self, table: &Table, key: &'k ForeignKey) -> Option<&'k [String]> {
-        let [column] = &key.columns[..] else { return None };
+        let ([column], Some(_)) = (&key.columns[..], self.position(&key.parent)) else { return None };
         let mut claims = self.position(&table.name).into_iter().flat_map(|at| &self.nodes[at].claims);
         let is_optional = !table.column(column).is_required && !table.primary_key.contains(column);
         (is_optional && claims.all(|edge| !edge.columns.contains(column))).then_some(&key.columns)

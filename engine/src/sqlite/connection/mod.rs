@@ -164,6 +164,9 @@ impl Db {
         let prepared = self.connection.prepare(statement);
         let mut triggers = locked(&self.hooks).triggers.take().unwrap_or_default();
         prepared?;
+        if triggers.is_empty() {
+            return Ok(triggers);
+        }
         // SQLite names the views that it reads through in the same way.
         let names =
             self.all("SELECT name FROM main.sqlite_schema WHERE type = 'trigger'", |row| row.get::<_, String>(0))?;

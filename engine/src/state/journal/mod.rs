@@ -13,7 +13,7 @@ mod entry;
 
 pub(crate) use entry::{FamilyIntent, JournalLine, Opening, PurgeIntent, SessionIntent};
 
-pub(super) const EXTENSION: &str = ".journal";
+const EXTENSION: &str = ".journal";
 /// What a journal gets after its name when its first line cannot be read.
 const DAMAGED: &str = ".damaged";
 

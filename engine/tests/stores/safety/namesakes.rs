@@ -48,3 +48,13 @@ fn a_purge_by_id_waits_for_a_trash_that_cannot_be_read() {
     let purge = Task::Purge(Some(Selection::Ids(["default".to_owned()].into())));
     assert!(failure(world.run(KEEP, &purge)).contains("may also be in"));
 }
+
+#[test]
+fn rm_waits_for_a_glob_whose_disk_is_unmounted() {
+    let (world, first) = two_tenants();
+    fs::remove_dir_all(first).unwrap();
+    let more = format!(r#"store "more" kind="openai-agents" path={:?}"#, world.outside("disk").join("*/chat.db"));
+    assert!(
+        refusal_of_rm(&world.with_stores(&format!("{}; {more}", world.stores))).unwrap().contains("may also be in")
+    );
+}

@@ -117,6 +117,12 @@ fn a_hold_outlasts_the_renaming_of_a_view() {
     let world = chats(&view("owners"), fact);
     let hold = r#"hold "case" reason="Legal" { match { user "old" } }"#;
     world.apply(&format!("{hold}; {KEEP}"));
-    execute(&world, &format!("DROP VIEW owners; {}", view("people")));
-    assert!(!world.plan(&format!("{hold}; {DELETE}")).gone().contains(&"old"));
+    execute(&world, &view("alias"));
+    world.apply(&format!("{hold}; {KEEP}"));
+    let start = world.image();
+    for successor in [&*view("people"), "DROP VIEW alias; CREATE TABLE alias (chat, owner)"] {
+        world.go_back_to(&start);
+        execute(&world, &format!("DROP VIEW owners; {successor}"));
+        assert!(!world.plan(&format!("{hold}; {DELETE}")).gone().contains(&"old"), "{successor}");
+    }
 }

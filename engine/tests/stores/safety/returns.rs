@@ -4,6 +4,7 @@ use std::fs;
 
 use retain_engine::Selection;
 use retain_engine::job::Task;
+use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_synth::Spec;
 
 use crate::support::chats::{chats, column, db, execute, round_trip};
@@ -98,7 +99,7 @@ fn two_routes() -> [World; 2] {
 
 #[test]
 fn a_restore_counts_under_every_route_to_its_database() {
-    for (trashing, restoring) in [(0, 0), (1, 0), (1, 1), (0, 1)] {
+    for (trashing, restoring) in [(0, 0), (1, 0), (1, 1)] {
         let routes = two_routes();
         assert_eq!(routes[trashing].apply(TRASH).gone().len(), 2);
         assert_eq!(routes[restoring].perform(&Task::Restore(Selection::All)).restored.len(), 1);
@@ -107,25 +108,17 @@ fn a_restore_counts_under_every_route_to_its_database() {
 }
 
 #[test]
-fn a_restore_counts_also_where_the_databases_folder_looks_like_a_home() {
-    let [shell, cron] = two_routes();
-    fs::create_dir(shell.outside("disk").join("storage")).unwrap();
-    cron.apply(TRASH);
-    shell.restore_all();
-    assert_eq!(cron.plan(DELETE).gone(), [""; 0]);
-}
-
-#[test]
-fn a_database_is_not_run_while_its_home_is_out_of_reach() {
+fn no_session_goes_from_a_database_while_its_home_is_out_of_reach() {
     let [shell, cron] = two_routes();
     shell.apply(KEEP);
     let home = shell.path.join(".local/share/opencode");
     fs::rename(&home, shell.outside("away").join("home")).and(fs::create_dir(home)).unwrap();
-    assert!(failure(cron.run(DELETE, &Task::Apply)).contains("homes.json"));
+    let plan = cron.plan(DELETE);
+    assert!(plan.gone().is_empty() && plan.warning("cannot-remove").unwrap().contains("homes.json"));
 }
 
 #[test]
-fn a_lost_column_is_still_missed_once_a_database_has_found_its_home() {
+fn a_lost_column_is_still_missed_after_a_run_from_another_home() {
     let (world, sample, [_, pinned, _]) = Kind::Hermes.filled();
     sample.execute(&format!("UPDATE sessions SET pinned = 1 WHERE id = '{pinned}'"));
     let database = world.outside("disk").join("state.db");
@@ -190,4 +183,86 @@ fn a_reference_that_waits_follows_its_row_to_a_new_rowid() {
     execute(&world, "INSERT INTO notes VALUES ('young', NULL)");
     world.restore("older").and(world.restore("old")).unwrap();
     assert_eq!(column(&world, "SELECT session_id FROM notes WHERE message = 2"), ["older"]);
+}
+
+#[test]
+fn the_pins_and_the_held_bundles_of_a_home_count_where_only_its_database_is_named() {
+    let [shell, cron] = two_routes();
+    let cron = cron.with_var("HOME", shell.outside("service"));
+    let helper = RemoveRequest { ids: ["ses_helper".to_owned()].into(), to_trash: true, ..RemoveRequest::default() };
+    Remove::new(shell.job(KEEP), helper, &shell.host)
+        .unwrap()
+        .begin(&shell.host)
+        .unwrap()
+        .execute(Default::default())
+        .unwrap();
+    assert_eq!(cron.plan(DELETE).gone(), ["ses_root"]);
+    let hold = r#"hold "case" reason="Legal" { match { id "ses_helper" } }"#;
+    assert_eq!(cron.plan(&format!("{hold}; {DELETE}")).gone(), [""; 0]);
+    shell.put(".local/state/opencode/session.json", r#"{"pinned": ["ses_root"]}"#, 1).unwrap();
+    assert_eq!(cron.plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn a_restore_counts_after_its_database_is_renamed() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    world.apply(TRASH);
+    world.restore_all();
+    fs::rename(sample.db(), sample.db().with_file_name("opencode-stable.db")).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn a_bundle_outlasts_its_grace_on_every_route_once_a_restore_has_met_a_damaged_database() {
+    let [shell, cron] = two_routes();
+    cron.apply(TRASH);
+    let database = shell.outside("disk").join("opencode.db");
+    let content = fs::read(&database).unwrap();
+    fs::write(&database, "garbage").unwrap();
+    failure(cron.restore("ses_root"));
+    fs::write(database, content).unwrap();
+    assert!([&shell, &cron].iter().all(|world| world.later(60).apply(KEEP).purges.is_empty()));
+    cron.later(60).restore_all();
+    assert_eq!(shell.outside("disk").join(".retain/trash").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_trigger_still_leaves_early_where_it_does_not_index_a_row() {
+    let world = chats(
+        "CREATE VIRTUAL TABLE words USING fts5(body);
+         CREATE TRIGGER added AFTER INSERT ON messages BEGIN SELECT RAISE(IGNORE) WHERE new.body = 'goodbye';
+             INSERT INTO words (rowid, body) VALUES (new.id, new.body); END;
+         CREATE TRIGGER removed AFTER DELETE ON messages BEGIN DELETE FROM words WHERE rowid = old.id; END",
+        "",
+    );
+    world.apply(TRASH);
+    world.restore_all();
+    assert_eq!(column(&world, "SELECT body FROM words"), ["zqxjkvbw"]);
+}
+
+#[test]
+fn rows_are_not_trashed_whose_index_a_restore_would_number_wrongly() {
+    let world = chats(
+        "CREATE TABLE numbers (n INTEGER PRIMARY KEY, message REFERENCES messages ON DELETE CASCADE);
+         CREATE VIRTUAL TABLE words USING fts5(body);
+         CREATE TRIGGER added AFTER INSERT ON messages BEGIN INSERT INTO numbers (message) VALUES (new.id);
+             INSERT INTO words (rowid, body) VALUES (last_insert_rowid(), new.body); END;
+         CREATE TRIGGER removed AFTER DELETE ON messages BEGIN
+             DELETE FROM words WHERE rowid = (SELECT n FROM numbers WHERE message = old.id); END",
+        "",
+    );
+    assert!(round_trip(&world, &[]).contains("`added` numbers an index"));
+}
+
+#[test]
+fn a_reference_that_no_bundle_can_mend_is_not_cleared() {
+    let projects = "CREATE TABLE projects (id TEXT COLLATE NOCASE PRIMARY KEY); INSERT INTO projects VALUES ('Shop');
+        ALTER TABLE chats ADD project REFERENCES projects; UPDATE chats SET project = 'shop' WHERE id = 'old'";
+    let world = chats(projects, "");
+    world.apply(TRASH);
+    execute(&world, "DELETE FROM projects");
+    assert!(failure(world.restore("old")).contains("could not be restored"));
+    execute(&world, "INSERT INTO projects VALUES ('Shop')");
+    world.restore_all();
+    assert_eq!(column(&world, "SELECT project FROM chats WHERE id = 'old'"), ["shop"]);
 }

@@ -6,29 +6,45 @@ use super::{Importer, Staged};
 use crate::error::{DatabaseFailure, Error, Result};
 use crate::layout::sql::{Token, scan, tokens};
 use crate::sql::Refusals;
-use crate::sqlite::Footprint;
 use crate::sqlite::connection::{Verb, Write, quoted};
 use crate::sqlite::graph::Node;
 use crate::sqlite::schema::{Table, TableKind, joined, listed, same};
 use crate::sqlite::triggers::Tripwire;
+use crate::sqlite::{Database, Footprint};
 
 impl Footprint<'_> {
     /// The sessions whose rows a restore could not put back, as where only the agent has a function that a check calls.
     pub(crate) fn unrestorable(&self) -> Result<Refusals> {
         let mut refusals = Refusals::new();
         for (at, Node { table, .. }) in self.nodes() {
-            match self.db.connection.prepare(&any_insert(table)).map_err(Error::from) {
-                Err(Error::Database { kind: DatabaseFailure::BadStatement, message }) => {
-                    let table = self.database.label(&table.name);
-                    let why = format!(
-                        "a restore could not put its rows back into `{table}` ({message}); `delete` needs no restore"
-                    );
-                    refusals.entry(why).or_default().extend(self.owners_of(&self.deletion(at))?);
-                }
-                prepared => drop(prepared?),
+            if let Some(cause) = self.database.obstacle_to_restoring(table)? {
+                let table = self.database.label(&table.name);
+                let why = format!(
+                    "a restore could not put its rows back into `{table}` ({cause}); `delete` needs no restore"
+                );
+                refusals.entry(why).or_default().extend(self.owners_of(&self.deletion(at))?);
             }
         }
         Ok(refusals)
+    }
+}
+
+impl Database {
+    fn obstacle_to_restoring(&self, table: &Table) -> Result<Option<String>> {
+        let triggers = match self.db.triggers_of(&any_insert(table)) {
+            Err(Error::Database { kind: DatabaseFailure::BadStatement, message }) => return Ok(Some(message)),
+            triggers => triggers?,
+        };
+        for (name, writes) in &triggers {
+            let keeps_index = writes.iter().any(|write| self.side_effect(write).is_none());
+            if keeps_index
+                && !self.is_upkeep(writes)
+                && tokens(&self.db.trigger_sql(name)?).any(|token| token.is_word("last_insert_rowid"))
+            {
+                return Ok(Some(format!("the trigger `{name}` numbers an index by a row that it inserts itself")));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -77,7 +93,7 @@ impl Importer<'_> {
             None => self.tables.iter().any(|staged| same(&staged.table.name, &write.table)),
         };
         let definitions = triggers.keys().map(|name| db.trigger_sql(name)).collect::<Result<Vec<_>>>()?;
-        let has_guard = definitions.iter().any(|sql| raises(sql));
+        let has_guard = definitions.iter().any(|sql| refuses_rows(sql, sql));
         if wires.is_empty() && !has_guard && !triggers.values().flatten().any(is_unstoppable) {
             return insert();
         }
@@ -88,7 +104,9 @@ impl Importer<'_> {
         };
         for (writes, definition) in triggers.values().zip(&definitions) {
             // A guard speaks of new rows, and these were in the store before.
-            let is_wanted = |statement: &str| !raises(statement) && !writes_of(statement, writes).any(is_unwanted);
+            let is_wanted = |statement: &str| {
+                !refuses_rows(statement, definition) && !writes_of(statement, writes).any(is_unwanted)
+            };
             let copy = with_statements(definition, is_wanted);
             db.change(&copy.replacen("CREATE TRIGGER", "CREATE TEMP TRIGGER", 1))?;
         }
@@ -113,9 +131,11 @@ impl Importer<'_> {
     }
 }
 
-/// Whether a trigger, or one of its statements, can refuse a row.
-fn raises(sql: &str) -> bool {
-    tokens(sql).any(|token| token.is_word("raise"))
+/// Whether a `part` of a `trigger` can refuse a row. After the insert, `RAISE(IGNORE)` only ends the trigger.
+fn refuses_rows(part: &str, trigger: &str) -> bool {
+    let is_after = tokens(trigger).take_while(|token| !token.is_word("on")).any(|token| token.is_word("after"));
+    let refuses = |[raise, _, how]: &[Token; 3]| raise.is_word("raise") && !(is_after && how.is_word("ignore"));
+    Vec::from_iter(tokens(part)).array_windows().any(refuses)
 }
 
 /// Those of a trigger's `writes` that are to the table which one of its statements changes.
