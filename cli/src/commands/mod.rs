@@ -58,6 +58,7 @@ pub(crate) struct Cli {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     Demo(demo::Args),
     Status(status::Args),

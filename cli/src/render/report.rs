@@ -3,7 +3,7 @@
 use anstyle::Style;
 use retain_engine::job::Ids;
 use retain_engine::policy::Action;
-use retain_engine::report::Report;
+use retain_engine::report::{Report, StoreReport};
 
 use super::screen::Screen;
 use super::sentences;
@@ -106,7 +106,12 @@ fn largest(screen: &mut Screen, Summary { report, stores, largest, .. }: &Summar
         return;
     }
     let is_one_store = matches!(&stores[..], [only] if only.paths.len() == 1);
-    let stored = report.stores.iter().flat_map(|store| &store.sessions).map(|session| &session.id);
+    // A store's sessions are sorted, so only an id's neighbours can make its short form longer.
+    let stored = report.stores.iter().flat_map(|StoreReport { sessions, .. }| {
+        let places =
+            largest.iter().take(MOST_SESSIONS).map(|(_, shown)| sessions.partition_point(|it| it.id < shown.id));
+        places.flat_map(|at| sessions[at.saturating_sub(1)..].iter().take(3)).map(|session| &session.id)
+    });
     let ids: Ids = stored.chain(report.stores.iter().flat_map(|store| &store.bundled_ids)).cloned().collect();
     let mut table = Table::new([Whole, Number, Number, Text, Id, Text]);
     for (store, session) in largest.iter().take(MOST_SESSIONS) {

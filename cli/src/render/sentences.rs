@@ -56,10 +56,12 @@ pub(crate) fn backdated(report: &Report, provenance: &Provenance) -> Option<Time
 /// The largest sessions that are trashed or deleted, each with the name of its store.
 pub(crate) fn largest(report: &Report) -> Vec<(&str, &SessionReport)> {
     let sessions = report.stores.iter().flat_map(|store| repeat(&*store.name).zip(&store.sessions));
-    let mut leaving: Vec<_> = sessions.filter(|(_, session)| session.action.removes()).collect();
-    leaving.sort_by_key(|(_, session)| Reverse(session.bytes));
-    leaving.truncate(LARGEST);
-    leaving
+    let mut largest = Vec::<(_, &SessionReport)>::new();
+    for (store, session) in sessions.filter(|(_, session)| session.action.removes()) {
+        largest.insert(largest.partition_point(|(_, other)| other.bytes >= session.bytes), (store, session));
+        largest.truncate(LARGEST);
+    }
+    largest
 }
 
 /// `0 archived, 3 trashed, 1 deleted`

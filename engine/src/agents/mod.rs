@@ -51,7 +51,8 @@ impl Agent {
     /// A fork can do what its original can, and has as much of its adapter as that lends.
     fn from_file(name: &'static str, text: &'static str) -> Self {
         let own = outline::kind(name, text);
-        match WITH_ADAPTERS.into_iter().find(|agent| Some(agent.kind.name) == outline::original(text)) {
+        let original = outline::original(text);
+        match WITH_ADAPTERS.into_iter().find(|agent| Some(agent.kind.name) == original) {
             Some(Self { kind, adapter, .. }) => {
                 let kind = Kind { name, facts: kind.facts.union(own.facts), native: own.native, ..*kind };
                 Self::new(kind, text, Box::leak(adapter.fork(name)))

@@ -7,8 +7,9 @@ use crate::session::{FactName, FactSet};
 
 /// The first word of each line, with the string that follows it.
 fn heads(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    let lines = text.lines().filter_map(|line| line.trim_start().split_once(" \""));
-    lines.map(|(word, rest)| (word, rest.split('"').next().unwrap_or_default()))
+    // Searching for a character costs a fraction of searching for a string, and every command does this.
+    let lines = text.lines().filter_map(|line| line.split_once('"'));
+    lines.map(|(word, rest)| (word.trim_ascii(), rest.split('"').next().unwrap_or_default()))
 }
 
 /// What the kind can do.
@@ -39,7 +40,7 @@ pub(super) fn kind(name: &'static str, text: &str) -> Kind {
 
 /// The kind that it is `like`.
 pub(super) fn original(text: &str) -> Option<&str> {
-    heads(text).find_map(|(word, kind)| (word == "like").then_some(kind))
+    text.split_once("\n    like \"")?.1.split('"').next()
 }
 
 /// Its `home` lines.

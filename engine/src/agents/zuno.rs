@@ -54,7 +54,7 @@ impl AgentAdapter for Zuno {
 
     fn aliases(&self, id: &str, _transcripts: &[&OsStr]) -> Vec<String> {
         let is_odd = |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '-');
-        id.contains(is_odd).then(|| id.replace(is_odd, "-")).into_iter().collect()
+        id.bytes().map(char::from).any(is_odd).then(|| id.replace(is_odd, "-")).into_iter().collect()
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {

@@ -289,7 +289,12 @@ impl Job {
     pub fn plan(&self, facts: FactSet, host: &Host) -> Report {
         let plan = |located| Planner { facts, ..self.planner(located, host)? }.plan(located);
         let stores = self.read_each(|located| match plan(located) {
-            Ok((_, report)) => report,
+            Ok((plan, report)) => {
+                // Freeing a million sessions takes as long as printing them.
+                let sessions = plan.survey.inventory.sessions;
+                rayon::spawn(|| drop(sessions));
+                report
+            }
             Err(error) => located.failure(&error),
         });
         self.report(stores, host)

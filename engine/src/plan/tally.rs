@@ -205,7 +205,7 @@ fn keep_refused(survey: &mut Survey, refusals: Refusals) {
 pub(super) fn name_the_largest(report: &mut StoreReport, survey: &Survey) -> Result<()> {
     let sessions = &mut report.sessions;
     let mut leaving: Vec<_> = survey.inventory.indices().filter(|at| sessions[*at].action.removes()).collect();
-    leaving.sort_by_key(|at| Reverse(sessions[*at].bytes));
+    leaving.sort_by_cached_key(|at| Reverse(sessions[*at].bytes));
     leaving.truncate(LARGEST);
     for (at, title) in survey.read_titles(&leaving)? {
         sessions[at].title = Some(title);

@@ -3,7 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Database;
@@ -26,7 +27,8 @@ pub(crate) struct Writer<'a> {
     reserve: u64,
     /// When the write lock was last taken, and when it was let go.
     last_tx: Cell<Option<(Instant, Instant)>>,
-    health: RefCell<Option<JoinHandle<Result<()>>>>,
+    /// The outcome of the check for damage, while that is under way.
+    health: RefCell<Option<Receiver<Result<()>>>>,
 }
 
 impl<'a> Writer<'a> {
@@ -52,16 +54,25 @@ impl<'a> Writer<'a> {
     pub(crate) fn check_health(&self) -> Result<()> {
         let checks: Vec<_> = self.databases.iter().map(|database| database.health_check()).collect();
         let host = self.host.clone();
-        self.health.replace(Some(thread::spawn(move || checks.iter().try_for_each(|check| check.run(&host)))));
+        let (done, outcome) = mpsc::channel();
+        thread::spawn(move || done.send(checks.iter().try_for_each(|check| check.run(&host))));
+        self.health.replace(Some(outcome));
         if self.has_wals { Ok(()) } else { self.await_health(&mut Watchdog::when_cancelled(self.host)) }
     }
 
     pub(super) fn await_health(&self, watchdog: &mut Watchdog) -> Result<()> {
-        while self.health.borrow().as_ref().is_some_and(|check| !check.is_finished()) {
-            watchdog.check()?;
-            thread::sleep(Duration::from_millis(1));
+        let mut health = self.health.borrow_mut();
+        while let Some(outcome) = health.as_ref() {
+            match outcome.recv_timeout(Duration::from_millis(1)) {
+                Ok(outcome) => {
+                    *health = None;
+                    return outcome;
+                }
+                Err(RecvTimeoutError::Timeout) => watchdog.check()?,
+                Err(RecvTimeoutError::Disconnected) => panic!("the check for damage has panicked"),
+            }
         }
-        self.health.take().map_or(Ok(()), |check| check.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        Ok(())
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -182,7 +193,7 @@ impl<'a> Writer<'a> {
 impl Drop for Writer<'_> {
     fn drop(&mut self) {
         // Its connection must close before ours, or the WAL is left behind.
-        self.health.take().map(JoinHandle::join);
+        self.health.take().map(|outcome| outcome.recv());
     }
 }
 

@@ -111,11 +111,17 @@ impl<'a> Section<'a> {
 
     /// `unused for 91 to 384 days`, or the first session's own reason where all have the same age.
     fn why(&self, sessions: &[&SessionReport]) -> String {
-        let ages = || sessions.iter().filter_map(|session| Some(self.report.now.duration_since(session.updated?)));
-        let for_size = sessions.iter().filter(|session| session.cause == Cause::OverBudget).count() as u64;
+        let (mut span, mut for_size) = (None, 0);
+        for SessionReport { updated, cause, .. } in sessions {
+            if let Some(time) = *updated {
+                span = Some(span.map_or((time, time), |(first, last)| (time.min(first), time.max(last))));
+            }
+            for_size += u64::from(*cause == Cause::OverBudget);
+        }
         let aside =
             if for_size > 0 { format!("; {} over the rule's size limit", number(for_size)) } else { String::new() };
-        let range = ages().min().zip(ages().max()).and_then(|(least, most)| duration_range(least, most));
+        let age = |time| self.report.now.duration_since(time);
+        let range = span.and_then(|(first, last)| duration_range(age(last), age(first)));
         range.map_or_else(|| sessions[0].reason.clone(), |range| format!("unused for {range}{aside}"))
     }
 

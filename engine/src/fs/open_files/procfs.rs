@@ -15,6 +15,8 @@ use crate::error::IfValid;
 
 /// The kernel's flag for a process that was forked and has not yet started a program.
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
+/// Its flag for one of its own threads.
+const KERNEL_THREAD: u64 = 0x20_0000;
 
 /// The descriptors that other processes have on the `wanted` files.
 pub(super) fn find(_paths: &[PathBuf], wanted: &HashSet<FileId>) -> io::Result<Vec<OpenFile>> {
@@ -44,7 +46,27 @@ pub(super) fn all() -> io::Result<Option<HashSet<FileId>>> {
 
 fn other_processes(own_pid: &OsStr) -> io::Result<Vec<u32>> {
     let names = fs::read_dir("/proc")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
-    Ok(names.iter().filter(|name| *name != own_pid).filter_map(|name| name.to_str()?.parse().if_valid()).collect())
+    let of_kernel = kernel_threads();
+    let pids = names.iter().filter(|name| *name != own_pid).filter_map(|name| name.to_str()?.parse().if_valid());
+    Ok(pids.filter(|pid| !of_kernel.contains(pid)).collect())
+}
+
+/// They have no descriptors, and are most of a server's processes. Where they cannot be listed, each is looked at.
+fn kernel_threads() -> HashSet<u32> {
+    let is_their_parent = parent_and_flags(2).is_some_and(|(_, flags)| flags & KERNEL_THREAD != 0);
+    match fs::read_to_string("/proc/2/task/2/children") {
+        Ok(children) if is_their_parent => {
+            children.split_whitespace().filter_map(|pid| pid.parse().if_valid()).collect()
+        }
+        _ => HashSet::default(),
+    }
+}
+
+fn parent_and_flags(pid: u32) -> Option<(String, u64)> {
+    let Ok(stat) = fs::read_to_string(format!("/proc/{pid}/stat")) else { return None };
+    let fields: Vec<_> = stat.rsplit(')').next()?.split_whitespace().collect();
+    let [_, parent, _, _, _, _, flags, ..] = fields[..] else { return None };
+    Some((parent.to_owned(), flags.parse().if_valid()?))
 }
 
 pub(super) fn files_of(pid: u32) -> io::Result<Vec<OpenFile>> {
@@ -53,10 +75,7 @@ pub(super) fn files_of(pid: u32) -> io::Result<Vec<OpenFile>> {
 
 /// Until a child of this process starts its program, it has a copy of each of this process's descriptors.
 fn is_starting_child(pid: u32, own_pid: &OsStr) -> bool {
-    let Ok(stat) = fs::read_to_string(format!("/proc/{pid}/stat")) else { return false };
-    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    let [_, parent, _, _, _, _, flags, ..] = fields[..] else { return false };
-    own_pid == parent && matches!(flags.parse::<u64>(), Ok(flags) if flags & FORKED_WITHOUT_EXEC != 0)
+    parent_and_flags(pid).is_some_and(|(parent, flags)| own_pid == &*parent && flags & FORKED_WITHOUT_EXEC != 0)
 }
 
 fn descriptors(pid: u32, mut is_wanted: impl FnMut(FileId) -> bool) -> io::Result<Vec<OpenFile>> {
@@ -64,6 +83,10 @@ fn descriptors(pid: u32, mut is_wanted: impl FnMut(FileId) -> bool) -> io::Resul
     let Some(folder) = if_visible(sys::open(format!("/proc/{pid}/fd"), flags, Mode::empty()))? else {
         return Ok(Vec::new());
     };
+    // In a container, root can list the descriptors of a process and yet follow none of them.
+    if sys::readlinkat(&folder, c"0", Vec::new()) == Err(Errno::ACCESS) {
+        return Ok(Vec::new());
+    }
     let mut entries = sys::Dir::new(folder)?;
     let mut found = Vec::new();
     while let Some(entry) = if_visible(entries.read().transpose())?.flatten() {
