@@ -54,6 +54,8 @@ struct Reference {
     on_delete: char,
     /// The columns that `SET NULL` names, if any.
     cleared: Vec<String>,
+    /// Whether the server has checked every row against it.
+    is_valid: bool,
 }
 
 /// SQL that is true where the search path names the schema `n`, and the role may not use it. The server passes over such a
@@ -107,7 +109,7 @@ pub(super) fn read(connection: &Connection) -> Result<Vec<Relation>> {
             'foreign_keys', ARRAY(
                 SELECT json_build_object(
                     'columns', {own}, 'parent', {parent}, 'parent_columns', {theirs}, 'on_delete', confdeltype,
-                    'cleared', {cleared})
+                    'cleared', {cleared}, 'is_valid', convalidated)
                 FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'f' AND conparentid = 0 ORDER BY conname)
         )::text FROM pg_class c JOIN reached USING (oid) WHERE NOT relispartition ORDER BY relname, c.oid"
     );
@@ -149,7 +151,7 @@ pub(super) fn schema(relations: &[Relation]) -> Schema {
 
 impl Relation {
     fn table(&self) -> Table {
-        let key = |Reference { columns, parent, parent_columns, on_delete, cleared }: &Reference| ForeignKey {
+        let key = |Reference { columns, parent, parent_columns, on_delete, cleared, .. }: &Reference| ForeignKey {
             cleared: (!cleared.is_empty()).then(|| cleared.clone()),
             columns: columns.clone(),
             parent: parent.clone(),
@@ -175,6 +177,11 @@ impl Relation {
             foreign_keys: self.foreign_keys.iter().map(key).collect(),
             ..Table::default()
         }
+    }
+
+    /// Whether a value of `column` may have led nowhere all along, under a key that is `NOT VALID`.
+    pub(super) fn may_dangle(&self, column: &str) -> bool {
+        self.foreign_keys.iter().any(|key| !key.is_valid && key.columns.iter().any(|own| own == column))
     }
 
     /// The columns that an insert gives a value.

@@ -363,7 +363,7 @@ fn is_same_place(folder: &Path, bundle: &Bundle) -> bool {
 fn reason_to_keep(rows: RowsAre, Loaded { unplaced, .. }: Loaded) -> Option<String> {
     let why = match rows {
         RowsAre::Altered => {
-            "a trigger, or a row number or a key that has been used again, has changed rows of this restore"
+            "a trigger, a key that leads nowhere, or a number or key that was used again has changed rows of this restore"
         }
         RowsAre::Unlisted => "its rows are back in tables that this version of the agent no longer reads",
         RowsAre::Changed => "the session has changed since the restore was interrupted",

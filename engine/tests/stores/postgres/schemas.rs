@@ -337,3 +337,14 @@ fn a_column_of_large_objects_keeps_every_session() {
         report.gone().is_empty() && report.warning("cannot-remove").unwrap().contains("`turn.body` refers to large")
     );
 }
+
+#[test]
+fn a_bundle_is_kept_when_a_reference_that_never_held_is_cleared() {
+    let Some(site) = own(
+        "ALTER TABLE chat ADD origin int DEFAULT 99; ALTER TABLE chat ADD FOREIGN KEY (origin) REFERENCES chat NOT VALID",
+    ) else {
+        return;
+    };
+    site.apply(TRASH);
+    assert!(site.restore_all().warning("bundle-kept").is_some());
+}

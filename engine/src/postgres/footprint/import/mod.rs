@@ -166,9 +166,9 @@ impl<'a> Importer<'a> {
         Ok(self.insert_rows(true)? && self.has_all(|_| true)?)
     }
 
-    /// Says whether triggers have changed nothing more.
+    /// Says whether nothing more has changed, by a trigger or for a key.
     fn insert_rows(&mut self, all_yield: bool) -> Result<bool> {
-        self.loosen_references()?;
+        let is_exact = self.loosen_references()?;
         let (connection, graph) = (&self.database.connection, &self.database.graph);
         self.tables.sort_by_key(|staged| graph.position(&staged.table.name).unwrap_or(usize::MAX));
         let yields = |staged: &Staged| all_yield || staged.header.shared;
@@ -222,7 +222,7 @@ impl<'a> Importer<'a> {
                 Ok(Changes::default())
             })?;
         }
-        Ok(is_untouched)
+        Ok(is_untouched && is_exact)
     }
 
     /// A shared row may only yield to one with its key, and not to one that has taken another of its unique values.

@@ -12,8 +12,10 @@ use crate::sql::graph::Node;
 use crate::sql::schema::{ForeignKey, joined, same};
 
 impl Importer<'_> {
-    /// Clears each staged reference that is optional and whose target is gone, and notes how to set it again.
-    pub(super) fn loosen_references(&mut self) -> Result<()> {
+    /// Clears each staged reference that is optional and whose target is gone, and notes how to set it again. False if
+    /// there may never have been a target.
+    pub(super) fn loosen_references(&mut self) -> Result<bool> {
+        let mut is_exact = true;
         let graph = &self.database.graph;
         let optional = graph.optional_references().map(|(edge, cleared)| (&edge.table, &edge.columns[..], cleared));
         let nullable = graph.nodes.iter().flat_map(|Node { table, .. }| {
@@ -29,6 +31,7 @@ impl Importer<'_> {
             let Some((key, at)) = key.zip(at) else { continue };
             for row in self.rows_without_target(&self.tables[at], key)? {
                 let staged = &mut self.tables[at];
+                is_exact &= !staged.table.may_dangle(column);
                 let cells = |names: &[String]| {
                     let cell =
                         |name| Some(staged.values(name)?[row].clone().map_or(Cell::Null, |it| Cell::Text(it.into())));
@@ -41,7 +44,7 @@ impl Importer<'_> {
                 }
             }
         }
-        Ok(())
+        Ok(is_exact)
     }
 
     /// The places of the `staged` rows whose `key`, of one column, leads to no row that is there or staged.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Importer, OLD_ROWID, Staged};
 use crate::error::{Error, Result};
 use crate::rows::Cell;
-use crate::sqlite::connection::quoted;
+use crate::sqlite::connection::{literal, quoted};
 use crate::sqlite::graph::{Edge, Referent};
 use crate::sqlite::schema::{Affinity, Table, TableKind, joined, qualified, same};
 
@@ -13,12 +13,42 @@ use crate::sqlite::schema::{Affinity, Table, TableKind, joined, qualified, same}
 const AMOUNT_WORDS: &str =
     "active bytes count depth has is length order ordinal position revision seq sequence size tokens total version";
 
+/// Each number that this connection has changed, by its table's name. Bundles of different runs come back in turn.
+const MOVED: &str = "temp.retain_moved";
+
 impl<'a> Importer<'a> {
     /// Gives new numbers to the staged rows whose own are taken, and to all that refers to those.
     pub(super) fn renumber(&mut self) -> Result<()> {
+        self.database
+            .db
+            .run(&format!("CREATE TABLE IF NOT EXISTS {MOVED} (name, old, new, PRIMARY KEY (name, old))"))?;
         let shifts = (0..self.tables.len()).map(|at| self.renumber_if_taken(at)).collect::<Result<Vec<_>>>()?;
+        self.follow_earlier_moves()?;
         let mut texts = self.tables.iter().filter(|staged| staged.table.kind == TableKind::FullText);
         texts.try_for_each(|text| self.renumber_full_text(text, &shifts))
+    }
+
+    /// Points the staged references to rows that an earlier batch has given new numbers to those.
+    fn follow_earlier_moves(&self) -> Result<()> {
+        let (db, schema) = (&self.database.db, &self.database.schema);
+        let names: Vec<String> = db.all(&format!("SELECT DISTINCT name FROM {MOVED}"), |row| row.get(0))?;
+        for table in names.iter().filter_map(|name| schema.table(name)) {
+            let (moves, id) = (format!("{MOVED} m WHERE m.name = {}", literal(&table.name)), &table.primary_key[0]);
+            let own = self.tables.iter().filter(|it| it.table.name == table.name && it.has(id));
+            for (referrer, column) in self.referrers_of(table) {
+                for Staged { name, .. } in self.tables.iter().filter(|it| it.table.name == referrer && it.has(column)) {
+                    let column = quoted(column);
+                    let is_own = own
+                        .clone()
+                        .map(|it| format!(" AND c.{column} NOT IN (SELECT {} FROM {})", quoted(id), it.name));
+                    db.run(&format!(
+                        "UPDATE {name} AS c SET {column} = m.new FROM {moves} AND m.old = c.{column}{}",
+                        joined(is_own, "")
+                    ))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether the key of a table's rows is a number of their own: no session's id, and no other row's number.
@@ -116,6 +146,8 @@ impl<'a> Importer<'a> {
                 }
             }
         }
+        let moves = format!("SELECT {}, {id}, {id} + {shift} FROM {name}", literal(&table.name));
+        db.run(&format!("INSERT OR REPLACE INTO {MOVED} {moves}"))?;
         db.run(&format!("UPDATE {name} SET {id} = {id} + {shift}")).map(|()| shift)
     }
 
