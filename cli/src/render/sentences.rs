@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use retain_engine::Provenance;
 use retain_engine::decide::Cause;
 use retain_engine::policy::{Action, written_end};
-use retain_engine::report::{HoldReport, LARGEST, Report, SessionReport, StoreReport, Totals, TrashEntry};
+use retain_engine::report::{self, HoldReport, Report, SessionReport, StoreReport, Totals, TrashEntry};
 use retain_engine::review::Amount;
 
 use super::plain;
@@ -56,12 +56,7 @@ pub(crate) fn backdated(report: &Report, provenance: &Provenance) -> Option<Time
 /// The largest sessions that are trashed or deleted, each with the name of its store.
 pub(crate) fn largest(report: &Report) -> Vec<(&str, &SessionReport)> {
     let sessions = report.stores.iter().flat_map(|store| repeat(&*store.name).zip(&store.sessions));
-    let mut largest = Vec::<(_, &SessionReport)>::new();
-    for (store, session) in sessions.filter(|(_, session)| session.action.removes()) {
-        largest.insert(largest.partition_point(|(_, other)| other.bytes >= session.bytes), (store, session));
-        largest.truncate(LARGEST);
-    }
-    largest
+    report::largest(sessions.filter(|(_, session)| session.action.removes()), |(_, session)| session.bytes)
 }
 
 /// `0 archived, 3 trashed, 1 deleted`

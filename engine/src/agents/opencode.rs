@@ -79,13 +79,14 @@ impl AgentAdapter for OpenCode {
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
         // A fork's database may be named as this kind. It is called after the fork, as its folder of state is.
         let fork = store.database.as_ref().and_then(|path| path.file_stem()?.to_str()?.split('-').next());
-        let mut pinned = BTreeSet::new();
+        let (mut pinned, mut state_folders) = (BTreeSet::new(), Vec::new());
         for name in BTreeSet::from_iter(fork.into_iter().chain([self.name])) {
-            for state in settings::state_folders(store, host, name)? {
-                pinned.extend(settings::pins(&state.join("session.json"), "pinned")?);
-            }
+            state_folders.extend(settings::state_folders(store, host, name)?);
         }
-        Ok(Signals { pinned: Some(pinned), ..Signals::default() })
+        for state in &state_folders {
+            pinned.extend(settings::pins(&state.join("session.json"), "pinned")?);
+        }
+        Ok(Signals { pinned: Some(pinned), state_folders, ..Signals::default() })
     }
 
     fn revocation(

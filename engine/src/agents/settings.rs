@@ -92,6 +92,7 @@ pub(super) fn xdg_beside(data: &Path, host: &Host, agent: &str, variable: &str, 
 
 /// The folders in which `agent` may keep the state that goes with `store`: in its owner's home, in each home that it lies
 /// in by any name, and in this user's own, since a store that is named by its path can be theirs, with only its data moved.
+/// Those that an earlier run has found count too, and must be in reach.
 pub(super) fn state_folders(store: &Store, host: &Host, agent: &str) -> Result<Vec<PathBuf>> {
     let (variable, default) = ("XDG_STATE_HOME", ".local/state");
     let mut folders = BTreeSet::from([xdg_beside(&store.data, host, agent, variable, default)?]);
@@ -105,5 +106,9 @@ pub(super) fn state_folders(store: &Store, host: &Host, agent: &str) -> Result<V
         }
     }
     folders.extend(homes.iter().map(|home| home.join(default).join(agent)));
+    for known in store.state_folders.iter().filter(|known| known.ends_with(agent)) {
+        probe::expect_in_reach(known)?;
+        folders.insert(known.clone());
+    }
     Ok(folders.into_iter().collect())
 }

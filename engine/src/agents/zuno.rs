@@ -58,13 +58,14 @@ impl AgentAdapter for Zuno {
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
-        let mut signals = Signals::default();
+        let mut signals =
+            Signals { state_folders: settings::state_folders(store, host, "zuno")?, ..Signals::default() };
         // The password is for this user's servers, not for a port that another user's file names.
         let is_ours =
             |file: &Path| matches!(host.folder("XDG_STATE_HOME", ".local/state"), Ok(ours) if file.starts_with(&ours));
         let authorization = basic_authorization(host);
         let mut files = Vec::new();
-        for state in settings::state_folders(store, host, "zuno")? {
+        for state in &signals.state_folders {
             files.extend(probe::entries(&state.join("servers"))?);
         }
         files.retain(|file| !file.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));

@@ -9,6 +9,7 @@ use super::{linked_homes, overlapping};
 use crate::error::{Error, Result};
 use crate::fs::dir::{identity, is_same_file};
 use crate::fs::probe::{self, is_folder_of_owner};
+use crate::layout::FileRole;
 use crate::plan::LocatedStore;
 use crate::policy::StoreSpec;
 use crate::session::Text;
@@ -160,9 +161,8 @@ impl FoundStores {
     /// Tells each store of the other homes that earlier runs have seen beside it, and that may still be its owner's.
     fn recall_other_homes(&mut self) {
         for LocatedStore { store, .. } in self.stores.iter_mut().filter(|it| it.store.server.is_none()) {
-            match State::recorded_homes_of(store) {
-                Ok(homes) => store.recorded_homes = homes,
-                Err(error) => store.doubt = Some(error.to_string()),
+            if let Err(error) = recall_routes(store) {
+                store.doubt = Some(error.to_string());
             }
             // A store whose state cannot be read fails by itself.
             let recorded = State::other_homes_of(&store.data, &store.layout.name).unwrap_or_default();
@@ -210,4 +210,26 @@ impl FoundStores {
         }
         Ok(())
     }
+}
+
+/// Tells a store of the other homes that use its database, and of the folders in which any of them has found the agent's
+/// state. Fails if one has files that speak for its sessions, since a run reads those only in its own data directory.
+fn recall_routes(store: &mut Store) -> Result<()> {
+    store.recorded_homes = State::recorded_homes_of(store)?;
+    let homes = store.recorded_homes.iter().map(|home| &home.data);
+    for data in homes.clone().chain([&store.data]) {
+        store.state_folders.extend(State::state_folders_of(data, &store.layout.name)?);
+    }
+    let telling = store.layout.files.iter().filter(|line| line.role != FileRole::Side);
+    for top in telling.filter_map(|line| line.pattern.segments().split_last()?.1.first()?.literal()) {
+        for home in homes.clone().filter(|home| !is_same_file(&home.join(top), &store.data.join(top))) {
+            if !probe::entries(&home.join(top))?.is_empty() {
+                let home = home.display();
+                return Err(Error::Usage(format!(
+                    "its database has its files in `{home}`; name that folder as the store"
+                )));
+            }
+        }
+    }
+    Ok(())
 }

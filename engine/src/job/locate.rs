@@ -329,6 +329,7 @@ impl StoreLine<'_> {
                 other_homes,
                 linked_homes: Vec::new(),
                 recorded_homes: Vec::new(),
+                state_folders: Vec::new(),
                 lends_root: false,
                 data,
                 database,

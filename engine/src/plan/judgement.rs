@@ -22,7 +22,7 @@ use crate::session::FactName::{
 use crate::session::{Fact, FactSet, Inventory, SessionIdx, Subject, Text};
 use crate::state::backups::Backups;
 use crate::state::holds::EffectiveHolds;
-use crate::state::trash::{Shelf, Trash};
+use crate::state::trash::{Bundle, Shelf, Trash};
 use crate::state::{State, ViaCopy};
 use crate::store::adapter::OwnCleanup;
 use crate::store::files::claims::Claim;
@@ -183,8 +183,8 @@ impl Planner<'_> {
         }
         if let Some(trash) = trash.as_ref().filter(|_| has_holds) {
             judgement.hold_relatives_of_trashed(trash, &state.channel, self.host.now);
+            namesakes.bundles.extend(judgement.bundles_in_other_homes(&state.channel)?);
             judgement.hold_relatives_of_backups(namesakes, trash, &state.channel, self.host.now);
-            judgement.hold_relatives_in_other_homes(self.host.now)?;
         }
         if !judgement.backups.unreachable.is_empty() {
             judgement.survey.block_all("its backup must go with it, and a folder of backups cannot be read");
@@ -321,19 +321,22 @@ impl Judgement<'_> {
         }
     }
 
-    /// The same for the trash and the backups of each other home that uses the database.
-    fn hold_relatives_in_other_homes(&mut self, now: Timestamp) -> Result<()> {
+    /// The trash and the stand-ins of each other home that uses the database, as if they were of this `channel`.
+    fn bundles_in_other_homes(&mut self, channel: &str) -> Result<Vec<Bundle>> {
+        let mut bundles = Vec::new();
         for home in self.survey.store.as_recorded_homes() {
             let state = State::of(&home)?;
-            let (mut shelves, backups) = (state.trash()?, state.backups()?);
+            let (trash, backups) = (state.trash()?, state.backups()?);
             let stand_ins = backups.stand_ins(self.survey.inventory.sessions.iter().map(|it| &*it.id));
-            if !(shelves.unreadable.is_empty() && stand_ins.unreadable.is_empty() && backups.unreachable.is_empty()) {
+            if !(trash.unreadable.is_empty() && stand_ins.unreadable.is_empty() && backups.unreachable.is_empty()) {
                 self.survey.block_all(&format!("a hold may cover it through {UNREAD}"));
+                self.survey.is_complete = false;
             }
-            shelves.bundles.extend(stand_ins.bundles);
-            self.hold_relatives_of_trashed(&shelves, &state.channel, now);
+            let all = trash.bundles.into_iter().chain(stand_ins.bundles);
+            bundles.extend(all.filter(|bundle| bundle.manifest.channel == state.channel));
         }
-        Ok(())
+        bundles.iter_mut().for_each(|bundle| channel.clone_into(&mut bundle.manifest.channel));
+        Ok(bundles)
     }
 
     /// The sessions that are trashed or deleted.

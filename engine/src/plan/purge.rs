@@ -166,8 +166,14 @@ impl Planner<'_> {
             *spared = Some(Warning::new(WarningCode::Deferred, message));
             chosen.clear();
         }
-        // A fork that stays in the trash could not be resumed without its base.
-        let needed = trash.with_bases(|at| !chosen.contains_key(&at));
+        // A fork that stays, in the trash or in the store, could not be resumed without its base.
+        let in_store = judgement.survey.inventory.sessions.iter().zip(&judgement.verdicts.sessions);
+        let staying = in_store.filter(|(_, verdict)| verdict.fate.action() != Action::Delete);
+        let bases =
+            staying.flat_map(|(session, _)| session.bases()).filter(|id| judgement.survey.position(id).is_none());
+        let bases: BTreeSet<_> = bases.collect();
+        let is_base = |at: BundleIdx| trash.bundles[at].manifest.sessions.iter().any(|it| bases.contains(&it.id));
+        let needed = trash.with_bases(|at| !chosen.contains_key(&at) || is_base(at));
         let held = trash.with_bases(|at| bundle_verdicts[at].held_by.is_some());
         let named = |at: &&BundleIdx| chosen.contains_key(at) && self.names(&trash.bundles[**at].manifest);
         if let Some(at) = held.union(&needed).find(named) {
@@ -175,7 +181,9 @@ impl Planner<'_> {
             let why = if held.contains(at) {
                 format!("a held session needs `{id}`")
             } else {
-                format!("a fork in the trash cannot be resumed without `{id}`, so name that too")
+                format!(
+                    "a fork cannot be resumed without `{id}`, so remove that first, or name that too if it is in the trash"
+                )
             };
             return Err(Refusal::Unsafe(format!("{why}; nothing was purged")).into());
         }

@@ -1,6 +1,5 @@
 //! Sums of what goes. A preview and a run fill them in from the same marks.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use index_vec::{IndexVec, index_vec};
@@ -10,7 +9,7 @@ use crate::database::{Database, Footprint};
 use crate::decide::Verdicts;
 use crate::error::Result;
 use crate::policy::Fate;
-use crate::report::{DetachReport, FileReport, LARGEST, StoreReport, TableReport};
+use crate::report::{DetachReport, FileReport, StoreReport, TableReport, largest};
 use crate::rows::Size;
 use crate::session::{Fact, SessionIdx};
 use crate::sql::{Blocked, Refusals};
@@ -204,10 +203,8 @@ fn keep_refused(survey: &mut Survey, refusals: Refusals) {
 /// Reads the titles of the few leaving sessions that a preview names, where reading all would be slow.
 pub(super) fn name_the_largest(report: &mut StoreReport, survey: &Survey) -> Result<()> {
     let sessions = &mut report.sessions;
-    let mut leaving: Vec<_> = survey.inventory.indices().filter(|at| sessions[*at].action.removes()).collect();
-    leaving.sort_by_cached_key(|at| Reverse(sessions[*at].bytes));
-    leaving.truncate(LARGEST);
-    for (at, title) in survey.read_titles(&leaving)? {
+    let leaving = survey.inventory.indices().filter(|at| sessions[*at].action.removes());
+    for (at, title) in survey.read_titles(&largest(leaving, |at| sessions[*at].bytes))? {
         sessions[at].title = Some(title);
     }
     Ok(())

@@ -26,6 +26,16 @@ pub const REPORT_FORMAT: u32 = 1;
 /// How many of a store's largest leaving sessions are sure to have their titles in a report.
 pub const LARGEST: usize = 10;
 
+/// The first [`LARGEST`] of `items` by size. Of equal ones, the earlier comes first.
+pub fn largest<T, Size: Ord>(items: impl Iterator<Item = T>, size: impl Fn(&T) -> Size) -> Vec<T> {
+    let mut largest = Vec::new();
+    for item in items {
+        largest.insert(largest.partition_point(|other| size(other) >= size(&item)), item);
+        largest.truncate(LARGEST);
+    }
+    largest
+}
+
 /// What a policy does to its stores: a preview, or the record of a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {

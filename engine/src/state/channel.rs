@@ -104,6 +104,11 @@ impl State {
         Ok(homes.iter().map(|home| (home.0.clone(), linked.contains(home))).collect())
     }
 
+    /// The folders in which runs on the data directory `data` have found the state of an agent of this `kind`.
+    pub(crate) fn state_folders_of(data: &Path, kind: &str) -> Result<Vec<PathBuf>> {
+        Ok(Self::state_file_in(data)?.state_folders.remove(kind).into_iter().flatten().map(|path| path.0).collect())
+    }
+
     /// Relative if it is in the data directory, so that a store can move.
     fn place_of_database(&self) -> Option<&Path> {
         let (named, real) = self.database.as_ref().zip(self.identity.database.as_ref())?;

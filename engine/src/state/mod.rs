@@ -80,6 +80,9 @@ pub(crate) struct StateFile {
     /// For each kind, the databases elsewhere that a run has seen beside this home, and that may use its files.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) guests: BTreeMap<String, BTreeSet<RawPath>>,
+    /// For each kind, the folders elsewhere in which a run has found the agent's state.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) state_folders: BTreeMap<String, BTreeSet<RawPath>>,
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 

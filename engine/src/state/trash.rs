@@ -390,8 +390,17 @@ impl State {
             }
         }
         let mut is_own = HashMap::new();
-        for Bundle { manifest, .. } in &mut trash.bundles {
-            if *is_own.entry(manifest.channel.clone()).or_insert_with_key(|name| self.is_own_channel(name)) {
+        let beside = self.former_data_directory()?.zip(self.identity.database.as_ref());
+        for Bundle { manifest, folder, .. } in &mut trash.bundles {
+            // In its own folder the database has its plain name, whatever mark it needs in this data directory.
+            let is_own_beside = beside.is_some_and(|(former, database)| {
+                folder.path().starts_with(former.join(STATE_FOLDER))
+                    && manifest.kind == self.identity.kind
+                    && database.ends_with(&manifest.channel)
+            });
+            if is_own_beside
+                || *is_own.entry(manifest.channel.clone()).or_insert_with_key(|name| self.is_own_channel(name))
+            {
                 manifest.channel.clone_from(&self.channel);
                 manifest.doubt_new(self.identity.facts);
             }

@@ -253,6 +253,8 @@ pub(crate) struct Signals {
     pub(crate) kept_since: Option<(Timestamp, Text)>,
     /// Why no session can be removed, such as a list of pins that cannot be read.
     pub(crate) doubt: Option<String>,
+    /// The folders outside the store in which the adapter has looked. A later run may lack the variable that leads there.
+    pub(crate) state_folders: Vec<PathBuf>,
     /// What to say in a run that removes sessions.
     pub(crate) notices: Vec<Warning>,
 }

@@ -59,6 +59,8 @@ pub(crate) struct Store {
     pub(crate) linked_homes: Vec<PathBuf>,
     /// The other homes from which runs have used its database.
     pub(crate) recorded_homes: Vec<Home>,
+    /// The folders elsewhere in which earlier runs have found the agent's state, such as its pins.
+    pub(crate) state_folders: Vec<PathBuf>,
     /// Whether a `root` of another home is its data directory.
     pub(crate) lends_root: bool,
     /// The kind and the real path of each store that the same command has in this data directory.
@@ -90,6 +92,7 @@ impl Store {
             other_homes,
             linked_homes: Vec::new(),
             recorded_homes: Vec::new(),
+            state_folders: Vec::new(),
             lends_root,
             companions,
             doubt,

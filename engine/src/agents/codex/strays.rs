@@ -18,6 +18,8 @@ use crate::store::adapter::{AgentAdapter, CoverageGap, Unread};
 use crate::warning::{Warning, WarningCode, and_more};
 
 const TREES: [&str; 2] = ["sessions", "archived_sessions"];
+/// How deep a day's folder lies: `sessions/YEAR/MONTH/DAY`.
+const DAY: usize = 4;
 
 pub(super) fn coverage_gap(store: &Store, database: Option<&Database>) -> Result<Option<CoverageGap>> {
     let (mut strays, transcripts) = in_trees(store)?;
@@ -41,12 +43,14 @@ pub(super) fn coverage_gap(store: &Store, database: Option<&Database>) -> Result
             Err(error) => unread.push(Unread { path: store.data.join(stray), why: error.to_string() }),
         }
     }
-    let message = format!(
-        "the rollout `{}`{} is a copy, or is not where Codex files them; move it back, or out of the store. Its \
-         thread and its base stay",
-        store.data.join(first).display(),
-        and_more(strays.len())
-    );
+    let path = store.data.join(first);
+    let fault = if matches!(probe::metadata(&path), Ok(None)) {
+        "is missing from an empty folder; mount its disk there, or remove that folder"
+    } else {
+        "is a copy, or is not where Codex files them; move it back, or out of the store"
+    };
+    let message =
+        format!("the rollout `{}`{} {fault}. Its thread and its base stay", path.display(), and_more(strays.len()));
     let why = "a stray rollout is its own, or builds on it";
     Ok(Some(CoverageGap::Keeps { warning: Warning::new(WarningCode::StrayRollout, message), names, why, unread }))
 }
@@ -97,7 +101,16 @@ fn named_by_rows(store: &Store, database: &Database, transcripts: &HashSet<OsStr
         };
         if is_transcript(store, inside) {
             let (folder, _) = split(inside)?;
-            if sound_folders.contains(folder) || matches!(probe::folder(&store.data.join(folder)), Ok(None | Some(_))) {
+            if sound_folders.contains(folder) {
+                continue;
+            }
+            // People clear out a day's rollouts by hand, and mount a disk only on a folder above that.
+            let above: PathBuf = folder.iter().take(DAY - 1).collect();
+            if probe::may_be_unmounted(&store.data.join(above)) && probe::may_be_unmounted(Path::new(&named)) {
+                found.push(inside.to_owned());
+                continue;
+            }
+            if let Ok(None | Some(_)) = probe::folder(&store.data.join(folder)) {
                 sound_folders.insert(folder.to_owned());
                 continue;
             }

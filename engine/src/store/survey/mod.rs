@@ -16,6 +16,7 @@ use super::files::listing::{self, ItemIdx, Listing, NamedRoot};
 use super::records::RecordReader;
 use crate::database::Database;
 use crate::error::Result;
+use crate::fs::probe;
 use crate::host::Host;
 use crate::session::{Fact, FactName, FactSet, Inventory, LinkKind, Session, SessionIdx, Text};
 use crate::sql::sessions::SessionRow;
@@ -146,6 +147,11 @@ impl<'a> Survey<'a> {
         if let Some(primary) = primary(databases).filter(|_| is_new && !survey.inventory.sessions.is_empty()) {
             doubt.get_or_insert_with(|| format!("`{}` is empty, so it cannot show which are pinned", primary.name));
         }
+        if survey.rows.iter().any(Option::is_some)
+            && let Err(error) = survey.expect_transcripts_in_reach()
+        {
+            doubt.get_or_insert_with(|| error.to_string());
+        }
         survey.is_complete &= doubt.is_none() && !is_new;
         survey.heed_nesting();
         survey.complete(primary(databases), doubt);
@@ -153,6 +159,21 @@ impl<'a> Survey<'a> {
             survey.look_up_remotes(facts.includes(FactSet::ELSEWHERE), host);
         }
         Ok(survey)
+    }
+
+    /// Fails if it has no transcript, and a folder for them is empty, as a mount point is without its disk.
+    pub(crate) fn expect_transcripts_in_reach(&self) -> Result<()> {
+        if self.transcripts().next().is_some() {
+            return Ok(());
+        }
+        let tops =
+            self.store.layout.transcript_patterns().filter_map(|it| it.segments().split_last()?.1.first()?.literal());
+        for top in tops.map(|name| self.store.data.join(name)) {
+            if probe::folder(&top)?.is_some() {
+                probe::expect_in_reach(&top)?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether all of each session's facts and files were in sight.

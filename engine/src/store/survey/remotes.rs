@@ -24,12 +24,20 @@ struct Remotes {
 }
 
 impl Remotes {
-    /// A folder with no repository has no remote. It may have had one, unless it is the home, so a hold still doubts.
     fn of(folder: &Path, with_others: bool, host: &Host) -> Result<Self> {
-        // An empty folder may be the mount point of a checkout.
-        if !folder.is_absolute() || probe::folder(folder)?.is_none() || probe::entries(folder)?.is_empty() {
+        if !folder.is_absolute() || probe::folder(folder)?.is_none() {
             return Ok(Self::default());
         }
+        let mut remotes = Self::around(folder, with_others, host)?;
+        // An empty folder may be the mount point of another checkout.
+        if probe::entries(folder)?.is_empty() {
+            remotes.others.push(std::mem::replace(&mut remotes.origin, Fact::Unknown));
+        }
+        Ok(remotes)
+    }
+
+    /// A folder with no repository has no remote. It may have had one, unless it is the home, so a hold still doubts.
+    fn around(folder: &Path, with_others: bool, host: &Host) -> Result<Self> {
         let Some(repository) = Repository::around(folder, host)? else {
             let is_home = host.path_var("HOME").is_some_and(|home| home.starts_with(folder));
             return Ok(Self {

@@ -43,7 +43,17 @@ impl Store {
 impl Signals {
     /// Adds all by which `other` keeps a session.
     fn add(&mut self, other: Self) {
-        let Self { active, pinned, kept, kept_while_open, all_kept_while_open, kept_since, doubt, notices: _ } = other;
+        let Self {
+            active,
+            pinned,
+            kept,
+            kept_while_open,
+            all_kept_while_open,
+            kept_since,
+            doubt,
+            state_folders: _,
+            notices: _,
+        } = other;
         self.active.extend(active);
         if let Some(pinned) = pinned {
             self.pinned.get_or_insert_default().extend(pinned);

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use retain_engine::session::Fact;
 use retain_engine::{Job, built_in_layout};
-use retain_synth::{Spec, inspect};
+use retain_synth::{Database, Spec, inspect};
 use serde_json::json;
 
 use crate::support::{Check, DELETE, KEEP, Kind, TRASH, for_each_kind};
@@ -428,4 +428,17 @@ fn any_sidecar_of_a_qwen_session_goes_with_it() {
     let titles = [title(&first), title(&young)];
     world.apply(DELETE);
     assert_eq!(titles.map(|title| title.exists()), [false, true]);
+}
+
+#[test]
+fn the_prompts_in_clines_queue_of_runs_go_with_their_session() {
+    let (world, sample, [first, _, young]) = Kind::Cline.filled();
+    let queue = sample.data.join("db/hub-runs-hub-production.db");
+    let mut database = Database::at(&queue);
+    let rows = format!(
+        "CREATE TABLE hub_runs (session_id, prompt); INSERT INTO hub_runs VALUES ('{first}', 'a'), ('{young}', 'b')"
+    );
+    database.execute(&rows).and(database.close()).unwrap();
+    world.apply(DELETE);
+    assert_eq!(inspect::column(&queue, "SELECT prompt FROM hub_runs").unwrap(), ["b"]);
 }

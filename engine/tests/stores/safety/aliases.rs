@@ -210,6 +210,10 @@ fn a_hold_tries_the_other_remotes_beside_a_recorded_one_and_in_the_trash() {
         if kind == Kind::Codex {
             sample.execute("UPDATE threads SET git_origin_url = 'https://git.example/fork'");
             assert_eq!(world.plan(&format!("{hold} {DELETE}")).gone(), [second]);
+            let build = world.project("billing/build");
+            fs::create_dir(&build).unwrap();
+            sample.execute(&format!("UPDATE threads SET cwd = {build:?} WHERE cwd LIKE '%billing'").replace('"', "'"));
+            assert_eq!(world.plan(&format!("{hold} {DELETE}")).gone().len(), 1, "an empty folder lies in its checkout");
             fs::write(world.project("shop/.git/config"), "[").unwrap();
             let rule = r#"rule "dear" { match { repo "*/acme/billing" }; keep "forever" };"#;
             assert_eq!(world.plan(&format!("{rule} {DELETE}")).gone(), [""; 0]);

@@ -28,6 +28,7 @@ mod renames;
 mod returns;
 mod reused_ids;
 mod rewrites;
+mod routes;
 mod schemas;
 mod shared_rows;
 mod shortened;

@@ -2,13 +2,8 @@
 
 use std::fs;
 
-use retain_engine::Selection;
-use retain_engine::job::Task;
-use retain_engine::one_off::{Remove, RemoveRequest};
-use retain_synth::Spec;
-
 use crate::support::chats::{chats, column, db, execute, round_trip};
-use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure};
+use crate::support::{Check, DELETE, KEEP, TRASH, failure};
 
 const DUE: [&str; 2] = ["old", "older"];
 
@@ -87,51 +82,6 @@ fn a_restore_still_counts_after_a_run_that_could_not_see_the_session() {
     assert_eq!(world.apply(DELETE).gone(), [""; 0]);
 }
 
-/// A home whose agent is pointed to a database on another disk, and the same home when a policy names just that file.
-fn two_routes() -> [World; 2] {
-    let (world, mut sample) = Kind::OpenCode.empty();
-    let root = sample.add(Spec::new("root").days(200));
-    sample.add(Spec::new("helper").days(200).parent(&root));
-    let database = world.outside("disk").join("opencode.db");
-    fs::rename(sample.db(), &database).unwrap();
-    [world.with_var("OPENCODE_DB", &database), world.with_stores(&format!(r#"store "opencode" path={database:?}"#))]
-}
-
-#[test]
-fn a_restore_counts_under_every_route_to_its_database() {
-    for (trashing, restoring) in [(0, 0), (1, 0), (1, 1)] {
-        let routes = two_routes();
-        assert_eq!(routes[trashing].apply(TRASH).gone().len(), 2);
-        assert_eq!(routes[restoring].perform(&Task::Restore(Selection::All)).restored.len(), 1);
-        assert_eq!(routes[1 - restoring].plan(DELETE).gone(), [""; 0]);
-    }
-}
-
-#[test]
-fn no_session_goes_from_a_database_while_its_home_is_out_of_reach() {
-    let [shell, cron] = two_routes();
-    shell.apply(KEEP);
-    let home = shell.path.join(".local/share/opencode");
-    fs::rename(&home, shell.outside("away").join("home")).and(fs::create_dir(home)).unwrap();
-    let plan = cron.plan(DELETE);
-    assert!(plan.gone().is_empty() && plan.warning("cannot-remove").unwrap().contains("homes.json"));
-}
-
-#[test]
-fn a_lost_column_is_still_missed_after_a_run_from_another_home() {
-    let (world, sample, [_, pinned, _]) = Kind::Hermes.filled();
-    sample.execute(&format!("UPDATE sessions SET pinned = 1 WHERE id = '{pinned}'"));
-    let database = world.outside("disk").join("state.db");
-    fs::rename(sample.db(), &database).unwrap();
-    let cron = world.with_var("HOME", world.outside("service"));
-    let cron = cron.with_stores(&format!(r#"store "hermes" path={database:?}"#));
-    cron.apply(KEEP);
-    world.link(&database, sample.db(), 1.0);
-    sample.execute("ALTER TABLE sessions RENAME pinned TO starred");
-    world.apply(KEEP);
-    assert!(!cron.plan(DELETE).gone().contains(&&*pinned));
-}
-
 #[test]
 fn a_bundle_that_could_not_be_restored_outlasts_its_grace() {
     let world = chats("", "");
@@ -186,47 +136,6 @@ fn a_reference_that_waits_follows_its_row_to_a_new_rowid() {
 }
 
 #[test]
-fn the_pins_and_the_held_bundles_of_a_home_count_where_only_its_database_is_named() {
-    let [shell, cron] = two_routes();
-    let cron = cron.with_var("HOME", shell.outside("service"));
-    let helper = RemoveRequest { ids: ["ses_helper".to_owned()].into(), to_trash: true, ..RemoveRequest::default() };
-    Remove::new(shell.job(KEEP), helper, &shell.host)
-        .unwrap()
-        .begin(&shell.host)
-        .unwrap()
-        .execute(Default::default())
-        .unwrap();
-    assert_eq!(cron.plan(DELETE).gone(), ["ses_root"]);
-    let hold = r#"hold "case" reason="Legal" { match { id "ses_helper" } }"#;
-    assert_eq!(cron.plan(&format!("{hold}; {DELETE}")).gone(), [""; 0]);
-    shell.put(".local/state/opencode/session.json", r#"{"pinned": ["ses_root"]}"#, 1).unwrap();
-    assert_eq!(cron.plan(DELETE).gone(), [""; 0]);
-}
-
-#[test]
-fn a_restore_counts_after_its_database_is_renamed() {
-    let (world, sample, _) = Kind::OpenCode.filled();
-    world.apply(TRASH);
-    world.restore_all();
-    fs::rename(sample.db(), sample.db().with_file_name("opencode-stable.db")).unwrap();
-    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
-}
-
-#[test]
-fn a_bundle_outlasts_its_grace_on_every_route_once_a_restore_has_met_a_damaged_database() {
-    let [shell, cron] = two_routes();
-    cron.apply(TRASH);
-    let database = shell.outside("disk").join("opencode.db");
-    let content = fs::read(&database).unwrap();
-    fs::write(&database, "garbage").unwrap();
-    failure(cron.restore("ses_root"));
-    fs::write(database, content).unwrap();
-    assert!([&shell, &cron].iter().all(|world| world.later(60).apply(KEEP).purges.is_empty()));
-    cron.later(60).restore_all();
-    assert_eq!(shell.outside("disk").join(".retain/trash").read_dir().unwrap().count(), 0);
-}
-
-#[test]
 fn a_trigger_still_leaves_early_where_it_does_not_index_a_row() {
     let world = chats(
         "CREATE VIRTUAL TABLE words USING fts5(body);
@@ -265,4 +174,18 @@ fn a_reference_that_no_bundle_can_mend_is_not_cleared() {
     execute(&world, "INSERT INTO projects VALUES ('Shop')");
     world.restore_all();
     assert_eq!(column(&world, "SELECT project FROM chats WHERE id = 'old'"), ["shop"]);
+}
+
+#[test]
+fn a_reference_follows_a_row_that_a_later_run_has_trashed_to_its_new_number() {
+    let world = chats(
+        "ALTER TABLE messages ADD reply_to REFERENCES messages; UPDATE messages SET reply_to = 3 WHERE id = 2",
+        "",
+    );
+    world.apply(r#"rule "one" { match { id "old" }; trash after="90d" }"#);
+    world.later(1).apply(TRASH);
+    execute(&world, "INSERT INTO messages (id, session_id, body) VALUES (3, 'young', 'unrelated')");
+    world.later(1).restore_all();
+    let quoted = "SELECT quoted.body FROM messages reply JOIN messages quoted ON quoted.id = reply.reply_to";
+    assert_eq!(column(&world, quoted), ["goodbye"]);
 }

@@ -475,3 +475,23 @@ fn codexs_rows_stay_while_its_rollouts_may_be_unmounted() {
     fs::remove_dir_all(&sessions).and(fs::create_dir(&sessions)).unwrap();
     assert!(world.plan(DELETE).warning("cannot-remove").unwrap().contains("mount its disk"));
 }
+
+#[test]
+fn the_base_of_a_fork_stays_while_the_forks_rollout_may_be_unmounted() {
+    let (world, mut sample) = Kind::Codex.empty();
+    let base = sample.add(Spec::new("base").days(200));
+    let fork = sample.add(Spec::new("fork").days(5).fork_of(&base).archived());
+    fs::remove_file(sample.transcript(&fork).unwrap()).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    fs::remove_dir(sample.data.join("archived_sessions")).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [base]);
+}
+
+#[test]
+fn the_bundle_of_a_base_stays_for_a_fork_that_has_come_into_sight() {
+    let (world, mut sample) = Kind::Codex.empty();
+    let base = sample.add(Spec::new("base").days(200));
+    world.apply(TRASH);
+    sample.add(Spec::new("fork").days(5).fork_of(&base));
+    assert_eq!(world.later(40).plan(KEEP).purges, []);
+}
