@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::last_run::{self, ScheduledRun};
 use super::policy::{AutoPolicy, starter_file};
 use super::schedule::{self, Schedule, Scheduler};
-use super::state_file::{FORMAT, StateFile};
+use super::state_file::{self, FORMAT, StateFile};
+use crate::console::exit::warn;
 use crate::files::read::is_absent;
 use crate::receipts;
 use crate::run::gate::Gate;
@@ -55,7 +56,7 @@ struct Record {
 }
 
 impl StateFile for Record {
-    const FILE: &str = "auto.json";
+    const FILE: &str = state_file::ANSWER;
 }
 
 /// Where automatic cleanup stands.
@@ -174,6 +175,8 @@ impl<'a> PendingSchedule<'a> {
         self.cleanup.save()?;
         // On record first, so that `off` finds whatever an install that fails halfway leaves.
         Record { schedule: Some(self.schedule.clone()), ..before }.save(host)?;
+        // The home may be read-only, which is a reason to set the variable.
+        state_file::point_to_folder(host).unwrap_or_else(|error| warn(&error));
         let failed = "the first run is done, but the schedule was not installed; `--scheduler` chooses another";
         self.schedule.install(&self.command, host).context(failed)?;
         ScheduledRun::forget(host)?;

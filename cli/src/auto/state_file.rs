@@ -19,13 +19,42 @@ struct Versioned<T> {
     content: T,
 }
 
+/// The file of the user's answer, which marks the folder in use.
+pub(super) const ANSWER: &str = "auto.json";
+
+/// In the default folder, a symlink to the one that `XDG_STATE_HOME` named when cleanup was turned on.
+const ELSEWHERE: &str = "elsewhere";
+
+fn default_folder(host: &Host) -> Option<PathBuf> {
+    Some(host.path_var("HOME")?.join(".local/state/retain"))
+}
+
+/// A user has one schedule, so its record is found whether or not this shell has `XDG_STATE_HOME`.
+fn folder(host: &Host) -> Result<PathBuf> {
+    let named = host.folder("XDG_STATE_HOME", ".local/state")?.join("retain");
+    let default = default_folder(host);
+    let elsewhere = default.as_ref().and_then(|default| default.join(ELSEWHERE).read_link().ok());
+    let mut folders = [named.clone()].into_iter().chain(default).chain(elsewhere);
+    Ok(folders.find(|folder| !is_absent(&folder.join(ANSWER))).unwrap_or(named))
+}
+
+/// Leaves the way to the folder in use in the default one.
+pub(super) fn point_to_folder(host: &Host) -> Result<()> {
+    let folder = folder(host)?;
+    let Some(default) = default_folder(host).filter(|default| *default != folder) else { return Ok(()) };
+    let link = default.join(ELSEWHERE);
+    remove_file(&link)?;
+    let made = std::fs::create_dir_all(&default).and_then(|()| std::os::unix::fs::symlink(folder, &link));
+    made.with_context(|| format!("cannot write `{}`", link.display()))
+}
+
 /// A value that is stored in a file of its own.
 pub(super) trait StateFile: Serialize + DeserializeOwned {
     /// The name of the file.
     const FILE: &str;
 
     fn path(host: &Host) -> Result<PathBuf> {
-        Ok(host.folder("XDG_STATE_HOME", ".local/state")?.join("retain").join(Self::FILE))
+        Ok(folder(host)?.join(Self::FILE))
     }
 
     fn load(host: &Host) -> Result<Option<Self>> {

@@ -330,6 +330,24 @@ fn on_applies_no_starter_while_the_record_of_the_policy_is_out_of_reach() {
 }
 
 #[test]
+fn the_record_is_found_with_and_without_the_variable_that_moves_it() {
+    for is_set_first in [true, false] {
+        let machine = Machine::with(&["crontab"]);
+        let run = |line: &str, is_set: bool| {
+            let mut command = machine.command(&words(line));
+            command.envs(is_set.then(|| ("XDG_STATE_HOME", machine.world.root.join("state"))));
+            machine.world.finish(&mut command).exits(0)
+        };
+        machine.world.policy("zuno", r#"keep "forever""#);
+        run("auto on policy.kdl --yes --scheduler cron", is_set_first);
+        run("auto on --yes --scheduler cron", !is_set_first);
+        assert_eq!(machine.zuno.ids().unwrap().len(), 2);
+        run("auto off", is_set_first);
+        assert_eq!(run("auto status --format json", !is_set_first).json()["state"], "off");
+    }
+}
+
+#[test]
 fn a_scheduler_that_reports_success_must_also_have_the_job() {
     for (scheduler, file, call) in [
         ("cron", "bin/ignored", "crontab -"),
