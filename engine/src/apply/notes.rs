@@ -23,14 +23,13 @@ impl StoreRun<'_> {
         // One that is noted while it is empty would look unmounted from then on.
         let is_in_use = |folder: &PathBuf| is_of_same_user(folder, &store.data) && !may_be_unmounted(folder);
         let others: Vec<_> = store.other_homes.iter().map(|other| other.home.data.clone()).filter(is_in_use).collect();
-        let of_state: Vec<_> = plan.survey.signals.state_folders.iter().filter(|it| is_in_use(it)).cloned().collect();
         let is_elsewhere =
             |it: &&PathBuf| !it.starts_with(&store.data) && it.is_file() && !store.layout.files.is_empty();
         let guests: Vec<_> = store.guests.iter().filter(is_elsewhere).cloned().collect();
         state.update(host, |file| {
             file.last_run = plan.holds.as_ref().map(|_| host.clock).or(file.last_run);
-            let noted = [&mut file.other_homes, &mut file.linked_homes, &mut file.guests, &mut file.state_folders];
-            for (noted, paths) in noted.into_iter().zip([&others, &store.linked_homes, &guests, &of_state]) {
+            let noted = [&mut file.other_homes, &mut file.linked_homes, &mut file.guests];
+            for (noted, paths) in noted.into_iter().zip([&others, &store.linked_homes, &guests]) {
                 if has_room && !paths.is_empty() {
                     noted.entry(store.layout.name.clone()).or_default().extend(paths.iter().cloned().map(RawPath));
                 }

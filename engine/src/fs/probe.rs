@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::FileInfo;
-use super::platform::{can_write, is_root};
+use super::platform::{can_write, is_root, own_uid};
 use crate::error::{IoContext, Result};
 
 /// Far above any file of settings or of state.
@@ -88,6 +88,12 @@ pub(crate) fn is_folder_of_owner(path: &Path, data: &Path) -> bool {
 pub(crate) fn is_of_same_user(path: &Path, data: &Path) -> bool {
     is_folder_of_owner(path, data)
         || (!is_root() && matches!(folder(path), Ok(Some(_))) && can_write(path) && can_write(data))
+}
+
+/// Whether this user may not enter `folder`, and the last folder in sight on the way to it is someone else's.
+pub(crate) fn is_closed_by_another_user(folder: &Path) -> bool {
+    folder.join(".").metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        && folder.ancestors().flat_map(Path::metadata).next().is_none_or(|last| last.owner_id() != own_uid())
 }
 
 fn shaped(path: &Path, fits: fn(&Metadata) -> bool, why: &str) -> Result<Option<Metadata>> {

@@ -117,6 +117,9 @@ impl Erasure {
         if let Some(store) = stores.find(|store| store.server.is_none() && store.path().to_string_lossy() == done.path)
         {
             search_files(&store.data, &patterns, done, &mut report);
+            let why =
+                "this home uses the same database, and has files, a trash and backups of its own; erase there too";
+            report.remains.extend(store.recorded_homes.iter().map(|home| unsearched(home.data.display(), why)));
             match State::of(store).and_then(|state| Ok((state.abandoned_bundles()?, state.via_folder()?))) {
                 Ok((bundles, via)) => {
                     report.remains.extend(bundles.first().map(|first| {

@@ -64,8 +64,11 @@ impl FoundStores {
         let ways = self.globs.iter().filter(|(of, _)| **of == *kind).flat_map(|(_, pattern)| pattern.ancestors());
         let matches = ways.filter_map(|way| way.to_str().filter(|way| is_glob(way))).flat_map(glob::glob).flatten();
         let mut paths = matches.map(|matched| matched.unwrap_or_else(|error| error.path().to_owned()));
+        let may_hide = |path: &PathBuf| {
+            !path.ends_with("lost+found") && !matches!(probe::file(path), Ok(Some(_))) && probe::may_be_unmounted(path)
+        };
         let start = self.out_of_reach.iter().find(|(of, _)| **of == *kind).map(|(_, it)| it.home.data.clone());
-        start.or_else(|| paths.find(|path| !matches!(probe::file(path), Ok(Some(_))) && probe::may_be_unmounted(path)))
+        start.or_else(|| paths.find(may_hide))
     }
 
     /// Tells the stores of each other, once every line has added its own.
@@ -217,9 +220,13 @@ impl FoundStores {
 fn recall_routes(store: &mut Store) -> Result<()> {
     store.recorded_homes = State::recorded_homes_of(store)?;
     let homes = store.recorded_homes.iter().map(|home| &home.data);
-    for data in homes.clone().chain([&store.data]) {
+    let real = store.database.as_deref().map(probe::real).transpose()?.flatten();
+    let beside = real.as_deref().and_then(Path::parent).filter(|folder| !is_same_file(folder, &store.data));
+    for data in homes.clone().chain([&store.data]).map(PathBuf::as_path).chain(beside) {
         store.state_folders.extend(State::state_folders_of(data, &store.layout.name)?);
     }
+    // A copy of another user's store names that user's.
+    store.state_folders.retain(|folder| !probe::is_closed_by_another_user(folder));
     let telling = store.layout.files.iter().filter(|line| line.role != FileRole::Side);
     for top in telling.filter_map(|line| line.pattern.segments().split_last()?.1.first()?.literal()) {
         for home in homes.clone().filter(|home| !is_same_file(&home.join(top), &store.data.join(top))) {

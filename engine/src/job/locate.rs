@@ -1,7 +1,6 @@
 //! Finds the stores that `store` lines mean.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -386,10 +385,7 @@ impl StoreLine<'_> {
 
 /// Whether this user's agent may have a home there. It has none in another user's folder that is closed to this one.
 fn may_be_in_use(data: &Path) -> bool {
-    let is_closed = data.join(".").metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-    let is_own =
-        || data.ancestors().flat_map(Path::metadata).next().is_some_and(|it| it.owner_id() == platform::own_uid());
-    (!is_closed || is_own()) && !matches!(probe::metadata(data), Ok(None))
+    !probe::is_closed_by_another_user(data) && !matches!(probe::metadata(data), Ok(None))
 }
 
 /// Whether root, on its way to a path that it did not name, follows a user's symlink to what is not that user's.

@@ -72,10 +72,11 @@ fn records_of(real: &Path, kind: &str) -> Result<Vec<HomeRecord>> {
 }
 
 impl State {
-    /// Records the data directory and its notes beside the database, if that lies outside it. The locks must be held.
+    /// Records the data directory and its notes beside the database, unless its own path leads there. The locks must be held.
     pub(crate) fn record_data_directory(&self, host: &Host) -> Result<()> {
         let Some((named, real)) = self.database.as_ref().zip(self.identity.database.as_ref()) else { return Ok(()) };
-        let outside = real.parent().zip(real.file_name()).filter(|_| !real.starts_with(&self.identity.data));
+        let by_its_path = self.identity.layout.data_directory_of(real).or(real.parent());
+        let outside = real.parent().zip(real.file_name()).filter(|_| by_its_path != Some(&self.identity.data));
         let Some((folder, file)) = outside else { return Ok(()) };
         let record = HomeRecord {
             kind: self.identity.kind.clone(),

@@ -105,6 +105,13 @@ fn generation(path: &Path) -> Option<(String, u32)> {
 /// Each folder that something names for the databases, with what names it.
 fn named_homes(store: &Store, host: &Host) -> Result<Vec<(PathBuf, String)>> {
     let mut homes = Vec::from_iter(host.path_var(VARIABLE).map(|folder| (folder, format!("`{VARIABLE}`"))));
+    for folder in &store.state_folders {
+        probe::expect_in_reach(folder)?;
+        let source = format!("by `state_folders` in `.retain/state.json`, an earlier run's `{VARIABLE}`");
+        homes.extend(
+            probe::entries(folder)?.iter().any(|it| generation(it).is_some()).then(|| (folder.clone(), source)),
+        );
+    }
     let system = host.root.join("etc/codex");
     for (folder, name) in SYSTEM_CONFIGS.map(|name| (&system, name)).into_iter().chain([(&store.data, "config.toml")]) {
         let file = folder.join(name);

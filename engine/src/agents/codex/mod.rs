@@ -15,7 +15,8 @@ use serde_json::Value;
 
 use super::uuid::{UUID_LENGTH, is_uuid, uuids};
 use super::{Agent, jsonl};
-use crate::error::{IfValid, Result};
+use crate::error::{Error, IfValid, Result};
+use crate::fs::dir::is_same_file;
 use crate::fs::probe;
 use crate::host::Host;
 use crate::policy::Kind;
@@ -172,7 +173,16 @@ impl AgentAdapter for Codex {
     }
 
     fn signals(&self, store: &Store, host: &Host) -> Result<Signals> {
-        databases::expect_known(store, host)?;
+        match databases::expect_known(store, host) {
+            Err(Error::Unreadable(why)) => {
+                // The variable speaks of the usual home, and a later run may lack it.
+                let is_usual =
+                    matches!(host.folder("CODEX_HOME", ".codex"), Ok(home) if is_same_file(&home, &store.data));
+                let state_folders = Vec::from_iter(host.path_var(databases::VARIABLE).filter(|_| is_usual));
+                return Ok(Signals { doubt: Some(why), state_folders, ..Signals::default() });
+            }
+            known => known?,
+        }
         let mut signals = Signals { kept: databases::threads_of_desktop(store, host)?, ..Signals::default() };
         if !matches!(probe::metadata(&store.data.join(NAME_INDEX)), Ok(None)) {
             let message = "the names of removed threads stay in `session_index.jsonl`, which only Codex can safely \

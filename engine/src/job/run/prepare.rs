@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::{RestoreSource, StoreTask, Task};
 use crate::apply::{reclaim, recover};
 use crate::error::{Error, Result};
+use crate::fs::RawPath;
+use crate::fs::probe::{is_of_same_user, may_be_unmounted};
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::purge::Selection;
@@ -16,6 +18,7 @@ use crate::policy::{Action, Policy};
 use crate::report::StoreReport;
 use crate::session::{Fact, FactSet, Inventory, SessionIdx};
 use crate::state::State;
+use crate::store::survey::Survey;
 
 /// Stores are planned side by side, and two can share a `state.json`.
 static RECORDING: Mutex<()> = Mutex::new(());
@@ -116,13 +119,21 @@ impl Job {
 fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore, state: &State) -> Result<Prepared<'a>> {
     let (plan, report) = planner.plan(located)?;
     // Like the holds that go by them, these are on record even if the run is refused.
-    let moved = &plan.survey.moved_projects;
-    if *moved != state.store_state()?.moved_projects {
-        let _turn = RECORDING.lock().unwrap_or_else(PoisonError::into_inner);
-        let noted = state.update_store_state(planner.host, |stored| stored.moved_projects.clone_from(moved));
+    let Survey { store, moved_projects, signals, .. } = &plan.survey;
+    // One that is noted while it is empty would look unmounted from then on.
+    let is_in_use = |folder: &&PathBuf| is_of_same_user(folder, &store.data) && !may_be_unmounted(folder);
+    let folders: Vec<_> = signals.state_folders.iter().filter(is_in_use).cloned().map(RawPath).collect();
+    let _turn = RECORDING.lock().unwrap_or_else(PoisonError::into_inner);
+    if !(moved_projects.is_empty() && folders.is_empty()) {
+        let noted = state.update(planner.host, |file| {
+            file.update_channel(&state.channel, |stored| stored.moved_projects.clone_from(moved_projects));
+            for folder in folders {
+                file.state_folders.entry(store.layout.name.clone()).or_default().insert(folder);
+            }
+        });
         noted.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })?;
-        state.record_data_directory(planner.host)?;
     }
+    state.record_data_directory(planner.host)?;
     Ok((StoreTask::Apply(Box::new(plan)), report))
 }
 

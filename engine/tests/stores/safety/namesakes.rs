@@ -35,7 +35,7 @@ fn rm_waits_for_a_store_that_is_damaged_or_may_be_unmounted() {
     assert!(refusal_of_rm(&world).unwrap().contains("may also be in"));
     fs::remove_file(first.join("chat.db")).unwrap();
     assert!(refusal_of_rm(&world).unwrap().contains("may also be in"));
-    fs::remove_dir(first).unwrap();
+    fs::rename(&first, first.with_file_name("lost+found")).unwrap();
     assert_eq!(refusal_of_rm(&world), None);
 }
 

@@ -6,6 +6,7 @@ use crate::support::chats::{chats, column, db, execute, round_trip};
 use crate::support::{Check, DELETE, KEEP, TRASH, failure};
 
 const DUE: [&str; 2] = ["old", "older"];
+const QUOTED: &str = "SELECT quoted.body FROM messages reply JOIN messages quoted ON quoted.id = reply.reply_to";
 
 #[test]
 fn a_reference_that_led_nowhere_comes_back_as_it_was() {
@@ -186,6 +187,22 @@ fn a_reference_follows_a_row_that_a_later_run_has_trashed_to_its_new_number() {
     world.later(1).apply(TRASH);
     execute(&world, "INSERT INTO messages (id, session_id, body) VALUES (3, 'young', 'unrelated')");
     world.later(1).restore_all();
-    let quoted = "SELECT quoted.body FROM messages reply JOIN messages quoted ON quoted.id = reply.reply_to";
-    assert_eq!(column(&world, quoted), ["goodbye"]);
+    assert_eq!(column(&world, QUOTED), ["goodbye"]);
+}
+
+#[test]
+fn a_reference_does_not_follow_a_later_row_that_had_the_same_number() {
+    let world = chats(
+        "ALTER TABLE messages ADD reply_to REFERENCES messages; UPDATE messages SET reply_to = 3 WHERE id = 2",
+        "",
+    );
+    world.apply(r#"rule "one" { match { id "old" }; trash after="90d" }"#);
+    world.later(1).apply(TRASH);
+    let third = "INSERT INTO chats (id, at) VALUES ('third', '2026-01-01');
+        INSERT INTO messages (id, session_id, body) VALUES (3, 'third', 'one'), (4, 'third', 'two')";
+    execute(&world, third);
+    world.later(2).apply(TRASH);
+    execute(&world, "INSERT INTO messages (id, session_id, body) VALUES (4, 'young', 'unrelated')");
+    world.later(2).restore_all();
+    assert_eq!(column(&world, QUOTED), ["goodbye"]);
 }

@@ -7,9 +7,14 @@ use retain_engine::job::Task;
 use retain_engine::one_off::{Remove, RemoveRequest};
 use retain_synth::Spec;
 
-use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure};
+use crate::support::{Check, DELETE, KEEP, Kind, TRASH, World, failure, only};
 
 const HOLD: &str = r#"hold "case" reason="Legal" { match { id "ses_helper" } }"#;
+
+/// A run that is never approved.
+fn begin_and_give_up(world: &World) {
+    drop(world.job(DELETE).begin(&Task::Apply, "apply", &world.host).unwrap());
+}
 
 fn trash_helper(world: &World) {
     let request = RemoveRequest { ids: ["ses_helper".to_owned()].into(), to_trash: true, ..RemoveRequest::default() };
@@ -119,7 +124,7 @@ fn no_rows_go_by_a_route_that_cannot_see_the_transcripts() {
     let database = world.outside("disk").join("session-store.db");
     fs::rename(sample.db(), &database).unwrap();
     world.link(&database, sample.db(), 1.0);
-    world.apply(KEEP);
+    begin_and_give_up(&world);
     let cron = world.with_var("HOME", world.outside("service"));
     let plan = cron.with_stores(&format!(r#"store "copilot-cli" path={database:?}"#)).plan(DELETE);
     assert!(plan.gone().is_empty() && plan.warning("cannot-remove").unwrap().contains("name that folder"));
@@ -130,8 +135,40 @@ fn pins_that_a_run_has_found_by_a_variable_count_without_it() {
     let (world, _, [first, second, _]) = Kind::OpenCode.filled();
     let state = world.outside("state");
     world.put(state.join("opencode/session.json"), format!(r#"{{"pinned": ["{first}"]}}"#), 1).unwrap();
-    world.with_var("XDG_STATE_HOME", &state).apply(KEEP);
+    begin_and_give_up(&world.with_var("XDG_STATE_HOME", &state));
     assert_eq!(world.plan(DELETE).gone(), [second]);
     fs::remove_dir_all(state.join("opencode")).unwrap();
     assert_eq!(world.plan(DELETE).gone(), [""; 0], "an empty folder may be a mount point");
+}
+
+#[test]
+fn a_stale_codex_database_does_not_count_in_a_run_that_lacks_the_variable() {
+    let (world, sample, _) = Kind::Codex.filled();
+    let moved = world.outside("disk");
+    fs::copy(sample.db(), moved.join("state_5.sqlite")).unwrap();
+    world.with_var("CODEX_SQLITE_HOME", &moved).apply(DELETE);
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    fs::remove_dir_all(moved).unwrap();
+    assert_eq!(world.plan(DELETE).gone().len(), 3);
+}
+
+#[test]
+fn a_restore_counts_by_the_path_of_a_database_in_a_subfolder_of_its_home() {
+    let (world, sample, _) = Kind::OpenCode.filled();
+    let database = sample.data.join("db/opencode.db");
+    fs::create_dir(sample.data.join("db")).and(fs::rename(sample.db(), &database)).unwrap();
+    let shell = world.with_var("OPENCODE_DB", &database);
+    shell.apply(TRASH);
+    shell.restore_all();
+    assert_eq!(world.with_stores(&format!(r#"store "opencode" path={database:?}"#)).plan(DELETE).gone(), [""; 0]);
+}
+
+#[test]
+fn an_erasure_names_the_other_home_of_its_database() {
+    let [shell, cron] = two_routes();
+    trash_helper(&shell);
+    let request = RemoveRequest { ids: ["ses_root".to_owned()].into(), erase: true, ..RemoveRequest::default() };
+    let remove = Remove::new(cron.job(KEEP), request, &cron.host).unwrap();
+    let report = only(remove.begin(&cron.host).unwrap().execute(Default::default()).unwrap());
+    assert!(report.searched.unwrap().remains.iter().any(|it| it.place.ends_with(".local/share/opencode")));
 }

@@ -107,7 +107,11 @@ impl<'a> Importer<'a> {
         let id = quoted(&table.primary_key[0]);
         let main = table.sql();
         if !self.has_rows(&format!("{name} s CROSS JOIN {main} c ON c.{id} = s.{id}"))? {
-            return Ok(0);
+            // The bundles that are still to come are older, and mean these rows by their numbers.
+            let table = literal(&table.name);
+            return db
+                .run(&format!("DELETE FROM {MOVED} WHERE name = {table} AND old IN (SELECT {id} FROM {name})"))
+                .map(|()| 0);
         }
         if let Some(column) = self.undeclared_reference(at)? {
             return Err(Error::Conflict(format!(
