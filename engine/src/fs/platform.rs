@@ -169,6 +169,17 @@ pub(crate) fn home_of(uid: u32) -> io::Result<Option<PathBuf>> {
     Ok(nix::unistd::User::from_uid(uid.into())?.map(|account| account.dir))
 }
 
+/// The path of each mount that this process sees. Only Linux lists them in a file.
+pub(crate) fn mount_points() -> Vec<PathBuf> {
+    let table = std::fs::read("/proc/self/mounts").into_iter().flatten().collect::<Vec<_>>();
+    let fields = table.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').nth(1));
+    let unescape = |field| {
+        let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+        escapes.iter().fold(String::from_utf8_lossy(field).into_owned(), |path, (code, sign)| path.replace(code, sign))
+    };
+    fields.map(unescape).map(PathBuf::from).collect()
+}
+
 /// Whether something is mounted on `path` itself.
 #[cfg(target_os = "linux")]
 pub(crate) fn is_mount_point(path: &Path) -> io::Result<bool> {
@@ -177,7 +188,7 @@ pub(crate) fn is_mount_point(path: &Path) -> io::Result<bool> {
     Ok(statx(CWD, path, AtFlags::empty(), StatxFlags::empty())?.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
-/// Only Linux can mount a single file, which is what this is asked of.
+/// Only Linux can mount a single file, and only there are [`mount_points`] noted.
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn is_mount_point(_path: &Path) -> io::Result<bool> {
     Ok(false)

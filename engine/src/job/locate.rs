@@ -309,6 +309,7 @@ impl StoreLine<'_> {
         let resolver = Resolver { layout: &layout, adapter: self.adapter(), usual: usual.as_ref() };
         let store = |database| {
             let Home { data, database } = resolver.real_home(Home { data: home.data.clone(), database })?;
+            State::expect_mounts_in(&data)?;
             let roots = self.roots(&layout, &data)?;
             let usual = usual.as_ref().filter(|usual| may_be_in_use(&usual.data));
             let is_other = |home: &Home| !is_same_file(&home.data, &data);

@@ -301,6 +301,9 @@ impl Judgement<'_> {
         if (self.has_unreadable_bundle || has_damaged_bundle) && (has_holds || self.survey.store.has_bases()) {
             return Some("a bundle that cannot be read may hold or need it");
         }
+        if self.survey.has_unread_ties && self.survey.store.has_bases() {
+            return Some("a transcript that cannot be read may need it");
+        }
         (has_holds && !(self.survey.sees_all() && self.backups.unreachable.is_empty()))
             .then_some("a hold may cover it through a session that cannot be read")
     }

@@ -200,9 +200,6 @@ impl Planner<'_> {
         }
         pending.claims.extend(chosen.keys().flat_map(|at| trash.bundles[*at].manifest.claims.iter().cloned()));
         pending.claims.extend(stand_ins.claims_of_erased(&judgement.survey));
-        if judgement.survey.expect_transcripts_in_reach().is_err() {
-            return Ok(FilePlan { pending, ..FilePlan::default() });
-        }
         let departure = |verdict @ Verdict { fate, .. }: &Verdict| {
             fate.action()
                 .removes()

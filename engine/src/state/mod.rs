@@ -38,6 +38,7 @@ pub(crate) mod identity;
 pub(crate) mod journal;
 mod layouts;
 pub(crate) mod lock;
+mod mounts;
 pub(crate) mod outbox;
 pub(crate) mod receipt;
 pub(crate) mod trash;
@@ -83,6 +84,9 @@ pub(crate) struct StateFile {
     /// For each kind, the folders elsewhere in which a run has found the agent's state.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) state_folders: BTreeMap<String, BTreeSet<RawPath>>,
+    /// The folders in the data directory on which a run has seen something mounted.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) mounts: BTreeSet<RawPath>,
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 

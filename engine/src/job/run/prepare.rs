@@ -124,8 +124,10 @@ fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore, state: &State) -
     let is_in_use = |folder: &&PathBuf| is_of_same_user(folder, &store.data) && !may_be_unmounted(folder);
     let folders: Vec<_> = signals.state_folders.iter().filter(is_in_use).cloned().map(RawPath).collect();
     let _turn = RECORDING.lock().unwrap_or_else(PoisonError::into_inner);
-    if !(moved_projects.is_empty() && folders.is_empty()) {
+    let mounts = state.mounts();
+    if !(moved_projects.is_empty() && folders.is_empty() && mounts.is_empty()) {
         let noted = state.update(planner.host, |file| {
+            file.mounts.extend(mounts);
             file.update_channel(&state.channel, |stored| stored.moved_projects.clone_from(moved_projects));
             for folder in folders {
                 file.state_folders.entry(store.layout.name.clone()).or_default().insert(folder);

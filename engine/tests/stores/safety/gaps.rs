@@ -4,10 +4,13 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use retain_engine::Selection;
+use retain_engine::job::Task;
 use retain_synth::opencode::Version::V1;
 use retain_synth::{OpenCode, Spec, Store};
 
-use crate::support::{Check, DELETE, KEEP, NOW, World};
+use crate::support::process::Mount;
+use crate::support::{Check, DELETE, KEEP, Kind, NOW, TRASH, World, failure, skip};
 
 /// An OpenCode store with `ses_old` and `ses_older` in one checkout.
 fn store(line: &str) -> (World, OpenCode) {
@@ -55,4 +58,19 @@ fn a_backup_that_may_lack_a_file_says_so_and_is_made_again() {
     super::backups::agent_deletes_the_old(&world.with_stores(r#"store "opencode""#));
     assert!(!output.exists());
     assert!(!world.restore("ses_old").unwrap().failed() && output.exists());
+}
+
+#[test]
+fn a_store_is_not_run_while_a_mount_point_in_it_is_bare() {
+    let (world, sample, _) = Kind::ClaudeCode.filled();
+    let folder = sample.data.join("projects/on a disk");
+    fs::create_dir(&folder).unwrap();
+    let Some(disk) = Mount::new(&["-t", "tmpfs", "tmpfs"], &folder) else {
+        return skip("a file system cannot be mounted here");
+    };
+    world.apply(TRASH);
+    drop(disk);
+    assert!(failure(world.run(KEEP, &Task::Restore(Selection::All))).contains("has been a mount point"));
+    fs::remove_dir(folder).unwrap();
+    assert_eq!(world.restore_all().restored.len(), 2);
 }

@@ -492,6 +492,18 @@ fn the_bundle_of_a_base_stays_for_a_fork_that_has_come_into_sight() {
     let (world, mut sample) = Kind::Codex.empty();
     let base = sample.add(Spec::new("base").days(200));
     world.apply(TRASH);
-    sample.add(Spec::new("fork").days(5).fork_of(&base));
+    let fork = sample.add(Spec::new("fork").days(5).fork_of(&base));
     assert_eq!(world.later(40).plan(KEEP).purges, []);
+    world.put(sample.transcript(&fork).unwrap(), "torn", 5).unwrap();
+    assert_eq!(world.later(40).plan(KEEP).purges, []);
+}
+
+#[test]
+fn rows_stay_beside_an_empty_folder_of_transcripts() {
+    let (world, sample, _) = Kind::CopilotCli.filled();
+    let folder = sample.data.join("session-state");
+    fs::remove_dir_all(&folder).and(fs::create_dir(&folder)).unwrap();
+    assert_eq!(world.plan(DELETE).gone(), [""; 0]);
+    fs::remove_dir(folder).unwrap();
+    assert_eq!(world.plan(DELETE).gone().len(), 2);
 }
