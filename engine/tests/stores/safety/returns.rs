@@ -206,3 +206,14 @@ fn a_reference_does_not_follow_a_later_row_that_had_the_same_number() {
     world.later(2).restore_all();
     assert_eq!(column(&world, QUOTED), ["goodbye"]);
 }
+
+#[test]
+fn a_bundle_is_kept_when_its_reference_may_lead_to_a_row_that_has_taken_the_number() {
+    let world = chats(
+        "ALTER TABLE messages ADD reply_to REFERENCES messages; UPDATE messages SET reply_to = 3 WHERE id = 2",
+        "",
+    );
+    world.apply(TRASH);
+    execute(&world, "INSERT INTO messages (id, session_id, body) VALUES (2, 'young', 'one'), (3, 'young', 'two')");
+    assert!(world.restore("old").unwrap().stores[0].warning("bundle-kept").is_some());
+}

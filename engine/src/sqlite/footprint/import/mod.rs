@@ -149,7 +149,7 @@ impl<'a> Importer<'a> {
         if has_leftovers {
             self.drop_twins()?;
         }
-        self.renumber()?;
+        is_exact &= self.renumber()?;
         let loosened = self.loosen_references()?;
         self.edits.extend(loosened);
         for staged in self.in_order_of_insertion()? {

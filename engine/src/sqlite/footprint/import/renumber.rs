@@ -18,19 +18,21 @@ const MOVED: &str = "temp.retain_moved";
 
 impl<'a> Importer<'a> {
     /// Gives new numbers to the staged rows whose own are taken, and to all that refers to those.
-    pub(super) fn renumber(&mut self) -> Result<()> {
+    /// False if a reference to another bundle's row may now lead to one that has taken its number.
+    pub(super) fn renumber(&mut self) -> Result<bool> {
         self.database
             .db
-            .run(&format!("CREATE TABLE IF NOT EXISTS {MOVED} (name, old, new, PRIMARY KEY (name, old))"))?;
+            .run(&format!("CREATE TABLE IF NOT EXISTS {MOVED} (name, old INTEGER, new, PRIMARY KEY (name, old))"))?;
         let shifts = (0..self.tables.len()).map(|at| self.renumber_if_taken(at)).collect::<Result<Vec<_>>>()?;
-        self.follow_earlier_moves()?;
+        let is_sure = self.follow_earlier_moves()?;
         let mut texts = self.tables.iter().filter(|staged| staged.table.kind == TableKind::FullText);
-        texts.try_for_each(|text| self.renumber_full_text(text, &shifts))
+        texts.try_for_each(|text| self.renumber_full_text(text, &shifts)).map(|()| is_sure)
     }
 
-    /// Points the staged references to rows that an earlier batch has given new numbers to those.
-    fn follow_earlier_moves(&self) -> Result<()> {
-        let (db, schema) = (&self.database.db, &self.database.schema);
+    /// Points the staged references to rows that an earlier batch has given new numbers to those. False if one is left that
+    /// leads out of the restored rows, into a table whose numbers have been used again.
+    fn follow_earlier_moves(&self) -> Result<bool> {
+        let (db, schema, mut is_sure) = (&self.database.db, &self.database.schema, true);
         let names: Vec<String> = db.all(&format!("SELECT DISTINCT name FROM {MOVED}"), |row| row.get(0))?;
         for table in names.iter().filter_map(|name| schema.table(name)) {
             let (moves, id) = (format!("{MOVED} m WHERE m.name = {}", literal(&table.name)), &table.primary_key[0]);
@@ -38,17 +40,17 @@ impl<'a> Importer<'a> {
             for (referrer, column) in self.referrers_of(table) {
                 for Staged { name, .. } in self.tables.iter().filter(|it| it.table.name == referrer && it.has(column)) {
                     let column = quoted(column);
-                    let is_own = own
-                        .clone()
-                        .map(|it| format!(" AND c.{column} NOT IN (SELECT {} FROM {})", quoted(id), it.name));
-                    db.run(&format!(
-                        "UPDATE {name} AS c SET {column} = m.new FROM {moves} AND m.old = c.{column}{}",
-                        joined(is_own, "")
-                    ))?;
+                    let is_not_in =
+                        |it: &Staged| format!(" AND c.{column} NOT IN (SELECT {} FROM {})", quoted(id), it.name);
+                    let leads_out = format!("c.{column} NOT NULL{}", joined(own.clone().map(is_not_in), ""));
+                    let moved = format!("{moves} AND m.old = c.{column}");
+                    is_sure &= !self
+                        .has_rows(&format!("{name} c WHERE {leads_out} AND NOT EXISTS (SELECT 1 FROM {moved})"))?;
+                    db.run(&format!("UPDATE {name} AS c SET {column} = m.new FROM {moved} AND {leads_out}"))?;
                 }
             }
         }
-        Ok(())
+        Ok(is_sure)
     }
 
     /// Whether the key of a table's rows is a number of their own: no session's id, and no other row's number.
