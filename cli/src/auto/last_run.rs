@@ -86,6 +86,8 @@ pub(crate) fn record_end(applied: Result<&Report, &anyhow::Error>, host: &Host) 
 /// A disk too full for the record is no reason not to clean it.
 fn record(outcome: Outcome, error: Option<String>, totals: Option<Totals>, host: &Host) {
     ScheduledRun { started: host.clock, outcome, error, totals }.save(host).unwrap_or_else(|error| warn(&error));
+    // A schedule of 0.1 has no such link. If the home takes none, `auto on` has said so.
+    drop(super::state_file::point_to_folder(host));
 }
 
 /// Fails if the schedule's policy has been moved or removed.

@@ -1,9 +1,10 @@
 //! Versioned JSON files in the user's state folder.
 
+use std::cmp::Reverse;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
-use retain_engine::Host;
+use anyhow::{Context as _, Result, bail, ensure};
+use retain_engine::{Host, may_be_unmounted};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +35,13 @@ fn folder(host: &Host) -> Result<PathBuf> {
     let named = host.folder("XDG_STATE_HOME", ".local/state")?.join("retain");
     let default = default_folder(host);
     let elsewhere = default.as_ref().and_then(|default| default.join(ELSEWHERE).read_link().ok());
-    let mut folders = [named.clone()].into_iter().chain(default).chain(elsewhere);
-    Ok(folders.find(|folder| !is_absent(&folder.join(ANSWER))).unwrap_or(named))
+    if let Some(away) = elsewhere.as_ref().filter(|folder| is_absent(folder) && may_be_unmounted(folder)) {
+        bail!("`{}` is out of reach; mount its disk, or remove `~/.local/state/retain/{ELSEWHERE}`", away.display());
+    }
+    let folders = [named.clone()].into_iter().chain(default).chain(elsewhere);
+    // The last answer counts, or one that cannot be examined and may be later.
+    let age = |folder: &PathBuf| folder.join(ANSWER).metadata().and_then(|file| file.modified()).ok().map(Reverse);
+    Ok(folders.filter(|folder| !is_absent(&folder.join(ANSWER))).min_by_key(age).unwrap_or(named))
 }
 
 /// Leaves the way to the folder in use in the default one.

@@ -107,7 +107,9 @@ pub(super) fn state_folders(store: &Store, host: &Host, agent: &str) -> Result<V
     }
     folders.extend(homes.iter().map(|home| home.join(default).join(agent)));
     for known in store.state_folders.iter().filter(|known| known.ends_with(agent)) {
-        probe::expect_in_reach(known)?;
+        probe::expect_in_reach(known).map_err(|error| {
+            Error::Unreadable(format!("{error}. If that is no longer in use, take it out of `.retain/state.json`"))
+        })?;
         folders.insert(known.clone());
     }
     Ok(folders.into_iter().collect())

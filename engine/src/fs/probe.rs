@@ -90,10 +90,10 @@ pub(crate) fn is_of_same_user(path: &Path, data: &Path) -> bool {
         || (!is_root() && matches!(folder(path), Ok(Some(_))) && can_write(path) && can_write(data))
 }
 
-/// Whether this user may not enter `folder`, and the last folder in sight on the way to it is someone else's.
-pub(crate) fn is_closed_by_another_user(folder: &Path) -> bool {
-    folder.join(".").metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-        && folder.ancestors().flat_map(Path::metadata).next().is_none_or(|last| last.owner_id() != own_uid())
+/// If this user may not enter `folder`, the other user who owns the last folder in sight on the way to it.
+pub(crate) fn closed_by(folder: &Path) -> Option<u32> {
+    folder.join(".").metadata().err().filter(|error| error.kind() == ErrorKind::PermissionDenied)?;
+    folder.ancestors().flat_map(Path::metadata).next().map(|last| last.owner_id()).filter(|user| *user != own_uid())
 }
 
 fn shaped(path: &Path, fits: fn(&Metadata) -> bool, why: &str) -> Result<Option<Metadata>> {

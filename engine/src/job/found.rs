@@ -164,7 +164,7 @@ impl FoundStores {
     /// Tells each store of the other homes that earlier runs have seen beside it, and that may still be its owner's.
     fn recall_other_homes(&mut self) {
         for LocatedStore { store, .. } in self.stores.iter_mut().filter(|it| it.store.server.is_none()) {
-            if let Err(error) = recall_routes(store) {
+            if let Err(error) = recall_routes(store).and_then(|()| State::expect_mounts_in(&store.data)) {
                 store.doubt = Some(error.to_string());
             }
             // A store whose state cannot be read fails by itself.
@@ -225,8 +225,8 @@ fn recall_routes(store: &mut Store) -> Result<()> {
     for data in homes.clone().chain([&store.data]).map(PathBuf::as_path).chain(beside) {
         store.state_folders.extend(State::state_folders_of(data, &store.layout.name)?);
     }
-    // A copy of another user's store names that user's.
-    store.state_folders.retain(|folder| !probe::is_closed_by_another_user(folder));
+    // A copy of another user's store names that user's. What root has closed may be a bare mount point.
+    store.state_folders.retain(|folder| probe::closed_by(folder).is_none_or(|user| user == 0));
     let telling = store.layout.files.iter().filter(|line| line.role != FileRole::Side);
     for top in telling.filter_map(|line| line.pattern.segments().split_last()?.1.first()?.literal()) {
         for home in homes.clone().filter(|home| !is_same_file(&home.join(top), &store.data.join(top))) {

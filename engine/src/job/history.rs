@@ -13,7 +13,7 @@ use crate::plan::LocatedStore;
 use crate::plan::moved_projects;
 use crate::plan::trashed_families::{SessionLocation, TrashedFamilies};
 use crate::policy::Destination;
-use crate::report::TrashEntry;
+use crate::report::{StoreReport, TrashEntry};
 use crate::review::Evidence;
 use crate::session::{Inventory, Text};
 use crate::state::State;
@@ -55,7 +55,14 @@ impl Job {
             let store = located.blank_report();
             StoreTrash { name: store.name, kind: store.kind, path: store.path, bundles, errors }
         };
-        self.found.stores.iter().map(list).collect()
+        let unread = |StoreReport { name, kind, path, error, .. }| StoreTrash {
+            name,
+            kind,
+            path,
+            bundles: Vec::new(),
+            errors: Vec::from_iter(error),
+        };
+        self.found.stores.iter().map(list).chain(self.unreachable_stores().map(unread)).collect()
     }
 
     pub(super) fn trash_of(&self, located: &LocatedStore, host: &Host) -> Result<(Vec<TrashEntry>, Vec<String>)> {

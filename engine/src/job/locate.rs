@@ -309,7 +309,6 @@ impl StoreLine<'_> {
         let resolver = Resolver { layout: &layout, adapter: self.adapter(), usual: usual.as_ref() };
         let store = |database| {
             let Home { data, database } = resolver.real_home(Home { data: home.data.clone(), database })?;
-            State::expect_mounts_in(&data)?;
             let roots = self.roots(&layout, &data)?;
             let usual = usual.as_ref().filter(|usual| may_be_in_use(&usual.data));
             let is_other = |home: &Home| !is_same_file(&home.data, &data);
@@ -386,7 +385,7 @@ impl StoreLine<'_> {
 
 /// Whether this user's agent may have a home there. It has none in another user's folder that is closed to this one.
 fn may_be_in_use(data: &Path) -> bool {
-    !probe::is_closed_by_another_user(data) && !matches!(probe::metadata(data), Ok(None))
+    probe::closed_by(data).is_none() && !matches!(probe::metadata(data), Ok(None))
 }
 
 /// Whether root, on its way to a path that it did not name, follows a user's symlink to what is not that user's.

@@ -205,7 +205,7 @@ fn keep_stores_with(stores: &mut Job, RemoveRequest { ids, erase, .. }: &RemoveR
     let is_clear = stores.found.stores.len() == 1 && found.len() == ids.len();
     let trashes = if is_clear { Vec::new() } else { stores.trash(host) };
     let mut with_trashed = found.clone();
-    for (at, trash) in trashes.iter().enumerate() {
+    for (at, trash) in trashes.iter().take(stores.found.stores.len()).enumerate() {
         let trashed = trash.bundles.iter().flat_map(|bundle| &bundle.sessions).filter_map(|id| ids.get(&**id));
         with_trashed.extend(trashed.map(|id| (&**id, at)));
         let failed =

@@ -1,5 +1,7 @@
 //! Planning one store: survey, decide, and measure what the verdicts come to. Nothing is changed.
 
+use std::collections::BTreeSet;
+
 use std::borrow::Cow;
 
 use self::backups::BackupPlan;
@@ -198,6 +200,9 @@ impl Planner<'_> {
         if !self.scope.removes() {
             return Ok(FilePlan { pending, ..FilePlan::default() });
         }
+        // Transcripts on a disk that is not mounted may still need what an earlier run has left for them.
+        let is_in_reach = pending.claims.is_empty() || judgement.survey.expect_transcripts_in_reach().is_ok();
+        let held_back = if is_in_reach { BTreeSet::new() } else { std::mem::take(&mut pending.claims) };
         pending.claims.extend(chosen.keys().flat_map(|at| trash.bundles[*at].manifest.claims.iter().cloned()));
         pending.claims.extend(stand_ins.claims_of_erased(&judgement.survey));
         let departure = |verdict @ Verdict { fate, .. }: &Verdict| {
@@ -226,7 +231,9 @@ impl Planner<'_> {
             takes_unclaimed: changes_rows && self.scope.removes_orphans(),
             now: self.host.now,
         };
-        planner.plan(&mut judgement.survey, primary_file(databases))
+        let mut files = planner.plan(&mut judgement.survey, primary_file(databases))?;
+        files.pending.claims.extend(held_back);
+        Ok(files)
     }
 
     /// Completes the report with all that the work comes to.

@@ -86,7 +86,7 @@ pub(crate) struct StateFile {
     pub(crate) state_folders: BTreeMap<String, BTreeSet<RawPath>>,
     /// The folders in the data directory on which a run has seen something mounted.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) mounts: BTreeSet<RawPath>,
+    mounts: BTreeSet<mounts::Mount>,
     pub(crate) channels: BTreeMap<String, StoreState>,
 }
 

@@ -52,6 +52,9 @@ impl Job {
         state: &State,
         host: &Host,
     ) -> Result<Prepared<'static>> {
+        if located.store.server.is_none() {
+            State::expect_mounts_in(&located.store.data)?;
+        }
         let mut shelf = match &source.from {
             Some(from) => {
                 let mut found = bundles_in(&host.cwd.join(from))?;

@@ -127,7 +127,7 @@ fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore, state: &State) -
     let mounts = state.mounts();
     if !(moved_projects.is_empty() && folders.is_empty() && mounts.is_empty()) {
         let noted = state.update(planner.host, |file| {
-            file.mounts.extend(mounts);
+            file.note_mounts(mounts);
             file.update_channel(&state.channel, |stored| stored.moved_projects.clone_from(moved_projects));
             for folder in folders {
                 file.state_folders.entry(store.layout.name.clone()).or_default().insert(folder);

@@ -162,7 +162,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Fails if it has no transcript, and a folder for them is empty, as a mount point is without its disk.
-    fn expect_transcripts_in_reach(&self) -> Result<()> {
+    pub(crate) fn expect_transcripts_in_reach(&self) -> Result<()> {
         if self.transcripts().next().is_some() {
             return Ok(());
         }

@@ -160,6 +160,19 @@ fn snapshots_stay_until_the_last_session_that_names_them_goes() {
 }
 
 #[test]
+fn snapshots_stay_while_the_folder_of_transcripts_may_be_unmounted() {
+    let (world, _, snapshot, _) = sharing_a_folder();
+    world.apply(DELETE);
+    let projects = world.path.join(".wave/projects");
+    fs::remove_dir_all(&projects).and(fs::create_dir(&projects)).unwrap();
+    world.apply(DELETE);
+    assert!(snapshot.exists());
+    fs::remove_dir(projects).unwrap();
+    world.apply(DELETE);
+    assert!(!snapshot.exists());
+}
+
+#[test]
 fn a_session_comes_back_from_the_trash_with_its_snapshots_whoever_left_first() {
     for order in [[0, 1], [1, 0]] {
         let (world, first, snapshot, later) = sharing_a_folder();

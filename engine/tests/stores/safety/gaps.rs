@@ -4,13 +4,12 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use retain_engine::Selection;
 use retain_engine::job::Task;
 use retain_synth::opencode::Version::V1;
 use retain_synth::{OpenCode, Spec, Store};
 
 use crate::support::process::Mount;
-use crate::support::{Check, DELETE, KEEP, Kind, NOW, TRASH, World, failure, skip};
+use crate::support::{Check, DELETE, KEEP, Kind, NOW, World, failure, skip};
 
 /// An OpenCode store with `ses_old` and `ses_older` in one checkout.
 fn store(line: &str) -> (World, OpenCode) {
@@ -61,16 +60,27 @@ fn a_backup_that_may_lack_a_file_says_so_and_is_made_again() {
 }
 
 #[test]
-fn a_store_is_not_run_while_a_mount_point_in_it_is_bare() {
-    let (world, sample, _) = Kind::ClaudeCode.filled();
-    let folder = sample.data.join("projects/on a disk");
-    fs::create_dir(&folder).unwrap();
-    let Some(disk) = Mount::new(&["-t", "tmpfs", "tmpfs"], &folder) else {
-        return skip("a file system cannot be mounted here");
-    };
-    world.apply(TRASH);
-    drop(disk);
-    assert!(failure(world.run(KEEP, &Task::Restore(Selection::All))).contains("has been a mount point"));
-    fs::remove_dir(folder).unwrap();
-    assert_eq!(world.restore_all().restored.len(), 2);
+fn nothing_goes_or_comes_back_while_a_disk_in_the_store_is_away_and_holds_are_still_recorded() {
+    for (inside, matters) in [("projects/on a disk", true), ("skills", false)] {
+        let (world, sample, [first, ..]) = Kind::ClaudeCode.filled();
+        let folder = sample.data.join(inside);
+        fs::create_dir(&folder).unwrap();
+        let Some(disk) = Mount::new(&["-t", "tmpfs", "tmpfs"], &folder) else {
+            return skip("a file system cannot be mounted here");
+        };
+        world.apply(&format!(r#"rule "one" {{ match {{ id "{first}" }}; trash after="90d" }}"#));
+        drop(disk);
+        world.put(folder.join("written since"), "", 1).unwrap();
+        assert_eq!(world.plan(DELETE).gone().is_empty(), matters);
+        assert_eq!(world.restore(&first).is_ok_and(|report| !report.failed()), !matters);
+        world.apply(r#"hold "case" reason="Legal""#);
+        assert!(failure(world.run(DELETE, &Task::Apply)).contains("`case`"));
+    }
+}
+
+#[test]
+fn the_list_of_the_trash_names_a_store_that_cannot_be_reached() {
+    let (world, sample, _) = Kind::Wave.filled();
+    fs::remove_dir_all(&sample.data).and(symlink("/nowhere", &sample.data)).unwrap();
+    assert!(world.job(KEEP).trash(&world.host)[0].errors[0].contains("leads nowhere"));
 }
