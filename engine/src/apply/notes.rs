@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::{Progress, StoreRun};
 use crate::error::Result;
 use crate::fs::RawPath;
-use crate::fs::probe::{is_of_same_user, may_be_unmounted};
+use crate::fs::probe::can_be_noted;
 use crate::plan::{LocatedStore, StorePlan};
 use crate::policy::Action;
 use crate::session::{Fact, Text};
@@ -20,9 +20,8 @@ impl StoreRun<'_> {
         let shared = plan.files.planned.iter().flat_map(|planned| planned.why.claims());
         // What the store is like must not stop a run that is to make room.
         let has_room = state.in_schema().is_some() || host.disk(state.data.path()).is_ok_and(|disk| !disk.is_full());
-        // One that is noted while it is empty would look unmounted from then on.
-        let is_in_use = |folder: &PathBuf| is_of_same_user(folder, &store.data) && !may_be_unmounted(folder);
-        let others: Vec<_> = store.other_homes.iter().map(|other| other.home.data.clone()).filter(is_in_use).collect();
+        let others = store.other_homes.iter().map(|other| other.home.data.clone());
+        let others: Vec<_> = others.filter(|it| can_be_noted(it, &store.data)).collect();
         let is_elsewhere =
             |it: &&PathBuf| !it.starts_with(&store.data) && it.is_file() && !store.layout.files.is_empty();
         let guests: Vec<_> = store.guests.iter().filter(is_elsewhere).cloned().collect();

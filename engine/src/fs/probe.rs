@@ -90,6 +90,12 @@ pub(crate) fn is_of_same_user(path: &Path, data: &Path) -> bool {
         || (!is_root() && matches!(folder(path), Ok(Some(_))) && can_write(path) && can_write(data))
 }
 
+/// Whether a `folder` can go on record for the store in `data`. One that is noted while it is empty would look unmounted
+/// from then on.
+pub(crate) fn can_be_noted(folder: &Path, data: &Path) -> bool {
+    is_of_same_user(folder, data) && !may_be_unmounted(folder)
+}
+
 /// If this user may not enter `folder`, the other user who owns the last folder in sight on the way to it.
 pub(crate) fn closed_by(folder: &Path) -> Option<u32> {
     folder.join(".").metadata().err().filter(|error| error.kind() == ErrorKind::PermissionDenied)?;

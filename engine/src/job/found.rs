@@ -228,7 +228,7 @@ fn recall_routes(store: &mut Store) -> Result<()> {
     // A copy of another user's store names that user's. What root has closed may be a bare mount point.
     store.state_folders.retain(|folder| probe::closed_by(folder).is_none_or(|user| user == 0));
     let telling = store.layout.files.iter().filter(|line| line.role != FileRole::Side);
-    for top in telling.filter_map(|line| line.pattern.segments().split_last()?.1.first()?.literal()) {
+    for top in telling.filter_map(|line| line.pattern.top_folder()) {
         for home in homes.clone().filter(|home| !is_same_file(&home.join(top), &store.data.join(top))) {
             if !probe::entries(&home.join(top))?.is_empty() {
                 let home = home.display();

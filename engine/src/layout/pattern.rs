@@ -53,6 +53,11 @@ impl Pattern {
         &self.segments
     }
 
+    /// The folder in which it begins, if that has no wildcard.
+    pub(crate) fn top_folder(&self) -> Option<&str> {
+        self.segments().split_last()?.1.first()?.literal()
+    }
+
     /// Whether the relative `path` matches.
     pub(crate) fn matches(&self, path: &[u8]) -> bool {
         let mut names = path.split(|byte| *byte == b'/');

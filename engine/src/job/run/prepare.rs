@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use super::{RestoreSource, StoreTask, Task};
 use crate::apply::{reclaim, recover};
 use crate::error::{Error, Result};
 use crate::fs::RawPath;
-use crate::fs::probe::{is_of_same_user, may_be_unmounted};
+use crate::fs::probe::can_be_noted;
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::purge::Selection;
@@ -120,9 +120,8 @@ fn plan_apply<'a>(planner: &Planner, located: &'a LocatedStore, state: &State) -
     let (plan, report) = planner.plan(located)?;
     // Like the holds that go by them, these are on record even if the run is refused.
     let Survey { store, moved_projects, signals, .. } = &plan.survey;
-    // One that is noted while it is empty would look unmounted from then on.
-    let is_in_use = |folder: &&PathBuf| is_of_same_user(folder, &store.data) && !may_be_unmounted(folder);
-    let folders: Vec<_> = signals.state_folders.iter().filter(is_in_use).cloned().map(RawPath).collect();
+    let folders = signals.state_folders.iter().filter(|it| can_be_noted(it, &store.data));
+    let folders: Vec<_> = folders.cloned().map(RawPath).collect();
     let _turn = RECORDING.lock().unwrap_or_else(PoisonError::into_inner);
     let mounts = state.mounts();
     if !(moved_projects.is_empty() && folders.is_empty() && mounts.is_empty()) {

@@ -166,8 +166,7 @@ impl<'a> Survey<'a> {
         if self.transcripts().next().is_some() {
             return Ok(());
         }
-        let tops =
-            self.store.layout.transcript_patterns().filter_map(|it| it.segments().split_last()?.1.first()?.literal());
+        let tops = self.store.layout.transcript_patterns().filter_map(|it| it.top_folder());
         for top in tops.map(|name| self.store.data.join(name)) {
             if probe::folder(&top)?.is_some() {
                 probe::expect_in_reach(&top)?;
